@@ -1,12 +1,12 @@
 """The client for the Mercury host API.
 
-It speaks HTTP/1.1 itself, for two reasons. Importing http.client costs more than the rest of an
+It speaks HTTP/1.1 itself, for two reasons. Importing http.client would double the cost of an
 `mrctl` call, and its timeout restarts with every read, so a dripping server could hold it for ever.
 """
 
 from __future__ import annotations
 
-import _socket  # The `socket` wrapper builds enums on import, a fifth of an `mrctl` call.
+import _socket  # The `socket` wrapper builds enums on import, a tenth of an `mrctl` call.
 import _thread
 import json
 import time

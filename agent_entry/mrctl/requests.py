@@ -1,0 +1,131 @@
+"""The routes and bodies that take more than a line of the command table."""
+
+import json
+
+from agent_entry.errors import EntryError
+from agent_entry.mrctl import console, speech
+from agent_entry.mrctl.arguments import Arguments, missing
+from agent_entry.mrctl.quoting import url_value
+
+MAX_FILE_BYTES = 1024 * 1024
+
+
+def permissions_route(args: Arguments) -> str:
+    role = args.get("--role")
+    return f"GET /permissions?role={url_value(role)}" if role else "GET /permissions"
+
+
+def space_name_route(args: Arguments) -> str:
+    return "PUT /spaces/current/name" if args.get("name") else "GET /spaces/current"
+
+
+def conversations_route(args: Arguments) -> str:
+    return "GET /conversations?linked=false" if "--unlinked" in args else "GET /conversations"
+
+
+def recall_route(args: Arguments) -> str:
+    if not (query := args.get("words").strip()):
+        raise missing("query")
+    limit = args.get("--limit") or "20"
+    return f"GET /messages/search?q={url_value(query)}&limit={url_value(limit)}"
+
+
+def task(args: Arguments) -> object:
+    prompt = args["--prompt"]
+    schedule = args.given(cron="--cron", at="--at")
+    if not schedule:
+        raise missing("--cron or --at")
+    if len(schedule) > 1:
+        raise EntryError("Give --cron or --at, not both")
+    zone = args.given(timezone="--timezone")
+    return {**schedule, "prompt": prompt, "silent": "--silent" in args, **zone}
+
+
+def preference(args: Arguments) -> object:
+    key = args["key"]
+    if not args.get("words"):
+        raise EntryError("Missing value")
+    return {"key": key, "value": args["words"]}
+
+
+def grant(args: Arguments) -> object:
+    if "--role" in args:  # An empty one, as from an unset shell variable, must not mean admin.
+        return {"platformUserId": args["user"], "role": args["--role"]}
+    return {"platformUserId": args["user"], "role": "admin"}
+
+
+def permissions(args: Arguments) -> object:
+    role = args["role"]
+    names = (name.strip() for name in args["permissions"].split(","))
+    return {"role": role, "permissions": [name for name in names if name]}
+
+
+def link(args: Arguments) -> object:
+    return {"spaceId": args["space"] if "space" in args else console.variable("SPACE_ID")}
+
+
+def mute(args: Arguments) -> object:
+    return {
+        "platformUserId": args["user"],
+        "duration": args["duration"],
+        **args.given(reason="--reason"),
+        "confirm": "--confirm" in args,
+    }
+
+
+def character(args: Arguments) -> object:
+    if path := args.get("--file"):
+        return {"text": _read_text(path)}
+    if not args.get("words"):
+        raise missing("text or --file")
+    return {"text": args["words"]}
+
+
+def capability(args: Arguments) -> object:
+    try:
+        body = json.loads(args.get("json") or "null")
+    except (ValueError, RecursionError) as error:
+        raise EntryError(f"Invalid JSON: {error}") from None
+    # Mercury's own mrctl goes by JavaScript's truth, in which [] and {} count as a body.
+    return None if body in (0, "") else body
+
+
+def purge(args: Arguments) -> object:
+    boxes = {"inbox": "--inbox" in args, "outbox": "--outbox" in args}
+    return boxes if any(boxes.values()) else {}
+
+
+def synthesis(args: Arguments) -> object:
+    text = args["--text"]
+    speech.destination(args["--out"])  # Synthesis costs money, so a bad path must fail first.
+    return {"text": text, **args.given(language="--language", provider="--provider")}
+
+
+def order(args: Arguments) -> object:
+    return {
+        "accountKey": args["--account"],
+        "symbol": args["--symbol"],
+        "quantity": args["--quantity"],
+        "tradeAction": args["--action"],
+        "orderType": args.get("--type") or "Market",
+        "timeInForceDuration": args.get("--duration") or "DAY",
+        "route": args.get("--route") or "Intelligent",
+        **args.given(
+            limitPrice="--limit-price",
+            stopPrice="--stop-price",
+            timeInForceExpirationDate="--expiration-date",
+            pendingId="--pending-id",
+        ),
+        **({"confirm": True} if "--confirm" in args else {}),
+    }
+
+
+def _read_text(path: str) -> str:
+    try:
+        with open(console.to_os(path), "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise EntryError(f"Cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise EntryError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
+    return content.decode(errors="replace")

@@ -1,0 +1,178 @@
+"""What each command line sends to the host, and which are refused before anything is sent."""
+
+import pytest
+
+from tests.support.host_api import sample
+
+ORDER = "tradestation order --account A1 --symbol MSFT --quantity 3 --action BUY"
+ORDER_BODY = {
+    "accountKey": "A1",
+    "symbol": "MSFT",
+    "quantity": "3",
+    "tradeAction": "BUY",
+    "orderType": "Market",
+    "timeInForceDuration": "DAY",
+    "route": "Intelligent",
+}
+
+# These print the host's reply as JSON.
+REQUESTS = [
+    ("whoami", "GET /whoami", None),
+    ("tasks list", "GET /tasks", None),
+    (
+        "tasks create --prompt 'Say hi' --cron '0 9 * * *' --timezone Asia/Jerusalem",
+        "POST /tasks",
+        {"cron": "0 9 * * *", "prompt": "Say hi", "silent": False, "timezone": "Asia/Jerusalem"},
+    ),
+    (
+        "tasks create --silent --at 2030-01-01T09:00Z --prompt --help",
+        "POST /tasks",
+        {"at": "2030-01-01T09:00Z", "prompt": "--help", "silent": True},
+    ),
+    ("tasks pause 7", "POST /tasks/7/pause", None),
+    ("tasks resume 7", "POST /tasks/7/resume", None),
+    ("tasks run 7", "POST /tasks/7/run", None),
+    ("tasks delete 7", "DELETE /tasks/7", None),
+    ("config get", "GET /config", None),
+    ("config set prefix --bot", "PUT /config", {"key": "prefix", "value": "--bot"}),
+    ("prefs list", "GET /prefs", None),
+    ("prefs set git no --force -h", "PUT /prefs", {"key": "git", "value": "no --force -h"}),
+    ("prefs delete units", "DELETE /prefs/units", None),
+    ("roles list", "GET /roles", None),
+    ("roles grant api:bob", "POST /roles", {"platformUserId": "api:bob", "role": "admin"}),
+    ("roles grant --role coach -100", "POST /roles", {"platformUserId": "-100", "role": "coach"}),
+    ("roles revoke api:דן", "DELETE /roles/api%3A%D7%93%D7%9F", None),
+    ("permissions show", "GET /permissions", None),
+    ("permissions show --role 'a&b'", "GET /permissions?role=a%26b", None),
+    ("permissions set x ' a, ,b,'", "PUT /permissions", {"role": "x", "permissions": ["a", "b"]}),
+    ("spaces name 'Run club'", "PUT /spaces/current/name", {"name": "Run club"}),
+    ("spaces delete", "DELETE /spaces/current", None),
+    ("conversations link 2", "POST /conversations/2/link", {"spaceId": "main"}),
+    ("conversations link 2 edge", "POST /conversations/2/link", {"spaceId": "edge"}),
+    ("conversations unlink 2", "POST /conversations/2/unlink", None),
+    ("mute bob 1h", "POST /mutes", {"platformUserId": "bob", "duration": "1h", "confirm": False}),
+    (
+        "mute bob 1h --reason spam --confirm",
+        "POST /mutes",
+        {"platformUserId": "bob", "duration": "1h", "reason": "spam", "confirm": True},
+    ),
+    ("unmute api:bob", "DELETE /mutes/api%3Abob", None),
+    ("mutes", "GET /mutes", None),
+    ("stop", "POST /stop", None),
+    ("compact", "POST /compact", None),
+    ("clear", "POST /clear", None),
+    ("character set Warm -- brief", "PUT /character", {"text": "Warm -- brief"}),
+    ("character clear", "DELETE /character", None),
+    ("capability rooms book '{\"n\": 2}'", "POST /capability/rooms/book", {"n": 2}),
+    ("capability rooms book []", "POST /capability/rooms/book", []),
+    *[
+        (f"capability rooms list {nothing}", "POST /capability/rooms/list", None)
+        for nothing in ("", "0", "false", "null", "'\"\"'")
+    ],
+    ("media clear", "POST /media/purge", {}),
+    ("media clear --inbox", "POST /media/purge", {"inbox": True, "outbox": False}),
+    ("disk --json", "GET /console/storage", None),
+    (ORDER, "POST /tradestation/orders", ORDER_BODY),
+    (
+        f"{ORDER} --type StopLimit --duration GTD --route ARCA --limit-price 9.5 --stop-price 9 "
+        "--expiration-date 2030-01-01 --confirm --pending-id p1",
+        "POST /tradestation/orders",
+        ORDER_BODY
+        | {"orderType": "StopLimit", "timeInForceDuration": "GTD", "route": "ARCA"}
+        | {"limitPrice": "9.5", "stopPrice": "9", "timeInForceExpirationDate": "2030-01-01"}
+        | {"confirm": True, "pendingId": "p1"},
+    ),
+]
+
+
+@pytest.mark.parametrize(("line", "route", "body"), REQUESTS, ids=[row[0] for row in REQUESTS])
+def test_a_command_makes_its_one_request_and_prints_the_reply(mrctl, host, line, route, body):
+    result = mrctl(line)
+    method, path = route.split()
+    assert [(r.method, r.path, r.body) for r in host.requests] == [(method, f"/api{path}", body)]
+    assert (result.returncode, result.stdout, result.stderr) == (0, '{\n  "ok": true\n}\n', "")
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("conversations list --unlinked", "/conversations?linked=false"),
+        ("conversations --unlinked", "/conversations?linked=false"),
+        ("recall my plan", "/messages/search?q=my%20plan&limit=20"),
+        ("recall --force 'a&b' --limit 5 late", "/messages/search?q=--force%20a%26b&limit=5"),
+    ],
+)
+def test_filters_reach_the_host_as_a_query(mrctl, host, line, path):
+    host.routes["*"] = sample("conversations") | sample("recall")
+    assert mrctl(line).returncode == 0
+    assert host.requests[0].path == f"/api{path}"
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("tasks delete ../spaces/current", "/tasks/..%2Fspaces%2Fcurrent"),
+        ("tasks pause '7/run?'", "/tasks/7%2Frun%3F/pause"),
+        ("capability %2e%2e 'stop#'", "/capability/%252e%252e/stop%23"),
+        ("conversations unlink '{id}\\'", "/conversations/%7Bid%7D%5C/unlink"),
+    ],
+)
+def test_an_id_cannot_change_the_route(mrctl, host, line, path):
+    mrctl(line)
+    assert host.requests[0].path == f"/api{path}"
+
+
+def test_a_character_file_wins_over_words(mrctl, host, tmp_path):
+    (tmp_path / "draft.md").write_text("חם\nand brief\n", encoding="utf-8")
+    mrctl("character set unused --file draft.md")
+    assert host.requests[0].body == {"text": "חם\nand brief\n"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("dance", "Unknown command: dance"),
+        ("tasks dance", "Unknown tasks subcommand: dance"),
+        ("conversations dance", "Unknown conversations subcommand: dance"),
+        ("media", "Missing required argument: subcommand"),
+        ("tasks pause", "Missing required argument: id"),
+        ("tasks pause ''", "Missing required argument: id"),
+        ("tasks create --cron x", "Missing required argument: --prompt"),
+        ("tasks create --prompt x", "Missing required argument: --cron or --at"),
+        ("tasks create --prompt x --cron y --at z", "Give --cron or --at, not both"),
+        ("config set key", "Missing required argument: value"),
+        ("prefs set units", "Missing value"),
+        ("roles grant bob --role", "Missing required argument: --role"),
+        ("roles grant bob --role ''", "Missing required argument: --role"),
+        ("mute bob", "Missing required argument: duration"),
+        ("recall --limit 5 plan", "Missing required argument: query"),
+        ("character set", "Missing required argument: text or --file"),
+        ("character set --file gone", "Cannot read gone: No such file or directory"),
+        ("character set --file /dev/zero", "/dev/zero is larger than 1 MiB"),
+        ("capability a b nope", "Invalid JSON: Expecting value: line 1 column 1 (char 0)"),
+        ("capability a b NaN", "the request body cannot be written as JSON"),
+        ("capability .. stop", "Invalid identifier: .."),
+        ("prefs delete .", "Invalid identifier: ."),
+        ("tts synthesize --text hi", "Missing required argument: --out"),
+        ("tradestation order --account A1", "Missing required argument: --symbol"),
+    ],
+)
+def test_a_faulty_command_line_fails_before_any_request(mrctl, host, line, message):
+    result = mrctl(line)
+    assert (result.returncode, result.stdout, host.requests) == (1, "", [])
+    assert result.stderr.splitlines()[-1] == f"error: {message}"
+
+
+@pytest.mark.parametrize(
+    ("extra", "warning"),
+    [
+        ("--loud", "unknown flag --loud"),
+        ("--role=x", "unknown flag --role=x (put a space, not =, before the value)"),
+        ("--role other", "repeated flag --role"),
+        ("please", "extra word 'please'"),
+    ],
+)
+def test_what_is_ignored_draws_a_warning_and_changes_nothing(mrctl, host, extra, warning):
+    result = mrctl(f"roles grant bob --role coach {extra}")
+    assert (result.returncode, result.stderr) == (0, f"warning: ignoring {warning}\n")
+    assert host.requests[0].body == {"platformUserId": "bob", "role": "coach"}
