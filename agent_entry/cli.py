@@ -1,0 +1,96 @@
+"""From arguments to a command. Only the chosen command is imported."""
+
+import os
+import sys
+from importlib import import_module
+
+from agent_entry import __version__
+from agent_entry.errors import EntryError, UsageError
+
+# Each is a module in ops/, with EXAMPLE, add_arguments(parser) and run(arguments, environ).
+COMMANDS = {
+    "demo": "answer one message from the example project, and show how",
+    "inspect": "show every input that a run receives, with no model call",
+    "check": "find what will go wrong in a project",
+    "approve": "record the instructions and skills of a space as approved",
+    "traces": "list, show, compare and prune the traces of past runs",
+    "verify": "prove that an image holds this code and works",
+    "install": "put the companion extension into a project",
+    "setup": "install pi into your cache",
+}
+_HELP = """\
+usage: agent-entry [COMMAND] ...
+
+The agent container for the Mercury chat-bot host.
+
+commands:
+  run       answer the message in $IO_DIR/input.json or on stdin (the default)
+{commands}
+
+Each command has --help. Example: agent-entry demo
+"""
+
+
+def main() -> int:
+    name, *arguments = sys.argv[1:] or ["--help" if _started_by_a_person() else "run"]
+    try:
+        return _dispatch(name, arguments)
+    except EntryError as error:
+        message = "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in str(error))
+        print(f"agent-entry: {message}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `agent-entry inspect --prompt | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _started_by_a_person() -> bool:
+    return os.isatty(0) and not (os.environ.get("IO_DIR") or os.environ.get("MERCURY_IO_DIR"))
+
+
+def _dispatch(name: str, arguments: list[str]) -> int:
+    if name == "run" and not arguments:
+        from agent_entry.run import entry
+
+        return entry.main(os.environ)
+    if name in COMMANDS:
+        return _run_command(name, arguments)
+    if name == "--version":
+        print(__version__)
+    elif name in ("help", "--help", "-h") or (name == "run" and arguments[0] in ("--help", "-h")):
+        print(
+            _HELP.format(commands="\n".join(f"  {n:<10}{text}" for n, text in COMMANDS.items())),
+            end="",
+        )
+    else:
+        raise UsageError(
+            f"'{' '.join([name, *arguments])}' is not a command. See `agent-entry --help`."
+        )
+    return 0
+
+
+def _run_command(name: str, arguments: list[str]) -> int:
+    import argparse
+
+    try:
+        command = import_module(f"agent_entry.ops.{name}")
+    except ModuleNotFoundError as error:
+        raise EntryError(
+            f"`{name}` needs the package {error.name}, which is not installed here. "
+            "Run it outside the image, from a `pip install` of agent-entry."
+        ) from None
+    parser = argparse.ArgumentParser(
+        prog=f"agent-entry {name}",
+        description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}.",
+        epilog=f"example:\n  {command.EXAMPLE}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    command.add_arguments(parser)
+    try:
+        return int(command.run(parser.parse_args(arguments), os.environ))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise EntryError(f"{error}. Check that path, its owner and its mode.") from None

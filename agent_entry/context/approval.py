@@ -1,0 +1,81 @@
+"""Compare the instructions and skills with what a person approved."""
+
+import json
+from datetime import datetime
+
+from agent_entry.context import layers
+from agent_entry.context.block import Block, Why
+from agent_entry.context.files import Mount, Unreadable
+from agent_entry.text import parse_json
+
+VERSION = 1
+
+
+def record_path(space: str) -> str:
+    """Where a space's record lies in the global directory, which containers cannot write."""
+    return f".pi/approved/{space}.json"
+
+
+def record_text(space: str, blocks: list[Block], now: datetime) -> str:
+    files = dict(sorted(block.stamp for block in blocks if block.stamp and block.sent))
+    record = {
+        "v": VERSION,
+        "space": space,
+        "approved_at": now.isoformat(timespec="seconds"),
+        "files": files,
+    }
+    return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+
+
+def review(
+    blocks: list[Block], global_dir: Mount, workspace: Mount, space: str
+) -> tuple[list[Block], str | None]:
+    """Mark each file's approval. Gives the blocks, with one for each lost file, and any drift."""
+    path = record_path(space)
+    if not global_dir.exists(path):
+        return blocks, None
+    approve = f"run `agent-entry approve --space {space}`."
+    try:
+        approved = _read_record(global_dir, path)
+    except Unreadable as error:
+        return (
+            blocks,
+            f"The approval record {global_dir.source(path)} is unusable. "
+            f"{error.why.cause} To replace it, {approve}",
+        )
+    for block in blocks:
+        if block.stamp and block.sent:
+            known = approved.pop(block.stamp.key, None)
+            block.approval = (
+                "approved" if known == block.stamp.sha256 else "changed" if known else "new"
+            )
+    by_source = {block.source: block for block in blocks}
+    lost = []
+    for key in approved:
+        mount_name, _, file = key.partition("/")
+        mount = workspace if mount_name == workspace.name else global_dir
+        if (source := mount.source(file)) not in by_source:
+            layer = layers.SPACE_FILE if mount is workspace else layers.GLOBAL_FILE
+            why = Why("It was approved, and is gone.", f"Restore it, or {approve}")
+            lost.append(
+                by_source.setdefault(source, Block(f"missing.{key}", layer, source).excluded(why))
+            )
+        by_source[source].approval = "missing"
+    blocks = blocks + lost
+    drifted = [f"{b.source} ({b.approval})" for b in blocks if b.approval not in (None, "approved")]
+    if not drifted:
+        return blocks, None
+    named = ", ".join(drifted[:3]) + (f" and {len(drifted) - 3} more" if len(drifted) > 3 else "")
+    return blocks, f"Drift since approval: {named}. Undo it, or review it and {approve}"
+
+
+def _read_record(global_dir: Mount, path: str) -> dict[str, str]:
+    try:
+        record = parse_json(global_dir.read_whole(path).text)
+    except ValueError:
+        raise Unreadable("It is not valid JSON.", "") from None
+    if not isinstance(record, dict) or not isinstance(record.get("files"), dict):
+        raise Unreadable("It lists no files.", "")
+    if record.get("v") != VERSION:
+        raise Unreadable("This release does not know its version.", "")
+    return dict(record["files"])

@@ -1,0 +1,165 @@
+"""Pick the episodes that bear on this message."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from agent_entry.context import frontmatter, layers, markup
+from agent_entry.context.block import Block, Why, enclose
+from agent_entry.context.files import MEGABYTE, Mount, Unreadable
+from agent_entry.context.keywords import Message, words
+from agent_entry.context.tokens import estimate_tokens
+from agent_entry.text import counted, repair
+
+FOLDER = "knowledge/episodes"
+BUDGET_TOKENS = 800
+WEIGHTS = {"active": 1.0, "cooling": 0.5}
+
+_READ_BYTES = MEGABYTE // 2
+_ATTRIBUTE_CHARS = 200
+# Less than this is too little of an episode to be of use.
+_SMALLEST_TOKENS = 60
+# For the enclosing tags and the line about episodes that were left out.
+_RESERVED_TOKENS = 25
+_CLOSED = ("resolved", "closed", "done", "archived", "faded", "dormant", "inactive")
+
+_TITLE = re.compile(r"^ {0,3}#[ \t]+(.+)", re.MULTILINE)
+_STATE = re.compile(r"^ {0,3}##[ \t]+current[ \t]+state[ \t:#]*+$", re.MULTILINE | re.IGNORECASE)
+_SECTION_END = re.compile(r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^(?P<heading>#{1,2}[ \t])", re.MULTILINE)
+_NO_ROOM = "Shorten the summary and Current State of the matching episodes, or close some."
+
+
+@dataclass
+class _Match:
+    block: Block
+    document: frontmatter.Document
+    score: float
+
+
+def episode_blocks(workspace: Mount, text: str) -> list[Block]:
+    try:
+        names = [name for name in workspace.names(FOLDER) if not name.startswith(".")]
+    except Unreadable as error:
+        return [Block("episodes", layers.MEMORY, workspace.source(FOLDER)).excluded(error.why)]
+    message = Message(text if names else "")
+    matches: list[_Match] = []
+    others: list[Block] = []
+    for name in names:
+        path = f"{FOLDER}/{name}"
+        stem = repair(name.rpartition(".")[0] or name)
+        block = Block(f"episode.{stem}", layers.MEMORY, workspace.source(path), "", "excluded")
+        try:
+            match = _weigh(block, _read(workspace, path, block), message)
+        except Unreadable as error:
+            block.why, match = error.why, None
+        if match:
+            matches.append(match)
+        else:
+            others.append(block)
+    matches.sort(
+        key=lambda match: (match.score, match.document.text("last_mentioned")), reverse=True
+    )
+    return _within_budget(matches) + others
+
+
+def _read(workspace: Mount, path: str, block: Block) -> frontmatter.Document:
+    if not path.lower().endswith(".md"):
+        raise Unreadable(f"Only .md files directly in {FOLDER} are read.", "Rename or move it.")
+    file = workspace.read(path, _READ_BYTES)
+    block.notices = file.notices
+    return frontmatter.parse(file.text)
+
+
+def _weigh(block: Block, document: frontmatter.Document, message: Message) -> _Match | None:
+    """Score an episode, or leave the reason in its block."""
+    block.text = document.text("summary")[:_ATTRIBUTE_CHARS]
+    status = document.text("status").lower()
+    if status not in WEIGHTS:
+        cause = f"Its status is '{markup.clip(status, 40)}'." if status else "It has no status."
+        block.why = Why(cause, "Set status to active or cooling.", fault=status not in _CLOSED)
+        return None
+    keywords = {
+        tuple(phrase): item for item in document.items("keywords") if (phrase := words(item))
+    }
+    if not keywords:
+        raise Unreadable("It has no keywords, so it can never match.", "Add `keywords: [a, b]`.")
+    mentions = _mentions(document)
+    found = sum(message.mentions(list(phrase)) for phrase in keywords)
+    if not found:
+        listed = markup.clip(", ".join(keywords.values()), 120)
+        block.why = Why(
+            f"The message has none of its keywords ({listed}).", "Add words people use."
+        )
+        return None
+    score = found / len(keywords) * WEIGHTS[status] * math.log(mentions + 1)
+    block.why = Why(
+        f"The message has {found} of {counted(len(keywords), 'keyword')}; score {score:.2f}."
+    )
+    return _Match(block, document, score)
+
+
+def _mentions(document: frontmatter.Document) -> float:
+    written = document.text("mentions")
+    try:
+        mentions = (
+            1 if written in ("", "~", "null") else float(re.sub(r"[,\s](?=\d{3})", "", written))
+        )
+    except ValueError:
+        mentions = 0
+    if not 0 < mentions < math.inf:
+        raise Unreadable(
+            "Its mentions field is not a number above 0, so it can never match.",
+            "Set it to 1 or more, or remove it.",
+        )
+    return mentions
+
+
+def _within_budget(matches: list[_Match]) -> list[Block]:
+    room = BUDGET_TOKENS - _RESERVED_TOKENS
+    for match in matches:
+        block = match.block
+        if room < _SMALLEST_TOKENS or not _render(match, room):
+            block.why = Why(f"Better matches used up the {BUDGET_TOKENS} tokens.", _NO_ROOM)
+        else:
+            room -= estimate_tokens(block.text) + 1
+    blocks = [match.block for match in matches]
+    closing = "</active_episodes>"
+    if dropped := sum(not block.sent for block in blocks):
+        closing = f"{markup.left_out(counted(dropped, 'more matching episode'))}\n{closing}"
+    return enclose(blocks, "<active_episodes>", closing)
+
+
+def _render(match: _Match, room: int) -> bool:
+    block, document = match.block, match.document
+    heading = _TITLE.search(document.body)
+    attributes = {
+        "title": heading[1].strip() if heading else block.id.removeprefix("episode."),
+        "status": document.text("status").lower(),
+        "last_mentioned": document.text("last_mentioned"),
+    }
+    short = {name: markup.clip(value, _ATTRIBUTE_CHARS) for name, value in attributes.items()}
+    body = "\n".join(filter(None, (document.text("summary"), _current_state(document.body))))
+
+    def render(text: str) -> str:
+        return markup.element("episode", f"\n{text}\n", **short)
+
+    kept = markup.fit(body, 4 * room, lambda text: estimate_tokens(render(text)) <= room)
+    if kept is None:
+        return False
+    block.text, block.decision = render(kept), "included"
+    if kept != body or short != attributes:
+        block.decision = "clipped"
+        block.why = Why(f"It was cut to fit the {BUDGET_TOKENS} tokens for episodes.", _NO_ROOM)
+    elif not body:
+        block.notices += (f"{block.source} has no summary or `## Current State`. Add one.",)
+    return True
+
+
+def _current_state(body: str) -> str:
+    start = _STATE.search(body)
+    if not start:
+        return ""
+    section = body[start.end() :]
+    # Fenced code is matched only to be stepped over: a shell comment is no heading.
+    ends = (found.start() for found in _SECTION_END.finditer(section) if found["heading"])
+    return section[: next(ends, None)].strip()

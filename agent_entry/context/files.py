@@ -1,0 +1,115 @@
+"""Read files that the agent may have written, from outside its sandbox."""
+
+import hashlib
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from agent_entry.context.block import Stamp, Why
+from agent_entry.text import decode, repair
+
+MEGABYTE = 1024 * 1024
+
+
+class Unreadable(Exception):
+    def __init__(self, cause: str, fix: str) -> None:
+        self.why = Why(cause, fix, fault=True)
+
+
+class File(NamedTuple):
+    text: str
+    data: bytes
+    whole: bool
+    notices: tuple[str, ...]
+
+
+@dataclass
+class Mount:
+    """A folder of inputs. `shown` is its path for the model; a preview reads it from elsewhere."""
+
+    name: str
+    root: Path
+    shown: str
+
+    def __post_init__(self) -> None:
+        self._prefix = os.path.join(self.root, "")
+        self._real_prefix = os.path.join(os.path.realpath(self.root), "")
+        self._real_folders: dict[str, str] = {}
+
+    def source(self, path: str) -> str:
+        return repair(self._prefix + path)
+
+    def location(self, path: str) -> str:
+        return repair(os.path.join(self.shown, path))
+
+    def stamp(self, path: str, file: File) -> Stamp:
+        return Stamp(repair(f"{self.name}/{path}"), hashlib.sha256(file.data).hexdigest())
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(self._prefix + path)
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self._prefix + path)
+
+    def real_folder(self, path: str) -> str:
+        if path not in self._real_folders:
+            self._real_folders[path] = os.path.realpath(self._prefix + path)
+        return self._real_folders[path]
+
+    def names(self, folder: str) -> list[str]:
+        """The sorted entries of a folder; none if it does not exist."""
+        try:
+            return sorted(os.listdir(self._inside(self.real_folder(folder))))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise _refused(error) from None
+
+    def read(self, path: str, limit: int) -> File:
+        """The first `limit` bytes of a regular file whose real path lies in this mount."""
+        try:
+            data = self._read_bytes(path, limit + 1)
+        except OSError as error:
+            raise _refused(error) from None
+        whole = len(data) <= limit
+        text, damaged = decode(data[:limit], whole=whole)
+        if not damaged:
+            return File(text, data, whole, ())
+        notice = f"{self.source(path)} has bytes that are not UTF-8, sent as U+FFFD. Save it again."
+        return File(text, data, whole, (notice,))
+
+    def read_whole(self, path: str) -> File:
+        file = self.read(path, MEGABYTE)
+        if not file.whole:
+            raise Unreadable("It is over 1 MB.", "Shorten it, and move the detail to other files.")
+        return file
+
+    def _read_bytes(self, path: str, limit: int) -> bytes:
+        folder, _, name = path.rpartition("/")
+        real = f"{self.real_folder(folder)}/{name}"
+        status = os.lstat(real)
+        if stat.S_ISLNK(status.st_mode):
+            real = os.path.realpath(real)
+            status = os.lstat(self._inside(real))
+        if not stat.S_ISREG(status.st_mode):
+            raise Unreadable("It is not a regular file.", "Replace it with one.")
+        # The flags hold even if the file is swapped for a link or a FIFO at this moment.
+        descriptor = os.open(self._inside(real), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            return os.read(descriptor, min(limit, status.st_size))
+        finally:
+            os.close(descriptor)
+
+    def _inside(self, real: str) -> str:
+        if not f"{real}/".startswith(self._real_prefix):
+            raise Unreadable(
+                f"It is a link to a place outside the {self.name} directory.",
+                "Put a copy there instead.",
+            )
+        return real
+
+
+def _refused(error: OSError) -> Unreadable:
+    return Unreadable(f"It cannot be read ({error.strerror}).", "Check its path, owner and mode.")

@@ -1,0 +1,66 @@
+"""The host's own text: extensions, profile, character and space prompt."""
+
+import hashlib
+
+from agent_entry.context import layers
+from agent_entry.context.block import Block, Why
+from agent_entry.settings import Fingerprint, Settings
+
+CHARACTER_HEADING = "## Bot Character (set by the owner — applies to all conversations)"
+EXCLUSIVE = Why("This space has an exclusive persona.", "Unset persona.exclusive to send it.")
+
+# In the order in which the host joins them.
+_PARTS = {
+    "extensions": (layers.EXTENSIONS, "before_container hooks in .mercury/extensions"),
+    "profile": (layers.PROFILE, ".mercury/active-profile.json (mercury profiles apply)"),
+    "character": (layers.CHARACTER, "project_config.character (mrctl character set)"),
+    "space": (layers.SPACE_PROMPT, "space_config.system_prompt (dashboard, Spaces)"),
+}
+_UNKNOWN_CHARACTER = (
+    "PERSONA_EXCLUSIVE is on, but the character's place in the host's text is unknown, so that "
+    "text was left whole. Run `agent-entry install` in the project."
+)
+_STALE_PARTS = (
+    "HOST_PROMPT_PARTS does not match the host's text, so that text is one block. "
+    "Restart the host if the profile has changed."
+)
+
+
+def fingerprint(text: str) -> Fingerprint:
+    data = text.encode()
+    return Fingerprint(bytes=len(data), sha256=hashlib.sha256(data).hexdigest())
+
+
+def host_blocks(settings: Settings) -> list[Block]:
+    text, known = settings.ext_system_prompt, settings.host_prompt_parts
+    if not text:
+        return []
+    parts = None if known is None else _split(text, known)
+    if parts is None:
+        notices: tuple[str, ...] = (_STALE_PARTS,) if known is not None else ()
+        notices += (_UNKNOWN_CHARACTER,) if settings.persona_exclusive else ()
+        source = "MERCURY_EXT_SYSTEM_PROMPT"
+        return [Block("host.prompt", layers.HOST_TEXT, source, text, notices=notices)]
+    blocks = {
+        name: Block(f"host.{name}", layer, source, parts[name])
+        for name, (layer, source) in _PARTS.items()
+        if name in parts
+    }
+    if settings.persona_exclusive and "character" in blocks:
+        blocks["character"] = blocks["character"].excluded(EXCLUSIVE)
+    return list(blocks.values())
+
+
+def _split(text: str, known: dict[str, Fingerprint]) -> dict[str, str] | None:
+    """Take the known parts off the end; what remains came from extensions."""
+    parts: dict[str, str] = {}
+    rest = b"\n\n" + text.encode()
+    for name in ("space", "character", "profile"):
+        # A host that knows exclusive personas has already left the character out.
+        if name not in known or (name == "character" and CHARACTER_HEADING not in text):
+            continue
+        rest, part = rest[: -known[name].bytes], rest[-known[name].bytes :]
+        if hashlib.sha256(part).hexdigest() != known[name].sha256 or not rest.endswith(b"\n\n"):
+            return None
+        parts[name], rest = part.decode(errors="replace"), rest[:-2]
+    return {"extensions": rest[2:].decode(), **parts} if rest else parts

@@ -1,0 +1,61 @@
+"""An element that holds a list from the payload, within limits."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from agent_entry.context import markup
+from agent_entry.context.block import Block, Why
+from agent_entry.text import counted
+
+T = TypeVar("T")
+_ATTRIBUTE_CHARS = 1_000
+
+
+@dataclass
+class Listing:
+    """Collects entries and counts each cut, so that the model and the report both learn of it."""
+
+    tag: str
+    noun: str
+    max_entries: int
+    fix: str
+    entries: list[str] = field(default_factory=list)
+    dropped: int = 0
+    shortened: int = 0
+    unreadable: int = 0
+
+    def clip(self, text: str, limit: int) -> str:
+        self.shortened += len(text) > limit
+        return markup.clip(text, limit)
+
+    def attribute(self, text: str | None) -> str | None:
+        return text and self.clip(text, _ATTRIBUTE_CHARS)
+
+    def first(self, rows: list[T | None]) -> list[T]:
+        readable = [row for row in rows if row is not None]
+        self.unreadable += len(rows) - len(readable)
+        self.dropped += max(0, len(readable) - self.max_entries)
+        return readable[: self.max_entries]
+
+    def newest(self, rows: list[T | None]) -> list[T]:
+        return self.first(rows[::-1])[::-1]
+
+    def fill(self, block: Block, **attributes: object) -> list[Block]:
+        """The block with this list as its text; nothing at all if there was no input."""
+        if not self.entries:
+            return [block.excluded(self._why())] if self.unreadable else []
+        lost = self.dropped + self.unreadable
+        marker = [markup.left_out(counted(lost, self.noun))] if lost else []
+        lines = [markup.opening(self.tag, **attributes), *self.entries, *marker, f"</{self.tag}>"]
+        block.text = "\n".join(lines)
+        return [block.clipped(self._why()) if lost or self.shortened else block]
+
+    def _why(self) -> Why:
+        causes = (
+            (self.dropped, self.noun, "left out to stay within the limit"),
+            (self.shortened, "long text", "shortened"),
+            (self.unreadable, "row", "left out for a missing or unusable field"),
+        )
+        cause = "; ".join(f"{counted(count, noun)} {what}" for count, noun, what in causes if count)
+        fix = self.fix if self.dropped or self.shortened else "Check what the host sends."
+        return Why(f"{cause}.", fix)

@@ -1,0 +1,35 @@
+"""`MEMORY.md`, the agent's own notes."""
+
+from agent_entry.context import layers, markup
+from agent_entry.context.block import Block, Why
+from agent_entry.context.files import Mount, Unreadable
+from agent_entry.context.tokens import estimate_tokens
+
+PATH = "MEMORY.md"
+MAX_CHARS = 200_000
+ADVISED_TOKENS = 1_500
+
+_SHORTEN = "Shorten it, and move the detail to files under knowledge/."
+
+
+def memory_blocks(workspace: Mount) -> list[Block]:
+    if not workspace.exists(PATH):
+        return []
+    block = Block("memory", layers.MEMORY, workspace.source(PATH))
+    try:
+        file = workspace.read(PATH, 4 * MAX_CHARS + 8)
+    except Unreadable as error:
+        return [block.excluded(error.why)]
+    text = markup.as_written(file.text.strip())
+    if not text:
+        return [block.excluded(Why("It is empty.", "The agent fills it as it learns things."))]
+    kept = markup.clip(text if file.whole else text + markup.CUT, MAX_CHARS)
+    block.text = f"<episodic_memory>\n{kept}\n</episodic_memory>"
+    block.notices = file.notices
+    if (tokens := estimate_tokens(kept)) > ADVISED_TOKENS:
+        cause = f"It holds about {tokens:,} tokens; {ADVISED_TOKENS:,} is the advised size."
+        block.why = Why(cause, _SHORTEN, fault=True)
+        block.notices += (f"{block.source}: {block.reason}",)
+    if kept != text:
+        return [block.clipped(Why(f"It is over {MAX_CHARS:,} characters.", _SHORTEN, fault=True))]
+    return [block]

@@ -1,0 +1,124 @@
+"""The caller, the members, and the agent's notes on them."""
+
+from agent_entry.context import layers, markup
+from agent_entry.context.block import Block, Why, enclose
+from agent_entry.context.files import Mount, Unreadable
+from agent_entry.context.keywords import Message, words
+from agent_entry.context.listing import Listing
+from agent_entry.host.caller import Caller, Roster
+from agent_entry.host.payload import Member
+from agent_entry.text import counted, repair
+
+MAX_MEMBERS = 500
+NOTES_FOLDER = "knowledge/members"
+NOTES_CHARS = 6_000
+
+_NAME_CHARS = 1_000
+_SMALLEST_NOTE_CHARS = 150
+# For the enclosing tags and the line about notes that were left out.
+_RESERVED_CHARS = 70
+_COMPANION = "Run `agent-entry install` in the project, so that every run gets the list."
+_SHORTEN = "Shorten the notes. The caller's comes first, then those of people named in the message."
+
+
+def caller_block(caller: Caller) -> Block:
+    name = caller.name and markup.clip(caller.name, _NAME_CHARS)
+    text = markup.empty("caller", id=caller.id, name=name, role=caller.role, space=caller.space)
+    block = Block("caller", layers.RUN, "payload callerId, authorName, callerRole", text)
+    if name != caller.name:
+        return block.clipped(Why("The display name is too long.", "Choose a shorter one."))
+    return block
+
+
+def member_blocks(roster: Roster) -> list[Block]:
+    listing = Listing(
+        "members",
+        "more member",
+        MAX_MEMBERS,
+        "The agent can see them all with `mrctl roles list`.",
+        unreadable=roster.unreadable,
+    )
+    listing.entries = [
+        markup.empty(
+            "member",
+            id=listing.attribute(member.id),
+            name=listing.attribute(member.name),
+            role=listing.attribute(member.role),
+        )
+        for member in listing.first(list(roster.members))
+    ]
+    block = Block("members", layers.SPACE_SETTING, roster.source or "the caller alone")
+    if roster.source is None:
+        block.why = Why("Partial: the host gave this caller no member list.", _COMPANION)
+    return listing.fill(block, partial=None if roster.source else "true")
+
+
+def note_blocks(workspace: Mount, roster: Roster, text: str) -> list[Block]:
+    try:
+        names = {name for name in workspace.names(NOTES_FOLDER) if not name.startswith(".")}
+    except Unreadable as error:
+        source = workspace.source(NOTES_FOLDER)
+        return [Block("member_notes", layers.MEMORY, source).excluded(error.why)]
+    blocks = []
+    room = NOTES_CHARS - _RESERVED_CHARS
+    for member in _by_relevance(roster, names, text):
+        if _file_name(member) in names:
+            names.remove(_file_name(member))
+            blocks.append(note := _note(workspace, member, room))
+            room -= len(note.text) + 1 if note.sent else 0
+    closing = "</member_notes>"
+    if dropped := sum(block.why.fix == _SHORTEN and not block.sent for block in blocks):
+        closing = f"{markup.left_out(counted(dropped, 'more note'))}\n{closing}"
+    strays = [_stray(workspace, name, roster) for name in sorted(names)]
+    return enclose(blocks, "<member_notes>", closing) + strays
+
+
+def _file_name(member: Member) -> str:
+    return f"{member.id.replace('/', '_')}.md"
+
+
+def _by_relevance(roster: Roster, files: set[str], text: str) -> list[Member]:
+    caller, *others = roster.members
+    others = [member for member in others if _file_name(member) in files]
+    message = Message(text if others else "")
+
+    def named(member: Member) -> bool:
+        name = words(member.name or "")
+        # A mention in chat carries the number or handle, without the platform around it.
+        handle = words(member.id.rpartition(":")[2].partition("@")[0])
+        return any(message.mentions(phrase) for phrase in (name, name[:1], handle))
+
+    return [caller, *sorted(others, key=lambda member: not named(member))]
+
+
+def _note(workspace: Mount, member: Member, room: int) -> Block:
+    path = f"{NOTES_FOLDER}/{_file_name(member)}"
+    block = Block(f"member_note.{member.id}", layers.MEMORY, workspace.source(path))
+    no_room = Why(f"Other notes used up the {NOTES_CHARS:,} characters.", _SHORTEN)
+    opening = markup.opening("member_note", id=member.id, name=markup.clip(member.name or "", 100))
+    room -= len(f"{opening}\n\n</member_note>")
+    if room < _SMALLEST_NOTE_CHARS:
+        return block.excluded(no_room)
+    try:
+        file = workspace.read(path, 4 * NOTES_CHARS)
+    except Unreadable as error:
+        return block.excluded(error.why)
+    text = markup.as_written(file.text.strip())
+    if not text:
+        return block.excluded(Why("It is empty.", "Write the note or delete the file."))
+    kept = markup.clip(text if file.whole else text + markup.CUT, room)
+    block.text, block.notices = f"{opening}\n{kept}\n</member_note>", file.notices
+    if kept != text:
+        return block.clipped(Why(f"It was cut to fit the {NOTES_CHARS:,} characters.", _SHORTEN))
+    return block
+
+
+def _stray(workspace: Mount, name: str, roster: Roster) -> Block:
+    why = Why("The member list is partial, so this note has no known member.", _COMPANION)
+    if roster.source:
+        fix = "Name it <member id>.md, with _ for any /, or delete it."
+        why = Why("No member of this space has this id.", fix, fault=True)
+    block_id = f"member_note.{repair(name.removesuffix('.md'))}"
+    return Block(
+        block_id, layers.MEMORY, workspace.source(f"{NOTES_FOLDER}/{name}"), "", "excluded", why
+    )

@@ -1,0 +1,80 @@
+"""The preamble and the platform's own rules."""
+
+from dataclasses import dataclass
+
+from agent_entry.context import layers, wording
+from agent_entry.context.block import Block, Why
+from agent_entry.host.caller import Caller
+
+NO_TOOLS = Why("This model has no tools.", "Give the chain a model that has them.")
+
+_PI_SOURCE = "pi (OVERRIDE_PI_SYSTEM_PROMPT replaces its preamble)"
+
+
+@dataclass(frozen=True)
+class PiText:
+    """What pi brings to an attempt. Without a running pi, only the tools can be foreseen."""
+
+    tools: tuple[str, ...]
+    preamble: str = ""
+    ending: str = ""
+
+
+def preamble_blocks(pi: PiText, *, override: bool) -> list[Block]:
+    notes = wording.table("tools")
+    listed = [f"- {name}: {notes[name]}" if name in notes else f"- {name}" for name in pi.tools]
+    tools = "\n".join(["Your tools:", *listed]) if listed else "You have no tools."
+    ours = _block("preamble", "preamble", tools=tools)
+    if override:
+        ours.why = Why("OVERRIDE_PI_SYSTEM_PROMPT is on.")
+        return [ours]
+    why = Why(
+        "pi's own preamble stands here.", "Turn on OVERRIDE_PI_SYSTEM_PROMPT to use this one."
+    )
+    theirs = [Block("pi.preamble", layers.PI, _PI_SOURCE, pi.preamble)] if pi.preamble else []
+    return [ours.excluded(why), *theirs]
+
+
+def ending_blocks(pi: PiText) -> list[Block]:
+    return [Block("pi.model_and_cwd", layers.PI, "pi", pi.ending)] if pi.ending else []
+
+
+def platform_blocks(
+    caller: Caller, bot: str, docs: str | None, *, tools: bool, replying: bool
+) -> list[Block]:
+    about = wording.say("platform/docs", docs=docs) if docs else ""
+    recall = wording.say("platform/recall") if "compact" in caller.permissions else ""
+    capabilities = "capabilities" if tools else "capabilities_without_tools"
+    run_budget, reply_anchor = _section("run_budget"), _section("reply_anchor")
+    not_a_reply = Why(
+        "The message is not a reply.", "It is sent when someone replies to a message."
+    )
+    return [
+        _section("identity", name=bot[:1].upper() + bot[1:], docs=about),
+        _section("permissions"),
+        _gated(_section("moderation"), "mutes.mute", caller),
+        _section("environment"),
+        _block("platform.capabilities", f"platform/{capabilities}"),
+        _section("memory", recall=recall),
+        run_budget if tools else run_budget.excluded(NO_TOOLS),
+        _section("destructive"),
+        _section("presenting"),
+        _gated(_section("character"), "prefs.set", caller),
+        reply_anchor if replying else reply_anchor.excluded(not_a_reply),
+    ]
+
+
+def _section(section: str, /, **values: object) -> Block:
+    return _block(f"platform.{section}", f"platform/{section}", **values)
+
+
+def _block(block_id: str, file: str, /, **values: object) -> Block:
+    return Block(block_id, layers.PLATFORM, wording.source(file), wording.say(file, **values))
+
+
+def _gated(block: Block, permission: str, caller: Caller) -> Block:
+    if permission in caller.permissions:
+        block.why = Why(f"The caller holds {permission}.")
+        return block
+    fix = f"Add it to role.{caller.role}.permissions to send this."
+    return block.excluded(Why(f"The caller lacks {permission}.", fix))

@@ -1,0 +1,88 @@
+"""The message itself, and what the host sends along with it."""
+
+import posixpath
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+from agent_entry.context import layers, markup, wording
+from agent_entry.context.block import Block
+from agent_entry.context.listing import Listing
+from agent_entry.host.payload import Attachment, Preference
+from agent_entry.settings import Settings
+
+_MAX_ENTRIES = 200
+_PREFERENCE_CHARS = 4_096
+# What JavaScript's trim() removes. pi trims its input, and our record must equal what it sends.
+_TRAILING = " \t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+
+
+def local_zone(settings: Settings) -> tuple[tzinfo, list[str]]:
+    variable, name = (
+        ("TZ", settings.tz) if settings.tz else ("DEFAULT_TIMEZONE", settings.default_timezone)
+    )
+    if not name:
+        return UTC, []
+    try:
+        return ZoneInfo(name.strip().removeprefix(":")), []
+    except (KeyError, ValueError, OSError):
+        return UTC, [
+            f"{variable} names no known zone ('{name[:80]}'), so times are in UTC. "
+            "Use a name such as Europe/Paris."
+        ]
+
+
+def run_budget_block(now: datetime, seconds_left: float) -> Block:
+    text = wording.say(
+        "run_budget",
+        date=f"{now:%A} {now.day} {now:%B %Y}",
+        time=f"{now:%H:%M}",
+        zone=str(now.tzinfo),
+        seconds=max(0, int(seconds_left)),
+    )
+    source = "the clock, TZ and CONTAINER_TIMEOUT_MS"
+    return Block("run_budget", layers.RUN, source, markup.element("run_budget", text))
+
+
+def preference_blocks(preferences: list[Preference | None]) -> list[Block]:
+    listing = Listing("preferences", "preference", _MAX_ENTRIES, "Move long rules to AGENTS.md.")
+    listing.entries = [
+        markup.element(
+            "pref", listing.clip(row.value, _PREFERENCE_CHARS), key=listing.attribute(row.key)
+        )
+        for row in listing.first(preferences)
+    ]
+    source = "space preferences (mrctl prefs set, mrctl prefs delete)"
+    return listing.fill(Block("preferences", layers.SPACE_SETTING, source))
+
+
+def attachment_blocks(
+    attachments: list[Attachment | None], space: str, workspace: str
+) -> list[Block]:
+    listing = Listing("attachments", "attachment", _MAX_ENTRIES, "Send fewer files at a time.")
+    listing.entries = [
+        markup.empty(
+            "attachment",
+            type=listing.attribute(row.type),
+            path=listing.attribute(_in_workspace(row.path, space, workspace)),
+            mime=listing.attribute(row.mime_type),
+            size=row.size_bytes,
+            filename=listing.attribute(row.filename),
+        )
+        for row in listing.first(attachments)
+    ]
+    return listing.fill(Block("attachments", layers.CHAT, "payload attachments"))
+
+
+def _in_workspace(host_path: str, space: str, workspace: str) -> str:
+    path = posixpath.normpath("/" + host_path.replace("\\", "/").lstrip("/"))
+    if path.startswith(f"{workspace}/"):
+        return path
+    _, found, inside = path.rpartition(f"/spaces/{space}/")
+    return posixpath.join(workspace, inside if found else f"inbox/{posixpath.basename(path)}")
+
+
+def message_blocks(text: str, source: str = "payload prompt") -> list[Block]:
+    text = markup.as_written(text).rstrip(_TRAILING)
+    return [Block("message", layers.CHAT, source, text)] if text else []

@@ -1,0 +1,132 @@
+"""Read every input once, so that each attempt, report and trace sees the same thing."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
+from typing import Self
+
+from agent_entry.context import approval, conversation, people, platform, request
+from agent_entry.context.agents import Agent, read_agents
+from agent_entry.context.block import Block
+from agent_entry.context.episodes import episode_blocks
+from agent_entry.context.files import Mount
+from agent_entry.context.host_text import host_blocks
+from agent_entry.context.instructions import instruction_blocks
+from agent_entry.context.memory import memory_blocks
+from agent_entry.context.platform import PiText
+from agent_entry.context.skills import skill_blocks
+from agent_entry.host.caller import Caller, Roster
+from agent_entry.host.payload import Payload
+from agent_entry.settings import Settings
+
+# A subagent shares what the parent knows, but not its conversation.
+_CONVERSATION = ("history", "ambient", "reply_anchor", "message")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    settings: Settings
+    payload: Payload
+    caller: Caller
+    roster: Roster
+    global_dir: Mount
+    workspace: Mount
+    docs: str | None
+    notices: list[str]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    inputs: Inputs
+    zone: tzinfo
+    rules: list[Block]
+    user: list[Block]
+    agents: dict[str, Agent]
+    notices: list[str]
+    refusals: list[str]
+    drift: str | None
+
+    def blocks(self, pi: PiText) -> list[Block]:
+        """Every block, in prompt order, for an attempt with these tools."""
+        settings = self.inputs.settings
+        sections = platform.platform_blocks(
+            self.inputs.caller,
+            settings.bot_username,
+            self.inputs.docs,
+            tools=bool(pi.tools),
+            replying=any(block.id == "reply_anchor" and block.sent for block in self.user),
+        )
+        rules = [
+            block.excluded(platform.NO_TOOLS)
+            if not pi.tools and block.sent and block.id.startswith("skill.")
+            else block
+            for block in self.rules
+        ]
+        return [
+            *platform.preamble_blocks(pi, override=settings.override_pi_system_prompt),
+            *sections,
+            *rules,
+            *platform.ending_blocks(pi),
+            *self.user,
+        ]
+
+    def for_subagent(self, agent: Agent, task: str, now: datetime, seconds_left: float) -> Self:
+        clock = request.run_budget_block(now.astimezone(self.zone), seconds_left)
+        shared = [clock if b.id == clock.id else b for b in self.user if b.id not in _CONVERSATION]
+        return replace(
+            self,
+            rules=[*self.rules, agent.block] if agent.block.text else self.rules,
+            user=[*shared, *request.message_blocks(f"Task: {task}", "the parent agent")],
+            agents={},
+        )
+
+
+def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapshot:
+    settings, global_dir, workspace = inputs.settings, inputs.global_dir, inputs.workspace
+    zone, notices = request.local_zone(settings)
+    instructions, refusals = instruction_blocks(
+        global_dir, workspace, exclusive=settings.persona_exclusive
+    )
+    skills = skill_blocks(global_dir, workspace, settings.denied_clis)
+    files, drift = approval.review(
+        instructions + skills, global_dir, workspace, inputs.caller.space
+    )
+    agents, bad_agents = read_agents(global_dir)
+    rules = _with_unique_ids([*host_blocks(settings), *files, *bad_agents])
+    user = _with_unique_ids(_user_blocks(inputs, now.astimezone(zone), zone, seconds_left))
+
+    notices += inputs.notices
+    notices += [notice for block in rules + user for notice in block.notices]
+    if unknown := sorted(inputs.payload.model_extra or ()):
+        notices.append(f"The payload has fields that were not used: {', '.join(unknown)[:500]}.")
+    if drift:
+        (refusals if settings.context_drift == "refuse" else notices).append(drift)
+    return Snapshot(inputs, zone, rules, user, agents, notices, refusals, drift)
+
+
+def _user_blocks(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: float) -> list[Block]:
+    payload, workspace = inputs.payload, inputs.workspace
+    return [
+        people.caller_block(inputs.caller),
+        request.run_budget_block(now, seconds_left),
+        *memory_blocks(workspace),
+        *episode_blocks(workspace, payload.prompt),
+        *conversation.history_blocks(payload.messages, zone),
+        *conversation.ambient_blocks(payload.messages, zone),
+        *people.member_blocks(inputs.roster),
+        *people.note_blocks(workspace, inputs.roster, payload.prompt),
+        *request.preference_blocks(payload.preferences),
+        *request.attachment_blocks(payload.attachments, inputs.caller.space, workspace.shown),
+        *conversation.anchor_blocks(payload.anchor_messages, zone),
+        *request.message_blocks(payload.prompt),
+    ]
+
+
+def _with_unique_ids(blocks: list[Block]) -> list[Block]:
+    """Number the namesakes; a block that is sent keeps the plain id."""
+    seen: Counter[str] = Counter()
+    for block in sorted(blocks, key=lambda block: not block.sent):
+        seen[block.id] += 1
+        if seen[block.id] > 1:
+            block.id += f"~{seen[block.id]}"
+    return blocks

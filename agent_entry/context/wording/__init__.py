@@ -1,0 +1,25 @@
+"""Every sentence that we send to a model lives in a Markdown file beside this one."""
+
+from functools import cache
+from pathlib import Path
+from string import Template
+
+
+def say(file: str, /, **values: object) -> str:
+    """The text of a file with its `$variables` filled in. A missing value is an error."""
+    return _template(file).substitute(values).strip()
+
+
+def table(file: str) -> dict[str, str]:
+    """A file of `- name: text` lines."""
+    entries = (line.removeprefix("- ").partition(": ") for line in say(file).split("\n"))
+    return {name: text for name, _, text in entries}
+
+
+def source(file: str) -> str:
+    return f"agent_entry/context/wording/{file}.md"
+
+
+@cache
+def _template(file: str) -> Template:
+    return Template((Path(__file__).parent / f"{file}.md").read_text(encoding="utf-8"))

@@ -1,0 +1,1 @@
+"""What the Mercury host gives a container, and what it wants back."""

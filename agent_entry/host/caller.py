@@ -1,0 +1,125 @@
+"""Who is asking, what they may do, and who else is in the space."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent_entry.api import ApiError, HostApi
+from agent_entry.host.payload import Member, Payload
+from agent_entry.settings import Settings
+
+API_SECONDS = 1.5
+
+MEMBER_PERMISSIONS = ("prompt", "prefs.get", "media.receive", "media.send")
+ALL_PERMISSIONS = (
+    *MEMBER_PERMISSIONS,
+    *("stop", "compact", "clear", "prefs.set", "media.purge", "tts.synthesize"),
+    *("tasks.list", "tasks.create", "tasks.pause", "tasks.resume", "tasks.delete"),
+    *("config.get", "config.set", "permissions.get", "permissions.set"),
+    *("roles.list", "roles.grant", "roles.revoke"),
+    *("spaces.list", "spaces.rename", "spaces.delete"),
+    *("mutes.list", "mutes.mute", "mutes.unmute"),
+)
+ROLE_DEFAULTS = {"admin": ALL_PERMISSIONS, "system": ALL_PERMISSIONS, "member": MEMBER_PERMISSIONS}
+
+
+@dataclass(frozen=True)
+class Caller:
+    id: str
+    name: str | None
+    role: str
+    space: str
+    permissions: tuple[str, ...]
+    permissions_source: str
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The space's members, caller first. Without a source it holds the caller alone."""
+
+    members: list[Member]
+    source: str | None
+    unreadable: int = 0
+
+
+def identify(payload: Payload, settings: Settings) -> tuple[Caller, Roster, list[str]]:
+    """The caller, the roster, and a notice for each question that the host did not answer."""
+    caller_id = payload.caller_id or settings.caller_id
+    space = payload.space_id or settings.space_id
+    host = _Questions(settings, caller_id, space)
+    permissions, source = _permissions(payload, settings, host)
+    caller = Caller(
+        caller_id, payload.author_name, payload.caller_role, space, tuple(permissions), source
+    )
+    return caller, _roster(caller, *_member_rows(caller, payload, settings, host)), host.notices
+
+
+class _Questions:
+    def __init__(self, settings: Settings, caller_id: str, space: str) -> None:
+        self.notices: list[str] = []
+        self._api = None
+        if settings.api_url:
+            self._api = HostApi(
+                settings.api_url,
+                caller_id,
+                space,
+                secret=settings.api_secret,
+                token=settings.caller_token,
+                socket_path=settings.api_socket,
+                timeout=API_SECONDS,
+            )
+
+    def ask(self, path: str, key: str) -> list[Any] | None:
+        if self._api is None:
+            return None
+        try:
+            answer = self._api.request("GET", path)
+            if isinstance(answer, dict) and isinstance(answer.get(key), list):
+                return list(answer[key])
+            problem = f"the reply has no list of {key}"
+        except ApiError as error:
+            problem = str(error)[:200]
+        self.notices.append(f"GET /api{path} failed ({problem}). Check API_URL and API_SOCKET.")
+        self._api = None  # One wait for a host that is down is enough.
+        return None
+
+
+def _permissions(payload: Payload, settings: Settings, host: _Questions) -> tuple[list[str], str]:
+    if payload.caller_permissions is not None:
+        return payload.caller_permissions, "payload callerPermissions"
+    if settings.caller_permissions is not None:
+        return settings.caller_permissions, "CALLER_PERMISSIONS"
+    if (granted := host.ask("/whoami", "permissions")) is not None:
+        return [name for name in granted if isinstance(name, str)], "GET /api/whoami"
+    return list(ROLE_DEFAULTS.get(payload.caller_role, ())), "role defaults"
+
+
+def _member_rows(
+    caller: Caller, payload: Payload, settings: Settings, host: _Questions
+) -> tuple[list[Any], str | None]:
+    if payload.members is not None:
+        return payload.members, "payload members"
+    if settings.space_members is not None:
+        return settings.space_members, "SPACE_MEMBERS"
+    # Asking without the permission would put a warning in the host's log on every message.
+    if "roles.list" in caller.permissions and (rows := host.ask("/roles", "roles")) is not None:
+        return rows, "GET /api/roles"
+    return [], None
+
+
+def _roster(caller: Caller, rows: list[Any], source: str | None) -> Roster:
+    by_id: dict[str, Member] = {}
+    unreadable = 0
+    for row in rows:
+        try:
+            member = Member.model_validate(row)
+        except ValidationError:
+            unreadable += 1
+        else:
+            by_id.setdefault(member.id, member)
+    stored = by_id.pop(caller.id, None)
+    name = (stored and stored.name) or caller.name
+    # A stored role can lag behind the one that the host resolved for this message.
+    first = Member.model_construct(id=caller.id, name=name, role=caller.role)
+    return Roster([first, *by_id.values()], source, unreadable)

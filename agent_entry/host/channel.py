@@ -1,0 +1,75 @@
+"""The way in and out. Standard library only, so that even a failed import can be reported."""
+
+import json
+import os
+import re
+import stat
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from agent_entry.errors import EntryError
+
+MAX_INPUT_BYTES = 32 * 1024 * 1024
+
+Result = dict[str, Any]
+
+# Chat text cannot match: inside a JSON string these quotes would be escaped.
+_NONCE = re.compile(rb'"nonce"\s*:\s*"([\w-]{1,64})"')
+
+
+class Channel:
+    """`input.json` and `result.json` in the IO directory or, without one, stdin and stdout."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.io_dir = environ.get("IO_DIR") or environ.get("MERCURY_IO_DIR")
+        self._io_mode: int | None = None
+        self._nonce = "unknown"
+
+    def receive(self) -> bytes:
+        if self.io_dir:
+            data = self._read_file(self.io_dir)
+        else:
+            data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+            # Found without parsing, so that a bad payload is still answered under its own nonce.
+            self._nonce = [self._nonce, *map(bytes.decode, _NONCE.findall(data))][-1]
+        if len(data) > MAX_INPUT_BYTES:
+            raise EntryError("input.json is over 32 MB. Send less history or a shorter message.")
+        return data
+
+    def deliver(self, result: Result) -> None:
+        if self.io_dir:
+            self._write_file(self.io_dir, result)
+            return
+        body = {"reply": result["reply"], "usage": result["usage"]} if result["ok"] else result
+        marker = f"---MERCURY_CONTAINER_RESULT_{self._nonce}"
+        print(f"{marker}_START---\n{json.dumps(body)}\n{marker}_END---", flush=True)
+
+    def _read_file(self, io_dir: str) -> bytes:
+        try:
+            self._io_mode = stat.S_IMODE(os.stat(io_dir).st_mode)
+            with open(os.path.join(io_dir, "input.json"), "rb") as file:
+                return file.read(MAX_INPUT_BYTES + 1)
+        except OSError as error:
+            raise EntryError(
+                f"Cannot read input.json in {io_dir} ({error.strerror}). "
+                "Point IO_DIR at the folder that holds it."
+            ) from None
+
+    def _write_file(self, io_dir: str, result: Result) -> None:
+        # Landlock does not stop chmod, so the agent may have locked us out.
+        if self._io_mode is not None:
+            with suppress(OSError):
+                os.chmod(io_dir, self._io_mode)
+        draft = os.path.join(io_dir, f".result-{os.urandom(6).hex()}")
+        try:
+            with open(draft, "x", encoding="ascii") as file:
+                file.write(json.dumps(result))
+            # The host parses the file on first sight, so it must appear whole.
+            os.replace(draft, os.path.join(io_dir, "result.json"))
+        except OSError as error:
+            raise EntryError(
+                f"Cannot write result.json in {io_dir} ({error.strerror}). "
+                "Point IO_DIR at a writable folder that holds input.json."
+            ) from None

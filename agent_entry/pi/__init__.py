@@ -1,0 +1,1 @@
+"""Start pi, and read what it says."""

@@ -1,0 +1,42 @@
+"""Where pi is installed."""
+
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from agent_entry.errors import EntryError
+from agent_entry.settings import IN_IMAGE, Settings
+
+VERSION = "1.10.0"
+PACKAGE = "node_modules/@earendil-works/pi-coding-agent"
+IMAGE_HOME = Path("/opt/pi")
+
+
+def launcher_path(settings: Settings) -> Path:
+    """Where the image has pi's launcher, or where `agent-entry setup` puts it."""
+    if IN_IMAGE:
+        return IMAGE_HOME / "pi"
+    cache = settings.xdg_cache_home or settings.home_dir / ".cache"
+    return cache.absolute() / "agent-entry" / f"pi-{VERSION}" / "pi"
+
+
+def find_pi(settings: Settings) -> Path:
+    wanted = settings.pi_bin or launcher_path(settings)
+    if found := shutil.which(wanted, path=settings.path):
+        return Path(found).absolute()
+    raise EntryError(
+        f"pi is missing: there is no program at {wanted}. "
+        "Run `agent-entry setup`, or point PI_BIN at pi."
+    )
+
+
+def installed_version(program: Path) -> str:
+    """Read from pi's package, which lies beside our launcher or above npm's."""
+    real = program.resolve()
+    for folder in (real.parent / PACKAGE, *real.parents[:3]):
+        with suppress(OSError, ValueError, KeyError):
+            package = json.loads((folder / "package.json").read_bytes())
+            if package["name"].endswith("/pi-coding-agent"):
+                return str(package["version"])
+    return "unknown"

@@ -1,0 +1,66 @@
+"""When a run must be over. The host kills without warning, so we finish first."""
+
+import base64
+import json
+import math
+import time
+from dataclasses import dataclass
+from typing import Self
+
+from agent_entry.settings import Settings
+
+DEFAULT_SECONDS = 300
+
+# The host lets a caller's token outlive the container by this much.
+_TOKEN_GRACE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """Moments on the monotonic clock, earliest first."""
+
+    wrap_up: float
+    tools_end: float
+    end: float
+
+    @classmethod
+    def within(cls, start: float, limit: float) -> Self:
+        total = max(0.0, limit - start)
+        # The host's clock starts before the container does, and it only polls for the result.
+        end = limit - min(max(total / 10, 0.5), 3)
+        tools_end = end - min(total * 0.15, 30)
+        return cls(min(start + total * 0.8, tools_end), tools_end, end)
+
+    @classmethod
+    def of_run(cls, settings: Settings, started: float) -> Self:
+        limits = []
+        if settings.container_timeout_ms:
+            limits.append(started + settings.container_timeout_ms / 1000)
+        if (expiry := _token_expiry(settings.caller_token)) is not None:
+            limits.append(time.monotonic() + expiry - _TOKEN_GRACE_SECONDS - time.time())
+        return cls.within(started, min(limits, default=started + DEFAULT_SECONDS))
+
+    def for_subagent(self) -> Self:
+        """A subagent is one of its parent's tools, and must end when they must."""
+        return self.within(time.monotonic(), self.tools_end)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.end - time.monotonic()
+
+    @property
+    def seconds_for_tools(self) -> float:
+        return self.tools_end - time.monotonic()
+
+    @property
+    def should_wrap_up(self) -> bool:
+        return time.monotonic() >= self.wrap_up
+
+
+def _token_expiry(token: str) -> float | None:
+    """The token's format is the host's own affair, so one that we cannot read is no error."""
+    try:
+        expiry = float(json.loads(base64.urlsafe_b64decode(token.partition(".")[0] + "=="))["exp"])
+    except (ValueError, TypeError, KeyError, OverflowError):
+        return None
+    return expiry if math.isfinite(expiry) else None

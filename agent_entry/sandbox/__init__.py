@@ -1,0 +1,1 @@
+"""Confine the agent, and end whatever it starts."""

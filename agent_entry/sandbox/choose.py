@@ -1,0 +1,51 @@
+"""Pick the strongest sandbox that works here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent_entry.errors import EntryError
+from agent_entry.sandbox import bwrap, landlock
+from agent_entry.sandbox.policy import make_policy
+from agent_entry.settings import Settings
+
+_NO_BWRAP = "install bubblewrap and let the container create namespaces"
+_NO_LANDLOCK = "use Linux 5.19 or later with Landlock enabled"
+_OFF = "set MERCURY_AGENT_SANDBOX=off to run unconfined"
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    kind: str = "off"
+    prefix: list[str] = field(default_factory=list)
+    restrict: Callable[[], None] = lambda: None
+    environment: dict[str, str] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+
+def choose_sandbox(settings: Settings, workspace: Path, scratch: Path) -> Sandbox:
+    wanted = settings.agent_sandbox
+    # gVisor is a sandbox already, and whoever turned bubblewrap off ran unconfined before.
+    lenient = wanted == "auto" and (
+        settings.disable_bubblewrap or settings.container_runtime == "runsc"
+    )
+    policy = make_policy(settings, workspace, scratch)
+    if wanted in ("auto", "bwrap") and not lenient and (program := bwrap.find()):
+        return Sandbox(
+            "bwrap", bwrap.command_prefix(program, policy), environment=policy.environment
+        )
+    if wanted in ("auto", "landlock") and (abi := landlock.abi()) >= landlock.MIN_ABI:
+        old = f"Landlock ABI {abi} does not confine signals. Linux 6.12 or later does."
+        notices = [old] if abi < landlock.SIGNAL_ABI else []
+        return Sandbox("landlock", [], landlock.prepare(policy), policy.environment, notices)
+    if wanted == "off" or lenient:
+        notices = ["No sandbox is in force: the agent can do whatever its user can."]
+        if settings.denied_clis:
+            notices.append("Without a sandbox, denied programs are blocked only by name.")
+        return Sandbox(environment=policy.environment, notices=notices)
+    remedies = {"bwrap": _NO_BWRAP, "landlock": _NO_LANDLOCK}.get(
+        wanted, f"{_NO_LANDLOCK}, or {_NO_BWRAP}"
+    )
+    raise EntryError(
+        f"No sandbox can start here (AGENT_SANDBOX={wanted}). Either {remedies}, or {_OFF}."
+    )

@@ -1,0 +1,74 @@
+"""Confinement by Landlock, which needs no privilege and so works in plain Docker."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from agent_entry.sandbox.policy import Policy
+
+# Before ABI 2 no file could be moved between folders.
+MIN_ABI = 2
+SIGNAL_ABI = 6
+
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
+
+
+def abi() -> int:
+    """The kernel's Landlock version; 0 if it has none or the container's profile blocks it."""
+    if sys.platform != "linux":
+        return 0
+    import landlockpy
+
+    try:
+        return landlockpy.abi_version()
+    except OSError:
+        return 0
+
+
+def prepare(policy: Policy) -> Callable[[], None]:
+    """Build the rules now, before the agent can move anything. A child applies them by a call."""
+    from landlockpy import AccessFS, AccessNet, Ruleset, Scope
+
+    read = AccessFS.READ_FILE | AccessFS.EXECUTE
+    write = AccessFS.WRITE_FILE | AccessFS.TRUNCATE
+    reshape = AccessFS.MAKE_REG | AccessFS.MAKE_DIR | AccessFS.MAKE_SYM | AccessFS.MAKE_FIFO
+    reshape |= AccessFS.MAKE_SOCK | AccessFS.REMOVE_FILE | AccessFS.REMOVE_DIR | AccessFS.REFER
+    # Listing folders stays unrestricted: it could be withheld from one only by withholding it
+    # from / too, which breaks `ls /`, `find /` and module lookups that walk upwards.
+    ruleset = Ruleset(
+        handled_fs=read | write | reshape | AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK,
+        handled_net=AccessNet.NONE,
+        scoped=Scope.SIGNAL,
+    )
+
+    def grant(root: Path, access: AccessFS, but: list[Path]) -> None:
+        for path in _around(root, but):
+            with suppress(FileNotFoundError, PermissionError):
+                ruleset.allow_path(path, access if path.is_dir() else access & (read | write))
+
+    secret = policy.hidden + policy.denied
+    grant(Path("/"), read, but=secret)
+    for root in policy.writable:
+        grant(root, read | write | reshape, but=secret + policy.read_only)
+    for device in _DEVICES:
+        grant(Path("/dev", device), write, but=[])
+    return ruleset.restrict
+
+
+def _around(root: Path, exceptions: list[Path]) -> Iterator[Path]:
+    """Landlock only grants, and by whole subtrees, so cover `root` with those beside the rest."""
+    inside = [path for path in exceptions if path.is_relative_to(root)]
+    if not inside:
+        yield root
+    elif root not in inside:
+        # A rule holds for an inode, so a second name for a denied file must get none.
+        files = [path.stat() for path in inside if path.is_file()]
+        on_the_way = {path.relative_to(root).parts[0] for path in inside}
+        with suppress(OSError), os.scandir(root) as entries:
+            for entry in entries:
+                if entry.name in on_the_way:
+                    yield from _around(root / entry.name, inside)
+                elif not entry.is_symlink() and all(entry.inode() != f.st_ino for f in files):
+                    yield root / entry.name

@@ -1,0 +1,70 @@
+"""What the agent may touch, whichever sandbox enforces it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_entry.errors import EntryError
+from agent_entry.settings import IN_IMAGE, Settings
+
+
+@dataclass(frozen=True)
+class Policy:
+    """All else may be read and executed, but not written. Every path is a real one."""
+
+    writable: list[Path]
+    read_only: list[Path]
+    hidden: list[Path]
+    denied: list[Path]
+    environment: dict[str, str]
+
+
+def make_policy(settings: Settings, workspace: Path, scratch: Path) -> Policy:
+    workspace, scratch = workspace.resolve(), scratch.resolve()
+    hidden = [settings.io_dir.resolve()] if settings.io_dir else []
+    if workspace in hidden:
+        raise EntryError("IO_DIR is the workspace, which the agent can write. Use two folders.")
+    if settings.trace_dir and settings.trace_dir.is_absolute():
+        traces = _real(settings.trace_dir)
+        hidden += [] if traces.is_relative_to(workspace) else [traces]
+    # In the image the host's own read-only mounts protect these, and HOME can stay whole.
+    read_only = [] if IN_IMAGE else [_real(settings.global_dir), _real(settings.docs_dir)]
+    denied = _denied_files(settings)
+
+    environment = {}
+    writable = [workspace, scratch]
+    if IN_IMAGE and os.access(settings.home_dir, os.W_OK):
+        writable.append(home := settings.home_dir.resolve())
+        if any(path.is_relative_to(home) for path in hidden + denied):
+            # Landlock will grant what is in HOME now, but not HOME itself.
+            for name in (".cache", ".config", ".local", ".npm"):
+                (home / name).mkdir(exist_ok=True)
+    else:
+        environment["HOME"] = _made(scratch / "home")
+    for shared in (Path("/tmp").resolve(), Path("/dev/shm").resolve()):
+        if shared.is_dir() and not any(
+            path.is_relative_to(shared) for path in hidden + read_only + denied
+        ):
+            writable.append(shared)
+    if scratch.parent not in writable:
+        environment["TMPDIR"] = _made(scratch / "tmp")
+    return Policy(writable, read_only, hidden, denied, environment)
+
+
+def _denied_files(settings: Settings) -> list[Path]:
+    """The real file behind each denied name, wherever on the PATH it stands."""
+    folders = [Path(folder) for folder in settings.path.split(os.pathsep) if folder]
+    folders += [settings.home_dir / ".local/bin", settings.home_dir / ".bun/bin"]
+    folders += map(Path, ("/usr/local/bin", "/usr/local/sbin", "/usr/sbin", "/usr/bin"))
+    files = {_real(folder / name) for name in settings.denied_clis for folder in folders}
+    return sorted(file for file in files if os.path.isfile(file))
+
+
+def _real(path: Path) -> Path:
+    # Unlike Path.resolve, this does not fail on a loop of links.
+    return Path(os.path.realpath(path))
+
+
+def _made(folder: Path) -> str:
+    folder.mkdir()
+    return str(folder)

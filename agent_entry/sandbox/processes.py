@@ -1,0 +1,116 @@
+"""Start confined processes, and make sure that none of their offspring outlives us."""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from subprocess import PIPE, Popen
+
+from agent_entry.sandbox.choose import Sandbox
+
+# Node hides the lowest descriptors from its own children, but lets a high one leak to them.
+CHANNEL_DESCRIPTOR = 3
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PATIENCE_SECONDS = 1.0
+
+
+class Processes:
+    """Uses Popen, as anyio's open_process has no way to apply Landlock between fork and exec."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self._started: dict[int, Popen[bytes]] = {}
+        # A shell that replaced itself with us may have left children that are not ours to end.
+        self._inherited = set(_children()[os.getpid()]) if _has_children() else set()
+        if sys.platform == "linux":
+            # Orphans now come to us instead of to init, however they detach themselves.
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def start(
+        self, command: list[str], cwd: Path, environment: dict[str, str], channel: int
+    ) -> Popen[bytes]:
+        def in_child() -> None:
+            self.sandbox.restrict()
+            os.dup2(channel, CHANNEL_DESCRIPTOR)
+
+        process = Popen(
+            self.sandbox.prefix + command,
+            cwd=cwd,
+            env=environment | self.sandbox.environment,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            bufsize=0,
+            pass_fds=[CHANNEL_DESCRIPTOR],
+            preexec_fn=in_child,
+            start_new_session=True,
+        )
+        self._started[process.pid] = process
+        return process
+
+    def reap(self) -> None:
+        """Collect children that have ended, or the agent would see them as still running."""
+        for process in list(self._started.values()):
+            if process.poll() is not None:
+                del self._started[process.pid]
+        if sys.platform == "linux":
+            with suppress(ChildProcessError):
+                while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    if ended.si_pid in self._started:
+                        self._started.pop(ended.si_pid).poll()
+                    else:
+                        os.waitpid(ended.si_pid, 0)
+
+    def end(self, process: Popen[bytes]) -> None:
+        """End one process and what still descends from it."""
+        if process.poll() is None:
+            _kill(_families([process.pid], _children()))
+            process.wait()
+
+    def end_all(self) -> None:
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < give_up:
+            self.reap()
+            children = _children() if _has_children() else defaultdict(list)
+            ours = {*children[os.getpid()], *self._started} - self._inherited
+            if not ours:
+                return
+            _kill(_families(list(ours), children))
+            time.sleep(0.001)
+
+
+def _has_children() -> bool:
+    if sys.platform != "linux":
+        return False
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _children() -> defaultdict[int, list[int]]:
+    children = defaultdict(list)
+    for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            # The name before these fields is in brackets, and may hold anything.
+            children[int(file.read(512).rpartition(b")")[2].split()[1])].append(int(pid))
+    return children
+
+
+def _families(roots: list[int], children: defaultdict[int, list[int]]) -> list[int]:
+    family = list(roots)
+    for pid in family:
+        family += children.pop(pid, ())
+    return family
+
+
+def _kill(pids: list[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""The record of a run: one JSON line for each thing that happens."""

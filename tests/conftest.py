@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from agent_entry.ops.setup import ensure_pi
+from agent_entry.sandbox import bwrap, landlock
+from tests.support.bot import Bot
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+SANDBOXES = {"bwrap": bool(bwrap.find()), "landlock": landlock.abi() >= landlock.MIN_ABI}
+
+
+def pytest_report_header():
+    working = [name for name, works in SANDBOXES.items() if works]
+    return f"sandboxes: {', '.join(working) or 'NONE works here, so runs are unconfined'}"
+
+
+@pytest.fixture(scope="session")
+def pi():
+    return ensure_pi(os.environ)
+
+
+@pytest.fixture
+def bot(tmp_path, pi):
+    return Bot(tmp_path, pi, "auto" if any(SANDBOXES.values()) else "off")
+
+
+@pytest.fixture(params=SANDBOXES)
+def confined(request, bot):
+    """The bot, once under each sandbox."""
+    if not SANDBOXES[request.param]:
+        pytest.skip(f"{request.param} does not work on this machine")
+    bot.env["AGENT_SANDBOX"] = request.param
+    return bot

@@ -1,0 +1,183 @@
+"""A Mercury host in miniature: lays out a run's folders, starts the real entrypoint, reads back."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from agent_entry.context.platform import PiText
+from agent_entry.context.snapshot import take_snapshot
+from agent_entry.host.payload import parse_payload
+from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
+from agent_entry.pi.launch import DEFAULT_TOOLS
+from agent_entry.run.inputs import gather_inputs
+from agent_entry.settings import Settings
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+PROGRAMS = Path(sys.executable).parent
+AGENT_ENTRY = str(PROGRAMS / "agent-entry")
+
+# One leg in each wire format, and a spare.
+OPUS = {"provider": "anthropic", "model": "claude-opus-4-8"}
+FIRST = {"provider": "scripted", "model": "first"}
+SPARE = {"provider": "scripted", "model": "spare"}
+
+
+def bash(command, text=""):
+    return Step(text, tools=[("bash", {"command": command})])
+
+
+def by_model(**scripts):
+    """A script for each model: `spare=[...]`, and `others=[...]` for the rest."""
+    scripts = {name: in_order(*steps) for name, steps in scripts.items()}
+    return lambda request: scripts.get(request.model, scripts["others"])(request)
+
+
+def wait_for(condition, seconds=60):
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def running(marker):
+    """The ids of the processes whose command line holds `marker`."""
+    listing = subprocess.run(["ps", "-axww", "-o", "pid=,args="], capture_output=True, text=True)
+    return [int(line.split()[0]) for line in listing.stdout.splitlines() if marker in line]
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@dataclass
+class Ran:
+    code: int
+    result: dict
+    requests: list
+    log: str
+
+    @property
+    def reply(self):
+        assert (self.result["ok"], self.code) == (True, 0), self.result
+        return self.result["reply"]
+
+    @property
+    def error(self):
+        assert (self.result["ok"], self.code) == (False, 1), self.result
+        return self.result["error"]
+
+    @property
+    def system(self):
+        assert self.reply
+        return self.requests[0].system
+
+    @property
+    def user(self):
+        assert self.reply
+        return self.requests[0].user
+
+    @property
+    def models(self):
+        return [request.model for request in self.requests]
+
+    @property
+    def tool_results(self):
+        return self.requests[-1].tool_results
+
+    @property
+    def notices(self):
+        lines = [json.loads(line) for line in self.log.splitlines()]
+        return "\n".join(line["text"] for line in lines if line["event"] == "notice")
+
+
+class Bot:
+    """Change `env` and `payload`, write files, then `run`. A value of None unsets a variable."""
+
+    def __init__(self, root, pi, sandbox):
+        self.root = root
+        self.io, self.workspace, self.global_dir = root / "io", root / "spaces/main", root / "global"
+        self.traces = root / "traces"
+        for folder in (self.io, self.workspace, self.global_dir, root / "home"):
+            folder.mkdir(parents=True)
+        self.env = {
+            "PATH": f"{PROGRAMS}{os.pathsep}{os.defpath}",
+            "HOME": root / "home",
+            "IO_DIR": self.io,
+            "PI_CODING_AGENT_DIR": self.global_dir,
+            "DOCS_DIR": root / "docs",
+            "PI_BIN": pi,
+            "AGENT_SANDBOX": sandbox,
+            "MODEL_CHAIN": [OPUS],
+            "CONTAINER_TIMEOUT_MS": 120_000,
+        }
+        self.payload = {
+            "spaceId": "main",
+            "spaceWorkspace": str(self.workspace),
+            "callerId": "api:alice",
+            "callerRole": "admin",
+            "authorName": "Alice",
+            "messages": [],
+            "prompt": "When is the next run?",
+            "nonce": "561ca7fb1a8ae45e",
+        }
+
+    def load_sample(self, name):
+        captured = json.loads((SAMPLES / name / "env.json").read_text())
+        # The paths and the host's address are those of the machine where it was captured.
+        self.env = captured | {"API_URL": None} | self.env
+        self.payload = json.loads((SAMPLES / name / "input.json").read_text())
+        self.payload["spaceWorkspace"] = str(self.workspace)
+
+    def write(self, path, content):
+        return write(self.workspace / path, content)
+
+    def write_global(self, path, content):
+        return write(self.global_dir / path, content)
+
+    def environ(self, model=None, **extra):
+        providers = {"MODEL_PROVIDERS": model.providers("first", "spare")} if model else {}
+        return {
+            name: json.dumps(value) if isinstance(value, list | dict) else str(value)
+            for name, value in (providers | self.env | extra).items()
+            if value is not None
+        }
+
+    def write_input(self):
+        given = self.payload
+        write(self.io / "input.json", given if isinstance(given, bytes) else json.dumps(given))
+
+    def start(self, model, *arguments, **env):
+        self.write_input()
+        (self.io / "result.json").unlink(missing_ok=True)
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([AGENT_ENTRY, *arguments], env=self.environ(model, **env), text=True, **pipes)
+
+    def finish(self, process, model):
+        try:
+            _, log = process.communicate(timeout=150)
+        finally:
+            process.kill()
+        result = json.loads((self.io / "result.json").read_text())
+        return Ran(process.returncode, result, model.requests, log)
+
+    def run(self, *steps, script=None, **env):
+        """Answer the message against a scripted model. Keywords are extra variables."""
+        with ScriptedModel(script or in_order(*steps or [Step("Fine.")])) as model:
+            return self.finish(self.start(model, **env), model)
+
+    def snapshot(self, now=None, **env):
+        """What a run would assemble, without starting pi."""
+        payload = parse_payload(json.dumps(self.payload).encode())
+        inputs = gather_inputs(Settings.load(self.environ(**env)), payload)
+        return take_snapshot(inputs, now or datetime(2026, 1, 15, 14, 30, tzinfo=UTC), 300)
+
+    def blocks(self, **env):
+        return {block.id: block for block in self.snapshot(**env).blocks(PiText(DEFAULT_TOOLS))}
