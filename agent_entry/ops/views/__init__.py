@@ -1,0 +1,1 @@
+"""Reports for people. Only the modules in `terminal` import rich."""

@@ -1,0 +1,112 @@
+"""A report's layers and facts, arranged as both the terminal and the page show them."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from agent_entry.trace.records import BlockRecord, Header, Model, Report
+
+TITLES = {"tools": "Tool schemas", "system": "System prompt", "user": "User prompt"}
+UNKNOWN_LAYER = "host.extensions"
+
+# More alike layers than this are folded into one row, after a few examples.
+_MOST_SENT = 50
+_MOST_EXCLUDED = 10
+_EXAMPLES = 3
+
+
+class Section(NamedTuple):
+    title: str
+    blocks: list[BlockRecord]
+
+
+def sections(blocks: list[BlockRecord]) -> list[Section]:
+    found = (Section(title, [b for b in blocks if b.prompt == p]) for p, title in TITLES.items())
+    return [section for section in found if section.blocks]
+
+
+def tokens_sent(blocks: list[BlockRecord]) -> int:
+    return sum(block.tokens_estimated for block in blocks if block.sent)
+
+
+def state(block: BlockRecord) -> str:
+    """The decision, except for the row that stands for text which only a running host has."""
+    return "unknown" if block.id == UNKNOWN_LAYER and not block.sent else block.decision
+
+
+def rows(blocks: list[BlockRecord]) -> list[list[BlockRecord]]:
+    """A row for each block, except that a crowd with one reason shares a row."""
+    sizes = Counter(map(_likeness, blocks))
+    seen: Counter[tuple[str, ...]] = Counter()
+    folds: dict[tuple[str, ...], list[BlockRecord]] = {}
+    found = []
+    for block in blocks:
+        key = _likeness(block)
+        seen[key] += 1
+        if seen[key] <= _EXAMPLES or sizes[key] <= (_MOST_SENT if block.sent else _MOST_EXCLUDED):
+            found.append([block])
+        elif key in folds:
+            folds[key].append(block)
+        else:
+            found.append(folds.setdefault(key, [block]))
+    return found
+
+
+def families(blocks: list[BlockRecord]) -> list[list[BlockRecord]]:
+    """Fewer rows: one for all the tools, one for all the platform's sections."""
+    found: dict[str, list[BlockRecord]] = {}
+    for block in blocks:
+        if block.sent:
+            crowded = _family(block) in ("tool", "platform")
+            found.setdefault(_family(block) if crowded else block.id, []).append(block)
+    return list(found.values())
+
+
+def label(row: list[BlockRecord]) -> str:
+    return row[0].id if len(row) == 1 else f"{_family(row[0])}.* ({len(row):,})"
+
+
+def _family(block: BlockRecord) -> str:
+    return block.id.partition(".")[0]
+
+
+def _likeness(block: BlockRecord) -> tuple[str, ...]:
+    # A reason may quote the file's own keywords or name, but ends in a fix that does not.
+    return _family(block), block.owner, block.decision, block.reason.rpartition(". ")[2]
+
+
+def from_project_root(report: Report) -> Report:
+    """With paths as a person in the project would type them."""
+    if not report.run.project:
+        return report
+    root = f"{report.run.project}/"
+    blocks = [b.model_copy(update={"source": b.source.removeprefix(root)}) for b in report.blocks]
+    return report.model_copy(update={"blocks": blocks})
+
+
+def title(run: Header) -> str:
+    bot = run.bot[:1].upper() + run.bot[1:]
+    return f"{bot or 'The bot'} in {run.space}" if run.space else bot or "A run"
+
+
+def facts(run: Header) -> dict[str, str]:
+    caller = f"{run.caller_name} ({run.caller})" if run.caller_name else run.caller
+    granted = ", ".join(run.permissions) or "none"
+    runtime = (
+        run.pi_version and f"pi {run.pi_version}",
+        run.mode and f"{run.mode} mode",
+        run.sandbox and f"sandbox {run.sandbox}",
+        run.build and f"build {run.build}",
+    )
+    found = {
+        "project": run.project,
+        "workspace": run.workspace,
+        "caller": ", role ".join(filter(None, (caller, run.role))),
+        "permissions": run.permissions_source and f"{granted} (from {run.permissions_source})",
+        "models": ", then ".join(map(model_name, run.model_chain)),
+        "runtime": " · ".join(filter(None, runtime)),
+    }
+    return {name: value for name, value in found.items() if value}
+
+
+def model_name(leg: Model) -> str:
+    return f"{leg.provider}/{leg.model}{'' if leg.tools else ' (no tools)'}"

@@ -1,0 +1,56 @@
+"""What `demo` shows."""
+
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agent_entry.ops.views import story
+from agent_entry.ops.views.terminal.layers import draw_layers
+from agent_entry.ops.views.terminal.screen import Screen, cell, text
+from agent_entry.ops.views.terminal.timeline import draw_steps
+from agent_entry.trace.read import Trace
+
+_NEXT = {
+    "inspect --space main": "every layer, and why in or out",
+    "inspect --space main --grep route": "who says it, and where",
+    "traces show --html run.html": "this run as a page",
+    "check": "what will go wrong",
+}
+
+
+class Tour(NamedTuple):
+    message: str
+    result: dict[str, Any]
+    trace: Trace
+    real_model: str | None
+    kept: Path | None
+
+
+def draw_tour(screen: Screen, tour: Tour) -> None:
+    run = tour.trace.run
+    model = tour.real_model or "scripted, not an AI"
+    screen.say(("One message to the bot of a made-up running club", "bold"))
+    screen.say((f"The entrypoint and pi are real. The model is {model}.", "dim"))
+    screen.line()
+    screen.hanging(text("  ") + cell(run.caller_name or "caller", 12, "cyan"), text(tour.message))
+    if tour.result["ok"]:
+        lead, said = cell(run.bot.capitalize(), 12, "green"), tour.result["reply"]
+    else:
+        lead, said = cell("error", 12, "red"), tour.result["error"]
+    screen.hanging(text("  ") + lead, text(said))
+    if tour.trace.context.blocks:
+        screen.heading("What the model received", "tools, system prompt, user prompt")
+        draw_layers(screen, tour.trace.context.blocks, brief=True)
+    screen.heading("What happened", f"from the trace; sandbox {run.sandbox or 'unknown'}")
+    draw_steps(screen, story.steps(tour.trace), brief=True)
+    screen.notices(tour.trace.report().notices)
+    _draw_next(screen, tour.kept)
+
+
+def _draw_next(screen: Screen, kept: Path | None) -> None:
+    screen.heading("Try next")
+    start = f"cd {shlex.quote(str(kept))}" if kept else "agent-entry demo --keep club && cd club"
+    # Never wrapped, so that it can be pasted.
+    screen.line(text(f"  {start}"))
+    for command, purpose in _NEXT.items():
+        screen.line(text(f"  agent-entry {command:<34}", (f"# {purpose}", "dim")))

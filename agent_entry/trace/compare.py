@@ -1,0 +1,64 @@
+"""Which layers differ between two runs, and how."""
+
+import difflib
+from typing import Any, Literal, NamedTuple
+
+from agent_entry.trace.records import BlockRecord, Report
+
+
+class Change(NamedTuple):
+    id: str
+    change: Literal["added", "removed", "changed"]
+    source: str
+    # The two decisions; None where a run had no such layer.
+    before: str | None
+    after: str | None
+    reason: str
+    tokens_estimated_delta: int
+    lines: list[str]
+
+
+class Comparison(NamedTuple):
+    run: dict[str, tuple[Any, Any]]
+    layers: list[Change]
+    same: int
+
+
+def compare(a: Report, b: Report) -> Comparison:
+    facts_a, facts_b = (report.run.model_dump(exclude={"name"}) for report in (a, b))
+    facts = {name: (was, facts_b[name]) for name, was in facts_a.items() if was != facts_b[name]}
+    old, new = ({block.id: block for block in report.blocks} for report in (a, b))
+    pairs = [(old.get(name), new.get(name), block) for name, block in _merged(old, new).items()]
+    changes = [_change(*pair) for pair in pairs if _essence(pair[0]) != _essence(pair[1])]
+    return Comparison(facts, changes, len(pairs) - len(changes))
+
+
+def _merged(old: dict[str, BlockRecord], new: dict[str, BlockRecord]) -> dict[str, BlockRecord]:
+    """The later run's layers in order, and those that it lost at the end of their prompt."""
+    blocks = [*new.values(), *(block for name, block in old.items() if name not in new)]
+    blocks.sort(key=lambda block: ("tools", "system", "user").index(block.prompt))
+    return {block.id: block for block in blocks}
+
+
+def _essence(block: BlockRecord | None) -> tuple[str, str] | None:
+    """What the model was not sent in either run makes no difference to it."""
+    return (block.decision, block.sha256 if block.sent else "") if block else None
+
+
+def _change(old: BlockRecord | None, new: BlockRecord | None, latest: BlockRecord) -> Change:
+    was, now = (block if block and block.sent else BlockRecord() for block in (old, new))
+    lines = difflib.unified_diff(_lines(was.text), _lines(now.text), n=0, lineterm="")
+    return Change(
+        latest.id,
+        "added" if old is None else "removed" if new is None else "changed",
+        latest.source,
+        old.decision if old else None,
+        new.decision if new else None,
+        latest.reason,
+        now.tokens_estimated - was.tokens_estimated,
+        [line for line in list(lines)[2:] if not line.startswith("@@")],
+    )
+
+
+def _lines(text: str) -> list[str]:
+    return text.split("\n") if text else []

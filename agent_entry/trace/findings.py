@@ -1,0 +1,103 @@
+"""What a trace says only when its lines are put together: files, skills and tokens."""
+
+import html
+import json
+import posixpath
+import re
+from typing import NamedTuple
+
+from agent_entry.context.tokens import estimate_tokens
+from agent_entry.trace.read import Trace
+from agent_entry.trace.records import Request, Response, ToolCall
+
+_FILE_TOOLS = ("read", "edit", "write")
+_LOCATION = re.compile(r"<location>([^<]+)</location>")
+
+
+class Opened(NamedTuple):
+    path: str
+    tool: str
+    failed: bool
+
+
+class Spent(NamedTuple):
+    """One attempt. The first two counts are both of its first request, so they compare."""
+
+    request: int
+    leg: str
+    subagent: str | None
+    prompt_estimated: int
+    prompt_measured: int | None
+    input_measured: int
+    output_measured: int
+    cost: float
+
+
+def tool_calls(trace: Trace) -> list[ToolCall]:
+    """Each call once, timed from its start. One that never ended stays in that phase."""
+    calls: list[ToolCall] = []
+    running: dict[tuple[str | None, int, str], int] = {}
+    for call in trace.all(ToolCall):
+        key = (call.subagent, call.attempt, call.id)
+        if call.phase == "end" and key in running:
+            index = running.pop(key)
+            calls[index] = call.model_copy(update={"ts": calls[index].ts})
+        else:
+            running[key] = len(calls)
+            calls.append(call)
+    return calls
+
+
+def files_opened(trace: Trace) -> list[Opened]:
+    """By the file tools. What a shell command opens, no trace can tell."""
+    opened = (
+        Opened(path, call.name, call.is_error)
+        for call in tool_calls(trace)
+        if call.name in _FILE_TOOLS and isinstance(path := call.arguments.get("path"), str)
+    )
+    return list(dict.fromkeys(opened))
+
+
+def skills_opened(trace: Trace) -> dict[str, bool]:
+    """Each skill on offer, and whether its file was read or named in a shell command."""
+    read = {
+        posixpath.normpath(posixpath.join(trace.run.workspace, file.path))
+        for file in files_opened(trace)
+        if file.tool == "read" and not file.failed
+    }
+    commands = "\n".join(
+        str(call.arguments.get("command")) for call in tool_calls(trace) if call.name == "bash"
+    )
+    skills = {}
+    for block in trace.context.blocks:
+        if block.sent and block.id.startswith("skill.") and (found := _LOCATION.search(block.text)):
+            location = html.unescape(found[1])
+            # A command may reach the file through a variable or from the workspace.
+            tail = "/".join(location.split("/")[-2:])
+            skills[block.id.removeprefix("skill.")] = location in read or f"/{tail}" in commands
+    return skills
+
+
+def tokens_spent(trace: Trace) -> list[Spent]:
+    answers: dict[tuple[str | None, int], list[Response]] = {}
+    for response in trace.all(Response):
+        answers.setdefault((response.subagent, response.attempt), []).append(response)
+    return [
+        _spent(number, request, answers.get((request.subagent, request.attempt), []))
+        for number, request in enumerate(trace.all(Request), 1)
+    ]
+
+
+def _spent(number: int, request: Request, responses: list[Response]) -> Spent:
+    schemas = (json.dumps(t, ensure_ascii=False, separators=(",", ":")) for t in request.tools)
+    usages = [response.usage for response in responses]
+    return Spent(
+        number,
+        request.leg,
+        request.subagent,
+        sum(map(estimate_tokens, (request.system, request.user, *request.follow_ups, *schemas))),
+        (usages[0].prompt_tokens or None) if usages else None,
+        sum(usage.prompt_tokens for usage in usages),
+        sum(usage.output_tokens for usage in usages),
+        sum(usage.cost for usage in usages),
+    )

@@ -1,0 +1,173 @@
+"""The lines of a trace, typed. A field that is missing or of the wrong type gets its default."""
+
+import math
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+_MAX_DEPTH = 32
+
+
+def _printable(value: Any, depth: int = 0) -> Any:
+    """Without what Python parses but cannot print as JSON again: NaN, and endless nesting."""
+    if depth > _MAX_DEPTH or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    if isinstance(value, dict):
+        return {name: _printable(item, depth + 1) for name, item in value.items()}
+    return [_printable(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1970 <= moment.year < 9999:
+        raise ValueError("no run happened then")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Count = Annotated[int, Field(ge=0, lt=10**12)]
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Object = Annotated[dict[str, Any], AfterValidator(_printable)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(protected_namespaces=(), defer_build=True)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _without_unusable_fields(cls, fields: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(fields)
+        except ValidationError as error:
+            if not isinstance(fields, dict):
+                return validate({})
+            unusable = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
+            return validate({name: v for name, v in fields.items() if name not in unusable})
+
+
+class Model(Record):
+    provider: str = ""
+    model: str = ""
+    tools: bool = True
+
+
+class Header(Record):
+    name: str = ""
+    bot: str = ""
+    project: str | None = None
+    space: str = ""
+    workspace: str = ""
+    caller: str = ""
+    caller_name: str | None = None
+    role: str = ""
+    permissions: list[str] = Field(default_factory=list)
+    permissions_source: str = ""
+    mode: str = ""
+    pi_version: str = ""
+    model_chain: list[Model] = Field(default_factory=list)
+    sandbox: str = ""
+    build: str = ""
+
+
+class BlockRecord(Record):
+    id: str = ""
+    prompt: Literal["system", "user", "tools"] = "system"
+    source: str = ""
+    owner: str = ""
+    takes_effect: str = ""
+    sha256: str = ""
+    chars: Count = 0
+    tokens_estimated: Count = 0
+    decision: Literal["included", "clipped", "excluded"] = "included"
+    reason: str = ""
+    approval: str | None = None
+    text: str = ""
+
+    @property
+    def sent(self) -> bool:
+        return self.decision != "excluded"
+
+
+class Context(Record):
+    blocks: list[BlockRecord] = Field(default_factory=list)
+    notices: list[str] = Field(default_factory=list)
+
+
+class Report(Context):
+    """What `inspect` finds, and the same for a traced run."""
+
+    run: Header = Field(default_factory=Header)
+    system: str = ""
+    user: str = ""
+
+
+class Usage(Record):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cache_read_tokens: Count = 0
+    cache_write_tokens: Count = 0
+    cost: float = Field(0, ge=0, lt=10**9)
+
+    @property
+    def prompt_tokens(self) -> int:
+        """Providers count what they read from or write to their cache apart from the rest."""
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+class Event(Record):
+    """Also stands for a line of a kind that this release does not know."""
+
+    ts: Moment | None = None
+    event: str = ""
+
+
+class AttemptEvent(Event):
+    leg: str = ""
+    attempt: Count = 0
+    subagent: str | None = None
+
+
+class Request(AttemptEvent):
+    system: str = ""
+    user: str = ""
+    follow_ups: list[str] = Field(default_factory=list)
+    tools: list[Object] = Field(default_factory=list)
+    notices: list[str] = Field(default_factory=list)
+
+
+class Response(AttemptEvent):
+    text: str = ""
+    stop_reason: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+    duration_ms: Count | None = None
+    error: str | None = None
+    failure: str | None = None
+    status: Count | None = None
+    action: str | None = None
+
+
+class ToolCall(AttemptEvent):
+    phase: Literal["start", "end"] = "start"
+    id: str = ""
+    name: str = ""
+    arguments: Object = Field(default_factory=dict)
+    result: str = ""
+    is_error: bool = False
+    duration_ms: Count | None = None
+
+
+class Result(Event):
+    ok: bool = False
+    reply: str = ""
+    error: str = ""
+    usage: Usage = Field(default_factory=Usage)
