@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from agent_entry.errors import EntryError
+from agent_entry.ops import companion
 from agent_entry.ops.project import Project
 
 SPACE = "main"
@@ -32,7 +33,9 @@ def create(destination: Path) -> Project:
             shutil.copyfile(source, target)
     with closing(sqlite3.connect(destination / ".mercury/state.db")) as database:
         database.executescript((_HERE / "state.sql").read_text(encoding="utf-8"))
-    return Project.open(destination)
+    project = Project.open(destination)
+    companion.install(project.companion_dir)
+    return project
 
 
 def _real_name(stored: str) -> str:

@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 
 from agent_entry.errors import EntryError
 from agent_entry.settings import PREFIX
-from agent_entry.text import decode, repair
+from agent_entry.text import decode, parse_json, repair
 
 YAML_NAMES = ("mercury.yaml", "mercury.yml")
 
@@ -70,6 +70,14 @@ class Config:
         value = self.find(name)
         return value.text if value else default
 
+    def overriding(self, name: str) -> Value | None:
+        """The variable, if any, that makes a difference to what the YAML file says."""
+        if name != "MODEL_CHAIN" and name.startswith("MODEL") and "MODEL_CHAIN" in self.from_env:
+            return self.from_env["MODEL_CHAIN"]
+        winner = self.from_env.get(name)
+        same = winner and _meaning(winner.text) == _meaning(self.from_yaml[name].text)
+        return None if same else winner
+
 
 def read_text(path: Path) -> str:
     """The text of a file that need not exist."""
@@ -83,6 +91,13 @@ def read_text(path: Path) -> str:
 
 def commas(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _meaning(text: str) -> object:
+    try:
+        return parse_json(text)
+    except ValueError:
+        return sorted(commas(text))
 
 
 def _read_env(path: Path) -> tuple[dict[str, Value], list[int]]:

@@ -39,6 +39,10 @@ class Folder:
     def workspace(self, space: str) -> Path:
         return self.data_dir / "spaces" / space
 
+    def shorten(self, text: str) -> str:
+        """Make the paths in a text relative to the project."""
+        return text.replace(f"{self.root}/", "")
+
     def settings(self, *names: str) -> Settings:
         """These settings as a run would read them. An error names the file at fault."""
         values = {name: value for name in names if (value := self.config.find(name))}

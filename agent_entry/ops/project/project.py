@@ -1,8 +1,10 @@
 """Find a project, and the space, caller or task that a person means."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
+from agent_entry.context.snapshot import Snapshot, take_snapshot
 from agent_entry.errors import UsageError
 from agent_entry.ops.project.database import Row
 from agent_entry.ops.project.folder import Folder
@@ -58,6 +60,10 @@ class Project(Folder):
         caller, notices = self._caller(chosen, caller and repair(caller))
         name = chosen.member(caller).get("name")
         return plan_launch(self, Request(chosen, caller, name, message, notices))
+
+    def snapshot(self, space: str | None) -> Snapshot:
+        """The blocks of a run in this space, for questions that no message has a bearing on."""
+        return take_snapshot(self.launch(space).inputs, datetime.now(UTC), seconds_left=0)
 
     def _caller(self, space: Space, caller: str | None) -> tuple[str, list[str]]:
         known = list(dict.fromkeys([*(row["id"] for row in space.members), *self.admins]))

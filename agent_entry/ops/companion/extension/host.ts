@@ -1,0 +1,42 @@
+// As much of Mercury's extension interface as the companion uses.
+
+export interface Run {
+  spaceId: string;
+  callerId: string;
+}
+
+export interface Context {
+  config: { dataDir: string; containerTimeoutMs: number; defaultTimezone?: string };
+  log: { warn(text: string): void };
+  hasCallerPermission(spaceId: string, callerId: string, name: string): boolean;
+  db: {
+    listRoles(
+      spaceId: string,
+    ): { platformUserId: string; displayName: string | null; role: string }[];
+    getSpaceConfig(spaceId: string, key: string): string | null;
+    getProjectConfig(key: string): string | null;
+  };
+}
+
+export type Variables = Record<string, string>;
+
+export interface Mercury {
+  on(
+    event: "before_container",
+    handler: (event: Run, ctx: Context) => Promise<{ env: Variables }>,
+  ): void;
+  job(name: string, job: { interval: number; run(ctx: Context): Promise<void> }): void;
+}
+
+/** A handler that throws blocks the message, and a timer that throws ends the host. */
+export function attempt<T>(ctx: Context, what: string, work: () => T): T | undefined {
+  try {
+    return work();
+  } catch (error) {
+    try {
+      ctx.log.warn(`agent-entry could not ${what}: ${(error as Error).message}`);
+    } catch {
+      // There is nowhere left to say it.
+    }
+  }
+}

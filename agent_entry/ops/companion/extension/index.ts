@@ -1,0 +1,28 @@
+// The companion of the agent-entry image, for Mercury's extension interface.
+
+import { type Context, type Mercury, attempt } from "./host";
+import { profilePrompt, tracing } from "./settings";
+import { expireTraces, keepComingTrace } from "./traces";
+import { containerVariables } from "./variables";
+
+const HOUR_MS = 3_600_000;
+
+export default function companion(mercury: Mercury): void {
+  mercury.on("before_container", async (event, ctx) => {
+    attempt(ctx, "watch for a trace", () => {
+      // With a folder of its own, a run writes no trace into its IO directory.
+      if (tracing(ctx) && !process.env.MERCURY_TRACE_DIR?.trim()) keepComingTrace(ctx);
+    });
+    return { env: containerVariables(event, ctx) };
+  });
+
+  // The host never fires `startup`, but it runs each job once as it starts.
+  mercury.job("expire-traces", {
+    interval: HOUR_MS,
+    run: async (ctx: Context) => {
+      // The host reads the profile now and never again, so we must hold the same text.
+      attempt(ctx, "read the profile", () => profilePrompt(ctx));
+      attempt(ctx, "expire traces", () => expireTraces(ctx));
+    },
+  });
+}

@@ -1,0 +1,49 @@
+// What the host reads at start and does not share with extensions.
+
+import { existsSync, readFileSync } from "node:fs";
+import { resolve } from "node:path";
+import type { Context } from "./host";
+
+const ON = ["true", "1", "yes", "on", "t", "y"];
+const OFF = ["false", "0", "no", "off", "f", "n"];
+const DEFAULT_TTL_DAYS = 7;
+
+/** Keeps the first answer. A failure is not kept, so it is reported until it is mended. */
+function once<T>(read: (ctx: Context) => T): (ctx: Context) => T {
+  let kept: { value: T } | undefined;
+  return (ctx) => (kept ??= { value: read(ctx) }).value;
+}
+
+function readText(path: string): string {
+  return existsSync(path) ? readFileSync(path, "utf8").replace(/^\uFEFF/, "") : "";
+}
+
+export const profilePrompt = once((ctx): string => {
+  const text = readText(resolve(ctx.config.dataDir, "active-profile.json"));
+  return (text.trim() && JSON.parse(text).profilePrompt) || "";
+});
+
+export const tracing = once((): boolean => {
+  const word = (process.env.MERCURY_TRACE_RUNS?.trim() || yamlSwitch()).toLowerCase();
+  if (![...ON, ...OFF].includes(word)) {
+    throw new Error("MERCURY_TRACE_RUNS or agent.trace_runs must be true or false");
+  }
+  return ON.includes(word);
+});
+
+function yamlSwitch(): string {
+  const chosen = process.env.MERCURY_CONFIG_FILE?.trim();
+  const path = chosen || ["mercury.yaml", "mercury.yml"].find((name) => existsSync(name));
+  const text = path ? readText(path) : "";
+  if (!text.includes("trace_runs")) return "false";
+  if (!Bun.YAML) throw new Error("this Bun cannot read YAML; set MERCURY_TRACE_RUNS instead");
+  return String(Bun.YAML.parse(text)?.agent?.trace_runs ?? false);
+}
+
+export function traceTtlDays(): number {
+  const days = Number(process.env.MERCURY_TRACE_TTL_DAYS?.trim() || DEFAULT_TTL_DAYS);
+  if (!(days > 0 && Number.isFinite(days))) {
+    throw new Error("MERCURY_TRACE_TTL_DAYS must be a number above 0");
+  }
+  return days;
+}
