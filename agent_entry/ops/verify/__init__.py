@@ -1,0 +1,70 @@
+"""`agent-entry verify`: prove that an image holds this code and works."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from agent_entry.errors import UsageError
+from agent_entry.ops.output import add_json_flag, print_json
+from agent_entry.ops.verify.checks import check_image
+from agent_entry.ops.verify.engine import open_image
+from agent_entry.ops.verify.running_host import derived_image
+from agent_entry.ops.verify.show import show
+from agent_entry.ops.views.terminal.screen import Screen
+
+# No real heading here, or a search of the image would find it in this very file.
+EXAMPLE = 'agent-entry verify mercury-agent:python --marker "words that you added"'
+DEFAULT_IMAGE = "mercury-agent:python"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "image",
+        nargs="?",
+        metavar="IMAGE",
+        help=f"default: $MERCURY_AGENT_IMAGE, else {DEFAULT_IMAGE}",
+    )
+    parser.add_argument(
+        "--marker",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="text that must be in the image's code or wording; may be repeated",
+    )
+    parser.add_argument(
+        "--host", metavar="URL", help="check the derived image that this running host uses, if any"
+    )
+    parser.add_argument(
+        "--privileged", action="store_true", help="start the container privileged, as some hosts do"
+    )
+    add_json_flag(parser)
+
+
+def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    if not all(marker.strip() for marker in arguments.marker):
+        raise UsageError("A blank --marker would match any image. Give it some text.")
+    configured = arguments.image or environ.get("MERCURY_AGENT_IMAGE") or DEFAULT_IMAGE
+    name, note = _choose(configured, arguments.host)
+    with open_image(name, environ, privileged=arguments.privileged) as image:
+        checks = check_image(image, arguments.marker)
+    ok = all(check.ok for check in checks)
+    if arguments.json:
+        rows = [asdict(check) for check in checks]
+        print_json({"ok": ok, "image": name, "id": image.id, "note": note, "checks": rows})
+    else:
+        show(Screen(environ), image, note, checks)
+    return 0 if ok else 1
+
+
+def _choose(configured: str, host: str | None) -> tuple[str, str | None]:
+    """The image to check, and what the reader should know about that choice."""
+    if host is None:
+        return configured, None
+    if derived := derived_image(host):
+        return derived, (
+            "The host uses this derived image. It takes up a rebuilt base only when it restarts."
+        )
+    return configured, (
+        "The host uses its configured image, but does not tell its name. "
+        f"This check assumes {configured}."
+    )

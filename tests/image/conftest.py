@@ -1,0 +1,95 @@
+import itertools
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_entry.sandbox import landlock
+from tests.support.container import PROFILES, Checkout, ContainerBot, call
+
+_NUMBERS = itertools.count()
+
+
+# Before xdist reads the marks. One worker runs all of these, so the image is built once.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.xdist_group("image"))
+
+
+def _obstacle():
+    if sys.platform != "linux":
+        return "they need the engine to share this machine's loopback, and so Linux"
+    if not shutil.which("docker"):
+        return "the docker command is not installed"
+    if _fails("version"):
+        return "no Docker engine answers; as root, `.ci/with-docker make test` provides one"
+    base = os.environ.get("BASE_IMAGE") or "node:22-bookworm-slim"
+    if _fails("image", "inspect", base) and _fails("pull", base):
+        return f"the base image {base} is not here and cannot be pulled; set BASE_IMAGE"
+    return None
+
+
+def _fails(*arguments):
+    return call("docker", *arguments, check=False).returncode != 0
+
+
+def _new_tag():
+    return f"mercury-agent:test-{os.getpid()}-{next(_NUMBERS)}"
+
+
+@pytest.fixture(scope="session")
+def engine():
+    if reason := _obstacle():
+        give_up = pytest.fail if os.environ.get("REQUIRE_IMAGE_TESTS") else pytest.skip
+        give_up(f"image tests: {reason}")
+
+
+@pytest.fixture(scope="session")
+def checkout(tmp_path_factory):
+    return Checkout(tmp_path_factory.mktemp("checkout"))
+
+
+@pytest.fixture(scope="session")
+def image(engine, checkout):
+    tag = checkout.build(_new_tag())
+    yield tag
+    call("docker", "rmi", "--no-prune", tag)  # Its layers are the next build's cache.
+
+
+@pytest.fixture(scope="module")
+def new_tag(image):
+    """Makes tags for further images, which are removed afterwards."""
+    tags = []
+
+    def make():
+        tags.append(_new_tag())
+        return tags[-1]
+
+    yield make
+    for tag in reversed(tags):
+        call("docker", "rmi", tag, check=False)
+
+
+@pytest.fixture(scope="session")
+def needs_landlock():
+    if landlock.abi() < landlock.MIN_ABI:
+        pytest.skip("an unprivileged container needs Landlock, which this kernel lacks")
+
+
+@pytest.fixture
+def profile():
+    return "default"
+
+
+@pytest.fixture
+def bot(request, tmp_path, image, profile):
+    """Parametrize `profile` to run it under other flags."""
+    if PROFILES[profile][1] == "landlock":
+        request.getfixturevalue("needs_landlock")
+    bot = ContainerBot(tmp_path, image, profile)
+    with bot.cleanup:
+        yield bot

@@ -1,0 +1,95 @@
+"""What the image holds, and that start-up finds its caches."""
+
+import os
+import re
+
+import pytest
+
+from agent_entry import __version__
+from tests.support.container import REPOSITORY, call, describe, shell
+
+READ_ONLY = ("--read-only", "--tmpfs", "/tmp")
+
+
+def test_grep_finds_the_wording_in_the_image(image):
+    grep = ["--entrypoint", "grep", image, "-rc", "## Moderation", "/app/agent_entry"]
+    counts = call("docker", "run", "--rm", *grep).stdout.splitlines()
+    assert "/app/agent_entry/context/wording/platform/moderation.md:1" in counts
+
+
+def test_the_labels_give_the_version_and_the_commit(image, checkout):
+    labels = describe(image)["Config"]["Labels"]
+    commit = checkout.git("rev-parse", "--short=12", "HEAD")
+    assert labels["org.opencontainers.image.version"] == __version__
+    assert labels["org.opencontainers.image.revision"] == commit
+
+
+def test_each_promised_program_starts(image):
+    programs = "agent-entry pi tini bwrap bash git curl jq rg fd ps pkill pip npm npx node bun bunx"
+    script = f'for p in {programs}; do $p --version >/dev/null 2>&1 || echo "$p"; done'
+    assert shell(image, script).split() == []
+
+
+def test_only_the_locked_packages_are_installed_and_none_is_for_the_commands(image):
+    lock = (REPOSITORY / "container/requirements.lock").read_text()
+    listing = shell(image, "pip list --format freeze --path /opt/agent-entry/lib")
+    installed = {re.sub(r"[._](?=.*==)", "-", line.lower()) for line in listing.split()}
+    assert installed == set(re.findall(r"^\S+==\S+", lock, re.MULTILINE))
+    assert not [name for name in installed if name.startswith(("rich=", "docker="))]
+
+
+def test_a_command_that_needs_a_missing_package_says_where_to_run_it(image):
+    done = call("docker", "run", "--rm", image, "verify", check=False)
+    assert done.returncode == 1
+    assert "Run it outside the image" in done.stderr
+
+
+def test_no_module_of_a_run_or_of_mrctl_is_compiled_at_start(image):
+    script = """
+        mkdir /tmp/space; export PI_BIN=/bin/true
+        echo '{"prompt": "hi", "spaceWorkspace": "/tmp/space"}' |
+          python3 -IS -v /usr/local/bin/agent-entry 2>&1 || true
+        python3 -IS -v /usr/local/bin/mrctl 2>&1 || true
+    """
+    loaded = re.findall(r"^# code object from '?([^'\n]+)", shell(image, script, *READ_ONLY), re.M)
+    for part in ("/usr/lib/python3", "/lib/pydantic/", "/agent_entry/run/", "/agent_entry/mrctl/"):
+        assert any(part in file for file in loaded)
+    assert [file for file in loaded if not file.endswith(".pyc")] == []
+
+
+def test_node_accepts_the_baked_compile_cache(image):
+    log = shell(image, "NODE_DEBUG_NATIVE=COMPILE_CACHE pi --version 2>&1", *READ_ONLY)
+    verdicts = re.findall(
+        r"cache for .*/dist/bundle/.* was (accepted|rejected|not initialized)", log
+    )
+    assert set(verdicts) == {"accepted"}, log[-2000:]
+
+
+def test_nothing_in_the_environment_home_or_working_directory_changes_the_launchers(image):
+    script = """
+        site=$(python3 -m site --user-site); mkdir -p "$site" /tmp/work; cd /tmp/work
+        for f in "$site"/usercustomize.py sitecustomize.py agent_entry.py json.py; do
+          echo 'print("CHANGED", flush=True)' >"$f"
+        done
+        export PYTHONPATH=/tmp/work
+        python3 -c pass; echo ---; agent-entry --version; mrctl 2>&1 || true
+    """
+    plain_python, launchers = shell(image, script).split("---\n")
+    assert "CHANGED" in plain_python
+    assert launchers.splitlines() == [__version__, "error: API_URL not set"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"), [(["--fool"], "--fool is not an option"), (["a", "b"], "one tag")]
+)
+def test_build_refuses_wrong_usage(arguments, complaint):
+    done = call(REPOSITORY / "build.sh", *arguments, check=False)
+    assert done.returncode == 2
+    assert complaint in done.stderr
+
+
+def test_build_without_an_engine_says_so(engine, tmp_path):
+    nowhere = os.environ | {"DOCKER_HOST": f"unix://{tmp_path}/none"}
+    done = call(REPOSITORY / "build.sh", check=False, env=nowhere)
+    assert done.returncode == 1
+    assert "Start one, or set DOCKER_HOST" in done.stderr

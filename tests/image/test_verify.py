@@ -1,0 +1,153 @@
+"""`agent-entry verify` against good, stale and broken images."""
+
+import json
+import os
+
+import pytest
+
+from tests.support.container import Checkout, derive, describe
+from tests.support.host_api import StandInHost
+
+MODERATION = "agent_entry/context/wording/platform/moderation.md"
+
+
+def problems(done):
+    """The failed checks, each with its problems as one text."""
+    report = json.loads(done.stdout)
+    failed = {c["name"]: "\n".join(c["problems"]) for c in report["checks"] if not c["ok"]}
+    assert (report["ok"], done.returncode) == ((False, 1) if failed else (True, 0))
+    return failed
+
+
+def health(image):
+    return StandInHost({"GET /health": {"status": "ok", "extImage": image}})
+
+
+@pytest.mark.usefixtures("needs_landlock")
+class TestWithAnImage:
+    def test_a_fresh_image_passes_every_check(self, checkout, image):
+        done = checkout.verify(image, "--json", "--marker", "## Moderation")
+        assert problems(done) == {}
+        details = {check["name"]: check["detail"] for check in json.loads(done.stdout)["checks"]}
+        assert " ".join(details) == "files label marker user paths programs admin member"
+        assert details["admin"].endswith("sandbox: landlock")
+
+    def test_privileged_tries_bubblewrap(self, checkout, image):
+        done = checkout.verify("--privileged", MERCURY_AGENT_IMAGE=image)
+        assert done.returncode == 0
+        assert "sandbox: bwrap" in done.stdout
+
+    def test_a_wording_edit_fails_until_a_rebuild_of_the_last_layers(
+        self, checkout, image, new_tag, tmp_path
+    ):
+        edited = Checkout(tmp_path, checkout.root)
+        with (tmp_path / MODERATION).open("a") as file:
+            file.write("Be patient with newcomers.\n")
+        options = ("--json", "--marker", "patient with newcomers")
+        failed = problems(edited.verify(image, *options))
+        assert failed["files"] == f"differs: {MODERATION}"
+        assert set(failed) == {"files", "marker", "admin"}
+
+        rebuilt = edited.build(new_tag())
+        assert problems(edited.verify(rebuilt, *options)) == {}
+        old, new = (describe(tag)["RootFS"]["Layers"] for tag in (image, rebuilt))
+        assert old[:-2] == new[:-2]
+        revision = describe(rebuilt)["Config"]["Labels"]["org.opencontainers.image.revision"]
+        assert revision.endswith(".dirty")
+
+    def test_each_kind_of_damage_is_named(self, checkout, image, new_tag):
+        damaged = derive(
+            image,
+            new_tag(),
+            "USER root",
+            "RUN rm /usr/bin/rg /app/agent_entry/ops/setup.py && touch /app/agent_entry/extra.py",
+            "ENV BUN_INSTALL=/root/.bun",
+            'ENTRYPOINT ["true"]',
+        )
+        failed = problems(checkout.verify(damaged, "--json"))
+        assert failed["files"].splitlines() == [
+            "not in the image: agent_entry/ops/setup.py",
+            "only in the image: agent_entry/extra.py",
+        ]
+        assert "not those that it was built with" in failed["label"]
+        assert "root:root" in failed["user"]
+        for words in ("can write /app/agent_entry", "It starts `true`", "BUN_INSTALL"):
+            assert words in failed["paths"]
+        assert failed["programs"] == "Not on the host's PATH: rg."
+        assert "gave no result" in failed["member"]
+
+    def test_an_edit_inside_the_image_takes_effect_and_a_lost_gate_is_seen(
+        self, checkout, image, new_tag
+    ):
+        ungate = "s/if permission in caller.permissions:/if True:/"
+        edit = f"RUN sed -i '{ungate}' /app/agent_entry/context/platform.py"
+        ungated = derive(image, new_tag(), "USER root", edit, "USER mercury")
+        assert "not for members" in problems(checkout.verify(ungated, "--json"))["member"]
+
+    def test_an_image_that_is_not_ours_fails_without_a_traceback(self, checkout, image):
+        base = os.environ.get("BASE_IMAGE") or "node:22-bookworm-slim"
+        failed = problems(checkout.verify(base, "--json"))
+        assert failed["files"] == "The image has no /app/agent_entry."
+        assert "python3 does not run" in failed["start"]
+
+    def test_the_report_fits_80_columns_and_honours_no_color(self, checkout, image):
+        marker = ("--marker", "\x1b[31m[bold]absent " * 12)
+        coloured = checkout.verify(image, *marker, FORCE_COLOR="1", TERM="xterm", NO_COLOR="")
+        plain = checkout.verify(image, *marker, FORCE_COLOR="1", TERM="xterm", NO_COLOR="1")
+        assert "\x1b" in coloured.stdout
+        assert "\x1b" not in plain.stdout
+        assert "[bold]absent" in plain.stdout
+        assert max(map(len, plain.stdout.splitlines())) <= 80
+        assert plain.stdout.endswith("1 of 8 checks failed.\n")
+
+    def test_host_picks_the_derived_image_over_the_configured_one(self, checkout, image, new_tag):
+        stale = derive(
+            image, new_tag(), "USER root", f"RUN echo >/app/{MODERATION}", "USER mercury"
+        )
+        with health(stale) as host:
+            done = checkout.verify(image, "--json", "--host", host.url)
+        assert problems(done)["files"] == f"differs: {MODERATION}"
+        assert json.loads(done.stdout)["image"] == stale
+
+    def test_a_host_without_a_derived_image_uses_the_configured_one(self, checkout, image):
+        with health(None) as host:
+            done = checkout.verify(image, "--json", "--host", f"{host.url}/")
+        assert problems(done) == {}
+        assert f"assumes {image}" in json.loads(done.stdout)["note"]
+
+
+def refusal(done, status=1):
+    assert (done.returncode, done.stdout) == (status, "")
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    return done.stderr
+
+
+def test_a_missing_image_is_named_with_the_remedy(checkout, engine):
+    assert "no image mercury-agent:absent. Build" in refusal(
+        checkout.verify("mercury-agent:absent")
+    )
+
+
+def test_a_missing_engine_is_named_with_the_remedy(checkout, tmp_path):
+    done = checkout.verify(DOCKER_HOST=f"unix://{tmp_path}/none")
+    assert f"No Docker engine answers at unix://{tmp_path}/none" in refusal(done)
+
+
+@pytest.mark.parametrize(
+    ("reply", "complaint"),
+    [
+        ({"status": "warming", "extImage": None}, "The host is starting"),
+        ({"status": "ok"}, "names no extImage"),
+        ([], "names no extImage"),
+        (b"<html>", "Cannot read"),
+        ((404, {}), "Not Found"),
+    ],
+)
+def test_a_host_that_names_no_image_is_an_error(checkout, reply, complaint):
+    with StandInHost({"GET /health": reply}) as host:
+        assert complaint in refusal(checkout.verify("--host", host.url))
+
+
+@pytest.mark.parametrize("arguments", [("--host", "localhost"), ("--marker", " ")])
+def test_wrong_usage_exits_with_2(checkout, arguments):
+    assert arguments[0] in refusal(checkout.verify(*arguments), status=2)
