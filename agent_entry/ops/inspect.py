@@ -6,7 +6,6 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from agent_entry.context import layers
 from agent_entry.context.block import Block, Why
@@ -15,6 +14,7 @@ from agent_entry.errors import EntryError, UsageError
 from agent_entry.host.channel import Channel
 from agent_entry.host.payload import parse_payload
 from agent_entry.ops.output import can_draw, print_json
+from agent_entry.ops.project import Project, add_project_flag
 from agent_entry.ops.setup import ensure_pi
 from agent_entry.ops.views import export, outline
 from agent_entry.ops.views.page import report_page
@@ -44,7 +44,7 @@ _UNKNOWN_EXTENSIONS = Block(
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("message", nargs="?", metavar="MESSAGE", help="with --space: what is said")
-    parser.add_argument("--project", type=Path, metavar="DIR", help="default: this directory")
+    add_project_flag(parser)
     parser.add_argument("--space", help="preview a message in this space of the project")
     parser.add_argument("--as", dest="caller", help="who says it (default: an ordinary member)")
     parser.add_argument("--task", type=int, metavar="ID", help="preview a scheduled task")
@@ -97,9 +97,6 @@ def _of_this_environment(environ: Mapping[str, str], redactor: Redactor) -> Prev
 
 
 def _of_project(arguments: Namespace, environ: Mapping[str, str], redactor: Redactor) -> Preview:
-    # Imported late: the image has neither projects nor the packages that read them.
-    from agent_entry.ops.project import Project
-
     project = Project.open(arguments.project)
     launch = project.launch(
         arguments.space,

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from agent_entry.host.caller import ALL_PERMISSIONS
 from agent_entry.trace.records import BlockRecord, Header, Model, Report
 
 TITLES = {"tools": "Tool schemas", "system": "System prompt", "user": "User prompt"}
@@ -90,7 +91,7 @@ def title(run: Header) -> str:
 
 def facts(run: Header) -> dict[str, str]:
     caller = f"{run.caller_name} ({run.caller})" if run.caller_name else run.caller
-    granted = ", ".join(run.permissions) or "none"
+    granted = _permissions(run.permissions)
     runtime = (
         run.pi_version and f"pi {run.pi_version}",
         run.mode and f"{run.mode} mode",
@@ -106,6 +107,13 @@ def facts(run: Header) -> dict[str, str]:
         "runtime": " · ".join(filter(None, runtime)),
     }
     return {name: value for name, value in found.items() if value}
+
+
+def _permissions(held: list[str]) -> str:
+    if set(held) >= set(ALL_PERMISSIONS):
+        others = [name for name in held if name not in ALL_PERMISSIONS]
+        held = [f"all {len(ALL_PERMISSIONS)} built-in ones", *others]
+    return ", ".join(held) or "none"
 
 
 def model_name(leg: Model) -> str:

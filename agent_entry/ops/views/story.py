@@ -1,6 +1,7 @@
 """A trace in words, as both the terminal and the page tell it."""
 
 import json
+import re
 from typing import Literal, NamedTuple
 
 from agent_entry.ops.views import outline
@@ -17,6 +18,8 @@ TOKEN_NOTE = (
     "All input and output are measured, over all its turns."
 )
 _MESSAGE_CHARS = 300
+# A provider's error is often a JSON object, of which this is the part for people.
+_PROVIDERS_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)+)"')
 _ACTIONS = {"retry": "will retry", "next_leg": "on to the next model", "fail": "giving up"}
 
 
@@ -82,7 +85,8 @@ def _response(response: Response) -> Step:
         status = f" ({response.status})" if response.status else ""
         action = _ACTIONS.get(response.action or "", response.action)
         what = ", ".join(filter(None, (response.failure.replace("_", " ") + status, action)))
-        summary = f"{what}: {error}" if error else what
+        said = found[1] if (found := _PROVIDERS_MESSAGE.search(error)) else error
+        summary = f"{what}: {said}" if said else what
         return _step("bad", "failure", summary, took, error=error, text=text)
     if response.stop_reason == "compaction":
         return _step("model", "compaction", text, took, summary=text)
@@ -158,7 +162,7 @@ def token_rows(trace: Trace) -> list[tuple[str, ...]]:
     spent = findings.tokens_spent(trace)
     table: list[tuple[str, ...]] = [
         (
-            f"{one.request} {one.subagent or one.leg}",
+            f"{one.request}\N{NO-BREAK SPACE}{one.subagent or one.leg}",
             f"~{one.prompt_estimated:,}",
             *map(_measured, (one.prompt_measured, one.input_measured, one.output_measured)),
         )

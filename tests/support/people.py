@@ -1,0 +1,75 @@
+"""Run a command for people, as they would: through the real program."""
+
+import json
+import os
+import pty
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from rich.cells import cell_len
+
+from tests.support.bot import AGENT_ENTRY, write
+
+TRACE_V1 = Path(__file__).parents[1] / "fixtures/trace-v1.jsonl"
+# Escapes that clear the screen and set the title, a bidi override, and rich's markup.
+HOSTILE = "\x1b[2J\x1b]0;owned\x07 \x9b31m \u202e [bold red]loud[/nothing] :smile:"
+
+
+def _environ(env):
+    return {"PATH": os.defpath} | {name: str(value) for name, value in (env or {}).items()}
+
+
+def call(*arguments, env=None, stdin=b"", cwd=None, code=0):
+    command = [AGENT_ENTRY, *map(str, arguments)]
+    done = subprocess.run(command, env=_environ(env), input=stdin, capture_output=True, cwd=cwd)
+    # Decoded here, as text mode would change line ends.
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def call_json(*arguments, **options):
+    return json.loads(call(*arguments, "--json", **options).stdout)
+
+
+def on_a_terminal(*arguments, env=None):
+    ours, theirs = pty.openpty()
+    environ = _environ(env) | {"TERM": "xterm-256color", "COLUMNS": "200"}
+    command = [AGENT_ENTRY, *map(str, arguments)]
+    with subprocess.Popen(command, env=environ, stdin=theirs, stdout=theirs) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # How Linux says that the other side has closed.
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    return shown.decode().replace("\r\n", "\n")
+
+
+def widest(output):
+    return max(map(cell_len, output.split("\n")))
+
+
+def words(output):
+    """The output without its wrapping and padding."""
+    return " ".join(output.split())
+
+
+def at_start_up(folder, code):
+    """Variables under which Python runs `code` first, to stand for a different machine."""
+    return {"PYTHONPATH": write(folder / "site/sitecustomize.py", code).parent}
+
+
+def as_in_the_image(folder):
+    return at_start_up(folder, "import sys\nsys.modules.update(rich=None, docker=None)")
+
+
+def fixture_lines():
+    return [json.loads(line) for line in TRACE_V1.read_bytes().split(b"\n") if line]
+
+
+def as_trace(lines):
+    return "".join(f"{json.dumps(line)}\n" for line in lines).encode()

@@ -1,0 +1,131 @@
+"""The reader takes any bytes, and every view takes what the reader gives."""
+
+import io
+import json
+from contextlib import redirect_stdout
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent_entry.ops.output import print_json
+from agent_entry.ops.views.page import trace_page
+from agent_entry.ops.views.terminal.changes import draw_changes
+from agent_entry.ops.views.terminal.screen import Screen
+from agent_entry.ops.views.terminal.timeline import draw_trace
+from agent_entry.ops.views.trace_json import trace_json
+from agent_entry.trace.compare import compare
+from agent_entry.trace.read import parse_trace
+from tests.support.people import TRACE_V1, as_trace, call_json, fixture_lines, widest
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text()
+    | st.sampled_from([10**400, "\ud83d", "\x1b[2J", "長" * 90, "0001-01-01T00:00:00+23:00"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+def test_a_version_1_trace_is_read_in_full():
+    """Never remake the fixture: traces like it are on people's disks."""
+    shown = call_json("traces", "show", TRACE_V1)
+
+    assert shown["warnings"] == []
+    assert (shown["run"]["space"], shown["run"]["caller"]) == ("main", "api:alice")
+    assert shown["result"]["reply"] == "We take the Park Loop: 6 km, and lit."
+    assert shown["system"].startswith("You are an expert AI assistant")
+    assert shown["user"].endswith("Where do we run on Tuesday?")
+    assert [
+        (e["failure"], e["status"], e["action"]) for e in shown["events"] if e.get("failure")
+    ] == [
+        ("outage", 529, "retry"),
+        ("outage", 529, "next_leg"),
+    ]
+    assert [(t["leg"], t["subagent"], t["prompt_measured"]) for t in shown["tokens"]] == [
+        ("anthropic/claude-opus-4-8", None, None),
+        ("anthropic/claude-opus-4-8", None, None),
+        ("scripted/spare", None, 2136),
+        ("scripted/spare", "scout#1", 1326),
+    ]
+    assert shown["skills_opened"] == ["pace"]
+    assert [file["path"] for file in shown["files_opened"]] == [
+        "/tmp/example/global/skills/pace/SKILL.md",
+        "knowledge/routes.md",
+    ]
+    assert shown["blocks"] == fixture_lines()[1]["blocks"]
+
+
+def test_a_cut_off_last_line_costs_only_that_line():
+    trace = parse_trace(TRACE_V1.read_bytes()[:-30])
+    assert trace.result is None
+    assert trace.events == parse_trace(TRACE_V1.read_bytes()).events[:-1]
+    assert trace.warnings == ["The last line is cut off or damaged, and was skipped."]
+
+
+@pytest.mark.parametrize(
+    ("extra", "warning"),
+    [
+        (b'{"v":1,"event":"weather"}', "Skipped 1 line of unknown events: weather."),
+        (b'{"v":2,"event":"tool"}', "format version 2"),
+        (b"\xff\x00 not json\n[1]", "Skipped 2 lines that could not be read."),
+        (b"[" * 100_000, "Skipped 1 line that could not be read."),
+    ],
+    ids=["unknown event", "later version", "junk", "endless nesting"],
+)
+def test_a_strange_line_is_reported_and_the_rest_is_read(extra, warning):
+    first, rest = TRACE_V1.read_bytes().split(b"\n", 1)
+    trace = parse_trace(b"\n".join([first, extra, rest]))
+    assert warning in " ".join(trace.warnings)
+    assert trace.result.ok
+
+
+def test_a_field_of_the_wrong_type_costs_only_that_field():
+    lines = fixture_lines()
+    lines[0]["space"], lines[-1]["usage"]["inputTokens"] = ["main"], "many"
+    trace = parse_trace(as_trace(lines))
+    assert (trace.run.space, trace.run.caller) == ("", "api:alice")
+    assert (trace.result.usage.input_tokens, trace.result.usage.output_tokens) == (0, 66)
+
+
+def test_of_two_runs_in_one_file_the_last_is_read():
+    later = fixture_lines()[:3]
+    later[0]["space"] = "committee"
+    trace = parse_trace(TRACE_V1.read_bytes() + as_trace(later))
+    assert (trace.run.space, trace.result, len(trace.events)) == ("committee", None, 1)
+    assert "2 runs wrote to this file" in trace.warnings[0]
+
+
+def assert_every_view_copes(data):
+    trace = parse_trace(data)
+    with redirect_stdout(io.StringIO()) as drawn:
+        draw_trace(Screen({}), "name", trace, layers=True)
+        comparison = compare(parse_trace(TRACE_V1.read_bytes()).report(), trace.report())
+        draw_changes(Screen({}), ("a", "b"), comparison)
+    assert "\x1b[2J" not in drawn.getvalue()
+    assert widest(drawn.getvalue()) <= 80
+    with redirect_stdout(io.StringIO()) as printed:
+        print_json(trace_json("name", trace))
+    json.loads(printed.getvalue().encode(), parse_constant=pytest.fail)
+    assert trace_page("name", trace).encode().endswith(b"</main>\n")
+
+
+@settings(max_examples=25)
+@given(st.binary())
+def test_any_bytes_can_be_shown(data):
+    assert_every_view_copes(data)
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_any_value_in_any_field_can_be_shown(data):
+    lines = fixture_lines()
+    inner = [line.get(name) for line in lines for name in ("usage", "arguments")]
+    records = [*lines, *filter(None, inner), *lines[0]["model_chain"], *lines[1]["blocks"][::4]]
+    for _ in range(15):
+        record = records[data.draw(st.integers(0, len(records) - 1))]
+        record[data.draw(st.sampled_from(sorted(record)))] = data.draw(VALUES)
+    assert_every_view_copes(as_trace(lines))
