@@ -1,5 +1,6 @@
 """From arguments to a command. Only the chosen command is imported."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -74,6 +75,8 @@ def _dispatch(name: str, arguments: list[str]) -> int:
 def _run_command(name: str, arguments: list[str]) -> int:
     import argparse
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Chat text comes in any script, in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         command = import_module(f"agent_entry.ops.{name}")
     except ModuleNotFoundError as error:

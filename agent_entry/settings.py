@@ -20,7 +20,7 @@ from pydantic_settings import (
 )
 
 from agent_entry.errors import EntryError
-from agent_entry.text import parse_json, repair
+from agent_entry.text import parse_json
 
 PREFIX = "MERCURY_"
 IN_IMAGE = Path(__file__).resolve().parent == Path("/app/agent_entry")
@@ -143,7 +143,8 @@ class Settings(BaseSettings):
     def load(cls, environ: Mapping[str, str]) -> Self:
         source = EnvSettingsSource(cls)
         source.env_vars = {
-            name: repair(value)
+            # Under an ASCII locale, Python has escaped each byte of a non-ASCII character.
+            name: value.encode(errors="surrogateescape").decode(errors="replace")
             for name, value in environ.items()
             # A blank variable is an unset one, except that it can say "no permissions".
             if value.strip() or name.removeprefix(PREFIX) == "CALLER_PERMISSIONS"

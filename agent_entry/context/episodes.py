@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from agent_entry.context import frontmatter, layers, markup
 from agent_entry.context.block import Block, Why, enclose
@@ -23,9 +24,10 @@ _SMALLEST_TOKENS = 60
 _RESERVED_TOKENS = 25
 _CLOSED = ("resolved", "closed", "done", "archived", "faded", "dormant", "inactive")
 
-_TITLE = re.compile(r"^ {0,3}#[ \t]+(.+)", re.MULTILINE)
-_STATE = re.compile(r"^ {0,3}##[ \t]+current[ \t]+state[ \t:#]*+$", re.MULTILINE | re.IGNORECASE)
-_SECTION_END = re.compile(r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^(?P<heading>#{1,2}[ \t])", re.MULTILINE)
+# Fenced code is matched only to be stepped over: a shell comment is no heading.
+_HEADING = re.compile(
+    r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^ {0,3}(?P<level>##?)[ \t]++(?P<text>.+)", re.MULTILINE
+)
 _NO_ROOM = "Shorten the summary and Current State of the matching episodes, or close some."
 
 
@@ -131,14 +133,14 @@ def _within_budget(matches: list[_Match]) -> list[Block]:
 
 def _render(match: _Match, room: int) -> bool:
     block, document = match.block, match.document
-    heading = _TITLE.search(document.body)
+    title, state = _title_and_state(document.body)
     attributes = {
-        "title": heading[1].strip() if heading else block.id.removeprefix("episode."),
+        "title": title or block.id.removeprefix("episode."),
         "status": document.text("status").lower(),
         "last_mentioned": document.text("last_mentioned"),
     }
     short = {name: markup.clip(value, _ATTRIBUTE_CHARS) for name, value in attributes.items()}
-    body = "\n".join(filter(None, (document.text("summary"), _current_state(document.body))))
+    body = "\n".join(filter(None, (document.text("summary"), state)))
 
     def render(text: str) -> str:
         return markup.element("episode", f"\n{text}\n", **short)
@@ -155,11 +157,10 @@ def _render(match: _Match, room: int) -> bool:
     return True
 
 
-def _current_state(body: str) -> str:
-    start = _STATE.search(body)
-    if not start:
-        return ""
-    section = body[start.end() :]
-    # Fenced code is matched only to be stepped over: a shell comment is no heading.
-    ends = (found.start() for found in _SECTION_END.finditer(section) if found["heading"])
-    return section[: next(ends, None)].strip()
+def _title_and_state(body: str) -> tuple[str, str]:
+    headings = [found for found in _HEADING.finditer(body) if found["level"]]
+    title = next((found["text"].strip() for found in headings if found["level"] == "#"), "")
+    for found, following in zip_longest(headings, headings[1:]):
+        if words(found["text"]) == ["current", "state"]:
+            return title, body[found.end() : following.start() if following else None].strip()
+    return title, ""

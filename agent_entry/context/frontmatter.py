@@ -103,7 +103,7 @@ def _yaml_fields(header: str, first_line: int) -> dict[Any, Any]:
 
     if header.count("[") + header.count("{") > _MAX_BRACKETS:
         raise Unreadable("Its frontmatter has too many brackets.", "Move that text to the body.")
-    problem = "it is not a list of `name: value` lines"
+    problem = "it has a control character, or is not a list of `name: value` lines"
     for spelling in (header, _mended(header)):
         try:
             # The base loader builds only strings, lists and maps: `no` and `007` stay as written.

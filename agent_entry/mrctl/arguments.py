@@ -63,9 +63,10 @@ class Arguments:
             self._values[flag] = value
 
     def _add_unknown_flag(self, word: str) -> None:
-        misjoined = self._takes_value.get(word.partition("=")[0])
-        hint = " (put a space, not =, before the value)" if misjoined else ""
-        self.ignored.append(f"unknown flag {word}{hint}")
+        flag = word.partition("=")[0]
+        if self._takes_value.get(flag):  # Ignoring `--role=member` would grant the default, admin.
+            raise EntryError(f"Put a space, not =, between {flag} and its value")
+        self.ignored.append(f"unknown flag {word}")
 
     def _add_word(self, word: str) -> None:
         if not self._open_slots:

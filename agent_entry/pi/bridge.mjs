@@ -37,13 +37,17 @@ function outputLimit(payload) {
 export default async function bridge(pi) {
   let { subagent, capture } = await ask("load");
 
+  pi.on("session_start", async (_event, { modelRegistry }) => {
+    const error = modelRegistry.getError();
+    if (error) await ask("bad_models", { error });
+  });
+
   pi.on("before_agent_start", async (event, { model, modelRegistry }) => ({
     systemPrompt: await ask("start", {
       prompt: event.systemPrompt,
       tools: pi.getActiveTools(),
       model: model.id,
       listed: Boolean(modelRegistry.find(model.provider, model.id)),
-      models_error: modelRegistry.getError(),
     }),
   }));
 

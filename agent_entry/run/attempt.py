@@ -55,6 +55,7 @@ class Job:
     attempts: int = 0
     # Set once a tool has been let run. From then on attempts resume this session.
     session: Path | None = None
+    session_bytes: int = 1
 
 
 Delegate = Callable[[Event], Awaitable[subagents.Output]]
@@ -78,7 +79,7 @@ class Attempt:
 
     async def finish(self, stall_seconds: float | None) -> str | Failure:
         job = self._job
-        if job.session and not job.session.is_file():
+        if job.session and _size(job.session) < job.session_bytes:
             return Failure(Kind.LOST_SESSION, self._leg)
         prompt = wording.say("notes/resume") if job.session else join(job.snapshot.user, "user")
         launch = self._run.launcher.launch(self._leg, self._session, job.tools)
@@ -146,12 +147,10 @@ class Attempt:
     async def _on_question(self, question: Event) -> Any:
         deadline = self._job.deadline
         match question["type"]:
-            case "load":
-                return self._briefing.load(capture=self._run.journal.trace.active)
-            case "start":
-                system = self._briefing.start(question)
+            case "load" | "bad_models" | "start":
+                answer = self._briefing.answer(question, capture=self._run.journal.trace.active)
                 self._run.journal.notice(*self._briefing.notices)
-                return system
+                return answer
             case "request":
                 await self._before_request(question)
             case "response":
@@ -189,7 +188,16 @@ class Attempt:
         ):
             return {"refusal": wording.say("notes/denied", program=program)}
         self._job.session = self._session
+        self._job.session_bytes = max(self._job.session_bytes, _size(self._session))
         return {"seconds": round(seconds, 1)}
+
+
+def _size(session: Path) -> int:
+    """pi only appends, so a session that has shrunk has lost the record of a tool call."""
+    try:
+        return session.stat().st_size
+    except OSError:
+        return 0
 
 
 def _calls_tools(message: Event) -> bool:

@@ -8,6 +8,7 @@ from agent_entry.context.block import Block, join
 from agent_entry.context.platform import PiText
 from agent_entry.context.snapshot import Snapshot
 from agent_entry.errors import EntryError
+from agent_entry.host.keywords import one_line
 from agent_entry.pi import wire
 from agent_entry.pi.events import Event
 from agent_entry.pi.launch import DEFAULT_TOOLS
@@ -33,17 +34,20 @@ class Briefing:
     def blocks(self) -> list[Block]:
         return self.tool_blocks + self.snapshot.blocks(self.pi_text)
 
-    def load(self, *, capture: bool) -> dict[str, Any]:
-        tool = subagents.tool_definition(self.snapshot.agents) if self.offers_subagents else None
-        return {"subagent": tool, "capture": capture}
-
-    def start(self, question: Event) -> str:
-        """The whole system prompt. A resumed session would otherwise send an earlier leg's."""
-        if problem := question.get("models_error"):
+    def answer(self, question: Event, *, capture: bool) -> Any:
+        """With `capture`, the bridge will hand over the body of its first request."""
+        if question["type"] == "load":
+            agents = self.snapshot.agents
+            tool = subagents.tool_definition(agents) if self.offers_subagents else None
+            return {"subagent": tool, "capture": capture}
+        if question["type"] == "bad_models":
             # pi would carry on without the file, and bypass the operator's gateway.
-            raise EntryError(
-                f"pi rejects MODEL_PROVIDERS. Correct it: {problem.partition('File:')[0]}"
-            )
+            problem = one_line(question["error"].partition("File:")[0])
+            raise EntryError(f"pi rejects MODEL_PROVIDERS. Correct it: {problem}")
+        return self._system_prompt(question)
+
+    def _system_prompt(self, question: Event) -> str:
+        """The whole system prompt. A resumed session would otherwise send an earlier leg's."""
         preamble, mark, ending = question["prompt"].rpartition(f"\n\n{_ENDING}")
         self.pi_text = (
             PiText(tuple(question["tools"]), preamble, _ENDING + ending)

@@ -75,10 +75,8 @@ def _sandbox_kind(launcher: Launcher, notices: list[str]) -> str:
 
 async def _dry_run(launcher: Launcher, briefing: Briefing) -> None:
     async def answer(question: Event) -> Any:
-        if question["type"] == "load":
-            return briefing.load(capture=True)
-        if question["type"] == "start":
-            return briefing.start(question)
+        if question["type"] != "request":
+            return briefing.answer(question, capture=True)
         briefing.captured(question["payload"])
         scope.cancel()
         return await anyio.sleep_forever()  # pi sends nothing until we answer.

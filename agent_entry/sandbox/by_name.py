@@ -19,7 +19,7 @@ def denied_program(command: str, denied: list[str]) -> str | None:
     at_start, in_shell = True, False
     for word in _words(command) if denied else ():
         name = os.path.basename(word)
-        if not word.strip(_PUNCTUATION):
+        if word and not word.strip(_PUNCTUATION):
             at_start, in_shell = True, False
         elif at_start and name in denied:
             return name

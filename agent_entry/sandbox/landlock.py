@@ -1,5 +1,6 @@
 """Confinement by Landlock, which needs no privilege and so works in plain Docker."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +13,9 @@ from agent_entry.sandbox.policy import Policy
 MIN_ABI = 2
 SIGNAL_ABI = 6
 
+_CAPABILITY_VERSION = 0x20080522
+# CHOWN, DAC_OVERRIDE and FOWNER: root keeps its way with files, which Landlock does govern.
+_FILE_CAPABILITIES = 0b1011
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 
 
@@ -54,7 +58,23 @@ def prepare(policy: Policy) -> Callable[[], None]:
         grant(root, read | write | reshape, but=secret + policy.read_only)
     for device in _DEVICES:
         grant(Path("/dev", device), write, but=[])
-    return ruleset.restrict
+
+    def restrict() -> None:
+        ruleset.restrict()
+        if os.geteuid() == 0:
+            _drop_capabilities()
+
+    return restrict
+
+
+def _drop_capabilities() -> None:
+    """Landlock alone does not keep root from another process's environment."""
+    libc = ctypes.CDLL(None)
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    libc.capget(header, sets)
+    effective, permitted = sets[0] & _FILE_CAPABILITIES, sets[1] & _FILE_CAPABILITIES
+    if libc.capset(header, (ctypes.c_uint32 * 6)(effective, permitted)):
+        raise OSError("capset failed")
 
 
 def _around(root: Path, exceptions: list[Path]) -> Iterator[Path]:

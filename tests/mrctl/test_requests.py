@@ -167,7 +167,6 @@ def test_a_faulty_command_line_fails_before_any_request(mrctl, host, line, messa
     ("extra", "warning"),
     [
         ("--loud", "unknown flag --loud"),
-        ("--role=x", "unknown flag --role=x (put a space, not =, before the value)"),
         ("--role other", "repeated flag --role"),
         ("please", "extra word 'please'"),
     ],
@@ -176,3 +175,9 @@ def test_what_is_ignored_draws_a_warning_and_changes_nothing(mrctl, host, extra,
     result = mrctl(f"roles grant bob --role coach {extra}")
     assert (result.returncode, result.stderr) == (0, f"warning: ignoring {warning}\n")
     assert host.requests[0].body == {"platformUserId": "bob", "role": "coach"}
+
+
+def test_a_value_joined_by_an_equals_sign_is_refused(mrctl, host):
+    done = mrctl("roles", "grant", "bob", "--role=member")
+    assert done.stderr == "error: Put a space, not =, between --role and its value\n"
+    assert (done.returncode, host.requests) == (1, [])

@@ -1,0 +1,100 @@
+"""Seeded runs with random provider faults and kills of pi: `python -m benchmarks.soak [RUNS]`.
+
+The model has three payments to make, one a turn, and goes only by the conversation that it is
+sent. If a retry ever loses the record of a payment, the model makes it again.
+"""
+
+import json
+import os
+import random
+import signal
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from agent_entry.ops.scripted_model import ScriptedModel, Step
+from benchmarks.measure import fresh_bot, print_hardware
+from tests.support.bot import FIRST, OPUS, SPARE, bash
+
+PAYMENTS = 3
+ANSWER = "All three are paid."
+FAULTS = [
+    *(Step("Failing", status=status) for status in (500, 500, 503, 529, 429, 404)),
+    *(Step("All three", ending=ending) for ending in ("cut", "cut", "error")),
+    Step("Bad key", status=401),
+    Step(delay=600),
+]
+
+
+def processes_of(marker):
+    """The processes that carry this run's marker in their environment, by id and name."""
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if marker.encode() in (folder / "environ").read_bytes():
+                yield int(folder.name), (folder / "comm").read_text().strip()
+
+
+def soak(seed):
+    chance = random.Random(seed)
+    marker = f"soak-{os.getpid()}-{seed}-mark"
+    tally = Counter(runs=1)
+    answered = []
+
+    def kill_pi():
+        for pid, name in processes_of(marker):
+            if name in ("pi", "node"):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                    tally["kills of pi"] += 1
+
+    timers = [threading.Timer(chance.uniform(0, 3), kill_pi)]
+
+    def script(request):
+        if chance.random() < 0.15:
+            timers.append(threading.Timer(chance.uniform(0, 0.25), kill_pi))
+            timers[-1].start()
+        if chance.random() < 0.25:
+            tally["provider faults"] += 1
+            return chance.choice(FAULTS)
+        if (paid := len(request.tool_results)) < PAYMENTS:
+            return bash(f"setsid sleep 600 & echo {paid} >> ledger; sleep 0.1", "Paying.")
+        answered.append(True)
+        return Step(ANSWER)
+
+    sandbox = chance.choice(["auto", "landlock", "off"])
+    with fresh_bot() as bot, ScriptedModel(script) as model:
+        env = {"MODEL_CHAIN": [OPUS, FIRST, SPARE], "MODEL_STALL_MS": 1500, "SOAK": marker}
+        process = bot.start(model, CONTAINER_TIMEOUT_MS=20_000, AGENT_SANDBOX=sandbox, **env)
+        timers[0].start()
+        process.communicate()
+        for timer in timers:
+            timer.cancel()
+        result, ledger = bot.io / "result.json", bot.workspace / "ledger"
+        outcome = json.loads(result.read_text()) if result.exists() else None
+        payments = ledger.read_text().split() if ledger.exists() else []
+    ok = bool(outcome and outcome["ok"])
+    tally["ok: true" if ok else "ok: false"] += outcome is not None
+    wrong = {
+        "missing results": outcome is None,
+        "false ok: true": ok and (outcome["reply"] != ANSWER or not answered),
+        "crashes": outcome is not None and "crashed" in outcome.get("error", ""),
+        "repeated actions": len(payments) - len(set(payments)),
+        "leftover processes": len(list(processes_of(marker))),
+    }
+    if any(wrong.values()):
+        print(f"seed {seed}: {wrong} {outcome}")
+    return tally, wrong
+
+
+if __name__ == "__main__":
+    print_hardware()
+    seen, faults = Counter(), Counter()
+    with ThreadPoolExecutor(2) as pool:
+        for tally, wrong in pool.map(soak, range(int(sys.argv[1]) if sys.argv[1:] else 200)):
+            seen.update(tally)
+            faults.update({name: int(count) for name, count in wrong.items()})
+    print(dict(seen), dict(faults), sep="\n")
+    sys.exit(any(faults.values()))

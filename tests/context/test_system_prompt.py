@@ -1,0 +1,53 @@
+import pytest
+
+from agent_entry.context import wording
+from agent_entry.context.block import join
+from agent_entry.context.host_text import CHARACTER_HEADING, fingerprint
+from tests.support.bot import write
+
+PARTS = {
+    "profile": "Profile\n\nשלום",
+    "character": f"{CHARACTER_HEADING}\nWarm.",
+    "space": " Space\n",
+}
+KNOWN = {name: fingerprint(text).model_dump() for name, text in PARTS.items()}
+
+
+def host_blocks(bot, text, **env):
+    blocks = bot.blocks(MERCURY_EXT_SYSTEM_PROMPT=text, **env).values()
+    return [block for block in blocks if block.id.startswith("host.")]
+
+
+@pytest.mark.parametrize("extensions", [[], ["One\n\nTwo"]])
+def test_known_boundaries_split_the_hosts_text_without_changing_it(bot, extensions):
+    text = "\n\n".join([*extensions, *PARTS.values()])
+    blocks = host_blocks(bot, text, HOST_PROMPT_PARTS=KNOWN)
+    assert [block.text for block in blocks] == [*extensions, *PARTS.values()]
+    assert join(blocks, "system") == text
+
+
+def test_boundaries_that_do_not_match_leave_the_text_whole(bot):
+    text = "\n\n".join(PARTS.values()).replace("Profile", "Another")
+    (block,) = host_blocks(bot, text, HOST_PROMPT_PARTS=KNOWN)
+    assert (block.id, block.text) == ("host.prompt", text)
+    assert "does not match" in block.notices[0]
+
+
+@pytest.mark.parametrize("sent", [PARTS, ["profile", "space"]], ids=["by-us", "by-the-host"])
+def test_an_exclusive_persona_has_no_character(bot, sent):
+    text = "\n\n".join(PARTS[name] for name in sent)
+    blocks = host_blocks(bot, text, HOST_PROMPT_PARTS=KNOWN, PERSONA_EXCLUSIVE="true")
+    assert [block.id for block in blocks if block.sent] == ["host.profile", "host.space"]
+
+
+def test_the_fullest_platform_block_is_within_5000_characters(bot):
+    write(bot.root / "docs/README.md", "Mercury")
+    bot.payload["anchorMessages"] = [{"role": "assistant", "content": "Earlier."}]
+    platform = [block for block in bot.blocks().values() if block.id.startswith("platform.")]
+    assert [block.sent for block in platform] == [True] * 11
+    assert len(join(platform, "system")) <= 5000
+
+
+def test_wording_with_a_missing_value_is_an_error():
+    with pytest.raises(KeyError, match="docs"):
+        wording.say("platform/identity", name="Mercury")

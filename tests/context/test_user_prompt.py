@@ -1,0 +1,105 @@
+import re
+
+import pytest
+
+from agent_entry.context.tokens import estimate_tokens
+
+
+def rows(*contents, role="user"):
+    return [{"role": role, "content": content} for content in contents]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"TZ": "Australia/Sydney", "DEFAULT_TIMEZONE": "UTC"},
+        {"DEFAULT_TIMEZONE": "Australia/Sydney"},
+    ],
+)
+def test_the_clock_is_local(bot, env):
+    assert (
+        "Friday 16 January 2026, 01:30 (Australia/Sydney)" in bot.blocks(**env)["run_budget"].text
+    )
+
+
+@pytest.mark.parametrize("zone", ["Mars/Base", "../../etc/passwd", "Europe", "x" * 999])
+def test_any_unknown_zone_gives_utc(bot, zone):
+    assert "Thursday 15 January 2026, 14:30 (UTC)" in bot.blocks(TZ=zone)["run_budget"].text
+
+
+def test_history_keeps_the_newest_turns(bot):
+    bot.payload["messages"] = rows(*(f"turn {n} " + "x" * 10_000 for n in range(50)))
+    block = bot.blocks()["history"]
+    assert re.findall(r"<user>turn (\d+)", block.text) == [str(n) for n in range(11, 50)]
+    assert "[11 turns left out]" in block.text
+    assert (block.decision, "11 turns" in block.reason) == ("clipped", True)
+
+
+@pytest.mark.parametrize("huge", ["x" * 500_000, "&" * 200_000], ids=["plain", "escaped"])
+def test_one_huge_turn_is_clipped_and_its_neighbours_stay(bot, huge):
+    bot.payload["messages"] = rows("before", huge, "after")
+    block = bot.blocks()["history"]
+    assert re.search(r"before.*\[… cut\].*after", block.text, re.DOTALL)
+    assert len(block.text) <= 400_000
+    assert block.decision == "clipped"
+
+
+def test_a_long_turn_within_the_budget_is_whole(bot):
+    bot.payload["messages"] = rows("ש" * 150_000)
+    assert bot.blocks()["history"].text.count("ש") == 150_000
+
+
+def test_ambient_messages_have_their_own_budget(bot):
+    bot.payload["messages"] = rows(*map(str, range(40)), "y" * 5000, role="ambient")
+    blocks = bot.blocks()
+    *short, long = re.findall("<message>(.*)</message>", blocks["ambient"].text)
+    assert (short, len(long)) == ([str(n) for n in range(11, 40)], 4096)
+    assert "history" not in blocks
+
+
+def test_members_are_bounded_with_the_caller_first(bot):
+    members = [{"id": f"u{n}", "name": f"N{n}", "role": "member"} for n in range(600)]
+    bot.payload["members"] = [*members, {"platformUserId": "api:alice", "role": "member"}]
+    text = bot.blocks()["members"].text
+    assert text.startswith('<members>\n<member id="api:alice" name="Alice" role="admin" />')
+    assert text.count("<member ") == 500
+    assert "[101 more members left out]" in text
+
+
+def test_notes_put_the_caller_first_then_those_named(bot):
+    people = {"wa/1": "Bob", "wa/2": "Carmel Levi", "wa:3@host": "Eve", "api:alice": "Alice"}
+    bot.payload["members"] = [{"id": id, "displayName": name} for id, name in people.items()]
+    bot.payload["prompt"] = "Is carmel coming with @3?"
+    for id, name in people.items():
+        bot.write(f"knowledge/members/{id.replace('/', '_')}.md", f"<b>{name}</b> " + "x" * 2500)
+    bot.write("knowledge/members/left.md", "Has left.")
+    notes = {id[12:]: block for id, block in bot.blocks().items() if id.startswith("member_note.")}
+    assert [(id, block.decision) for id, block in notes.items()] == [
+        ("api:alice", "included"),
+        ("wa/2", "included"),
+        ("wa:3@host", "clipped"),
+        ("wa/1", "excluded"),
+        ("left", "excluded"),
+    ]
+    sent = "\n".join(block.text for block in notes.values() if block.sent)
+    assert len(sent) <= 6000
+    assert "<b>Alice</b>" in sent
+    assert "[1 more note left out]" in sent
+
+
+@pytest.mark.parametrize(
+    ("host_path", "inside"),
+    [
+        (".mercury/spaces/main/inbox/a.pdf", "inbox/a.pdf"),
+        ("/srv/spaces/main/.mercury/spaces/main/inbox/sub/a.pdf", "inbox/sub/a.pdf"),
+        ("C:\\bot\\.mercury\\spaces\\main\\inbox\\a.pdf", "inbox/a.pdf"),
+        ("/spaces/main/inbox/../../../etc/passwd", "inbox/passwd"),
+    ],
+)
+def test_an_attachments_path_is_mapped_into_the_workspace(bot, host_path, inside):
+    bot.payload["attachments"] = [{"path": host_path}]
+    assert f'path="{bot.workspace}/{inside}"' in bot.blocks()["attachments"].text
+
+
+def test_other_scripts_weigh_more_than_latin():
+    assert [estimate_tokens(letter * 100) for letter in "aש锅"] == [25, 70, 115]

@@ -1,0 +1,53 @@
+import pytest
+
+from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
+from tests.support.bot import bash, write
+
+
+def anthropic(model):
+    return [{"provider": "anthropic", "model": model}]
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5", "claude-sonnet-4-5-20250929"])
+def test_a_delisted_model_gets_the_parameters_that_it_used_to(bot, model):
+    ran = bot.run(MODEL_CHAIN=anthropic(model))
+    body = ran.requests[0].body
+    assert (body["model"], body["max_tokens"]) == (model, 64_000)
+    assert body["thinking"] == {"type": "enabled", "budget_tokens": 8192, "display": "summarized"}
+    assert model not in ran.notices
+
+
+def test_azures_old_provider_name_still_works(bot):
+    with ScriptedModel(in_order(Step("Fine."))) as model:
+        bot.env["MODEL_PROVIDERS"] = {"azure-openai-responses": model.providers("m")["scripted"]}
+        bot.env["MODEL_CHAIN"] = [{"provider": "azure-openai-responses", "model": "m"}]
+        ran = bot.finish(bot.start(model), model)
+    assert (ran.reply, ran.result["usage"]["provider"]) == ("Fine.", "azure-openai-responses")
+
+
+@pytest.mark.parametrize(
+    ("name", "notice"),
+    [("claude-opus-4", "pi runs claude-opus-4-8"), ("unheard-of", "pi does not list")],
+)
+def test_a_model_that_pi_guesses_at_raises_a_notice(bot, name, notice):
+    assert notice in bot.run(MODEL_CHAIN=anthropic(name)).notices
+
+
+def test_tools_get_a_working_browser_path_but_not_our_private_settings(bot):
+    browser = write(bot.root / "chrome", "#!/bin/sh\n")
+    browser.chmod(0o755)
+    env = {
+        "CHROME_BINARY": "/no/such/chrome",
+        "PUPPETEER_EXECUTABLE_PATH": browser,
+        "NOTES": "kept",
+    }
+    ran = bot.run(
+        bash('echo "$CHROME_BINARY,$NOTES,$IO_DIR,$MODEL_PROVIDERS"'), Step("Fine."), **env
+    )
+    assert ran.tool_results == [f"{browser},kept,,\n"]
+
+
+def test_the_global_directory_is_only_read_and_no_scratch_files_remain(bot):
+    (bot.root / "tmp").mkdir()
+    assert bot.run(bash("mktemp"), Step("Fine."), TMPDIR=bot.root / "tmp").reply == "Fine."
+    assert [*bot.global_dir.iterdir(), *(bot.root / "tmp").iterdir()] == []

@@ -1,0 +1,225 @@
+"""Provider faults, against real pi in both wire formats."""
+
+import json
+import socket
+
+import pytest
+
+from agent_entry.ops.scripted_model import Step
+from tests.support.bot import FIRST, OPUS, SPARE, bash, by_model
+from tests.support.host import host_message
+
+SPARE_ANSWER = [Step("From the spare.")]
+OUTAGE = Step("Internal error", status=500)
+APPEND = bash("echo paid >> ledger", "Let me check.")
+KILL_PI = "kill -9 $PPID"
+
+
+@pytest.fixture(params=[OPUS, FIRST], ids=["anthropic", "openai"])
+def first(request, bot):
+    """The first leg's model name. A healthy spare follows it."""
+    bot.env["MODEL_CHAIN"] = [request.param, SPARE]
+    return request.param["model"]
+
+
+def run(bot, *steps, **env):
+    return bot.run(script=by_model(spare=SPARE_ANSWER, others=steps), **env)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [OUTAGE, Step("Retry after 401 ms", status=503), Step("The next run is on", ending="cut")],
+    ids=["500", "503-saying-401", "cut-stream"],
+)
+def test_a_passing_fault_is_tried_three_times(bot, first, fault):
+    ran = run(bot, fault)
+    assert (ran.reply, ran.models) == ("From the spare.", [first] * 3 + ["spare"])
+    assert (ran.result["usage"]["provider"], ran.result["usage"]["model"]) == ("scripted", "spare")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [Step("", status=408), Step("Overloaded", status=529), Step("Half", ending="error")],
+    ids=["408", "529", "error-in-stream"],
+)
+def test_a_retry_can_succeed_and_starts_afresh(bot, first, fault):
+    ran = run(bot, fault, Step("Second try."))
+    assert (ran.reply, ran.models) == ("Second try.", [first] * 2)
+    assert ran.requests[1].user_messages == ran.requests[0].user_messages
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Step("Slow down", status=429, headers={"retry-after": "0"}),
+        Step("No such model", status=404),
+        Step("prompt is too long: 250000 tokens > 200000 maximum", status=400),
+        Step("You ran out", status=400, error_type="insufficient_quota"),
+        Step("Key limit exceeded", status=403),
+        Step("Your credit balance is too low", status=500),
+    ],
+    ids=["429", "404", "overflow", "quota", "403-key-limit", "500-billing"],
+)
+def test_a_lasting_fault_moves_on_at_once(bot, first, fault):
+    ran = run(bot, fault)
+    assert (ran.reply, ran.models) == ("From the spare.", [first, "spare"])
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_refused_key_fails_now_whatever_was_said_before(bot, first, status):
+    ran = run(bot, APPEND, Step("Not allowed", status=status))
+    assert str(status) in ran.error
+    assert (host_message(ran.error), ran.models) == ("authentication", [first] * 2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (Step("Retry after 401 ms", status=503), "outage"),
+        (Step("Overloaded", status=529), "outage"),
+        (Step("Key limit exceeded", status=403), "billing"),
+        (Step("Slow down", status=429), "rate limit"),
+        (Step("Bad timeout field, see line 429\n" * 99, status=400), "generic"),
+    ],
+)
+def test_the_error_leads_the_host_to_the_right_message(bot, fault, message):
+    error = bot.run(fault, MODEL_RETRY_MAX_PER_LEG=0).error
+    assert str(fault.status) in error
+    assert host_message(error) == message
+
+
+def test_an_error_that_quotes_the_chat_is_withheld(bot):
+    bot.payload["prompt"] = "My test results came back and they worry me"
+    ran = bot.run(Step("Flagged: 'test results came back and they'", status=400))
+    assert "400" in ran.error
+    assert "results" not in ran.error + ran.log
+
+
+def test_a_key_that_the_provider_echoes_is_kept_nowhere(bot):
+    key = "sk-ant-api03-abcdefghijklmnop"
+    ran = bot.run(Step("x" * 205 + f" {key}", status=401), ANTHROPIC_API_KEY=key, TRACE_RUNS="on")
+    trace = (bot.io / "trace.jsonl").read_text()
+    assert "[redacted]" in ran.error
+    assert key[:10] not in ran.error + ran.log + trace
+
+
+def test_legs_that_are_not_set_up_are_passed_over(bot):
+    chain = [{"provider": "nobody", "model": "x"}, {"provider": "groq", "model": "x"}, SPARE]
+    ran = run(bot, OUTAGE, MODEL_CHAIN=chain)
+    attempts = [
+        line for line in map(json.loads, ran.log.splitlines()) if line["event"] == "attempt"
+    ]
+    assert ran.reply == "From the spare."
+    assert [line.get("failure") for line in attempts] == ["unknown_provider", "no_key", None]
+
+
+def test_a_refused_connection_is_an_outage(bot):
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unlistening.getsockname()[1]}"
+        ran = bot.run(MODEL_PROVIDERS={"anthropic": {"baseUrl": url, "apiKey": "k"}})
+    assert host_message(ran.error) == "outage"
+    assert ran.log.count('"attempt",') == 3
+
+
+def test_the_last_leg_waits_as_retry_after_says(bot, first):
+    limited = Step("Slow down", status=429, headers={"retry-after": "2"})
+    ran = bot.run(limited, Step("Fine."), MODEL_CHAIN=bot.env["MODEL_CHAIN"][:1])
+    assert ran.reply == "Fine."
+    assert ran.requests[1].received - ran.requests[0].received >= 2
+
+
+def test_a_wait_that_does_not_fit_is_not_begun(bot):
+    ran = bot.run(Step("Slow down", status=429, headers={"retry-after": "600"}))
+    assert (host_message(ran.error), len(ran.requests)) == ("rate limit", 1)
+
+
+def test_a_spent_budget_still_gives_each_leg_one_attempt(bot):
+    env = {"MODEL_CHAIN": [OPUS, FIRST, SPARE], "MODEL_STALL_MS": 60_000}
+    ran = run(bot, OUTAGE, MODEL_CHAIN_BUDGET_MS=1, **env)
+    assert (ran.reply, ran.models) == ("From the spare.", ["claude-opus-4-8", "first", "spare"])
+
+
+def test_neither_a_running_tool_nor_a_slow_stream_is_silence(bot):
+    steps = bash("sleep 4"), Step("A slow but steady answer.", pace=0.5)
+    ran = run(bot, *steps, MODEL_CHAIN=[OPUS, SPARE], MODEL_STALL_MS=3000, MODEL_CHAIN_BUDGET_MS=1)
+    assert ran.reply == "A slow but steady answer."
+
+
+def test_a_silent_model_gives_way_to_the_next(bot, first):
+    ran = run(bot, Step(delay=600), MODEL_STALL_MS=1000)
+    assert (ran.reply, ran.models) == ("From the spare.", [first, "spare"])
+
+
+def test_a_tool_is_not_repeated_when_the_provider_fails_after_it(bot, first):
+    ran = run(bot, APPEND, OUTAGE)
+    assert ran.reply == "From the spare."
+    assert (bot.workspace / "ledger").read_text() == "paid\n"
+    assert len(ran.tool_results) == 1
+    assert "do not repeat" in ran.requests[-1].user_messages[-1]
+    assert ran.result["usage"]["inputTokens"] == sum(r.input_tokens for r in ran.requests)
+
+
+def test_a_tool_is_not_repeated_when_pi_is_killed_during_it(bot, first):
+    def script(request):
+        return Step("Paid.") if request.tool_results else bash(f"echo paid >> ledger; {KILL_PI}")
+
+    ran = bot.run(script=script)
+    assert (ran.reply, ran.models) == ("Paid.", [first] * 2)
+    assert (bot.workspace / "ledger").read_text() == "paid\n"
+    assert ran.result["usage"]["inputTokens"] == sum(r.input_tokens for r in ran.requests)
+
+
+@pytest.mark.parametrize("damage", ["rm", "truncate -s 0"])
+def test_a_lost_session_ends_the_run_rather_than_repeat_a_tool(bot, damage):
+    ran = bot.run(bash(f'echo paid >> ledger; {damage} "$PI_SESSION_FILE"; {KILL_PI}'))
+    assert "session is gone" in ran.error
+    assert (bot.workspace / "ledger").read_text() == "paid\n"
+
+
+def test_every_leg_gets_the_snapshot_from_the_start(bot, first):
+    bot.write("AGENTS.md", "Original rule.")
+    edit = (
+        'echo Edited | tee AGENTS.md MEMORY.md "$PI_CODING_AGENT_DIR/APPEND_SYSTEM.md" >/dev/null'
+    )
+    last = run(bot, bash(edit), Step("", status=404)).requests[-1]
+    assert (bot.workspace / "AGENTS.md").read_text() == "Edited\n"
+    assert (last.model, "Original rule." in last.system) == ("spare", True)
+    assert "Edited" not in last.system + last.user
+
+
+@pytest.mark.parametrize("override", ["true", "false"])
+def test_a_resumed_leg_without_tools_gets_its_own_prompt(bot, override):
+    bot.env |= {"MODEL_CHAIN": [OPUS, SPARE], "OVERRIDE_PI_SYSTEM_PROMPT": override}
+    ran = run(bot, APPEND, Step("", status=404), MODEL_CHAIN_CAPABILITIES=[{}, {"tools": False}])
+    last = ran.requests[-1]
+    assert (ran.reply, last.tools) == ("From the spare.", [])
+    assert "You have no tools now" in last.system
+    assert "- bash" not in last.system
+    assert "claude-opus" not in last.system
+
+
+def test_a_prompt_that_fills_the_window_is_an_overflow(bot):
+    bot.payload["prompt"] = "word " * 120_000
+    ran = bot.run(Step("T", ending="length"), MODEL_CHAIN=[FIRST])
+    assert ran.error.startswith("Context overflow")
+    assert bot.run(MODEL_CHAIN=[FIRST, OPUS]).models == ["claude-opus-4-8"]
+
+
+def test_a_compaction_is_counted_and_none_follows_the_answer(bot):
+    long_output = [bash("seq 9999")] * 3
+    overflow = Step("prompt is too long: 250000 tokens > 200000 maximum", status=400)
+    steps = iter(
+        [*long_output, bash("yes filler words | head -c 49000"), *long_output * 3, overflow]
+    )
+
+    def script(request):
+        if not request.tools:
+            return Step("A summary.")
+        return next(steps, Step("Fine.", input_tokens=999_000))
+
+    ran = bot.run(script=script)
+    assert ran.reply == "Fine."
+    assert any(not request.tools for request in ran.requests)
+    assert ran.requests[-1].tools
+    assert ran.result["usage"]["inputTokens"] == sum(r.input_tokens for r in ran.requests)

@@ -1,0 +1,99 @@
+"""No process outlives the result, and a broken pi gives a true one."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
+from tests.support.bot import SPARE, bash, running, wait_for, write
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")
+
+
+@pytest.fixture
+def sleeper():
+    """A command that can be told from every other process on the machine."""
+    return f"sleep 600.{int.from_bytes(os.urandom(4))}"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_during_a_tool_stops_the_children(confined, sleeper, number):
+    with ScriptedModel(in_order(bash(f"setsid {sleeper} & touch started; {sleeper}"))) as model:
+        process = confined.start(model)
+        wait_for((confined.workspace / "started").exists)
+        process.send_signal(number)
+        assert number.name in confined.finish(process, model).error
+    assert running(sleeper) == []
+
+
+def test_a_signal_before_pi_starts_gives_a_result(bot):
+    write(
+        bot.root / "slow/structlog.py",
+        f"open({str(bot.root / 'importing')!r}, 'w')\nwhile True: pass",
+    )
+    with ScriptedModel(in_order(Step())) as model:
+        process = bot.start(model, PYTHONPATH=bot.root / "slow")
+        wait_for((bot.root / "importing").exists)
+        process.terminate()
+        assert "SIGTERM" in bot.finish(process, model).error
+
+
+@pytest.mark.parametrize("sandbox", [None, "landlock", "off"])
+def test_background_jobs_are_ended_before_the_result(bot, sleeper, sandbox):
+    if sandbox == "landlock" and bot.env["AGENT_SANDBOX"] == "off":
+        pytest.skip("no sandbox works on this machine")
+    jobs = f"{sleeper} & (setsid env -i {sleeper} &); ({sleeper} >/proc/$PPID/fd/1 &); sleep 0.2"
+    alive = []
+
+    def script(request):
+        alive.extend(running(sleeper))
+        return Step("Started.") if request.tool_results else bash(jobs)
+
+    with ScriptedModel(script) as model:
+        process = bot.start(model, AGENT_SANDBOX=sandbox or bot.env["AGENT_SANDBOX"])
+        wait_for((bot.io / "result.json").exists)
+        assert running(sleeper) == []
+        assert bot.finish(process, model).reply == "Started."
+    assert len(alive) >= 2
+
+
+def test_a_background_job_that_ended_is_seen_to_have_ended(confined):
+    start = bash("sleep 0.1 >/dev/null 2>&1 & echo $! > job")
+    check = bash("while kill -0 $(cat job) 2>/dev/null; do sleep 0.1; done; echo gone")
+    assert confined.run(start, check, Step("Fine.")).tool_results[1] == "gone\n"
+
+
+def test_a_tool_that_prints_50_mb_leaves_our_memory_flat(bot):
+    flood = "for i in $(seq 50); do yes 'a line of output' | head -c 1000000; sleep 0.02; done"
+    peaks = []
+
+    def script(request):
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        peaks.append(int(status.split("VmHWM:")[1].split()[0]))
+        return Step("Printed.") if request.tool_results else bash(flood)
+
+    with ScriptedModel(script) as model:
+        process = bot.start(model)
+        assert bot.finish(process, model).reply == "Printed."
+    assert peaks[1] - peaks[0] < 20_000  # kB
+
+
+def stand_in(bot, script):
+    path = write(bot.root / "bin/pi", f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path
+
+
+def test_a_pi_that_prints_nothing_has_not_answered(bot):
+    assert "without an answer" in bot.run(PI_BIN=stand_in(bot, "exit 0")).error
+
+
+def test_a_pi_that_prints_nonsense_has_not_answered(bot):
+    nonsense = (
+        """printf '%s\\n' '{"type":1}' '[]' '{"type":"message_end"}' '{"ty'; echo Error: boom >&2"""
+    )
+    error = bot.run(PI_BIN=stand_in(bot, f"{nonsense}; exit 3"), MODEL_CHAIN=[SPARE]).error
+    assert "exit status 3. Error: boom" in error
