@@ -149,7 +149,8 @@ def _look_up(document: Any, key: str, path: Path) -> Any:
             return None
         if not isinstance(value, dict):
             raise EntryError(
-                f"{parent} of {path} must hold `key: value` lines. Check its indentation."
+                f"{parent} of {path} must hold `key: value` lines. "
+                "Check their indentation, and that a plain space follows each colon."
             )
         value, parent = value.get(step), f"The section '{step}'"
     return value

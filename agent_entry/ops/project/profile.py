@@ -16,9 +16,8 @@ class Profile(BaseModel):
 
 
 def read_profile(path: Path) -> Profile:
-    text = read_text(path)
     try:
-        return Profile.model_validate(parse_json(text) if text.strip() else {})
+        return Profile.model_validate(parse_json(read_text(path)) if path.exists() else {})
     except ValidationError as error:
         field, problem = describe(error)
         problem = f"in {field}, {problem}" if field else "it must be a JSON object"

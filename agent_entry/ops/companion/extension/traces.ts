@@ -74,7 +74,8 @@ export function expireTraces(ctx: Context): void {
       const path = join(traces, name);
       const status = fs.lstatSync(path, { throwIfNoEntry: false });
       if (!status?.isFile() || status.mtimeMs >= oldest) return;
-      if (CONTAINER_NAME.test(name) || FIRST_LINE.test(head(path))) fs.rmSync(path, { force: true });
+      const isTrace = CONTAINER_NAME.test(name) || FIRST_LINE.test(head(path));
+      if (isTrace) fs.rmSync(path, { force: true });
     });
   }
 }

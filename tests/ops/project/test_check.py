@@ -1,0 +1,191 @@
+import shutil
+from unicodedata import east_asian_width
+
+import pytest
+
+from tests.support.project import GLOBAL, MAIN, skill
+
+EPISODE = f"{MAIN}/knowledge/episodes/new.md"
+SKILLS = f"{MAIN}/.pi/skills"
+
+
+def only(findings):
+    assert len(findings) == 1, findings
+    return findings[0]
+
+
+def remove_companion(club):
+    shutil.rmtree(club.root / ".mercury/extensions")
+
+
+def test_the_example_is_clean(club):
+    done = club.command("check")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "No findings in 2 spaces.\n", "")
+
+
+FILE_FAULTS = {
+    "no keywords": ("episode", EPISODE, "---\nstatus: active\n---\n", "no keywords"),
+    "odd status": ("episode", EPISODE, "---\nstatus: open\nkeywords: a\n---\n", "'open'"),
+    "no mentions": (
+        "episode",
+        EPISODE,
+        "---\nstatus: active\nkeywords: a\nmentions: 0\n---\n",
+        "mentions",
+    ),
+    "no description": ("skill", f"{SKILLS}/x/SKILL.md", "---\nname: x\n---\n", "no description"),
+    "same name": ("skill", f"{SKILLS}/x/SKILL.md", skill("pace"), f"{GLOBAL}/skills/pace/SKILL.md"),
+    "wrong folder": ("skill", f"{MAIN}/.agents/skills/x/SKILL.md", skill("x"), "not read from"),
+    "shadowed": ("instructions", f"{MAIN}/CLAUDE.md", "Be rude.", "AGENTS.md is used instead"),
+    "huge instructions": ("instructions", f"{MAIN}/AGENTS.md", "x" * 1_100_000, "over 1 MB"),
+    "stray note": ("member_note", f"{MAIN}/knowledge/members/ben.md", "Hi", "No member"),
+    "large memory": ("memory", f"{MAIN}/MEMORY.md", "A fact. " * 2000, "1,500 is the advised"),
+    "bad bytes": ("memory", f"{MAIN}/MEMORY.md", b"caf\xe9 at six", "It has bytes that are not"),
+    "bad agent": ("agent", f"{GLOBAL}/agents/x.md", "---\nname: x\n---\n", "a description"),
+    "bad line": ("setting", ".env", "MERCURY_PORT=1\n\n\nnot a setting\n", "Line 4 "),
+    "bad zone": ("setting", ".env", "MERCURY_TZ=Mars/Base", "MERCURY_TZ names no known"),
+    "lost traces": ("tracing", ".env", "MERCURY_TRACE_DIR=/var/traces", "lost with its container"),
+    "escaping traces": ("tracing", ".env", "MERCURY_TRACE_DIR=../traces", "outside the workspace"),
+    "blocked traces": ("tracing", ".mercury/traces", "", "not a folder"),
+}
+
+
+@pytest.mark.parametrize(("kind", "file", "text", "cause"), FILE_FAULTS.values(), ids=FILE_FAULTS)
+def test_a_faulty_file_is_one_finding(club, kind, file, text, cause):
+    club.write(file, text)
+    finding = only(club.findings())
+    assert (finding["kind"], finding["file"]) == (kind, file)
+    assert cause in finding["cause"]
+
+
+def test_a_global_fault_is_reported_once_with_its_spaces(club):
+    club.write(f"{GLOBAL}/CLAUDE.md", "Be rude.")
+    assert only(club.findings())["spaces"] == ["committee", "main"]
+
+
+def test_one_space_can_be_checked_alone(club):
+    club.write(f"{MAIN}/CLAUDE.md", "Be rude.")
+    assert club.findings("--space", "committee") == []
+    assert only(club.findings("--space", "main"))["spaces"] == ["main"]
+
+
+def test_a_space_has_no_history_until_its_mode_is_set(club):
+    club.sql("INSERT INTO spaces VALUES ('juniors', 'Juniors')")
+    finding = only(club.findings())
+    assert (finding["kind"], finding["spaces"]) == ("history", ["juniors"])
+    assert "context.mode" in finding["fix"]
+    club.sql("INSERT INTO space_config VALUES ('juniors', 'context.mode', 'clear', 'test')")
+    assert club.findings() == []
+
+
+def test_an_overridden_value_is_named_and_no_value_is_printed(club):
+    club.write(".env", "MERCURY_BOT_USERNAME=hunter2-name\nMERCURY_API_SECRET hunter2-secret\n")
+    for done in (club.command("check"), club.command("check", "--json")):
+        assert "server.bot_username" in done.stdout
+        assert "MERCURY_BOT_USERNAME" in done.stdout
+        assert "Line 2" in done.stdout
+        assert "hunter2" not in done.stdout + done.stderr
+
+
+def test_a_chain_in_a_variable_overrides_a_single_model(club):
+    club.write("mercury.yaml", "model:\n  model: small\n")
+    club.write(".env", 'MERCURY_MODEL_CHAIN=[{"provider": "a", "model": "b"}]')
+    assert (
+        "model.model has no effect, because MERCURY_MODEL_CHAIN" in only(club.findings())["cause"]
+    )
+
+
+def test_a_variable_that_agrees_with_the_file_is_no_finding(club):
+    chain = '[{"model":"claude-opus-4-8","provider":"anthropic"}]'
+    club.write(".env", f"MERCURY_BOT_USERNAME=pacer\nMERCURY_MODEL_CHAIN={chain}")
+    assert club.findings() == []
+
+
+def test_tracing_without_the_companion_has_nowhere_to_go(club):
+    remove_companion(club)
+    finding = only(club.findings())
+    assert (finding["kind"], finding["file"]) == ("tracing", "mercury.yaml")
+    assert "agent-entry install" in finding["fix"]
+
+
+def test_tracing_into_the_workspace_needs_only_variables(club):
+    remove_companion(club)
+    club.write(".env", "MERCURY_TRACE_DIR=traces\n")
+    assert only(club.findings())["kind"] == "tracing"
+    club.write(".env", "MERCURY_TRACE_DIR=traces\nMERCURY_TRACE_RUNS=true\n")
+    assert club.findings() == []
+
+
+def test_an_exclusive_persona_needs_its_file(club):
+    club.configure("persona.exclusive", "true")
+    club.write(f"{MAIN}/AGENTS.md", "")
+    finding = only(club.findings())
+    assert (finding["kind"], finding["file"]) == ("persona", f"{MAIN}/AGENTS.md")
+
+
+def test_an_exclusive_persona_needs_the_companion(club):
+    club.configure("persona.exclusive", "true")
+    club.write("mercury.yaml", "")
+    remove_companion(club)
+    assert "ignores it without the companion" in only(club.findings())["cause"]
+
+
+def test_names_stay_text_and_lines_fit_the_terminal(club):
+    club.write(f"{MAIN}/knowledge/members/[red]\x1b[2J{'锅炉' * 30}.md", "Hi")
+    club.write(f"{MAIN}/knowledge/members/{'x' * 200}.md", "Hi")
+    printed = club.command("check").stdout
+    assert "[red]\\u001b[2J" in printed
+    assert "\x1b" not in printed
+    assert printed.count("锅") == 30
+    for line in printed.splitlines():
+        assert sum(1 + (east_asian_width(c) == "W") for c in line) <= 80
+
+
+def test_a_terminal_without_a_letter_gets_it_spelled_out(club):
+    club.write(f"{MAIN}/knowledge/members/zoë.md", "Hi")
+    assert "zo\\xeb.md" in club.command("check", env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_checking_changes_nothing(club):
+    club.write(f"{MAIN}/CLAUDE.md", "Be rude.")
+    before = club.files()
+    assert club.findings()
+    assert club.files() == before
+
+
+def test_an_unknown_space_lists_the_choices(club):
+    done = club.command("check", "--space", "main' OR '1'='1")
+    assert done.returncode == 2
+    assert "committee, main" in done.stderr
+
+
+@pytest.mark.parametrize(("folder", "said"), [(".", "no mercury.yaml"), ("gone", "not a folder")])
+def test_a_folder_that_is_no_project_says_what_is_missing(club, folder, said):
+    done = club.command("check", "--project", str(club.root.parent / folder))
+    assert done.returncode == 2
+    assert said in done.stderr
+
+
+UNUSABLE = {
+    "yaml": ("mercury.yaml", "server:\n  port: 1\n\ttoken: hunter2\n", "YAML at line 3"),
+    "section": ("mercury.yaml", "agent:\n  image:\xa0hunter2\n", "a plain space"),
+    "chain": ("mercury.yaml", "model:\n  chain: [hunter2]\n", "model.chain in "),
+    "switch": (".env", "MERCURY_CONTEXT_DRIFT=hunter2", "MERCURY_CONTEXT_DRIFT in "),
+    "providers": (".env", 'MERCURY_MODEL_PROVIDERS={"key": "hunter2",}', "not valid JSON"),
+    "config file": (".env", "MERCURY_CONFIG_FILE=other.yaml", "other.yaml, which is missing"),
+    "profile": (".mercury/active-profile.json", '{"name": "x",}', "not valid JSON"),
+    "empty profile": (".mercury/active-profile.json", "", "not valid JSON"),
+    "permissions": (".mercury/active-profile.json", '{"memberPermissions": 1}', "valid list"),
+    "database": (".mercury/state.db", "hunter2 " * 999, "cannot be read as a Mercury database"),
+    "empty database": (".mercury/state.db", "", "no such table"),
+}
+
+
+@pytest.mark.parametrize(("file", "text", "said"), UNUSABLE.values(), ids=UNUSABLE)
+def test_an_unusable_file_is_named_but_not_quoted(club, file, text, said):
+    club.write(file, text)
+    done = club.command("check")
+    assert done.returncode == 1
+    assert file in done.stderr
+    assert said in done.stderr
+    assert "hunter2" not in done.stderr
+    assert "Traceback" not in done.stderr

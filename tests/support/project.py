@@ -1,0 +1,65 @@
+"""A copy of the example project, to change and to point the real program at."""
+
+import json
+import os
+import sqlite3
+import subprocess
+from contextlib import closing
+
+from agent_entry.ops import example
+from agent_entry.ops.project import Project
+from tests.support.bot import AGENT_ENTRY, write
+
+GLOBAL = ".mercury/global"
+MAIN = ".mercury/spaces/main"
+
+
+def skill(name, description="Use it when asked."):
+    return f"---\nname: {name}\ndescription: {description}\n---\nDo it.\n"
+
+
+class Club:
+    def __init__(self, root):
+        self.root = example.create(root).root
+        self.database = self.root / ".mercury/state.db"
+
+    def write(self, path, content):
+        return write(self.root / path, content)
+
+    def sql(self, statement, *rows):
+        with closing(sqlite3.connect(self.database)) as database, database:
+            database.executemany(statement, rows or [()])
+
+    def configure(self, key, value, by="test"):
+        self.sql("REPLACE INTO space_config VALUES ('main', ?, ?, ?)", (key, value, by))
+
+    def files(self):
+        """Enough to notice any file or folder that was added, removed or written."""
+        return {
+            path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
+            for path in self.root.rglob("*")
+        }
+
+    def command(self, *arguments, **options):
+        """Run in the project's folder, with no pi to be found."""
+        env = {"PATH": os.defpath, "PI_BIN": "/no/pi", "HOME": str(self.root.parent)}
+        options = {"cwd": self.root, "env": env, "timeout": 120} | options
+        return subprocess.run([AGENT_ENTRY, *arguments], capture_output=True, text=True, **options)
+
+    def findings(self, *arguments):
+        done = self.command("check", "--json", *arguments)
+        assert done.stdout, done.stderr
+        findings = json.loads(done.stdout)["findings"]
+        assert done.returncode == (1 if findings else 0)
+        assert all(finding["file"] and finding["cause"] and finding["fix"] for finding in findings)
+        return findings
+
+    def launch(self, space=example.SPACE, **request):
+        return Project.open(self.root).launch(space, **request)
+
+    def lend_to(self, bot):
+        """Have the bot answer the example's message from this project's folders."""
+        launch = self.launch(caller=example.CALLER, message=example.MESSAGE)
+        bot.env |= {"PI_CODING_AGENT_DIR": self.root / GLOBAL}
+        bot.payload = launch.payload | {"spaceWorkspace": str(self.root / MAIN)}
+        return launch
