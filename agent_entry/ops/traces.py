@@ -9,7 +9,6 @@ from pathlib import Path
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.ops.output import add_json_flag, can_draw, print_json
 from agent_entry.ops.views import export
-from agent_entry.ops.views.page import trace_page
 from agent_entry.ops.views.shelf import Shelf, name_of
 from agent_entry.ops.views.trace_json import comparison_json, summary_json, trace_json
 from agent_entry.text import counted
@@ -86,6 +85,8 @@ def _show(arguments: Namespace, shelf: Shelf, environ: Mapping[str, str]) -> Non
     path = shelf.find(arguments.trace)
     name, trace = name_of(path), parse_trace(path.read_bytes())
     if arguments.html:
+        from agent_entry.ops.views.page import trace_page
+
         export.write_page(arguments.html, trace_page(name, trace))
     if arguments.prompt:
         request = _request(trace, 1 if arguments.request is None else arguments.request)

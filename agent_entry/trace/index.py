@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from agent_entry.text import repair
 from agent_entry.trace.expire import is_trace
@@ -56,11 +56,14 @@ def _summarise(entry: os.DirEntry[str]) -> Summary:
     if not status.st_size:
         return Summary(name, modified, "empty")
     try:
-        with open(entry, "rb") as file:
-            first = parse_line(file.readline(_LINE_BYTES)) or {}
-            last = parse_line(_last_line(file, status.st_size)) or {}
+        descriptor = os.open(entry, os.O_RDONLY)
     except PermissionError:
-        first = last = {}
+        return Summary(name, modified, "unreadable")
+    try:
+        first = parse_line(_end_line(descriptor, status.st_size, last=False)) or {}
+        last = parse_line(_end_line(descriptor, status.st_size, last=True)) or {}
+    finally:
+        os.close(descriptor)
     if not first and not last:
         return Summary(name, modified, "unreadable")
     return _from_lines(name, modified, first, last)
@@ -79,11 +82,14 @@ def _from_lines(name: str, modified: datetime, first: Line, last: Line) -> Summa
     return Summary(name, started, status, opening.space, opening.caller, seconds, tokens, version)
 
 
-def _last_line(file: BinaryIO, size: int) -> bytes:
+def _end_line(descriptor: int, size: int, *, last: bool) -> bytes:
     length = _FIRST_READ_BYTES
     while length <= _LINE_BYTES:
-        tail = os.pread(file.fileno(), length, max(0, size - length))
-        _, newline, line = tail.rstrip().rpartition(b"\n")
+        data = os.pread(descriptor, length, max(0, size - length) if last else 0)
+        if last:
+            _, newline, line = data.rstrip().rpartition(b"\n")
+        else:
+            line, newline, _ = data.partition(b"\n")
         if newline or length >= size:
             return line
         length *= 4

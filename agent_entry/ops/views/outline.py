@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from agent_entry.host.caller import ALL_PERMISSIONS
+from agent_entry.text import counted
 from agent_entry.trace.records import BlockRecord, Header, Model, Report
 
 TITLES = {"tools": "Tool schemas", "system": "System prompt", "user": "User prompt"}
@@ -32,6 +33,12 @@ def tokens_sent(blocks: list[BlockRecord]) -> int:
 def state(block: BlockRecord) -> str:
     """The decision, except for the row that stands for text which only a running host has."""
     return "unknown" if block.id == UNKNOWN_LAYER and not block.sent else block.decision
+
+
+def tally(blocks: list[BlockRecord]) -> str:
+    sent = sum(block.sent for block in blocks)
+    excluded = sum(state(block) == "excluded" for block in blocks)
+    return f"{counted(sent, 'layer')}; {excluded:,} left out"
 
 
 def rows(blocks: list[BlockRecord]) -> list[list[BlockRecord]]:

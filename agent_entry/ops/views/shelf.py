@@ -4,12 +4,14 @@ import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agent_entry.errors import EntryError, UsageError
-from agent_entry.ops.project import Project
-from agent_entry.settings import Settings
 from agent_entry.text import repair
 from agent_entry.trace.index import summaries, trace_files
+
+if TYPE_CHECKING:
+    from agent_entry.ops.project import Project
 
 _LISTED = 5
 
@@ -25,7 +27,10 @@ class Shelf:
         self._project_dir, self._folder = project, folder
 
     @cached_property
-    def _project(self) -> Project:
+    def _project(self) -> "Project":
+        # Imported late, like the settings below: they would double the start-up of `--dir`.
+        from agent_entry.ops.project import Project
+
         try:
             return Project.open(self._project_dir)
         except UsageError as error:
@@ -40,6 +45,8 @@ class Shelf:
     def ttl_days(self, environ: Mapping[str, str]) -> float:
         if not self._folder:
             return self._project.trace_ttl_days
+        from agent_entry.settings import Settings
+
         own = {name: value for name, value in environ.items() if name.endswith("TRACE_TTL_DAYS")}
         return Settings.load(own).trace_ttl_days
 

@@ -18,12 +18,11 @@ _HUES = {owner: f"hue{n}" for n, owners in enumerate(_PARTIES.values()) for owne
 
 
 def overview(blocks: list[BlockRecord]) -> Html:
-    sent = sum(block.sent for block in blocks)
     total = tag(
         "p",
         "total",
         tag("strong", "", f"~{outline.tokens_sent(blocks):,} tokens"),
-        f" estimated, in {counted(sent, 'layer')}; {len(blocks) - sent:,} left out",
+        f" estimated, in {outline.tally(blocks)}",
     )
     strip = tag("div", "strip", *map(_strip_part, outline.sections(blocks)))
     legend = (tag("li", _HUES[owners[0]], party) for party, owners in _PARTIES.items())

@@ -7,7 +7,6 @@ from agent_entry.context.block import ALWAYS
 from agent_entry.context.layers import PLATFORM
 from agent_entry.ops.views import outline
 from agent_entry.ops.views.terminal.screen import Screen, cell, text
-from agent_entry.text import counted
 from agent_entry.trace.records import BlockRecord, Report
 
 STATE_STYLES = {"included": "green", "clipped": "yellow", "excluded": "red", "unknown": "yellow"}
@@ -44,11 +43,10 @@ def draw_layers(screen: Screen, blocks: list[BlockRecord], *, brief: bool = Fals
             _draw_row(screen, row, largest)
             if not brief:
                 _draw_reason(screen, row)
-    sent = sum(block.sent for block in blocks)
     screen.line()
     screen.say(
         (f"About {total:,} tokens", "bold"),
-        f" (an estimate) in {counted(sent, 'layer')}; {len(blocks) - sent:,} left out.",
+        f" (an estimate) in {outline.tally(blocks)}.",
     )
 
 

@@ -1,6 +1,7 @@
 """The list of traces. Its rows are plain strings, as rich needs seconds for 10,000."""
 
 import sys
+from functools import lru_cache
 
 from rich.cells import cell_len, set_cell_size
 
@@ -15,7 +16,7 @@ _NAME, _SPACE, _CALLER = 24, 10, 12
 
 def draw_list(screen: Screen, shown: list[Summary], total: int) -> None:
     screen.line(text((_row("started, UTC", "run", "space", "caller", "result", "time"), "dim")))
-    sys.stdout.writelines(f"{_row(*_cells(summary))}\n" for summary in shown)
+    sys.stdout.write("".join(f"{_row(*_cells(summary))}\n" for summary in shown))
     screen.line()
     count = counted(total, "trace")
     screen.say(
@@ -42,6 +43,7 @@ def _row(started: str, name: str, space: str, caller: str, status: str, took: st
     return f"{started}  {middle} {status:<10} {took:>6}".rstrip()
 
 
+@lru_cache(maxsize=1024)  # The same few spaces and callers fill most rows.
 def _fit(words: str, width: int) -> str:
     words = " ".join(inert(words).split())
     if cell_len(words) > width:
