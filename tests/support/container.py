@@ -114,6 +114,8 @@ class ContainerBot(Bot):
     def start(self, model, *arguments, **env):
         self.cleanup.close()  # The last run's container holds the name.
         self.write_input()
+        # Whatever the umask, uid 1000 must read what the test wrote. Its own files are not ours.
+        call("chmod", "-R", "a+rX", self.root, check=False)
         (self.io / "result.json").unlink(missing_ok=True)
         container = DockerContainer(self.image, name=self.name)
         container.with_kwargs(network="host", **self.flags)
