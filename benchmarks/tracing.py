@@ -32,6 +32,4 @@ if __name__ == "__main__":
             command = [AGENT_ENTRY, "traces", "list", "--dir", bot.traces, *flags]
             listing = partial(subprocess.run, command, capture_output=True, check=True)
             seconds = statistics.median(timed(listing) for _ in range(5))
-            print(
-                f"traces list {' '.join(flags)} over 10,000 of {len(content) // 1000} kB: {seconds:.2f} s"
-            )
+            print(f"traces list {flags} over 10,000 of {len(content) // 1000} kB: {seconds:.2f} s")

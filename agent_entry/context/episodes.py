@@ -78,15 +78,14 @@ def _weigh(block: Block, document: frontmatter.Document, message: Message) -> _M
     status = document.text("status").lower()
     if status not in WEIGHTS:
         cause = f"Its status is '{markup.clip(status, 40)}'." if status else "It has no status."
-        block.why = Why(cause, "Set status to active or cooling.", fault=status not in _CLOSED)
+        fix = "To have it sent, set status to active or cooling."
+        block.why = Why(cause, fix, fault=status not in _CLOSED)
         return None
-    keywords = {
-        tuple(phrase): item for item in document.items("keywords") if (phrase := words(item))
-    }
+    keywords = {phrase: item for item in document.items("keywords") if (phrase := words(item))}
     if not keywords:
         raise Unreadable("It has no keywords, so it can never match.", "Add `keywords: [a, b]`.")
     mentions = _mentions(document)
-    found = sum(message.mentions(list(phrase)) for phrase in keywords)
+    found = sum(map(message.mentions, keywords))
     if not found:
         listed = markup.clip(", ".join(keywords.values()), 120)
         block.why = Why(
@@ -103,9 +102,7 @@ def _weigh(block: Block, document: frontmatter.Document, message: Message) -> _M
 def _mentions(document: frontmatter.Document) -> float:
     written = document.text("mentions")
     try:
-        mentions = (
-            1 if written in ("", "~", "null") else float(re.sub(r"[,\s](?=\d{3})", "", written))
-        )
+        mentions = 1 if written in ("", "~", "null") else float(written.replace(",", ""))
     except ValueError:
         mentions = 0
     if not 0 < mentions < math.inf:
@@ -161,6 +158,6 @@ def _title_and_state(body: str) -> tuple[str, str]:
     headings = [found for found in _HEADING.finditer(body) if found["level"]]
     title = next((found["text"].strip() for found in headings if found["level"] == "#"), "")
     for found, following in zip_longest(headings, headings[1:]):
-        if words(found["text"]) == ["current", "state"]:
+        if words(found["text"]) == ("current", "state"):
             return title, body[found.end() : following.start() if following else None].strip()
     return title, ""

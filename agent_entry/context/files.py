@@ -1,5 +1,6 @@
 """Read files that the agent may have written, from outside its sandbox."""
 
+import errno
 import hashlib
 import os
 import stat
@@ -11,6 +12,9 @@ from agent_entry.context.block import Stamp, Why
 from agent_entry.text import decode, repair
 
 MEGABYTE = 1024 * 1024
+
+# A link fails, to be resolved and checked first. A FIFO opens at once, to be turned down.
+_OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 class Unreadable(Exception):
@@ -88,16 +92,17 @@ class Mount:
 
     def _read_bytes(self, path: str, limit: int) -> bytes:
         folder, _, name = path.rpartition("/")
-        real = f"{self.real_folder(folder)}/{name}"
-        status = os.lstat(real)
-        if stat.S_ISLNK(status.st_mode):
-            real = os.path.realpath(real)
-            status = os.lstat(self._inside(real))
-        if not stat.S_ISREG(status.st_mode):
-            raise Unreadable("It is not a regular file.", "Replace it with one.")
-        # The flags hold even if the file is swapped for a link or a FIFO at this moment.
-        descriptor = os.open(self._inside(real), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        place = self._inside(f"{self.real_folder(folder)}/{name}")
         try:
+            descriptor = os.open(place, _OPEN_FLAGS)
+        except OSError as error:
+            if error.errno != errno.ELOOP:
+                raise
+            descriptor = os.open(self._inside(os.path.realpath(place)), _OPEN_FLAGS)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise Unreadable("It is not a regular file.", "Replace it with one.")
             return os.read(descriptor, min(limit, status.st_size))
         finally:
             os.close(descriptor)

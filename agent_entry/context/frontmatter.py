@@ -2,23 +2,26 @@
 
 import json
 import re
+import warnings
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agent_entry.context.files import Unreadable
 from agent_entry.text import repair
 
 _OPENING = re.compile(r"\s*+---[ \t]*+\n")
-_CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*+$", re.MULTILINE)
+_CLOSING = re.compile(r"\n(?:---+|\.\.\.)[ \t]*+$", re.MULTILINE)
 
 # The scalars that mean in YAML just what they seem to mean.
 _PLAIN = r"(?![-?:,\[\]{}#&*!|>'\"%@`\s])"
 _QUOTED = r"\"[^\"\\\n]*+\"|'[^'\n]*+'"
 _ITEM = rf"(?:{_QUOTED}|{_PLAIN}[^,\[\]{{}}:#?\n]++)"
-_ITEMS = re.compile(_ITEM)
+_FLOW_ITEMS = re.compile(_ITEM)
+_BLOCK_ITEMS = re.compile(rf"\n *+- ++({_ITEM})")
+_LIST = rf"(?<= )\[ *+(?:{_ITEM} *+(?:, *+|(?=\])))*+\]|(?:\n *+- ++{_ITEM} *+(?=\n))++"
 _SIMPLE_ENTRY = re.compile(
-    rf"([A-Za-z][\w-]{{0,99}}):(?: ++({_QUOTED}) *+| ++({_PLAIN}[^#\n]++)"
-    rf"| ++\[ *+((?:{_ITEM} *+(?:, *+|(?=\])))*+)\] *+"
-    rf"| *+((?:\n *+- ++{_ITEM} *+(?=\n))++))\n++"
+    rf"([A-Za-z][\w-]{{0,99}}+):(?: ++({_PLAIN}[^#\n]++)| ++({_QUOTED})| *+({_LIST})) *+\n++"
+    r"|(?s:(.++))"  # Whatever is not a simple entry.
 )
 _UNUSUAL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _PLAIN_ENTRY = re.compile(
@@ -31,22 +34,20 @@ _MAX_BRACKETS = 200
 
 
 class Document(NamedTuple):
-    """Field names are in lower case, with `_` for `-` and spaces. Every scalar is a string."""
+    """Field names are in lower case, with `_` for `-` and spaces."""
 
-    fields: dict[str, Any]
+    fields: dict[str, str | list[str]]
     body: str
 
     def text(self, name: str) -> str:
-        value = self.fields.get(name)
-        if isinstance(value, list):
-            value = ", ".join(item for item in value if isinstance(item, str))
-        return repair(value).strip() if isinstance(value, str) else ""
+        value = self.fields.get(name, "")
+        return (value if isinstance(value, str) else ", ".join(value)).strip()
 
     def items(self, name: str) -> list[str]:
         """A list in any YAML spelling, or one string with commas."""
         value = self.fields.get(name, [])
         items = re.split("[,;\n，、،]", value) if isinstance(value, str) else value
-        return [repair(item).strip() for item in items if isinstance(item, str) and item.strip()]
+        return list(filter(None, map(str.strip, items)))
 
 
 def parse(text: str) -> Document:
@@ -55,18 +56,20 @@ def parse(text: str) -> Document:
         raise Unreadable(
             "It has no frontmatter.", "Start it with its fields between two --- lines."
         )
-    closing = _CLOSING.search(text, opening.end())
+    closing = _CLOSING.search(text, opening.end() - 1)
     if not closing:
         raise Unreadable("Its frontmatter never ends.", "Add a --- line after the fields.")
-    header = text[opening.end() : closing.start()]
+    header = text[opening.end() : closing.start() + 1]
     fields = simple_fields(header)
     if fields is None:
         fields = _yaml_fields(header, first_line=opening[0].count("\n") + 1)
-    named = {
-        str(name).lower().replace("-", "_").replace(" ", "_"): value
-        for name, value in fields.items()
-    }
+    named = {_field_name(name): value for name, value in fields.items()}
     return Document(named, text[closing.end() :].strip())
+
+
+@lru_cache(maxsize=256)
+def _field_name(written: object) -> str:
+    return str(written).lower().replace("-", "_").replace(" ", "_")
 
 
 def simple_fields(header: str) -> dict[str, Any] | None:
@@ -77,25 +80,15 @@ def simple_fields(header: str) -> dict[str, Any] | None:
     if _UNUSUAL.search(header):
         return None
     fields: dict[str, Any] = {}
-    position = 0
-    while position < len(header):
-        entry = _SIMPLE_ENTRY.match(header, position)
-        if not entry or entry[1] in fields:
+    for name, plain, quoted, listed, unmatched in _SIMPLE_ENTRY.findall(header):
+        if unmatched or name in fields:
             return None
-        name, quoted, plain, flow_list, block_list = entry.groups()
-        if block_list:
-            fields[name] = [_scalar(line.lstrip()[1:]) for line in block_list[1:].split("\n")]
-        elif flow_list is not None:
-            fields[name] = [_scalar(item) for item in _ITEMS.findall(flow_list)]
+        if listed:
+            items = (_FLOW_ITEMS if listed[0] == "[" else _BLOCK_ITEMS).findall(listed)
+            fields[name] = [item[1:-1] if item[0] in "\"'" else item.rstrip(" ") for item in items]
         else:
-            fields[name] = _scalar(quoted or plain)
-        position = entry.end()
+            fields[name] = plain.rstrip(" ") or quoted[1:-1]
     return fields
-
-
-def _scalar(text: str) -> str:
-    text = text.strip(" ")
-    return text[1:-1] if text[0] in "\"'" else text
 
 
 def _yaml_fields(header: str, first_line: int) -> dict[Any, Any]:
@@ -107,17 +100,26 @@ def _yaml_fields(header: str, first_line: int) -> dict[Any, Any]:
     for spelling in (header, _mended(header)):
         try:
             # The base loader builds only strings, lists and maps: `no` and `007` stay as written.
-            fields = YAML(typ="base", pure=True).load(spelling) or {}
+            # Its warnings would put the file's text in the log.
+            with warnings.catch_warnings(action="ignore"):
+                fields = YAML(typ="base", pure=True).load(spelling) or {}
         except Exception as error:  # On odd input the library also raises built-in errors.
             mark = getattr(error, "problem_mark", None)
             problem = f"see line {mark.line + first_line}" if mark else problem
         else:
             if isinstance(fields, dict):
-                return fields
+                return {name: _flat(value) for name, value in fields.items()}
     raise Unreadable(
         f"Its frontmatter is not valid YAML ({problem}).",
         "Name each field once, and put quotes around its value.",
     )
+
+
+def _flat(value: object) -> str | list[str]:
+    """A string or a list of strings. An escape in quotes may have spelt half an emoji."""
+    if isinstance(value, list):
+        return [repair(item) for item in value if isinstance(item, str)]
+    return repair(value) if isinstance(value, str) else ""
 
 
 def _mended(header: str) -> str:

@@ -54,7 +54,7 @@ class Channel:
         except OSError as error:
             raise EntryError(
                 f"Cannot read input.json in {io_dir} ({error.strerror}). "
-                "Point IO_DIR at the folder that holds it."
+                "Check IO_DIR, and the file's owner and mode."
             ) from None
 
     def _write_file(self, io_dir: str, result: Result) -> None:

@@ -49,6 +49,11 @@ def test_a_header_that_cannot_be_read_says_why(text, cause):
     assert cause in caught.value.why.cause
 
 
+def test_the_yaml_librarys_warnings_do_not_reach_the_log(recwarn):
+    assert parse("---\na: &twice 1\nb: &twice 2\n---").text("b") == "2"
+    assert recwarn.list == []
+
+
 WORD = st.text("ab1é ש-:#'\",[]{}?&*|>\\\xa0", max_size=5) | st.sampled_from(["a b", "'a'", '"a"'])
 WORDS = st.lists(WORD, max_size=3)
 VALUE = st.one_of(

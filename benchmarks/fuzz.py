@@ -1,0 +1,89 @@
+"""Fuzz a reader: `python -m benchmarks.fuzz frontmatter|events|trace SECONDS`. Needs atheris.
+
+A crash, or an input that takes over five seconds, ends the run and is saved in the current folder.
+"""
+
+import json
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["agent_entry", "ruamel"]):
+    import ruamel.yaml  # noqa: F401  (imported here so that it is instrumented)
+
+    from agent_entry.context import frontmatter
+    from agent_entry.context.files import Unreadable
+    from agent_entry.ops.views.page import trace_page
+    from agent_entry.ops.views.trace_json import trace_json
+    from agent_entry.pi.events import EventReader, text_of
+    from agent_entry.text import decode
+    from agent_entry.trace.read import parse_trace
+
+TRACE = Path(__file__).parents[1] / "tests/fixtures/trace-v1.jsonl"
+
+
+def read_frontmatter(data):
+    with suppress(Unreadable):
+        document = frontmatter.parse(decode(data).text)
+        for name in document.fields:
+            "".join([document.text(name), *document.items(name)]).encode()
+
+
+def read_events(data):
+    whole = list(EventReader().feed(data))
+    size, reader = 1 + len(data) % 23, EventReader()
+    chunks = (data[start : start + size] for start in range(0, len(data), size))
+    assert json.dumps([e for chunk in chunks for e in reader.feed(chunk)]) == json.dumps(whole)
+    for event in whole:
+        text_of(event.get("content")).encode()
+
+
+def read_trace(data):
+    trace = parse_trace(data)
+    json.dumps(trace_json("fuzz", trace), allow_nan=False)
+    trace_page("fuzz", trace).encode()
+
+
+def short(value):
+    """Keep a real trace's shape, but not the long texts that would soak up the mutations."""
+    if isinstance(value, dict):
+        return {name: short(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(short, value[:2]))
+    return value[:32] if isinstance(value, str) else value
+
+
+def trace_seeds():
+    lines = [json.dumps(short(json.loads(line))) + "\n" for line in TRACE.read_text().splitlines()]
+    return ["".join(lines[start : start + 4]) for start in range(len(lines))]
+
+
+TARGETS = {
+    "frontmatter": (
+        read_frontmatter,
+        [
+            '---\nstatus: active\nkeywords: ["a", b]\nsummary: >\n  Two\n  lines\n---\n# Title\n',
+            "---\nname: &a !!str x\ndescription: Use when: asked\ntools:\n  - *a\n  - 'b'\n---\n",
+            '---\n? [a]\n: {b: "\\ud83d\\x41"}\n<<: |+2\n  c # d\n%YAML 1.1\n...\n',
+        ],
+    ),
+    "events": (
+        read_events,
+        [
+            '{"type":"message_update","delta":"a"}\n{"type":"x","content":[{"text":"\\ud83d"}]}\r\n',
+            '{"type":"message_end","message":{"role":"user","content":"é"}}\n[1e999]\n',
+        ],
+    ),
+    "trace": (read_trace, trace_seeds()),
+}
+
+if __name__ == "__main__":
+    target, seeds = TARGETS[sys.argv[1]]
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(seeds):
+            Path(corpus, str(number)).write_text(seed)
+        atheris.Setup([sys.argv[0], corpus, f"-max_total_time={sys.argv[2]}", "-timeout=5"], target)
+        atheris.Fuzz()
