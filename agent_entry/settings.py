@@ -1,7 +1,6 @@
-"""Every environment variable that a run reads."""
+"""The environment variables that a run reads, apart from those in `machine`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -10,6 +9,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    InstanceOf,
     ValidationError,
 )
 from pydantic_settings import (
@@ -19,11 +19,11 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from agent_entry.errors import EntryError
+from agent_entry.machine import PREFIX, Machine, commas, malformed
 from agent_entry.text import parse_json
 
-PREFIX = "MERCURY_"
-IN_IMAGE = Path(__file__).resolve().parent == Path("/app/agent_entry")
+# No variable can have this name.
+_MACHINE = "=machine"
 _DAY_MS = 86_400_000
 
 
@@ -34,12 +34,8 @@ def _from_json(value: str) -> Any:
         raise ValueError(f"it is not valid JSON ({error})") from None
 
 
-def _from_commas(value: str) -> list[str]:
-    return [item.strip() for item in value.split(",") if item.strip()]
-
-
 Json = BeforeValidator(_from_json)
-CommaList = Annotated[list[str], BeforeValidator(_from_commas)]
+CommaList = Annotated[list[str], BeforeValidator(commas)]
 Trimmed = BeforeValidator(str.strip)
 AnyCase = BeforeValidator(lambda value: value.strip().lower())
 Switch = Annotated[bool, Trimmed]
@@ -71,11 +67,6 @@ def _spellings(field: str) -> AliasChoices:
     return AliasChoices(field.upper(), PREFIX + field.upper())
 
 
-def _host_named(name: str) -> AliasChoices:
-    # The host sets these two with the prefix, so that spelling must win.
-    return AliasChoices(PREFIX + name, name)
-
-
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         alias_generator=AliasGenerator(validation_alias=_spellings),
@@ -99,7 +90,10 @@ class Settings(BaseSettings):
     # The prompt
     bot_username: str = "mercury"
     override_pi_system_prompt: Switch = False
-    ext_system_prompt: str = Field("", validation_alias=_host_named("EXT_SYSTEM_PROMPT"))
+    # The host sets this one with the prefix, so that spelling must win.
+    ext_system_prompt: str = Field(
+        "", validation_alias=AliasChoices("MERCURY_EXT_SYSTEM_PROMPT", "EXT_SYSTEM_PROMPT")
+    )
     host_prompt_parts: Annotated[dict[str, Fingerprint] | None, Json] = None
     persona_exclusive: Switch = False
     context_drift: Annotated[Literal["notice", "refuse"], AnyCase] = "notice"
@@ -117,26 +111,13 @@ class Settings(BaseSettings):
     model_stall_ms: int | None = Field(None, gt=0, le=_DAY_MS)
 
     # The container
-    home: Path | None = None
-    path: str = "/usr/local/bin:/usr/bin:/bin"
-    xdg_cache_home: Path | None = None
-    io_dir: Path | None = None
-    pi_coding_agent_dir: Path | None = None
-    docs_dir: Path = Path("/docs/mercury")
-    pi_bin: str = ""
-    chrome_binary: str = ""
-    puppeteer_executable_path: str = ""
+    machine: InstanceOf[Machine] = Field(validation_alias=_MACHINE)
     agent_entry_commit: str = ""
     container_name: str = ""
     container_timeout_ms: int | None = Field(None, gt=0, le=_DAY_MS)
-    container_runtime: str = ""
-    agent_sandbox: Annotated[Literal["auto", "bwrap", "landlock", "off"], AnyCase] = "auto"
-    disable_bubblewrap: Switch = False
-    denied_clis: CommaList = Field([], validation_alias=_host_named("DENIED_CLIS"))
 
     # Traces
     trace_runs: Switch = False
-    trace_dir: Path | None = None
     trace_ttl_days: float = Field(7, gt=0, allow_inf_nan=False)
 
     @classmethod
@@ -149,10 +130,11 @@ class Settings(BaseSettings):
             # A blank variable is an unset one, except that it can say "no permissions".
             if value.strip() or name.removeprefix(PREFIX) == "CALLER_PERMISSIONS"
         }
+        values: dict[str, Any] = source() | {_MACHINE: Machine.read(environ)}
         try:
-            return cls(**source())
+            return cls(**values)
         except ValidationError as error:
-            raise EntryError(_explain(error, source.env_vars)) from None
+            raise malformed(environ, *describe(error)) from None
 
     @classmethod
     def settings_customise_sources(
@@ -172,14 +154,6 @@ class Settings(BaseSettings):
     def stall_seconds(self) -> float:
         return (self.model_stall_ms or self.model_chain_budget_ms / 2 or 60_000) / 1000
 
-    @property
-    def home_dir(self) -> Path:
-        return self.home or Path.home()
-
-    @property
-    def global_dir(self) -> Path:
-        return (self.pi_coding_agent_dir or self.home_dir / ".pi/agent").expanduser().absolute()
-
 
 def describe(error: ValidationError) -> tuple[str, str]:
     """The field at fault and what is wrong with it. Never the value, which may be a secret."""
@@ -188,10 +162,3 @@ def describe(error: ValidationError) -> tuple[str, str]:
     problem = first["msg"].removeprefix("Value error, ")
     place = f"at {'.'.join(inner)}, " if inner else ""
     return field, place + problem[0].lower() + problem[1:]
-
-
-def _explain(error: ValidationError, present: Mapping[str, Any]) -> str:
-    field, problem = describe(error)
-    bare = field.removeprefix(PREFIX)
-    name = next((name for name in (field, bare, PREFIX + bare) if name in present), field)
-    return f"The setting {name} is malformed: {problem}. Correct it or unset it."

@@ -22,7 +22,7 @@ from tests.support.container import GLOBAL_DIR, IO_DIR, ContainerBot, derive
 from tests.support.host_api import StandInHost, sample
 
 PAIRS = 40
-OLD_PI = f"env NODE_COMPILE_CACHE=/opt/old/cache node /opt/old/{PACKAGE}/dist/cli.js"
+OLD_PI = f"env NODE_COMPILE_CACHE=/opt/old/cache /usr/local/bin/node /opt/old/{PACKAGE}/dist/cli.js"
 FLAGS = (
     "--print --offline --no-session --no-approve --no-extensions --model anthropic/claude-opus-4-8"
 )

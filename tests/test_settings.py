@@ -18,7 +18,7 @@ def test_each_variable_is_also_read_with_the_prefix():
 
 def test_the_hosts_own_denied_list_wins():
     settings = Settings.load({"MERCURY_DENIED_CLIS": "a, b,", "DENIED_CLIS": "c"})
-    assert settings.denied_clis == ["a", "b"]
+    assert settings.machine.denied == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,7 @@ def test_the_hosts_own_denied_list_wins():
         ("MODEL_RETRY_MAX_PER_LEG", "1.5"),
         ("SPACE_MEMBERS", "sk-secret"),
         ("CONTEXT_DRIFT", "ignore"),
+        ("DISABLE_BUBBLEWRAP", "sk-secret"),
     ],
 )
 def test_a_malformed_value_names_its_variable_but_not_itself(name, value):

@@ -63,4 +63,6 @@ def _split(text: str, known: dict[str, Fingerprint]) -> dict[str, str] | None:
         if hashlib.sha256(part).hexdigest() != known[name].sha256 or not rest.endswith(b"\n\n"):
             return None
         parts[name], rest = part.decode(errors="replace"), rest[:-2]
+    if "character" not in parts and CHARACTER_HEADING.encode() in rest:
+        return None  # It was set after the boundaries were taken.
     return {"extensions": rest[2:].decode(), **parts} if rest else parts

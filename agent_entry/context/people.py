@@ -17,7 +17,7 @@ _NAME_CHARS = 1_000
 _SMALLEST_NOTE_CHARS = 150
 # For the enclosing tags and the line about notes that were left out.
 _RESERVED_CHARS = 70
-_COMPANION = "Run `agent-entry install` in the project, so that every run gets the list."
+_COMPANION = "Install the companion (`agent-entry install`), or grant the caller roles.list."
 _SHORTEN = "Shorten the notes. The caller's comes first, then those of people named in the message."
 
 

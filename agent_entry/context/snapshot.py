@@ -87,7 +87,7 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
     instructions, refusals = instruction_blocks(
         global_dir, workspace, exclusive=settings.persona_exclusive
     )
-    skills = skill_blocks(global_dir, workspace, settings.denied_clis)
+    skills = skill_blocks(global_dir, workspace, settings.machine.denied)
     files, drift = approval.review(
         instructions + skills, global_dir, workspace, inputs.caller.space
     )

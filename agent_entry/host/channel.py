@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent_entry.errors import EntryError
+from agent_entry.machine import variable
 
 MAX_INPUT_BYTES = 32 * 1024 * 1024
 
@@ -23,7 +24,7 @@ class Channel:
     """`input.json` and `result.json` in the IO directory or, without one, stdin and stdout."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self.io_dir = environ.get("IO_DIR") or environ.get("MERCURY_IO_DIR")
+        self.io_dir = variable(environ, "IO_DIR")
         self._io_mode: int | None = None
         self._nonce = "unknown"
 

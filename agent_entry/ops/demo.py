@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_entry.errors import EntryError, UsageError
+from agent_entry.machine import PREFIX
 from agent_entry.ops import example
 from agent_entry.ops.output import add_json_flag, print_json
 from agent_entry.ops.project import Project
@@ -22,12 +23,13 @@ from agent_entry.ops.views.terminal.screen import Screen
 from agent_entry.ops.views.terminal.tour import Tour, draw_tour
 from agent_entry.ops.views.trace_json import trace_json
 from agent_entry.sandbox import bwrap, landlock
-from agent_entry.settings import PREFIX, Settings
+from agent_entry.settings import Settings
 from agent_entry.trace.read import parse_trace
 
 EXAMPLE = "agent-entry demo --keep club"
 
 _SCRIPTED = {"provider": "scripted", "model": "scripted-model"}
+_PLACES_AND_SANDBOX = ("PI_BIN", "DOCS_DIR", "AGENT_SANDBOX", "DISABLE_BUBBLEWRAP", "DENIED_CLIS")
 _NO_SANDBOX = (
     "No sandbox works on this machine, so the agent runs unconfined. "
     "In production it needs bubblewrap or Landlock."
@@ -91,7 +93,7 @@ def _scripted_model() -> ScriptedModel:
 
 def _users_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """A real provider needs its key, and perhaps a proxy, but none of a run's own settings."""
-    ours = {name.upper() for name in Settings.model_fields} - {"MODEL_PROVIDERS"}
+    ours = {*map(str.upper, Settings.model_fields), *_PLACES_AND_SANDBOX} - {"MODEL_PROVIDERS"}
     bare = {name.removeprefix(PREFIX): value for name, value in sorted(environ.items())}
     return {name: value for name, value in bare.items() if name and name not in ours}
 

@@ -5,7 +5,6 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
-from dataclasses import replace
 
 from agent_entry.context import layers
 from agent_entry.context.block import Block, Why
@@ -13,6 +12,7 @@ from agent_entry.context.snapshot import Inputs
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.host.channel import Channel
 from agent_entry.host.payload import parse_payload
+from agent_entry.machine import pi_variables
 from agent_entry.ops.output import can_draw, print_json
 from agent_entry.ops.project import Project, add_project_flag
 from agent_entry.ops.setup import ensure_pi
@@ -106,9 +106,7 @@ def _of_project(arguments: Namespace, environ: Mapping[str, str], redactor: Reda
     )
     redactor.learn(launch.environ)
     # The container would get none of this shell's variables. These only let pi start.
-    needed = ("HOME", "PATH", "XDG_CACHE_HOME", "PI_BIN", "MERCURY_PI_BIN")
-    local = {name: environ[name] for name in needed if name in environ}
-    found = _preview(launch.inputs, local | launch.environ, here=False)
+    found = _preview(launch.inputs, pi_variables(environ) | launch.environ, here=False)
     after = max(i for i, block in enumerate(found.blocks) if block.id.startswith("platform.")) + 1
     return Preview(
         found.run | {"project": repair(os.fspath(project.root))},
@@ -118,10 +116,8 @@ def _of_project(arguments: Namespace, environ: Mapping[str, str], redactor: Reda
 
 
 def _preview(inputs: Inputs, environ: Mapping[str, str], *, here: bool) -> Preview:
-    pi = ensure_pi(environ)
-    settings = inputs.settings.model_copy(update={"pi_bin": str(pi)})
-    deadline = Deadline.of_run(settings, time.monotonic())
-    return preview(replace(inputs, settings=settings), environ, deadline, here=here)
+    environ = {**environ, "PI_BIN": str(ensure_pi(environ))}
+    return preview(inputs, environ, Deadline.of_run(inputs.settings, time.monotonic()), here=here)
 
 
 def _present(report: Report, arguments: Namespace, environ: Mapping[str, str]) -> None:

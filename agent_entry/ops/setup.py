@@ -15,9 +15,9 @@ from pathlib import Path
 
 from agent_entry import pi
 from agent_entry.errors import EntryError
+from agent_entry.machine import Machine, pi_variables
 from agent_entry.ops.compile_cache import warm_up
 from agent_entry.pi.locate import PACKAGE, VERSION, find_pi, launcher_path
-from agent_entry.settings import Settings
 
 EXAMPLE = 'PI_BIN="$(agent-entry setup)"'
 OLDEST_NODE = (22, 19)
@@ -31,20 +31,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    print(_install(launcher_path(_own_settings(environ)), environ))
+    print(_install(launcher_path(Machine.read(pi_variables(environ))), environ))
     return 0
 
 
 def ensure_pi(environ: Mapping[str, str]) -> Path:
     """The pi that a run would use, installed now if this is the first need."""
-    settings = _own_settings(environ)
-    return find_pi(settings) if settings.pi_bin else _install(launcher_path(settings), environ)
-
-
-def _own_settings(environ: Mapping[str, str]) -> Settings:
-    """A malformed setting of some other kind is no reason not to install."""
-    wanted = ("HOME", "PATH", "XDG_CACHE_HOME", "PI_BIN", "MERCURY_PI_BIN")
-    return Settings.load({name: environ[name] for name in wanted if name in environ})
+    machine = Machine.read(pi_variables(environ))
+    return find_pi(machine) if machine.pi_bin else _install(launcher_path(machine), environ)
 
 
 def _install(launcher: Path, environ: Mapping[str, str]) -> Path:

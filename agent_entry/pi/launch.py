@@ -1,16 +1,22 @@
-"""The command line, files and environment that pi starts with."""
+"""Start pi: its command line, files and environment."""
 
 import json
 import os
 import shutil
+import socket
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from subprocess import Popen
+from typing import Any
 
+from agent_entry.errors import EntryError
+from agent_entry.machine import PREFIX, Machine
 from agent_entry.pi import catalogue
-from agent_entry.settings import PREFIX, Leg, Settings
+from agent_entry.pi.locate import find_pi
+from agent_entry.sandbox.processes import Processes
 
 DEFAULT_TOOLS = ("read", "bash", "edit", "write")
 
@@ -34,21 +40,66 @@ _CHROMIUM_PATHS = (
 
 
 @dataclass(frozen=True)
-class Launch:
-    command: list[str]
-    cwd: Path
-    environment: dict[str, str]
+class Options:
+    """All that pi must know to boot. It gets the prompts later."""
+
+    provider: str
+    model: str
+    providers: dict[str, dict[str, Any]]
+    has_tools: bool = True
+    only_tools: list[str] = field(default_factory=list)
+    # A session to carry on, in place of a new one.
+    session: Path | None = None
+    api_key: str = ""
 
 
 @dataclass(frozen=True)
-class Launcher:
-    program: Path
-    settings: Settings
-    environ: Mapping[str, str]
-    workspace: Path
-    scratch: Path
+class Started:
+    options: Options
+    session: Path
+    process: Popen[bytes]
+    channel: socket.socket
 
-    def new_session(self) -> Path:
+
+class Launcher:
+    def __init__(
+        self,
+        machine: Machine,
+        environ: Mapping[str, str],
+        workspace: Path,
+        scratch: Path,
+        processes: Processes,
+    ) -> None:
+        self.program = find_pi(machine)
+        self.workspace = workspace
+        self.processes = processes
+        self._machine, self._environ, self._scratch = machine, environ, scratch
+        self._ahead: Started | None = None
+
+    def start_ahead(self, guess: Options) -> None:
+        """Boot a pi for the next `start` to take over, if that asks for the same options."""
+        self._ahead = self.start(guess)
+
+    def start(self, options: Options) -> Started:
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead.options == options:
+            return ahead
+        if ahead:
+            self.processes.end(ahead.process)
+        session = options.session or self._new_session()
+        agent_dir = self._agent_dir(options)
+        command, environment = self._command(options, session), self._environment(agent_dir)
+        ours, theirs = socket.socketpair()
+        try:
+            with theirs:
+                process = self.processes.start(command, agent_dir, environment, theirs.fileno())
+        except OSError as error:
+            raise EntryError(
+                f"pi cannot start ({error.strerror}). Check PI_BIN, or run `agent-entry setup`."
+            ) from None
+        return Started(options, session, process, ours)
+
+    def _new_session(self) -> Path:
         """An empty session whose header names the workspace as its working directory.
 
         pi itself then starts elsewhere, and never opens the workspace's `.pi/settings.json`,
@@ -66,36 +117,39 @@ class Launcher:
         _create(session, header)
         return session
 
-    def launch(
-        self, leg: Leg, session: Path, tools: Sequence[str] = (), flags: Sequence[str] = ()
-    ) -> Launch:
+    def _agent_dir(self, options: Options) -> Path:
         # pi trusts what it finds in this folder, and an earlier attempt could have written there.
         agent_dir = self._fresh_folder("pi")
         _create(agent_dir / "settings.json", _PI_SETTINGS)
-        _create(agent_dir / "models.json", catalogue.models_file(self.settings.model_providers))
+        _create(agent_dir / "models.json", catalogue.models_file(options.providers))
         # Skills find their scripts through PI_CODING_AGENT_DIR.
-        (agent_dir / "skills").symlink_to(self.settings.global_dir / "skills")
-        command = [str(self.program), *_FLAGS, *flags, "--extension", str(_BRIDGE)]
-        command += ["--session", str(session), "--session-dir", str(session.parent)]
-        command += ["--provider", catalogue.provider_name(leg.provider), "--model", leg.model]
-        if not leg.tools:
-            command.append("--no-tools")
-        elif tools:
-            command += ["--tools", ",".join(tools)]
-        return Launch(command, agent_dir, self._environment(agent_dir))
+        (agent_dir / "skills").symlink_to(self._machine.global_dir / "skills")
+        return agent_dir
 
     def _fresh_folder(self, purpose: str) -> Path:
-        return Path(tempfile.mkdtemp(prefix=f"{purpose}-", dir=self.scratch))
+        return Path(tempfile.mkdtemp(prefix=f"{purpose}-", dir=self._scratch))
+
+    def _command(self, options: Options, session: Path) -> list[str]:
+        command = [str(self.program), *_FLAGS, "--extension", str(_BRIDGE)]
+        command += ["--session", str(session), "--session-dir", str(session.parent)]
+        command += ["--provider", catalogue.provider_name(options.provider)]
+        command += ["--model", options.model]
+        if options.api_key:
+            command += ["--api-key", options.api_key]
+        if not options.has_tools:
+            command.append("--no-tools")
+        elif options.only_tools:
+            command += ["--tools", ",".join(options.only_tools)]
+        return command
 
     def _environment(self, agent_dir: Path) -> dict[str, str]:
-        settings = self.settings
         environment = {
             name: value
-            for name, value in self.environ.items()
+            for name, value in self._environ.items()
             if name.removeprefix(PREFIX) not in _WITHHELD
         }
-        browsers = (settings.chrome_binary, settings.puppeteer_executable_path, *_CHROMIUM_PATHS)
-        if browser := next(filter(None, map(shutil.which, filter(None, browsers))), None):
+        browsers = map(shutil.which, self._machine.browsers + _CHROMIUM_PATHS)
+        if browser := next(filter(None, browsers), None):
             environment["CHROME_BINARY"] = browser
         return environment | {
             "PI_CODING_AGENT_DIR": str(agent_dir),

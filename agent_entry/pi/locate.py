@@ -6,24 +6,23 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_entry.errors import EntryError
-from agent_entry.settings import IN_IMAGE, Settings
+from agent_entry.machine import IN_IMAGE, Machine
 
 VERSION = "1.10.0"
 PACKAGE = "node_modules/@earendil-works/pi-coding-agent"
 IMAGE_HOME = Path("/opt/pi")
 
 
-def launcher_path(settings: Settings) -> Path:
+def launcher_path(machine: Machine) -> Path:
     """Where the image has pi's launcher, or where `agent-entry setup` puts it."""
     if IN_IMAGE:
         return IMAGE_HOME / "pi"
-    cache = settings.xdg_cache_home or settings.home_dir / ".cache"
-    return cache.absolute() / "agent-entry" / f"pi-{VERSION}" / "pi"
+    return machine.cache_dir / "agent-entry" / f"pi-{VERSION}" / "pi"
 
 
-def find_pi(settings: Settings) -> Path:
-    wanted = settings.pi_bin or launcher_path(settings)
-    if found := shutil.which(wanted, path=settings.path):
+def find_pi(machine: Machine) -> Path:
+    wanted = machine.pi_bin or launcher_path(machine)
+    if found := shutil.which(wanted, path=machine.path):
         return Path(found).absolute()
     raise EntryError(
         f"pi is missing: there is no program at {wanted}. "

@@ -2,17 +2,16 @@
 
 import json
 import os
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from subprocess import Popen
 from typing import IO, Any, cast
 
 import anyio
 from anyio.abc import TaskGroup
 
-from agent_entry.errors import EntryError
 from agent_entry.pi.events import Event, EventReader
-from agent_entry.pi.launch import Launch
+from agent_entry.pi.launch import Started
 from agent_entry.sandbox.processes import Processes
 
 _CHUNK_BYTES = 64 * 1024
@@ -38,41 +37,33 @@ class PiProcess:
         self._events = EventReader()
         self._writing = anyio.Lock()
 
-    async def run(self, launch: Launch, prompt: str) -> None:
-        ours, theirs = socket.socketpair()
-        with ours:
+    async def run(self, started: Started, prompt: str) -> None:
+        process = started.process
+        pipes = cast(list[IO[bytes]], [process.stdin, process.stdout, process.stderr])
+        stdin, stdout, stderr = pipes
+        self._stdout, self._channel = stdout.fileno(), started.channel.fileno()
+        for descriptor in (stdin.fileno(), self._stdout, stderr.fileno(), self._channel):
+            os.set_blocking(descriptor, False)
+        with stdin, stdout, stderr, started.channel:
             try:
-                with theirs:
-                    process = self._processes.start(
-                        launch.command, launch.cwd, launch.environment, theirs.fileno()
-                    )
-            except OSError as error:
-                raise EntryError(
-                    f"pi cannot start ({error.strerror}). Check PI_BIN, or run `agent-entry setup`."
-                ) from None
-            stdin, stdout, stderr = cast(
-                list[IO[bytes]], [process.stdin, process.stdout, process.stderr]
-            )
-            self._stdout, self._channel = stdout.fileno(), ours.fileno()
-            for descriptor in (stdin.fileno(), self._stdout, stderr.fileno(), self._channel):
-                os.set_blocking(descriptor, False)
-            with stdin, stdout, stderr:
-                try:
-                    async with anyio.create_task_group() as tasks:
-                        tasks.start_soon(_send_and_close, stdin, prompt.encode())
-                        tasks.start_soon(_follow, self._stdout, self._take_output)
-                        tasks.start_soon(_follow, stderr.fileno(), self._take_errors)
-                        tasks.start_soon(self._serve_bridge, tasks)
-                        # Polled, as the end of the output says nothing: a stray child may hold it.
-                        while process.poll() is None:
-                            await anyio.sleep(_POLL_SECONDS)
-                            self._processes.reap()
-                        self.exit_code = process.returncode
-                        tasks.cancel_scope.cancel()
-                finally:
-                    self._processes.end(process)
-                    _drain(self._stdout, self._take_output)
-                    _drain(stderr.fileno(), self._take_errors)
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(_send_and_close, stdin, prompt.encode())
+                    tasks.start_soon(_follow, self._stdout, self._take_output)
+                    tasks.start_soon(_follow, stderr.fileno(), self._take_errors)
+                    tasks.start_soon(self._serve_bridge, tasks)
+                    self.exit_code = await self._exit_of(process)
+                    tasks.cancel_scope.cancel()
+            finally:
+                self._processes.end(process)
+                _drain(self._stdout, self._take_output)
+                _drain(stderr.fileno(), self._take_errors)
+
+    async def _exit_of(self, process: Popen[bytes]) -> int:
+        # Polled, as the end of the output says nothing: a stray child may hold it open.
+        while (code := process.poll()) is None:
+            await anyio.sleep(_POLL_SECONDS)
+            self._processes.reap()
+        return code
 
     def _take_output(self, chunk: bytes) -> None:
         self.last_heard = anyio.current_time()

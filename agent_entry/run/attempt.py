@@ -22,7 +22,6 @@ from agent_entry.run.journal import Journal
 from agent_entry.run.transcript import Transcript
 from agent_entry.run.usage import Usage
 from agent_entry.sandbox.by_name import denied_program
-from agent_entry.sandbox.processes import Processes
 from agent_entry.settings import Leg, Settings
 
 MIN_OUTPUT_TOKENS = 256
@@ -39,7 +38,6 @@ class Run:
 
     settings: Settings
     launcher: Launcher
-    processes: Processes
     journal: Journal
     usage: Usage = field(default_factory=Usage)
 
@@ -68,8 +66,7 @@ class Attempt:
         self.last_progress = time.monotonic()
         self._run, self._job, self._leg, self._delegate = run, job, leg, delegate
         self._briefing = Briefing(job.snapshot, leg)
-        self._pi = PiProcess(run.processes, self._on_event, self._on_question)
-        self._session = job.session or run.launcher.new_session()
+        self._pi = PiProcess(run.launcher.processes, self._on_event, self._on_question)
         self._scope = anyio.CancelScope()
         self._requested = False
         self._tools_running = 0
@@ -82,11 +79,13 @@ class Attempt:
         if job.session and _size(job.session) < job.session_bytes:
             return Failure(Kind.LOST_SESSION, self._leg)
         prompt = wording.say("notes/resume") if job.session else join(job.snapshot.user, "user")
-        launch = self._run.launcher.launch(self._leg, self._session, job.tools)
+        options = self._briefing.options(only_tools=job.tools, session=job.session)
+        started = self._run.launcher.start(options)
+        self._session = started.session
         with self._scope:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch, stall_seconds)
-                await self._pi.run(launch, prompt)
+                await self._pi.run(started, prompt)
                 self._scope.cancel()
         return self._outcome()
 
@@ -180,11 +179,11 @@ class Attempt:
         seconds = self._job.deadline.seconds_for_tools
         if seconds < _SHORTEST_COMMAND_SECONDS:
             return {"refusal": wording.say("notes/out_of_time")}
-        unconfined = self._run.processes.sandbox.kind == "off"
+        unconfined = self._run.launcher.processes.sandbox.kind == "off"
         if (
             command
             and unconfined
-            and (program := denied_program(command, self._run.settings.denied_clis))
+            and (program := denied_program(command, self._run.settings.machine.denied))
         ):
             return {"refusal": wording.say("notes/denied", program=program)}
         self._job.session = self._session

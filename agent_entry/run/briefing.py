@@ -4,19 +4,21 @@ import json
 from typing import Any
 
 from agent_entry.context import layers
-from agent_entry.context.block import Block, join
+from agent_entry.context.block import Block, Why, join
 from agent_entry.context.platform import PiText
 from agent_entry.context.snapshot import Snapshot
 from agent_entry.errors import EntryError
 from agent_entry.host.keywords import one_line
 from agent_entry.pi import wire
 from agent_entry.pi.events import Event
-from agent_entry.pi.launch import DEFAULT_TOOLS
+from agent_entry.pi.launch import DEFAULT_TOOLS, Options
 from agent_entry.run import subagents
 from agent_entry.settings import Leg
 
 # Where pi's text about the model and the working directory begins.
 _ENDING = "<model>\n"
+_OFFERED = Why("This leg has the tool.")
+_PLACEHOLDER = Why("pi adds it for newer Claude models. It cannot be called.")
 
 
 class Briefing:
@@ -33,6 +35,10 @@ class Briefing:
     @property
     def blocks(self) -> list[Block]:
         return self.tool_blocks + self.snapshot.blocks(self.pi_text)
+
+    def options(self, **particulars: Any) -> Options:
+        leg, providers = self.leg, self.snapshot.inputs.settings.model_providers
+        return Options(leg.provider, leg.model, providers, leg.tools, **particulars)
 
     def answer(self, question: Event, *, capture: bool) -> Any:
         """With `capture`, the bridge will hand over the body of its first request."""
@@ -68,6 +74,7 @@ class Briefing:
                     layers.AGENTS_TOOL if ours else layers.TOOL,
                     self.snapshot.inputs.global_dir.source("agents") if ours else "pi",
                     json.dumps(tool, ensure_ascii=False, separators=(",", ":")),
+                    why=_PLACEHOLDER if name.startswith("__pi_") else _OFFERED,
                 )
             )
         return sent

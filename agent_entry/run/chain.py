@@ -67,7 +67,7 @@ class Chain:
         # With no other leg to turn to, a slow answer is better than none.
         outcome = await attempt.finish(None if is_last else self._run.settings.stall_seconds)
         if self._job.subagent is None:
-            self._run.processes.end_all()
+            self._run.launcher.processes.end_all()
         self._budget -= time.monotonic() - attempt.last_progress
         return outcome
 

@@ -18,14 +18,15 @@ def gather_inputs(settings: Settings, payload: Payload) -> Inputs:
             f"The workspace {workspace} is missing. "
             "Mount it, or correct spaceWorkspace in input.json."
         )
+    machine = settings.machine
     caller, roster, notices = identify(payload, settings)
     return Inputs(
         settings,
         payload,
         caller,
         roster,
-        global_dir=Mount("global", settings.global_dir, str(settings.global_dir)),
+        global_dir=Mount("global", machine.global_dir, str(machine.global_dir)),
         workspace=Mount("space", Path(workspace), workspace),
-        docs=str(settings.docs_dir) if os.path.exists(settings.docs_dir / "README.md") else None,
+        docs=str(machine.docs_dir) if os.path.exists(machine.docs_dir / "README.md") else None,
         notices=notices,
     )

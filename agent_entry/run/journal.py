@@ -14,7 +14,7 @@ from agent_entry.host.payload import Payload
 from agent_entry.run.briefing import Briefing
 from agent_entry.settings import Settings
 from agent_entry.trace.expire import expire
-from agent_entry.trace.place import Place, run_name, trace_place
+from agent_entry.trace.place import run_name, trace_place
 from agent_entry.trace.redact import Redactor
 from agent_entry.trace.write import Tracer
 
@@ -25,7 +25,6 @@ class Journal:
         self.redactor = Redactor(environ)
         self.trace = Tracer(self.redactor, on_fault=self.notice)
         self._settings = settings
-        self._place = Place()
         self._notices: list[str] = []
         self._foreseen: Briefing | None = None
         self._logger = structlog.wrap_logger(
@@ -53,12 +52,14 @@ class Journal:
         self.name = run_name(self._settings, payload.nonce if payload else "", time.time())
         self.redactor.learn(payload.extra_env if payload else {})
         workspace = Path(payload.space_workspace).absolute() if payload else None
-        self._place = trace_place(
+        place = trace_place(
             self._settings, self.name, workspace if workspace and workspace.is_dir() else None
         )
-        self.notice(*self._place.notices)
-        if self._place.file:
-            self.trace.open(self._place.file)
+        self.notice(*place.notices)
+        if place.file:
+            self.trace.open(place.file)
+        if place.folder:
+            expire(place.folder, self._settings.trace_ttl_days, time.time())
 
     def begin(self, header: dict[str, Any], foreseen: Briefing) -> None:
         self.log(
@@ -76,15 +77,9 @@ class Journal:
             self.trace.write("context", blocks=blocks, notices=self._notices)
         self._foreseen = None
 
-    def expire_traces(self) -> None:
-        if self._place.folder:
-            expire(self._place.folder, self._settings.trace_ttl_days, time.time())
-            self._place = Place()
-
     def end(self, result: Result) -> None:
         if not self.name:
             self.open(None)
         self.context()
-        self.expire_traces()
         self.trace.write("result", **result)
         self.log("result", **{key: value for key, value in result.items() if key != "reply"})

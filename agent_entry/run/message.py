@@ -1,9 +1,7 @@
 """The main flow: from the payload to the result."""
 
-import tempfile
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 
 import anyio
 
@@ -12,34 +10,27 @@ from agent_entry.errors import EntryError
 from agent_entry.host.channel import Result
 from agent_entry.host.payload import parse_payload
 from agent_entry.pi.launch import Launcher
-from agent_entry.pi.locate import find_pi
 from agent_entry.run.attempt import Job, Run
 from agent_entry.run.briefing import Briefing
 from agent_entry.run.chain import Chain, Outcome
 from agent_entry.run.deadline import Deadline
-from agent_entry.run.entry import STOP_SIGNALS, Stopped, explain, failed, hold_signals
+from agent_entry.run.ending import STOP_SIGNALS, Stopped, explain, failed, hold_signals
 from agent_entry.run.inputs import gather_inputs
 from agent_entry.run.journal import Journal
 from agent_entry.run.report import header
-from agent_entry.sandbox.choose import choose_sandbox
-from agent_entry.sandbox.processes import Processes
+from agent_entry.run.stage import Stage
 from agent_entry.settings import Settings
 
 
-def answer_message(data: bytes, environ: Mapping[str, str], started: float) -> Result:
+def answer_message(data: bytes, environ: Mapping[str, str], stage: Stage, started: float) -> Result:
     settings = Settings.load(environ)
     journal = Journal(settings, environ)
     try:
         payload = parse_payload(data)
         journal.open(payload)
         inputs = gather_inputs(settings, payload)
-        with tempfile.TemporaryDirectory(
-            prefix="agent-entry-", ignore_cleanup_errors=True
-        ) as scratch:
-            launcher = Launcher(
-                find_pi(settings), settings, environ, inputs.workspace.root, Path(scratch)
-            )
-            result = _answer(inputs, launcher, journal, Deadline.of_run(settings, started))
+        launcher = stage.launcher(inputs.workspace.root)
+        result = _answer(inputs, launcher, journal, Deadline.of_run(settings, started))
     except BaseException as error:
         hold_signals()
         result = failed(journal.redactor.text(explain(error)))
@@ -48,22 +39,16 @@ def answer_message(data: bytes, environ: Mapping[str, str], started: float) -> R
 
 
 def _answer(inputs: Inputs, launcher: Launcher, journal: Journal, deadline: Deadline) -> Result:
-    settings = inputs.settings
+    settings, sandbox = inputs.settings, launcher.processes.sandbox
     snapshot = take_snapshot(inputs, datetime.now(UTC), deadline.seconds_left)
-    sandbox = choose_sandbox(settings, launcher.workspace, launcher.scratch)
-    journal.begin(
-        header(inputs, journal.name, sandbox.kind, launcher.program),
-        Briefing(snapshot, settings.chain[0]),
-    )
+    facts = header(inputs, journal.name, sandbox.kind, launcher.program)
+    journal.begin(facts, Briefing(snapshot, settings.chain[0]))
     journal.notice(*snapshot.notices, *sandbox.notices)
     if snapshot.refusals:
         raise EntryError(snapshot.refusals[0])
 
-    run = Run(settings, launcher, Processes(sandbox), journal)
-    try:
-        outcome = anyio.run(_until_stopped, run, Job(snapshot, deadline))
-    finally:
-        run.processes.end_all()
+    run = Run(settings, launcher, journal)
+    outcome = anyio.run(_until_stopped, run, Job(snapshot, deadline))
     if outcome.leg is None:
         return failed(outcome.text)
     usage = {**run.usage.total, "model": outcome.leg.model, "provider": outcome.leg.provider}
@@ -74,14 +59,10 @@ async def _until_stopped(run: Run, job: Job) -> Outcome:
     async def raise_on_signal() -> None:
         raise Stopped(await anext(signals))
 
-    async def expire_while_pi_starts() -> None:
-        run.journal.expire_traces()
-
     with anyio.open_signal_receiver(*STOP_SIGNALS) as signals:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(raise_on_signal)
-                tasks.start_soon(expire_while_pi_starts)
                 outcome = await Chain(run, job).answer(run.settings.chain)
                 tasks.cancel_scope.cancel()
         finally:

@@ -12,9 +12,10 @@ import anyio
 from agent_entry.context.block import Block, join
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
+from agent_entry.machine import Machine
 from agent_entry.pi.events import Event
 from agent_entry.pi.launch import Launcher
-from agent_entry.pi.locate import IMAGE_HOME, find_pi
+from agent_entry.pi.locate import IMAGE_HOME
 from agent_entry.pi.process import PiProcess
 from agent_entry.run import failures
 from agent_entry.run.briefing import Briefing
@@ -46,16 +47,20 @@ def preview(
     inputs: Inputs, environ: Mapping[str, str], deadline: Deadline, *, here: bool
 ) -> Preview:
     """With `here`, of a run in this very environment; otherwise of one in the image."""
-    settings = inputs.settings
     snapshot = take_snapshot(inputs, datetime.now(UTC), deadline.seconds_left)
-    briefing = Briefing(snapshot, settings.chain[0])
+    briefing = Briefing(snapshot, inputs.settings.chain[0])
     notices = [f"The run would be refused: {reason}" for reason in snapshot.refusals]
     notices += snapshot.notices
-    with tempfile.TemporaryDirectory(prefix="agent-entry-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="agent-entry-") as folder:
+        scratch = Path(folder)
         # A space that has had no message yet has no folder, and pi needs one.
-        workspace = inputs.workspace.root if here else Path(scratch)
-        launcher = Launcher(find_pi(settings), settings, environ, workspace, Path(scratch))
-        sandbox = _sandbox_kind(launcher, notices) if here else settings.agent_sandbox
+        workspace = inputs.workspace.root if here else scratch
+        # No tool runs, so nothing needs confining.
+        launcher = Launcher(
+            Machine.read(environ), environ, workspace, scratch, Processes(Sandbox())
+        )
+        machine = inputs.settings.machine
+        sandbox = _sandbox_kind(machine, workspace, scratch, notices) if here else machine.sandbox
         anyio.run(_dry_run, launcher, briefing)
     if not here:
         _as_in_image(briefing, launcher, inputs.workspace.shown)
@@ -63,9 +68,9 @@ def preview(
     return Preview(run, briefing.blocks, notices + briefing.notices)
 
 
-def _sandbox_kind(launcher: Launcher, notices: list[str]) -> str:
+def _sandbox_kind(machine: Machine, workspace: Path, scratch: Path, notices: list[str]) -> str:
     try:
-        sandbox = choose_sandbox(launcher.settings, launcher.workspace, launcher.scratch)
+        sandbox = choose_sandbox(machine, workspace, scratch)
     except EntryError as error:
         notices.append(f"The run would be refused: {error}")
         return "unavailable"
@@ -82,11 +87,11 @@ async def _dry_run(launcher: Launcher, briefing: Briefing) -> None:
         return await anyio.sleep_forever()  # pi sends nothing until we answer.
 
     # pi builds a request only if it has a key, but any key will do.
-    launch = launcher.launch(briefing.leg, launcher.new_session(), flags=["--api-key", "dry-run"])
-    pi = PiProcess(Processes(Sandbox()), lambda _event: None, answer)
+    started = launcher.start(briefing.options(api_key="dry-run"))
+    pi = PiProcess(launcher.processes, lambda _event: None, answer)
     with anyio.move_on_after(_PI_SECONDS) as scope:
         try:
-            await pi.run(launch, "(dry run)")
+            await pi.run(started, "(dry run)")
         except* EntryError as errors:
             briefing.notices.append(f"The run would be refused: {errors.exceptions[0]}")
     if not briefing.pi_text.preamble:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_entry.errors import EntryError
+from agent_entry.machine import Machine
 from agent_entry.sandbox import bwrap, landlock
 from agent_entry.sandbox.policy import make_policy
-from agent_entry.settings import Settings
 
 _NO_BWRAP = "install bubblewrap and let the container create namespaces"
 _NO_LANDLOCK = "use Linux 5.19 or later with Landlock enabled"
@@ -23,13 +23,11 @@ class Sandbox:
     notices: list[str] = field(default_factory=list)
 
 
-def choose_sandbox(settings: Settings, workspace: Path, scratch: Path) -> Sandbox:
-    wanted = settings.agent_sandbox
-    # gVisor is a sandbox already, and whoever turned bubblewrap off ran unconfined before.
-    lenient = wanted == "auto" and (
-        settings.disable_bubblewrap or settings.container_runtime == "runsc"
-    )
-    policy = make_policy(settings, workspace, scratch)
+def choose_sandbox(machine: Machine, workspace: Path, scratch: Path) -> Sandbox:
+    wanted = machine.sandbox
+    # Whoever has turned bubblewrap off ran unconfined before.
+    lenient = wanted == "auto" and machine.skips_bubblewrap
+    policy = make_policy(machine, workspace, scratch)
     if wanted in ("auto", "bwrap") and not lenient and (program := bwrap.find()):
         return Sandbox(
             "bwrap", bwrap.command_prefix(program, policy), environment=policy.environment
@@ -40,7 +38,7 @@ def choose_sandbox(settings: Settings, workspace: Path, scratch: Path) -> Sandbo
         return Sandbox("landlock", [], landlock.prepare(policy), policy.environment, notices)
     if wanted == "off" or lenient:
         notices = ["No sandbox is in force: the agent can do whatever its user can."]
-        if settings.denied_clis:
+        if machine.denied:
             notices.append("Without a sandbox, denied programs are blocked only by name.")
         return Sandbox(environment=policy.environment, notices=notices)
     remedies = {"bwrap": _NO_BWRAP, "landlock": _NO_LANDLOCK}.get(

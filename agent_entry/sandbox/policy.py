@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_entry.errors import EntryError
-from agent_entry.settings import IN_IMAGE, Settings
+from agent_entry.machine import IN_IMAGE, Machine
 
 
 @dataclass(frozen=True)
@@ -19,22 +19,22 @@ class Policy:
     environment: dict[str, str]
 
 
-def make_policy(settings: Settings, workspace: Path, scratch: Path) -> Policy:
+def make_policy(machine: Machine, workspace: Path, scratch: Path) -> Policy:
     workspace, scratch = workspace.resolve(), scratch.resolve()
-    hidden = [settings.io_dir.resolve()] if settings.io_dir else []
+    hidden = [machine.io_dir.resolve()] if machine.io_dir else []
     if workspace in hidden:
         raise EntryError("IO_DIR is the workspace, which the agent can write. Use two folders.")
-    if settings.trace_dir and settings.trace_dir.is_absolute():
-        traces = _real(settings.trace_dir)
+    if machine.trace_dir and machine.trace_dir.is_absolute():
+        traces = _real(machine.trace_dir)
         hidden += [] if traces.is_relative_to(workspace) else [traces]
     # In the image the host's own read-only mounts protect these, and HOME can stay whole.
-    read_only = [] if IN_IMAGE else [_real(settings.global_dir), _real(settings.docs_dir)]
-    denied = _denied_files(settings)
+    read_only = [] if IN_IMAGE else [_real(machine.global_dir), _real(machine.docs_dir)]
+    denied = _denied_files(machine)
 
     environment = {}
     writable = [workspace, scratch]
-    if IN_IMAGE and os.access(settings.home_dir, os.W_OK):
-        writable.append(home := settings.home_dir.resolve())
+    if IN_IMAGE and os.access(machine.home, os.W_OK):
+        writable.append(home := machine.home.resolve())
         if any(path.is_relative_to(home) for path in hidden + denied):
             # Landlock will grant what is in HOME now, but not HOME itself.
             for name in (".cache", ".config", ".local", ".npm"):
@@ -51,12 +51,12 @@ def make_policy(settings: Settings, workspace: Path, scratch: Path) -> Policy:
     return Policy(writable, read_only, hidden, denied, environment)
 
 
-def _denied_files(settings: Settings) -> list[Path]:
+def _denied_files(machine: Machine) -> list[Path]:
     """The real file behind each denied name, wherever on the PATH it stands."""
-    folders = [Path(folder) for folder in settings.path.split(os.pathsep) if folder]
-    folders += [settings.home_dir / ".local/bin", settings.home_dir / ".bun/bin"]
+    folders = [Path(folder) for folder in machine.path.split(os.pathsep) if folder]
+    folders += [machine.home / ".local/bin", machine.home / ".bun/bin"]
     folders += map(Path, ("/usr/local/bin", "/usr/local/sbin", "/usr/sbin", "/usr/bin"))
-    files = {_real(folder / name) for name in settings.denied_clis for folder in folders}
+    files = {_real(folder / name) for name in machine.denied for folder in folders}
     return sorted(file for file in files if os.path.isfile(file))
 
 

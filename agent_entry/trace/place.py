@@ -21,7 +21,7 @@ class Place:
 
 
 def run_name(settings: Settings, nonce: str, now: float) -> str:
-    name = settings.container_name or _name_from_mounts(settings.io_dir)
+    name = settings.container_name or _name_from_mounts(settings.machine.io_dir)
     name = name or f"run-{int(now * 1000)}-{nonce or os.urandom(8).hex()}"
     return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).lstrip(".")[:200] or "run"
 
@@ -37,11 +37,15 @@ def _name_from_mounts(io_dir: Path | None) -> str:
 
 
 def trace_place(settings: Settings, name: str, workspace: Path | None) -> Place:
-    folder, tracing = settings.trace_dir, settings.trace_runs
+    io_dir, folder, tracing = (
+        settings.machine.io_dir,
+        settings.machine.trace_dir,
+        settings.trace_runs,
+    )
     if folder is None:
-        if tracing and settings.io_dir is None:
+        if tracing and io_dir is None:
             return Place(notices=("TRACE_RUNS is on, but has nowhere to write. Set TRACE_DIR.",))
-        return Place(file=settings.io_dir / "trace.jsonl" if tracing and settings.io_dir else None)
+        return Place(file=io_dir / "trace.jsonl" if tracing and io_dir else None)
     notices: tuple[str, ...] = ()
     if workspace and (workspace / folder).is_relative_to(workspace):
         # The agent could otherwise link the folder elsewhere, and have us write and delete there.

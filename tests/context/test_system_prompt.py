@@ -33,6 +33,11 @@ def test_boundaries_that_do_not_match_leave_the_text_whole(bot):
     assert "does not match" in block.notices[0]
 
 
+def test_a_character_without_boundaries_is_not_taken_for_extension_text(bot):
+    (block,) = host_blocks(bot, PARTS["character"], HOST_PROMPT_PARTS={}, PERSONA_EXCLUSIVE="true")
+    assert "left whole" in block.notices[-1]
+
+
 @pytest.mark.parametrize("sent", [PARTS, ["profile", "space"]], ids=["by-us", "by-the-host"])
 def test_an_exclusive_persona_has_no_character(bot, sent):
     text = "\n\n".join(PARTS[name] for name in sent)

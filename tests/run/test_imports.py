@@ -8,7 +8,7 @@ PACKAGES = {
     *("typing_extensions", "typing_inspection"),
 }
 OUR_PARTS = {
-    *("api", "cli", "errors", "settings", "text"),
+    *("api", "cli", "errors", "machine", "settings", "text"),
     *("context", "host", "pi", "run", "sandbox", "trace"),
 }
 DEAR_STANDARD_MODULES = {"http", "sqlite3", "unittest", "multiprocessing", "xml", "pydoc"}

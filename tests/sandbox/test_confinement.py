@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from agent_entry.errors import EntryError
+from agent_entry.machine import Machine
 from agent_entry.ops.scripted_model import ScriptedModel, Step
 from agent_entry.sandbox import bwrap, landlock
 from agent_entry.sandbox.choose import choose_sandbox
-from agent_entry.settings import Settings
 from tests.support.bot import bash, write
 from tests.support.host_api import StandInHost, sample
 
@@ -152,7 +152,7 @@ def choose(tmp_path, monkeypatch):
     """On a machine where neither sandbox works, which no setting can bring about."""
     monkeypatch.setattr(bwrap, "find", lambda: None)
     monkeypatch.setattr(landlock, "abi", lambda: 1)
-    return lambda **env: choose_sandbox(Settings.load(env), tmp_path, tmp_path)
+    return lambda **env: choose_sandbox(Machine.read(env), tmp_path, tmp_path)
 
 
 @pytest.mark.parametrize("wanted", ["auto", "bwrap", "landlock"])

@@ -103,7 +103,11 @@ class Bot:
 
     def __init__(self, root, pi, sandbox):
         self.root = root
-        self.io, self.workspace, self.global_dir = root / "io", root / "spaces/main", root / "global"
+        self.io, self.workspace, self.global_dir = (
+            root / "io",
+            root / "spaces/main",
+            root / "global",
+        )
         self.traces = root / "traces"
         for folder in (self.io, self.workspace, self.global_dir, root / "home"):
             folder.mkdir(parents=True)
@@ -158,7 +162,9 @@ class Bot:
         self.write_input()
         (self.io / "result.json").unlink(missing_ok=True)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([AGENT_ENTRY, *arguments], env=self.environ(model, **env), text=True, **pipes)
+        return subprocess.Popen(
+            [AGENT_ENTRY, *arguments], env=self.environ(model, **env), text=True, **pipes
+        )
 
     def finish(self, process, model):
         try:

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from agent_entry.errors import EntryError
-from agent_entry.settings import PREFIX
+from agent_entry.machine import PREFIX, commas
 from agent_entry.text import decode, parse_json, repair
 
 YAML_NAMES = ("mercury.yaml", "mercury.yml")
@@ -87,10 +87,6 @@ def read_text(path: Path) -> str:
         raise EntryError(
             f"Cannot read {path} ({error.strerror}). Run this as the user who runs the host."
         ) from None
-
-
-def commas(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def _meaning(text: str) -> object:

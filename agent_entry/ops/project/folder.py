@@ -4,7 +4,8 @@ from functools import cached_property
 from pathlib import Path
 
 from agent_entry.errors import EntryError
-from agent_entry.ops.project.config import Config, commas
+from agent_entry.machine import commas
+from agent_entry.ops.project.config import Config
 from agent_entry.ops.project.database import Database
 from agent_entry.ops.project.profile import Profile, read_profile
 from agent_entry.settings import Settings

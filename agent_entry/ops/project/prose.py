@@ -1,6 +1,5 @@
 """Print sentences about a project, in 80 columns and without colour."""
 
-import sys
 import textwrap
 from unicodedata import east_asian_width
 
@@ -11,10 +10,8 @@ WIDTH = 80
 
 def say(text: str, label: str = "") -> None:
     """Later lines are indented as far as the label."""
-    encoding = sys.stdout.encoding  # Not every locale has every letter.
-    text = inert(text).encode(encoding, "backslashreplace").decode(encoding)
     # A wide character fills two columns. The filler cannot occur in inert text.
-    padded = "".join(f"{c}\0" if east_asian_width(c) in "WF" else c for c in text)
+    padded = "".join(f"{c}\0" if east_asian_width(c) in "WF" else c for c in inert(text))
     lines = textwrap.fill(
         padded,
         WIDTH - 1,  # A line may end between a character and its filler.

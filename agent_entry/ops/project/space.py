@@ -1,7 +1,7 @@
 """What the database holds for one space, read by the host's rules."""
 
 from agent_entry.host.caller import ROLE_DEFAULTS
-from agent_entry.ops.project.config import commas
+from agent_entry.machine import commas
 from agent_entry.ops.project.database import Database, Row
 from agent_entry.ops.project.profile import Profile
 

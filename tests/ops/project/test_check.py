@@ -140,9 +140,9 @@ def test_names_stay_text_and_lines_fit_the_terminal(club):
         assert sum(1 + (east_asian_width(c) == "W") for c in line) <= 80
 
 
-def test_a_terminal_without_a_letter_gets_it_spelled_out(club):
+def test_output_is_utf8_in_any_locale(club):
     club.write(f"{MAIN}/knowledge/members/zoë.md", "Hi")
-    assert "zo\\xeb.md" in club.command("check", env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert "zoë.md" in club.command("check", env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_checking_changes_nothing(club):

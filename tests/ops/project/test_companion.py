@@ -12,10 +12,10 @@ from types import SimpleNamespace
 import pytest
 
 from agent_entry.host.caller import ALL_PERMISSIONS
+from agent_entry.machine import Machine
 from agent_entry.ops import example
 from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
 from agent_entry.pi.locate import launcher_path
-from agent_entry.settings import Settings
 from agent_entry.trace.expire import expire
 from tests.support.bot import AGENT_ENTRY
 from tests.support.project import Club
@@ -29,7 +29,7 @@ EXTENSION_TEXT = "Cite the note.\n\nGive its title."
 @pytest.fixture(scope="session")
 def bun(pi):
     cache = {name: os.environ.get(name, "") for name in ("HOME", "XDG_CACHE_HOME")}
-    pi_home = launcher_path(Settings.load(cache)).parent
+    pi_home = launcher_path(Machine.read(cache)).parent
     home = pi_home.with_name(f"bun-{BUN_VERSION}")
     home.mkdir(parents=True, exist_ok=True)
     with (home / "installing").open("w") as lock:
