@@ -8,7 +8,7 @@ from functools import partial
 
 from agent_entry.context.block import join
 from agent_entry.context.platform import PiText
-from benchmarks.measure import fresh_bot, print_hardware, timed
+from benchmarks.measure import fresh_bot, print_hardware, rounds, timed
 from tests.support.bot import AGENT_ENTRY, write
 
 SENTENCE = "The Tuesday group meets at the bridge and runs eight kilometres. "
@@ -81,17 +81,29 @@ PAST_LIMITS = {
 }
 
 
-def past_limit(label, prepare):
-    """The real entrypoint under a cap on its address space. `false` stands in for pi, whose
-    start is not what is measured and whose heap would not fit under the cap."""
+def capped_run(bot):
+    """The seconds that the real entrypoint takes under a cap on its address space.
+
+    `false` stands in for pi, whose start is not measured here and whose heap would not fit.
+    """
+    bot.write_input()
     cap = partial(resource.setrlimit, resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    env = bot.environ(PI_BIN="false", MODEL_RETRY_MAX_PER_LEG=0)
+    return timed(lambda: subprocess.run(AGENT_ENTRY, env=env, preexec_fn=cap, capture_output=True))
+
+
+def cost_of_episodes():
+    with fresh_bot() as many, fresh_bot() as none:
+        add_episodes(many, 10_000)
+        times = rounds(21, many=partial(capped_run, many), none=partial(capped_run, none))
+    extra = sorted(a - b for a, b in zip(times["many"], times["none"], strict=True))
+    print(f"10,000 episodes add {extra[10]:.2f} s (quartiles {extra[5]:.2f} to {extra[15]:.2f})")
+
+
+def past_limit(label, prepare):
     with fresh_bot() as bot:
         prepare(bot)
-        bot.write_input()
-        env = bot.environ(PI_BIN="false", MODEL_RETRY_MAX_PER_LEG=0)
-        seconds = timed(
-            lambda: subprocess.run(AGENT_ENTRY, env=env, preexec_fn=cap, capture_output=True)
-        )
+        seconds = capped_run(bot)
         error = json.loads((bot.io / "result.json").read_text())["error"]
     outcome = "bounded, and pi was started" if error.startswith("pi ended") else error[-90:]
     print(f"{label}: {seconds:.2f} s, {outcome}")
@@ -107,6 +119,6 @@ if __name__ == "__main__":
         print(f"platform block, every section: {len(text):,} characters")
     for scale in (1, 10, 100):
         report(f"{scale} x the usual size", partial(fill, scale=scale))
-    report("10,000 episodes", partial(add_episodes, count=10_000))
+    cost_of_episodes()
     for case in PAST_LIMITS.items():
         past_limit(*case)

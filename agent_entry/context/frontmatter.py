@@ -19,9 +19,11 @@ _ITEM = rf"(?:{_QUOTED}|{_PLAIN}[^,\[\]{{}}:#?\n]++)"
 _FLOW_ITEMS = re.compile(_ITEM)
 _BLOCK_ITEMS = re.compile(rf"\n *+- ++({_ITEM})")
 _LIST = rf"(?<= )\[ *+(?:{_ITEM} *+(?:, *+|(?=\])))*+\]|(?:\n *+- ++{_ITEM} *+(?=\n))++"
+# A folded or literal text whose lines are all indented alike.
+_LINES = r"[>|]-?\n(?P<indent> ++)\S[^\n]*+(?:\n(?P=indent)\S[^\n]*+)*+"
 _SIMPLE_ENTRY = re.compile(
-    rf"([A-Za-z][\w-]{{0,99}}+):(?: ++({_PLAIN}[^#\n]++)| ++({_QUOTED})| *+({_LIST})) *+\n++"
-    r"|(?s:(.++))"  # Whatever is not a simple entry.
+    rf"([A-Za-z][\w-]{{0,99}}+):(?: ++(?:({_PLAIN}[^#\n]++)|({_QUOTED})|({_LINES}))| *+({_LIST}))?"
+    r" *+\n++|(?s:(.++))"  # The last group takes whatever is not a simple entry.
 )
 _UNUSUAL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _PLAIN_ENTRY = re.compile(
@@ -73,19 +75,22 @@ def _field_name(written: object) -> str:
 
 
 def simple_fields(header: str) -> dict[str, Any] | None:
-    """Read the usual one-line fields and flat lists; None for anything else.
+    """Read the usual texts and flat lists; None for anything else.
 
     Every message would otherwise pay to import the YAML library, and a millisecond for each file.
     """
     if _UNUSUAL.search(header):
         return None
     fields: dict[str, Any] = {}
-    for name, plain, quoted, listed, unmatched in _SIMPLE_ENTRY.findall(header):
+    for name, plain, quoted, lines, indent, listed, unmatched in _SIMPLE_ENTRY.findall(header):
         if unmatched or name in fields:
             return None
         if listed:
             items = (_FLOW_ITEMS if listed[0] == "[" else _BLOCK_ITEMS).findall(listed)
             fields[name] = [item[1:-1] if item[0] in "\"'" else item.rstrip(" ") for item in items]
+        elif lines:
+            style, *rest = lines.split(f"\n{indent}")
+            fields[name] = (" " if ">" in style else "\n").join(rest) + "\n" * ("-" not in style)
         else:
             fields[name] = plain.rstrip(" ") or quoted[1:-1]
     return fields

@@ -59,6 +59,9 @@ WORDS = st.lists(WORD, max_size=3)
 VALUE = st.one_of(
     WORD.map(" {}".format),
     WORDS.map(lambda words: f" [{', '.join(words)}]"),
+    st.tuples(st.sampled_from([">", ">-", "|", "|-", "|+"]), WORDS).map(
+        lambda text: f" {text[0]}" + "".join(f"\n  {word}" for word in text[1])
+    ),
     WORDS.map(lambda words: "".join(f"\n- {word}" for word in words)),
     WORDS.map(lambda words: "".join(f"\n  - {word}" for word in words)),
 )
