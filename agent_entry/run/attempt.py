@@ -2,58 +2,27 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import anyio
 
 from agent_entry.context import wording
 from agent_entry.context.block import join
-from agent_entry.context.snapshot import Snapshot
 from agent_entry.pi.events import Event
-from agent_entry.pi.launch import Launcher
 from agent_entry.pi.process import PiProcess
 from agent_entry.run import failures, reply, subagents
 from agent_entry.run.briefing import Briefing
-from agent_entry.run.deadline import Deadline
 from agent_entry.run.failures import Failure, Kind
-from agent_entry.run.journal import Journal
+from agent_entry.run.job import Job, Run
 from agent_entry.run.transcript import Transcript
-from agent_entry.run.usage import Usage
 from agent_entry.sandbox.by_name import denied_program
-from agent_entry.settings import Leg, Settings
+from agent_entry.settings import Leg
 
 MIN_OUTPUT_TOKENS = 256
 
 # pi's start is not the model's silence, but it cannot take for ever either.
 _START_SECONDS = 30
-_SHORTEST_COMMAND_SECONDS = 0.2
 _ANSWERED = ("stop", "length")
-
-
-@dataclass(frozen=True)
-class Run:
-    """What every attempt of a run shares, those of subagents too."""
-
-    settings: Settings
-    launcher: Launcher
-    journal: Journal
-    usage: Usage = field(default_factory=Usage)
-
-
-@dataclass
-class Job:
-    """One agent's work, across its attempts."""
-
-    snapshot: Snapshot
-    deadline: Deadline
-    tools: list[str] = field(default_factory=list)
-    subagent: str | None = None
-    attempts: int = 0
-    # Set once a tool has been let run. From then on attempts resume this session.
-    session: Path | None = None
-    session_bytes: int = 1
 
 
 Delegate = Callable[[Event], Awaitable[subagents.Output]]
@@ -74,9 +43,9 @@ class Attempt:
         self._last_message: Event = {}
         self._verdict: Failure | None = None
 
-    async def finish(self, stall_seconds: float | None) -> str | Failure:
+    async def finish(self, stall_seconds: float) -> str | Failure:
         job = self._job
-        if job.session and _size(job.session) < job.session_bytes:
+        if job.session_lost:
             return Failure(Kind.LOST_SESSION, self._leg)
         prompt = wording.say("notes/resume") if job.session else join(job.snapshot.user, "user")
         options = self._briefing.options(only_tools=job.tools, session=job.session)
@@ -111,16 +80,14 @@ class Attempt:
         self._verdict = Failure(kind, self._leg, detail)
         self._scope.cancel()
 
-    async def _watch(self, stall_seconds: float | None) -> None:
-        while (left := self._job.deadline.seconds_left) > 0:
-            limit = stall_seconds and (
-                stall_seconds if self._requested else max(stall_seconds, _START_SECONDS)
-            )
-            if limit and self._silence > limit:
+    async def _watch(self, stall_seconds: float) -> None:
+        deadline = self._job.deadline
+        while deadline.seconds_left > 0:
+            limit = stall_seconds if self._requested else max(stall_seconds, _START_SECONDS)
+            if self._silence > limit:
                 return self._give_up(Kind.SILENCE, f"nothing came for {limit:g} s")
-            await anyio.sleep(min(left, 0.1))
-        last_turn = self._job.deadline.end - self._job.deadline.tools_end
-        if self._requested and self._silence > last_turn:
+            await anyio.sleep(min(deadline.seconds_left, 0.1))
+        if self._requested and self._silence > deadline.end - deadline.tools_end:
             return self._give_up(Kind.SILENCE, "nothing came before the deadline")
         return self._give_up(Kind.DEADLINE)
 
@@ -155,10 +122,8 @@ class Attempt:
             case "response":
                 self._response = question
             case "tool_call":
-                return self._before_tool(question.get("command"))
-            case "tool_result" if (
-                deadline.should_wrap_up or deadline.seconds_for_tools < _SHORTEST_COMMAND_SECONDS
-            ):
+                return self._before_tool(question.get("command", ""))
+            case "tool_result" if deadline.should_wrap_up:
                 return wording.say("notes/wrap_up", seconds=int(deadline.seconds_left))
             case "compact":
                 # After the answer, a summary would only cost time and money.
@@ -175,28 +140,14 @@ class Attempt:
             await anyio.sleep_forever()  # pi sends nothing until we answer.
         self.transcript.request(self._briefing, question.get("payload"))
 
-    def _before_tool(self, command: str | None) -> dict[str, Any]:
-        seconds = self._job.deadline.seconds_for_tools
-        if seconds < _SHORTEST_COMMAND_SECONDS:
+    def _before_tool(self, command: str) -> dict[str, Any]:
+        deadline = self._job.deadline
+        if not deadline.allows_tools:
             return {"refusal": wording.say("notes/out_of_time")}
-        unconfined = self._run.launcher.processes.sandbox.kind == "off"
-        if (
-            command
-            and unconfined
-            and (program := denied_program(command, self._run.settings.machine.denied))
-        ):
+        if program := denied_program(command, self._run.denied_by_name):
             return {"refusal": wording.say("notes/denied", program=program)}
-        self._job.session = self._session
-        self._job.session_bytes = max(self._job.session_bytes, _size(self._session))
-        return {"seconds": round(seconds, 1)}
-
-
-def _size(session: Path) -> int:
-    """pi only appends, so a session that has shrunk has lost the record of a tool call."""
-    try:
-        return session.stat().st_size
-    except OSError:
-        return 0
+        self._job.acts_in(self._session)
+        return {"seconds": round(deadline.seconds_for_tools, 1)}
 
 
 def _calls_tools(message: Event) -> bool:

@@ -1,6 +1,7 @@
 """The one retry layer: go through the legs until one answers."""
 
 import itertools
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ from agent_entry.context.agents import Agent
 from agent_entry.context.block import join
 from agent_entry.pi.events import Event
 from agent_entry.run import failures, subagents
-from agent_entry.run.attempt import Attempt, Job, Run
+from agent_entry.run.attempt import Attempt
 from agent_entry.run.failures import Failure, Kind
+from agent_entry.run.job import Job, Run
 from agent_entry.settings import Leg
 
 FIRST_BACKOFF_SECONDS = 0.3
@@ -65,7 +67,7 @@ class Chain:
 
     async def _finish(self, attempt: Attempt, *, is_last: bool) -> str | Failure:
         # With no other leg to turn to, a slow answer is better than none.
-        outcome = await attempt.finish(None if is_last else self._run.settings.stall_seconds)
+        outcome = await attempt.finish(math.inf if is_last else self._run.settings.stall_seconds)
         if self._job.subagent is None:
             self._run.launcher.processes.end_all()
         self._budget -= time.monotonic() - attempt.last_progress

@@ -13,6 +13,7 @@ DEFAULT_SECONDS = 300
 
 # The host lets a caller's token outlive the container by this much.
 _TOKEN_GRACE_SECONDS = 60
+_SHORTEST_COMMAND_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,12 @@ class Deadline:
         return self.tools_end - time.monotonic()
 
     @property
+    def allows_tools(self) -> bool:
+        return self.seconds_for_tools >= _SHORTEST_COMMAND_SECONDS
+
+    @property
     def should_wrap_up(self) -> bool:
-        return time.monotonic() >= self.wrap_up
+        return time.monotonic() >= self.wrap_up or not self.allows_tools
 
 
 def _token_expiry(token: str) -> float | None:

@@ -10,12 +10,12 @@ from agent_entry.errors import EntryError
 from agent_entry.host.channel import Result
 from agent_entry.host.payload import parse_payload
 from agent_entry.pi.launch import Launcher
-from agent_entry.run.attempt import Job, Run
 from agent_entry.run.briefing import Briefing
 from agent_entry.run.chain import Chain, Outcome
 from agent_entry.run.deadline import Deadline
 from agent_entry.run.ending import STOP_SIGNALS, Stopped, explain, failed, hold_signals
 from agent_entry.run.inputs import gather_inputs
+from agent_entry.run.job import Job, Run
 from agent_entry.run.journal import Journal
 from agent_entry.run.report import header
 from agent_entry.run.stage import Stage
