@@ -1,1 +1,4 @@
 """Commands for people."""
+
+# The tag that build.sh gives by default.
+IMAGE = "mercury-agent:python"

@@ -1,11 +1,15 @@
 """`agent-entry verify`: prove that an image holds this code and works."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 
 from agent_entry.errors import UsageError
-from agent_entry.ops.output import add_json_flag, print_json
+from agent_entry.ops import IMAGE
+from agent_entry.ops.output import add_json_flag, inert, print_json
+from agent_entry.ops.verify import manifest
 from agent_entry.ops.verify.checks import check_image
 from agent_entry.ops.verify.engine import open_image
 from agent_entry.ops.verify.running_host import derived_image
@@ -14,7 +18,6 @@ from agent_entry.ops.views.terminal.screen import Screen
 
 # No real heading here, or a search of the image would find it in this very file.
 EXAMPLE = 'agent-entry verify mercury-agent:python --marker "words that you added"'
-DEFAULT_IMAGE = "mercury-agent:python"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "image",
         nargs="?",
         metavar="IMAGE",
-        help=f"default: $MERCURY_AGENT_IMAGE, else {DEFAULT_IMAGE}",
+        help=f"default: $MERCURY_AGENT_IMAGE, else {IMAGE}",
     )
     parser.add_argument(
         "--marker",
@@ -43,8 +46,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     if not all(marker.strip() for marker in arguments.marker):
         raise UsageError("A blank --marker would match any image. Give it some text.")
-    configured = arguments.image or environ.get("MERCURY_AGENT_IMAGE") or DEFAULT_IMAGE
+    configured = arguments.image or environ.get("MERCURY_AGENT_IMAGE") or IMAGE
     name, note = _choose(configured, arguments.host)
+    _warn_of_another_copy()
     with open_image(name, environ, privileged=arguments.privileged) as image:
         checks = check_image(image, arguments.marker)
     ok = all(check.ok for check in checks)
@@ -54,6 +58,17 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     else:
         show(Screen(environ), image, note, checks)
     return 0 if ok else 1
+
+
+def _warn_of_another_copy() -> None:
+    """build.sh builds from the checkout, but `pip install .` leaves a copy that no edit reaches."""
+    here = Path("agent_entry")
+    if here.is_dir() and manifest.installed_files(here) != manifest.installed_files():
+        warning = (
+            f"The image is compared with {manifest.PACKAGE}, which differs from ./agent_entry. "
+            "To compare it with this checkout, run `pip install .` first."
+        )
+        print(inert(warning), file=sys.stderr)
 
 
 def _choose(configured: str, host: str | None) -> tuple[str, str | None]:

@@ -56,7 +56,8 @@ def compare_files(ours: Files, theirs: Files) -> Check:
         "only in the image": theirs.keys() - ours.keys(),
     }
     problems = [f"{how}: agent_entry/{name}" for how in groups for name in sorted(groups[how])]
-    return _judge("files", f"all {len(ours)} equal those of this installation", problems)
+    fix = f"{_REBUILD} If the image is the newer one, reinstall agent-entry from its source."
+    return _judge("files", f"all {len(ours)} equal those of this installation", problems, fix)
 
 
 def _label(image: Image, files: Files) -> Check:

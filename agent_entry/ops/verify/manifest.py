@@ -22,9 +22,9 @@ def belongs(name: str) -> bool:
     return _LITTER.isdisjoint(name.split("/"))
 
 
-def installed_files() -> dict[str, bytes]:
-    """This copy of the package, by each file's path inside it."""
-    paths = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*")}
+def installed_files(package: Path = PACKAGE) -> dict[str, bytes]:
+    """A copy of the package, by each file's path inside it."""
+    paths = {path.relative_to(package).as_posix(): path for path in package.rglob("*")}
     return {
         name: path.read_bytes() for name, path in paths.items() if belongs(name) and path.is_file()
     }
