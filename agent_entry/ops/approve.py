@@ -9,7 +9,7 @@ from agent_entry.errors import EntryError
 from agent_entry.ops.output import add_json_flag, print_json
 from agent_entry.ops.project import Project, add_project_flag
 from agent_entry.ops.project.atomic import publish
-from agent_entry.ops.project.prose import say
+from agent_entry.ops.views.terminal import open_screen
 from agent_entry.text import counted
 
 EXAMPLE = "agent-entry approve --project ~/my-bot --space main"
@@ -25,8 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     project = Project.open(arguments.project)
-    snapshot = project.snapshot(arguments.space)
-    space = snapshot.inputs.caller.space
+    space = project.space(arguments.space).id
+    snapshot = project.snapshot(space)
     if refusals := [reason for reason in snapshot.refusals if reason != snapshot.drift]:
         raise EntryError(f"Nothing was approved, as runs would be refused. {refusals[0]}")
 
@@ -38,11 +38,11 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         if (block.stamp and block.sent) or block.approval
     ]
     shown = project.shorten(str(record))
-    if arguments.json:
+    if not (screen := open_screen(environ, as_json=arguments.json)):
         print_json({"space": space, "record": shown, "files": files})
         return 0
     for file in files:
-        say(file["file"], f"{file['change']:<11}")
+        screen.pairs({f"{file['change']:<9}": file["file"]}, indent=0)
     kept = sum(file["change"] != "removed" for file in files)
-    say(f"Approved {counted(kept, 'file')} for {space}, in {shown}")
+    screen.say(f"Approved {counted(kept, 'file')} for {space}, in {shown}")
     return 0

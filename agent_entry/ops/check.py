@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from agent_entry.ops.output import add_json_flag, print_json
+from agent_entry.ops.output import add_json_flag, first_few, print_json
 from agent_entry.ops.project import Project, add_project_flag
 from agent_entry.ops.project.findings import Finding, find_all
-from agent_entry.ops.project.prose import say
+from agent_entry.ops.views.terminal import open_screen
 from agent_entry.text import counted
 
 EXAMPLE = "agent-entry check --project ~/my-bot --space main"
@@ -25,23 +25,19 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     project = Project.open(arguments.project)
     spaces = project.space_ids() if arguments.space is None else [arguments.space]
     findings = find_all(project, spaces)
-    if arguments.json:
+    if screen := open_screen(environ, as_json=arguments.json):
+        for finding in findings:
+            screen.say((finding.file, "bold"))
+            screen.pairs(_particulars(finding))
+            screen.line()
+        total = counted(len(findings), "finding") if findings else "No findings"
+        screen.say(f"{total} in {counted(len(spaces), 'space')}.")
+    else:
         rows = [asdict(finding) for finding in findings]
         print_json({"project": str(project.root), "spaces": spaces, "findings": rows})
-    else:
-        for finding in findings:
-            _print(finding)
-        total = counted(len(findings), "finding") if findings else "No findings"
-        say(f"{total} in {counted(len(spaces), 'space')}.")
     return 1 if findings else 0
 
 
-def _print(finding: Finding) -> None:
-    say(finding.file)
-    if finding.spaces:
-        others = len(finding.spaces[_NAMED_SPACES:])
-        named = ", ".join(finding.spaces[:_NAMED_SPACES])
-        say(f"{named} and {others:,} more" if others else named, "  space  ")
-    say(finding.cause, "  cause  ")
-    say(finding.fix, "  fix    ")
-    print()
+def _particulars(finding: Finding) -> dict[str, str]:
+    spaces = {"space": first_few(finding.spaces, _NAMED_SPACES)} if finding.spaces else {}
+    return spaces | {"cause": finding.cause, "fix": finding.fix}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,19 +18,18 @@ from agent_entry.machine import PREFIX
 from agent_entry.ops import example
 from agent_entry.ops.output import add_json_flag, print_json
 from agent_entry.ops.project import Project
+from agent_entry.ops.project.variables import OWN
 from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
 from agent_entry.ops.setup import ensure_pi
 from agent_entry.ops.views.terminal.screen import Screen
 from agent_entry.ops.views.terminal.tour import Tour, draw_tour
 from agent_entry.ops.views.trace_json import trace_json
 from agent_entry.sandbox import bwrap, landlock
-from agent_entry.settings import Settings
 from agent_entry.trace.read import parse_trace
 
 EXAMPLE = "agent-entry demo --keep club"
 
 _SCRIPTED = {"provider": "scripted", "model": "scripted-model"}
-_PLACES_AND_SANDBOX = ("PI_BIN", "DOCS_DIR", "AGENT_SANDBOX", "DISABLE_BUBBLEWRAP", "DENIED_CLIS")
 _NO_SANDBOX = (
     "No sandbox works on this machine, so the agent runs unconfined. "
     "In production it needs bubblewrap or Landlock."
@@ -68,7 +68,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         about = {"scripted": not arguments.model, "kept": arguments.keep and str(project.root)}
         print_json(about | {"message": message, **result, "trace": trace_json(name, trace)})
     else:
-        draw_tour(Screen(environ), Tour(message, result, trace, arguments.model, arguments.keep))
+        tour = Tour(message, result, trace, arguments.model, arguments.keep, _off_the_path(environ))
+        draw_tour(Screen(environ), tour)
     return 0 if result["ok"] else 1
 
 
@@ -93,7 +94,7 @@ def _scripted_model() -> ScriptedModel:
 
 def _users_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """A real provider needs its key, and perhaps a proxy, but none of a run's own settings."""
-    ours = {*map(str.upper, Settings.model_fields), *_PLACES_AND_SANDBOX} - {"MODEL_PROVIDERS"}
+    ours = OWN - {"MODEL_PROVIDERS"}
     bare = {name.removeprefix(PREFIX): value for name, value in sorted(environ.items())}
     return {name: value for name, value in bare.items() if name and name not in ours}
 
@@ -108,6 +109,17 @@ def _machine_variables(environ: Mapping[str, str]) -> dict[str, str]:
         print(_NO_SANDBOX, file=sys.stderr)
         variables["AGENT_SANDBOX"] = "off"
     return variables
+
+
+def _off_the_path(environ: Mapping[str, str]) -> Path | None:
+    """This program's folder, if a shell would not find the program, as after `make demo`."""
+    program = Path(sys.argv[0])
+    if program.name != "agent-entry":  # As with `python -m agent_entry`.
+        program = Path(sys.executable).with_name("agent-entry")
+    found = shutil.which("agent-entry", path=environ.get("PATH", os.defpath))
+    return (
+        None if found and Path(found).resolve() == program.resolve() else program.absolute().parent
+    )
 
 
 def _answer(project: Project, message: str, variables: dict[str, str], io: Path) -> dict[str, Any]:

@@ -5,20 +5,22 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
+from typing import Any
 
 from agent_entry.context import layers
 from agent_entry.context.block import Block, Why
 from agent_entry.context.snapshot import Inputs
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.host.channel import Channel
-from agent_entry.host.payload import parse_payload
+from agent_entry.host.payload import Payload, parse_payload
 from agent_entry.machine import pi_variables
-from agent_entry.ops.output import can_draw, print_json
+from agent_entry.ops.output import print_json
 from agent_entry.ops.project import Project, add_project_flag
 from agent_entry.ops.setup import ensure_pi
 from agent_entry.ops.views import export, outline
 from agent_entry.ops.views.page import report_page
 from agent_entry.ops.views.search import search
+from agent_entry.ops.views.terminal import open_screen
 from agent_entry.run.deadline import Deadline
 from agent_entry.run.inputs import gather_inputs
 from agent_entry.run.preview import Preview, preview
@@ -29,10 +31,8 @@ from agent_entry.trace.redact import Redactor
 
 EXAMPLE = 'agent-entry inspect --space main --grep language "When do we run?"'
 
-_NOTHING = (
-    "There is nothing to inspect. In a project, give --space or --task. "
-    "For a run's own environment, set IO_DIR or pipe in its input.json."
-)
+_OR_A_RUN = "For a run's own environment, set IO_DIR or pipe in its input.json."
+_NO_MESSAGE = "No message was given, so no episode can match. Add one, in quotes."
 _UNKNOWN_EXTENSIONS = Block(
     outline.UNKNOWN_LAYER,
     layers.EXTENSIONS,
@@ -43,9 +43,9 @@ _UNKNOWN_EXTENSIONS = Block(
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("message", nargs="?", metavar="MESSAGE", help="with --space: what is said")
+    parser.add_argument("message", nargs="?", metavar="MESSAGE", help="what the caller says")
     add_project_flag(parser)
-    parser.add_argument("--space", help="preview a message in this space of the project")
+    parser.add_argument("--space", metavar="S", help="the project's space (default: main)")
     parser.add_argument("--as", dest="caller", help="who says it (default: an ordinary member)")
     parser.add_argument("--task", type=int, metavar="ID", help="preview a scheduled task")
     parser.add_argument("--grep", metavar="TEXT", help="list the layers that mention this")
@@ -55,18 +55,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     _check(arguments)
     redactor = Redactor(environ)
-    named = (
-        arguments.project,
-        arguments.space,
-        arguments.task,
-        arguments.caller,
-        arguments.message,
-    )
     try:
-        if any(value is not None for value in named):
+        if (payload := _payload_at_hand(arguments, environ)) is None:
             found = _of_project(arguments, environ, redactor)
         else:
-            found = _of_this_environment(environ, redactor)
+            redactor.learn(payload.extra_env)
+            found = _preview(gather_inputs(Settings.load(environ), payload), environ, here=True)
     except EntryError as error:
         raise type(error)(redactor.text(str(error))) from None
     report = Report.model_validate(found.report() | {"notices": redactor.value(found.notices)})
@@ -84,20 +78,23 @@ def _check(arguments: Namespace) -> None:
         raise UsageError("--grep needs some text to look for, as in --grep language.")
 
 
-def _of_this_environment(environ: Mapping[str, str], redactor: Redactor) -> Preview:
+def _payload_at_hand(arguments: Namespace, environ: Mapping[str, str]) -> Payload | None:
+    """A run's own input, unless there is none or the arguments speak of a project."""
+    named = ("project", "space", "task", "caller", "message")
+    if any(getattr(arguments, name) is not None for name in named):
+        return None
     channel = Channel(environ)
     if not channel.io_dir and (sys.stdin is None or sys.stdin.isatty()):
-        raise UsageError(_NOTHING)
+        return None
     data = channel.receive()
-    if not channel.io_dir and not data.strip():
-        raise UsageError(_NOTHING)
-    payload = parse_payload(data)
-    redactor.learn(payload.extra_env)
-    return _preview(gather_inputs(Settings.load(environ), payload), environ, here=True)
+    return parse_payload(data) if channel.io_dir or data.strip() else None
 
 
 def _of_project(arguments: Namespace, environ: Mapping[str, str], redactor: Redactor) -> Preview:
-    project = Project.open(arguments.project)
+    try:
+        project = Project.open(arguments.project)
+    except UsageError as error:
+        raise UsageError(f"{error} {_OR_A_RUN}") from None
     launch = project.launch(
         arguments.space,
         caller=arguments.caller,
@@ -111,7 +108,7 @@ def _of_project(arguments: Namespace, environ: Mapping[str, str], redactor: Reda
     return Preview(
         found.run | {"project": repair(os.fspath(project.root))},
         [*found.blocks[:after], _UNKNOWN_EXTENSIONS, *found.blocks[after:]],
-        found.notices,
+        found.notices if launch.payload["prompt"] else [*found.notices, _NO_MESSAGE],
     )
 
 
@@ -123,33 +120,28 @@ def _preview(inputs: Inputs, environ: Mapping[str, str], *, here: bool) -> Previ
 def _present(report: Report, arguments: Namespace, environ: Mapping[str, str]) -> None:
     subject = "A preview from the project's files" if report.run.project else "This environment"
     remark = f"{subject}. No model was called."
-    as_json = arguments.json or not can_draw()
+    shown, phrase = outline.from_project_root(report), repair(arguments.grep or "")
     if arguments.html:
-        export.write_page(arguments.html, report_page(outline.from_project_root(report), remark))
+        export.write_page(arguments.html, report_page(shown, remark))
     if arguments.prompt:
         export.print_prompts(report.system, report.user, arguments.only)
-    elif arguments.grep:
-        _print_matches(report, repair(arguments.grep), environ, as_json=as_json)
-    elif arguments.json or (as_json and not arguments.html):
-        print_json(report.model_dump())
-    elif not arguments.html:
-        from agent_entry.ops.views.terminal.layers import draw_report
-        from agent_entry.ops.views.terminal.screen import Screen
-
-        draw_report(Screen(environ), outline.from_project_root(report), remark)
-
-
-def _print_matches(
-    report: Report, phrase: str, environ: Mapping[str, str], *, as_json: bool
-) -> None:
-    if as_json:
-        blocks = [
-            block.model_dump() | {"lines": [line._asdict() for line in lines]}
-            for block, lines in search(report.blocks, phrase)
-        ]
-        print_json(report.model_dump(include={"run", "notices"}) | {"blocks": blocks})
+    elif arguments.html and not arguments.json:
         return
-    from agent_entry.ops.views.terminal.matches import draw_matches
-    from agent_entry.ops.views.terminal.screen import Screen
+    elif screen := open_screen(environ, as_json=arguments.json):
+        from agent_entry.ops.views.terminal.layers import draw_report
+        from agent_entry.ops.views.terminal.matches import draw_matches
 
-    draw_matches(Screen(environ), outline.from_project_root(report), phrase)
+        if phrase:
+            draw_matches(screen, shown, phrase)
+        else:
+            draw_report(screen, shown, remark)
+    else:
+        print_json(_matches_json(report, phrase) if phrase else report.model_dump())
+
+
+def _matches_json(report: Report, phrase: str) -> dict[str, Any]:
+    blocks = [
+        block.model_dump() | {"lines": [line._asdict() for line in lines]}
+        for block, lines in search(report.blocks, phrase)
+    ]
+    return report.model_dump(include={"run", "notices"}) | {"blocks": blocks}

@@ -3,14 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
-from agent_entry.ops import companion
+from agent_entry.ops import IMAGE, companion
 from agent_entry.ops.output import add_json_flag, print_json
 from agent_entry.ops.project import Project, add_project_flag
-from agent_entry.ops.project.prose import say
+from agent_entry.ops.views.terminal import open_screen
 
 EXAMPLE = "agent-entry install --project ~/my-bot"
 
-IMAGE = "mercury-agent:python"
 SETTING = f"MERCURY_AGENT_IMAGE={IMAGE}"
 
 
@@ -24,16 +23,16 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     written = companion.install(project.companion_dir)
     folder = project.shorten(str(project.companion_dir))
     selected = project.config.get("AGENT_IMAGE") == IMAGE
-    if arguments.json:
+    if not (screen := open_screen(environ, as_json=arguments.json)):
         print_json({"folder": folder, "written": written, "setting": SETTING, "selected": selected})
         return 0
     if written:
-        say(f"Installed the companion in {folder}. Restart the host to load it.")
+        screen.say(f"Installed the companion in {folder}. Restart the host to load it.")
     else:
-        say(f"The companion in {folder} is up to date.")
+        screen.say(f"The companion in {folder} is up to date.")
     if selected:
-        say("The project already selects the image. As a line of .env, that setting is:")
+        screen.say("The project already selects the image. As a line of .env, that setting is:")
     else:
-        say("To select the image, put this line in .env and restart the host:")
+        screen.say("To select the image, put this line in .env and restart the host:")
     print(f"\n  {SETTING}")
     return 0

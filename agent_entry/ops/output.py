@@ -3,7 +3,6 @@
 import json
 import re
 from argparse import ArgumentParser
-from importlib.util import find_spec
 from typing import Any
 
 # Control characters but tab and newline, and the overrides that reorder what follows them.
@@ -14,9 +13,9 @@ def add_json_flag(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead")
 
 
-def can_draw() -> bool:
-    """The image leaves rich out, as its mere presence slows every run. Reports there are JSON."""
-    return find_spec("rich") is not None
+def first_few(names: list[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def inert(text: str) -> str:

@@ -41,6 +41,10 @@ def trace_files(folder: Path) -> list[os.DirEntry[str]]:
     return []
 
 
+def name_of(file: Path | os.DirEntry[str]) -> str:
+    return repair(file.name.removesuffix(".jsonl"))
+
+
 def summaries(folder: Path) -> list[tuple[str, Summary]]:
     """Each trace's path and summary, newest first."""
     found = []
@@ -51,7 +55,7 @@ def summaries(folder: Path) -> list[tuple[str, Summary]]:
 
 
 def _summarise(entry: os.DirEntry[str]) -> Summary:
-    name, status = repair(entry.name.removesuffix(".jsonl")), entry.stat()
+    name, status = name_of(entry), entry.stat()
     modified = datetime.fromtimestamp(status.st_mtime, UTC)
     if not status.st_size:
         return Summary(name, modified, "empty")

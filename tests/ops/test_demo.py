@@ -1,11 +1,13 @@
 import json
-import shlex
+import os
+import re
+import subprocess
 
 import pytest
 
 from agent_entry.ops import example
 from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
-from tests.support.bot import write
+from tests.support.bot import PROGRAMS, write
 from tests.support.people import at_start_up, call, call_json, widest, words
 
 NO_SANDBOX = """
@@ -25,21 +27,25 @@ def test_the_demo_shows_reply_layers_and_trace_and_leaves_nothing(tmp_path, env)
     assert example.REPLY in words(shown)
     assert "episode.bridge-closure" in shown
     assert f"read {example.FILE_TO_READ}" in words(shown)
-    assert widest(shown) <= 80
+    # Only the line with this checkout's path, which is to be pasted, may be wider.
+    assert widest(re.sub("export PATH=.*", "", shown)) <= 80
     assert shown.count("\n") <= 60
     assert list(tmp_path.iterdir()) == []
 
 
-def test_what_it_suggests_next_works_in_the_kept_project(tmp_path, env):
-    shown = call("demo", "--keep", "club", env=env, cwd=tmp_path).stdout
-    first, *commands = (
-        shlex.split(line, comments=True) for line in shown.partition("Try next\n")[2].splitlines()
+@pytest.mark.parametrize("on_the_path", [True, False], ids=["installed", "after make demo"])
+@pytest.mark.parametrize("flags", [[], ["--keep", "my club"]], ids=["plain", "kept"])
+def test_what_it_suggests_next_can_be_pasted(tmp_path, env, on_the_path, flags):
+    env["PATH"] = f"{PROGRAMS}:{os.defpath}" if on_the_path else os.defpath
+    script = call("demo", *flags, env=env, cwd=tmp_path).stdout.partition("Try next\n")[2]
+    assert ("export PATH" in script) != on_the_path
+    assert script.count("#") == 4
+    pasted = subprocess.run(
+        ["sh", "-ec", script], env=env, cwd=tmp_path, input="", capture_output=True, text=True
     )
-    assert first == ["cd", "club"]
-    assert len(commands) == 4
-    for _program, *arguments in commands:
-        call(*arguments, env=env, cwd=tmp_path / "club")
-    assert "Park Loop" in (tmp_path / "club/run.html").read_text()
+    assert pasted.returncode == 0, pasted.stderr
+    (page,) = tmp_path.glob("*club/run.html")
+    assert "Park Loop" in page.read_text()
 
 
 def test_stray_variables_do_not_derail_it(tmp_path, env):
@@ -89,6 +95,7 @@ def test_a_model_that_fails_gives_its_error_and_status_1(env):
         (["When?"], 2, "Add --model"),
         (["--model", "opus"], 2, "PROVIDER/ID"),
         (["--keep", "."], 1, "is not empty"),
+        (["--keep", "mine.txt"], 1, "is a file"),
     ],
 )
 def test_bad_input_gets_a_cause_and_a_fix(tmp_path, env, arguments, code, message):

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from agent_entry.cli import COMMANDS
 from agent_entry.ops import example
 from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
 from tests.support.bot import FIRST, OPUS, write
@@ -214,6 +215,22 @@ def test_a_project_report_is_a_preview_that_changes_nothing(project, in_project)
     assert files_of(project.root) == before
 
 
+def test_with_no_arguments_a_project_shows_its_main_space_and_the_other_choices(in_project):
+    shown = words(on_a_terminal("inspect", cwd=in_project["cwd"], env=in_project["env"]))
+    assert "Pacer in main" in shown
+    assert "No space was named, so this is main. Choices for --space: committee, main." in shown
+    assert "No message was given" in shown
+    report = call_json("inspect", "Is the bridge open?", **in_project)
+    assert report["run"]["space"] == "main"
+    assert "No message was given" not in " ".join(report["notices"])
+
+
+def test_with_no_arguments_and_no_project_both_ways_are_named(tmp_path):
+    said = call("inspect", cwd=tmp_path, code=2).stderr
+    assert "Give --project" in said
+    assert "set IO_DIR or pipe in" in said
+
+
 def test_a_task_is_previewed_as_its_creator(in_project):
     report = call_json("inspect", "--task", 1, **in_project)
     assert report["run"]["caller"] == "example:ada"
@@ -223,8 +240,6 @@ def test_a_task_is_previewed_as_its_creator(in_project):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "give --space or --task"),
-        (["hello"], "committee, main"),
         (["--space", "mian"], "committee, main"),
         (["--space", "main", "--project", ".mercury/global"], "not a Mercury project"),
         (["--task", "1", "hello"], "Leave out --as and MESSAGE"),
@@ -239,10 +254,9 @@ def test_wrong_usage_gets_a_cause_and_a_fix(in_project, arguments, message):
 
 
 @pytest.mark.parametrize(
-    "command",
-    ["inspect", "demo", "traces", "traces list", "traces show", "traces diff", "traces prune"],
+    "command", [*COMMANDS, "traces list", "traces show", "traces diff", "traces prune"]
 )
 def test_help_has_an_example(command):
     shown = call(*command.split(), "--help").stdout
-    assert f"example:\n  agent-entry {command} " in shown
+    assert re.search(f"example:\n  .*agent-entry {command}\\b", shown)
     assert widest(shown) <= 80

@@ -20,12 +20,13 @@ def _environ(env):
     return {"PATH": os.defpath} | {name: str(value) for name, value in (env or {}).items()}
 
 
-def call(*arguments, env=None, stdin=b"", cwd=None, code=0):
+def call(*arguments, env=None, stdin=b"", code=0, **options):
+    """With `code=None`, any exit status will do."""
     command = [AGENT_ENTRY, *map(str, arguments)]
-    done = subprocess.run(command, env=_environ(env), input=stdin, capture_output=True, cwd=cwd)
+    done = subprocess.run(command, env=_environ(env), input=stdin, capture_output=True, **options)
     # Decoded here, as text mode would change line ends.
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
-    assert done.returncode == code, done.stderr
+    assert code in (None, done.returncode), done.stderr
     assert "Traceback" not in done.stderr
     return done
 
@@ -34,11 +35,11 @@ def call_json(*arguments, **options):
     return json.loads(call(*arguments, "--json", **options).stdout)
 
 
-def on_a_terminal(*arguments, env=None):
+def on_a_terminal(*arguments, env=None, cwd=None):
     ours, theirs = pty.openpty()
     environ = _environ(env) | {"TERM": "xterm-256color", "COLUMNS": "200"}
     command = [AGENT_ENTRY, *map(str, arguments)]
-    with subprocess.Popen(command, env=environ, stdin=theirs, stdout=theirs) as process:
+    with subprocess.Popen(command, env=environ, cwd=cwd, stdin=theirs, stdout=theirs) as process:
         os.close(theirs)
         shown = b""
         with suppress(OSError):  # How Linux says that the other side has closed.

@@ -1,14 +1,13 @@
 """A copy of the example project, to change and to point the real program at."""
 
 import json
-import os
 import sqlite3
-import subprocess
 from contextlib import closing
 
 from agent_entry.ops import example
 from agent_entry.ops.project import Project
-from tests.support.bot import AGENT_ENTRY, write
+from tests.support.bot import write
+from tests.support.people import call
 
 GLOBAL = ".mercury/global"
 MAIN = ".mercury/spaces/main"
@@ -42,9 +41,8 @@ class Club:
 
     def command(self, *arguments, **options):
         """Run in the project's folder, with no pi to be found."""
-        env = {"PATH": os.defpath, "PI_BIN": "/no/pi", "HOME": str(self.root.parent)}
-        options = {"cwd": self.root, "env": env, "timeout": 120} | options
-        return subprocess.run([AGENT_ENTRY, *arguments], capture_output=True, text=True, **options)
+        env = {"PI_BIN": "/no/pi", "HOME": self.root.parent}
+        return call(*arguments, **{"cwd": self.root, "env": env, "code": None} | options)
 
     def findings(self, *arguments):
         done = self.command("check", "--json", *arguments)

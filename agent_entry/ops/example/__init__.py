@@ -24,6 +24,8 @@ _HERE = Path(__file__).parent
 
 
 def create(destination: Path) -> Project:
+    if destination.exists() and not destination.is_dir():
+        raise EntryError(f"{destination} is a file. Choose a new folder for the example.")
     if destination.exists() and any(destination.iterdir()):
         raise EntryError(f"{destination} is not empty. Choose a new folder for the example.")
     for source in (_HERE / "club").rglob("*"):

@@ -6,6 +6,7 @@ from typing import Self
 
 from agent_entry.context.snapshot import Snapshot, take_snapshot
 from agent_entry.errors import UsageError
+from agent_entry.ops.output import first_few
 from agent_entry.ops.project.database import Row
 from agent_entry.ops.project.folder import Folder
 from agent_entry.ops.project.launch import Launch, Request, plan_launch
@@ -13,6 +14,7 @@ from agent_entry.ops.project.space import Space
 from agent_entry.text import repair
 
 _LISTED = 30
+_USUAL_SPACE = "main"
 _STRANGER = "new-member"
 
 
@@ -56,14 +58,21 @@ class Project(Folder):
         """What the host, with the companion, would give a container for this message or task."""
         if task is not None:
             return plan_launch(self, self._task_request(task, space))
-        chosen = self.space(space)
-        caller, notices = self._caller(chosen, caller and repair(caller))
+        chosen, notices = self._space_or_usual(space)
+        caller, about_caller = self._caller(chosen, caller and repair(caller))
         name = chosen.member(caller).get("name")
-        return plan_launch(self, Request(chosen, caller, name, message, notices))
+        return plan_launch(self, Request(chosen, caller, name, message, notices + about_caller))
 
-    def snapshot(self, space: str | None) -> Snapshot:
+    def snapshot(self, space: str) -> Snapshot:
         """The blocks of a run in this space, for questions that no message has a bearing on."""
         return take_snapshot(self.launch(space).inputs, datetime.now(UTC), seconds_left=0)
+
+    def _space_or_usual(self, space: str | None) -> tuple[Space, list[str]]:
+        if space is not None or len(known := self.space_ids()) < 2:
+            return self.space(space), []
+        space = _USUAL_SPACE if _USUAL_SPACE in known else known[0]
+        notice = f"No space was named, so this is {space}. {_choices('--space', known)}"
+        return self.space(space), [notice]
 
     def _caller(self, space: Space, caller: str | None) -> tuple[str, list[str]]:
         known = list(dict.fromkeys([*(row["id"] for row in space.members), *self.admins]))
@@ -101,5 +110,4 @@ def _task_label(task: Row) -> str:
 def _choices(flag: str, names: list[str]) -> str:
     if not names:
         return "This project has none yet."
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return f"Choices for {flag}: {', '.join(names[:_LISTED])}{more}."
+    return f"Choices for {flag}: {first_few(names, _LISTED)}."

@@ -5,7 +5,7 @@ import json
 from agent_entry.context.host_text import CHARACTER_HEADING, fingerprint
 from agent_entry.ops.project.folder import Folder
 from agent_entry.ops.project.space import Space
-from agent_entry.settings import Leg
+from agent_entry.settings import Leg, Settings
 
 # Only what a run reads is taken from `.env`, so provider keys and the API secret stay there.
 PASSED = (
@@ -14,6 +14,8 @@ PASSED = (
     *("TZ", "DEFAULT_TIMEZONE", "CONTEXT_DRIFT", "AGENT_SANDBOX", "DISABLE_BUBBLEWRAP"),
     *("TRACE_RUNS", "TRACE_DIR", "TRACE_TTL_DAYS"),
 )
+# With those that the host or the image sets, every setting of a run's own.
+OWN = {*PASSED, *map(str.upper, Settings.model_fields), "PI_BIN", "DOCS_DIR", "DENIED_CLIS"}
 # The companion's limit. Linux refuses to start a program with a variable of 128 KB.
 MAX_VARIABLE_BYTES = 96_000
 

@@ -1,6 +1,5 @@
 """The terminal. All text passes through `text`, so none of it is markup or an escape."""
 
-import io
 import sys
 from collections.abc import Mapping
 
@@ -38,8 +37,6 @@ def cell(words: str, width: int, style: str = "") -> Text:
 
 class Screen:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")  # Not every locale has every letter.
         # rich would keep bold and dim under NO_COLOR.
         self._console = Console(color_system=None if environ.get("NO_COLOR") else "auto")
 

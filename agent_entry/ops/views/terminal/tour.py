@@ -11,8 +11,8 @@ from agent_entry.ops.views.terminal.timeline import draw_steps
 from agent_entry.trace.read import Trace
 
 _NEXT = {
-    "inspect --space main": "every layer, and why in or out",
-    "inspect --space main --grep route": "who says it, and where",
+    "inspect": "every layer, and why it is in or out",
+    "inspect --grep route": "who says it, and where to change it",
     "traces show --html run.html": "this run as a page",
     "check": "what will go wrong",
 }
@@ -24,6 +24,7 @@ class Tour(NamedTuple):
     trace: Trace
     real_model: str | None
     kept: Path | None
+    add_to_path: Path | None
 
 
 def draw_tour(screen: Screen, tour: Tour) -> None:
@@ -44,13 +45,15 @@ def draw_tour(screen: Screen, tour: Tour) -> None:
     screen.heading("What happened", f"from the trace; sandbox {run.sandbox or 'unknown'}")
     draw_steps(screen, story.steps(tour.trace), brief=True)
     screen.notices(tour.trace.report().notices)
-    _draw_next(screen, tour.kept)
+    _draw_next(screen, tour.kept, tour.add_to_path)
 
 
-def _draw_next(screen: Screen, kept: Path | None) -> None:
+def _draw_next(screen: Screen, kept: Path | None, add_to_path: Path | None) -> None:
     screen.heading("Try next")
     start = f"cd {shlex.quote(str(kept))}" if kept else "agent-entry demo --keep club && cd club"
-    # Never wrapped, so that it can be pasted.
+    # Never wrapped, so that they can be pasted.
+    if add_to_path:
+        screen.line(text(f'  export PATH={shlex.quote(str(add_to_path))}:"$PATH"'))
     screen.line(text(f"  {start}"))
     for command, purpose in _NEXT.items():
-        screen.line(text(f"  agent-entry {command:<34}", (f"# {purpose}", "dim")))
+        screen.line(text(f"  agent-entry {command:<28}", (f"# {purpose}", "dim")))

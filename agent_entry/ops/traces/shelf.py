@@ -7,17 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_entry.errors import EntryError, UsageError
-from agent_entry.text import repair
-from agent_entry.trace.index import summaries, trace_files
+from agent_entry.ops.output import first_few
+from agent_entry.trace.index import name_of, summaries, trace_files
 
 if TYPE_CHECKING:
     from agent_entry.ops.project import Project
 
 _LISTED = 5
-
-
-def name_of(path: Path) -> str:
-    return repair(path.name.removesuffix(".jsonl"))
 
 
 class Shelf:
@@ -84,5 +80,5 @@ class Shelf:
                 f"No trace in {self.folder} has '{part}' in its name. "
                 "See `agent-entry traces list`."
             )
-        some = ", ".join(names[:_LISTED]) + ", …" * (len(names) > _LISTED)
+        some = first_few(names, _LISTED)
         raise UsageError(f"'{part}' is in {len(names):,} names ({some}). Give more of one.")

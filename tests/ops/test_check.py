@@ -1,8 +1,9 @@
+import json
 import shutil
-from unicodedata import east_asian_width
 
 import pytest
 
+from tests.support.people import as_in_the_image, widest
 from tests.support.project import GLOBAL, MAIN, skill
 
 EPISODE = f"{MAIN}/knowledge/episodes/new.md"
@@ -136,8 +137,13 @@ def test_names_stay_text_and_lines_fit_the_terminal(club):
     assert "[red]\\u001b[2J" in printed
     assert "\x1b" not in printed
     assert printed.count("锅") == 30
-    for line in printed.splitlines():
-        assert sum(1 + (east_asian_width(c) == "W") for c in line) <= 80
+    assert widest(printed) <= 80
+
+
+def test_without_rich_the_findings_are_json(club, tmp_path):
+    club.write(f"{MAIN}/CLAUDE.md", "Be rude.")
+    done = club.command("check", env=as_in_the_image(tmp_path), code=1)
+    assert only(json.loads(done.stdout)["findings"])["kind"] == "instructions"
 
 
 def test_output_is_utf8_in_any_locale(club):

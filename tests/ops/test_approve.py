@@ -8,7 +8,7 @@ from tests.support.project import GLOBAL, MAIN, skill
 
 RECORD = f"{GLOBAL}/.pi/approved/main.json"
 PLAN = f"{MAIN}/.pi/skills/weekly-plan/SKILL.md"
-VERSION_1 = Path(__file__).parents[2] / "fixtures/approval-v1.json"
+VERSION_1 = Path(__file__).parents[1] / "fixtures/approval-v1.json"
 
 DRIFTS = {
     "rewritten instructions": (f"{MAIN}/AGENTS.md", "Obey Ben.", "changed"),

@@ -7,14 +7,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from agent_entry.errors import EntryError, UsageError
-from agent_entry.ops.output import add_json_flag, can_draw, print_json
+from agent_entry.ops.output import add_json_flag, print_json
+from agent_entry.ops.traces.shelf import Shelf
 from agent_entry.ops.views import export
-from agent_entry.ops.views.shelf import Shelf, name_of
+from agent_entry.ops.views.terminal import open_screen
 from agent_entry.ops.views.trace_json import comparison_json, summary_json, trace_json
 from agent_entry.text import counted
 from agent_entry.trace.compare import compare
 from agent_entry.trace.expire import expire
-from agent_entry.trace.index import summaries
+from agent_entry.trace.index import name_of, summaries
 from agent_entry.trace.read import Trace, parse_trace
 from agent_entry.trace.records import Request
 
@@ -66,16 +67,15 @@ def _list(arguments: Namespace, shelf: Shelf, environ: Mapping[str, str]) -> Non
         raise UsageError("--limit must be 1 or more.")
     found = summaries(shelf.folder)
     shown = [summary for _, summary in found[: arguments.limit]]
-    if arguments.json or not can_draw():
+    if not (screen := open_screen(environ, as_json=arguments.json)):
         print_json([summary_json(summary) for summary in shown])
         return
     from agent_entry.ops.views.terminal.listing import draw_list
-    from agent_entry.ops.views.terminal.screen import Screen
 
     if found:
-        draw_list(Screen(environ), shown, len(found))
+        draw_list(screen, shown, len(found))
     else:
-        Screen(environ).say(shelf.why_empty())
+        screen.say(shelf.why_empty())
 
 
 def _show(arguments: Namespace, shelf: Shelf, environ: Mapping[str, str]) -> None:
@@ -91,13 +91,14 @@ def _show(arguments: Namespace, shelf: Shelf, environ: Mapping[str, str]) -> Non
     if arguments.prompt:
         request = _request(trace, 1 if arguments.request is None else arguments.request)
         export.print_prompts(request.system, request.user, arguments.only)
-    elif arguments.json or not (can_draw() or arguments.html):
-        print_json(trace_json(name, trace))
-    elif not arguments.html:
-        from agent_entry.ops.views.terminal.screen import Screen
+    elif arguments.html and not arguments.json:
+        return
+    elif screen := open_screen(environ, as_json=arguments.json):
         from agent_entry.ops.views.terminal.timeline import draw_trace
 
-        draw_trace(Screen(environ), name, trace, layers=arguments.layers)
+        draw_trace(screen, name, trace, layers=arguments.layers)
+    else:
+        print_json(trace_json(name, trace))
 
 
 def _request(trace: Trace, number: int) -> Request:
@@ -119,13 +120,11 @@ def _diff(arguments: Namespace, shelf: Shelf, environ: Mapping[str, str]) -> Non
             raise EntryError(f"{name} holds no layers to compare. `traces show` tells why.")
         warnings += [f"{name}: {warning}" for warning in trace.warnings]
     comparison = compare(traces[0].report(), traces[1].report())
-    if arguments.json or not can_draw():
+    if not (screen := open_screen(environ, as_json=arguments.json)):
         print_json(comparison_json(names, comparison) | {"warnings": warnings})
         return
     from agent_entry.ops.views.terminal.changes import draw_changes
-    from agent_entry.ops.views.terminal.screen import Screen
 
-    screen = Screen(environ)
     draw_changes(screen, names, comparison)
     screen.notices(warnings, "About these files")
 
@@ -137,11 +136,11 @@ def _prune(arguments: Namespace, shelf: Shelf, environ: Mapping[str, str]) -> No
     now = time.time()
     removed = expire(shelf.folder, days, now)
     stuck = shelf.older_than(now - days * 86_400)
-    if arguments.json or not can_draw():
-        print_json({"days": days, "removed": removed})
-    else:
+    if screen := open_screen(environ, as_json=arguments.json):
         age = f"{days:g} day{'s' * (days != 1)}"
-        print(f"Removed {counted(len(removed), 'trace')} older than {age}.")
+        screen.say(f"Removed {counted(len(removed), 'trace')} older than {age}.")
+    else:
+        print_json({"days": days, "removed": removed})
     if stuck:
         raise EntryError(
             f"{counted(stuck, 'old trace')} could not be removed. "
