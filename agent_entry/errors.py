@@ -1,8 +1,14 @@
-"""The one error that people are meant to read."""
+"""The errors that people are meant to read."""
 
 
 class EntryError(Exception):
     """A fault whose message names the cause and the fix, and is shown without a traceback."""
+
+
+class SettingError(EntryError):
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(f"The setting {name} is malformed: {problem}. Correct it or unset it.")
+        self.name, self.problem = name, problem
 
 
 class UsageError(EntryError):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from agent_entry.errors import EntryError
+from agent_entry.errors import SettingError
 
 PREFIX = "MERCURY_"
 IN_IMAGE = Path(__file__).resolve().parent == Path("/app/agent_entry")
@@ -80,10 +80,10 @@ def commas(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def malformed(environ: Mapping[str, str], name: str, problem: str) -> EntryError:
+def malformed(environ: Mapping[str, str], name: str, problem: str) -> SettingError:
     bare = name.removeprefix(PREFIX)
     spelt = next((n for n in (name, bare, PREFIX + bare) if environ.get(n, "").strip()), name)
-    return EntryError(f"The setting {spelt} is malformed: {problem}. Correct it or unset it.")
+    return SettingError(spelt, problem)
 
 
 def _choice(environ: Mapping[str, str], name: str, choices: tuple[str, ...]) -> str:

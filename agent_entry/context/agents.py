@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agent_entry.context import frontmatter, layers
+from agent_entry.context import frontmatter, layers, wording
 from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.text import repair
@@ -15,7 +15,8 @@ class Agent:
     name: str
     description: str
     model: str
-    tools: list[str]
+    # None for pi's default tools.
+    tools: list[str] | None
     block: Block
 
 
@@ -52,4 +53,8 @@ def _read(global_dir: Mount, path: str, block: Block) -> Agent:
         raise Unreadable("An agent file needs a name and a description.", "Add both.")
     block.text = document.body
     tools = [tool.lower() for tool in document.items("tools")]
-    return Agent(name, description, document.text("model"), tools, block)
+    if unknown := [tool for tool in tools if tool not in wording.table("tools")]:
+        cause = f"It names tools that pi lacks: {', '.join(unknown)[:200]}."
+        block.flaws = (Why(cause, "Remove them."),)
+    listed = tools or document.fields.get("tools") == []
+    return Agent(name, description, document.text("model"), tools if listed else None, block)

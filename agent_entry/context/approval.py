@@ -38,11 +38,13 @@ def review(
     try:
         approved = _read_record(global_dir, path)
     except Unreadable as error:
-        return (
-            blocks,
-            f"The approval record {global_dir.source(path)} is unusable. "
-            f"{error.why.cause} To replace it, {approve}",
+        why = Why(
+            f"The approval record is unusable. {error.why.cause}",
+            f"To replace it, {approve}",
+            fault=True,
         )
+        record = Block("approval", layers.GLOBAL_FILE, global_dir.source(path)).excluded(why)
+        return [*blocks, record], f"{record.source}: {why}"
     for block in blocks:
         if block.stamp and block.sent:
             known = approved.pop(block.stamp.key, None)

@@ -27,6 +27,9 @@ class Why(NamedTuple):
     fix: str = ""
     fault: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.cause} {self.fix}".strip()
+
 
 class Stamp(NamedTuple):
     """A file that can be approved: its name in the record, and the hash of all its bytes."""
@@ -48,6 +51,8 @@ class Block:
     text: str = ""
     decision: Decision = "included"
     why: Why = ALWAYS
+    # What is wrong with the source, apart from the decision. Each is a notice and a finding.
+    flaws: tuple[Why, ...] = ()
     notices: tuple[str, ...] = ()
     stamp: Stamp | None = None
     approval: Approval | None = None
@@ -59,7 +64,7 @@ class Block:
 
     @property
     def reason(self) -> str:
-        return f"{self.why.cause} {self.why.fix}".strip()
+        return str(self.why)
 
     def excluded(self, why: Why) -> Self:
         return replace(self, decision="excluded", why=why)

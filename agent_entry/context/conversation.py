@@ -21,7 +21,11 @@ _RESERVED_CHARS = 100
 
 def history_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
     listing = Listing(
-        "history", "turn", sys.maxsize, "Lower context.window_size, or run `mrctl compact`."
+        "history",
+        "turn",
+        sys.maxsize,
+        "Lower context.window_size, or run `mrctl compact`.",
+        oldest_first=True,
     )
     spoken = [row for row in messages if row is None or row.role != "ambient"]
     rows = listing.first([r if r and r.role in ("user", "assistant") else None for r in spoken])
@@ -70,7 +74,11 @@ def _body(content: str, limit: int | None) -> str:
 
 def ambient_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
     listing = Listing(
-        "ambient_messages", "older message", AMBIENT_ROWS, "Address the bot to be heard in full."
+        "ambient_messages",
+        "older message",
+        AMBIENT_ROWS,
+        "Address the bot to be heard in full.",
+        oldest_first=True,
     )
     listing.entries = [
         markup.element(
@@ -83,7 +91,11 @@ def ambient_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
 
 def anchor_blocks(anchors: list[Row | None], zone: tzinfo) -> list[Block]:
     listing = Listing(
-        "reply_anchor", "older message", ANCHOR_ROWS, "Quote the part that matters in the message."
+        "reply_anchor",
+        "older message",
+        ANCHOR_ROWS,
+        "Quote the part that matters in the message.",
+        oldest_first=True,
     )
     listing.entries = [
         markup.element(

@@ -68,7 +68,7 @@ def _read(workspace: Mount, path: str, block: Block) -> frontmatter.Document:
     if not path.lower().endswith(".md"):
         raise Unreadable(f"Only .md files directly in {FOLDER} are read.", "Rename or move it.")
     file = workspace.read(path, _READ_BYTES)
-    block.notices = file.notices
+    block.flaws = file.flaws
     return frontmatter.parse(file.text)
 
 
@@ -102,7 +102,7 @@ def _weigh(block: Block, document: frontmatter.Document, message: Message) -> _M
 def _mentions(document: frontmatter.Document) -> float:
     written = document.text("mentions")
     try:
-        mentions = 1 if written in ("", "~", "null") else float(written.replace(",", ""))
+        mentions = float(written.replace(",", "") or 1)
     except ValueError:
         mentions = 0
     if not 0 < mentions < math.inf:
@@ -150,7 +150,7 @@ def _render(match: _Match, room: int) -> bool:
         block.decision = "clipped"
         block.why = Why(f"It was cut to fit the {BUDGET_TOKENS} tokens for episodes.", _NO_ROOM)
     elif not body:
-        block.notices += (f"{block.source} has no summary or `## Current State`. Add one.",)
+        block.flaws += (Why("It has no summary or `## Current State`.", "Add one."),)
     return True
 
 
@@ -158,6 +158,6 @@ def _title_and_state(body: str) -> tuple[str, str]:
     headings = [found for found in _HEADING.finditer(body) if found["level"]]
     title = next((found["text"].strip() for found in headings if found["level"] == "#"), "")
     for found, following in zip_longest(headings, headings[1:]):
-        if words(found["text"]) == ("current", "state"):
+        if words(found["text"])[:2] == ("current", "state"):
             return title, body[found.end() : following.start() if following else None].strip()
     return title, ""

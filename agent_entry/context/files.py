@@ -15,6 +15,7 @@ MEGABYTE = 1024 * 1024
 
 # A link fails, to be resolved and checked first. A FIFO opens at once, to be turned down.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_BAD_BYTES = Why("It has bytes that are not UTF-8, sent as U+FFFD.", "Save it again.")
 
 
 class Unreadable(Exception):
@@ -26,7 +27,7 @@ class File(NamedTuple):
     text: str
     data: bytes
     whole: bool
-    notices: tuple[str, ...]
+    flaws: tuple[Why, ...]
 
 
 @dataclass
@@ -55,7 +56,10 @@ class Mount:
         return os.path.isdir(self._prefix + path)
 
     def exists(self, path: str) -> bool:
-        return os.path.exists(self._prefix + path)
+        return os.path.lexists(self._prefix + path)
+
+    def dangles(self, path: str) -> bool:
+        return not os.path.exists(self._prefix + path)
 
     def real_folder(self, path: str) -> str:
         if path not in self._real_folders:
@@ -79,10 +83,7 @@ class Mount:
             raise _refused(error) from None
         whole = len(data) <= limit
         text, damaged = decode(data[:limit], whole=whole)
-        if not damaged:
-            return File(text, data, whole, ())
-        notice = f"{self.source(path)} has bytes that are not UTF-8, sent as U+FFFD. Save it again."
-        return File(text, data, whole, (notice,))
+        return File(text, data, whole, (_BAD_BYTES,) if damaged else ())
 
     def read_whole(self, path: str) -> File:
         file = self.read(path, MEGABYTE)

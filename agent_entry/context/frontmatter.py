@@ -12,15 +12,16 @@ from agent_entry.text import repair
 _OPENING = re.compile(r"\s*+---[ \t]*+\n")
 _CLOSING = re.compile(r"\n(?:---+|\.\.\.)[ \t]*+$", re.MULTILINE)
 
+# No group below is possessive: Python before 3.11.5, as in Debian 12, gets those wrong.
 # The scalars that mean in YAML just what they seem to mean.
 _PLAIN = r"(?![-?:,\[\]{}#&*!|>'\"%@`\s])"
 _QUOTED = r"\"[^\"\\\n]*+\"|'[^'\n]*+'"
 _ITEM = rf"(?:{_QUOTED}|{_PLAIN}[^,\[\]{{}}:#?\n]++)"
 _FLOW_ITEMS = re.compile(_ITEM)
 _BLOCK_ITEMS = re.compile(rf"\n *+- ++({_ITEM})")
-_LIST = rf"(?<= )\[ *+(?:{_ITEM} *+(?:, *+|(?=\])))*+\]|(?:\n *+- ++{_ITEM} *+(?=\n))++"
+_LIST = rf"(?<= )\[ *+(?>{_ITEM} *+(?:, *+|(?=\])))*\]|(?>\n *+- ++{_ITEM} *+(?=\n))+"
 # A folded or literal text whose lines are all indented alike.
-_LINES = r"[>|]-?\n(?P<indent> ++)\S[^\n]*+(?:\n(?P=indent)\S[^\n]*+)*+"
+_LINES = r"[>|]-?\n(?P<indent> ++)\S[^\n]*+(?:\n(?P=indent)\S[^\n]*+)*"
 _SIMPLE_ENTRY = re.compile(
     rf"([A-Za-z][\w-]{{0,99}}+):(?: ++(?:({_PLAIN}[^#\n]++)|({_QUOTED})|({_LINES}))| *+({_LIST}))?"
     r" *+\n++|(?s:(.++))"  # The last group takes whatever is not a simple entry.
@@ -28,8 +29,12 @@ _SIMPLE_ENTRY = re.compile(
 _UNUSUAL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _PLAIN_ENTRY = re.compile(
     rf"^([\w-]++) *+: *+(?!\n)((?:{_PLAIN}|[`@*%]|(?:{_QUOTED}) *+[^\s#])"
-    r"[^\n]*+(?:\n +\S[^\n]*+)*+)",
+    r"[^\n]*+(?:\n +\S[^\n]*+)*)",
     re.MULTILINE,
+)
+# To YAML, "ticket #42" ends in a comment. A skill's description stays as pi would read it.
+_HASHTAG_ENTRY = re.compile(
+    rf"^((?i:summary|keywords)): ++({_PLAIN}[^\n#]*+(?<= )#\w.*(?:\n +\S.*+)*)", re.MULTILINE
 )
 # The YAML parser needs seconds for brackets nested a few thousand deep.
 _MAX_BRACKETS = 200
@@ -43,7 +48,8 @@ class Document(NamedTuple):
 
     def text(self, name: str) -> str:
         value = self.fields.get(name, "")
-        return (value if isinstance(value, str) else ", ".join(value)).strip()
+        text = (value if isinstance(value, str) else ", ".join(value)).strip()
+        return "" if text in ("~", "null") else text
 
     def items(self, name: str) -> list[str]:
         """A list in any YAML spelling, or one string with commas."""
@@ -102,6 +108,7 @@ def _yaml_fields(header: str, first_line: int) -> dict[Any, Any]:
     if header.count("[") + header.count("{") > _MAX_BRACKETS:
         raise Unreadable("Its frontmatter has too many brackets.", "Move that text to the body.")
     problem = "it has a control character, or is not a list of `name: value` lines"
+    header = _HASHTAG_ENTRY.sub(_quoted, header)
     for spelling in (header, _mended(header)):
         try:
             # The base loader builds only strings, lists and maps: `no` and `007` stay as written.
@@ -122,6 +129,8 @@ def _yaml_fields(header: str, first_line: int) -> dict[Any, Any]:
 
 def _flat(value: object) -> str | list[str]:
     """A string or a list of strings. An escape in quotes may have spelt half an emoji."""
+    if isinstance(value, dict):  # Indented prose with a colon in it.
+        value = " ".join(f"{name}: {text}" for name, text in value.items() if isinstance(text, str))
     if isinstance(value, list):
         return [repair(item) for item in value if isinstance(item, str)]
     return repair(value) if isinstance(value, str) else ""
@@ -129,10 +138,10 @@ def _flat(value: object) -> str | list[str]:
 
 def _mended(header: str) -> str:
     """Undo the usual slips: tabs, odd spaces, and prose with a colon but no quotes."""
+    return _PLAIN_ENTRY.sub(_quoted, header.replace("\t", "  ").replace("\xa0", " "))
 
-    def quoted(entry: re.Match[str]) -> str:
-        prose = entry[2] if ": " in entry[2] else entry[2].partition(" #")[0]
-        value = json.dumps(" ".join(prose.split()), ensure_ascii=False)
-        return f"{entry[1]}: {value}" + "\n" * entry[2].count("\n")
 
-    return _PLAIN_ENTRY.sub(quoted, header.replace("\t", "  ").replace("\xa0", " "))
+def _quoted(entry: re.Match[str]) -> str:
+    value = json.dumps(" ".join(entry[2].partition(" # ")[0].split()), ensure_ascii=False)
+    # As many lines as before, so that an error further down names the right one.
+    return f"{entry[1]}: {value}" + "\n" * entry[2].count("\n")

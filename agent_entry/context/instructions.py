@@ -37,7 +37,10 @@ def _directory(mount: Mount, layer: Layer) -> tuple[list[Block], list[str]]:
             block = _read(mount, name, block)
         except Unreadable as error:
             block = block.excluded(error.why)
-            if chosen is None:
+            if mount.dangles(name):
+                block.why = Why("It is a link to nothing.", "Put the file itself there.")
+                block.flaws = (block.why,)
+            elif chosen is None:
                 refusals.append(f"The instructions file {block.source} is unusable. {block.reason}")
         if block.sent and chosen:
             fix = "Merge the two files, and delete one."
@@ -59,7 +62,7 @@ def _present(mount: Mount) -> list[str]:
 
 def _read(mount: Mount, name: str, block: Block) -> Block:
     file = mount.read_whole(name)
-    block.stamp, block.notices = mount.stamp(name, file), file.notices
+    block.stamp, block.flaws = mount.stamp(name, file), file.flaws
     if not file.text.strip():
         return block.excluded(Why("It is empty.", "Write instructions in it to have it sent."))
     opening = markup.opening("project_instructions", path=mount.location(name))

@@ -19,6 +19,7 @@ class Listing:
     noun: str
     max_entries: int
     fix: str
+    oldest_first: bool = False
     entries: list[str] = field(default_factory=list)
     dropped: int = 0
     shortened: int = 0
@@ -46,7 +47,8 @@ class Listing:
             return [block.excluded(self._why())] if self.unreadable else []
         lost = self.dropped + self.unreadable
         marker = [markup.left_out(counted(lost, self.noun))] if lost else []
-        lines = [markup.opening(self.tag, **attributes), *self.entries, *marker, f"</{self.tag}>"]
+        body = marker + self.entries if self.oldest_first else self.entries + marker
+        lines = [markup.opening(self.tag, **attributes), *body, f"</{self.tag}>"]
         block.text = "\n".join(lines)
         return [block.clipped(self._why()) if lost or self.shortened else block]
 

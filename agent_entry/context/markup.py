@@ -13,10 +13,11 @@ OUR_TAGS = (
 )
 CUT = "[… cut]"
 
-_NAME = rf"(?:{'|'.join(OUR_TAGS)})(?![\w:.-])"
+# Other tags only in lower case, as `List<User>` is common code and no tag of ours.
+_NAME = rf"(?:(?i:caller)|{'|'.join(OUR_TAGS)})(?=[\s/>]|\Z)"
 # After "< " only a tag-like rest counts, so that `if n < turn:` stays as it is.
 _OUR_BRACKET = re.compile(
-    rf"<(?={_NAME}|\s*+/\s*+{_NAME}|\s++{_NAME}\s*+(?:/?>|\w++\s*+=\s*+[\"']))", re.IGNORECASE
+    rf"<(?={_NAME}|\s*+/\s*+{_NAME}|\s++{_NAME}\s*+(?:/?>|\w++\s*+=\s*+[\"']))"
 )
 
 

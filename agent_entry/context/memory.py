@@ -25,7 +25,7 @@ def memory_blocks(workspace: Mount) -> list[Block]:
         return [block.excluded(Why("It is empty.", "The agent fills it as it learns things."))]
     kept = markup.clip(text if file.whole else text + markup.CUT, MAX_CHARS)
     block.text = f"<episodic_memory>\n{kept}\n</episodic_memory>"
-    block.notices = file.notices
+    block.flaws = file.flaws
     if (tokens := estimate_tokens(kept)) > ADVISED_TOKENS:
         cause = f"It holds about {tokens:,} tokens; {ADVISED_TOKENS:,} is the advised size."
         block.why = Why(cause, _SHORTEN, fault=True)

@@ -107,7 +107,7 @@ def _note(workspace: Mount, member: Member, room: int) -> Block:
     if not text:
         return block.excluded(Why("It is empty.", "Write the note or delete the file."))
     kept = markup.clip(text if file.whole else text + markup.CUT, room)
-    block.text, block.notices = f"{opening}\n{kept}\n</member_note>", file.notices
+    block.text, block.flaws = f"{opening}\n{kept}\n</member_note>", file.flaws
     if kept != text:
         return block.clipped(Why(f"It was cut to fit the {NOTES_CHARS:,} characters.", _SHORTEN))
     return block

@@ -90,7 +90,7 @@ class _Catalogue:
 
     def _load(self, mount: Mount, path: str, block: Block) -> Block:
         file = mount.read_whole(path)
-        block.stamp, block.notices = mount.stamp(path, file), file.notices
+        block.stamp, block.flaws = mount.stamp(path, file), file.flaws
         document = frontmatter.parse(file.text)
         name = markup.clip(document.text("name") or block.id.removeprefix("skill."), _NAME_CHARS)
         description = document.text("description")

@@ -96,7 +96,8 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
     user = _with_unique_ids(_user_blocks(inputs, now.astimezone(zone), zone, seconds_left))
 
     notices += inputs.notices
-    notices += [notice for block in rules + user for notice in block.notices]
+    for block in (*rules, *user, *(agent.block for agent in agents.values())):
+        notices += [*(f"{block.source}: {flaw}" for flaw in block.flaws), *block.notices]
     if unknown := sorted(inputs.payload.model_extra or ()):
         notices.append(f"The payload has fields that were not used: {', '.join(unknown)[:500]}.")
     if drift:

@@ -16,10 +16,6 @@ _WORDS = re.compile(
 )
 
 
-def without_statuses(text: str) -> str:
-    return _STATUSES.sub("…", text)
-
-
 def without_keywords(text: str, keep: str = "") -> str:
     """Blank out the host's keywords, except those that `keep` holds anyway."""
     keep = keep.lower()
@@ -27,7 +23,15 @@ def without_keywords(text: str, keep: str = "") -> str:
     def blank(match: re.Match[str]) -> str:
         return match[0] if re.sub("[_-]", " ", match[0].lower()) in keep else "…"
 
-    return _WORDS.sub(blank, without_statuses(text))
+    return _WORDS.sub(blank, _STATUSES.sub("…", text))
+
+
+def neutral(own_error: str) -> str:
+    """A path or a name may hold a keyword. A variable's name is kept, or it could not be fixed."""
+    pieces = re.split(r"\b([A-Z]+(?:_[A-Z]+)+)\b", own_error)
+    return "".join(
+        text if index % 2 else without_keywords(text) for index, text in enumerate(pieces)
+    )
 
 
 def one_line(text: str, limit: int = MAX_ERROR_CHARS) -> str:

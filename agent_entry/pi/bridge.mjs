@@ -1,5 +1,6 @@
 // The pi extension. It decides nothing: at each hook it asks the entrypoint, over an inherited
 // socket, and waits. It imports only Node's own modules, as anything else slows pi's start.
+import { subscribe } from "node:diagnostics_channel";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
 
@@ -24,6 +25,12 @@ function ask(type, fields = {}) {
     channel.ref().write(`${JSON.stringify({ type, id: lastId, ...fields })}\n`);
   });
 }
+
+// pi waits for a command's output to pause, which a chatty background job never lets it do.
+subscribe("child_process", ({ process: child }) => {
+  const stopListening = () => [child.stdout, child.stderr].forEach((out) => out?.removeAllListeners("data"));
+  child.once("exit", () => setTimeout(stopListening, 1000).unref());
+});
 
 // Each provider has its own name for it.
 function outputLimit(payload) {
@@ -63,7 +70,7 @@ export default async function bridge(pi) {
 
   pi.on("tool_call", async ({ toolName, input }) => {
     const command = toolName === "bash" ? input.command : undefined;
-    const { refusal, seconds } = await ask("tool_call", { command });
+    const { refusal, seconds } = await ask("tool_call", { tool: toolName, command });
     if (refusal) return { block: true, reason: refusal };
     if (toolName === "bash") input.timeout = input.timeout > 0 ? Math.min(input.timeout, seconds) : seconds;
   });
@@ -74,6 +81,14 @@ export default async function bridge(pi) {
   });
 
   pi.on("session_before_compact", async () => ((await ask("compact")) ? undefined : { cancel: true }));
+
+  // A summary replaces the user's prompt, and with it the only word on who is asking.
+  pi.on("context", async ({ messages }) => {
+    const summary = messages.findIndex(({ role }) => role === "compactionSummary");
+    if (summary < 0) return;
+    const content = [{ type: "text", text: await ask("reminder") }];
+    return { messages: messages.toSpliced(summary + 1, 0, { role: "user", content, timestamp: 0 }) };
+  });
 
   if (subagent) {
     pi.registerTool({

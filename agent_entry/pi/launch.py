@@ -88,7 +88,10 @@ class Launcher:
             self.processes.end(ahead.process)
         session = options.session or self._new_session()
         agent_dir = self._agent_dir(options)
-        command, environment = self._command(options, session), self._environment(agent_dir)
+        command, environment = (
+            self._command(options, session),
+            self._environment(options, agent_dir),
+        )
         ours, theirs = socket.socketpair()
         try:
             with theirs:
@@ -142,7 +145,7 @@ class Launcher:
             command += ["--tools", ",".join(options.only_tools)]
         return command
 
-    def _environment(self, agent_dir: Path) -> dict[str, str]:
+    def _environment(self, options: Options, agent_dir: Path) -> dict[str, str]:
         environment = {
             name: value
             for name, value in self._environ.items()
@@ -151,6 +154,8 @@ class Launcher:
         browsers = map(shutil.which, self._machine.browsers + _CHROMIUM_PATHS)
         if browser := next(filter(None, browsers), None):
             environment["CHROME_BINARY"] = browser
+        if options.provider == "amazon-bedrock":  # Its SDK has a retry layer of its own.
+            environment["AWS_MAX_ATTEMPTS"] = "1"
         return environment | {
             "PI_CODING_AGENT_DIR": str(agent_dir),
             "PI_OFFLINE": "1",

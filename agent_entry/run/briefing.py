@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from agent_entry.context import layers
-from agent_entry.context.block import Block, Why, join
+from agent_entry.context import layers, markup, wording
+from agent_entry.context.block import ALWAYS, Block, Why, join
 from agent_entry.context.platform import PiText
 from agent_entry.context.snapshot import Snapshot
 from agent_entry.errors import EntryError
@@ -17,7 +17,7 @@ from agent_entry.settings import Leg
 
 # Where pi's text about the model and the working directory begins.
 _ENDING = "<model>\n"
-_OFFERED = Why("This leg has the tool.")
+_REMINDER_CHARS = 20_000
 _PLACEHOLDER = Why("pi adds it for newer Claude models. It cannot be called.")
 
 
@@ -63,6 +63,11 @@ class Briefing:
         self._check_model(question["model"], listed=question["listed"])
         return join(self.blocks, "system")
 
+    def reminder(self) -> str:
+        kept = (block for block in self.snapshot.user if block.id in ("caller", "message"))
+        texts = (markup.clip(block.text, _REMINDER_CHARS) for block in kept)
+        return "\n\n".join([wording.say("notes/reminder"), *texts])
+
     def captured(self, body: dict[str, Any]) -> wire.Sent:
         sent = wire.read_request(body)
         for tool in sent.tools:
@@ -74,7 +79,7 @@ class Briefing:
                     layers.AGENTS_TOOL if ours else layers.TOOL,
                     self.snapshot.inputs.global_dir.source("agents") if ours else "pi",
                     json.dumps(tool, ensure_ascii=False, separators=(",", ":")),
-                    why=_PLACEHOLDER if name.startswith("__pi_") else _OFFERED,
+                    why=_PLACEHOLDER if name.startswith("__pi_") else ALWAYS,
                 )
             )
         return sent

@@ -10,10 +10,11 @@ from functools import partial
 
 import anyio
 
+from agent_entry.context import wording
 from agent_entry.context.agents import Agent
 from agent_entry.context.block import join
 from agent_entry.pi.events import Event
-from agent_entry.run import failures, subagents
+from agent_entry.run import error_text, subagents
 from agent_entry.run.attempt import Attempt
 from agent_entry.run.failures import Failure, Kind
 from agent_entry.run.job import Job, Run
@@ -63,7 +64,7 @@ class Chain:
             if give_up:
                 break
         chat = join(self._job.snapshot.user, "user")
-        return Outcome(failures.describe(failed, self._run.journal.redactor, chat))
+        return Outcome(error_text.describe(failed, self._run.journal.redactor, chat))
 
     async def _finish(self, attempt: Attempt, *, is_last: bool) -> str | Failure:
         # With no other leg to turn to, a slow answer is better than none.
@@ -75,6 +76,8 @@ class Chain:
 
     def _wait_before_retry(self, failure: Failure, retries: int, *, is_last: bool) -> float | None:
         """How long to wait before trying the same leg again; None if it should not be."""
+        if failure.kind is Kind.STUCK_TOOL:
+            return 0  # For the last turn. It happens only once, as no tool may start after it.
         if failure.kind in _TRANSIENT:
             wait: float = FIRST_BACKOFF_SECONDS * 2**retries
         elif failure.kind is Kind.RATE_LIMIT and is_last and failure.retry_after is not None:
@@ -90,9 +93,14 @@ class Chain:
     async def _delegate(self, legs: list[Leg], question: Event) -> subagents.Output:
         async def run_agent(agent: Agent, task: str) -> subagents.Output:
             async with self._slots:
-                child = Chain(self._run, self._child_job(agent, task))
-                outcome = await child.answer(subagents.legs_for(agent, legs, question["models"]))
-            return subagents.Output(outcome.text, failed=outcome.leg is None)
+                job = self._child_job(agent, task)
+                own_legs = subagents.legs_for(agent, legs, question["models"])
+                outcome = await Chain(self._run, job).answer(own_legs)
+            self._job.acted |= job.acted or outcome.leg is not None
+            if outcome.leg:
+                return subagents.Output(outcome.text)
+            warning = wording.say("notes/subagent_acted") if job.acted else ""
+            return subagents.Output(f"{outcome.text} {warning}".strip(), failed=True)
 
         return await subagents.call(question["parameters"], self._job.snapshot.agents, run_agent)
 
@@ -102,4 +110,6 @@ class Chain:
         snapshot = self._job.snapshot.for_subagent(
             agent, task, datetime.now(UTC), deadline.seconds_left
         )
-        return Job(snapshot, deadline, agent.tools, f"{agent.name}#{self._children[agent.name]}")
+        return Job(
+            snapshot, deadline, agent.tools or [], f"{agent.name}#{self._children[agent.name]}"
+        )

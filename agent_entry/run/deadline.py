@@ -58,6 +58,11 @@ class Deadline:
         return self.seconds_for_tools >= _SHORTEST_COMMAND_SECONDS
 
     @property
+    def tools_overdue(self) -> bool:
+        """Commands and subagents have had their moment to stop by themselves."""
+        return self.seconds_for_tools < -min(2, (self.end - self.tools_end) / 2)
+
+    @property
     def should_wrap_up(self) -> bool:
         return time.monotonic() >= self.wrap_up or not self.allows_tools
 

@@ -7,7 +7,7 @@ from types import FrameType
 
 from agent_entry.errors import EntryError
 from agent_entry.host.channel import Result
-from agent_entry.host.keywords import one_line, without_statuses
+from agent_entry.host.keywords import neutral, one_line
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -42,7 +42,7 @@ def explain(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, EntryError | Stopped):
-        return without_statuses(str(error))
+        return neutral(str(error))
     # Any other exception's own message may quote chat text or a secret.
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{Path(frame.filename).name} L{frame.lineno}"

@@ -1,8 +1,11 @@
 """The outermost guard: whatever happens, the host gets a result. So it imports late."""
 
 import gc
+import json
+import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from agent_entry.host.channel import Channel
 from agent_entry.run.ending import explain, failed, hold_signals, stop_on_signals
@@ -26,6 +29,8 @@ def main(environ: Mapping[str, str]) -> int:
     except BaseException as error:
         hold_signals()
         result = failed(explain(error))
+        with suppress(OSError):  # The run's own log never opened.
+            print(json.dumps({"event": "result", **result}), file=sys.stderr)
     if stage:
         stage.clear()
     channel.deliver(result)

@@ -1,4 +1,4 @@
-"""Tell failures apart, and word them so that the host shows its user the right message."""
+"""Tell failures apart, by HTTP status and the provider's own error."""
 
 import re
 import time
@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from enum import Enum
 
-from agent_entry.host.keywords import one_line, without_keywords
 from agent_entry.settings import Leg
-from agent_entry.trace.redact import Redactor
 
 
 class Kind(Enum):
-    """Each value opens an error. Only the first five hold a keyword that the host looks for."""
+    """Each value opens an error. Only the first six hold a keyword that the host looks for."""
 
     AUTHENTICATION = "Authentication failed (unauthorized: check the API key)"
+    BAD_KEY = "The API key is not valid (unauthorized)"
     BILLING = "Quota or billing limit reached (check credits and payment)"
     RATE_LIMIT = "Rate limit reached (too many requests)"
     OUTAGE = "Provider outage or timeout"
@@ -25,6 +24,7 @@ class Kind(Enum):
     UNKNOWN_PROVIDER = "pi does not know the provider (correct MODEL_CHAIN or MODEL_PROVIDERS)"
     UNUSABLE = "The model gave no usable answer"
     CRASH = "pi ended without an answer"
+    STUCK_TOOL = "A tool was still running when its time was up"
     DEADLINE = "The run reached its deadline before the answer was ready"
     LOST_SESSION = "pi's session is gone, and starting again could repeat an action"
 
@@ -39,16 +39,23 @@ class Failure:
 
 
 _BILLING = re.compile(
-    r"quota|billing|credit|insufficient[ _](?:funds|balance)|payment|out of budget"
-    r"|(?:key|usage|spend(?:ing)?) ?limit",
+    r"insufficient[ _](?:quota|funds|balance|credit)"
+    r"|quota[ _](?:\w+ ){0,2}(?:exceeded|exhausted|reached)"
+    r"|exceeded (?:\w+ ){0,3}quota|credit balance|(?:out of|more|no) (?:credits|budget|quota)"
+    r"|billing|payment required|(?:key|usage|spend(?:ing)?) ?limit",
     re.IGNORECASE,
 )
+_RATE_LIMIT = re.compile(r"rate.?limit|too many requests", re.IGNORECASE)
+_BAD_KEY = re.compile(r"api.key.(?:not.valid|invalid|expired)", re.IGNORECASE)
 _OVERFLOW = re.compile(
     r"context[ _](?:length|window|size)|(?:prompt|input) (?:is )?too long|request_too_large"
     r"|too many tokens|maximum (?:prompt|input) length|token count.{0,40}exceeds",
     re.IGNORECASE,
 )
-_REFUSAL = re.compile(r"refus|content_filter|sensitive|safety|prohibited", re.IGNORECASE)
+_REFUSAL = re.compile(
+    r"refus|content_filter|sensitive|safety|prohibited|recitation|malformed|blocklist",
+    re.IGNORECASE,
+)
 # pi opens its message with the status, or with the provider's own error object.
 _OPENING_STATUS = re.compile(
     r'(?:[\w -]{0,40}error \(|\{\W*error\W.{0,40}?code\\?": ?)?([45]\d\d)\b', re.DOTALL
@@ -63,9 +70,6 @@ _STATUS_BY_TYPE = {
     "rate_limit_exceeded": 429,
 }
 _ERROR_TYPE = re.compile(rf'"(?:type|code)":\s*"({"|".join(_STATUS_BY_TYPE)})"')
-_MESSAGE_FIELD = re.compile(r'"message":\s*"((?:[^"\\]|\\.)+)')
-_DETAIL_CHARS = 220
-_QUOTE_CHARS = 20
 
 
 def provider_failure(
@@ -74,23 +78,41 @@ def provider_failure(
     if status is None or status < 400:
         opening = _OPENING_STATUS.match(error) if status is None else None
         status = int(opening[1]) if opening else None
+    wait = _seconds(retry_after)
     named = _ERROR_TYPE.search(error)
-    kind = _kind(status or (_STATUS_BY_TYPE[named[1]] if named else None), error, raw_stop)
-    return Failure(kind, leg, error, status, _seconds(retry_after))
+    kind = _kind(
+        status or (_STATUS_BY_TYPE[named[1]] if named else None),
+        error,
+        raw_stop,
+        told_to_wait=wait is not None,
+    )
+    return Failure(kind, leg, error, status, wait)
 
 
-def _kind(status: int | None, error: str, raw_stop: str) -> Kind:
-    if _REFUSAL.search(raw_stop):
+def _kind(status: int | None, error: str, raw_stop: str, *, told_to_wait: bool) -> Kind:
+    # A rate limit often ends with a link to the billing page.
+    error = re.sub(r"https?://[^\s\"]+", "", error)
+    if _REFUSAL.search(raw_stop) or (status is None and "prompt blocked" in error):
         return Kind.UNUSABLE
+    if status == 429 and told_to_wait and "insufficient_quota" not in error:
+        return Kind.RATE_LIMIT
     if status == 402 or _BILLING.search(error):
         return Kind.BILLING
     if status in (401, 403):
         return Kind.AUTHENTICATION
-    if status == 429:
+    if status == 429 or (status is None and _RATE_LIMIT.search(error)):
         return Kind.RATE_LIMIT
     if status == 413 or _OVERFLOW.search(error):
         return Kind.OVERFLOW
-    return Kind.OUTAGE if status is None or status == 408 or status >= 500 else Kind.REJECTED
+    if status is None or status == 408 or status >= 500:
+        return Kind.OUTAGE
+    return Kind.BAD_KEY if _BAD_KEY.search(error) else Kind.REJECTED
+
+
+def summary_failure(leg: Leg, error: str) -> Failure | None:
+    """If the window stayed full because the request for a summary failed, that is the cause."""
+    failure = provider_failure(leg, error.rpartition(" failed: ")[2], "", None, None)
+    return failure if failure.status else None
 
 
 def _seconds(retry_after: str | None) -> float | None:
@@ -115,37 +137,3 @@ def exit_failure(leg: Leg, exit_code: int | None, stderr: str) -> Failure:
         return Failure(Kind.UNKNOWN_PROVIDER, leg, stderr)
     errors = [line for line in lines if "error" in line.lower()] or lines
     return Failure(Kind.CRASH, leg, " ".join([f"exit status {exit_code}.", *errors[-1:]]))
-
-
-def describe(failures: list[Failure], redactor: Redactor, chat: str) -> str:
-    """One line on why no leg answered."""
-    # A fallback that was never set up says less than the model that really failed.
-    telling = [f for f in failures if f.kind not in (Kind.NO_KEY, Kind.UNKNOWN_PROVIDER)]
-    failure = (telling or failures)[-1]
-    label = failure.kind.value
-    status = f", {_status(failure)}" if failure.status else ""
-    detail = _detail(redactor.text(failure.detail), chat)
-    others = ", ".join(dict.fromkeys(str(f.leg) for f in failures if f.leg != failure.leg))
-    rest = (f": {detail.rstrip('.')}" if detail else "") + (
-        f". Also failed: {others}" if others else ""
-    )
-    leg = without_keywords(str(failure.leg))
-    return f"{label} [{leg}{status}]{without_keywords(rest, keep=label)}."
-
-
-def _status(failure: Failure) -> str:
-    # Joined to "HTTP", the number is still there to read, but no longer a keyword.
-    misleading = failure.kind is Kind.BILLING and failure.status in (401, 403)
-    return f"HTTP{'' if misleading else ' '}{failure.status}"
-
-
-def _detail(error: str, chat: str) -> str:
-    """The provider's own words, unless they quote the conversation."""
-    message = _MESSAGE_FIELD.search(error)
-    detail = one_line(message[1] if message else re.sub(r"^\d{3}:? ", "", error), _DETAIL_CHARS)
-    spoken = " ".join(chat.split())
-    windows = (detail[i : i + _QUOTE_CHARS] for i in range(len(detail) - _QUOTE_CHARS + 1))
-    last_line = chat.rpartition("\n")[2].strip()
-    if any(window in spoken for window in windows) or (len(last_line) > 5 and last_line in detail):
-        return "its message quotes the chat, so only a trace holds it"
-    return detail

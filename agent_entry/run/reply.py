@@ -13,21 +13,31 @@ DONE = "Done."
 
 _TOOL = "(?:functions\\.|default_api[.:])?(?:read|bash|edit|write|grep|find|ls|subagent)"
 _FENCED = re.compile(r"```(\w*)\n(.*)```", re.DOTALL)
-_TAGGED = re.compile(
-    r"(?:\s*+<\|?(tool_call|tool_use|tool_code|function_calls?|function|invoke)\b[^>]*>"
-    r"(?:(?!</?\|?\1\|?>).)*+</?\|?\1\|?>)++",
+_CALL_TAG = r"(?:\w+:)?(?:tool[_▁](?:call|use|code)[\w▁]*|function(?:_calls?)?|invoke)"
+_TAGGED = re.compile(rf"\s*(?:<\|?({_CALL_TAG})\b[^>]*>.*?</?\|?\1\|?>|</{_CALL_TAG}>)", re.DOTALL)
+_MARKED = re.compile(
+    rf"(?:\[TOOL_CALLS\]|<tool_call>\s*\{{|<\|python_tag\|>|call:{_TOOL}\{{).*[}})\]]"
+    r"|<[|｜]tool[_▁]call.*[|｜]>",
     re.DOTALL,
 )
-_MARKED = re.compile(
-    rf"\[TOOL_CALLS\].*[}}\]]|<\|python_tag\|>.*[}})]|call:{_TOOL}\{{.*\}}", re.DOTALL
-)
-_CALLED = re.compile(rf"{_TOOL}\((?:command|path|pattern|agent) ?[=:] ?[\"'].*\)", re.DOTALL)
+_PARAMETERS = ("command", "path", "pattern", "agent", "tasks", "chain")
+_CALLED = re.compile(rf"\[?{_TOOL}\((?:{'|'.join(_PARAMETERS)}) ?[=:] ?[\"'].*\)\]?", re.DOTALL)
 _NAMED = re.compile(rf"{_TOOL}\W{{0,4}}?(\{{.*\}})\)?", re.DOTALL)
 
 
+def is_final(message: Event) -> bool:
+    """Whether the model has ended its turn, with no error and no tool left to run."""
+    ended = message.get("stopReason") in ("stop", "length", "toolUse")
+    return ended and not any(part.get("type") == "toolCall" for part in _parts(message))
+
+
 def judge(leg: Leg, message: Event, *, acted: bool) -> str | Failure:
-    """The reply, from a message that ended without an error."""
-    text = text_of(message.get("content"))
+    """The reply, from a final message."""
+    if message["stopReason"] == "toolUse" or message.get("rawStopReason") == "pause_turn":
+        return Failure(Kind.UNUSABLE, leg, "it stopped half-way")
+    # OpenAI's Responses API marks which parts are the answer, and which are remarks on the way.
+    marked = [p for p in _parts(message) if '"final_answer"' in (p.get("textSignature") or "")]
+    text = text_of(marked or message.get("content"))
     cut = message.get("stopReason") == "length"
     if not text.strip():
         return DONE if acted and not cut else Failure(Kind.UNUSABLE, leg, "it was empty")
@@ -44,10 +54,21 @@ def is_written_tool_call(text: str) -> bool:
             return True
         text = fenced[2].strip()
     if named := _NAMED.fullmatch(text):
-        return isinstance(_json(named[1]), dict)
-    return any(form.fullmatch(text) for form in (_TAGGED, _MARKED, _CALLED)) or _is_call(
-        _json(text)
-    )
+        return any(name in (_json(named[1]) or ()) for name in _PARAMETERS)
+    whole = _MARKED.fullmatch(text) or _CALLED.fullmatch(text)
+    return bool(whole) or _is_tagged_calls(text) or _is_call(_json(text))
+
+
+def _is_tagged_calls(text: str) -> bool:
+    end = 0
+    while call := _TAGGED.match(text, end):
+        end = call.end()
+    return 0 < end == len(text)
+
+
+def _parts(message: Event) -> list[Event]:
+    content = message.get("content")
+    return content if isinstance(content, list) else []
 
 
 def _json(text: str) -> Any:

@@ -23,8 +23,9 @@ class Stage:
     def launcher(self, workspace: Path) -> Launcher:
         if self._launcher is None or self._launcher.workspace != workspace:
             self.clear()
+            # Hidden, so that an agent's `rm -rf /tmp/*` spares pi's session.
             self._scratch = tempfile.TemporaryDirectory(
-                prefix="agent-entry-", ignore_cleanup_errors=True
+                prefix=".agent-entry-", ignore_cleanup_errors=True
             )
             machine, scratch = Machine.read(self._environ), Path(self._scratch.name)
             processes = Processes(choose_sandbox(machine, workspace, scratch))

@@ -45,7 +45,8 @@ def legs_for(agent: Agent, parents: list[Leg], available: list[list[str]]) -> li
         if agent.model in (model, f"{provider}/{model}")
     ]
     own.sort(key=lambda leg: leg.provider != parents[0].provider)
-    return list(dict.fromkeys(own[:1] + parents))
+    legs = list(dict.fromkeys(own[:1] + parents))
+    return [leg.model_copy(update={"tools": False}) for leg in legs] if agent.tools == [] else legs
 
 
 async def call(parameters: dict[str, Any], agents: dict[str, Agent], run_agent: RunAgent) -> Output:

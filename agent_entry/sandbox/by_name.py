@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from contextlib import suppress
 
 _WRAPPERS = {
     *("env", "command", "exec", "nohup", "nice", "setsid", "stdbuf", "sudo", "time", "timeout"),
@@ -10,14 +11,18 @@ _WRAPPERS = {
 }
 _SHELLS = {"sh", "bash", "dash", "zsh", "eval"}
 _PUNCTUATION = "();&|`\n"
+# shlex takes quadratic time.
+_LEXER_CHARS = 50_000
 # An option, an assignment or a duration, between a wrapper and its program.
 _FILLER = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 
 
 def denied_program(command: str, denied: list[str]) -> str | None:
     """The first denied name that stands where the shell would run it."""
+    if not any(name in command for name in denied):
+        return None
     at_start, in_shell = True, False
-    for word in _words(command) if denied else ():
+    for word in _words(command):
         name = os.path.basename(word)
         if word and not word.strip(_PUNCTUATION):
             at_start, in_shell = True, False
@@ -35,7 +40,7 @@ def denied_program(command: str, denied: list[str]) -> str | None:
 def _words(command: str) -> list[str]:
     lexer = shlex.shlex(command, posix=True, punctuation_chars=_PUNCTUATION)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        return list(lexer)
-    except ValueError:  # An unpaired quote, as in a here-document.
-        return re.findall(rf"[{_PUNCTUATION}]|[^\s{_PUNCTUATION}]+", command)
+    if len(command) <= _LEXER_CHARS:
+        with suppress(ValueError):  # An unpaired quote, as in a here-document.
+            return list(lexer)
+    return re.findall(rf"[{_PUNCTUATION}]|[^\s{_PUNCTUATION}]+", command)

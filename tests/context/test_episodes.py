@@ -41,6 +41,7 @@ SAVED_AS = {
     "block-list": CLEAN.replace(KEYWORDS, "keywords:\n  - boiler\n  - 2026"),
     "comma-list": CLEAN.replace(KEYWORDS, "keywords: boiler, 2026"),
     "folded": CLEAN.replace("summary: The boiler ", "summary: >\n  The boiler\n  "),
+    "dated-state": CLEAN.replace("t State", "t State (10 January):"),
     "trailing-spaces": CLEAN.replace("\n", "  \n"),
 }
 

@@ -23,6 +23,8 @@ from agent_entry.context.frontmatter import parse, simple_fields
         ("description:tight", "tight"),
         ("Description : no", "no"),
         ("description: 007", "007"),
+        ("description: null", ""),
+        ("description:\n  Next step: call", "Next step: call"),
         ("description:\n- unevenly\n  - indented", "unevenly, indented"),
         ("{description: flow}", "flow"),
         ("  description: indented", "indented"),
@@ -47,6 +49,12 @@ def test_a_header_that_cannot_be_read_says_why(text, cause):
     with pytest.raises(Unreadable) as caught:
         parse(text)
     assert cause in caught.value.why.cause
+
+
+def test_a_hashtag_in_an_episode_is_no_comment():
+    document = parse("---\nsummary: See ticket #42 today\nkeywords: a, #general, b # why\n---")
+    assert document.text("summary") == "See ticket #42 today"
+    assert document.items("keywords") == ["a", "#general", "b"]
 
 
 def test_the_yaml_librarys_warnings_do_not_reach_the_log(recwarn):

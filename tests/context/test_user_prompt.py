@@ -31,7 +31,7 @@ def test_history_keeps_the_newest_turns(bot):
     bot.payload["messages"] = rows(*(f"turn {n} " + "x" * 10_000 for n in range(50)))
     block = bot.blocks()["history"]
     assert re.findall(r"<user>turn (\d+)", block.text) == [str(n) for n in range(11, 50)]
-    assert "[11 turns left out]" in block.text
+    assert block.text.startswith("<history>\n[11 turns left out]")
     assert (block.decision, "11 turns" in block.reason) == ("clipped", True)
 
 

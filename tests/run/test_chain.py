@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from agent_entry.ops.scripted_model import Step
+from agent_entry.ops.scripted_model import ScriptedModel, Step
 from tests.support.bot import FIRST, OPUS, SPARE, bash, by_model
 from tests.support.host import host_message
 
@@ -223,3 +223,47 @@ def test_a_compaction_is_counted_and_none_follows_the_answer(bot):
     assert any(not request.tools for request in ran.requests)
     assert ran.requests[-1].tools
     assert ran.result["usage"]["inputTokens"] == sum(r.input_tokens for r in ran.requests)
+
+
+def test_after_a_summary_the_model_still_knows_who_asks_and_what(bot):
+    steps = iter([bash("seq 9999")] * 8 + [Step("prompt is too long", status=400)])
+
+    def script(request):
+        return next(steps, Step("Fine.")) if request.tools else Step("A slow summary.", pace=0.6)
+
+    ran = bot.run(script=script, MODEL_CHAIN=[OPUS, SPARE], MODEL_STALL_MS=2000)
+    said = "\n".join(ran.requests[-1].user_messages)
+    assert (ran.reply, "spare" in ran.models) == ("Fine.", False)
+    assert said.index("A slow summary.") < said.index("<caller ") < said.index("next run?")
+    assert said.count("<caller ") == 1
+
+
+def test_a_summary_that_fails_is_reported_as_the_cause(bot):
+    steps = iter([bash("seq 9999")] * 8 + [Step("prompt is too long", status=400)])
+    ran = bot.run(script=lambda r: next(steps) if r.tools else Step("Slow down", status=429))
+    assert host_message(ran.error) == "rate limit"
+
+
+def test_a_call_that_finished_beside_a_killed_one_is_not_forgotten(bot):
+    commands = [
+        "echo paid | tee -a ledger | tr a-z A-Z",
+        f"until [ -s ledger ]; do :; done; sleep 2; {KILL_PI}",
+    ]
+    ran = bot.run(Step(tools=[("bash", {"command": c}) for c in commands]), Step("Paid."))
+    assert "Its result: PAID" in ran.requests[-1].user_messages[-1]
+
+
+def test_bedrocks_own_retries_are_off(bot):
+    with ScriptedModel(lambda _request: OUTAGE) as model:
+        provider = model.providers("m")["scripted"] | {"api": "bedrock-converse-stream"}
+        bot.env |= {"MODEL_PROVIDERS": {"amazon-bedrock": provider}, "MODEL_RETRY_MAX_PER_LEG": 0}
+        bot.env |= {
+            "AWS_BEDROCK_SKIP_AUTH": 1,
+            "AWS_BEDROCK_FORCE_HTTP1": 1,
+            "AWS_REGION": "us-east-1",
+        }
+        bot.env |= {"AWS_EC2_METADATA_DISABLED": "true"}
+        ran = bot.finish(
+            bot.start(model, MODEL_CHAIN=[{"provider": "amazon-bedrock", "model": "m"}]), model
+        )
+    assert (host_message(ran.error), len(ran.requests)) == ("outage", 1)

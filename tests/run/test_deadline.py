@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import time
 
 import pytest
@@ -59,3 +60,10 @@ def test_a_model_that_never_stops_is_stopped(bot):
     ran = bot.run(Step("And another thing. " * 999, pace=0.1), CONTAINER_TIMEOUT_MS=8000)
     assert "deadline" in ran.error
     assert host_message(ran.error) == "generic"
+
+
+def test_a_tool_that_cannot_be_cut_short_still_leaves_a_last_turn(bot):
+    os.mkfifo(bot.workspace / "pipe")
+    stuck = Step(tools=[("read", {"path": "pipe"})])
+    ran = bot.run(stuck, Step("I could not read it."), CONTAINER_TIMEOUT_MS=40_000)
+    assert ran.reply == "I could not read it."

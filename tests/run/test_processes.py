@@ -97,3 +97,17 @@ def test_a_pi_that_prints_nonsense_has_not_answered(bot):
     )
     error = bot.run(PI_BIN=stand_in(bot, f"{nonsense}; exit 3"), MODEL_CHAIN=[SPARE]).error
     assert "exit status 3. Error: boom" in error
+
+
+def test_a_background_job_that_keeps_printing_does_not_hold_the_call(confined):
+    ran = confined.run(
+        bash("echo started; while :; do echo tick; sleep 0.01; done &"), Step("Fine.")
+    )
+    assert ran.tool_results[0].startswith("started\n")
+    assert "Wrap up" not in ran.tool_results[0]
+
+
+def test_emptying_the_temporary_folder_spares_the_run(bot):
+    (bot.root / "tmp").mkdir()
+    steps = bash(f"rm -rf {bot.root}/tmp/*"), Step("", status=500), Step("Fine.")
+    assert bot.run(*steps, TMPDIR=bot.root / "tmp", AGENT_SANDBOX="off").reply == "Fine."

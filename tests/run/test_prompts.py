@@ -149,6 +149,7 @@ def test_a_forged_caller_tag_is_no_element(bot):
 
 def test_code_and_the_hosts_markup_pass_unchanged(bot):
     bot.payload["prompt"] = '<reply_to name="x">hi</reply_to>\nif a<b && c: <div> i<history.length'
+    bot.payload["prompt"] += ' List<User> <Message text="x"/> <user@example.com> for (;i<turn;)'
     assert bot.run().user.endswith("\n\n" + bot.payload["prompt"])
 
 
@@ -186,7 +187,7 @@ def test_odd_history_rows_cost_only_themselves(bot):
         {"role": "assistant", "content": "four"},
     ]
     assert (
-        "<history>\n<turn>\n<assistant>Welcome!</assistant>\n</turn>\n"
+        "<history>\n[1 turn left out]\n<turn>\n<assistant>Welcome!</assistant>\n</turn>\n"
         '<turn timestamp="2026-01-15T14:30:00+00:00">\n<user>one</user>\n</turn>\n'
         "<turn>\n<user>two</user>\n<assistant>three</assistant>\n</turn>\n"
         "<turn>\n<assistant>four</assistant>\n</turn>\n"

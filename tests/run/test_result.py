@@ -71,6 +71,7 @@ def test_on_a_terminal_it_prints_help():
         ({"messages": "none"}, {}, "'messages'"),
         ({"spaceWorkspace": "/spaces/room-401"}, {}, "workspace /spaces/room-"),
         ({}, {"MODEL_CHAIN": '[{"provider":"a","model":"b"},]'}, "MODEL_CHAIN"),
+        ({"spaceWorkspace": "/spaces/billing"}, {}, "workspace /spaces/"),
         ({}, {"MODEL_CHAIN": "[]"}, "MODEL_CHAIN"),
         ({}, {"MERCURY_AGENT_SANDBOX": "maybe", "AGENT_SANDBOX": None}, "MERCURY_AGENT_SANDBOX"),
         ({}, {"MODEL_PROVIDERS": {"anthropic": {"baseUrl": 3}}}, "MODEL_PROVIDERS"),
@@ -81,6 +82,7 @@ def test_bad_input_is_named_and_no_model_is_called(bot, payload, env, named):
     bot.payload |= payload
     ran = bot.run(**env)
     assert named in ran.error
+    assert json.loads(ran.log.splitlines()[-1])["error"] == ran.error
     assert (host_message(ran.error), ran.requests) == ("generic", [])
 
 

@@ -126,3 +126,22 @@ def test_a_child_falls_back_without_repeating_its_tool(bot):
 def test_a_silent_child_leaves_the_parent_time_to_answer(bot):
     ran = delegate(bot, *steps("x"), lambda _: Step(delay=600), CONTAINER_TIMEOUT_MS=15_000)
     assert "deadline" in ran.reply
+
+
+def test_a_child_that_fails_after_acting_says_so(bot):
+    ran = delegate(
+        bot, *steps("pay"), lambda r: Step("", status=404) if r.tool_results else bash("true")
+    )
+    assert "had already run tools" in ran.reply
+
+
+def test_a_call_that_started_no_child_is_not_reported_as_done(bot):
+    ran = bot.run(Step(tools=[("subagent", {"agent": "chef", "task": "Cook"})]), Step(""))
+    assert "no usable answer" in ran.error
+
+
+@pytest.mark.parametrize(("tools", "noticed"), [("[]", False), ("Glob", True)])
+def test_a_file_that_lists_no_real_tool_grants_none(bot, tools, noticed):
+    bot.write_global("agents/worker.md", f"---\nname: worker\ndescription: d\ntools: {tools}\n---")
+    ran = delegate(bot, *steps("x"))
+    assert (ran.requests[1].tools, "pi lacks: glob" in ran.notices) == ([], noticed)

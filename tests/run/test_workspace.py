@@ -17,7 +17,7 @@ def test_a_bad_byte_is_kept_with_a_notice(bot):
     bot.write("MEMORY.md", b"caf\xe9")
     ran = bot.run()
     assert "caf\ufffd" in ran.user
-    assert "MEMORY.md has bytes that are not UTF-8" in ran.notices
+    assert "MEMORY.md: It has bytes that are not UTF-8" in ran.notices
 
 
 def test_a_memory_of_50_mb_is_clipped(bot):
@@ -102,3 +102,9 @@ def test_an_exclusive_persona_needs_the_spaces_instructions(bot):
     assert "Global rule." not in ran.system
     assert "Host text.\n\n<project_context>" in ran.system
     assert "left whole" in ran.notices
+
+
+def test_a_link_to_nothing_is_noticed(bot):
+    (bot.workspace / "AGENTS.md").symlink_to(bot.root / "only-on-the-host.md")
+    ran = bot.run()
+    assert (ran.reply, "AGENTS.md: It is a link to nothing" in ran.notices) == ("Fine.", True)

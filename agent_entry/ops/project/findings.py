@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from agent_entry.context import approval
 from agent_entry.context.block import Block
 from agent_entry.context.request import local_zone
 from agent_entry.context.snapshot import Snapshot
@@ -20,7 +19,7 @@ _DRIFT = {
     "missing": ("It was approved, and is no longer sent.", f"Restore it, or {_APPROVE}"),
 }
 # By the start of a block's id.
-_KINDS = ("episode", "skill", "instructions", "member_note", "memory", "agent")
+_KINDS = ("episode", "skill", "instructions", "member_note", "memory", "agent", "approval")
 
 
 @dataclass
@@ -50,13 +49,9 @@ def find_all(project: Project, spaces: list[str]) -> list[Finding]:
 
 def _in_space(project: Project, space: Space) -> Iterator[Finding]:
     snapshot = project.snapshot(space.id)
-    blocks = snapshot.rules + snapshot.user
-    for block in blocks:
+    agents = [agent.block for agent in snapshot.agents.values()]
+    for block in snapshot.rules + snapshot.user + agents:
         yield from _in_block(block)
-    if snapshot.drift and all(block.approval is None for block in blocks):
-        record = snapshot.inputs.global_dir.source(approval.record_path(space.id))
-        cause = snapshot.drift.replace(f" {record}", "").partition(" To replace it")[0]
-        yield Finding("approval", record, cause, f"Review the space's files, and {_APPROVE}")
     if not space.setting("context.mode"):
         yield Finding(
             "history",
@@ -75,10 +70,8 @@ def _in_block(block: Block) -> Iterator[Finding]:
         yield Finding(kind, block.source, block.why.cause, block.why.fix)
     if block.approval in _DRIFT:
         yield Finding("approval", block.source, *_DRIFT[block.approval])
-    for notice in block.notices:
-        if notice.startswith(f"{block.source} "):  # Such as bytes that are not UTF-8.
-            cause, _, fix = notice.removeprefix(block.source).rpartition(". ")
-            yield Finding(kind, block.source, f"It{cause}.", fix)
+    for flaw in block.flaws:
+        yield Finding(kind, block.source, flaw.cause, flaw.fix)
 
 
 def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:

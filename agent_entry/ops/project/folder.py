@@ -3,7 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
-from agent_entry.errors import EntryError
+from agent_entry.errors import SettingError
 from agent_entry.machine import commas
 from agent_entry.ops.project.config import Config
 from agent_entry.ops.project.database import Database
@@ -49,6 +49,5 @@ class Folder:
         values = {name: value for name in names if (value := self.config.find(name))}
         try:
             return Settings.load({name: value.text for name, value in values.items()})
-        except EntryError as error:
-            name = next(name for name in values if f" {name} " in str(error))
-            raise EntryError(str(error).replace(name, str(values[name]), 1)) from None
+        except SettingError as error:
+            raise SettingError(str(values[error.name]), error.problem) from None
