@@ -16,6 +16,14 @@ class Sent:
 
 
 def read_request(body: dict[str, Any]) -> Sent:
+    """All is empty for a format that we do not know, which must not fail a traced run."""
+    try:
+        return _read(body)
+    except (AttributeError, TypeError):
+        return Sent("", "", [], [])
+
+
+def _read(body: dict[str, Any]) -> Sent:
     # Google keeps its options under `config`, and Bedrock its tools under `toolConfig`.
     fields = {**body, **body.get("config", {}), **body.get("toolConfig", {})}
     turns = _first(fields, "messages", "input", "contents") or []

@@ -43,16 +43,12 @@ class Tracer:
     def write(self, event: str, **fields: Any) -> None:
         if self._descriptor is None:
             return
-        now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        line = {"v": VERSION, "ts": now, "event": event, **self._redactor.value(fields)}
-        text = json.dumps(line, ensure_ascii=False, separators=(",", ":"))
-        # Chat text stays readable, but not the characters that other readers take for line ends.
-        for separator in "\x85\u2028\u2029":
-            text = text.replace(separator, f"\\u{ord(separator):04x}")
-        unwritten = memoryview(f"{text}\n".encode(errors="replace"))
         try:
+            unwritten = memoryview(self._line(event, fields))
             while unwritten:
                 unwritten = unwritten[os.write(self._descriptor, unwritten) :]
+        except RecursionError:
+            self._on_fault(f"A {event} line is nested too deeply for the trace, and was left out.")
         except OSError as error:
             self._give_up(error)
 
@@ -61,6 +57,15 @@ class Tracer:
         data = self._redactor.text(text).encode()
         marker = f"\n[cut from {len(data):,} bytes]" if len(data) > RESULT_BYTES else ""
         return data[: RESULT_BYTES - len(marker)].decode(errors="ignore") + marker
+
+    def _line(self, event: str, fields: dict[str, Any]) -> bytes:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        line = {"v": VERSION, "ts": now, "event": event, **self._redactor.value(fields)}
+        text = json.dumps(line, ensure_ascii=False, separators=(",", ":"))
+        # Chat text stays readable, but not the characters that other readers take for line ends.
+        for separator in "\x85\u2028\u2029":
+            text = text.replace(separator, f"\\u{ord(separator):04x}")
+        return f"{text}\n".encode(errors="replace")
 
     def _give_up(self, error: OSError) -> None:
         if self._descriptor is not None:

@@ -64,6 +64,28 @@ def test_traced_prompts_equal_what_the_server_received(bot, trace, override, cha
     assert first.user == "\n\n".join(block["text"] for block in blocks if block["prompt"] == "user")
 
 
+@pytest.mark.parametrize(
+    "api", ["openai-responses", "google-generative-ai", "mistral-conversations"]
+)
+def test_prompts_are_found_in_other_providers_requests_too(bot, trace, api):
+    with ScriptedModel(lambda _request: Step("Not spoken here", status=400)) as model:
+        providers = {"scripted": model.providers("first")["scripted"] | {"api": api}}
+        ran = bot.finish(bot.start(model, MODEL_PROVIDERS=providers, MODEL_CHAIN=[FIRST]), model)
+    (traced,), received = events(trace, "request"), json.dumps(ran.requests[0].body)
+    assert "## Memory" in traced["system"]
+    assert traced["user"].startswith("<caller")
+    assert all(json.dumps(traced[prompt]) in received for prompt in ("system", "user"))
+    assert events(trace, "context")[0]["blocks"][0]["id"] == "tool.read"
+
+
+def test_arguments_too_deep_to_trace_do_not_fail_the_run(bot):
+    deep = json.loads("[" * 600 + "]" * 600)
+    assert (
+        bot.run(Step(tools=[("bash", {"command": "true", "x": deep})]), Step("Fine.")).reply
+        == "Fine."
+    )
+
+
 def test_a_failure_is_recorded_with_what_was_done_next(bot, trace):
     script = by_model(spare=[Step("Bad key", status=401)], others=[Step("Down", status=500)])
     bot.run(script=script, MODEL_CHAIN=[OPUS, SPARE], MODEL_RETRY_MAX_PER_LEG=1)
