@@ -56,7 +56,7 @@ def _install(launcher: Path, environ: Mapping[str, str]) -> Path:
             shutil.copyfile(_LOCKED / name, home / name)
         path = os.pathsep.join([str(node.parent), environ.get("PATH", os.defpath)])
         _call(
-            [*npm, "ci", "--ignore-scripts", "--no-audit", "--no-fund"],
+            [*npm, "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"],
             cwd=home,
             env={**environ, "PATH": path},
         )
