@@ -2,7 +2,7 @@
 
 import re
 
-from agent_entry.ops.verify import DEFAULT_IMAGE
+from agent_entry.ops import IMAGE
 from tests.support.container import REPOSITORY
 
 MANUAL = (REPOSITORY / "docs/deployment.md").read_text()
@@ -15,7 +15,7 @@ def test_it_describes_every_option_of_verify(checkout):
 
 
 def test_it_gives_the_steps_the_size_the_differences_and_what_is_untested():
-    assert f"MERCURY_AGENT_IMAGE={DEFAULT_IMAGE}" in SECTIONS["Switch over"]
+    assert f"MERCURY_AGENT_IMAGE={IMAGE}" in SECTIONS["Switch over"]
     assert "restart the host" in SECTIONS["Roll back"]
     assert re.search(r"\| Default \| \d+ MB", SECTIONS["What is in the image"])
     assert "| Subject | Stock | Here |" in SECTIONS["Differences from the stock image"]
