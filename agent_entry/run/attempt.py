@@ -28,15 +28,17 @@ Delegate = Callable[[Event], Awaitable[subagents.Output]]
 
 
 class Attempt:
-    def __init__(self, run: Run, job: Job, leg: Leg, delegate: Delegate) -> None:
+    """It sends nothing for `wait` seconds. pi boots meanwhile, which hides a short wait."""
+
+    def __init__(self, run: Run, job: Job, leg: Leg, delegate: Delegate, wait: float) -> None:
         job.attempts += 1
         self.transcript = Transcript(run.journal, run.usage, leg, job.attempts, job.subagent)
-        self.last_progress = time.monotonic()
+        self.last_progress = self._not_before = time.monotonic() + wait
         self._run, self._job, self._leg, self._delegate = run, job, leg, delegate
         self._briefing = Briefing(job.snapshot, leg)
         self._pi = PiProcess(run.launcher.processes, self._on_event, self._on_question)
         self._scope = anyio.CancelScope()
-        self._grace = _START_SECONDS
+        self._grace = wait + _START_SECONDS
         self._last_call = 0.0
         self._running: dict[str, str] = {}
         self._response: Event = {}
@@ -125,6 +127,7 @@ class Attempt:
         deadline = self._job.deadline
         match question["type"]:
             case "load" | "bad_models" | "start":
+                await anyio.sleep_until(self._not_before)
                 answer = self._briefing.answer(question, capture=self._run.journal.trace.active)
                 self._run.journal.notice(*self._briefing.notices)
                 return answer

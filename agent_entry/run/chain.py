@@ -48,8 +48,10 @@ class Chain:
         failed: list[Failure] = []
         for index, leg in enumerate(legs):
             is_last = index == len(legs) - 1
+            delegate = partial(self._delegate, legs[index:])
+            wait: float | None = None
             for retries in itertools.count():
-                attempt = Attempt(self._run, self._job, leg, partial(self._delegate, legs[index:]))
+                attempt = Attempt(self._run, self._job, leg, delegate, wait or 0)
                 outcome = await self._finish(attempt, is_last=is_last)
                 if isinstance(outcome, str):
                     attempt.transcript.end()
@@ -58,7 +60,6 @@ class Chain:
                 if (wait := self._wait_before_retry(outcome, retries, is_last=is_last)) is None:
                     break
                 attempt.transcript.end(outcome, "retry")
-                await anyio.sleep(wait)
             give_up = is_last or failed[-1].kind in _FINAL or self._job.deadline.seconds_left <= 0
             attempt.transcript.end(failed[-1], "fail" if give_up else "next_leg")
             if give_up:

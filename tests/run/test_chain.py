@@ -129,6 +129,12 @@ def test_the_last_leg_waits_as_retry_after_says(bot, first):
     assert ran.requests[1].received - ran.requests[0].received >= 2
 
 
+def test_a_backoff_is_kept_though_pi_boots_during_it(bot):
+    ran = bot.run(*[OUTAGE] * 4, Step("Fine."), MODEL_RETRY_MAX_PER_LEG=4)
+    assert ran.reply == "Fine."
+    assert ran.requests[4].received - ran.requests[3].received >= 2.4
+
+
 def test_a_wait_that_does_not_fit_is_not_begun(bot):
     ran = bot.run(Step("Slow down", status=429, headers={"retry-after": "600"}))
     assert (host_message(ran.error), len(ran.requests)) == ("rate limit", 1)
