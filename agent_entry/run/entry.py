@@ -34,4 +34,5 @@ def main(environ: Mapping[str, str]) -> int:
     if stage:
         stage.clear()
     channel.deliver(result)
+    gc.freeze()  # Or Python would sweep every imported object on its way out.
     return 0 if result["ok"] else 1
