@@ -2,12 +2,14 @@
 
 import json
 import resource
+import statistics
 import subprocess
 import tracemalloc
 from functools import partial
 
 from agent_entry.context.block import join
 from agent_entry.context.platform import PiText
+from agent_entry.ops.scripted_model import Step
 from benchmarks.measure import fresh_bot, print_hardware, rounds, timed
 from tests.support.bot import AGENT_ENTRY, write
 
@@ -92,12 +94,18 @@ def capped_run(bot):
     return timed(lambda: subprocess.run(AGENT_ENTRY, env=env, preexec_fn=cap, capture_output=True))
 
 
+def answered_run(bot):
+    return timed(lambda: bot.run(Step("Fine.")).reply)
+
+
 def cost_of_episodes():
     with fresh_bot() as many, fresh_bot() as none:
         add_episodes(many, 10_000)
-        times = rounds(21, many=partial(capped_run, many), none=partial(capped_run, none))
-    extra = sorted(a - b for a, b in zip(times["many"], times["none"], strict=True))
-    print(f"10,000 episodes add {extra[10]:.2f} s (quartiles {extra[5]:.2f} to {extra[15]:.2f})")
+        for label, run in (("without pi", capped_run), ("to an answer", answered_run)):
+            times = rounds(21, many=partial(run, many), none=partial(run, none))
+            extra = [a - b for a, b in zip(times["many"], times["none"], strict=True)]
+            low, median, high = statistics.quantiles(extra, n=4)
+            print(f"10,000 episodes add {median:.2f} s {label} (quartiles {low:.2f} to {high:.2f})")
 
 
 def past_limit(label, prepare):
