@@ -33,7 +33,7 @@ class Stage:
         return self._launcher
 
     def boot_pi_early(self, data: bytes) -> None:
-        """Let pi boot while Python imports, which saves a quarter of a short run.
+        """Let pi boot while Python imports, as each takes much of a short run.
 
         It goes by unchecked input, and so is only a guess. pi waits for its prompt, is replaced if
         the guess was wrong, and any fault here comes up again where it can be explained.
