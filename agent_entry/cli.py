@@ -33,6 +33,9 @@ Each command has --help. Example: agent-entry demo
 
 
 def main() -> int:
+    if sys.getfilesystemencoding() == "ascii":
+        # Arguments, paths and variables come in any script, and Python picks their codec only once.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     name, *arguments = sys.argv[1:] or ["--help" if _started_by_a_person() else "run"]
     try:
         return _dispatch(name, arguments)

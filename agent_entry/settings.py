@@ -124,7 +124,7 @@ class Settings(BaseSettings):
     def load(cls, environ: Mapping[str, str]) -> Self:
         source = EnvSettingsSource(cls)
         source.env_vars = {
-            # Under an ASCII locale, Python has escaped each byte of a non-ASCII character.
+            # Python escapes the bytes that it cannot decode, and no encoder accepts those.
             name: value.encode(errors="surrogateescape").decode(errors="replace")
             for name, value in environ.items()
             # A blank variable is an unset one, except that it can say "no permissions".

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import agent_entry
+from tests.support.bot import ASCII_LOCALE
 from tests.support.host_api import StandInHost, sample
 
-ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 REQUIRED = ["API_URL", "CALLER_ID", "SPACE_ID"]
 
 

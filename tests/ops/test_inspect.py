@@ -8,7 +8,7 @@ import pytest
 from agent_entry.cli import COMMANDS
 from agent_entry.ops import example
 from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
-from tests.support.bot import FIRST, OPUS, write
+from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, write
 from tests.support.people import (
     HOSTILE,
     as_in_the_image,
@@ -119,6 +119,14 @@ def test_grep_ignores_case_form_and_escaping(bot, phrase):
     bot.payload["preferences"] = [{"key": "units", "value": "At the Café: km & miles, Straße"}]
     found = call_json("inspect", "--grep", phrase, env=environ(bot))["blocks"]
     assert [(block["id"], block["lines"][0]["number"]) for block in found] == [("preferences", 2)]
+
+
+def test_arguments_survive_an_ascii_locale(project, pi):
+    asked = ("inspect", "מתי רצים?", "--as", "api:דנה")
+    where = {"cwd": project.root, "env": {"PI_BIN": pi} | ASCII_LOCALE}
+    assert "api:דנה" in call(*asked, "--prompt", **where).stdout
+    found = call_json(*asked, "--grep", "רצים", **where)["blocks"]
+    assert [block["id"] for block in found] == ["message"]
 
 
 def test_grep_marks_a_layer_that_was_not_sent_and_shows_the_match_in_a_long_line(bot):

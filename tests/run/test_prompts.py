@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agent_entry.ops.scripted_model import Step
-from tests.support.bot import FIRST, OPUS, SAMPLES, write
+from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, SAMPLES, write
 from tests.support.host_api import StandInHost, sample
 
 SECTIONS = [
@@ -202,8 +202,9 @@ def test_an_unknown_zone_gives_utc_and_a_notice(bot):
 
 def test_text_survives_an_ascii_locale(bot):
     bot.write("MEMORY.md", "Café")
-    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    ran = bot.run(Step("שלום"), MERCURY_EXT_SYSTEM_PROMPT="ענה בעברית", TRACE_RUNS="on", **locale)
+    ran = bot.run(
+        Step("שלום"), MERCURY_EXT_SYSTEM_PROMPT="ענה בעברית", TRACE_RUNS="on", **ASCII_LOCALE
+    )
     assert (ran.reply, "ענה בעברית" in ran.system, "Café" in ran.user) == ("שלום", True, True)
 
 

@@ -20,6 +20,7 @@ from agent_entry.settings import Settings
 SAMPLES = Path(__file__).parents[1] / "samples"
 PROGRAMS = Path(sys.executable).parent
 AGENT_ENTRY = str(PROGRAMS / "agent-entry")
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 
 # One leg in each wire format, and a spare.
 OPUS = {"provider": "anthropic", "model": "claude-opus-4-8"}
