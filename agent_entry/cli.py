@@ -7,6 +7,7 @@ from importlib import import_module
 
 from agent_entry import __version__
 from agent_entry.errors import EntryError, UsageError
+from agent_entry.machine import variable
 
 # Each is a module in ops/, with EXAMPLE, add_arguments(parser) and run(arguments, environ).
 COMMANDS = {
@@ -51,7 +52,7 @@ def main() -> int:
 
 
 def _started_by_a_person() -> bool:
-    return os.isatty(0) and not (os.environ.get("IO_DIR") or os.environ.get("MERCURY_IO_DIR"))
+    return os.isatty(0) and not variable(os.environ, "IO_DIR")
 
 
 def _dispatch(name: str, arguments: list[str]) -> int:

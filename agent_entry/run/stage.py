@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,10 @@ class Stage:
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._launcher: Launcher | None = None
 
+    @cached_property
+    def _machine(self) -> Machine:
+        return Machine.read(self._environ)
+
     def launcher(self, workspace: Path) -> Launcher:
         if self._launcher is None or self._launcher.workspace != workspace:
             self.clear()
@@ -27,7 +32,7 @@ class Stage:
             self._scratch = tempfile.TemporaryDirectory(
                 prefix=".agent-entry-", ignore_cleanup_errors=True
             )
-            machine, scratch = Machine.read(self._environ), Path(self._scratch.name)
+            machine, scratch = self._machine, Path(self._scratch.name)
             processes = Processes(choose_sandbox(machine, workspace, scratch))
             self._launcher = Launcher(machine, self._environ, workspace, scratch, processes)
         return self._launcher
@@ -49,7 +54,7 @@ class Stage:
             guess = Options(
                 leg["provider"], leg["model"], setting("MODEL_PROVIDERS", "{}"), has_tools
             )
-            traces = Machine.read(self._environ).trace_dir
+            traces = self._machine.trace_dir
             # bubblewrap can hide only a folder that exists, and the first trace has yet to make it.
             if workspace.is_dir() and (traces is None or (workspace / traces).is_dir()):
                 self.launcher(workspace).start_ahead(guess)
