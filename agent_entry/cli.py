@@ -9,7 +9,7 @@ from agent_entry import __version__
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.machine import variable
 
-# Each is a module in ops/, with EXAMPLE, add_arguments(parser) and run(arguments, environ).
+# Each is a module in commands/, with EXAMPLE, add_arguments(parser) and run(arguments, environ).
 COMMANDS = {
     "demo": "answer one message from the example project, and show how",
     "inspect": "show every input that a run receives, with no model call",
@@ -82,7 +82,7 @@ def _run_command(name: str, arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Chat text comes in any script, in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
-        command = import_module(f"agent_entry.ops.{name}")
+        command = import_module(f"agent_entry.commands.{name}")
     except ModuleNotFoundError as error:
         raise EntryError(
             f"`{name}` needs the package {error.name}, which is not installed here. "

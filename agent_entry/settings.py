@@ -83,6 +83,7 @@ class Settings(BaseSettings):
     caller_token: str = Field("", repr=False)
     caller_permissions: CommaList | None = None
     space_members: Annotated[list[Any] | None, Json] = None
+    history_speakers: Annotated[list[Any] | None, Json] = None
     api_url: str = ""
     api_socket: str = ""
     api_secret: str = Field("", repr=False)
@@ -96,7 +97,9 @@ class Settings(BaseSettings):
     )
     host_prompt_parts: Annotated[dict[str, Fingerprint] | None, Json] = None
     persona_exclusive: Switch = False
-    context_drift: Annotated[Literal["notice", "refuse"], AnyCase] = "notice"
+    context_drift: Annotated[Literal["notice", "refuse", "approved"], AnyCase] = "notice"
+    member_notes: Annotated[Literal["all", "mentioned", "caller"], AnyCase] = "all"
+    prompt_order: Annotated[Literal["default", "cache"], AnyCase] = "default"
     tz: str = ""
     default_timezone: str = ""
 
@@ -109,6 +112,8 @@ class Settings(BaseSettings):
     model_retry_max_per_leg: int = Field(2, ge=0, le=100)
     model_chain_budget_ms: int = Field(120_000, ge=0, le=_DAY_MS)
     model_stall_ms: int | None = Field(None, gt=0, le=_DAY_MS)
+    max_run_turns: int | None = Field(None, gt=0)
+    max_run_cost_usd: float | None = Field(None, gt=0, allow_inf_nan=False)
 
     # The container
     machine: InstanceOf[Machine] = Field(validation_alias=_MACHINE)

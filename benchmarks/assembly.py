@@ -9,7 +9,7 @@ from functools import partial
 
 from agent_entry.context.block import join
 from agent_entry.context.platform import PiText
-from agent_entry.ops.scripted_model import Step
+from agent_entry.scripted import Step
 from benchmarks.measure import fresh_bot, print_hardware, rounds, timed
 from tests.support.bot import AGENT_ENTRY, write
 

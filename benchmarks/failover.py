@@ -4,7 +4,7 @@ import statistics
 import time
 from pathlib import Path
 
-from agent_entry.ops.scripted_model import ScriptedModel, Step
+from agent_entry.scripted import ScriptedModel, Step
 from benchmarks.measure import fresh_bot, print_hardware
 from tests.support.bot import OPUS, SPARE, bash, by_model
 

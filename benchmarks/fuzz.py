@@ -16,11 +16,11 @@ with atheris.instrument_imports(include=["agent_entry", "ruamel"]):
 
     from agent_entry.context import frontmatter
     from agent_entry.context.files import Unreadable
-    from agent_entry.ops.views.page import trace_page
-    from agent_entry.ops.views.trace_json import trace_json
     from agent_entry.pi.events import EventReader, text_of
     from agent_entry.text import decode
     from agent_entry.trace.read import parse_trace
+    from agent_entry.views.page import trace_page
+    from agent_entry.views.trace_json import trace_json
 
 TRACE = Path(__file__).parents[1] / "tests/fixtures/trace-v1.jsonl"
 

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from agent_entry.ops.scripted_model import ScriptedModel, Step
+from agent_entry.scripted import ScriptedModel, Step
 from benchmarks.measure import fresh_bot, print_hardware
 from tests.support.bot import FIRST, OPUS, SPARE, bash
 

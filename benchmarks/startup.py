@@ -14,8 +14,8 @@ from pathlib import Path
 
 import docker
 
-from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
 from agent_entry.pi.locate import PACKAGE
+from agent_entry.scripted import ScriptedModel, Step, in_order
 from benchmarks.measure import print_hardware, print_ratio, rounds
 from tests.support.bot import write
 from tests.support.container import GLOBAL_DIR, IO_DIR, ContainerBot, derive
@@ -48,7 +48,7 @@ def with_old_pi(image):
         "@earendil-works/pi-coding-agent@0.84.2 && install -d -o mercury /opt/old/cache",
         "USER mercury",
         f"RUN printf '#!/bin/sh\\nexec {OLD_PI} \"$@\"' > /tmp/old && chmod +x /tmp/old "
-        "&& cd /app && python3 -m agent_entry.ops.compile_cache /tmp/old",
+        "&& cd /app && python3 -m agent_entry.pi.compile_cache /tmp/old",
     )
 
 

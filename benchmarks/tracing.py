@@ -4,7 +4,7 @@ import statistics
 import subprocess
 from functools import partial
 
-from agent_entry.ops.scripted_model import Step
+from agent_entry.scripted import Step
 from benchmarks.assembly import fill
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import AGENT_ENTRY, bash

@@ -46,12 +46,13 @@ RUN cd /opt/pi \
 # agent could plant code there for the next attempt to run.
 COPY container/bin/pi /opt/pi/pi
 COPY agent_entry/errors.py /tmp/warm/agent_entry/
-COPY agent_entry/ops/compile_cache.py agent_entry/ops/scripted_model.py /tmp/warm/agent_entry/ops/
+COPY agent_entry/pi/compile_cache.py /tmp/warm/agent_entry/pi/
+COPY agent_entry/scripted /tmp/warm/agent_entry/scripted
 RUN chmod -R u=rwX,go=rX /tmp/warm \
  && chmod 755 /opt/pi/pi \
  && install -d -o mercury /opt/pi/compile-cache \
  && cd /tmp/warm \
- && runuser -u mercury -- python3 -m agent_entry.ops.compile_cache /opt/pi/pi \
+ && runuser -u mercury -- python3 -m agent_entry.pi.compile_cache /opt/pi/pi \
  && chown -R root:root /opt/pi/compile-cache \
  && chmod -R a=rX /opt/pi/compile-cache \
  && ln -s /opt/pi/pi /usr/local/bin/pi \

@@ -3,9 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from agent_entry.ops.setup import ensure_pi
+from agent_entry.pi.install import ensure_pi
 from agent_entry.sandbox import bwrap, landlock
 from tests.support.bot import Bot
+from tests.support.project import Club
 
 settings.register_profile(
     "seeded",
@@ -41,3 +42,9 @@ def confined(request, bot):
         pytest.skip(f"{request.param} does not work on this machine")
     bot.env["AGENT_SANDBOX"] = request.param
     return bot
+
+
+@pytest.fixture
+def club(tmp_path):
+    # These characters would each mean something in an SQLite URI.
+    return Club(tmp_path / "my club?mode=rw#100%25")

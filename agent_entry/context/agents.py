@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agent_entry.context import frontmatter, layers, wording
+from agent_entry.context import frontmatter, kinds, wording
 from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.text import repair
@@ -28,13 +28,13 @@ def read_agents(global_dir: Mount) -> tuple[dict[str, Agent], list[Block]]:
         names = global_dir.names(FOLDER)
     except Unreadable as error:
         return {}, [
-            Block("agents", layers.GLOBAL_FILE, global_dir.source(FOLDER)).excluded(error.why)
+            Block("agents", kinds.GLOBAL_FILE, global_dir.source(FOLDER)).excluded(error.why)
         ]
     for name in names:
         if name.startswith(".") or not name.lower().endswith(".md"):
             continue
         path = f"{FOLDER}/{name}"
-        block = Block(f"agent.{repair(name[:-3])}", layers.GLOBAL_FILE, global_dir.source(path))
+        block = Block(f"agent.{repair(name[:-3])}", kinds.GLOBAL_FILE, global_dir.source(path))
         try:
             agent = _read(global_dir, path, block)
         except Unreadable as error:

@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 
-from agent_entry.context import layers
+from agent_entry.context import kinds
 from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.text import parse_json
@@ -43,7 +43,7 @@ def review(
             f"To replace it, {approve}",
             fault=True,
         )
-        record = Block("approval", layers.GLOBAL_FILE, global_dir.source(path)).excluded(why)
+        record = Block("approval", kinds.GLOBAL_FILE, global_dir.source(path)).excluded(why)
         return [*blocks, record], f"{record.source}: {why}"
     for block in blocks:
         if block.stamp and block.sent:
@@ -57,10 +57,10 @@ def review(
         mount_name, _, file = key.partition("/")
         mount = workspace if mount_name == workspace.name else global_dir
         if (source := mount.source(file)) not in by_source:
-            layer = layers.SPACE_FILE if mount is workspace else layers.GLOBAL_FILE
+            kind = kinds.SPACE_FILE if mount is workspace else kinds.GLOBAL_FILE
             why = Why("It was approved, and is gone.", f"Restore it, or {approve}")
             lost.append(
-                by_source.setdefault(source, Block(f"missing.{key}", layer, source).excluded(why))
+                by_source.setdefault(source, Block(f"missing.{key}", kind, source).excluded(why))
             )
         by_source[source].approval = "missing"
     blocks = blocks + lost

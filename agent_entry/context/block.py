@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
+from agent_entry import keep_released_names
 from agent_entry.context.tokens import estimate_tokens
 
 Prompt = Literal["system", "user", "tools"]
@@ -12,7 +13,7 @@ Decision = Literal["included", "clipped", "excluded"]
 Approval = Literal["approved", "changed", "new", "missing"]
 
 
-class Layer(NamedTuple):
+class Kind(NamedTuple):
     """What the blocks of one kind share."""
 
     prompt: Prompt
@@ -46,7 +47,7 @@ class Block:
     """One input. An excluded block keeps what text it has, so that a search can still find it."""
 
     id: str
-    layer: Layer
+    layer: Kind  # The released name. Read `kind`.
     source: str
     text: str = ""
     decision: Decision = "included"
@@ -57,6 +58,10 @@ class Block:
     stamp: Stamp | None = None
     approval: Approval | None = None
     separator: str = "\n\n"
+
+    @property
+    def kind(self) -> Kind:
+        return self.layer
 
     @property
     def sent(self) -> bool:
@@ -76,10 +81,10 @@ class Block:
         """The block as reports and traces give it."""
         return {
             "id": self.id,
-            "prompt": self.layer.prompt,
+            "prompt": self.kind.prompt,
             "source": self.source,
-            "owner": self.layer.owner,
-            "takes_effect": self.layer.takes_effect,
+            "owner": self.kind.owner,
+            "takes_effect": self.kind.takes_effect,
             "sha256": hashlib.sha256(self.text.encode()).hexdigest(),
             "chars": len(self.text),
             "tokens_estimated": estimate_tokens(self.text),
@@ -92,7 +97,7 @@ class Block:
 
 def join(blocks: Iterable[Block], prompt: Prompt) -> str:
     """The text of a prompt: its blocks, and nothing else."""
-    sent = [block for block in blocks if block.sent and block.layer.prompt == prompt]
+    sent = [block for block in blocks if block.sent and block.kind.prompt == prompt]
     pieces = [piece for block in sent for piece in (block.separator, block.text)]
     return "".join(pieces[1:])
 
@@ -106,3 +111,6 @@ def enclose(blocks: list[Block], opening: str, closing: str) -> list[Block]:
         for block in sent[1:]:
             block.separator = "\n"
     return blocks
+
+
+keep_released_names(__name__)

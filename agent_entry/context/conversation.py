@@ -3,7 +3,7 @@
 import sys
 from datetime import tzinfo
 
-from agent_entry.context import layers, markup
+from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block
 from agent_entry.context.listing import Listing
 from agent_entry.host.payload import Row
@@ -34,7 +34,7 @@ def history_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
     if len(listing.entries) < len(turns):
         listing.entries = _newest_turns(turns, zone, listing, row_limit=_ROW_CHARS)
     listing.dropped = len(turns) - len(listing.entries)
-    return listing.fill(Block("history", layers.CHAT, "payload messages (context.* settings)"))
+    return listing.fill(Block("history", kinds.CHAT, "payload messages (context.* settings)"))
 
 
 def _turns(rows: list[Row]) -> list[list[Row]]:
@@ -86,7 +86,7 @@ def ambient_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
         )
         for row in listing.newest([row for row in messages if row and row.role == "ambient"])
     ]
-    return listing.fill(Block("ambient", layers.CHAT, "payload messages (ambient.enabled)"))
+    return listing.fill(Block("ambient", kinds.CHAT, "payload messages (ambient.enabled)"))
 
 
 def anchor_blocks(anchors: list[Row | None], zone: tzinfo) -> list[Block]:
@@ -106,7 +106,7 @@ def anchor_blocks(anchors: list[Row | None], zone: tzinfo) -> list[Block]:
         )
         for row in listing.newest(anchors)
     ]
-    return listing.fill(Block("reply_anchor", layers.CHAT, "payload anchorMessages"))
+    return listing.fill(Block("reply_anchor", kinds.CHAT, "payload anchorMessages"))
 
 
 def _timestamp(row: Row, zone: tzinfo) -> str | None:

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from agent_entry.context import frontmatter, layers, markup
+from agent_entry.context import frontmatter, kinds, markup
 from agent_entry.context.block import Block, Why, enclose
 from agent_entry.context.files import MEGABYTE, Mount, Unreadable
 from agent_entry.context.keywords import Message, words
@@ -42,14 +42,14 @@ def episode_blocks(workspace: Mount, text: str) -> list[Block]:
     try:
         names = [name for name in workspace.names(FOLDER) if not name.startswith(".")]
     except Unreadable as error:
-        return [Block("episodes", layers.MEMORY, workspace.source(FOLDER)).excluded(error.why)]
+        return [Block("episodes", kinds.MEMORY, workspace.source(FOLDER)).excluded(error.why)]
     message = Message(text if names else "")
     matches: list[_Match] = []
     others: list[Block] = []
     for name in names:
         path = f"{FOLDER}/{name}"
         stem = repair(name.rpartition(".")[0] or name)
-        block = Block(f"episode.{stem}", layers.MEMORY, workspace.source(path), "", "excluded")
+        block = Block(f"episode.{stem}", kinds.MEMORY, workspace.source(path), "", "excluded")
         try:
             match = _weigh(block, _read(workspace, path, block), message)
         except Unreadable as error:

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from agent_entry.context import layers
+from agent_entry.context import kinds
 from agent_entry.context.block import Block, Why
 from agent_entry.settings import Fingerprint, Settings
 
@@ -11,10 +11,10 @@ EXCLUSIVE = Why("This space has an exclusive persona.", "Unset persona.exclusive
 
 # In the order in which the host joins them.
 _PARTS = {
-    "extensions": (layers.EXTENSIONS, "before_container hooks in .mercury/extensions"),
-    "profile": (layers.PROFILE, ".mercury/active-profile.json (mercury profiles apply)"),
-    "character": (layers.CHARACTER, "project_config.character (mrctl character set)"),
-    "space": (layers.SPACE_PROMPT, "space_config.system_prompt (dashboard, Spaces)"),
+    "extensions": (kinds.EXTENSIONS, "before_container hooks in .mercury/extensions"),
+    "profile": (kinds.PROFILE, ".mercury/active-profile.json (mercury profiles apply)"),
+    "character": (kinds.CHARACTER, "project_config.character (mrctl character set)"),
+    "space": (kinds.SPACE_PROMPT, "space_config.system_prompt (dashboard, Spaces)"),
 }
 _UNKNOWN_CHARACTER = (
     "PERSONA_EXCLUSIVE is on, but the character's place in the host's text is unknown, so that "
@@ -40,10 +40,10 @@ def host_blocks(settings: Settings) -> list[Block]:
         notices: tuple[str, ...] = (_STALE_PARTS,) if known is not None else ()
         notices += (_UNKNOWN_CHARACTER,) if settings.persona_exclusive else ()
         source = "MERCURY_EXT_SYSTEM_PROMPT"
-        return [Block("host.prompt", layers.HOST_TEXT, source, text, notices=notices)]
+        return [Block("host.prompt", kinds.HOST_TEXT, source, text, notices=notices)]
     blocks = {
-        name: Block(f"host.{name}", layer, source, parts[name])
-        for name, (layer, source) in _PARTS.items()
+        name: Block(f"host.{name}", kind, source, parts[name])
+        for name, (kind, source) in _PARTS.items()
         if name in parts
     }
     if settings.persona_exclusive and "character" in blocks:

@@ -1,7 +1,7 @@
 """`AGENTS.md` and its relatives, in the global directory and in the space."""
 
-from agent_entry.context import layers, markup
-from agent_entry.context.block import Block, Layer, Why, enclose
+from agent_entry.context import kinds, markup
+from agent_entry.context.block import Block, Kind, Why, enclose
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.host_text import EXCLUSIVE
 
@@ -13,8 +13,8 @@ def instruction_blocks(
     global_dir: Mount, workspace: Mount, *, exclusive: bool
 ) -> tuple[list[Block], list[str]]:
     """The blocks, and the reasons, if any, for which the run must be refused."""
-    shared, shared_refusals = _directory(global_dir, layers.GLOBAL_FILE)
-    own, refusals = _directory(workspace, layers.SPACE_FILE)
+    shared, shared_refusals = _directory(global_dir, kinds.GLOBAL_FILE)
+    own, refusals = _directory(workspace, kinds.SPACE_FILE)
     if not exclusive:
         refusals += shared_refusals
     else:
@@ -27,12 +27,12 @@ def instruction_blocks(
     return enclose(shared + own, "<project_context>", "</project_context>"), refusals
 
 
-def _directory(mount: Mount, layer: Layer) -> tuple[list[Block], list[str]]:
+def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
     blocks: list[Block] = []
     refusals: list[str] = []
     chosen = None
     for name in _present(mount):
-        block = Block(f"instructions.{mount.name}", layer, mount.source(name))
+        block = Block(f"instructions.{mount.name}", kind, mount.source(name))
         try:
             block = _read(mount, name, block)
         except Unreadable as error:

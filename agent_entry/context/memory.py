@@ -1,6 +1,6 @@
 """`MEMORY.md`, the agent's own notes."""
 
-from agent_entry.context import layers, markup
+from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.tokens import estimate_tokens
@@ -15,7 +15,7 @@ _SHORTEN = "Shorten it, and move the detail to files under knowledge/."
 def memory_blocks(workspace: Mount) -> list[Block]:
     if not workspace.exists(PATH):
         return []
-    block = Block("memory", layers.MEMORY, workspace.source(PATH))
+    block = Block("memory", kinds.MEMORY, workspace.source(PATH))
     try:
         file = workspace.read(PATH, 4 * MAX_CHARS + 8)
     except Unreadable as error:

@@ -1,6 +1,6 @@
 """The caller, the members, and the agent's notes on them."""
 
-from agent_entry.context import layers, markup
+from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Why, enclose
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.keywords import Message, words
@@ -24,7 +24,7 @@ _SHORTEN = "Shorten the notes. The caller's comes first, then those of people na
 def caller_block(caller: Caller) -> Block:
     name = caller.name and markup.clip(caller.name, _NAME_CHARS)
     text = markup.empty("caller", id=caller.id, name=name, role=caller.role, space=caller.space)
-    block = Block("caller", layers.RUN, "payload callerId, authorName, callerRole", text)
+    block = Block("caller", kinds.RUN, "payload callerId, authorName, callerRole", text)
     if name != caller.name:
         return block.clipped(Why("The display name is too long.", "Choose a shorter one."))
     return block
@@ -47,7 +47,7 @@ def member_blocks(roster: Roster) -> list[Block]:
         )
         for member in listing.first(list(roster.members))
     ]
-    block = Block("members", layers.SPACE_SETTING, roster.source or "the caller alone")
+    block = Block("members", kinds.SPACE_SETTING, roster.source or "the caller alone")
     if roster.source is None:
         block.why = Why("Partial: the host gave this caller no member list.", _COMPANION)
     return listing.fill(block, partial=None if roster.source else "true")
@@ -58,7 +58,7 @@ def note_blocks(workspace: Mount, roster: Roster, text: str) -> list[Block]:
         names = {name for name in workspace.names(NOTES_FOLDER) if not name.startswith(".")}
     except Unreadable as error:
         source = workspace.source(NOTES_FOLDER)
-        return [Block("member_notes", layers.MEMORY, source).excluded(error.why)]
+        return [Block("member_notes", kinds.MEMORY, source).excluded(error.why)]
     blocks = []
     room = NOTES_CHARS - _RESERVED_CHARS
     for member in _by_relevance(roster, names, text):
@@ -93,7 +93,7 @@ def _by_relevance(roster: Roster, files: set[str], text: str) -> list[Member]:
 
 def _note(workspace: Mount, member: Member, room: int) -> Block:
     path = f"{NOTES_FOLDER}/{_file_name(member)}"
-    block = Block(f"member_note.{member.id}", layers.MEMORY, workspace.source(path))
+    block = Block(f"member_note.{member.id}", kinds.MEMORY, workspace.source(path))
     no_room = Why(f"Other notes used up the {NOTES_CHARS:,} characters.", _SHORTEN)
     opening = markup.opening("member_note", id=member.id, name=markup.clip(member.name or "", 100))
     room -= len(f"{opening}\n\n</member_note>")
@@ -120,5 +120,5 @@ def _stray(workspace: Mount, name: str, roster: Roster) -> Block:
         why = Why("No member of this space has this id.", fix, fault=True)
     block_id = f"member_note.{repair(name.removesuffix('.md'))}"
     return Block(
-        block_id, layers.MEMORY, workspace.source(f"{NOTES_FOLDER}/{name}"), "", "excluded", why
+        block_id, kinds.MEMORY, workspace.source(f"{NOTES_FOLDER}/{name}"), "", "excluded", why
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agent_entry.context import layers, wording
+from agent_entry.context import kinds, wording
 from agent_entry.context.block import Block, Why
 from agent_entry.host.caller import Caller
 
@@ -31,12 +31,12 @@ def preamble_blocks(pi: PiText, *, override: bool) -> list[Block]:
     why = Why(
         "pi's own preamble stands here.", "Turn on OVERRIDE_PI_SYSTEM_PROMPT to use this one."
     )
-    theirs = [Block("pi.preamble", layers.PI, _PI_SOURCE, pi.preamble)] if pi.preamble else []
+    theirs = [Block("pi.preamble", kinds.PI, _PI_SOURCE, pi.preamble)] if pi.preamble else []
     return [ours.excluded(why), *theirs]
 
 
 def ending_blocks(pi: PiText) -> list[Block]:
-    return [Block("pi.model_and_cwd", layers.PI, "pi", pi.ending)] if pi.ending else []
+    return [Block("pi.model_and_cwd", kinds.PI, "pi", pi.ending)] if pi.ending else []
 
 
 def platform_blocks(
@@ -69,7 +69,7 @@ def _section(section: str, /, **values: object) -> Block:
 
 
 def _block(block_id: str, file: str, /, **values: object) -> Block:
-    return Block(block_id, layers.PLATFORM, wording.source(file), wording.say(file, **values))
+    return Block(block_id, kinds.PLATFORM, wording.source(file), wording.say(file, **values))
 
 
 def _gated(block: Block, permission: str, caller: Caller) -> Block:

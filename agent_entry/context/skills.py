@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from agent_entry.context import frontmatter, layers, markup, wording
-from agent_entry.context.block import Block, Layer, Why, enclose
+from agent_entry.context import frontmatter, kinds, markup, wording
+from agent_entry.context.block import Block, Kind, Why, enclose
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.text import counted, repair
 
@@ -21,17 +21,17 @@ _MISNAMED = Why("Its name is not exactly SKILL.md.", "Rename it.", fault=True)
 
 def skill_blocks(global_dir: Mount, workspace: Mount, denied: list[str]) -> list[Block]:
     catalogue = _Catalogue(denied)
-    for mount, layer, root, mistaken_roots in (
-        (global_dir, layers.GLOBAL_SKILL, "skills", [".pi/skills"]),
-        (workspace, layers.SPACE_FILE, ".pi/skills", [".agents/skills"]),
+    for mount, kind, root, mistaken_roots in (
+        (global_dir, kinds.GLOBAL_SKILL, "skills", [".pi/skills"]),
+        (workspace, kinds.SPACE_FILE, ".pi/skills", [".agents/skills"]),
     ):
         seen: set[str] = set()
         for path, why in _walk(mount, root, seen):
-            catalogue.add(mount, layer, path, why)
+            catalogue.add(mount, kind, path, why)
         misplaced = Why("Skills are not read from there.", f"Move it to {root}.", fault=True)
         for folder in mistaken_roots:
             for path, _ in _walk(mount, folder, seen):
-                catalogue.add(mount, layer, path, misplaced)
+                catalogue.add(mount, kind, path, misplaced)
     closing = "</available_skills>"
     if catalogue.dropped:
         closing = f"{markup.left_out(counted(catalogue.dropped, 'more skill'))}\n{closing}"
@@ -79,9 +79,9 @@ class _Catalogue:
     room: int = CATALOGUE_CHARS
     dropped: int = 0
 
-    def add(self, mount: Mount, layer: Layer, path: str, why: Why | None) -> None:
+    def add(self, mount: Mount, kind: Kind, path: str, why: Why | None) -> None:
         *_, folder, file_name = path.split("/")
-        block = Block(f"skill.{repair(folder)}", layer, mount.source(path))
+        block = Block(f"skill.{repair(folder)}", kind, mount.source(path))
         try:
             self.blocks.append(block.excluded(why) if why else self._load(mount, path, block))
         except Unreadable as error:

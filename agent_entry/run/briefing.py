@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from agent_entry.context import layers, markup, wording
+from agent_entry.context import kinds, markup, wording
 from agent_entry.context.block import ALWAYS, Block, Why, join
 from agent_entry.context.platform import PiText
 from agent_entry.context.snapshot import Snapshot
 from agent_entry.errors import EntryError
-from agent_entry.host.keywords import one_line
+from agent_entry.host.error_words import one_line
 from agent_entry.pi import wire
 from agent_entry.pi.events import Event
 from agent_entry.pi.launch import DEFAULT_TOOLS, Options
@@ -76,7 +76,7 @@ class Briefing:
             self.tool_blocks.append(
                 Block(
                     f"tool.{name}",
-                    layers.AGENTS_TOOL if ours else layers.TOOL,
+                    kinds.AGENTS_TOOL if ours else kinds.TOOL,
                     self.snapshot.inputs.global_dir.source("agents") if ours else "pi",
                     json.dumps(tool, ensure_ascii=False, separators=(",", ":")),
                     why=_PLACEHOLDER if name.startswith("__pi_") else ALWAYS,

@@ -7,7 +7,7 @@ from types import FrameType
 
 from agent_entry.errors import EntryError
 from agent_entry.host.channel import Result
-from agent_entry.host.keywords import neutral, one_line
+from agent_entry.host.error_words import neutral, one_line
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from agent_entry.host.keywords import one_line, without_keywords
+from agent_entry.host.error_words import one_line, without_keywords
 from agent_entry.run.failures import Failure, Kind
 from agent_entry.trace.redact import Redactor
 

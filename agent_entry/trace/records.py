@@ -1,4 +1,7 @@
-"""The lines of a trace, typed. A field that is missing or of the wrong type gets its default."""
+"""The lines of a trace, for writer and reader alike.
+
+A field that is missing or of the wrong type gets its default.
+"""
 
 import math
 from datetime import UTC, datetime
@@ -75,10 +78,14 @@ class Header(Record):
     model_chain: list[Model] = Field(default_factory=list)
     sandbox: str = ""
     build: str = ""
+    # What is in force: who has the host's secret and the providers' keys.
+    secrets: str = ""
 
 
 class BlockRecord(Record):
     id: str = ""
+    # Traces of the first release have none.
+    kind: str = Field("", exclude_if=lambda kind: not kind)
     prompt: Literal["system", "user", "tools"] = "system"
     source: str = ""
     owner: str = ""
@@ -110,13 +117,17 @@ class Report(Context):
 
 
 class Usage(Record):
-    model_config = ConfigDict(alias_generator=to_camel)
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
     input_tokens: Count = 0
     output_tokens: Count = 0
     cache_read_tokens: Count = 0
     cache_write_tokens: Count = 0
+    total_tokens: Count = 0
     cost: float = Field(0, ge=0, lt=10**9)
+    # In a result: the leg that answered.
+    model: str | None = None
+    provider: str | None = None
 
     @property
     def prompt_tokens(self) -> int:
@@ -131,21 +142,61 @@ class Event(Record):
     event: str = ""
 
 
+class RunLine(Header, Event):
+    event: str = "run"
+    # How the message begins, so that a list of traces need not read their prompts.
+    message: str = ""
+
+
+class Replay(Record):
+    """What the host gave this run alone. The project's files supply the rest."""
+
+    # Without `extraEnv`, which holds secrets.
+    payload: Object = Field(default_factory=dict)
+    # Those that belong to one message, such as HISTORY_SPEAKERS. None is a secret.
+    variables: dict[str, str] = Field(default_factory=dict)
+    now: Moment | None = None
+    seconds_left: Count = 0
+
+
+class ContextLine(Context, Event):
+    event: str = "context"
+    # By kind: the excluded blocks that are counted instead of listed.
+    unlisted: dict[str, Count] = Field(default_factory=dict)
+    replay: Replay | None = None
+
+
 class AttemptEvent(Event):
     leg: str = ""
     attempt: Count = 0
     subagent: str | None = None
+    # The id of the tool call that started this subagent.
+    parent_call: str | None = None
 
 
 class Request(AttemptEvent):
+    event: str = "request"
+    attempt_started: Moment | None = None
     system: str = ""
     user: str = ""
     follow_ups: list[str] = Field(default_factory=list)
     tools: list[Object] = Field(default_factory=list)
     notices: list[str] = Field(default_factory=list)
+    # Only where they differ from those of the `context` line.
+    blocks: list[BlockRecord] | None = None
+    # The whole request, only if its format is unknown.
+    body: Object | None = None
 
 
 class Response(AttemptEvent):
+    event: str = "response"
+    # When its request was sent, and when the provider began to answer.
+    asked: Moment | None = None
+    began: Moment | None = None
+    # On the last response of an attempt.
+    attempt_started: Moment | None = None
+    attempt_ended: Moment | None = None
+    reasoning: str = ""
     text: str = ""
     stop_reason: str | None = None
     usage: Usage = Field(default_factory=Usage)
@@ -157,6 +208,7 @@ class Response(AttemptEvent):
 
 
 class ToolCall(AttemptEvent):
+    event: str = "tool"
     phase: Literal["start", "end"] = "start"
     id: str = ""
     name: str = ""
@@ -167,7 +219,13 @@ class ToolCall(AttemptEvent):
 
 
 class Result(Event):
+    event: str = "result"
     ok: bool = False
     reply: str = ""
     error: str = ""
     usage: Usage = Field(default_factory=Usage)
+    # Those raised after the `context` line.
+    notices: list[str] = Field(default_factory=list)
+    # Workspace files, by their path inside it. None if the run did not look.
+    changed: list[str] | None = None
+    changed_complete: bool = True

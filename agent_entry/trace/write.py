@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from agent_entry.trace.records import Event
 from agent_entry.trace.redact import Redactor
 
 VERSION = 1
@@ -39,6 +40,11 @@ class Tracer:
                 os.write(self._descriptor, b"\n")  # An earlier run was cut off in mid-line.
         except OSError as error:
             self._give_up(error)
+
+    def add(self, line: Event) -> None:
+        """Only the fields that were set are written."""
+        fields = line.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        self.write(line.event, **{k: v for k, v in fields.items() if k not in ("event", "ts")})
 
     def write(self, event: str, **fields: Any) -> None:
         if self._descriptor is None:

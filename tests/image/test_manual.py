@@ -2,7 +2,7 @@
 
 import re
 
-from agent_entry.ops import IMAGE
+from agent_entry.image import IMAGE
 from tests.support.container import REPOSITORY
 
 MANUAL = (REPOSITORY / "docs/deployment.md").read_text()

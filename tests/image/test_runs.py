@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
+from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import bash, wait_for
 from tests.support.container import GLOBAL_DIR, IO_DIR, PROFILES, sandbox_of
 from tests.support.host_api import StandInHost, sample

@@ -1,6 +1,6 @@
 import pytest
 
-from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
+from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import bash, write
 
 

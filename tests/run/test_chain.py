@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from agent_entry.ops.scripted_model import ScriptedModel, Step
+from agent_entry.scripted import ScriptedModel, Step
 from tests.support.bot import FIRST, OPUS, SPARE, bash, by_model
 from tests.support.host import host_message
 

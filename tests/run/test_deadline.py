@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from agent_entry.ops.scripted_model import Step
 from agent_entry.run.deadline import Deadline
+from agent_entry.scripted import Step
 from agent_entry.settings import Settings
 from tests.support.bot import bash
 from tests.support.host import host_message

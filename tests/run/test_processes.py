@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
+from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import SPARE, bash, running, wait_for, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from agent_entry.ops.scripted_model import Step
+from agent_entry.scripted import Step
 from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, SAMPLES, write
 from tests.support.host_api import StandInHost, sample
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from agent_entry.ops.scripted_model import Step
+from agent_entry.scripted import Step
 from tests.support.bot import bash, write
 
 

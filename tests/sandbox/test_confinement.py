@@ -7,9 +7,9 @@ import pytest
 
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
-from agent_entry.ops.scripted_model import ScriptedModel, Step
 from agent_entry.sandbox import bwrap, landlock
 from agent_entry.sandbox.choose import choose_sandbox
+from agent_entry.scripted import ScriptedModel, Step
 from tests.support.bot import bash, write
 from tests.support.host_api import StandInHost, sample
 

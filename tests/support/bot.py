@@ -12,9 +12,9 @@ from pathlib import Path
 from agent_entry.context.platform import PiText
 from agent_entry.context.snapshot import take_snapshot
 from agent_entry.host.payload import parse_payload
-from agent_entry.ops.scripted_model import ScriptedModel, Step, in_order
 from agent_entry.pi.launch import DEFAULT_TOOLS
 from agent_entry.run.inputs import gather_inputs
+from agent_entry.scripted import ScriptedModel, Step, in_order
 from agent_entry.settings import Settings
 
 SAMPLES = Path(__file__).parents[1] / "samples"

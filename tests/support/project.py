@@ -4,8 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 
-from agent_entry.ops import example
-from agent_entry.ops.project import Project
+from agent_entry.project import Project, example
 from tests.support.bot import write
 from tests.support.people import call
 

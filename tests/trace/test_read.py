@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_entry.ops.output import print_json
-from agent_entry.ops.views.page import trace_page
-from agent_entry.ops.views.terminal.changes import draw_changes
-from agent_entry.ops.views.terminal.screen import Screen
-from agent_entry.ops.views.terminal.timeline import draw_trace
-from agent_entry.ops.views.trace_json import trace_json
 from agent_entry.trace.compare import compare
 from agent_entry.trace.read import parse_trace
+from agent_entry.views.output import print_json
+from agent_entry.views.page import trace_page
+from agent_entry.views.terminal.changes import draw_changes
+from agent_entry.views.terminal.screen import Screen
+from agent_entry.views.terminal.timeline import draw_trace
+from agent_entry.views.trace_json import trace_json
 from tests.support.people import TRACE_V1, as_trace, call_json, fixture_lines, widest
 
 VALUES = st.recursive(

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_entry.ops.scripted_model import ScriptedModel, Step
+from agent_entry.scripted import ScriptedModel, Step
 from tests.support.bot import FIRST, OPUS, SPARE, Bot, bash, by_model, write
 
 DAY = 86_400

@@ -1,0 +1,51 @@
+"""The flags that `inspect` and `traces show` share: the exact prompt, and the page."""
+
+import os
+import stat
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from agent_entry.errors import EntryError, UsageError
+from agent_entry.views.output import add_json_flag, inert
+
+
+def add_format_flags(parser: ArgumentParser) -> None:
+    add_json_flag(parser)
+    parser.add_argument("--prompt", action="store_true", help="print the exact prompts instead")
+    parser.add_argument(
+        "--only", choices=("system", "user"), help="with --prompt: that one, with no heading"
+    )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
+
+
+def check_format_flags(arguments: Namespace) -> None:
+    if arguments.prompt and arguments.json:
+        raise UsageError("Give --prompt or --json, not both. The JSON holds the prompts too.")
+    if arguments.only and not arguments.prompt:
+        raise UsageError("--only chooses what --prompt prints. Add --prompt.")
+
+
+def print_prompts(system: str, user: str, only: str | None) -> None:
+    both = f"===== system prompt =====\n{system}\n===== user prompt =====\n{user}\n"
+    text = both if only is None else system if only == "system" else user
+    if sys.stdout.isatty():
+        text = inert(text).removesuffix("\n") + "\n"
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
+
+
+def write_page(path: Path, page: str) -> None:
+    """For its owner alone, as it holds chat text."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        with open(descriptor, "w", encoding="utf-8") as file:
+            # An earlier file keeps its mode otherwise. A device such as /dev/stdout must keep it.
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                os.fchmod(descriptor, 0o600)
+            file.write(page)
+    except OSError as error:
+        raise EntryError(
+            f"Cannot write {path} ({error.strerror}). Give --html a file in a folder of yours."
+        ) from None
+    print(inert(f"Wrote {path}. It holds chat text in the clear."), file=sys.stderr)

@@ -1,0 +1,148 @@
+"""`agent-entry traces`: list, show, compare and prune the traces of past runs."""
+
+import math
+import time
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from agent_entry.commands import formats
+from agent_entry.errors import EntryError, UsageError
+from agent_entry.project.trace_folder import TraceFolder
+from agent_entry.text import counted
+from agent_entry.trace.compare import compare
+from agent_entry.trace.expire import expire
+from agent_entry.trace.index import name_of, summaries
+from agent_entry.trace.read import Trace, parse_trace
+from agent_entry.trace.records import Request
+from agent_entry.views.output import add_json_flag, print_json
+from agent_entry.views.terminal import open_screen
+from agent_entry.views.trace_json import comparison_json, summary_json, trace_json
+
+EXAMPLE = "agent-entry traces show --project ~/my-bot"
+
+Action = Callable[[Namespace, TraceFolder, Mapping[str, str]], None]
+
+_TRACE_HELP = "a file, a name, or part of a name"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="list|show|diff|prune")
+
+    def add(name: str, action: Action, purpose: str, example: str) -> ArgumentParser:
+        one = actions.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose.capitalize()}.",
+            epilog=f"example:\n  agent-entry traces {name} {example}",
+            formatter_class=RawDescriptionHelpFormatter,
+        )
+        where = one.add_mutually_exclusive_group()
+        where.add_argument("--project", type=Path, metavar="DIR", help="default: this directory")
+        where.add_argument("--dir", type=Path, help="a folder of traces, in place of a project")
+        (formats.add_format_flags if action is _show else add_json_flag)(one)
+        one.set_defaults(action=action)
+        return one
+
+    listing = add("list", _list, "list the traces, newest first", "--limit 10")
+    listing.add_argument("--limit", type=int, metavar="N", help="only the newest N")
+    show = add("show", _show, "tell what happened in one run", "--html run.html")
+    show.add_argument("trace", nargs="?", metavar="TRACE", help=f"{_TRACE_HELP} (default: newest)")
+    show.add_argument("--layers", action="store_true", help="add the table of layers")
+    show.add_argument("--request", type=int, metavar="N", help="with --prompt: which (default: 1)")
+    diff = add("diff", _diff, "say which layers differ between two runs", "5123-7 9876-8")
+    diff.add_argument("a", metavar="A", help=_TRACE_HELP)
+    diff.add_argument("b", metavar="B", help="the same, for the run to compare it with")
+    prune = add("prune", _prune, "remove old traces", "--days 1")
+    prune.add_argument("--days", type=float, help="keep this many (default: TRACE_TTL_DAYS, or 7)")
+
+
+def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    arguments.action(arguments, TraceFolder(arguments.project, arguments.dir), environ)
+    return 0
+
+
+def _list(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
+    if arguments.limit is not None and arguments.limit < 1:
+        raise UsageError("--limit must be 1 or more.")
+    found = summaries(traces.folder)
+    shown = [summary for _, summary in found[: arguments.limit]]
+    if not (screen := open_screen(environ, as_json=arguments.json)):
+        print_json([summary_json(summary) for summary in shown])
+        return
+    from agent_entry.views.terminal.trace_list import draw_list
+
+    if found:
+        draw_list(screen, shown, len(found))
+    else:
+        screen.say(traces.why_empty())
+
+
+def _show(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
+    formats.check_format_flags(arguments)
+    if arguments.request is not None and not arguments.prompt:
+        raise UsageError("--request chooses what --prompt prints. Add --prompt.")
+    path = traces.find(arguments.trace)
+    name, trace = name_of(path), parse_trace(path.read_bytes())
+    if arguments.html:
+        from agent_entry.views.page import trace_page
+
+        formats.write_page(arguments.html, trace_page(name, trace))
+    if arguments.prompt:
+        request = _request(trace, 1 if arguments.request is None else arguments.request)
+        formats.print_prompts(request.system, request.user, arguments.only)
+    elif arguments.html and not arguments.json:
+        return
+    elif screen := open_screen(environ, as_json=arguments.json):
+        from agent_entry.views.terminal.timeline import draw_trace
+
+        draw_trace(screen, name, trace, layers=arguments.layers)
+    else:
+        print_json(trace_json(name, trace))
+
+
+def _request(trace: Trace, number: int) -> Request:
+    requests = trace.all(Request)
+    if not requests:
+        raise EntryError("This trace holds no request to a model. Leave out --prompt to see why.")
+    if not 1 <= number <= len(requests):
+        raise UsageError(f"This trace has no request {number}. Choose 1 to {len(requests)}.")
+    return requests[number - 1]
+
+
+def _diff(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
+    paths = traces.find(arguments.a), traces.find(arguments.b)
+    names, compared = (name_of(paths[0]), name_of(paths[1])), []
+    warnings: list[str] = []
+    for name, path in zip(names, paths, strict=True):
+        compared.append(trace := parse_trace(path.read_bytes()))
+        if not trace.context.blocks:
+            raise EntryError(f"{name} holds no layers to compare. `traces show` tells why.")
+        warnings += [f"{name}: {warning}" for warning in trace.warnings]
+    comparison = compare(compared[0].report(), compared[1].report())
+    if not (screen := open_screen(environ, as_json=arguments.json)):
+        print_json(comparison_json(names, comparison) | {"warnings": warnings})
+        return
+    from agent_entry.views.terminal.changes import draw_changes
+
+    draw_changes(screen, names, comparison)
+    screen.notices(warnings, "About these files")
+
+
+def _prune(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
+    days = traces.ttl_days(environ) if arguments.days is None else arguments.days
+    if not 0 <= days < math.inf:
+        raise UsageError("--days must be a number of days, 0 or more.")
+    now = time.time()
+    removed = expire(traces.folder, days, now)
+    stuck = traces.older_than(now - days * 86_400)
+    if screen := open_screen(environ, as_json=arguments.json):
+        age = f"{days:g} day{'s' * (days != 1)}"
+        screen.say(f"Removed {counted(len(removed), 'trace')} older than {age}.")
+    else:
+        print_json({"days": days, "removed": removed})
+    if stuck:
+        raise EntryError(
+            f"{counted(stuck, 'old trace')} could not be removed. "
+            f"Run this as a user who may write to {traces.folder}."
+        )

@@ -1,0 +1,136 @@
+"""Judge an image by its files, its label and what the probe saw inside it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_entry.context import wording
+from agent_entry.image import manifest, probe
+from agent_entry.image.engine import Image, ProbeFailed
+from agent_entry.pi.locate import VERSION
+from agent_entry.text import counted
+
+_USER = "mercury:mercury (1000:1000)"
+_BUN_INSTALL = f"{probe.HOME}/.bun"
+_ENTRYPOINT = ["/usr/bin/tini", "--", "/usr/local/bin/agent-entry"]
+_GATED_SECTIONS = ("moderation", "character")
+_REBUILD = "Rebuild the image with ./build.sh."
+
+Files = Mapping[str, bytes]
+Seen = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    problems: list[str] = field(default_factory=list)
+    fix: str | None = None
+
+
+def check_image(image: Image, markers: Sequence[str]) -> list[Check]:
+    files = image.files()
+    checks = [compare_files(manifest.installed_files(), files), _label(image, files)]
+    checks += [_marker(text, files) for text in markers]
+    try:
+        seen = image.probe()
+    except ProbeFailed as error:
+        return [*checks, _judge("start", "", [f"python3 does not run in the image: {error}"])]
+    checks += [_user(seen), _paths(image, seen), _programs(seen)]
+    return checks + [_message(role, seen["messages"][role]) for role in probe.ROLES]
+
+
+def _judge(name: str, success: str, problems: list[str], fix: str = _REBUILD) -> Check:
+    if problems:
+        return Check(name, False, counted(len(problems), "problem"), problems, fix)
+    return Check(name, True, success)
+
+
+def compare_files(ours: Files, theirs: Files) -> Check:
+    if not theirs:
+        return _judge("files", "", [f"The image has no {probe.PACKAGE}."])
+    groups = {
+        "differs": {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]},
+        "not in the image": ours.keys() - theirs.keys(),
+        "only in the image": theirs.keys() - ours.keys(),
+    }
+    problems = [f"{how}: agent_entry/{name}" for how in groups for name in sorted(groups[how])]
+    fix = f"{_REBUILD} If the image is the newer one, reinstall agent-entry from its source."
+    return _judge("files", f"all {len(ours)} equal those of this installation", problems, fix)
+
+
+def _label(image: Image, files: Files) -> Check:
+    claimed = image.labels.get(manifest.LABEL)
+    problems = []
+    if claimed is None:
+        problems.append(f"The image has no label {manifest.LABEL}.")
+    elif claimed != manifest.digest(files):
+        problems.append("The image's files are not those that it was built with.")
+    version, commit = (
+        image.labels.get(f"org.opencontainers.image.{name}") for name in ("version", "revision")
+    )
+    return _judge("label", f"version {version}, commit {commit}, hash matches", problems)
+
+
+def _marker(text: str, files: Files) -> Check:
+    wanted = text.encode(errors="surrogateescape")
+    holders = sorted(name for name, content in files.items() if wanted in content)
+    if not holders:
+        problem = f'No file in {probe.PACKAGE} holds "{text}".'
+        return _judge("marker", "", [problem], "Check its spelling, or rebuild with ./build.sh.")
+    others = f" and {counted(len(holders) - 1, 'other file')}" if holders[1:] else ""
+    return Check("marker", True, f'"{text}" is in {holders[0]}{others}')
+
+
+def _user(seen: Seen) -> Check:
+    wrong = [] if seen["user"] == _USER else [f"It runs as {seen['user']}, not {_USER}."]
+    return _judge("user", _USER, wrong, "End the image's Dockerfile with `USER mercury`.")
+
+
+def _paths(image: Image, seen: Seen) -> Check:
+    problems = []
+    for path in probe.MUST_BE_WRITABLE + probe.MUST_BE_READ_ONLY:
+        writable = seen["writable"].get(path)
+        if writable is None:
+            problems.append(f"{path} is missing.")
+        elif writable != (path in probe.MUST_BE_WRITABLE):
+            problems.append(f"The image's user {'can' if writable else 'cannot'} write {path}.")
+    if image.command != _ENTRYPOINT:
+        problems.append(f"It starts `{' '.join(image.command)}`, not `{' '.join(_ENTRYPOINT)}`.")
+    if seen["bun_install"] != _BUN_INSTALL:
+        problems.append(f"BUN_INSTALL is not {_BUN_INSTALL}.")
+    return _judge("paths", "entrypoint in place, home writable, code read-only", problems)
+
+
+def _programs(seen: Seen) -> Check:
+    missing = [name for name in probe.PROGRAMS if name not in seen["programs"]]
+    problems = [f"Not on the host's PATH: {', '.join(missing)}."] if missing else []
+    if "pi" not in missing and seen["pi_version"] != VERSION:
+        problems.append(f"pi's version is {seen['pi_version'] or 'unknown'}, not {VERSION}.")
+    return _judge(
+        "programs", f"all {len(probe.PROGRAMS)} on the host's PATH, pi {VERSION}", problems
+    )
+
+
+def _message(role: str, seen: Seen) -> Check:
+    result = seen["result"]
+    if result.get("ok") is not True:
+        fix = "Mend that cause. If your host starts containers privileged, add --privileged."
+        return _judge(role, "", [str(result.get("error"))], fix)
+    problems = _gating_problems(role, seen["system"])
+    if result.get("reply") != probe.WORKSPACE:
+        problems.append(f"The reply is {result.get('reply')!r}, not the workspace's path.")
+    gating = "sent" if role == "admin" else "withheld"
+    return _judge(role, f"replied, gated sections {gating}, sandbox: {seen['sandbox']}", problems)
+
+
+def _gating_problems(role: str, system: str) -> list[str]:
+    problems = []
+    for name in _GATED_SECTIONS:
+        text = wording.say(f"platform/{name}")
+        if role == "admin" and text not in system:
+            problems.append(f"The model was not sent this installation's {name} section.")
+        elif role != "admin" and text.splitlines()[0] in system:
+            problems.append(f"The model was sent the {name} section, which is not for members.")
+    return problems

@@ -1,0 +1,38 @@
+"""Fill Node's compile cache, which a sandboxed pi can read but not write.
+
+The image's build runs this too: `python -m agent_entry.pi.compile_cache LAUNCHER`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from agent_entry.errors import EntryError
+from agent_entry.scripted import ScriptedModel, Step, in_order
+
+
+def warm_up(launcher: Path) -> None:
+    """Node caches only the code that a process has loaded, so make a request in each format."""
+    for model in ("anthropic/claude-opus-4-8", "scripted/scripted-model"):
+        script = in_order(Step(tools=[("bash", {"command": "true"})]), Step("ready"))
+        with ScriptedModel(script) as server, tempfile.TemporaryDirectory() as folder:
+            Path(folder, "models.json").write_text(json.dumps({"providers": server.providers()}))
+            done = subprocess.run(
+                [launcher, "--print", "--offline", "--no-session", "--model", model],
+                input="Ready?",
+                capture_output=True,
+                text=True,
+                cwd=folder,
+                env={"PATH": os.defpath, "HOME": folder, "PI_CODING_AGENT_DIR": folder},
+            )
+        if done.stdout.strip() != "ready":
+            raise EntryError(
+                f"pi was installed but does not run. It said: {done.stderr.strip()[-500:]}"
+            )
+
+
+if __name__ == "__main__":
+    warm_up(Path(sys.argv[1]))

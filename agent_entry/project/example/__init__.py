@@ -1,0 +1,44 @@
+"""A small Mercury project to try things on. The club and everyone in it are made up."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from agent_entry.errors import EntryError
+from agent_entry.project import Project, companion
+
+SPACE = "main"
+CALLER = "example:ben"
+MESSAGE = "Where do we run on Tuesday, now that the bridge is closed?"
+
+# What the demo's scripted model does: it opens this file in the workspace, and then answers.
+FILE_TO_READ = "knowledge/routes.md"
+REPLY = (
+    "We take the Park Loop on Tuesday: 6 km, flat and lit, from the boathouse at 18:30. "
+    "It has no steps, so it should be kind to your knee, Ben."
+)
+
+_HERE = Path(__file__).parent
+
+
+def create(destination: Path) -> Project:
+    if destination.exists() and not destination.is_dir():
+        raise EntryError(f"{destination} is a file. Choose a new folder for the example.")
+    if destination.exists() and any(destination.iterdir()):
+        raise EntryError(f"{destination} is not empty. Choose a new folder for the example.")
+    for source in (_HERE / "club").rglob("*"):
+        if source.is_file():
+            target = destination / _real_name(str(source.relative_to(_HERE / "club")))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+    with closing(sqlite3.connect(destination / ".mercury/state.db")) as database:
+        database.executescript((_HERE / "state.sql").read_text(encoding="utf-8"))
+    project = Project.open(destination)
+    companion.install(project.companion_dir)
+    return project
+
+
+def _real_name(stored: str) -> str:
+    """Packaging tools tend to skip hidden folders, and some file systems refuse a colon."""
+    return stored.replace("dot-", ".").replace("-colon-", ":")

@@ -1,0 +1,120 @@
+"""Do on paper what the host and the companion do before they start a container."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from agent_entry.context.files import Mount
+from agent_entry.context.snapshot import Inputs
+from agent_entry.host.caller import identify
+from agent_entry.host.payload import Payload
+from agent_entry.project import variables
+from agent_entry.project.folder import Folder
+from agent_entry.project.space import Space
+from agent_entry.settings import Settings
+from agent_entry.text import repair
+
+GLOBAL_MOUNT = "/home/mercury/.pi/agent"
+DOCS_MOUNT = "/docs/mercury"
+
+_UNKNOWN = (
+    "This is a preview. Only a running host knows what extensions add (text, permissions, denied "
+    "programs) and whether a model has tools."
+)
+_NO_COMPANION = (
+    "This shows a run with the companion, which is not installed: until then a member's run has "
+    "no member list, and persona.exclusive has no effect. Run `agent-entry install`."
+)
+_AMBIENT = "Mercury 0.9.0 counts overheard messages against the history window, and may send less."
+
+
+class Request(NamedTuple):
+    space: Space
+    caller: str
+    name: str | None
+    message: str
+    notices: list[str]
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """`environ` has no provider keys, host address or paths (HOME, PATH, IO_DIR and the like).
+
+    Its MODEL_PROVIDERS may still hold a key, so it is not for printing.
+    """
+
+    environ: dict[str, str] = field(repr=False)
+    payload: dict[str, Any]
+    inputs: Inputs
+
+
+def plan_run(folder: Folder, request: Request) -> RunPlan:
+    space = request.space
+    role = space.role(request.caller, folder.admins)
+    permissions, source = space.permissions(role, folder.profile)
+    chain, model_notices = variables.model_chain(folder, space)
+    environ = {
+        **variables.passed_settings(folder),
+        **variables.host_text(folder, space),
+        "MODEL_CHAIN": chain,
+        "SPACE_ID": space.id,
+        "CALLER_ID": request.caller,
+        "CALLER_PERMISSIONS": ",".join(permissions),
+        "PERSONA_EXCLUSIVE": str(space.exclusive).lower(),
+    }
+    members = variables.compact_json(space.members)
+    if len(members.encode()) <= variables.MAX_VARIABLE_BYTES:
+        environ["SPACE_MEMBERS"] = members
+
+    payload = _payload(folder, request, role)
+    notices = [*request.notices, *model_notices, *_caveats(folder, payload)]
+    inputs = _inputs(folder, space, Settings.load(environ), payload, notices)
+    caller = replace(inputs.caller, permissions_source=source)
+    return RunPlan(environ, payload, replace(inputs, caller=caller))
+
+
+def _payload(folder: Folder, request: Request, role: str) -> dict[str, Any]:
+    space = request.space
+    return {
+        "spaceId": space.id,
+        "spaceWorkspace": f"/spaces/{space.id}",
+        "messages": space.history(folder.config.get("CONTEXT_WINDOW_SIZE")),
+        "prompt": repair(request.message),
+        "callerId": request.caller,
+        "callerRole": role,
+        **({"authorName": request.name} if request.name else {}),
+        "preferences": space.preferences(),
+        "claimedEnvSources": {},
+        "nonce": "0" * 16,
+    }
+
+
+def _caveats(folder: Folder, payload: dict[str, Any]) -> list[str]:
+    notices = [_UNKNOWN] if folder.has_companion else [_UNKNOWN, _NO_COMPANION]
+    if any(row["role"] == "ambient" for row in payload["messages"]):
+        notices.append(_AMBIENT)
+    return notices + [
+        f"Line {line} of {folder.config.env_file} is not NAME=value, and was skipped."
+        for line in folder.config.unreadable_env_lines
+    ]
+
+
+def _inputs(
+    folder: Folder, space: Space, settings: Settings, fields: dict[str, Any], notices: list[str]
+) -> Inputs:
+    payload = Payload.model_validate(fields)
+    # A list too long for a variable still reaches a caller who may ask the host for it.
+    listed = settings.space_members is not None or "roles.list" in (
+        settings.caller_permissions or ()
+    )
+    asked = payload.model_copy(update={"members": space.members if listed else None})
+    caller, roster, _ = identify(asked, settings)
+    return Inputs(
+        settings,
+        payload,
+        caller,
+        replace(roster, source="space_roles (mrctl roles)" if listed else None),
+        global_dir=Mount("global", folder.global_dir, GLOBAL_MOUNT),
+        workspace=Mount("space", folder.workspace(space.id), payload.space_workspace),
+        docs=DOCS_MOUNT,
+        notices=notices,
+    )

@@ -1,0 +1,28 @@
+"""The applied profile, `active-profile.json`."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from agent_entry.errors import EntryError
+from agent_entry.project.config import read_text
+from agent_entry.settings import describe
+from agent_entry.text import parse_json
+
+
+class Profile(BaseModel):
+    prompt: str | None = Field(None, validation_alias="profilePrompt")
+    member_permissions: list[str] | None = Field(None, validation_alias="memberPermissions")
+
+
+def read_profile(path: Path) -> Profile:
+    try:
+        return Profile.model_validate(parse_json(read_text(path)) if path.exists() else {})
+    except ValidationError as error:
+        field, problem = describe(error)
+        problem = f"in {field}, {problem}" if field else "it must be a JSON object"
+    except ValueError as error:
+        problem = f"it is not valid JSON ({error})"
+    raise EntryError(
+        f"{path} is unusable: {problem}. Correct it, or run `mercury profiles apply` again."
+    )

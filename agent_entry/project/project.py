@@ -1,0 +1,112 @@
+"""Find a project, and the space, caller or task that a person means."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from agent_entry.context.snapshot import Snapshot, take_snapshot
+from agent_entry.errors import UsageError
+from agent_entry.project.database import Row
+from agent_entry.project.folder import Folder
+from agent_entry.project.plan import Request, RunPlan, plan_run
+from agent_entry.project.space import Space
+from agent_entry.text import first_few, repair
+
+_LISTED = 30
+_USUAL_SPACE = "main"
+_STRANGER = "new-member"
+
+
+class Project(Folder):
+    @classmethod
+    def open(cls, directory: Path | None) -> Self:
+        root = (directory or Path()).expanduser().resolve()
+        advice = "Give --project the folder from which the host is started."
+        if not root.is_dir():
+            raise UsageError(f"{root} is not a folder. {advice}")
+        project = cls(root)
+        config = project.config
+        if not (config.from_env or config.yaml_file.is_file() or project.data_dir.is_dir()):
+            raise UsageError(
+                f"{root} is not a Mercury project: it has no mercury.yaml, no .mercury folder "
+                f"and no .env with MERCURY_ settings. {advice}"
+            )
+        return project
+
+    def space_ids(self) -> list[str]:
+        return [row["id"] for row in self.database.rows("SELECT id FROM spaces ORDER BY id")]
+
+    def space(self, space_id: str | None) -> Space:
+        """With None, the only space that there is."""
+        known = self.space_ids()
+        if space_id is None and len(known) == 1:
+            space_id = known[0]
+        if space_id is None or space_id not in known:
+            problem = "Name a space" if space_id is None else f"There is no space '{space_id}'"
+            raise UsageError(f"{problem}. {_choices('--space', known)}")
+        return Space(self.database, space_id)
+
+    def launch(
+        self,
+        space: str | None,
+        *,
+        caller: str | None = None,
+        message: str = "",
+        task: int | None = None,
+    ) -> RunPlan:
+        """What the host, with the companion, would give a container for this message or task."""
+        if task is not None:
+            return plan_run(self, self._task_request(task, space))
+        chosen, notices = self._space_or_usual(space)
+        caller, about_caller = self._caller(chosen, caller and repair(caller))
+        name = chosen.member(caller).get("name")
+        return plan_run(self, Request(chosen, caller, name, message, notices + about_caller))
+
+    def snapshot(self, space: str) -> Snapshot:
+        """The blocks of a run in this space, for questions that no message has a bearing on."""
+        return take_snapshot(self.launch(space).inputs, datetime.now(UTC), seconds_left=0)
+
+    def _space_or_usual(self, space: str | None) -> tuple[Space, list[str]]:
+        if space is not None or len(known := self.space_ids()) < 2:
+            return self.space(space), []
+        space = _USUAL_SPACE if _USUAL_SPACE in known else known[0]
+        notice = f"No space was named, so this is {space}. {_choices('--space', known)}"
+        return self.space(space), [notice]
+
+    def _caller(self, space: Space, caller: str | None) -> tuple[str, list[str]]:
+        known = list(dict.fromkeys([*(row["id"] for row in space.members), *self.admins]))
+        choices = _choices("--as", [*known, "system"])
+        if caller and caller in (*known, "system"):
+            return caller, []
+        if caller:
+            return caller, [f"{caller} is unknown here, so counts as a new member. {choices}"]
+        # Most messages come from ordinary members, who also get the least.
+        ordinary = [name for name in known if space.role(name, self.admins) == "member"]
+        caller = [*ordinary, *known, _STRANGER][0]
+        return caller, [f"No caller was named, so this is a message from {caller}. {choices}"]
+
+    def _task_request(self, task_id: int, space: str | None) -> Request:
+        tasks = self.database.rows(
+            "SELECT id, space_id, name, prompt, created_by, active FROM tasks ORDER BY id"
+        )
+        task = next((row for row in tasks if row["id"] == task_id), None)
+        if task is None:
+            choices = _choices("--task", [_task_label(row) for row in tasks])
+            raise UsageError(f"There is no task {task_id}. {choices}")
+        if space not in (None, task["space_id"]):
+            raise UsageError(
+                f"Task {task_id} belongs to the space '{task['space_id']}'. Leave out --space."
+            )
+        notices = [] if task["active"] else [f"Task {task_id} is paused, so it does not run."]
+        creator = task["created_by"] or "system"
+        return Request(self.space(task["space_id"]), creator, None, task["prompt"], notices)
+
+
+def _task_label(task: Row) -> str:
+    return f"{task['id']} ({task['name'] or task['prompt'][:30]}, in {task['space_id']})"
+
+
+def _choices(flag: str, names: list[str]) -> str:
+    if not names:
+        return "This project has none yet."
+    return f"Choices for {flag}: {first_few(names, _LISTED)}."

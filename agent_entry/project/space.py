@@ -1,0 +1,92 @@
+"""What the database holds for one space, read by the host's rules."""
+
+from agent_entry.host.caller import ROLE_DEFAULTS
+from agent_entry.machine import commas
+from agent_entry.project.database import Database, Row
+from agent_entry.project.profile import Profile
+
+DEFAULT_WINDOW = 10
+
+_ROWS_PER_TURN = 5
+_AMBIENT_ROWS = 30
+
+
+class Space:
+    def __init__(self, database: Database, space_id: str) -> None:
+        self.id = space_id
+        self._database = database
+        self._config = {
+            row["key"]: row
+            for row in self._rows(
+                "SELECT key, value, updated_by FROM space_config WHERE space_id = ?"
+            )
+        }
+        self.members = self._rows(
+            "SELECT platform_user_id AS id, display_name AS name, role"
+            " FROM space_roles WHERE space_id = ? ORDER BY rowid"
+        )
+
+    def setting(self, key: str) -> str:
+        return str(self._config.get(key, {}).get("value") or "")
+
+    @property
+    def exclusive(self) -> bool:
+        return self.setting("persona.exclusive").strip().lower() == "true"
+
+    def preferences(self) -> list[Row]:
+        return self._rows(
+            "SELECT key, value FROM space_preferences WHERE space_id = ? ORDER BY key"
+        )
+
+    def member(self, caller: str) -> Row:
+        return next((row for row in self.members if row["id"] == caller), {})
+
+    def role(self, caller: str, admins: list[str]) -> str:
+        if caller == "system":
+            return "system"
+        return "admin" if caller in admins else self.member(caller).get("role") or "member"
+
+    def permissions(self, role: str, profile: Profile) -> tuple[list[str], str]:
+        """The role's permissions, and where they are set."""
+        key = f"role.{role}.permissions"
+        stored = self._config.get(key)
+        # The list that the host seeds into a new direct chat is only a default.
+        chosen = stored is not None and stored["updated_by"] != "dm-auto-space"
+        if role == "member" and not chosen and profile.member_permissions is not None:
+            return profile.member_permissions, "memberPermissions in active-profile.json"
+        if stored is not None:
+            return commas(self.setting(key)), f"space_config {key}"
+        return list(ROLE_DEFAULTS.get(role, ())), "role defaults"
+
+    def history(self, default_window: str) -> list[Row]:
+        """The newest turns and, on a budget of their own, the overheard messages."""
+        if self.setting("context.mode") != "context":
+            return []
+        sizes = (self.setting("context.window_size").strip(), default_window)
+        window = next((int(n) for n in sizes if n.isdecimal() and len(n) < 10), DEFAULT_WINDOW)
+        rows = self._newest(_ROWS_PER_TURN * window, ambient=False)
+        asked = [index for index, row in enumerate(rows) if row["role"] == "user"]
+        if len(asked) >= window > 0:
+            rows = rows[: asked[window - 1] + 1]
+        rows += self._newest(_AMBIENT_ROWS, ambient=True)
+        return sorted(rows, key=lambda row: row["id"])
+
+    def _newest(self, limit: int, *, ambient: bool) -> list[Row]:
+        return self._rows(
+            "SELECT id, space_id AS spaceId, role, content, created_at AS createdAt"
+            " FROM messages WHERE space_id = ? AND id > ? AND (role = 'ambient') = ?"
+            " ORDER BY id DESC LIMIT ?",
+            self._boundary(),
+            ambient,
+            limit,
+        )
+
+    def _boundary(self) -> int:
+        """`mrctl compact` moves one boundary, and `mrctl clear` the other."""
+        rows = self._rows(
+            "SELECT min_message_id, clear_boundary FROM chat_state WHERE space_id = ?"
+        )
+        return max((value or 0 for row in rows for value in row.values()), default=0)
+
+    def _rows(self, query: str, *parameters: int) -> list[Row]:
+        return self._database.rows(query, self.id, *parameters)

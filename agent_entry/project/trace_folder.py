@@ -1,0 +1,84 @@
+"""The folder of traces that a person means, and the trace in it."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent_entry.errors import EntryError, UsageError
+from agent_entry.text import first_few
+from agent_entry.trace.index import name_of, summaries, trace_files
+
+if TYPE_CHECKING:
+    from agent_entry.project import Project
+
+_LISTED = 5
+
+
+class TraceFolder:
+    """Nothing is opened before it is needed, so a trace named by its path needs no project."""
+
+    def __init__(self, project: Path | None, folder: Path | None) -> None:
+        self._project_dir, self._folder = project, folder
+
+    @cached_property
+    def _project(self) -> "Project":
+        # Imported late, like the settings below: they would double the start-up of `--dir`.
+        from agent_entry.project import Project
+
+        try:
+            return Project.open(self._project_dir)
+        except UsageError as error:
+            raise UsageError(f"{error} Or give --dir a folder of traces.") from None
+
+    @cached_property
+    def folder(self) -> Path:
+        if self._folder and not self._folder.is_dir():
+            raise UsageError(f"{self._folder} is not a folder. Give --dir a folder of traces.")
+        return self._folder or self._project.traces_dir
+
+    def ttl_days(self, environ: Mapping[str, str]) -> float:
+        if not self._folder:
+            return self._project.trace_ttl_days
+        from agent_entry.settings import Settings
+
+        own = {name: value for name, value in environ.items() if name.endswith("TRACE_TTL_DAYS")}
+        return Settings.load(own).trace_ttl_days
+
+    def older_than(self, moment: float) -> int:
+        return sum(entry.stat().st_mtime < moment for entry in trace_files(self.folder))
+
+    def why_empty(self) -> str:
+        how = (
+            "A run writes one when TRACE_RUNS is on and TRACE_DIR names that folder."
+            if self._folder
+            else "Run `agent-entry install`, set agent.trace_runs: true in mercury.yaml, "
+            "restart the host and send a message."
+        )
+        return f"There are no traces in {self.folder}. {how}"
+
+    def find(self, wanted: str | None) -> Path:
+        """Without a name, the newest."""
+        if wanted is None:
+            if found := summaries(self.folder):
+                return Path(found[0][0])
+            raise EntryError(self.why_empty())
+        if os.path.isfile(wanted):
+            return Path(wanted)
+        if os.sep in wanted:
+            raise UsageError(f"{wanted} is not a file. Give a trace's path, or its name.")
+        return self._by_name(wanted.removeprefix("…").removesuffix(".jsonl"))
+
+    def _by_name(self, part: str) -> Path:
+        paths = {name_of(path): path for path in map(Path, trace_files(self.folder))}
+        names = [part] if part in paths else sorted(name for name in paths if part in name)
+        if len(names) == 1:
+            return paths[names[0]]
+        if not names:
+            raise UsageError(
+                f"No trace in {self.folder} has '{part}' in its name. "
+                "See `agent-entry traces list`."
+            )
+        some = first_few(names, _LISTED)
+        raise UsageError(f"'{part}' is in {len(names):,} names ({some}). Give more of one.")

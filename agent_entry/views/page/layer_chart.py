@@ -1,0 +1,103 @@
+"""The layers, to scale: all in one strip, and then row by row."""
+
+from agent_entry.text import counted
+from agent_entry.trace.records import BlockRecord
+from agent_entry.views import outline
+from agent_entry.views.page.elements import Html, join, prompt_text, tag
+
+# A colour for each party that can change a layer.
+_PARTIES = {
+    "built in": ("pi", "agent image"),
+    "operator": ("operator", "operator or agent", "profile author", "extension author"),
+    "owner or admin": ("bot owner", "space admin"),
+    "agent": ("agent",),
+    "host": ("host",),
+    "chat": ("chat members",),
+}
+_HUES = {owner: f"hue{n}" for n, owners in enumerate(_PARTIES.values()) for owner in owners}
+
+
+def overview(blocks: list[BlockRecord]) -> Html:
+    total = tag(
+        "p",
+        "total",
+        tag("strong", "", f"~{outline.tokens_sent(blocks):,} tokens"),
+        f" estimated, in {outline.tally(blocks)}",
+    )
+    strip = tag("div", "strip", *map(_strip_part, outline.sections(blocks)))
+    legend = (tag("li", _HUES[owners[0]], party) for party, owners in _PARTIES.items())
+    return tag("section", "card", total, strip, tag("ul", "legend", *legend))
+
+
+def _strip_part(section: outline.Section) -> Html:
+    pieces = (
+        tag(
+            "a",
+            _HUES.get(row[0].owner, ""),
+            href=f"#{_anchor(row[0])}",
+            title=f"{outline.label(row)}: ~{tokens:,} tokens",
+            style=f"flex-grow:{tokens}",
+        )
+        for row in outline.rows(section.blocks)
+        if (tokens := outline.tokens_sent(row))
+    )
+    grow = f"flex-grow:{outline.tokens_sent(section.blocks)}"
+    return tag("div", "", tag("div", "pieces", *pieces), tag("p", "", section.title), style=grow)
+
+
+def tables(blocks: list[BlockRecord]) -> Html:
+    sections = [(one, outline.rows(one.blocks)) for one in outline.sections(blocks)]
+    largest = max((outline.tokens_sent(row) for _, rows in sections for row in rows), default=0)
+    total = outline.tokens_sent(blocks) or 1
+    parts = []
+    for section, rows in sections:
+        tokens = outline.tokens_sent(section.blocks)
+        size = tag("small", "", f"~{tokens:,} tokens · {tokens / total:.0%}")
+        body = tag("div", "card rows", *(_row(row, largest or 1) for row in rows))
+        parts.append(tag("section", "", tag("h2", "", section.title, size), body))
+    return join(*parts)
+
+
+def _row(row: list[BlockRecord], largest: int) -> Html:
+    first, tokens, state = row[0], outline.tokens_sent(row), outline.state(row[0])
+    reason = first.reason if len(row) == 1 else "More like those above."
+    summary = tag(
+        "summary",
+        "",
+        tag("span", "name", outline.label(row)),
+        tag("span", "owner", first.owner),
+        tag("span", "bar", tag("i", "", style=f"width:{tokens / largest:.2%}") if tokens else ""),
+        tag("span", "number", f"{tokens:,}" if first.sent else "–"),
+        tag("span", "state", state),
+        tag("span", "reason", reason) if state != "included" else "",
+    )
+    inside = [_inside(first)] if len(row) == 1 else [_row([block], largest) for block in row]
+    return tag("details", f"layer {state} {_HUES.get(first.owner, '')}", summary, *inside)
+
+
+def _inside(block: BlockRecord) -> Html:
+    about = {
+        "source": block.source,
+        "owner": block.owner,
+        "takes effect": block.takes_effect,
+        "why": block.reason if block.decision == "included" else "",
+        "approval": block.approval or "",
+        "size": counted(block.chars, "character"),
+        "sha256": block.sha256,
+    }
+    text = prompt_text(block.text) if block.text else ""
+    # A link to something inside a closed <details> opens it.
+    return tag("div", "inside", text, definitions(about), id=_anchor(block))
+
+
+def definitions(pairs: dict[str, str]) -> Html:
+    items = (
+        join(tag("dt", "", name), tag("dd", "", tag("bdi", "", value)))
+        for name, value in pairs.items()
+        if value
+    )
+    return tag("dl", "", *items)
+
+
+def _anchor(block: BlockRecord) -> str:
+    return f"layer-{block.id}"

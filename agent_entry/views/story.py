@@ -1,0 +1,179 @@
+"""A trace in words, as both the terminal and the page tell it."""
+
+import json
+import re
+from typing import Literal, NamedTuple
+
+from agent_entry.text import counted
+from agent_entry.trace import analysis
+from agent_entry.trace.read import Trace
+from agent_entry.trace.records import AttemptEvent, Event, Request, Response, Result, ToolCall
+from agent_entry.views import outline
+
+Tone = Literal["request", "model", "tool", "good", "bad"]
+
+TOKEN_COLUMNS = ("request", "estimated", "measured", "all input", "output")
+TOKEN_NOTE = (
+    "Estimated and measured are both of an attempt's first prompt. "
+    "All input and output are measured, over all its turns."
+)
+_MESSAGE_CHARS = 300
+# A provider's error is often a JSON object, of which this is the part for people.
+_PROVIDERS_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)+)"')
+_ACTIONS = {"retry": "will retry", "next_leg": "on to the next model", "fail": "giving up"}
+
+
+class Step(NamedTuple):
+    seconds: float | None
+    subagent: str | None
+    tone: Tone
+    kind: str
+    summary: str
+    duration_ms: int | None = None
+    # The whole texts behind the summary, by name.
+    texts: tuple[tuple[str, str], ...] = ()
+
+
+def steps(trace: Trace) -> list[Step]:
+    calls = iter(analysis.tool_calls(trace))
+    upcoming = next(calls, None)
+    told, requests = [], 0
+    for event in trace.events:
+        if isinstance(event, Request):
+            requests += 1
+            step = _request(event, requests)
+        elif isinstance(event, ToolCall) and upcoming and _identity(event) == _identity(upcoming):
+            step, upcoming = _tool(upcoming), next(calls, None)
+        elif isinstance(event, Response):
+            step = _response(event)
+        elif isinstance(event, Result):
+            step = _result(event)
+        else:
+            continue
+        subagent = event.subagent if isinstance(event, AttemptEvent) else None
+        told.append(step._replace(seconds=trace.seconds_at(event), subagent=subagent))
+    if trace.result is None:
+        told.append(_step("bad", "no result", "The run was killed, or is still going."))
+    return told
+
+
+def _identity(call: ToolCall) -> tuple[object, ...]:
+    return call.subagent, call.attempt, call.id, call.ts
+
+
+def _step(tone: Tone, kind: str, summary: str, took: int | None = None, /, **texts: str) -> Step:
+    named = tuple((name.replace("_", " "), text) for name, text in texts.items() if text)
+    return Step(None, None, tone, kind, summary, took, named)
+
+
+def _request(request: Request, number: int) -> Step:
+    again = f", attempt {request.attempt}" if request.attempt > 1 else ""
+    resumed = ", resumed" if request.follow_ups else ""
+    return _step(
+        "request",
+        f"request {number}",
+        f"{request.leg}{again}{resumed}",
+        system_prompt=request.system,
+        user_prompt=request.user,
+        follow_ups="\n\n".join(request.follow_ups),
+    )
+
+
+def _response(response: Response) -> Step:
+    took, text, error = response.duration_ms, response.text, response.error or ""
+    if response.failure:
+        status = f" ({response.status})" if response.status else ""
+        action = _ACTIONS.get(response.action or "", response.action)
+        what = ", ".join(filter(None, (response.failure.replace("_", " ") + status, action)))
+        said = found[1] if (found := _PROVIDERS_MESSAGE.search(error)) else error
+        summary = f"{what}: {said}" if said else what
+        return _step("bad", "failure", summary, took, error=error, text=text)
+    if response.stop_reason == "compaction":
+        return _step("model", "compaction", text, took, summary=text)
+    silent = "asks for a tool" if response.stop_reason == "toolUse" else "says nothing"
+    cut = "(cut at the output limit) " if response.stop_reason == "length" else ""
+    summary = cut + (error or text or f"({silent})")
+    return _step("bad" if error else "model", "model", summary, took, text=text, error=error)
+
+
+def _tool(call: ToolCall) -> Step:
+    given = call.arguments
+    subject = given.get("command") or given.get("path")
+    if call.name == "subagent" and "agent" in given:
+        subject = f"{given['agent']}: {given.get('task')}"
+    mark = "(never ended) " if call.phase == "start" else "(failed) " if call.is_error else ""
+    return _step(
+        "bad" if mark else "tool",
+        call.name or "tool",
+        f"{mark}{subject or json.dumps(given, ensure_ascii=False)}",
+        call.duration_ms,
+        arguments=json.dumps(given, ensure_ascii=False, indent=2),
+        result=call.result,
+    )
+
+
+def _result(result: Result) -> Step:
+    if result.ok:
+        return _step("good", "reply", result.reply, reply=result.reply)
+    return _step("bad", "error", result.error, error=result.error)
+
+
+def duration(milliseconds: int | None) -> str:
+    if milliseconds is None:
+        return ""
+    return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
+
+
+def outcome(trace: Trace) -> str:
+    result = trace.result
+    verdict = "unfinished" if result is None else "answered" if result.ok else "failed"
+    seconds = trace.seconds_at(result or Event())
+    parts = (
+        f"{trace.started:%Y-%m-%d %H:%M:%S} UTC" if trace.started else "",
+        verdict if seconds is None else f"{verdict} in {seconds:,.1f} s",
+        counted(len(trace.all(Request)), "attempt"),
+        counted(len(analysis.tool_calls(trace)), "tool call"),
+    )
+    return " · ".join(filter(None, parts))
+
+
+def facts(trace: Trace) -> dict[str, str]:
+    """The header, and how the message begins."""
+    said = next((block.text for block in trace.context.blocks if block.id == "message"), "")
+    beginning = " ".join(said[:_MESSAGE_CHARS].split()) + "…" * (len(said) > _MESSAGE_CHARS)
+    return outline.facts(trace.run) | ({"message": beginning} if said else {})
+
+
+def opened(trace: Trace) -> dict[str, str]:
+    files = [
+        f"{file.path} ({file.tool}{', failed' if file.failed else ''})"
+        for file in analysis.files_opened(trace)
+    ]
+    skills = analysis.skills_opened(trace)
+    used = ", ".join(name for name, was_opened in skills.items() if was_opened)
+    return {
+        "files": "\n".join(files) or "none",
+        "skills": f"{used or 'none'} (of {len(skills):,} on offer)",
+    }
+
+
+def token_rows(trace: Trace) -> list[tuple[str, ...]]:
+    """The cells under TOKEN_COLUMNS."""
+    spent = analysis.tokens_spent(trace)
+    table: list[tuple[str, ...]] = [
+        (
+            f"{one.request}\N{NO-BREAK SPACE}{one.subagent or one.leg}",
+            f"~{one.prompt_estimated:,}",
+            *map(_measured, (one.prompt_measured, one.input_measured, one.output_measured)),
+        )
+        for one in spent
+    ]
+    cost = sum(one.cost for one in spent)
+    if len(spent) > 1 or cost:
+        totals = (sum(s.input_measured for s in spent), sum(s.output_measured for s in spent))
+        table.append((f"total, ${cost:.4f}" if cost else "total", "", "", *map(_measured, totals)))
+    return table
+
+
+def _measured(tokens: int | None) -> str:
+    return f"{tokens:,}" if tokens else "-"

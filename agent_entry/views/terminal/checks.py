@@ -1,0 +1,30 @@
+"""Draw the checks for a person."""
+
+from collections.abc import Sequence
+
+from agent_entry.image.checks import Check
+from agent_entry.image.engine import Image
+from agent_entry.views.terminal.screen import Screen, text
+
+
+def show(screen: Screen, image: Image, note: str | None, checks: Sequence[Check]) -> None:
+    screen.say((image.name, "bold"), (f"  {image.id.removeprefix('sha256:')[:12]}", "dim"))
+    if note:
+        screen.say(note)
+    screen.line()
+    for check in checks:
+        _show_check(screen, check)
+    screen.line()
+    if failed := sum(not check.ok for check in checks):
+        screen.say((f"{failed} of {len(checks)} checks failed.", "bold red"))
+    else:
+        screen.say((f"All {len(checks)} checks passed.", "bold green"))
+
+
+def _show_check(screen: Screen, check: Check) -> None:
+    lead = text(
+        ("  ok    ", "green") if check.ok else ("  FAIL  ", "bold red"), f"{check.name:<10}"
+    )
+    screen.hanging(lead, text("\n".join(check.problems) or check.detail))
+    if check.fix:
+        screen.say((check.fix, "yellow"), indent=lead.cell_len)

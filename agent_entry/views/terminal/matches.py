@@ -1,0 +1,58 @@
+"""The layers that mention a phrase, and where to change each."""
+
+from rich.text import Text
+
+from agent_entry.text import counted
+from agent_entry.trace.records import Report
+from agent_entry.views import outline
+from agent_entry.views.search import Match, search, span
+from agent_entry.views.terminal.layer_table import STATE_STYLES
+from agent_entry.views.terminal.screen import Screen, text
+
+_MOST_LINES = 5
+_CONTEXT_CHARS = 70
+
+
+def draw_matches(screen: Screen, report: Report, phrase: str) -> None:
+    matches = search(report.blocks, phrase)
+    found = f"{counted(len(matches), 'layer')}, in prompt order" if matches else "no layer"
+    screen.say((f"“{phrase}”", "bold"), f" is in {found}.")
+    by_id = {match.block.id: match for match in matches}
+    for row in outline.rows([match.block for match in matches]):
+        if len(row) > 1:
+            screen.heading(outline.label(row), "more like those above; --json lists each of them")
+        else:
+            _draw_match(screen, by_id[row[0].id], phrase)
+    for block in report.blocks:
+        if outline.state(block) == "unknown":
+            screen.line()
+            screen.say((f"{block.id} was not searched. {block.reason}", "dim"))
+    screen.notices(report.notices)
+
+
+def _draw_match(screen: Screen, match: Match, phrase: str) -> None:
+    block = match.block
+    mark = {"included": "", "clipped": "clipped", "excluded": "NOT SENT"}[block.decision]
+    screen.line()
+    screen.say(
+        (block.id, "bold"),
+        (f"  {outline.TITLES[block.prompt].lower()}  ", "dim"),
+        (mark, STATE_STYLES[block.decision]),
+    )
+    gutter = text(("  │ ", "dim"))
+    for line in match.lines[:_MOST_LINES]:
+        screen.hanging(gutter, _highlighted(line.text.strip(), phrase.strip()), gutter)
+    if (more := len(match.lines) - _MOST_LINES) > 0:
+        screen.line(gutter + text((f"and {counted(more, 'more line')}", "dim")))
+    facts = {"owner": block.owner, "change it in": block.source, "takes effect": block.takes_effect}
+    screen.pairs(facts | ({"why": block.reason} if mark else {}))
+
+
+def _highlighted(line: str, phrase: str) -> Text:
+    start, end = span(line, phrase)
+    before, after = line[:start], line[end:]
+    if len(before) > _CONTEXT_CHARS:
+        before = f"…{before[-_CONTEXT_CHARS:]}"
+    if len(after) > _CONTEXT_CHARS:
+        after = f"{after[:_CONTEXT_CHARS]}…"
+    return text(before, (line[start:end], "bold yellow"), after)

@@ -1,0 +1,76 @@
+"""The terminal. All text passes through `text`, so none of it is markup or an escape."""
+
+import sys
+from collections.abc import Mapping
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from agent_entry.views.output import inert
+
+WIDTH = 80
+
+_MOST_NOTICES = 20
+
+
+def text(*pieces: str | tuple[str, str]) -> Text:
+    """Join plain pieces and (piece, style) pairs."""
+    joined = Text()
+    for piece in pieces:
+        words, style = (piece, "") if isinstance(piece, str) else piece
+        joined.append(inert(words).replace("\t", "    "), style)
+    return joined
+
+
+def excerpt(words: str, limit: int) -> str:
+    """The beginning, on one line."""
+    flat = " ".join(words[: limit * 8].split())
+    return flat if len(flat) <= limit and len(words) <= limit * 8 else f"{flat[: limit - 1]}…"
+
+
+def cell(words: str, width: int, style: str = "") -> Text:
+    fitted = text((words.replace("\n", " "), style))
+    fitted.truncate(width, overflow="ellipsis", pad=True)
+    return fitted
+
+
+class Screen:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        # rich would keep bold and dim under NO_COLOR.
+        self._console = Console(color_system=None if environ.get("NO_COLOR") else "auto")
+
+    def line(self, line: Text | None = None) -> None:
+        line = line or Text()
+        line.rstrip()
+        # Not Console.print, which exits with 1 when the reader of a pipe has had enough.
+        with self._console.capture() as capture:
+            self._console.print(line, soft_wrap=True)
+        sys.stdout.write(capture.get())
+
+    def hanging(self, lead: Text, body: Text, rest: Text | None = None) -> None:
+        """`body`, wrapped in the room to the right of `lead`."""
+        for line in body.wrap(self._console, WIDTH - lead.cell_len, overflow="fold"):
+            self.line(lead + line)
+            lead = rest or Text(" " * lead.cell_len)
+
+    def say(self, *pieces: str | tuple[str, str], indent: int = 0) -> None:
+        self.hanging(Text(" " * indent), text(*pieces))
+
+    def heading(self, title: str, remark: str = "") -> None:
+        self.line()
+        self.say((title, "bold"), (f"  {remark}", "dim"))
+
+    def pairs(self, pairs: Mapping[str, str], indent: int = 2) -> None:
+        width = max(map(cell_len, pairs), default=0)
+        for name, value in pairs.items():
+            self.hanging(text(" " * indent, (f"{name:<{width}}  ", "dim")), text(value))
+
+    def notices(self, notices: list[str], title: str = "Notices") -> None:
+        if notices:
+            self.heading(title)
+        for notice in notices[:_MOST_NOTICES]:
+            self.hanging(text(("  ! ", "yellow")), text(notice))
+        if len(notices) > _MOST_NOTICES:
+            more = len(notices) - _MOST_NOTICES
+            self.say((f"and {more:,} more, which --json lists", "dim"), indent=4)

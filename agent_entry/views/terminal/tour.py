@@ -1,0 +1,59 @@
+"""What `demo` shows."""
+
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agent_entry.trace.read import Trace
+from agent_entry.views import story
+from agent_entry.views.terminal.layer_table import draw_layers
+from agent_entry.views.terminal.screen import Screen, cell, text
+from agent_entry.views.terminal.timeline import draw_steps
+
+_NEXT = {
+    "inspect": "every layer, and why it is in or out",
+    "inspect --grep route": "who says it, and where to change it",
+    "traces show --html run.html": "this run as a page",
+    "check": "what will go wrong",
+}
+
+
+class Tour(NamedTuple):
+    message: str
+    result: dict[str, Any]
+    trace: Trace
+    real_model: str | None
+    kept: Path | None
+    add_to_path: Path | None
+
+
+def draw_tour(screen: Screen, tour: Tour) -> None:
+    run = tour.trace.run
+    model = tour.real_model or "scripted, not an AI"
+    screen.say(("One message to the bot of a made-up running club", "bold"))
+    screen.say((f"The entrypoint and pi are real. The model is {model}.", "dim"))
+    screen.line()
+    screen.hanging(text("  ") + cell(run.caller_name or "caller", 12, "cyan"), text(tour.message))
+    if tour.result["ok"]:
+        lead, said = cell(run.bot.capitalize(), 12, "green"), tour.result["reply"]
+    else:
+        lead, said = cell("error", 12, "red"), tour.result["error"]
+    screen.hanging(text("  ") + lead, text(said))
+    if tour.trace.context.blocks:
+        screen.heading("What the model received", "tools, system prompt, user prompt")
+        draw_layers(screen, tour.trace.context.blocks, brief=True)
+    screen.heading("What happened", f"from the trace; sandbox {run.sandbox or 'unknown'}")
+    draw_steps(screen, story.steps(tour.trace), brief=True)
+    screen.notices(tour.trace.report().notices)
+    _draw_next(screen, tour.kept, tour.add_to_path)
+
+
+def _draw_next(screen: Screen, kept: Path | None, add_to_path: Path | None) -> None:
+    screen.heading("Try next")
+    start = f"cd {shlex.quote(str(kept))}" if kept else "agent-entry demo --keep club && cd club"
+    # Never wrapped, so that they can be pasted.
+    if add_to_path:
+        screen.line(text(f'  export PATH={shlex.quote(str(add_to_path))}:"$PATH"'))
+    screen.line(text(f"  {start}"))
+    for command, purpose in _NEXT.items():
+        screen.line(text(f"  agent-entry {command:<28}", (f"# {purpose}", "dim")))

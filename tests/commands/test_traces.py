@@ -1,0 +1,208 @@
+import json
+import os
+import re
+import shutil
+import time
+
+import pytest
+
+from agent_entry.project import example
+from agent_entry.scripted import ScriptedModel, Step, in_order
+from tests.support.bot import bash, wait_for, write
+from tests.support.people import (
+    HOSTILE,
+    TRACE_V1,
+    as_in_the_image,
+    as_trace,
+    call,
+    call_json,
+    fixture_lines,
+    on_a_terminal,
+    widest,
+    words,
+)
+
+
+def name(number):
+    return f"mercury-177271200000{number}-{number}"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """An answered run, a later one that failed, a killed one, an empty one, and a stranger."""
+    lines = fixture_lines()
+    write(tmp_path / f"{name(1)}.jsonl", as_trace(lines))
+    failure = {"v": 1, "ts": "2040-01-02T00:00:03+00:00", "event": "result", "ok": False}
+    opening = lines[0] | {"ts": "2040-01-02T00:00:00+00:00", "space": HOSTILE, "caller": "長" * 40}
+    write(
+        tmp_path / f"{name(2)}.jsonl", as_trace([opening, failure | {"error": "No key. " * 2000}])
+    )
+    killed = [lines[0] | {"ts": "2001-01-01T00:00:00+00:00"}, *lines[1:3]]
+    write(tmp_path / f"{name(3)}.jsonl", as_trace(killed)[:-9])
+    os.utime(write(tmp_path / f"{name(4)}.jsonl", ""), (0, 0))
+    write(tmp_path / "notes.jsonl", '{"mine": true}\n')
+    return tmp_path
+
+
+def traced(bot, run_name):
+    bot.env |= {"TRACE_RUNS": "true", "TRACE_DIR": bot.traces, "CONTAINER_NAME": run_name}
+    return bot.traces / f"{run_name}.jsonl"
+
+
+def test_list_gives_each_trace_newest_first(folder):
+    listed = call_json("traces", "list", "--dir", folder)
+    assert [(row["name"], row["status"]) for row in listed] == [
+        (name(2), "failed"),
+        (name(1), "ok"),
+        (name(3), "unfinished"),
+        (name(4), "empty"),
+    ]
+    assert (listed[0]["seconds"], listed[1]["tokens_measured"]) == (3, 9376 + 66)
+    assert call_json("traces", "list", "--dir", folder, "--limit", 1) == listed[:1]
+
+
+def test_list_fits_and_is_inert(folder):
+    shown = call("traces", "list", "--dir", folder).stdout
+    assert f"{name(1)} main api:alice ok 8.6s" in words(shown)
+    assert widest(shown) <= 80
+    assert "\x1b" not in shown
+
+
+def test_list_tells_of_a_later_version_and_of_junk(tmp_path):
+    write(tmp_path / f"{name(1)}.jsonl", as_trace(line | {"v": 2} for line in fixture_lines()))
+    write(tmp_path / f"{name(2)}.jsonl", bytes(range(256)) * 50)
+    shown = words(call("traces", "list", "--dir", tmp_path).stdout)
+    assert "1 in a format version later than 1" in shown
+    assert f"{name(2)} unreadable" in shown
+
+
+def test_show_tells_of_retries_subagents_files_and_tokens():
+    shown = call("traces", "show", TRACE_V1, "--layers").stdout
+    expected = [
+        "skill.weather extension author",
+        "request 1 anthropic/claude-opus-4-8",
+        "failure outage (529), will retry: Overloaded",
+        "request 2 anthropic/claude-opus-4-8, attempt 2",
+        "on to the next model",
+        "request 3 scripted/spare, attempt 3",
+        "subagent scout: Find a lit route.",
+        "│ read scout#1 knowledge/routes.md",
+        "reply We take the Park Loop",
+        "knowledge/routes.md (read) skills pace (of 2 on offer)",
+        "request estimated measured",
+        "3 scripted/spare ~2,055 2,136",
+    ]
+    assert re.search(".*".join(map(re.escape, expected)), words(shown)), shown
+    assert words(shown).count("subagent scout") == 1
+    assert widest(shown) <= 80
+
+
+def test_show_takes_the_newest_or_part_of_a_name(folder):
+    assert call_json("traces", "show", "--dir", folder)["name"] == name(2)
+    assert call_json("traces", "show", "03-3", "--dir", folder)["name"] == name(3)
+    assert "The file is empty" in call("traces", "show", name(4), "--dir", folder).stdout
+
+
+def test_show_prints_the_prompts_of_any_request():
+    requests = [line for line in fixture_lines() if line["event"] == "request"]
+    show = ("traces", "show", TRACE_V1, "--prompt", "--only")
+    assert call(*show, "system").stdout == requests[0]["system"]
+    assert call(*show, "user", "--request", 4).stdout == requests[3]["user"]
+
+
+def test_show_reads_the_trace_of_a_killed_run(bot):
+    trace = traced(bot, name(1))
+    with ScriptedModel(in_order(bash("sleep 5", "One moment."))) as model:
+        process = bot.start(model)
+        try:
+            wait_for(lambda: trace.exists() and b'"phase":"start"' in trace.read_bytes())
+        finally:
+            process.kill()
+            process.communicate()
+    shown = words(call("traces", "show", "--dir", bot.traces).stdout)
+    assert process.returncode == -9
+    assert "One moment." in shown
+    assert "bash (never ended) sleep 5 no result The run was killed" in shown
+    assert call_json("traces", "show", trace)["system"] == model.requests[0].system
+
+
+def test_diff_says_which_layers_differ_and_how(bot):
+    bot.write("AGENTS.md", "Be brief.\nAnswer in French.")
+    memory = bot.write("MEMORY.md", "The bridge is closed.")
+    first = traced(bot, "first")
+    assert bot.run().reply
+    bot.write("AGENTS.md", "Be brief.\nAnswer in Dutch.")
+    memory.unlink()
+    bot.payload |= {"callerRole": "member", "preferences": [{"key": "units", "value": "km"}]}
+    second = traced(bot, "second")
+    assert bot.run().reply
+
+    found = call_json("traces", "diff", "first", "second", "--dir", bot.traces)
+    layers = {layer["id"]: layer for layer in found["layers"]}
+    assert layers["instructions.space"]["lines"] == ["-Answer in French.", "+Answer in Dutch."]
+    assert (layers["memory"]["change"], layers["preferences"]["change"]) == ("removed", "added")
+    assert "platform.identity" not in layers
+    assert found["run"]["role"] == ["admin", "member"]
+    shown = call("traces", "diff", first, second).stdout
+    assert "platform.moderation included → excluded" in words(shown)
+    assert "The caller lacks mutes.mute" in shown
+    assert widest(shown) <= 80
+    assert call_json("traces", "diff", first, first)["layers"] == []
+
+
+def test_chat_text_does_not_drive_the_terminal(bot):
+    trace = traced(bot, name(1))
+    bot.payload |= {"prompt": HOSTILE, "authorName": HOSTILE}
+    assert bot.run(bash(f"echo '{HOSTILE}'"), Step(HOSTILE)).reply
+    for arguments in (["show", trace], ["show", trace, "--prompt"], ["diff", TRACE_V1, trace]):
+        shown = on_a_terminal("traces", *arguments, env={"NO_COLOR": "1"})
+        assert not set(shown) & set("\x1b\x07\x9b\u202e")
+        assert "red]loud[/nothing]" in shown
+        assert ":smile:" in shown
+    assert "\x1b[32mreply" in on_a_terminal("traces", "show", trace)
+
+
+def test_prune_removes_only_old_traces(folder):
+    for file, days in ((f"{name(1)}.jsonl", 7.1), (f"{name(2)}.jsonl", 6.9), ("notes.jsonl", 30)):
+        os.utime(folder / file, (time.time() - days * 86_400,) * 2)
+    pruned = call_json("traces", "prune", "--dir", folder)
+    assert pruned["removed"] == [f"{name(1)}.jsonl", f"{name(4)}.jsonl"]
+    shown = call("traces", "prune", "--dir", folder, "--days", 1).stdout
+    assert shown == "Removed 1 trace older than 1 day.\n"
+    assert sorted(os.listdir(folder)) == [f"{name(3)}.jsonl", "notes.jsonl"]
+
+
+def test_a_project_gives_the_folder_and_the_days(tmp_path):
+    project = example.create(tmp_path)
+    assert "There are no traces" in call("traces", "list", cwd=tmp_path).stdout
+    assert "trace_runs" in call("traces", "show", cwd=tmp_path, code=1).stderr
+    project.traces_dir.mkdir()
+    trace = shutil.copyfile(TRACE_V1, project.traces_dir / f"{name(1)}.jsonl")
+    os.utime(trace, (time.time() - 3 * 86_400,) * 2)
+    assert call_json("traces", "prune", "--project", tmp_path)["removed"] == []
+    write(tmp_path / ".env", "MERCURY_TRACE_TTL_DAYS=2\n")
+    assert call_json("traces", "prune", "--project", tmp_path)["removed"] == [trace.name]
+
+
+def test_without_rich_reports_are_json(folder):
+    shown = call("traces", "show", name(1), "--dir", folder, env=as_in_the_image(folder)).stdout
+    assert json.loads(shown)["result"]["ok"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["list"], 2, "Or give --dir"),
+        (["list", "--dir", "absent"], 2, "absent is not a folder"),
+        (["list", "--dir", ".", "--limit", "0"], 2, "1 or more"),
+        (["show", "nobody", "--dir", "."], 2, "See `agent-entry traces list`"),
+        (["show", "mercury", "--dir", "."], 2, "is in 4 names"),
+        (["show", "01-1", "--dir", ".", "--prompt", "--request", "9"], 2, "Choose 1 to 4"),
+        (["show", "02-2", "--dir", ".", "--prompt"], 1, "holds no request"),
+        (["show", "--dir", ".", "--html", "absent/page.html"], 1, "Cannot write absent/page.html"),
+        (["diff", "01-1", "04-4", "--dir", "."], 1, "holds no layers"),
+        (["prune", "--dir", ".", "--days", "nan"], 2, "0 or more"),
+    ],
+)
+def test_bad_input_gets_a_cause_and_a_fix(folder, arguments, code, message):
+    assert message in call("traces", *arguments, cwd=folder, code=code).stderr

@@ -1,0 +1,260 @@
+"""The installed companion, under real Bun, in a stand-in for the host."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from agent_entry.host.caller import ALL_PERMISSIONS
+from agent_entry.machine import Machine
+from agent_entry.pi.locate import launcher_path
+from agent_entry.project import example
+from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.trace.expire import expire
+from tests.support.bot import AGENT_ENTRY
+from tests.support.project import Club
+
+BUN_VERSION = "1.5.0"
+HOST = Path(__file__).with_name("stand_in_host.ts")
+NAME = "mercury-1798188122469-7"
+EXTENSION_TEXT = "Cite the note.\n\nGive its title."
+
+
+@pytest.fixture(scope="session")
+def bun(pi):
+    cache = {name: os.environ.get(name, "") for name in ("HOME", "XDG_CACHE_HOME")}
+    pi_home = launcher_path(Machine.read(cache)).parent
+    home = pi_home.with_name(f"bun-{BUN_VERSION}")
+    home.mkdir(parents=True, exist_ok=True)
+    with (home / "installing").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (home / "ready").exists():
+            install_bun(home, pi_home / "node")
+    return home / "node_modules/.bin/bun"
+
+
+def install_bun(home, our_node):
+    """With the Node that `agent-entry setup` installed or, if it needed none, the system's."""
+    node = next(our_node.glob("**/bin/node"), None)
+    npm = [node, next(our_node.glob("**/npm-cli.js"))] if node else [shutil.which("npm")]
+    if not npm[0]:
+        pytest.skip("Bun cannot be installed: there is no npm")
+    done = subprocess.run(
+        [*npm, "install", "--prefix", home, "--no-audit", "--no-fund", f"bun@{BUN_VERSION}"],
+        env=os.environ | {"PATH": f"{Path(npm[0]).parent}{os.pathsep}{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        pytest.skip(f"Bun cannot be installed: {done.stderr[-300:]}")
+    (home / "ready").touch()
+
+
+@pytest.fixture
+def club(tmp_path):
+    # Bun takes a ? in a module's path for a query, so no host can live under such a name.
+    return Club(tmp_path / "my club")
+
+
+@pytest.fixture
+def host(club, bun):
+    def handle_message(container=None, permissions=("prompt",), broken=(), **env):
+        scenario = {
+            "caller": example.CALLER,
+            "permissions": permissions,
+            "extensionText": EXTENSION_TEXT,
+            "broken": broken,
+            "container": container and {"name": NAME, "env": {}, "payload": {}} | container,
+        }
+        done = subprocess.run(
+            [bun, "--no-install", HOST],
+            input=json.dumps(scenario),
+            cwd=club.root,
+            env={"PATH": os.defpath, "HOME": club.root.parent, "DO_NOT_TRACK": "1"} | env,
+            capture_output=True,
+            text=True,
+            timeout=200,  # Less than the companion would watch for.
+        )
+        assert done.returncode == 0, done.stderr
+        return SimpleNamespace(**json.loads(done.stdout))
+
+    return handle_message
+
+
+@pytest.fixture
+def real_run(club, bot, host):
+    """A member's message. The run learns of the project only what host and companion tell it."""
+
+    def run(**env):
+        club.lend_to(bot)
+        with ScriptedModel(in_order(Step("Fine."))) as model:
+            container = {"command": [AGENT_ENTRY], "env": bot.environ(model)}
+            handled = host(container | {"payload": bot.payload}, **env)
+        assert handled.result.get("reply") == "Fine.", handled.result
+        return model.requests[0], handled.warnings
+
+    return run
+
+
+def kept_events(club):
+    lines = (club.root / f".mercury/traces/{NAME}.jsonl").read_text().splitlines()
+    return {line["event"]: line for line in map(json.loads, lines)}
+
+
+def decisions(club):
+    return {block["id"]: block["decision"] for block in kept_events(club)["context"]["blocks"]}
+
+
+def test_a_members_run_has_all_members_four_host_layers_and_a_lasting_trace(club, real_run):
+    club.configure("system_prompt", "שלום 🏃\n\nA second paragraph.\n")
+    request, warnings = real_run()
+    assert warnings == []
+    assert "<members>" in request.user
+    assert request.user.count("<member id=") == 3
+    layers = [name for name in decisions(club) if name.startswith("host.")]
+    assert layers == ["host.extensions", "host.profile", "host.character", "host.space"]
+    assert "Warm and brief" in request.system
+    assert "House rules" in request.system
+    assert list((club.root / ".mercury/io").iterdir()) == []
+    assert kept_events(club)["run"]["permissions_source"] == "CALLER_PERMISSIONS"
+    assert list(kept_events(club))[-1] == "result"
+
+
+def test_an_exclusive_persona_removes_the_character_and_the_global_instructions(club, real_run):
+    club.configure("persona.exclusive", "true")
+    request, _ = real_run()
+    assert "Warm and brief" not in request.system
+    assert "House rules" not in request.system
+    for kept in (EXTENSION_TEXT, "Example Harriers", "Many here are beginners", "After dark"):
+        assert kept in request.system
+    found = decisions(club)
+    assert (found["host.character"], found["instructions.global"]) == ("excluded", "excluded")
+
+
+def test_with_tracing_off_nothing_is_written(club, real_run):
+    real_run(MERCURY_TRACE_RUNS="false")
+    assert not (club.root / ".mercury/traces").exists()
+
+
+def test_a_list_too_long_to_pass_is_never_shown_as_whole(club, real_run):
+    # Under the limit in characters, and over it in bytes.
+    rows = [(f"example:{number}", "锅" * 100) for number in range(400)]
+    club.sql("INSERT INTO space_roles VALUES ('main', ?, ?, 'member')", *rows)
+    request, warnings = real_run()
+    assert '<members partial="true">' in request.user
+    assert warnings == ["agent-entry could not pass SPACE_MEMBERS: it is over 96000 bytes"]
+
+
+def test_a_trace_that_cannot_be_kept_does_not_fail_the_run(club, real_run):
+    club.write(".mercury/traces", "in the way")
+    _, warnings = real_run()
+    assert any(f"could not keep the trace of {NAME}" in warning for warning in warnings)
+
+
+def test_any_user_can_write_the_trace_but_only_the_host_can_reach_it(club, host):
+    (traces := club.root / ".mercury/traces").mkdir(mode=0o755)
+    club.write(".mercury/io/mercury-1700000000000-1/input.json", "left by an earlier host")
+    script = (
+        'cd "$IO_DIR"; for _ in $(seq 600); do [ -e trace.jsonl ] || sleep 0.1; done;'
+        "echo line >> trace.jsonl; echo {} > result.json"
+    )
+    host({"command": ["/bin/sh", "-c", script], "env": {"PATH": os.defpath}})
+    kept = {path.name: (path.stat().st_mode & 0o777, path.read_text()) for path in traces.iterdir()}
+    assert kept == {f"{NAME}.jsonl": (0o666, "line\n")}
+    assert traces.stat().st_mode & 0o777 == 0o700
+
+
+def test_the_companion_and_a_preview_give_the_same_variables(club, host):
+    own = {
+        "AGENT_SANDBOX": "landlock",
+        "DISABLE_BUBBLEWRAP": "1",
+        "CONTEXT_DRIFT": "refuse",
+        "TRACE_DIR": "traces",
+        "TRACE_TTL_DAYS": "2",
+        "MODEL_PROVIDERS": "{}",
+        "MODEL_STALL_MS": "9000",
+        "TZ": "Asia/Tokyo",
+    }
+    lines = [f"MERCURY_{name}={value}" for name, value in own.items()]
+    club.write(".env", "\n".join([*lines, "MERCURY_API_SECRET=hunter2"]))  # Bun loads this file.
+    club.configure("role.member.permissions", ",".join(ALL_PERMISSIONS))
+    given = host(permissions=ALL_PERMISSIONS).env
+    previewed = club.launch(caller=example.CALLER).environ
+    from_the_host = {"BOT_USERNAME", "MODEL_CHAIN", "SPACE_ID", "CALLER_ID"}
+    assert set(previewed) - set(given) == from_the_host | {"MERCURY_EXT_SYSTEM_PROMPT"}
+    assert given.items() <= previewed.items()
+    assert own.items() <= given.items()
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "env", "switch"),
+    [
+        ("mercury.yaml", "server: {port: 1}", {}, "false"),
+        ("mercury.yaml", "agent: {trace_runs: false}", {"MERCURY_TRACE_RUNS": "1"}, "true"),
+        ("mercury.yaml", "\ufeffagent:\r\n  trace_runs: yes # for now\r\n", {}, "true"),
+        ("mercury.yaml", "agent: {trace_runs: [", {}, None),
+        ("mercury.yaml", "agent: {trace_runs: perhaps}", {}, None),
+        ("mercury.yml", "agent: {trace_runs: true}", {}, "true"),
+        ("bot.yaml", "agent: {trace_runs: true}", {"MERCURY_CONFIG_FILE": "bot.yaml"}, "true"),
+    ],
+)
+def test_the_trace_switch_is_the_variable_or_else_the_yaml_key(club, host, file, text, env, switch):
+    (club.root / "mercury.yaml").unlink()
+    club.write(file, text)
+    handled = host(**env)
+    assert handled.env.get("TRACE_RUNS") == switch
+    assert bool(handled.warnings) == (switch is None)
+
+
+@pytest.mark.parametrize(
+    ("broken", "lost", "kept"),
+    [
+        (["db"], "SPACE_MEMBERS", "CALLER_PERMISSIONS"),
+        (["hasCallerPermission"], "CALLER_PERMISSIONS", "SPACE_MEMBERS"),
+        (["db", "config", "log", "hasCallerPermission"], "HOST_PROMPT_PARTS", "TRACE_RUNS"),
+    ],
+)
+def test_a_fault_in_the_host_costs_only_the_variables_that_need_it(host, broken, lost, kept):
+    env = host(broken=broken).env
+    assert lost not in env
+    assert kept in env
+
+
+def fill_with_traces(folder):
+    line = '{"v":1,"ts":"2026-01-01T00:00:00Z","event":"run"}\n'
+    folder.mkdir()
+    for name, text, days in [
+        ("mercury-1700000000000-1.jsonl", "", 7.1),
+        ("mercury-lab-1700000000000-2.jsonl", line, 6.9),
+        ("run-1.jsonl", line, 7.1),
+        ("dataset.jsonl", '{"v":1}\n{"ts":1,"event":1}\n', 30),
+        ("notes.txt", line, 30),
+    ]:
+        (folder / name).write_text(text)
+        os.utime(folder / name, (time.time() - days * 86_400,) * 2)
+    (folder / "mercury-1700000000000-3.jsonl").symlink_to("notes.txt")
+    os.utime(folder / "mercury-1700000000000-3.jsonl", (0, 0), follow_symlinks=False)
+    return set(os.listdir(folder))
+
+
+@pytest.mark.parametrize(("ttl", "removed"), [("", 2), ("0.5", 3), ("8", 0)])
+def test_traces_expire_by_the_same_rule_as_in_a_run(club, host, tmp_path, ttl, removed):
+    before = fill_with_traces(club.root / ".mercury/traces")
+    fill_with_traces(tmp_path / "twin")
+    host(MERCURY_TRACE_RUNS="false", MERCURY_TRACE_TTL_DAYS=ttl)
+    gone = before - set(os.listdir(club.root / ".mercury/traces"))
+    assert sorted(gone) == expire(tmp_path / "twin", float(ttl or 7), time.time())
+    assert len(gone) == removed
+
+
+@pytest.mark.parametrize("ttl", ["0", "-1", "a week"])
+def test_a_malformed_lifetime_removes_nothing(club, host, ttl):
+    before = fill_with_traces(club.root / ".mercury/traces")
+    assert "MERCURY_TRACE_TTL_DAYS" in host(MERCURY_TRACE_TTL_DAYS=ttl).warnings[0]
+    assert set(os.listdir(club.root / ".mercury/traces")) == before

@@ -1,0 +1,174 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from agent_entry.context.block import join
+from agent_entry.context.snapshot import take_snapshot
+from agent_entry.errors import UsageError
+from agent_entry.host.caller import ALL_PERMISSIONS, MEMBER_PERMISSIONS
+from agent_entry.project import Project, example
+from tests.support.project import GLOBAL, MAIN
+
+PROFILE = ".mercury/active-profile.json"
+
+
+def blocks(launch):
+    snapshot = take_snapshot(launch.inputs, datetime.now(UTC), 300)
+    return {block.id: block for block in snapshot.rules + snapshot.user}
+
+
+def chat(club, *roles):
+    club.sql("DELETE FROM messages")
+    rows = [(number, role, f"{role[0]}{number}") for number, role in enumerate(roles, 1)]
+    club.sql("INSERT INTO messages VALUES (?, 'main', ?, ?, 1772474400000)", *rows)
+
+
+def history(club):
+    return [row["content"] for row in club.launch().payload["messages"]]
+
+
+def test_a_preview_equals_a_real_run_apart_from_its_paths(club, bot):
+    launch = club.lend_to(bot)
+    ran = bot.run(**launch.environ)
+    expected = blocks(launch)
+    system = ran.system.replace(str(club.root / GLOBAL), "/home/mercury/.pi/agent")
+    assert join(expected.values(), "system") in system.replace(
+        str(club.root / MAIN), "/spaces/main"
+    )
+    after_clock = join(expected.values(), "user").partition("</run_budget>")[2]
+    assert "Footbridge closure" in after_clock
+    assert ran.user.partition("</run_budget>")[2] == after_clock
+
+
+def test_the_example_shows_a_matching_episode_and_has_the_file_to_read(club):
+    found = blocks(club.launch(caller=example.CALLER, message=example.MESSAGE))
+    episodes = [block.sent for name, block in found.items() if name.startswith("episode.")]
+    assert episodes == [True, False, False]
+    assert "Park Loop" in (club.root / MAIN / example.FILE_TO_READ).read_text()
+
+
+@pytest.mark.parametrize(
+    ("caller", "role"),
+    [("system", "system"), ("example:cleo", "admin"), ("example:ben", "coach"), ("new", "member")],
+)
+def test_a_configured_admin_beats_the_stored_role(club, caller, role):
+    club.write(".env", "MERCURY_ADMINS=someone, example:cleo")
+    club.sql("UPDATE space_roles SET role = 'coach' WHERE platform_user_id = 'example:ben'")
+    assert club.launch(caller=caller).payload["callerRole"] == role
+
+
+def test_permissions_come_from_the_space_then_the_profile_then_the_defaults(club):
+    def held(caller="example:ben"):
+        found = club.launch(caller=caller).inputs.caller
+        return found.permissions, found.permissions_source
+
+    club.write(PROFILE, '{"memberPermissions": null}')
+    assert held() == (MEMBER_PERMISSIONS, "role defaults")
+    club.configure("role.member.permissions", "prompt, stop", by="dm-auto-space")
+    assert held() == (("prompt", "stop"), "space_config role.member.permissions")
+    club.write(PROFILE, '{"memberPermissions": ["clear"]}')
+    assert held() == (("clear",), "memberPermissions in active-profile.json")
+    club.configure("role.member.permissions", "")
+    assert held() == ((), "space_config role.member.permissions")
+    assert held("example:ada") == (ALL_PERMISSIONS, "role defaults")
+
+
+def test_the_default_caller_is_an_ordinary_member_and_is_named(club):
+    inputs = club.launch().inputs
+    assert inputs.caller.id == "example:ben"
+    assert "No caller was named, so this is a message from example:ben" in inputs.notices[0]
+    assert "example:cleo" in club.launch(caller="Cleo").inputs.notices[0]
+
+
+def test_a_task_runs_as_its_creator(club):
+    payload = club.launch(None, task=1).payload
+    assert (payload["spaceId"], payload["callerId"]) == ("main", "example:ada")
+    assert payload["prompt"].startswith("Post the route")
+    assert "authorName" not in payload
+    with pytest.raises(UsageError, match=r"no task 9\. .* 1 \(weekly-plan, in main\)"):
+        club.launch(None, task=9)
+    with pytest.raises(UsageError, match="belongs to the space 'main'"):
+        club.launch("committee", task=1)
+
+
+def test_the_window_counts_user_turns(club):
+    chat(club, "user", "assistant", "user", "assistant", "assistant", "user")
+    club.configure("context.window_size", "2")
+    assert history(club) == ["u3", "a4", "a5", "u6"]
+
+
+def test_the_window_looks_at_five_rows_a_turn(club):
+    chat(club, "user", *["assistant"] * 6)
+    club.configure("context.window_size", "1")
+    assert history(club) == ["a3", "a4", "a5", "a6", "a7"]
+
+
+def test_the_default_window_is_the_projects_or_ten(club):
+    chat(club, *["user"] * 12)
+    club.sql("DELETE FROM space_config WHERE key = 'context.window_size'")
+    assert len(history(club)) == 10
+    club.write("mercury.yaml", "context:\n  window_size: 3\n")
+    assert history(club) == ["u10", "u11", "u12"]
+
+
+def test_overheard_messages_have_a_budget_of_their_own(club):
+    chat(club, "user", *["ambient"] * 40)
+    club.configure("context.window_size", "1")
+    assert history(club) == ["u1", *(f"a{number}" for number in range(12, 42))]
+
+
+@pytest.mark.parametrize("boundaries", [(2, 1), (1, 2), (2, None)])
+def test_history_starts_after_the_later_boundary(club, boundaries):
+    chat(club, "user", "ambient", "user")
+    club.sql("INSERT INTO chat_state VALUES ('main', ?, ?)", boundaries)
+    assert history(club) == ["u3"]
+
+
+def test_clear_mode_has_no_history(club):
+    club.configure("context.mode", "clear")
+    assert history(club) == []
+
+
+def test_a_spaces_model_replaces_the_chain(club):
+    club.write(
+        "mercury.yaml", "model: {provider: a, model: b, fallback_provider: c, fallback: 'd:7b'}"
+    )
+    assert list(map(str, club.launch().inputs.settings.chain)) == ["a/b", "c/d:7b"]
+    club.configure("model.active", "c:d:7b")
+    assert list(map(str, club.launch().inputs.settings.chain)) == ["c/d:7b"]
+
+
+def test_secrets_stay_in_the_env_file(club):
+    club.write(".env", "MERCURY_ANTHROPIC_API_KEY=hunter2\nMERCURY_API_SECRET=hunter2\n")
+    launch = club.launch()
+    assert "hunter2" not in json.dumps([launch.environ, launch.payload])
+
+
+def test_a_member_list_too_long_to_pass_is_partial_except_for_who_may_ask(club):
+    rows = [(f"example:{number}", "A runner") for number in range(3000)]
+    club.sql("INSERT INTO space_roles VALUES ('main', ?, ?, 'member')", *rows)
+    assert 'partial="true"' in blocks(club.launch(caller="example:ben"))["members"].text
+    assert len(club.launch(caller="example:ada").inputs.roster.members) == 3003
+
+
+@pytest.mark.parametrize("name", ["mercury.yml", "conf/bot.yaml"])
+def test_the_settings_and_the_data_may_lie_elsewhere(club, name):
+    (club.root / "mercury.yaml").unlink()
+    (club.root / ".mercury").rename(club.root / "data")
+    club.write(name, "runtime: {data_dir: data}")
+    chosen = f"MERCURY_CONFIG_FILE={name}" if "/" in name else ""
+    club.write(".env", f"MERCURY_TRACE_TTL_DAYS=1.5\n{chosen}")
+    project = Project.open(club.root)
+    assert (project.traces_dir, project.trace_ttl_days) == (club.root / "data/traces", 1.5)
+    assert club.findings() == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows_read_the_same(club, encoding):
+    club.write(".env", "export MERCURY_TZ='Asia/Tokyo' # ours\nMERCURY_CONTEXT_DRIFT = refuse\n")
+    clean = club.launch().environ
+    assert (clean["TZ"], clean["CONTEXT_DRIFT"]) == ("Asia/Tokyo", "refuse")
+    for name in (".env", "mercury.yaml", PROFILE):
+        club.write(name, (club.root / name).read_text().replace("\n", "\r\n").encode(encoding))
+    assert club.launch().environ == clean

@@ -1,0 +1,61 @@
+"""A program written against an earlier release keeps working."""
+
+import json
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from agent_entry.mrctl.commands import COMMANDS
+from tests.support.surface import flags, parameters, still_takes
+
+RELEASED = json.loads((Path(__file__).parent / "fixtures/released-5479030.json").read_text())
+
+
+@pytest.mark.parametrize("module", RELEASED["python"])
+def test_every_name_is_there_and_takes_its_parameters(module):
+    found = import_module(module)
+    for path, old in RELEASED["python"][module].items():
+        name, _, member = path.partition(".")
+        value = getattr(found, name)
+        if member and member not in getattr(value, "model_fields", ()):
+            value = getattr(value, member)
+        assert old is None or still_takes(old.split(), parameters(value)), path
+
+
+@pytest.mark.parametrize(
+    ("new", "fits"),
+    [("a b= c=", True), ("a= b=", True), ("a b", False), ("b= a=", False), ("a b= *c", False)],
+)
+def test_a_changed_signature_would_be_noticed(new, fits):
+    assert still_takes(["a", "b="], new.split()) == fits
+
+
+@pytest.mark.parametrize("command", RELEASED["commands"])
+def test_every_command_keeps_its_flags(command):
+    name = command.split()[0]
+    today = flags(import_module(f"agent_entry.commands.{name}"), name)
+    assert set(RELEASED["commands"][command].split()) <= set(today[command])
+
+
+def test_mrctl_keeps_its_commands():
+    assert RELEASED["mrctl"].items() <= {one.name: one.syntax for one in COMMANDS}.items()
+
+
+def test_an_old_name_gives_the_very_object_and_a_wrong_one_still_fails():
+    from agent_entry.ops.project.launch import Launch
+
+    from agent_entry.project.plan import RunPlan
+
+    assert Launch is RunPlan
+    with pytest.raises(ModuleNotFoundError):
+        import_module("agent_entry.ops.nothing")
+    with pytest.raises(ImportError):
+        from agent_entry.ops.project import Nothing  # noqa: F401
+
+
+def test_a_moved_module_still_runs_as_a_program():
+    command = [sys.executable, "-m", "agent_entry.ops.verify.manifest"]
+    assert subprocess.check_output(command, text=True).startswith("agent-entry.files-sha256=")
