@@ -51,6 +51,8 @@ class Options:
     # A session to carry on, in place of a new one.
     session: Path | None = None
     api_key: str = ""
+    # Where a new session works, if not in the workspace itself.
+    cwd: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Started:
     session: Path
     process: Popen[bytes]
     channel: socket.socket
+    # By provider, what the bridge registers with pi as it loads.
+    keys: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
 
 
 class Launcher:
@@ -86,7 +90,7 @@ class Launcher:
             return ahead
         if ahead:
             self.processes.end(ahead.process)
-        session = options.session or self._new_session()
+        session = options.session or self._new_session(options.cwd or self.workspace)
         agent_dir = self._agent_dir(options)
         command, environment = (
             self._command(options, session),
@@ -102,8 +106,8 @@ class Launcher:
             ) from None
         return Started(options, session, process, ours)
 
-    def _new_session(self) -> Path:
-        """An empty session whose header names the workspace as its working directory.
+    def _new_session(self, cwd: Path) -> Path:
+        """An empty session whose header names the working directory.
 
         pi itself then starts elsewhere, and never opens the workspace's `.pi/settings.json`,
         with which an agent could crash or hang every later run.
@@ -114,7 +118,7 @@ class Launcher:
             "version": 3,
             "id": name,
             "timestamp": datetime.now(UTC).isoformat(),
-            "cwd": str(self.workspace),
+            "cwd": str(cwd),
         }
         session = self._fresh_folder("session") / f"{name}.jsonl"
         _create(session, header)
