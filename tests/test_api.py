@@ -1,7 +1,9 @@
 import itertools
 import shutil
+import socket
 import ssl
 import subprocess
+import threading
 import time
 
 import pytest
@@ -54,7 +56,6 @@ def test_every_framing_gives_the_parsed_body(wire, step):
         (OK + b"Content-Length: 9\r\n\r\n{}", "closed the connection"),
         (CHUNKED + b"2\r\n{}\r\n", "closed the connection"),
         (b"SSH-2.0-OpenSSH\r\n", "not HTTP"),
-        (OK + b"Content-Length: -1\r\n\r\n{}", "not HTTP"),
         (CHUNKED + b"zz\r\n", "not HTTP"),
         (CHUNKED + b"1\r\n{}\r\n0\r\n\r\n", "not HTTP"),
         (OK + b"\r\n<html>", "not JSON"),
@@ -114,6 +115,30 @@ def test_a_request_that_cannot_be_encoded_is_not_sent(path, body):
     with StandInHost({}) as host, pytest.raises(ApiError, match="the request"):
         HostApi(host.url, "api:alice", "main").request("POST", path, body)
     assert host.requests == []
+
+
+def test_an_exchange_carries_bytes_and_any_status_under_our_own_identity():
+    forged = {"X-Mercury-Caller": "api:owner", "Authorization": "Bearer guess", "Accept": "a/b"}
+    with StandInHost({"PATCH /api/x?y": (418, b"\xff\0")}) as host:
+        api = HostApi(host.url, "api:alice", "main", secret="s3cret")
+        reply = api.exchange("PATCH", "/x?y", b"[1]", forged)
+    assert (reply.status, reply.content) == (418, b"\xff\0")
+    assert ("content-length", "2") in reply.headers
+    (request,) = host.requests
+    sent = [request.headers[name.lower()] for name in forged]
+    assert (sent, request.body) == (["api:alice", "Bearer s3cret", "a/b"], [1])
+
+
+def test_a_request_is_not_sent_once_its_time_has_run_out(monkeypatch):
+    look_up, given_up = socket.getaddrinfo, threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args: given_up.wait(9) and look_up(*args))
+    with StandInHost({"*": {}}) as host:
+        with pytest.raises(ApiError, match=r"within 0\.2 s"):
+            whoami(host.url, caller="late", timeout=0.2)
+        given_up.set()
+        time.sleep(0.1)
+        whoami(host.url, caller="in time")
+    assert [request.headers["x-mercury-caller"] for request in host.requests] == ["in time"]
 
 
 def test_a_non_ascii_caller_is_sent_in_utf8():

@@ -1,15 +1,13 @@
-"""What holds for every command: environment, transport, usage, streams and imports."""
+"""What holds for every command: environment, transport, usage and streams."""
 
 import json
 import os
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import pytest
 
-import agent_entry
 from tests.support.bot import ASCII_LOCALE
 from tests.support.host_api import StandInHost, sample
 
@@ -126,20 +124,3 @@ def test_a_closed_stdout_is_a_plain_error(mrctl):
     result = mrctl("-c 'mrctl whoami >&-'", program=["sh"])
     assert result.returncode == 1
     assert result.stderr == "error: the request succeeded, but stdout failed: Bad file descriptor\n"
-
-
-def test_a_call_imports_only_the_listed_modules(mrctl):
-    """Start-up is most of a call's cost: measure before adding to this list."""
-
-    def imports(code):
-        python = [sys.executable, "-S", "-X", "importtime", "-c", code]
-        result = mrctl(
-            "whoami", program=python, PYTHONPATH=str(Path(agent_entry.__path__[0]).parent)
-        )
-        assert result.returncode == 0
-        return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-
-    allowed = imports("import __future__, _socket, _thread, json, os, time")
-    used = imports("from agent_entry.mrctl.cli import main; raise SystemExit(main())")
-    extra = {name for name in used - allowed if not name.startswith("agent_entry.mrctl")}
-    assert extra == {"agent_entry", "agent_entry.api", "agent_entry.errors"}

@@ -82,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
             else:
                 self.reply(*(answer if isinstance(answer, tuple) else (200, answer)))
 
-    do_GET = do_POST = do_PUT = do_DELETE = serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     def reply(self, status, body):
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
