@@ -9,7 +9,7 @@ usage: ./build.sh [--full] [TAG]
 Builds the agent image as TAG (default: mercury-agent:python).
 
   --full         add Chromium, compilers, Go, poppler, pandoc, ImageMagick, ffmpeg
-  BASE_IMAGE     Debian 12 with Node 22.19 or later (default: node:22-bookworm-slim)
+  BASE_IMAGE     Debian 12 or 13 with Node 22.19 or later (default: node:22-trixie-slim)
   BUILD_NETWORK  the network of the build's steps, such as host
 END
 }

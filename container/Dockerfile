@@ -1,13 +1,14 @@
 # Build this with ./build.sh, which supplies the labels. It uses nothing that needs BuildKit.
 # Steps are ordered by how rarely they change, so an edit to the package redoes only the last.
-ARG BASE_IMAGE=node:22-bookworm-slim
+ARG BASE_IMAGE=node:22-trixie-slim
 FROM ${BASE_IMAGE}
 
 COPY container/dpkg-excludes /etc/dpkg/dpkg.cfg.d/agent-entry
 # A run cannot write bytecode, so whatever lacks it would be compiled again for every message.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-      bash bubblewrap ca-certificates curl fd-find git jq procps python3 python3-pip ripgrep tini \
+      bash bubblewrap ca-certificates curl fd-find git jq procps \
+      python3 python3-pip python3-venv ripgrep tini \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb \
  && ln -s /usr/bin/fdfind /usr/local/bin/fd \
  && python3 -m compileall -q "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
@@ -63,8 +64,7 @@ RUN if [ "$FULL" = true ]; then \
       apt-get update \
       && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
            build-essential chromium ffmpeg fonts-liberation fonts-noto-color-emoji gnupg \
-           golang-go imagemagick openssh-client pandoc poppler-utils python3-dev python3-venv \
-           unzip wget \
+           golang-go imagemagick openssh-client pandoc poppler-utils python3-dev unzip wget \
       && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb; \
     fi
 
