@@ -14,6 +14,7 @@ _PACKAGE = "agent_entry."
 MODULES = {
     "context.layers": "context.kinds",
     "host.keywords": "host.error_words",
+    "mrctl.quoting": "released.mrctl_quoting",
     "trace.findings": "trace.analysis",
     "ops": "commands",
     "ops.companion": "project.companion",
