@@ -28,6 +28,7 @@ YAML_KEYS = {
     "AGENT_IMAGE": ("agent.image",),
     "CONTAINER_TIMEOUT_MS": ("agent.container_timeout_ms",),
     "OVERRIDE_PI_SYSTEM_PROMPT": ("agent.override_pi_system_prompt",),
+    "CONTAINER_ENV_PASSTHROUGH": ("agent.env_passthrough",),
     "TRACE_RUNS": ("agent.trace_runs",),
     "DATA_DIR": ("runtime.data_dir",),
     "ADMINS": ("permissions.admins",),
@@ -69,6 +70,11 @@ class Config:
     def get(self, name: str, default: str = "") -> str:
         value = self.find(name)
         return value.text if value else default
+
+    @property
+    def passes_all(self) -> bool:
+        """Whether the host hands a container every MERCURY_ variable, or only those claimed."""
+        return self.get("CONTAINER_ENV_PASSTHROUGH") != "claimed"
 
     def overriding(self, name: str) -> Value | None:
         """The variable, if any, that makes a difference to what the YAML file says."""

@@ -8,10 +8,11 @@ from agent_entry.context.snapshot import Inputs
 from agent_entry.host.caller import identify
 from agent_entry.host.payload import Payload
 from agent_entry.project import variables
+from agent_entry.project.database import Row
 from agent_entry.project.folder import Folder
-from agent_entry.project.space import Space
+from agent_entry.project.space import HOST_VERSION, OWN_AMBIENT_BUDGET, Space, Version
 from agent_entry.settings import Settings
-from agent_entry.text import repair
+from agent_entry.text import counted, repair
 
 GLOBAL_MOUNT = "/home/mercury/.pi/agent"
 DOCS_MOUNT = "/docs/mercury"
@@ -24,7 +25,11 @@ _NO_COMPANION = (
     "This shows a run with the companion, which is not installed: until then a member's run has "
     "no member list, and persona.exclusive has no effect. Run `agent-entry install`."
 )
-_AMBIENT = "Mercury 0.9.0 counts overheard messages against the history window, and may send less."
+_PUSHED_OUT = (
+    "Overheard messages have pushed {} out of the history, as Mercury 0.9.0 counts them against "
+    "the window. Raise context.window_size, or turn ambient.enabled off. For a later host, give "
+    "--host-version 0.16."
+)
 
 
 class Request(NamedTuple):
@@ -33,6 +38,8 @@ class Request(NamedTuple):
     name: str | None
     message: str
     notices: list[str]
+    history: list[Row] | None = None
+    host_version: Version = HOST_VERSION
 
 
 @dataclass(frozen=True)
@@ -65,19 +72,33 @@ def plan_run(folder: Folder, request: Request) -> RunPlan:
     if len(members.encode()) <= variables.MAX_VARIABLE_BYTES:
         environ["SPACE_MEMBERS"] = members
 
-    payload = _payload(folder, request, role)
-    notices = [*request.notices, *model_notices, *_caveats(folder, payload)]
+    history, history_notices = _history(folder, request)
+    payload = _payload(request, role, history)
+    notices = [*request.notices, *model_notices, *history_notices, *_caveats(folder)]
     inputs = _inputs(folder, space, Settings.load(environ), payload, notices)
     caller = replace(inputs.caller, permissions_source=source)
     return RunPlan(environ, payload, replace(inputs, caller=caller))
 
 
-def _payload(folder: Folder, request: Request, role: str) -> dict[str, Any]:
+def _history(folder: Folder, request: Request) -> tuple[list[Row], list[str]]:
+    if request.history is not None:
+        return request.history, []
+    window = folder.config.get("CONTEXT_WINDOW_SIZE")
+    rows = request.space.history(window, request.host_version)
+    lost = _turns(request.space.history(window, OWN_AMBIENT_BUDGET)) - _turns(rows)
+    return rows, [_PUSHED_OUT.format(counted(lost, "earlier turn"))] if lost else []
+
+
+def _turns(rows: list[Row]) -> int:
+    return sum(row["role"] == "user" for row in rows)
+
+
+def _payload(request: Request, role: str, history: list[Row]) -> dict[str, Any]:
     space = request.space
     return {
         "spaceId": space.id,
         "spaceWorkspace": f"/spaces/{space.id}",
-        "messages": space.history(folder.config.get("CONTEXT_WINDOW_SIZE")),
+        "messages": history,
         "prompt": repair(request.message),
         "callerId": request.caller,
         "callerRole": role,
@@ -88,10 +109,8 @@ def _payload(folder: Folder, request: Request, role: str) -> dict[str, Any]:
     }
 
 
-def _caveats(folder: Folder, payload: dict[str, Any]) -> list[str]:
+def _caveats(folder: Folder) -> list[str]:
     notices = [_UNKNOWN] if folder.has_companion else [_UNKNOWN, _NO_COMPANION]
-    if any(row["role"] == "ambient" for row in payload["messages"]):
-        notices.append(_AMBIENT)
     return notices + [
         f"Line {line} of {folder.config.env_file} is not NAME=value, and was skipped."
         for line in folder.config.unreadable_env_lines

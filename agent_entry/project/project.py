@@ -9,7 +9,7 @@ from agent_entry.errors import UsageError
 from agent_entry.project.database import Row
 from agent_entry.project.folder import Folder
 from agent_entry.project.plan import Request, RunPlan, plan_run
-from agent_entry.project.space import Space
+from agent_entry.project.space import HOST_VERSION, Space, Version
 from agent_entry.text import first_few, repair
 
 _LISTED = 30
@@ -53,18 +53,28 @@ class Project(Folder):
         caller: str | None = None,
         message: str = "",
         task: int | None = None,
+        history: list[Row] | None = None,
+        host_version: Version = HOST_VERSION,
     ) -> RunPlan:
-        """What the host, with the companion, would give a container for this message or task."""
-        if task is not None:
-            return plan_run(self, self._task_request(task, space))
-        chosen, notices = self._space_or_usual(space)
-        caller, about_caller = self._caller(chosen, caller and repair(caller))
-        name = chosen.member(caller).get("name")
-        return plan_run(self, Request(chosen, caller, name, message, notices + about_caller))
+        """What the host, with the companion, would give a container for this message or task.
+
+        A `history`, in the form of the payload's `messages`, takes the place of the stored one.
+        """
+        if task is None:
+            request = self._message_request(space, caller, message)
+        else:
+            request = self._task_request(task, space)
+        return plan_run(self, request._replace(history=history, host_version=host_version))
 
     def snapshot(self, space: str) -> Snapshot:
         """The blocks of a run in this space, for questions that no message has a bearing on."""
         return take_snapshot(self.launch(space).inputs, datetime.now(UTC), seconds_left=0)
+
+    def _message_request(self, space: str | None, caller: str | None, message: str) -> Request:
+        chosen, notices = self._space_or_usual(space)
+        caller, about_caller = self._caller(chosen, caller and repair(caller))
+        name = chosen.member(caller).get("name")
+        return Request(chosen, caller, name, message, notices + about_caller)
 
     def _space_or_usual(self, space: str | None) -> tuple[Space, list[str]]:
         if space is not None or len(known := self.space_ids()) < 2:

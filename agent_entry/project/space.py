@@ -1,14 +1,25 @@
 """What the database holds for one space, read by the host's rules."""
 
+from contextlib import suppress
+
+from pydantic.alias_generators import to_camel
+
 from agent_entry.host.caller import ROLE_DEFAULTS
 from agent_entry.machine import commas
 from agent_entry.project.database import Database, Row
 from agent_entry.project.profile import Profile
+from agent_entry.text import parse_json
+
+Version = tuple[int, ...]
 
 DEFAULT_WINDOW = 10
+HOST_VERSION = (0, 9)
+# The first host known not to count overheard messages against the history window.
+OWN_AMBIENT_BUDGET = (0, 16)
 
 _ROWS_PER_TURN = 5
 _AMBIENT_ROWS = 30
+_MESSAGE_COLUMNS = ("id", "space_id", "role", "content", "created_at")
 
 
 class Space:
@@ -58,26 +69,26 @@ class Space:
             return commas(self.setting(key)), f"space_config {key}"
         return list(ROLE_DEFAULTS.get(role, ())), "role defaults"
 
-    def history(self, default_window: str) -> list[Row]:
-        """The newest turns and, on a budget of their own, the overheard messages."""
+    def history(self, default_window: str, host_version: Version = HOST_VERSION) -> list[Row]:
+        """The newest rows, back to the turn that fills the window."""
         if self.setting("context.mode") != "context":
             return []
-        sizes = (self.setting("context.window_size").strip(), default_window)
+        sizes = (self.setting("context.window_size").strip(), default_window.strip())
         window = next((int(n) for n in sizes if n.isdecimal() and len(n) < 10), DEFAULT_WINDOW)
-        rows = self._newest(_ROWS_PER_TURN * window, ambient=False)
+        apart = host_version >= OWN_AMBIENT_BUDGET
+        rows = self._newest(_ROWS_PER_TURN * window, "role IS NOT 'ambient'" if apart else "1")
         asked = [index for index, row in enumerate(rows) if row["role"] == "user"]
         if len(asked) >= window > 0:
             rows = rows[: asked[window - 1] + 1]
-        rows += self._newest(_AMBIENT_ROWS, ambient=True)
-        return sorted(rows, key=lambda row: row["id"])
+        if apart:
+            rows += self._newest(_AMBIENT_ROWS, "role = 'ambient'")
+        return [_as_sent(row) for row in sorted(rows, key=lambda row: row["id"])]
 
-    def _newest(self, limit: int, *, ambient: bool) -> list[Row]:
+    def _newest(self, limit: int, condition: str) -> list[Row]:
         return self._rows(
-            "SELECT id, space_id AS spaceId, role, content, created_at AS createdAt"
-            " FROM messages WHERE space_id = ? AND id > ? AND (role = 'ambient') = ?"
+            f"SELECT * FROM messages WHERE space_id = ? AND id > ? AND {condition}"
             " ORDER BY id DESC LIMIT ?",
             self._boundary(),
-            ambient,
             limit,
         )
 
@@ -90,3 +101,10 @@ class Space:
 
     def _rows(self, query: str, *parameters: int) -> list[Row]:
         return self._database.rows(query, self.id, *parameters)
+
+
+def _as_sent(row: Row) -> Row:
+    message = {to_camel(column): row.get(column) for column in _MESSAGE_COLUMNS}
+    with suppress(ValueError):
+        message["attachments"] = parse_json(str(row.get("attachments") or ""))
+    return message

@@ -19,9 +19,25 @@ OWN = {*PASSED, *map(str.upper, Settings.model_fields), "PI_BIN", "DOCS_DIR", "D
 # The companion's limit. Linux refuses to start a program with a variable of 128 KB.
 MAX_VARIABLE_BYTES = 96_000
 
+_HOSTS_OWN = ("API_SECRET", "CHAT_API_KEY")
+_CREDENTIALS = ("_API_KEY", "_OAUTH_TOKEN")
+
 
 def compact_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def passed_by_host(folder: Folder) -> dict[str, str]:
+    """What the host passes on from `.env`, with the providers' keys, so not for printing.
+
+    In `claimed` mode that is those keys alone, as only a running host knows what extensions claim.
+    """
+    config = folder.config
+    return {
+        name: value.text
+        for name, value in config.from_env.items()
+        if name not in _HOSTS_OWN and (config.passes_all or name.endswith(_CREDENTIALS))
+    }
 
 
 def passed_settings(folder: Folder) -> dict[str, str]:

@@ -8,6 +8,7 @@ from agent_entry.context.snapshot import take_snapshot
 from agent_entry.errors import UsageError
 from agent_entry.host.caller import ALL_PERMISSIONS, MEMBER_PERMISSIONS
 from agent_entry.project import Project, example
+from agent_entry.project.variables import passed_by_host
 from tests.support.project import GLOBAL, MAIN
 
 PROFILE = ".mercury/active-profile.json"
@@ -24,8 +25,8 @@ def chat(club, *roles):
     club.sql("INSERT INTO messages VALUES (?, 'main', ?, ?, 1772474400000)", *rows)
 
 
-def history(club):
-    return [row["content"] for row in club.launch().payload["messages"]]
+def history(club, **request):
+    return [row["content"] for row in club.launch(**request).payload["messages"]]
 
 
 def test_a_preview_equals_a_real_run_apart_from_its_paths(club, bot):
@@ -112,10 +113,51 @@ def test_the_default_window_is_the_projects_or_ten(club):
     assert history(club) == ["u10", "u11", "u12"]
 
 
-def test_overheard_messages_have_a_budget_of_their_own(club):
+def pushed_out(club, **request):
+    return [notice for notice in club.launch(**request).inputs.notices if "pushed" in notice]
+
+
+def test_overheard_messages_push_turns_out_and_a_notice_counts_them(club):
+    chat(club, *["user"] * 5, *["ambient"] * 45)
+    assert (len(history(club)), pushed_out(club)) == (50, [])
+    chat(club, *["user"] * 5, *["ambient"] * 49)
+    assert history(club)[:2] == ["u5", "a6"]
+    assert "pushed 4 earlier turns out" in pushed_out(club)[0]
+
+
+def test_overheard_messages_before_the_windows_first_turn_are_cut(club):
+    chat(club, "ambient", "user", "ambient")
+    club.configure("context.window_size", "1")
+    assert history(club) == ["u2", "a3"]
+
+
+def test_on_a_later_host_overheard_messages_have_a_budget_of_their_own(club):
     chat(club, "user", *["ambient"] * 40)
     club.configure("context.window_size", "1")
-    assert history(club) == ["u1", *(f"a{number}" for number in range(12, 42))]
+    later = {"host_version": (0, 16)}
+    assert history(club, **later) == ["u1", *(f"a{number}" for number in range(12, 42))]
+    assert pushed_out(club, **later) == []
+
+
+def test_a_row_carries_its_attachments(club):
+    club.sql("ALTER TABLE messages ADD attachments")
+    club.sql("UPDATE messages SET attachments = ? WHERE id = ?", ('[{"path": "a"}]', 1), ("[", 2))
+    rows = club.launch().payload["messages"]
+    assert [row.get("attachments") for row in rows] == [[{"path": "a"}], None, None, None]
+
+
+@pytest.mark.parametrize("asked", [{}, {"task": 1}])
+def test_a_given_history_replaces_the_stored_one(club, asked):
+    assert history(club, history=[], **asked) == []
+    assert history(club, history=[{"role": "user", "content": "Hi"}], **asked) == ["Hi"]
+
+
+@pytest.mark.parametrize(("mode", "others"), [("all", {"NOTES_DIR": "n"}), ("claimed", {})])
+def test_the_host_passes_provider_keys_in_both_modes_and_never_its_own(club, mode, others):
+    club.write("mercury.yaml", f"agent: {{env_passthrough: {mode}}}")
+    lines = ["GROQ_API_KEY=k", "NOTES_DIR=n", "API_SECRET=s", "CHAT_API_KEY=c"]
+    club.write(".env", "".join(f"MERCURY_{line}\n" for line in lines) + "BARE=b")
+    assert passed_by_host(Project.open(club.root)) == {"GROQ_API_KEY": "k"} | others
 
 
 @pytest.mark.parametrize("boundaries", [(2, 1), (1, 2), (2, None)])
