@@ -84,8 +84,12 @@ class Header(Record):
 
 class BlockRecord(Record):
     id: str = ""
-    # Traces of the first release have none.
+    # Traces of the first release have none of these three.
     kind: str = Field("", exclude_if=lambda kind: not kind)
+    # For a wrapper: the kind of the blocks that it encloses.
+    wraps: str = Field("", exclude_if=lambda kind: not kind)
+    # What stands between this block and the one sent before it.
+    separator: str | None = Field(None, exclude_if=lambda separator: separator is None)
     prompt: Literal["system", "user", "tools"] = "system"
     source: str = ""
     owner: str = ""

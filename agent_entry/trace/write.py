@@ -6,10 +6,12 @@ import stat
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from agent_entry.trace.records import Event
 from agent_entry.trace.redact import Redactor
+
+if TYPE_CHECKING:  # A run that does not trace has no use for the schema.
+    from agent_entry.trace.records import Event
 
 VERSION = 1
 RESULT_BYTES = 64 * 1024
@@ -41,7 +43,7 @@ class Tracer:
         except OSError as error:
             self._give_up(error)
 
-    def add(self, line: Event) -> None:
+    def add(self, line: "Event") -> None:
         """Only the fields that were set are written."""
         fields = line.model_dump(mode="json", by_alias=True, exclude_unset=True)
         self.write(line.event, **{k: v for k, v in fields.items() if k not in ("event", "ts")})

@@ -1,0 +1,67 @@
+"""Which files of the workspace a run added, changed or removed."""
+
+import os
+import time
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+from agent_entry.text import repair
+
+# The limits of each of the two looks, and of the list.
+MOST_ENTRIES = 20_000
+MOST_SECONDS = 0.25
+MOST_LISTED = 200
+
+
+class _State(NamedTuple):
+    size: int
+    # Unlike the time of the last write, no command can set this one back.
+    ctime_ns: int
+
+
+class Watch:
+    """Looks once when it is made and once when asked. `ignored` is a file of our own: the trace."""
+
+    def __init__(self, workspace: Path, ignored: Path | None = None) -> None:
+        self._root = os.path.join(os.path.realpath(workspace), "")
+        self._ignored = os.path.realpath(ignored) if ignored else None
+        self._began_ns = time.time_ns()
+        self._before, self._saw_all = _look(self._root)
+
+    def changed(self) -> tuple[list[str], bool]:
+        """Paths inside the workspace, shallowest first, and whether none can be missing."""
+        after, saw_all = _look(self._root)
+        paths = [path for path, state in after.items() if self._differs(path, state)]
+        unseen = self._before.keys() - after.keys()
+        paths += [path for path in unseen if saw_all or not os.path.lexists(path)]
+        names = [repair(path.removeprefix(self._root)) for path in paths if path != self._ignored]
+        names.sort(key=lambda name: (name.count("/"), name))
+        return names[:MOST_LISTED], self._saw_all and saw_all and len(names) <= MOST_LISTED
+
+    def _differs(self, path: str, state: _State) -> bool:
+        if path in self._before:
+            return self._before[path] != state
+        return self._saw_all or state.ctime_ns >= self._began_ns
+
+
+def _look(root: str) -> tuple[dict[str, _State], bool]:
+    """Level by level, so that what a limit leaves out is deep, and not MEMORY.md."""
+    files: dict[str, _State] = {}
+    folders, saw_all = deque([root]), True
+    room, give_up = MOST_ENTRIES, time.monotonic() + MOST_SECONDS
+    while folders:
+        try:
+            with os.scandir(folders.popleft()) as entries:
+                for entry in entries:
+                    room -= 1
+                    if room < 0 or time.monotonic() > give_up:
+                        return files, False
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    else:
+                        status = entry.stat(follow_symlinks=False)
+                        files[entry.path] = _State(status.st_size, status.st_ctime_ns)
+        except OSError:
+            saw_all = False
+    return files, saw_all
