@@ -18,6 +18,11 @@ def inert(text: str) -> str:
     return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
+def one_line(text: str) -> str:
+    """Spell out newlines too: in a name, one would pass for a line of ours."""
+    return inert(text).replace("\n", "\\u000a")
+
+
 def print_json(value: Any) -> None:
     # Inside JSON, what `inert` spells out is an escape for the very same character.
     print(inert(json.dumps(value, indent=2, ensure_ascii=False)))

@@ -9,6 +9,7 @@ from agent_entry.trace import analysis
 from agent_entry.trace.read import Trace
 from agent_entry.trace.records import AttemptEvent, Event, Request, Response, Result, ToolCall
 from agent_entry.views import outline
+from agent_entry.views.output import one_line
 
 Tone = Literal["request", "model", "tool", "good", "bad"]
 
@@ -145,12 +146,13 @@ def facts(trace: Trace) -> dict[str, str]:
 
 
 def opened(trace: Trace) -> dict[str, str]:
+    """A value has a line for each file."""
     files = [
-        f"{file.path} ({file.tool}{', failed' if file.failed else ''})"
+        f"{one_line(file.path)} ({file.tool}{', failed' if file.failed else ''})"
         for file in analysis.files_opened(trace)
     ]
     skills = analysis.skills_opened(trace)
-    used = ", ".join(name for name, was_opened in skills.items() if was_opened)
+    used = ", ".join(one_line(name) for name, was_opened in skills.items() if was_opened)
     return {
         "files": "\n".join(files) or "none",
         "skills": f"{used or 'none'} (of {len(skills):,} on offer)",

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import subprocess
+import termios
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,9 +36,10 @@ def call_json(*arguments, **options):
     return json.loads(call(*arguments, "--json", **options).stdout)
 
 
-def on_a_terminal(*arguments, env=None, cwd=None):
+def on_a_terminal(*arguments, env=None, cwd=None, columns=80):
     ours, theirs = pty.openpty()
-    environ = _environ(env) | {"TERM": "xterm-256color", "COLUMNS": "200"}
+    termios.tcsetwinsize(theirs, (24, columns))
+    environ = _environ(env) | {"TERM": "xterm-256color"}
     command = [AGENT_ENTRY, *map(str, arguments)]
     with subprocess.Popen(command, env=environ, cwd=cwd, stdin=theirs, stdout=theirs) as process:
         os.close(theirs)

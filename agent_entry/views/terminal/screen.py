@@ -1,26 +1,34 @@
 """The terminal. All text passes through `text`, so none of it is markup or an escape."""
 
+import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from agent_entry.views.output import inert
+from agent_entry.views.output import one_line
 
+# Of output that does not go to a terminal.
 WIDTH = 80
 
+_NARROWEST = 40
 _MOST_NOTICES = 20
 
 
 def text(*pieces: str | tuple[str, str]) -> Text:
-    """Join plain pieces and (piece, style) pairs."""
+    """Join plain pieces and (piece, style) pairs into one line."""
     joined = Text()
     for piece in pieces:
         words, style = (piece, "") if isinstance(piece, str) else piece
-        joined.append(inert(words).replace("\t", "    "), style)
+        joined.append(one_line(words).replace("\t", "    "), style)
     return joined
+
+
+def lines(each: Iterable[str], style: str = "") -> Text:
+    """Several lines, for `Screen.hanging`. Chat text is given as `said.split("\\n")`."""
+    return Text("\n").join(text((line, style)) for line in each)
 
 
 def excerpt(words: str, limit: int) -> str:
@@ -30,13 +38,21 @@ def excerpt(words: str, limit: int) -> str:
 
 
 def cell(words: str, width: int, style: str = "") -> Text:
-    fitted = text((words.replace("\n", " "), style))
+    fitted = text((words, style))
     fitted.truncate(width, overflow="ellipsis", pad=True)
     return fitted
 
 
+def _width(environ: Mapping[str, str]) -> int:
+    columns = environ.get("COLUMNS", "")
+    if columns.isdecimal() and len(columns) < 5 and int(columns):
+        return int(columns)
+    return (sys.stdout.isatty() and os.get_terminal_size(sys.stdout.fileno()).columns) or WIDTH
+
+
 class Screen:
     def __init__(self, environ: Mapping[str, str]) -> None:
+        self.width = max(_NARROWEST, _width(environ))
         # rich would keep bold and dim under NO_COLOR.
         self._console = Console(color_system=None if environ.get("NO_COLOR") else "auto")
 
@@ -50,7 +66,7 @@ class Screen:
 
     def hanging(self, lead: Text, body: Text, rest: Text | None = None) -> None:
         """`body`, wrapped in the room to the right of `lead`."""
-        for line in body.wrap(self._console, WIDTH - lead.cell_len, overflow="fold"):
+        for line in body.wrap(self._console, max(1, self.width - lead.cell_len), overflow="fold"):
             self.line(lead + line)
             lead = rest or Text(" " * lead.cell_len)
 
@@ -61,10 +77,12 @@ class Screen:
         self.line()
         self.say((title, "bold"), (f"  {remark}", "dim"))
 
-    def pairs(self, pairs: Mapping[str, str], indent: int = 2) -> None:
+    def pairs(self, pairs: Mapping[str, str | list[str]], indent: int = 2) -> None:
+        """A list gets a line for each item."""
         width = max(map(cell_len, pairs), default=0)
         for name, value in pairs.items():
-            self.hanging(text(" " * indent, (f"{name:<{width}}  ", "dim")), text(value))
+            body = text(value) if isinstance(value, str) else lines(value)
+            self.hanging(text(" " * indent, (f"{name:<{width}}  ", "dim")), body)
 
     def notices(self, notices: list[str], title: str = "Notices") -> None:
         if notices:

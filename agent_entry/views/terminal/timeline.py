@@ -24,7 +24,7 @@ def draw_trace(screen: Screen, name: str, trace: Trace, *, layers: bool) -> None
     screen.heading("Timeline")
     draw_steps(screen, story.steps(trace))
     screen.heading("Opened")
-    screen.pairs(story.opened(trace))
+    screen.pairs({name: value.split("\n") for name, value in story.opened(trace).items()})
     _draw_tokens(screen, trace)
     screen.notices(report.notices)
     screen.notices(trace.warnings, "About this file")
