@@ -3,11 +3,11 @@
 import os
 import sys
 
-from agent_entry.api import HostApi
+from agent_entry.api import ApiError, HostApi
 from agent_entry.errors import EntryError
 from agent_entry.mrctl import console
 from agent_entry.mrctl.arguments import HELP_FLAGS, Arguments, HelpWanted, missing
-from agent_entry.mrctl.commands import COMMANDS, Command, usage
+from agent_entry.mrctl.commands import COMMANDS, STRICT, Command, usage
 
 MAX_TIMEOUT_SECONDS = 86_400
 
@@ -32,10 +32,11 @@ def _run(words: list[str]) -> str:
             raise EntryError(f"{name} not set")
     command, rest = _find(words)
     arguments = Arguments(command.syntax, rest, verbatim=command.verbatim)
+    if arguments.ignored and command.name in STRICT:
+        raise EntryError(f"{arguments.ignored[0]}, so nothing was done. Usage: {command.usage}")
     for ignored in arguments.ignored:
         console.tell(f"warning: ignoring {ignored}")
-    method, path = command.locate(arguments)
-    reply = _client(command).request(method, path, command.body(arguments))
+    reply = _ask(command, arguments)
     try:
         return command.show(reply, arguments)
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError):
@@ -62,6 +63,19 @@ def _find(words: list[str]) -> tuple[Command, list[str]]:
     if group == "tts" or subcommand in ("", *HELP_FLAGS):
         raise HelpWanted
     raise EntryError(f"Unknown {group} subcommand: {subcommand}")
+
+
+def _ask(command: Command, arguments: Arguments) -> object:
+    method, path = command.locate(arguments)
+    try:
+        return _client(command).request(method, path, command.body(arguments))
+    except ApiError as error:
+        if error.status == 403 and path.startswith("/console/"):
+            raise EntryError(
+                f"403 — `mrctl {command.name}` needs the owner's console, which is closed to this "
+                "run. `du -sh .` and `df -h .` give the figures for this space"
+            ) from None
+        raise
 
 
 def _client(command: Command) -> HostApi:

@@ -1,15 +1,10 @@
 """The command table: what each command accepts, sends and shows."""
 
-from __future__ import annotations
+from collections.abc import Callable
+from typing import Any
 
 from agent_entry.mrctl import replies, requests
 from agent_entry.mrctl.arguments import Arguments
-from agent_entry.mrctl.quoting import path_segment
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 QUICK_SECONDS = 30
 SLOW_SECONDS = 180  # The host waits for an outside service or a model, or walks the disk.
@@ -37,11 +32,15 @@ class Command:
         self.timeout = timeout
         self.verbatim = verbatim
 
+    @property
+    def usage(self) -> str:
+        return f"mrctl {self.name} {self.syntax}".rstrip()
+
     def locate(self, args: Arguments) -> tuple[str, str]:
         """The method and the path under /api."""
         method, path = (self.route(args) if callable(self.route) else self.route).split()
         return method, "/".join(
-            path_segment(args[part.strip("{}")]) if part.startswith("{") else part
+            requests.path_segment(args[part.strip("{}")]) if part.startswith("{") else part
             for part in path.split("/")
         )
 
@@ -152,6 +151,13 @@ COMMANDS = (
     ),
 )
 
+# These delete something or change who may do what, so half-understood must mean not done.
+STRICT = {
+    *("tasks delete", "prefs delete", "spaces delete", "character clear", "media clear"),
+    *("clear", "compact", "conversations link", "conversations unlink"),
+    *("roles grant", "roles revoke", "permissions set", "config set", "mute", "unmute"),
+}
+
 NOTES = """\
 Notes:
   Put a space between a flag and its value. Quote a value that has several words.
@@ -169,5 +175,5 @@ Environment:
 
 
 def usage() -> str:
-    lines = (f"  mrctl {command.name} {command.syntax}".rstrip() for command in COMMANDS)
+    lines = (f"  {command.usage}" for command in COMMANDS)
     return "\n".join(["mrctl: control Mercury from the agent", "", "Usage:", *lines, "", NOTES])

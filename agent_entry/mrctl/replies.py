@@ -1,18 +1,13 @@
 """Turns the host's replies into the text that goes to stdout."""
 
-from __future__ import annotations
-
 import json
+import shlex
 import time
+from typing import Any
 
 from agent_entry.errors import EntryError
 from agent_entry.mrctl import speech
 from agent_entry.mrctl.arguments import Arguments
-from agent_entry.mrctl.quoting import shell_phrase, shell_word
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def as_json(reply: Any, args: Arguments) -> str:
@@ -54,7 +49,7 @@ def character(reply: Any, args: Arguments) -> str:
 def mute(reply: Any, args: Arguments) -> str:
     if not reply.get("warning"):
         return as_json(reply, args)
-    command = f"mrctl mute {shell_word(args['user'])} {shell_word(args['duration'])}"
+    command = shlex.join(["mrctl", "mute", args["user"], args["duration"]])
     if reason := args.get("--reason"):
         command += f" --reason {shell_phrase(reason)}"
     return _lines(reply["message"], "", f"To confirm, run: {command} --confirm")
@@ -65,7 +60,7 @@ def order(reply: Any, args: Arguments) -> str:
         return as_json(reply, args)
     if not reply.get("pendingId"):
         return _lines(reply["message"])
-    flags = f"--confirm --pending-id {shell_word(str(reply['pendingId']))}"
+    flags = f"--confirm --pending-id {shlex.quote(str(reply['pendingId']))}"
     return _lines(reply["message"], "", f"To confirm, repeat the command with: {flags}")
 
 
@@ -84,6 +79,11 @@ def disk(reply: Any, args: Arguments) -> str:
     if reply["spaces"]:
         lines += ["", "Spaces:", *map(_storage_row, reply["spaces"])]
     return _lines(*lines, "", f"Database: {_size(reply['databaseBytes'])}")
+
+
+def shell_phrase(text: str) -> str:
+    """In double quotes, as Mercury's own mrctl has it, unless a shell would expand something."""
+    return shlex.quote(text) if set(text) & set('"$`\\!') else f'"{text}"'
 
 
 def _space_row(space: Any) -> str:

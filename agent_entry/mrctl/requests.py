@@ -1,13 +1,25 @@
 """The routes and bodies that take more than a line of the command table."""
 
 import json
+from urllib.parse import quote
 
 from agent_entry.errors import EntryError
 from agent_entry.mrctl import console, speech
 from agent_entry.mrctl.arguments import Arguments, missing
-from agent_entry.mrctl.quoting import url_value
+from agent_entry.text import decode
 
 MAX_FILE_BYTES = 1024 * 1024
+
+
+def url_value(text: str) -> str:
+    return quote(text, safe="!*'()")  # As JavaScript's encodeURIComponent.
+
+
+def path_segment(text: str) -> str:
+    # URL parsers resolve these two even when they are percent-encoded.
+    if text in (".", ".."):
+        raise EntryError(f"Invalid identifier: {text}")
+    return url_value(text)
 
 
 def permissions_route(args: Arguments) -> str:
@@ -128,4 +140,7 @@ def _read_text(path: str) -> str:
         raise EntryError(f"Cannot read {path}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise EntryError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
-    return content.decode(errors="replace")
+    text, damaged = decode(content)
+    if damaged:
+        console.tell(f"warning: {path} is not UTF-8, so some characters are lost. Save it as UTF-8")
+    return text

@@ -1,5 +1,6 @@
 """Saves synthesized speech, and only inside the workspace."""
 
+import binascii
 import os
 
 from agent_entry.errors import EntryError
@@ -20,8 +21,6 @@ def destination(out: str) -> str:
 
 
 def save(out: str, audio_base64: str, mime_type: str) -> None:
-    import binascii
-
     audio = binascii.a2b_base64(audio_base64, strict_mode=True)
     path = destination(out)  # Again, because links may have changed while the host worked.
     try:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent_entry.mrctl.commands import COMMANDS, STRICT
 from tests.support.host_api import sample
 
 ORDER = "tradestation order --account A1 --symbol MSFT --quantity 3 --action BUY"
@@ -128,6 +129,18 @@ def test_a_character_file_wins_over_words(mrctl, host, tmp_path):
     assert host.requests[0].body == {"text": "חם\nand brief\n"}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_character_file_is_read_as_windows_saves_it(mrctl, host, tmp_path, encoding):
+    (tmp_path / "draft.md").write_bytes("חם\r\nand brief".encode(encoding))
+    assert mrctl("character set --file draft.md").stderr == ""
+    assert host.requests[0].body == {"text": "חם\nand brief"}
+
+
+def test_a_character_file_in_an_old_encoding_draws_a_warning(mrctl, tmp_path):
+    (tmp_path / "draft.md").write_bytes("café au lait".encode("cp1252"))
+    assert "draft.md is not UTF-8" in mrctl("character set --file draft.md").stderr
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -171,10 +184,46 @@ def test_a_faulty_command_line_fails_before_any_request(mrctl, host, line, messa
         ("please", "extra word 'please'"),
     ],
 )
-def test_what_is_ignored_draws_a_warning_and_changes_nothing(mrctl, host, extra, warning):
-    result = mrctl(f"roles grant bob --role coach {extra}")
+def test_what_a_harmless_command_ignores_draws_a_warning(mrctl, host, extra, warning):
+    result = mrctl(f"permissions show --role coach {extra}")
     assert (result.returncode, result.stderr) == (0, f"warning: ignoring {warning}\n")
-    assert host.requests[0].body == {"platformUserId": "bob", "role": "coach"}
+    assert host.requests[0].path == "/api/permissions?role=coach"
+
+
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        ("roles grant bob member", "extra word 'member'"),
+        ("roles grant bob -r member", "extra word '-r'"),
+        ("roles grant bob --role admin --role member", "repeated flag --role"),
+        ("roles revoke bob coach", "extra word 'coach'"),
+        ("permissions set member prompt, stop", "extra word 'stop'"),
+        ("config set trigger.patterns @Bot, Bot", "extra word 'Bot'"),
+        ("mute bob 1 h", "extra word 'h'"),
+        ("unmute bob --in 1h", "unknown flag --in"),
+        ("conversations link 2 --space edge", "unknown flag --space"),
+        ("conversations unlink 2 3", "extra word '3'"),
+        ("spaces delete old-space", "extra word 'old-space'"),
+        ("spaces delete ''", "extra word ''"),
+        ("media clear inbox", "extra word 'inbox'"),
+        ("media clear --inbox=true", "unknown flag --inbox=true"),
+        ("tasks delete 7 --dry-run", "unknown flag --dry-run"),
+        ("prefs delete my units", "extra word 'units'"),
+        ("character clear main", "extra word 'main'"),
+        ("clear outbox", "extra word 'outbox'"),
+        ("compact --keep 5", "unknown flag --keep"),
+    ],
+)
+def test_what_deletes_or_changes_rights_is_not_sent_half_understood(mrctl, host, line, fault):
+    result = mrctl(line)
+    assert (result.returncode, host.requests) == (1, [])
+    assert result.stderr.startswith(f"error: {fault}, so nothing was done. Usage: mrctl {line[:4]}")
+
+
+def test_every_command_that_sends_delete_is_strict():
+    deleting = {command.name for command in COMMANDS if str(command.route).startswith("DELETE")}
+    assert "unmute" in deleting
+    assert deleting <= STRICT <= {command.name for command in COMMANDS}
 
 
 def test_a_value_joined_by_an_equals_sign_is_refused(mrctl, host):
