@@ -59,6 +59,13 @@ RUN chmod -R u=rwX,go=rX /tmp/warm \
  && ln -s /opt/pi/pi /usr/local/bin/pi \
  && rm -rf /tmp/warm
 
+# The agent's own installs go to its HOME, and root's, in a derived image, to /usr/local. Through
+# the link, require() finds the second kind although `npm root -g` names the first.
+COPY --chown=mercury:mercury container/bin/npm /home/mercury/.local/bin/
+RUN chmod 755 /home/mercury/.local/bin/npm \
+ && ln -s /usr/local/lib/node_modules /home/mercury/.node_modules \
+ && pip config --global set global.break-system-packages true
+
 ARG FULL=false
 RUN if [ "$FULL" = true ]; then \
       apt-get update \

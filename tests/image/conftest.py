@@ -27,7 +27,7 @@ def _obstacle():
         return "the docker command is not installed"
     if _fails("version"):
         return "no Docker engine answers; as root, `.ci/with-docker make test` provides one"
-    base = os.environ.get("BASE_IMAGE") or "node:22-bookworm-slim"
+    base = os.environ.get("BASE_IMAGE") or "node:22-trixie-slim"
     if _fails("image", "inspect", base) and _fails("pull", base):
         return f"the base image {base} is not here and cannot be pulled; set BASE_IMAGE"
     return None

@@ -86,7 +86,7 @@ class TestWithAnImage:
         assert "not for members" in problems(checkout.verify(ungated, "--json"))["member"]
 
     def test_an_image_that_is_not_ours_fails_without_a_traceback(self, checkout, image):
-        base = os.environ.get("BASE_IMAGE") or "node:22-bookworm-slim"
+        base = os.environ.get("BASE_IMAGE") or "node:22-trixie-slim"
         failed = problems(checkout.verify(base, "--json"))
         assert failed["files"] == "The image has no /app/agent_entry."
         assert "python3 does not run" in failed["start"]
