@@ -1,18 +1,100 @@
-"""The settings that say where pi runs and what confines it.
+"""Every variable that a run reads, and the settings that pi's start depends on.
 
 They are read with the standard library alone, so that pi can boot while Python is still importing
-what the other settings need.
+what `Settings` needs to check the others.
 """
 
+import json
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Flag, auto
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from agent_entry.errors import SettingError
 
 PREFIX = "MERCURY_"
 IN_IMAGE = Path(__file__).resolve().parent == Path("/app/agent_entry")
+
+
+class Trait(Flag):
+    # Who sets it: the operator; the host, from the project's settings; the host or the image.
+    OPERATOR = auto()
+    PROJECT = auto()
+    RUN = auto()
+    # It names a file in the container, and so means nothing on the operator's machine.
+    IN_CONTAINER = auto()
+    # For the entrypoint alone: neither pi nor its tools get it.
+    WITHHELD = auto()
+    # The host sets it with the prefix, so that spelling wins.
+    PREFIXED = auto()
+    # Set but blank, it says "none". Any other blank variable is an unset one.
+    MAY_BE_BLANK = auto()
+
+
+# A field of `Settings` takes its spellings from its row here, and cannot be declared without one.
+VARIABLES = {
+    "AGENT_SANDBOX": Trait.OPERATOR,
+    "AGENT_SECRETS": Trait.OPERATOR,
+    "CONTEXT_DRIFT": Trait.OPERATOR,
+    "DISABLE_BUBBLEWRAP": Trait.OPERATOR,
+    "MAX_RUN_COST_USD": Trait.OPERATOR,
+    "MAX_RUN_TURNS": Trait.OPERATOR,
+    "MEMBER_NOTES": Trait.OPERATOR,
+    "MODEL_PROVIDERS": Trait.OPERATOR | Trait.WITHHELD,
+    "MODEL_STALL_MS": Trait.OPERATOR,
+    "PROMPT_ORDER": Trait.OPERATOR,
+    "TRACE_DIR": Trait.OPERATOR | Trait.WITHHELD,
+    "TRACE_RUNS": Trait.OPERATOR,
+    "TRACE_TTL_DAYS": Trait.OPERATOR,
+    "TZ": Trait.OPERATOR,
+    "CHROME_BINARY": Trait.OPERATOR | Trait.IN_CONTAINER,
+    "DOCS_DIR": Trait.OPERATOR | Trait.IN_CONTAINER,
+    "PI_BIN": Trait.OPERATOR | Trait.IN_CONTAINER,
+    "PUPPETEER_EXECUTABLE_PATH": Trait.OPERATOR | Trait.IN_CONTAINER,
+    "BOT_USERNAME": Trait.PROJECT,
+    "CONTAINER_TIMEOUT_MS": Trait.PROJECT,
+    "DEFAULT_TIMEZONE": Trait.PROJECT,
+    "MODEL_CHAIN_BUDGET_MS": Trait.PROJECT,
+    "MODEL_RETRY_MAX_PER_LEG": Trait.PROJECT,
+    "OVERRIDE_PI_SYSTEM_PROMPT": Trait.PROJECT,
+    "AGENT_ENTRY_COMMIT": Trait.RUN,
+    "API_SECRET": Trait.RUN,
+    "API_SOCKET": Trait.RUN,
+    "API_URL": Trait.RUN,
+    "CALLER_ID": Trait.RUN,
+    "CALLER_PERMISSIONS": Trait.RUN | Trait.MAY_BE_BLANK,
+    "CALLER_TOKEN": Trait.RUN,
+    "CONTAINER_NAME": Trait.RUN,
+    "CONTAINER_RUNTIME": Trait.RUN,
+    "DENIED_CLIS": Trait.RUN | Trait.PREFIXED,
+    "EXT_SYSTEM_PROMPT": Trait.RUN | Trait.PREFIXED | Trait.WITHHELD,
+    "HISTORY_SPEAKERS": Trait.RUN | Trait.WITHHELD,
+    "HOME": Trait.RUN,
+    "HOST_PROMPT_PARTS": Trait.RUN,
+    "IO_DIR": Trait.RUN | Trait.WITHHELD,
+    "MODEL": Trait.RUN,
+    "MODEL_CHAIN": Trait.RUN,
+    "MODEL_CHAIN_CAPABILITIES": Trait.RUN,
+    "MODEL_PROVIDER": Trait.RUN,
+    "PATH": Trait.RUN,
+    "PERSONA_EXCLUSIVE": Trait.RUN,
+    "PI_CODING_AGENT_DIR": Trait.RUN,
+    "SPACE_ID": Trait.RUN,
+    "SPACE_MEMBERS": Trait.RUN | Trait.WITHHELD,
+    "XDG_CACHE_HOME": Trait.RUN,
+}
+
+
+def having(any_of: Trait, but: Trait | None = None) -> tuple[str, ...]:
+    rows = VARIABLES.items()
+    return tuple(name for name, traits in rows if traits & any_of and not (but and traits & but))
+
+
+WITHHELD = having(Trait.WITHHELD)
+PASSED_BY_COMPANION = having(Trait.OPERATOR)
+PASSED_BY_PREVIEW = having(Trait.OPERATOR | Trait.PROJECT, but=Trait.IN_CONTAINER)
 
 _SANDBOXES = ("auto", "bwrap", "landlock", "off")
 # The same spellings as pydantic's.
@@ -33,36 +115,63 @@ class Machine:
     sandbox: str
     skips_bubblewrap: bool
     denied: list[str]
+    secrets: str = "shared"
+    # Those of VARIABLES that are set, each under the spelling that won.
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Self:
+        given = _winners(environ)
+
         def folder(name: str) -> Path | None:
-            return Path(value) if (value := variable(environ, name)) else None
+            return Path(value) if (value := variable(given, name)) else None
 
         home = folder("HOME") or Path.home()
-        browsers = (
-            variable(environ, "CHROME_BINARY"),
-            variable(environ, "PUPPETEER_EXECUTABLE_PATH"),
-        )
-        disabled = _choice(environ, "DISABLE_BUBBLEWRAP", _OFF + _ON) in _ON
+        global_dir = os.path.expanduser(folder("PI_CODING_AGENT_DIR") or home / ".pi/agent")
+        browsers = variable(given, "CHROME_BINARY"), variable(given, "PUPPETEER_EXECUTABLE_PATH")
+        disabled = _choice(given, "DISABLE_BUBBLEWRAP", _OFF + _ON) in _ON
         return cls(
             home=home,
-            path=variable(environ, "PATH") or "/usr/local/bin:/usr/bin:/bin",
+            path=variable(given, "PATH") or "/usr/local/bin:/usr/bin:/bin",
             cache_dir=(folder("XDG_CACHE_HOME") or home / ".cache").absolute(),
             io_dir=folder("IO_DIR"),
             trace_dir=folder("TRACE_DIR"),
-            global_dir=(folder("PI_CODING_AGENT_DIR") or home / ".pi/agent")
-            .expanduser()
-            .absolute(),
+            global_dir=Path(global_dir).absolute(),
             docs_dir=folder("DOCS_DIR") or Path("/docs/mercury"),
-            pi_bin=variable(environ, "PI_BIN"),
+            pi_bin=variable(given, "PI_BIN"),
             browsers=tuple(filter(None, browsers)),
-            sandbox=_choice(environ, "AGENT_SANDBOX", _SANDBOXES),
+            sandbox=_choice(given, "AGENT_SANDBOX", _SANDBOXES),
             # gVisor is a sandbox already.
-            skips_bubblewrap=disabled or variable(environ, "CONTAINER_RUNTIME") == "runsc",
-            # The host sets this one with the prefix, so that spelling must win.
-            denied=commas(environ.get("MERCURY_DENIED_CLIS") or variable(environ, "DENIED_CLIS")),
+            skips_bubblewrap=disabled or variable(given, "CONTAINER_RUNTIME") == "runsc",
+            denied=commas(variable(given, "DENIED_CLIS")),
+            secrets=_choice(given, "AGENT_SECRETS", ("shared", "private")),
+            variables=given,
         )
+
+    def text(self, name: str) -> str:
+        return variable(self.variables, name)
+
+    def unchecked(self, name: str) -> Any:
+        """A JSON setting, or None. What is wrong with it is for `Settings` to say."""
+        try:
+            return json.loads(self.text(name))
+        except (ValueError, RecursionError):
+            return None
+
+
+def spellings(name: str) -> tuple[str, str]:
+    """The one that wins comes first."""
+    return (PREFIX + name, name) if Trait.PREFIXED in VARIABLES[name] else (name, PREFIX + name)
+
+
+def _winners(environ: Mapping[str, str]) -> dict[str, str]:
+    given = {}
+    for name, traits in VARIABLES.items():
+        for spelt in spellings(name):
+            if spelt in environ and (environ[spelt].strip() or Trait.MAY_BE_BLANK in traits):
+                given[spelt] = environ[spelt]
+                break
+    return given
 
 
 def variable(environ: Mapping[str, str], name: str) -> str:

@@ -1,5 +1,6 @@
-"""The environment variables that a run reads, apart from those in `machine`."""
+"""A run's settings, checked. `machine` lists the variables and reads them."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -9,9 +10,10 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
-    InstanceOf,
+    GetPydanticSchema,
     ValidationError,
 )
+from pydantic_core import core_schema
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -19,12 +21,19 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from agent_entry.machine import PREFIX, Machine, commas, malformed
+from agent_entry.errors import SettingError
+from agent_entry.machine import PREFIX, Machine, commas, malformed, spellings
 from agent_entry.text import parse_json
 
 # No variable can have this name.
 _MACHINE = "=machine"
+_AS_IT_IS = GetPydanticSchema(lambda kind, _handler: core_schema.is_instance_schema(kind))
 _DAY_MS = 86_400_000
+# What a run does in place of failing over one of these. A guess at the age could remove traces.
+_TRACING_FALLBACKS: dict[str, tuple[object, str]] = {
+    "TRACE_RUNS": (False, "No trace is written."),
+    "TRACE_TTL_DAYS": (math.inf, "No trace is removed."),
+}
 
 
 def _from_json(value: str) -> Any:
@@ -64,7 +73,7 @@ class Fingerprint(BaseModel):
 
 
 def _spellings(field: str) -> AliasChoices:
-    return AliasChoices(field.upper(), PREFIX + field.upper())
+    return AliasChoices(_MACHINE) if field == "machine" else AliasChoices(*spellings(field.upper()))
 
 
 class Settings(BaseSettings):
@@ -91,10 +100,7 @@ class Settings(BaseSettings):
     # The prompt
     bot_username: str = "mercury"
     override_pi_system_prompt: Switch = False
-    # The host sets this one with the prefix, so that spelling must win.
-    ext_system_prompt: str = Field(
-        "", validation_alias=AliasChoices("MERCURY_EXT_SYSTEM_PROMPT", "EXT_SYSTEM_PROMPT")
-    )
+    ext_system_prompt: str = ""
     host_prompt_parts: Annotated[dict[str, Fingerprint] | None, Json] = None
     persona_exclusive: Switch = False
     context_drift: Annotated[Literal["notice", "refuse", "approved"], AnyCase] = "notice"
@@ -116,7 +122,7 @@ class Settings(BaseSettings):
     max_run_cost_usd: float | None = Field(None, gt=0, allow_inf_nan=False)
 
     # The container
-    machine: InstanceOf[Machine] = Field(validation_alias=_MACHINE)
+    machine: Annotated[Machine, _AS_IT_IS]
     agent_entry_commit: str = ""
     container_name: str = ""
     container_timeout_ms: int | None = Field(None, gt=0, le=_DAY_MS)
@@ -127,19 +133,38 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, environ: Mapping[str, str]) -> Self:
+        return cls._checked(Machine.read(environ), leave_out=set())
+
+    @classmethod
+    def for_run(cls, machine: Machine) -> tuple[Self, list[str]]:
+        """Like `load`, but a malformed tracing setting gives a notice, and costs no answer."""
+        fallbacks: dict[str, object] = {}
+        notices: list[str] = []
+        while True:
+            try:
+                settings = cls._checked(machine, leave_out=set(map(str.upper, fallbacks)))
+                return settings.model_copy(update=fallbacks), notices
+            except SettingError as error:
+                name = error.name.removeprefix(PREFIX)
+                if name not in _TRACING_FALLBACKS:
+                    raise
+                fallbacks[name.lower()], effect = _TRACING_FALLBACKS[name]
+                notices.append(f"{error} {effect}")
+
+    @classmethod
+    def _checked(cls, machine: Machine, leave_out: set[str]) -> Self:
         source = EnvSettingsSource(cls)
         source.env_vars = {
             # Python escapes the bytes that it cannot decode, and no encoder accepts those.
             name: value.encode(errors="surrogateescape").decode(errors="replace")
-            for name, value in environ.items()
-            # A blank variable is an unset one, except that it can say "no permissions".
-            if value.strip() or name.removeprefix(PREFIX) == "CALLER_PERMISSIONS"
+            for name, value in machine.variables.items()
+            if name.removeprefix(PREFIX) not in leave_out
         }
-        values: dict[str, Any] = source() | {_MACHINE: Machine.read(environ)}
+        values: dict[str, Any] = source() | {_MACHINE: machine}
         try:
             return cls(**values)
         except ValidationError as error:
-            raise malformed(environ, *describe(error)) from None
+            raise malformed(machine.variables, *describe(error)) from None
 
     @classmethod
     def settings_customise_sources(

@@ -1,6 +1,7 @@
 import pytest
 
 from agent_entry.errors import EntryError
+from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, Machine
 from agent_entry.settings import Leg, Settings
 
 
@@ -34,9 +35,31 @@ def test_the_hosts_own_denied_list_wins():
         ("SPACE_MEMBERS", "sk-secret"),
         ("CONTEXT_DRIFT", "ignore"),
         ("DISABLE_BUBBLEWRAP", "sk-secret"),
+        ("MERCURY_AGENT_SECRETS", "sk-secret"),
     ],
 )
 def test_a_malformed_value_names_its_variable_but_not_itself(name, value):
     with pytest.raises(EntryError, match=f"setting {name} is malformed") as caught:
         Settings.load({name: value})
     assert "sk-secret" not in str(caught.value)
+
+
+def test_a_run_forgives_only_the_tracing_settings():
+    given = {"MERCURY_TRACE_RUNS": "true # note", "TRACE_TTL_DAYS": "a year", "MODEL": "kept"}
+    settings, notices = Settings.for_run(Machine.read(given))
+    assert (settings.trace_runs, settings.trace_ttl_days) == (False, float("inf"))
+    assert settings.model == "kept"
+    assert [notice.split()[2] for notice in notices] == ["MERCURY_TRACE_RUNS", "TRACE_TTL_DAYS"]
+    with pytest.raises(EntryError, match="MAX_RUN_TURNS is malformed"):
+        Settings.for_run(Machine.read(given | {"MAX_RUN_TURNS": "0"}))
+
+
+def test_a_preview_takes_no_secret_and_no_path_of_the_container():
+    assert {"AGENT_SECRETS", "PI_BIN"} <= set(PASSED_BY_COMPANION)
+    assert {"AGENT_SECRETS", "BOT_USERNAME"} <= set(PASSED_BY_PREVIEW)
+    assert not {"API_SECRET", "CALLER_TOKEN", "PI_BIN"} & set(PASSED_BY_PREVIEW)
+
+
+def test_the_home_of_an_unknown_user_is_a_plain_path():
+    machine = Machine.read({"PI_CODING_AGENT_DIR": "~nobody-here/x"})
+    assert machine.global_dir.parts[-2:] == ("~nobody-here", "x")

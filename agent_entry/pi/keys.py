@@ -1,0 +1,77 @@
+"""The providers' keys: which variables hold them, and how they leave MODEL_PROVIDERS."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+_KEY_PREFIXES = """
+    AI_GATEWAY ANT_LING ANTHROPIC AZURE_OPENAI BASETEN CEREBRAS CLOUDFLARE DEEPSEEK FIREWORKS GEMINI
+    GOOGLE_CLOUD GROQ KIMI META MINIMAX MINIMAX_CN MISTRAL MOONSHOT NVIDIA OPENAI OPENCODE
+    OPENROUTER QWEN_TOKEN_PLAN QWEN_TOKEN_PLAN_CN QWEN_TOKEN_PLAN_INDIVIDUAL
+    QWEN_TOKEN_PLAN_INDIVIDUAL_CN QWEN_TOKEN_PLAN_TEAM QWEN_TOKEN_PLAN_TEAM_CN RADIUS TOGETHER
+    TYPESAFE XAI XIAOMI XIAOMI_TOKEN_PLAN_AMS XIAOMI_TOKEN_PLAN_CN XIAOMI_TOKEN_PLAN_SGP ZAI
+    ZAI_CODING_CN
+"""
+# All that pi reads. A test holds this to its source.
+CREDENTIALS = frozenset(f"{prefix}_API_KEY" for prefix in _KEY_PREFIXES.split()) | {
+    *("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN", "COPILOT_GITHUB_TOKEN", "HF_TOKEN"),
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    "AWS_BEARER_TOKEN_BEDROCK",
+}
+# These only say where credentials lie, in a file or a service that a tool can reach as well as pi.
+AMBIENT = (
+    *("ANTHROPIC_IDENTITY_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS"),
+    *("AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    *("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
+)
+# With none of these keys, the provider looks for the machine's own credentials.
+AMBIENT_WITHOUT = {
+    "amazon-bedrock": ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY"),
+    "google-vertex": ("GOOGLE_CLOUD_API_KEY",),
+}
+
+# pi's notation: `$NAME` and `${NAME}`, with `$$` and `$!` as escapes.
+_NOTATION = r"\$(?:([$!])|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\{[^}]*\})"
+
+
+def slots(config: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each key and header in MODEL_PROVIDERS, at any depth, as its holder and its name."""
+    if isinstance(config, dict):
+        headers = config["headers"] if isinstance(config.get("headers"), dict) else {}
+        for holder, name in [(config, "apiKey"), *((headers, name) for name in headers)]:
+            if isinstance(holder.get(name), str) and holder[name].strip():
+                yield holder, name
+        config = list(config.values())
+    if isinstance(config, list):
+        for inner in config:
+            yield from slots(inner)
+
+
+def named_in(value: str) -> list[str]:
+    """The variables that a key or header draws on. For a command, those that it seems to."""
+    found = re.findall(_NOTATION, value, re.ASCII)
+    return [bare or braced for _, bare, braced in found if bare or braced]
+
+
+def take_out(
+    providers: Any, environ: Mapping[str, str], output_of: Callable[[str], str]
+) -> dict[str, str]:
+    """Replace each key and header by the name of a variable, and return those variables."""
+
+    def expand(match: re.Match[str]) -> str:
+        escaped, bare, braced = match.groups()
+        return environ[bare or braced] if bare or braced else escaped or match[0]
+
+    variables = {}
+    for number, (holder, name) in enumerate(slots(providers), 1):
+        # The name shows in pi's errors, and tells the redactor whether this is a secret.
+        variable = f"MODEL_PROVIDERS_{number}_" + re.sub(r"\W", "_", name, flags=re.ASCII)
+        value = holder[name]
+        if value.startswith("!"):
+            variables[variable] = output_of(value[1:])
+        elif unset := [used for used in named_in(value) if not environ.get(used)]:
+            variable = unset[0]  # For pi to report.
+        else:
+            variables[variable] = re.sub(_NOTATION, expand, value, flags=re.ASCII)
+        holder[name] = f"${variable}"
+    return variables
