@@ -1,20 +1,17 @@
-"""Turn bytes from outside into text that is safe to encode again."""
+"""Turn bytes from outside into text and values that are safe to encode again."""
 
-import codecs
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
-# UTF-32 first: its little-endian mark begins with that of UTF-16.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+MAX_YAML_DEPTH = 32
+# How many values and characters the aliases of one document may repeat.
+MAX_YAML_REPEATS = 200_000
+_TOO_DEEP = f"its brackets or indentation nest over {MAX_YAML_DEPTH} deep"
 
 
 class Decoded(NamedTuple):
@@ -24,30 +21,10 @@ class Decoded(NamedTuple):
 
 def decode(data: bytes, *, whole: bool = True) -> Decoded:
     """Read a file's bytes however an editor saved them. Line ends become LF."""
-    encoding = _encoding_of(data)
-    try:
-        text, damaged = data.decode(encoding), False
-    except UnicodeDecodeError as error:
-        # A read that stopped at its limit may end inside a character.
-        damaged = whole or error.end < len(data)
-        text = data.decode(encoding, "replace" if damaged else "ignore")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return Decoded(text.lstrip("\ufeff"), damaged)
-
-
-def _encoding_of(data: bytes) -> str:
-    head = data[:256]
-    if head.startswith((b"\xff", b"\xfe", b"\0")):
-        for mark, encoding in _BYTE_ORDER_MARKS:
-            if head.startswith(mark):
-                return encoding
-    if b"\0" in head:
-        # UTF-16 without a mark: spaces and Latin letters put zeros on one side only.
-        even, odd = head[0::2].count(0), head[1::2].count(0)
-        if max(even, odd) > max(1, len(head) // 24, 8 * min(even, odd)):
-            return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+    text = data.decode(json.detect_encoding(data), "replace")
+    # A read that stopped at its limit may end inside a character.
+    text = text if whole else text.removesuffix("\ufffd")
+    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), "\ufffd" in text)
 
 
 def repair(text: str) -> str:
@@ -64,6 +41,105 @@ def parse_json(text: str) -> Any:
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     return value
+
+
+class YamlError(ValueError):
+    def __init__(self, problem: str, line: int | None = None) -> None:
+        super().__init__(f"line {line}: {problem}" if line else problem)
+        self.problem, self.line = problem, line
+
+
+def parse_yaml(text: str, lines: dict[tuple[Any, ...], int] | None = None) -> Any:
+    """Maps, lists and texts: `no` and `007` stay as written. None for an empty document.
+
+    `lines` is filled with the line of each key and item, by its path.
+    """
+    import yaml
+
+    try:
+        return _YamlValues(yaml.CBaseLoader(text), lines).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        # libyaml reads ahead, and may meet its own limit before we meet ours.
+        problem = _TOO_DEEP if "nesting depth" in str(error.problem) else str(error.problem)
+        raise YamlError(problem, line) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise YamlError("it has a control character", line) from None
+
+
+class _YamlValues:
+    """Builds from the parser's events. PyYAML's own builder overflows the C stack on deep nesting,
+    sets aliases no limit, and drops the first of two keys without a word."""
+
+    def __init__(self, loader: Any, lines: dict[tuple[Any, ...], int] | None) -> None:
+        self._next = loader.get_event
+        self._lines = {} if lines is None else lines
+        self._anchors: dict[str, Any] = {}
+        self._room = MAX_YAML_REPEATS
+
+    def document(self) -> Any:
+        self._next()
+        documents = []
+        for start in self._until("StreamEndEvent"):
+            if (value := self._value(self._next(), ())) != "":
+                documents.append(value)
+            if len(documents) > 1:
+                raise YamlError("a second document begins", _line(start))
+            self._next()
+        return documents[0] if documents else None
+
+    def _until(self, end: str) -> Iterator[Any]:
+        while type(event := self._next()).__name__ != end:
+            yield event
+
+    def _value(self, event: Any, path: tuple[Any, ...]) -> Any:
+        kind = type(event).__name__
+        if kind == "AliasEvent":
+            if event.anchor not in self._anchors:
+                raise YamlError("an alias (*) names no anchor above it", _line(event))
+            self._repeat(self._anchors[event.anchor], len(path), _line(event))
+            return self._anchors[event.anchor]
+        if kind == "ScalarEvent":
+            value = event.value
+        elif len(path) >= MAX_YAML_DEPTH:
+            raise YamlError(_TOO_DEEP, _line(event))
+        else:
+            value = self._list(path) if kind == "SequenceStartEvent" else self._map(path)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _list(self, path: tuple[Any, ...]) -> list[Any]:
+        items = []
+        for index, event in enumerate(self._until("SequenceEndEvent")):
+            self._lines[*path, index] = _line(event)
+            items.append(self._value(event, (*path, index)))
+        return items
+
+    def _map(self, path: tuple[Any, ...]) -> dict[str, Any]:
+        entries = {}
+        for event in self._until("MappingEndEvent"):
+            key = self._value(event, (*path, None))
+            if not isinstance(key, str) or key in entries:
+                raise YamlError("a name is given twice, or is not plain text", _line(event))
+            self._lines[*path, key] = _line(event)
+            entries[key] = self._value(self._next(), (*path, key))
+        return entries
+
+    def _repeat(self, value: Any, depth: int, line: int) -> None:
+        self._room -= 1 + len(value)
+        if self._room < 0:
+            raise YamlError(f"its aliases (*) repeat over {MAX_YAML_REPEATS:,} characters", line)
+        if not isinstance(value, str):
+            if depth >= MAX_YAML_DEPTH:
+                raise YamlError(_TOO_DEEP, line)
+            for item in value.values() if isinstance(value, dict) else value:
+                self._repeat(item, depth + 1, line)
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def counted(number: int, noun: str) -> str:

@@ -11,9 +11,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["agent_entry", "ruamel"]):
-    import ruamel.yaml  # noqa: F401  (imported here so that it is instrumented)
-
+with atheris.instrument_imports(include=["agent_entry"]):
     from agent_entry.context import frontmatter
     from agent_entry.context.files import Unreadable
     from agent_entry.pi.events import EventReader, text_of

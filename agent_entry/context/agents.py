@@ -1,6 +1,6 @@
 """The agent files that the `subagent` tool can run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_entry.context import frontmatter, kinds, wording
 from agent_entry.context.block import Block, Why
@@ -28,13 +28,13 @@ def read_agents(global_dir: Mount) -> tuple[dict[str, Agent], list[Block]]:
         names = global_dir.names(FOLDER)
     except Unreadable as error:
         return {}, [
-            Block("agents", kinds.GLOBAL_FILE, global_dir.source(FOLDER)).excluded(error.why)
+            Block("agents", kinds.GLOBAL_AGENT, global_dir.source(FOLDER)).excluded(error.why)
         ]
     for name in names:
         if name.startswith(".") or not name.lower().endswith(".md"):
             continue
         path = f"{FOLDER}/{name}"
-        block = Block(f"agent.{repair(name[:-3])}", kinds.GLOBAL_FILE, global_dir.source(path))
+        block = Block(f"agent.{repair(name[:-3])}", kinds.GLOBAL_AGENT, global_dir.source(path))
         try:
             agent = _read(global_dir, path, block)
         except Unreadable as error:
@@ -51,10 +51,10 @@ def _read(global_dir: Mount, path: str, block: Block) -> Agent:
     name, description = document.text("name"), document.text("description")
     if not name or not description:
         raise Unreadable("An agent file needs a name and a description.", "Add both.")
-    block.text = document.body
+    block = replace(block, text=document.body)
     tools = [tool.lower() for tool in document.items("tools")]
     if unknown := [tool for tool in tools if tool not in wording.table("tools")]:
         cause = f"It names tools that pi lacks: {', '.join(unknown)[:200]}."
-        block.flaws = (Why(cause, "Remove them."),)
+        block = replace(block, flaws=(Why(cause, "Remove them."),))
     listed = tools or document.fields.get("tools") == []
     return Agent(name, description, document.text("model"), tools if listed else None, block)

@@ -1,10 +1,11 @@
 """Compare the instructions and skills with what a person approved."""
 
 import json
+from dataclasses import replace
 from datetime import datetime
 
 from agent_entry.context import kinds
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Approval, Block, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.text import parse_json
 
@@ -43,27 +44,24 @@ def review(
             f"To replace it, {approve}",
             fault=True,
         )
-        record = Block("approval", kinds.GLOBAL_FILE, global_dir.source(path)).excluded(why)
+        record = Block("approval", kinds.APPROVAL, global_dir.source(path)).excluded(why)
         return [*blocks, record], f"{record.source}: {why}"
+    states: dict[str, Approval] = {}
     for block in blocks:
         if block.stamp and block.sent:
             known = approved.pop(block.stamp.key, None)
-            block.approval = (
-                "approved" if known == block.stamp.sha256 else "changed" if known else "new"
-            )
-    by_source = {block.source: block for block in blocks}
-    lost = []
+            same = known == block.stamp.sha256
+            states[block.source] = "approved" if same else "changed" if known else "new"
+    sources = {block.source for block in blocks}
     for key in approved:
         mount_name, _, file = key.partition("/")
         mount = workspace if mount_name == workspace.name else global_dir
-        if (source := mount.source(file)) not in by_source:
-            kind = kinds.SPACE_FILE if mount is workspace else kinds.GLOBAL_FILE
+        if (source := mount.source(file)) not in sources:
+            kind = (kinds.SPACE_FILE if mount is workspace else kinds.GLOBAL_FILE).named("missing")
             why = Why("It was approved, and is gone.", f"Restore it, or {approve}")
-            lost.append(
-                by_source.setdefault(source, Block(f"missing.{key}", kind, source).excluded(why))
-            )
-        by_source[source].approval = "missing"
-    blocks = blocks + lost
+            blocks = [*blocks, Block(f"missing.{key}", kind, source).excluded(why)]
+        states[source] = "missing"
+    blocks = [replace(block, approval=states.get(block.source)) for block in blocks]
     drifted = [f"{b.source} ({b.approval})" for b in blocks if b.approval not in (None, "approved")]
     if not drifted:
         return blocks, None

@@ -1,9 +1,9 @@
 """The record that both builds a prompt and explains it."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Final, Literal, NamedTuple, Self
 
 from agent_entry import keep_released_names
 from agent_entry.context.tokens import estimate_tokens
@@ -19,6 +19,10 @@ class Kind(NamedTuple):
     prompt: Prompt
     owner: str
     takes_effect: str
+    name: str = ""
+
+    def named(self, name: str) -> Self:
+        return self._replace(name=name)
 
 
 class Why(NamedTuple):
@@ -40,24 +44,32 @@ class Stamp(NamedTuple):
 
 
 ALWAYS = Why("Always sent.")
+_ASKED = Why("It was left out on request.")
 
 
 @dataclass(slots=True)
 class Block:
     """One input. An excluded block keeps what text it has, so that a search can still find it."""
 
-    id: str
-    layer: Kind  # The released name. Read `kind`.
-    source: str
-    text: str = ""
-    decision: Decision = "included"
-    why: Why = ALWAYS
+    id: Final[str]
+    layer: Final[Kind]  # The released name. Read `kind`.
+    source: Final[str]
+    text: Final[str] = ""
+    decision: Final[Decision] = "included"
+    why: Final[Why] = ALWAYS
     # What is wrong with the source, apart from the decision. Each is a notice and a finding.
-    flaws: tuple[Why, ...] = ()
-    notices: tuple[str, ...] = ()
-    stamp: Stamp | None = None
-    approval: Approval | None = None
-    separator: str = "\n\n"
+    flaws: Final[tuple[Why, ...]] = ()
+    notices: Final[tuple[str, ...]] = ()
+    stamp: Final[Stamp | None] = None
+    approval: Final[Approval | None] = None
+    # What stands between the block before and this one.
+    separator: Final[str] = "\n\n"
+    # Of a wrapper: the name of the kind that it holds.
+    wraps: Final[str] = ""
+    # The file that the model is told to read when it needs it. It is never sent or recorded.
+    on_demand: Final[str] = ""
+    # Placed early because it is the same for every caller and message.
+    shared: Final[bool] = False
 
     @property
     def kind(self) -> Kind:
@@ -81,6 +93,7 @@ class Block:
         """The block as reports and traces give it."""
         return {
             "id": self.id,
+            "kind": self.kind.name,
             "prompt": self.kind.prompt,
             "source": self.source,
             "owner": self.kind.owner,
@@ -91,6 +104,8 @@ class Block:
             "decision": self.decision,
             "reason": self.reason,
             "approval": self.approval,
+            "wraps": self.wraps,
+            "separator": self.separator,
             "text": self.text,
         }
 
@@ -102,15 +117,11 @@ def join(blocks: Iterable[Block], prompt: Prompt) -> str:
     return "".join(pieces[1:])
 
 
-def enclose(blocks: list[Block], opening: str, closing: str) -> list[Block]:
-    """Put the sent blocks in one element: the first carries its opening, the last its closing."""
-    sent = [block for block in blocks if block.sent]
-    if sent:
-        sent[0].text = f"{opening}\n{sent[0].text}"
-        sent[-1].text = f"{sent[-1].text}\n{closing}"
-        for block in sent[1:]:
-            block.separator = "\n"
-    return blocks
+def without(blocks: Iterable[Block], ids: Collection[str], why: Why = _ASKED) -> list[Block]:
+    """With these blocks excluded. A wrapper stays whole while it holds anything, and then goes."""
+    rest = [b.excluded(why) if b.id in ids and b.sent and not b.wraps else b for b in blocks]
+    held = {block.kind.name for block in rest if block.sent}
+    return [block for block in rest if not block.wraps or block.wraps in held]
 
 
 keep_released_names(__name__)

@@ -34,7 +34,7 @@ def history_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
     if len(listing.entries) < len(turns):
         listing.entries = _newest_turns(turns, zone, listing, row_limit=_ROW_CHARS)
     listing.dropped = len(turns) - len(listing.entries)
-    return listing.fill(Block("history", kinds.CHAT, "payload messages (context.* settings)"))
+    return listing.fill(Block("history", kinds.HISTORY, "payload messages (context.* settings)"))
 
 
 def _turns(rows: list[Row]) -> list[list[Row]]:
@@ -86,7 +86,7 @@ def ambient_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
         )
         for row in listing.newest([row for row in messages if row and row.role == "ambient"])
     ]
-    return listing.fill(Block("ambient", kinds.CHAT, "payload messages (ambient.enabled)"))
+    return listing.fill(Block("ambient", kinds.AMBIENT, "payload messages (ambient.enabled)"))
 
 
 def anchor_blocks(anchors: list[Row | None], zone: tzinfo) -> list[Block]:
@@ -106,7 +106,7 @@ def anchor_blocks(anchors: list[Row | None], zone: tzinfo) -> list[Block]:
         )
         for row in listing.newest(anchors)
     ]
-    return listing.fill(Block("reply_anchor", kinds.CHAT, "payload anchorMessages"))
+    return listing.fill(Block("reply_anchor", kinds.REPLY_ANCHOR, "payload anchorMessages"))
 
 
 def _timestamp(row: Row, zone: tzinfo) -> str | None:

@@ -2,14 +2,16 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 from agent_entry.context import frontmatter, kinds, markup
-from agent_entry.context.block import Block, Why, enclose
-from agent_entry.context.files import MEGABYTE, Mount, Unreadable
+from agent_entry.context.block import Block, Why
+from agent_entry.context.files import MEGABYTE, File, Mount, Unreadable
 from agent_entry.context.keywords import Message, words
 from agent_entry.context.tokens import estimate_tokens
+from agent_entry.context.wrappers import wrap
 from agent_entry.text import counted, repair
 
 FOLDER = "knowledge/episodes"
@@ -31,9 +33,9 @@ _HEADING = re.compile(
 _NO_ROOM = "Shorten the summary and Current State of the matching episodes, or close some."
 
 
-@dataclass
-class _Match:
+class _Match(NamedTuple):
     block: Block
+    stem: str
     document: frontmatter.Document
     score: float
 
@@ -42,20 +44,26 @@ def episode_blocks(workspace: Mount, text: str) -> list[Block]:
     try:
         names = [name for name in workspace.names(FOLDER) if not name.startswith(".")]
     except Unreadable as error:
-        return [Block("episodes", kinds.MEMORY, workspace.source(FOLDER)).excluded(error.why)]
+        return [Block("episodes", kinds.EPISODE, workspace.source(FOLDER)).excluded(error.why)]
     message = Message(text if names else "")
     matches: list[_Match] = []
     others: list[Block] = []
     for name in names:
         path = f"{FOLDER}/{name}"
         stem = repair(name.rpartition(".")[0] or name)
-        block = Block(f"episode.{stem}", kinds.MEMORY, workspace.source(path), "", "excluded")
+        summary, score = "", 0.0
+        flaws: tuple[Why, ...] = ()
         try:
-            match = _weigh(block, _read(workspace, path, block), message)
+            file = _read(workspace, path)
+            flaws, document = file.flaws, frontmatter.parse(file.text)
+            summary = document.text("summary")[:_ATTRIBUTE_CHARS]
+            score, why = _weigh(document, message)
         except Unreadable as error:
-            block.why, match = error.why, None
-        if match:
-            matches.append(match)
+            why = error.why
+        source = workspace.source(path)
+        block = Block(f"episode.{stem}", kinds.EPISODE, source, summary, "excluded", why, flaws)
+        if score:
+            matches.append(_Match(block, stem, document, score))
         else:
             others.append(block)
     matches.sort(
@@ -64,23 +72,19 @@ def episode_blocks(workspace: Mount, text: str) -> list[Block]:
     return _within_budget(matches) + others
 
 
-def _read(workspace: Mount, path: str, block: Block) -> frontmatter.Document:
+def _read(workspace: Mount, path: str) -> File:
     if not path.lower().endswith(".md"):
         raise Unreadable(f"Only .md files directly in {FOLDER} are read.", "Rename or move it.")
-    file = workspace.read(path, _READ_BYTES)
-    block.flaws = file.flaws
-    return frontmatter.parse(file.text)
+    return workspace.read(path, _READ_BYTES)
 
 
-def _weigh(block: Block, document: frontmatter.Document, message: Message) -> _Match | None:
-    """Score an episode, or leave the reason in its block."""
-    block.text = document.text("summary")[:_ATTRIBUTE_CHARS]
+def _weigh(document: frontmatter.Document, message: Message) -> tuple[float, Why]:
+    """The score, which is 0 for an episode that does not match, and the reason."""
     status = document.text("status").lower()
     if status not in WEIGHTS:
         cause = f"Its status is '{markup.clip(status, 40)}'." if status else "It has no status."
         fix = "To have it sent, set status to active or cooling."
-        block.why = Why(cause, fix, fault=status not in _CLOSED)
-        return None
+        return 0, Why(cause, fix, fault=status not in _CLOSED)
     keywords = {phrase: item for item in document.items("keywords") if (phrase := words(item))}
     if not keywords:
         raise Unreadable("It has no keywords, so it can never match.", "Add `keywords: [a, b]`.")
@@ -88,15 +92,11 @@ def _weigh(block: Block, document: frontmatter.Document, message: Message) -> _M
     found = sum(map(message.mentions, keywords))
     if not found:
         listed = markup.clip(", ".join(keywords.values()), 120)
-        block.why = Why(
-            f"The message has none of its keywords ({listed}).", "Add words people use."
-        )
-        return None
-    score = found / len(keywords) * WEIGHTS[status] * math.log(mentions + 1)
-    block.why = Why(
+        return 0, Why(f"The message has none of its keywords ({listed}).", "Add words people use.")
+    score = found / len(keywords) * WEIGHTS[status] * math.log1p(mentions)
+    return score, Why(
         f"The message has {found} of {counted(len(keywords), 'keyword')}; score {score:.2f}."
     )
-    return _Match(block, document, score)
 
 
 def _mentions(document: frontmatter.Document) -> float:
@@ -115,24 +115,22 @@ def _mentions(document: frontmatter.Document) -> float:
 
 def _within_budget(matches: list[_Match]) -> list[Block]:
     room = BUDGET_TOKENS - _RESERVED_TOKENS
+    no_room = Why(f"Better matches used up the {BUDGET_TOKENS} tokens.", _NO_ROOM)
+    blocks = []
     for match in matches:
-        block = match.block
-        if room < _SMALLEST_TOKENS or not _render(match, room):
-            block.why = Why(f"Better matches used up the {BUDGET_TOKENS} tokens.", _NO_ROOM)
-        else:
+        if room >= _SMALLEST_TOKENS and (block := _rendered(match, room)):
             room -= estimate_tokens(block.text) + 1
-    blocks = [match.block for match in matches]
-    closing = "</active_episodes>"
-    if dropped := sum(not block.sent for block in blocks):
-        closing = f"{markup.left_out(counted(dropped, 'more matching episode'))}\n{closing}"
-    return enclose(blocks, "<active_episodes>", closing)
+            blocks.append(block)
+        else:
+            blocks.append(match.block.excluded(no_room))
+    return wrap(blocks, dropped=sum(not block.sent for block in blocks))
 
 
-def _render(match: _Match, room: int) -> bool:
-    block, document = match.block, match.document
+def _rendered(match: _Match, room: int) -> Block | None:
+    document = match.document
     title, state = _title_and_state(document.body)
     attributes = {
-        "title": title or block.id.removeprefix("episode."),
+        "title": title or match.stem,
         "status": document.text("status").lower(),
         "last_mentioned": document.text("last_mentioned"),
     }
@@ -144,14 +142,13 @@ def _render(match: _Match, room: int) -> bool:
 
     kept = markup.fit(body, 4 * room, lambda text: estimate_tokens(render(text)) <= room)
     if kept is None:
-        return False
-    block.text, block.decision = render(kept), "included"
+        return None
+    block = replace(match.block, text=render(kept), decision="included")
     if kept != body or short != attributes:
-        block.decision = "clipped"
-        block.why = Why(f"It was cut to fit the {BUDGET_TOKENS} tokens for episodes.", _NO_ROOM)
-    elif not body:
-        block.flaws += (Why("It has no summary or `## Current State`.", "Add one."),)
-    return True
+        cause = f"It was cut to fit the {BUDGET_TOKENS} tokens for episodes."
+        return block.clipped(Why(cause, _NO_ROOM))
+    empty = Why("It has no summary or `## Current State`.", "Add one.")
+    return block if body else replace(block, flaws=(*block.flaws, empty))
 
 
 def _title_and_state(body: str) -> tuple[str, str]:

@@ -1,20 +1,25 @@
 """`AGENTS.md` and its relatives, in the global directory and in the space."""
 
+from dataclasses import replace
+
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block, Kind, Why, enclose
+from agent_entry.context.block import Block, Kind, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.host_text import EXCLUSIVE
+from agent_entry.context.wrappers import wrap
 
 # In order of precedence, as in pi.
 NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
+
+_DANGLING = Why("It is a link to nothing.", "Put the file itself there.")
 
 
 def instruction_blocks(
     global_dir: Mount, workspace: Mount, *, exclusive: bool
 ) -> tuple[list[Block], list[str]]:
     """The blocks, and the reasons, if any, for which the run must be refused."""
-    shared, shared_refusals = _directory(global_dir, kinds.GLOBAL_FILE)
-    own, refusals = _directory(workspace, kinds.SPACE_FILE)
+    shared, shared_refusals = _directory(global_dir, kinds.GLOBAL_INSTRUCTIONS)
+    own, refusals = _directory(workspace, kinds.SPACE_INSTRUCTIONS)
     if not exclusive:
         refusals += shared_refusals
     else:
@@ -24,22 +29,22 @@ def instruction_blocks(
                 f"PERSONA_EXCLUSIVE is on, but {workspace.source('AGENTS.md')} is missing "
                 "or empty. Write the persona there, or unset persona.exclusive."
             )
-    return enclose(shared + own, "<project_context>", "</project_context>"), refusals
+    return wrap(shared + own), refusals
 
 
 def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
     blocks: list[Block] = []
     refusals: list[str] = []
     chosen = None
-    for name in _present(mount):
+    present = _present(mount)
+    for name in present:
         block = Block(f"instructions.{mount.name}", kind, mount.source(name))
         try:
             block = _read(mount, name, block)
         except Unreadable as error:
             block = block.excluded(error.why)
             if mount.dangles(name):
-                block.why = Why("It is a link to nothing.", "Put the file itself there.")
-                block.flaws = (block.why,)
+                block = replace(block, why=_DANGLING, flaws=(_DANGLING,))
             elif chosen is None:
                 refusals.append(f"The instructions file {block.source} is unusable. {block.reason}")
         if block.sent and chosen:
@@ -47,10 +52,8 @@ def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
             block = block.excluded(Why(f"{chosen} is used instead.", fix, fault=True))
         elif block.sent:
             chosen = name
-        blocks.append(block)
-    for block in blocks:
-        if len(blocks) > 1 and not block.sent:
-            block.id += f".{block.source.rpartition('/')[2]}"
+        plain = block.sent or len(present) == 1
+        blocks.append(block if plain else replace(block, id=f"{block.id}.{name}"))
     return blocks, refusals
 
 
@@ -62,9 +65,9 @@ def _present(mount: Mount) -> list[str]:
 
 def _read(mount: Mount, name: str, block: Block) -> Block:
     file = mount.read_whole(name)
-    block.stamp, block.flaws = mount.stamp(name, file), file.flaws
+    block = replace(block, stamp=mount.stamp(name, file), flaws=file.flaws)
     if not file.text.strip():
         return block.excluded(Why("It is empty.", "Write instructions in it to have it sent."))
     opening = markup.opening("project_instructions", path=mount.location(name))
-    block.text = f"{opening}\n{markup.as_written(file.text.strip())}\n</project_instructions>"
-    return block
+    body = markup.as_written(file.text.strip())
+    return replace(block, text=f"{opening}\n{body}\n</project_instructions>")

@@ -1,4 +1,4 @@
-"""Who owns each kind of input, and when an edit to it reaches the model."""
+"""The kinds of block: what each is, who owns it, and when an edit to it reaches the model."""
 
 from agent_entry.context.block import Kind
 
@@ -6,25 +6,51 @@ _NEXT_RUN = "next run"
 _REBUILD = "image rebuild"
 _RESTART = "host restart"
 
-PI = Kind("system", "pi", _REBUILD)
-TOOL = Kind("tools", "pi", _REBUILD)
-AGENTS_TOOL = Kind("tools", "operator", _NEXT_RUN)
-PLATFORM = Kind("system", "agent image", _REBUILD)
+TOOL = Kind("tools", "pi", _REBUILD, "tool")
+AGENTS_TOOL = Kind("tools", "operator", _NEXT_RUN, "tool")
+
+PI = Kind("system", "pi", _REBUILD, "pi")
+PLATFORM = Kind("system", "agent image", _REBUILD, "platform")
+PREAMBLE = PLATFORM.named("preamble")
+WRAPPER = PLATFORM.named("wrapper")
 
 HOST_TEXT = Kind(
-    "system", "host", "next run (character, space prompt); host restart (profile, extensions)"
+    "system",
+    "host",
+    "next run (character, space prompt); host restart (profile, extensions)",
+    "host",
 )
-EXTENSIONS = Kind("system", "extension author", _RESTART)
-PROFILE = Kind("system", "profile author", _RESTART)
-CHARACTER = Kind("system", "bot owner", _NEXT_RUN)
-SPACE_PROMPT = Kind("system", "space admin", _NEXT_RUN)
+EXTENSIONS = Kind("system", "extension author", _RESTART, "host")
+PROFILE = Kind("system", "profile author", _RESTART, "host")
+CHARACTER = Kind("system", "bot owner", _NEXT_RUN, "host")
+SPACE_PROMPT = Kind("system", "space admin", _NEXT_RUN, "host")
 
 GLOBAL_FILE = Kind("system", "operator", _NEXT_RUN)
-SPACE_FILE = Kind("system", "operator or agent", _NEXT_RUN)
+GLOBAL_INSTRUCTIONS = GLOBAL_FILE.named("instructions")
+GLOBAL_AGENT = GLOBAL_FILE.named("agent")
+APPROVAL = GLOBAL_FILE.named("approval")
 # The host rewrites this folder from its extensions whenever it starts.
-GLOBAL_SKILL = Kind("system", "extension author", _RESTART)
+GLOBAL_SKILL = Kind("system", "extension author", _RESTART, "skill")
+
+SPACE_FILE = Kind("system", "operator or agent", _NEXT_RUN)
+SPACE_INSTRUCTIONS = SPACE_FILE.named("instructions")
+SKILL = SPACE_FILE.named("skill")
 
 RUN = Kind("user", "host", _NEXT_RUN)
-MEMORY = Kind("user", "agent", _NEXT_RUN)
+CALLER = RUN.named("caller")
+RUN_BUDGET = RUN.named("run_budget")
+
+MEMORY = Kind("user", "agent", _NEXT_RUN, "memory")
+EPISODE = MEMORY.named("episode")
+MEMBER_NOTE = MEMORY.named("member_note")
+
 CHAT = Kind("user", "chat members", _NEXT_RUN)
+HISTORY = CHAT.named("history")
+AMBIENT = CHAT.named("ambient")
+ATTACHMENTS = CHAT.named("attachments")
+REPLY_ANCHOR = CHAT.named("reply_anchor")
+MESSAGE = CHAT.named("message")
+
 SPACE_SETTING = Kind("user", "space admin", _NEXT_RUN)
+MEMBERS = SPACE_SETTING.named("members")
+PREFERENCES = SPACE_SETTING.named("preferences")

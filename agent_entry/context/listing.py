@@ -1,6 +1,6 @@
 """An element that holds a list from the payload, within limits."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from agent_entry.context import markup
@@ -49,7 +49,7 @@ class Listing:
         marker = [markup.left_out(counted(lost, self.noun))] if lost else []
         body = marker + self.entries if self.oldest_first else self.entries + marker
         lines = [markup.opening(self.tag, **attributes), *body, f"</{self.tag}>"]
-        block.text = "\n".join(lines)
+        block = replace(block, text="\n".join(lines))
         return [block.clipped(self._why()) if lost or self.shortened else block]
 
     def _why(self) -> Why:

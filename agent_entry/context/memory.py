@@ -1,5 +1,7 @@
 """`MEMORY.md`, the agent's own notes."""
 
+from dataclasses import replace
+
 from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable
@@ -24,12 +26,11 @@ def memory_blocks(workspace: Mount) -> list[Block]:
     if not text:
         return [block.excluded(Why("It is empty.", "The agent fills it as it learns things."))]
     kept = markup.clip(text if file.whole else text + markup.CUT, MAX_CHARS)
-    block.text = f"<episodic_memory>\n{kept}\n</episodic_memory>"
-    block.flaws = file.flaws
+    block = replace(block, text=f"<episodic_memory>\n{kept}\n</episodic_memory>", flaws=file.flaws)
     if (tokens := estimate_tokens(kept)) > ADVISED_TOKENS:
         cause = f"It holds about {tokens:,} tokens; {ADVISED_TOKENS:,} is the advised size."
-        block.why = Why(cause, _SHORTEN, fault=True)
-        block.notices += (f"{block.source}: {block.reason}",)
+        why = Why(cause, _SHORTEN, fault=True)
+        block = replace(block, why=why, notices=(f"{block.source}: {why}",))
     if kept != text:
         return [block.clipped(Why(f"It is over {MAX_CHARS:,} characters.", _SHORTEN, fault=True))]
     return [block]

@@ -1,13 +1,16 @@
 """The caller, the members, and the agent's notes on them."""
 
+from dataclasses import replace
+
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block, Why, enclose
+from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.keywords import Message, words
 from agent_entry.context.listing import Listing
+from agent_entry.context.wrappers import wrap
 from agent_entry.host.caller import Caller, Roster
 from agent_entry.host.payload import Member
-from agent_entry.text import counted, repair
+from agent_entry.text import repair
 
 MAX_MEMBERS = 500
 NOTES_FOLDER = "knowledge/members"
@@ -24,7 +27,7 @@ _SHORTEN = "Shorten the notes. The caller's comes first, then those of people na
 def caller_block(caller: Caller) -> Block:
     name = caller.name and markup.clip(caller.name, _NAME_CHARS)
     text = markup.empty("caller", id=caller.id, name=name, role=caller.role, space=caller.space)
-    block = Block("caller", kinds.RUN, "payload callerId, authorName, callerRole", text)
+    block = Block("caller", kinds.CALLER, "payload callerId, authorName, callerRole", text)
     if name != caller.name:
         return block.clipped(Why("The display name is too long.", "Choose a shorter one."))
     return block
@@ -47,9 +50,10 @@ def member_blocks(roster: Roster) -> list[Block]:
         )
         for member in listing.first(list(roster.members))
     ]
-    block = Block("members", kinds.SPACE_SETTING, roster.source or "the caller alone")
+    block = Block("members", kinds.MEMBERS, roster.source or "the caller alone")
     if roster.source is None:
-        block.why = Why("Partial: the host gave this caller no member list.", _COMPANION)
+        why = Why("Partial: the host gave this caller no member list.", _COMPANION)
+        block = replace(block, why=why)
     return listing.fill(block, partial=None if roster.source else "true")
 
 
@@ -58,7 +62,7 @@ def note_blocks(workspace: Mount, roster: Roster, text: str) -> list[Block]:
         names = {name for name in workspace.names(NOTES_FOLDER) if not name.startswith(".")}
     except Unreadable as error:
         source = workspace.source(NOTES_FOLDER)
-        return [Block("member_notes", kinds.MEMORY, source).excluded(error.why)]
+        return [Block("member_notes", kinds.MEMBER_NOTE, source).excluded(error.why)]
     blocks = []
     room = NOTES_CHARS - _RESERVED_CHARS
     for member in _by_relevance(roster, names, text):
@@ -66,11 +70,9 @@ def note_blocks(workspace: Mount, roster: Roster, text: str) -> list[Block]:
             names.remove(_file_name(member))
             blocks.append(note := _note(workspace, member, room))
             room -= len(note.text) + 1 if note.sent else 0
-    closing = "</member_notes>"
-    if dropped := sum(block.why.fix == _SHORTEN and not block.sent for block in blocks):
-        closing = f"{markup.left_out(counted(dropped, 'more note'))}\n{closing}"
+    dropped = sum(block.why.fix == _SHORTEN and not block.sent for block in blocks)
     strays = [_stray(workspace, name, roster) for name in sorted(names)]
-    return enclose(blocks, "<member_notes>", closing) + strays
+    return wrap(blocks, dropped=dropped) + strays
 
 
 def _file_name(member: Member) -> str:
@@ -93,7 +95,7 @@ def _by_relevance(roster: Roster, files: set[str], text: str) -> list[Member]:
 
 def _note(workspace: Mount, member: Member, room: int) -> Block:
     path = f"{NOTES_FOLDER}/{_file_name(member)}"
-    block = Block(f"member_note.{member.id}", kinds.MEMORY, workspace.source(path))
+    block = Block(f"member_note.{member.id}", kinds.MEMBER_NOTE, workspace.source(path))
     no_room = Why(f"Other notes used up the {NOTES_CHARS:,} characters.", _SHORTEN)
     opening = markup.opening("member_note", id=member.id, name=markup.clip(member.name or "", 100))
     room -= len(f"{opening}\n\n</member_note>")
@@ -107,7 +109,7 @@ def _note(workspace: Mount, member: Member, room: int) -> Block:
     if not text:
         return block.excluded(Why("It is empty.", "Write the note or delete the file."))
     kept = markup.clip(text if file.whole else text + markup.CUT, room)
-    block.text, block.flaws = f"{opening}\n{kept}\n</member_note>", file.flaws
+    block = replace(block, text=f"{opening}\n{kept}\n</member_note>", flaws=file.flaws)
     if kept != text:
         return block.clipped(Why(f"It was cut to fit the {NOTES_CHARS:,} characters.", _SHORTEN))
     return block
@@ -120,5 +122,5 @@ def _stray(workspace: Mount, name: str, roster: Roster) -> Block:
         why = Why("No member of this space has this id.", fix, fault=True)
     block_id = f"member_note.{repair(name.removesuffix('.md'))}"
     return Block(
-        block_id, kinds.MEMORY, workspace.source(f"{NOTES_FOLDER}/{name}"), "", "excluded", why
+        block_id, kinds.MEMBER_NOTE, workspace.source(f"{NOTES_FOLDER}/{name}"), "", "excluded", why
     )

@@ -1,6 +1,6 @@
 """The preamble and the platform's own rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_entry.context import kinds, wording
 from agent_entry.context.block import Block, Why
@@ -24,10 +24,9 @@ def preamble_blocks(pi: PiText, *, override: bool) -> list[Block]:
     notes = wording.table("tools")
     listed = [f"- {name}: {notes[name]}" if name in notes else f"- {name}" for name in pi.tools]
     tools = "\n".join(["Your tools:", *listed]) if listed else "You have no tools."
-    ours = _block("preamble", "preamble", tools=tools)
+    ours = replace(_block("preamble", "preamble", tools=tools), layer=kinds.PREAMBLE)
     if override:
-        ours.why = Why("OVERRIDE_PI_SYSTEM_PROMPT is on.")
-        return [ours]
+        return [replace(ours, why=Why("OVERRIDE_PI_SYSTEM_PROMPT is on."))]
     why = Why(
         "pi's own preamble stands here.", "Turn on OVERRIDE_PI_SYSTEM_PROMPT to use this one."
     )
@@ -74,7 +73,6 @@ def _block(block_id: str, file: str, /, **values: object) -> Block:
 
 def _gated(block: Block, permission: str, caller: Caller) -> Block:
     if permission in caller.permissions:
-        block.why = Why(f"The caller holds {permission}.")
-        return block
+        return replace(block, why=Why(f"The caller holds {permission}."))
     fix = f"Add it to role.{caller.role}.permissions to send this."
     return block.excluded(Why(f"The caller lacks {permission}.", fix))

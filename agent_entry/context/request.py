@@ -42,7 +42,7 @@ def run_budget_block(now: datetime, seconds_left: float) -> Block:
         seconds=max(0, int(seconds_left)),
     )
     source = "the clock, TZ and CONTAINER_TIMEOUT_MS"
-    return Block("run_budget", kinds.RUN, source, markup.element("run_budget", text))
+    return Block("run_budget", kinds.RUN_BUDGET, source, markup.element("run_budget", text))
 
 
 def preference_blocks(preferences: list[Preference | None]) -> list[Block]:
@@ -54,7 +54,7 @@ def preference_blocks(preferences: list[Preference | None]) -> list[Block]:
         for row in listing.first(preferences)
     ]
     source = "space preferences (mrctl prefs set, mrctl prefs delete)"
-    return listing.fill(Block("preferences", kinds.SPACE_SETTING, source))
+    return listing.fill(Block("preferences", kinds.PREFERENCES, source))
 
 
 def attachment_blocks(
@@ -72,7 +72,7 @@ def attachment_blocks(
         )
         for row in listing.first(attachments)
     ]
-    return listing.fill(Block("attachments", kinds.CHAT, "payload attachments"))
+    return listing.fill(Block("attachments", kinds.ATTACHMENTS, "payload attachments"))
 
 
 def _in_workspace(host_path: str, space: str, workspace: str) -> str:
@@ -85,4 +85,4 @@ def _in_workspace(host_path: str, space: str, workspace: str) -> str:
 
 def message_blocks(text: str, source: str = "payload prompt") -> list[Block]:
     text = markup.as_written(text).rstrip(_TRAILING)
-    return [Block("message", kinds.CHAT, source, text)] if text else []
+    return [Block("message", kinds.MESSAGE, source, text)] if text else []

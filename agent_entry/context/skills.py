@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from agent_entry.context import frontmatter, kinds, markup, wording
-from agent_entry.context.block import Block, Kind, Why, enclose
+from agent_entry.context import frontmatter, kinds, markup
+from agent_entry.context.block import Block, Kind, Why
 from agent_entry.context.files import Mount, Unreadable
-from agent_entry.text import counted, repair
+from agent_entry.context.wrappers import wrap
+from agent_entry.text import repair
 
 CATALOGUE_CHARS = 500_000
 
@@ -23,7 +24,7 @@ def skill_blocks(global_dir: Mount, workspace: Mount, denied: list[str]) -> list
     catalogue = _Catalogue(denied)
     for mount, kind, root, mistaken_roots in (
         (global_dir, kinds.GLOBAL_SKILL, "skills", [".pi/skills"]),
-        (workspace, kinds.SPACE_FILE, ".pi/skills", [".agents/skills"]),
+        (workspace, kinds.SKILL, ".pi/skills", [".agents/skills"]),
     ):
         seen: set[str] = set()
         for path, why in _walk(mount, root, seen):
@@ -32,10 +33,7 @@ def skill_blocks(global_dir: Mount, workspace: Mount, denied: list[str]) -> list
         for folder in mistaken_roots:
             for path, _ in _walk(mount, folder, seen):
                 catalogue.add(mount, kind, path, misplaced)
-    closing = "</available_skills>"
-    if catalogue.dropped:
-        closing = f"{markup.left_out(counted(catalogue.dropped, 'more skill'))}\n{closing}"
-    return enclose(catalogue.blocks, f"{wording.say('skills')}\n<available_skills>", closing)
+    return wrap(catalogue.blocks, dropped=catalogue.dropped)
 
 
 def _walk(
@@ -82,30 +80,39 @@ class _Catalogue:
     def add(self, mount: Mount, kind: Kind, path: str, why: Why | None) -> None:
         *_, folder, file_name = path.split("/")
         block = Block(f"skill.{repair(folder)}", kind, mount.source(path))
+        if why:
+            self.blocks.append(block.excluded(why))
+            return
         try:
-            self.blocks.append(block.excluded(why) if why else self._load(mount, path, block))
+            file = mount.read_whole(path)
+            block = replace(
+                block, stamp=mount.stamp(path, file), flaws=file.flaws, on_demand=file.text
+            )
+            document = frontmatter.parse(file.text)
+            name = markup.clip(document.text("name") or repair(folder), _NAME_CHARS)
+            block = replace(block, id=f"skill.{name}")
+            block = self._listed(block, name, document, mount.location(path))
         except Unreadable as error:
             # A loose Markdown file, such as a README, may never have been meant as a skill.
-            self.blocks.append(block.excluded(error.why._replace(fault=file_name == "SKILL.md")))
+            block = block.excluded(error.why._replace(fault=file_name == "SKILL.md"))
+        self.blocks.append(block)
 
-    def _load(self, mount: Mount, path: str, block: Block) -> Block:
-        file = mount.read_whole(path)
-        block.stamp, block.flaws = mount.stamp(path, file), file.flaws
-        document = frontmatter.parse(file.text)
-        name = markup.clip(document.text("name") or block.id.removeprefix("skill."), _NAME_CHARS)
+    def _listed(
+        self, block: Block, name: str, document: frontmatter.Document, location: str
+    ) -> Block:
         description = document.text("description")
-        block.id = f"skill.{name}"
         if not description:
             raise Unreadable("It has no description.", "Add one that says when to use the skill.")
-        block.text = _entry(name, description, mount.location(path))
+        block = replace(block, text=_entry(name, description, location))
         if why := self._obstacle(name, document, block):
             return block.excluded(why)
-        block.notices += tuple(
+        notices = tuple(
             f"The skill {name} names {program}, which this caller may not run. "
             "Being listed does not make it usable."
             for program in self.denied
-            if re.search(rf"(?<![\w-]){re.escape(program)}(?![\w-])", file.text)
+            if re.search(rf"(?<![\w-]){re.escape(program)}(?![\w-])", block.on_demand)
         )
+        block = replace(block, notices=notices)
         if len(description) > _DESCRIPTION_CHARS:
             cause = f"Its description is over {_DESCRIPTION_CHARS:,} characters."
             return block.clipped(Why(cause, "Move the detail to the body.", fault=True))

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from typing import Self
 
-from agent_entry.context import approval, conversation, people, platform, request
+from agent_entry.context import approval, conversation, kinds, people, platform, request
 from agent_entry.context.agents import Agent, read_agents
-from agent_entry.context.block import Block
+from agent_entry.context.block import Block, without
 from agent_entry.context.episodes import episode_blocks
 from agent_entry.context.files import Mount
 from agent_entry.context.host_text import host_blocks
@@ -20,7 +20,7 @@ from agent_entry.host.payload import Payload
 from agent_entry.settings import Settings
 
 # A subagent shares what the parent knows, but not its conversation.
-_CONVERSATION = ("history", "ambient", "reply_anchor", "message")
+_CONVERSATION = (kinds.HISTORY, kinds.AMBIENT, kinds.REPLY_ANCHOR, kinds.MESSAGE)
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,10 @@ class Snapshot:
             settings.bot_username,
             self.inputs.docs,
             tools=bool(pi.tools),
-            replying=any(block.id == "reply_anchor" and block.sent for block in self.user),
+            replying=any(block.kind == kinds.REPLY_ANCHOR and block.sent for block in self.user),
         )
-        rules = [
-            block.excluded(platform.NO_TOOLS)
-            if not pi.tools and block.sent and block.id.startswith("skill.")
-            else block
-            for block in self.rules
-        ]
+        skills = {block.id for block in self.rules if block.kind.name == kinds.SKILL.name}
+        rules = self.rules if pi.tools else without(self.rules, skills, platform.NO_TOOLS)
         return [
             *platform.preamble_blocks(pi, override=settings.override_pi_system_prompt),
             *sections,
@@ -72,11 +68,12 @@ class Snapshot:
 
     def for_subagent(self, agent: Agent, task: str, now: datetime, seconds_left: float) -> Self:
         clock = request.run_budget_block(now.astimezone(self.zone), seconds_left)
-        shared = [clock if b.id == clock.id else b for b in self.user if b.id not in _CONVERSATION]
+        known = [block for block in self.user if block.kind not in _CONVERSATION]
+        known = [clock if block.kind == clock.kind else block for block in known]
         return replace(
             self,
             rules=[*self.rules, agent.block] if agent.block.text else self.rules,
-            user=[*shared, *request.message_blocks(f"Task: {task}", "the parent agent")],
+            user=[*known, *request.message_blocks(f"Task: {task}", "the parent agent")],
             agents={},
         )
 
@@ -126,8 +123,9 @@ def _user_blocks(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: floa
 def _with_unique_ids(blocks: list[Block]) -> list[Block]:
     """Number the namesakes; a block that is sent keeps the plain id."""
     seen: Counter[str] = Counter()
-    for block in sorted(blocks, key=lambda block: not block.sent):
+    unique = list(blocks)
+    for index, block in sorted(enumerate(blocks), key=lambda pair: not pair[1].sent):
         seen[block.id] += 1
         if seen[block.id] > 1:
-            block.id += f"~{seen[block.id]}"
-    return blocks
+            unique[index] = replace(block, id=f"{block.id}~{seen[block.id]}")
+    return unique

@@ -52,7 +52,7 @@ def episode(bot, name, keywords="[boiler]", status="active", mentions=1, body=""
 
 
 def sent_text(bot):
-    return join([b for b in bot.blocks().values() if b.id.startswith("episode.")], "user")
+    return join([b for b in bot.blocks().values() if "episode" in (b.kind.name, b.wraps)], "user")
 
 
 @pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)

@@ -1,10 +1,8 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from ruamel.yaml import YAML, YAMLError
 
 from agent_entry.context.files import Unreadable
-from agent_entry.context.frontmatter import parse, simple_fields
+from agent_entry.context.frontmatter import parse
+from agent_entry.text import YamlError, parse_yaml
 
 
 @pytest.mark.parametrize(
@@ -18,6 +16,7 @@ from agent_entry.context.frontmatter import parse, simple_fields
         ("description: C# tools", "C# tools"),
         ("description: 'it''s'", "it's"),
         ('description: "caf\\u00e9 \\ud83d"', "café \ufffd"),
+        ('description: "\\ud83d\\ude00"', "😀"),
         ("description: |\n  two\n  lines", "two\nlines"),
         ("description:\ttabbed", "tabbed"),
         ("description:tight", "tight"),
@@ -57,30 +56,38 @@ def test_a_hashtag_in_an_episode_is_no_comment():
     assert document.items("keywords") == ["a", "#general", "b"]
 
 
-def test_the_yaml_librarys_warnings_do_not_reach_the_log(recwarn):
-    assert parse("---\na: &twice 1\nb: &twice 2\n---").text("b") == "2"
-    assert recwarn.list == []
+def test_an_alias_repeats_its_latest_anchor():
+    assert parse("---\na: &twice 1\nb: &twice 2\nc: *twice\n---").text("c") == "2"
 
 
-WORD = st.text("ab1é ש-:#'\",[]{}?&*|>\\\xa0", max_size=5) | st.sampled_from(["a b", "'a'", '"a"'])
-WORDS = st.lists(WORD, max_size=3)
-VALUE = st.one_of(
-    WORD.map(" {}".format),
-    WORDS.map(lambda words: f" [{', '.join(words)}]"),
-    st.tuples(st.sampled_from([">", ">-", "|", "|-", "|+"]), WORDS).map(
-        lambda text: f" {text[0]}" + "".join(f"\n  {word}" for word in text[1])
-    ),
-    WORDS.map(lambda words: "".join(f"\n- {word}" for word in words)),
-    WORDS.map(lambda words: "".join(f"\n  - {word}" for word in words)),
+LAUGHS = "a0: &a0 [ha]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(50))
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        (LAUGHS, "aliases"),
+        (CHAIN, "over 32 deep"),
+        ("a: &a [*a]\n", "no anchor"),
+        ("a:\n" + "- " * 200_000 + "x\n", "over 32 deep"),
+        ("a: " + "{b: " * 100_000 + "\n", "over 32 deep"),
+        ("a: é\nb: [\x07]\n", "line 3: it has a control character"),
+    ],
+    ids=["laughs", "chain", "cycle", "lists", "maps", "control"],
 )
+def test_a_header_past_the_bounds_costs_only_its_own_file(bot, header, cause):
+    source = str(bot.write(".pi/skills/a/SKILL.md", f"---\n{header}---\n"))
+    block = bot.blocks()["skill.a"]
+    assert (block.source, block.decision, block.why.fault) == (source, "excluded", True)
+    assert cause in block.reason
 
 
-@settings(max_examples=1500)
-@given(st.lists(st.tuples(st.sampled_from("kmn"), VALUE), max_size=2))
-def test_the_quick_reader_agrees_with_the_yaml_library(entries):
-    header = "".join(f"{name}:{value}\n" for name, value in entries)
-    if (quick := simple_fields(header)) is not None:
-        try:
-            assert quick == (YAML(typ="base", pure=True).load(header) or {})
-        except YAMLError:
-            assert any(":" in value for _, value in entries), "only a stray colon is forgiven"
+def test_yaml_gives_texts_and_their_lines():
+    lines = {}
+    value = parse_yaml("---\ntests:\n- a: no\n\n  b: [007]\n---\n", lines)
+    assert value == {"tests": [{"a": "no", "b": ["007"]}]}
+    assert (lines["tests",], lines["tests", 0], lines["tests", 0, "b", 0]) == (2, 3, 5)
+    assert parse_yaml("# nothing\n") is None
+    with pytest.raises(YamlError, match="line 2: a second document"):
+        parse_yaml("a: b\n---\nc: d\n")

@@ -65,8 +65,8 @@ def elements(prompt):
     return names
 
 
-def text_of(blocks, prefix):
-    return join([block for block in blocks if block.id.startswith(prefix)], "user")
+def text_of(blocks, kind):
+    return join([block for block in blocks if kind in (block.kind.name, block.wraps)], "user")
 
 
 @settings(max_examples=150)
@@ -74,11 +74,11 @@ def text_of(blocks, prefix):
 def test_text_stays_text_and_budgets_hold(bot, data):
     blocks = fill(bot, lambda: data.draw(TEXT), lambda: data.draw(LONG))
     assert elements(join(blocks, "user")).count("caller") == 1
-    files = [block for block in blocks if block.id.startswith(("instructions.", "skill."))]
+    files = [block for block in blocks if block.kind.name in ("instructions", "skill")]
     assert "caller" not in elements(join(files, "system"))
 
-    assert estimate_tokens(text_of(blocks, "episode.")) <= 800
-    assert len(text_of(blocks, "member_note.")) <= 6000
+    assert estimate_tokens(text_of(blocks, "episode")) <= 800
+    assert len(text_of(blocks, "member_note")) <= 6000
     assert len(text_of(blocks, "history")) <= 400_000
     assert len(text_of(blocks, "memory")) <= 200_000 + len(
         "<episodic_memory>\n\n</episodic_memory>"

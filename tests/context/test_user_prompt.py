@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from agent_entry.context.block import join
 from agent_entry.context.tokens import estimate_tokens
 
 
@@ -81,7 +82,8 @@ def test_notes_put_the_caller_first_then_those_named(bot):
         ("wa/1", "excluded"),
         ("left", "excluded"),
     ]
-    sent = "\n".join(block.text for block in notes.values() if block.sent)
+    element = [b for b in bot.blocks().values() if "member_note" in (b.kind.name, b.wraps)]
+    sent = join(element, "user")
     assert len(sent) <= 6000
     assert "<b>Alice</b>" in sent
     assert "[1 more note left out]" in sent
