@@ -7,7 +7,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from agent_entry.errors import EntryError, UsageError
-from agent_entry.views.output import add_json_flag, inert
+from agent_entry.views.output import add_json_flag, inert, one_line
+
+_DOCTYPE = b"<!doctype html"
 
 
 def add_format_flags(parser: ArgumentParser) -> None:
@@ -38,6 +40,11 @@ def print_prompts(system: str, user: str, only: str | None) -> None:
 def write_page(path: Path, page: str) -> None:
     """For its owner alone, as it holds chat text."""
     try:
+        if _holds_something_else(path):
+            raise EntryError(
+                f"{path} exists and is not a page, so it was left alone. "
+                "Give --html a name that ends in .html."
+            )
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         with open(descriptor, "w", encoding="utf-8") as file:
             # An earlier file keeps its mode otherwise. A device such as /dev/stdout must keep it.
@@ -48,4 +55,12 @@ def write_page(path: Path, page: str) -> None:
         raise EntryError(
             f"Cannot write {path} ({error.strerror}). Give --html a file in a folder of yours."
         ) from None
-    print(inert(f"Wrote {path}. It holds chat text in the clear."), file=sys.stderr)
+    print(one_line(f"Wrote {path}. It holds chat text in the clear."), file=sys.stderr)
+
+
+def _holds_something_else(path: Path) -> bool:
+    """Judged by the file that a link leads to."""
+    if not path.is_file() or path.resolve().suffix.lower() in (".html", ".htm"):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_DOCTYPE)).lower() not in (b"", _DOCTYPE)

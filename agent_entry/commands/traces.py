@@ -1,4 +1,4 @@
-"""`agent-entry traces`: list, show, compare and prune the traces of past runs."""
+"""`agent-entry traces`: list, show, compare, sum up, export and prune the traces of past runs."""
 
 import math
 import time
@@ -6,14 +6,16 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from agent_entry.commands import formats
+from agent_entry.commands import formats, trace_export
+from agent_entry.commands.trace_filters import add_filters, runs_among, selected, warn, why_none
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.project.trace_folder import TraceFolder
 from agent_entry.text import counted
-from agent_entry.trace.compare import compare
+from agent_entry.trace import stats
+from agent_entry.trace.compare import compare, parting
 from agent_entry.trace.expire import expire
-from agent_entry.trace.index import name_of, summaries
-from agent_entry.trace.read import Trace, parse_trace
+from agent_entry.trace.index import name_of
+from agent_entry.trace.read import Trace, read_trace
 from agent_entry.trace.records import Request
 from agent_entry.views.output import add_json_flag, print_json
 from agent_entry.views.terminal import open_screen
@@ -27,13 +29,13 @@ _TRACE_HELP = "a file, a name, or part of a name"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="list|show|diff|prune")
+    actions = parser.add_subparsers(required=True, metavar="list|show|diff|stats|export|prune")
 
     def add(name: str, action: Action, purpose: str, example: str) -> ArgumentParser:
         one = actions.add_parser(
             name,
             help=purpose,
-            description=f"{purpose.capitalize()}.",
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
             epilog=f"example:\n  agent-entry traces {name} {example}",
             formatter_class=RawDescriptionHelpFormatter,
         )
@@ -44,8 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         one.set_defaults(action=action)
         return one
 
-    listing = add("list", _list, "list the traces, newest first", "--limit 10")
-    listing.add_argument("--limit", type=int, metavar="N", help="only the newest N")
+    add_filters(add("list", _list, "list the traces, newest first", "--changed MEMORY.md"))
     show = add("show", _show, "tell what happened in one run", "--html run.html")
     show.add_argument("trace", nargs="?", metavar="TRACE", help=f"{_TRACE_HELP} (default: newest)")
     show.add_argument("--layers", action="store_true", help="add the table of layers")
@@ -53,6 +54,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     diff = add("diff", _diff, "say which layers differ between two runs", "5123-7 9876-8")
     diff.add_argument("a", metavar="A", help=_TRACE_HELP)
     diff.add_argument("b", metavar="B", help="the same, for the run to compare it with")
+    sums = add("stats", _stats, "sum up runs, tokens and cost", "--by caller --since 7d")
+    sums.add_argument("--by", choices=stats.GROUPINGS, default="space", help="default: space")
+    add_filters(sums)
+    purpose, example = "send traces as OpenTelemetry spans", "--otlp http://localhost:4318"
+    trace_export.add_arguments(add("export", trace_export.export, purpose, example))
     prune = add("prune", _prune, "remove old traces", "--days 1")
     prune.add_argument("--days", type=float, help="keep this many (default: TRACE_TTL_DAYS, or 7)")
 
@@ -63,10 +69,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 
 def _list(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
-    if arguments.limit is not None and arguments.limit < 1:
-        raise UsageError("--limit must be 1 or more.")
-    found = summaries(traces.folder)
-    shown = [summary for _, summary in found[: arguments.limit]]
+    found = selected(arguments, traces)
+    shown = [file.summary() for file in found[: arguments.limit]]
     if not (screen := open_screen(environ, as_json=arguments.json)):
         print_json([summary_json(summary) for summary in shown])
         return
@@ -75,7 +79,20 @@ def _list(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str])
     if found:
         draw_list(screen, shown, len(found))
     else:
-        screen.say(traces.why_empty())
+        screen.say(why_none(arguments, traces))
+
+
+def _stats(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
+    files = runs_among(selected(arguments, traces)[: arguments.limit])
+    if not (screen := open_screen(environ, as_json=arguments.json)):
+        print_json([group._asdict() for group in stats.groups(files, arguments.by)])
+        return
+    from agent_entry.views.terminal.trace_stats import draw_stats
+
+    if files:
+        draw_stats(screen, files, arguments.by)
+    else:
+        screen.say(why_none(arguments, traces))
 
 
 def _show(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
@@ -83,12 +100,13 @@ def _show(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str])
     if arguments.request is not None and not arguments.prompt:
         raise UsageError("--request chooses what --prompt prints. Add --prompt.")
     path = traces.find(arguments.trace)
-    name, trace = name_of(path), parse_trace(path.read_bytes())
+    name, trace = name_of(path), read_trace(path)
     if arguments.html:
         from agent_entry.views.page import trace_page
 
         formats.write_page(arguments.html, trace_page(name, trace))
     if arguments.prompt:
+        warn(*trace.warnings)
         request = _request(trace, 1 if arguments.request is None else arguments.request)
         formats.print_prompts(request.system, request.user, arguments.only)
     elif arguments.html and not arguments.json:
@@ -115,17 +133,20 @@ def _diff(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str])
     names, compared = (name_of(paths[0]), name_of(paths[1])), []
     warnings: list[str] = []
     for name, path in zip(names, paths, strict=True):
-        compared.append(trace := parse_trace(path.read_bytes()))
+        compared.append(trace := read_trace(path))
         if not trace.context.blocks:
             raise EntryError(f"{name} holds no layers to compare. `traces show` tells why.")
         warnings += [f"{name}: {warning}" for warning in trace.warnings]
-    comparison = compare(compared[0].report(), compared[1].report())
+    a, b = (trace.report() for trace in compared)
+    comparison, parts_at = compare(a, b), parting(a, b)
     if not (screen := open_screen(environ, as_json=arguments.json)):
-        print_json(comparison_json(names, comparison) | {"warnings": warnings})
+        more = {"parts_at": parts_at and parts_at._asdict(), "warnings": warnings}
+        print_json(comparison_json(names, comparison) | more)
         return
-    from agent_entry.views.terminal.changes import draw_changes
+    from agent_entry.views.terminal.changes import draw_changes, draw_parting
 
     draw_changes(screen, names, comparison)
+    draw_parting(screen, parts_at)
     screen.notices(warnings, "About these files")
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.text import first_few
-from agent_entry.trace.index import name_of, summaries, trace_files
+from agent_entry.trace.expire import is_trace
+from agent_entry.trace.index import name_of, newest_first, trace_files
 
 if TYPE_CHECKING:
     from agent_entry.project import Project
@@ -47,7 +48,8 @@ class TraceFolder:
         return Settings.load(own).trace_ttl_days
 
     def older_than(self, moment: float) -> int:
-        return sum(entry.stat().st_mtime < moment for entry in trace_files(self.folder))
+        old = (entry for entry in trace_files(self.folder) if entry.stat().st_mtime < moment)
+        return sum(map(is_trace, old))
 
     def why_empty(self) -> str:
         how = (
@@ -61,8 +63,8 @@ class TraceFolder:
     def find(self, wanted: str | None) -> Path:
         """Without a name, the newest."""
         if wanted is None:
-            if found := summaries(self.folder):
-                return Path(found[0][0])
+            if found := newest_first(self.folder):
+                return Path(found[0].path)
             raise EntryError(self.why_empty())
         if os.path.isfile(wanted):
             return Path(wanted)

@@ -6,12 +6,15 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from agent_entry.context.kinds import SKILL
+from agent_entry.context.recorded import kind_of
 from agent_entry.context.tokens import estimate_tokens
 from agent_entry.trace.read import Trace
-from agent_entry.trace.records import Request, Response, ToolCall
+from agent_entry.trace.records import AttemptEvent, Request, Response, ToolCall
 
 _FILE_TOOLS = ("read", "edit", "write")
-_LOCATION = re.compile(r"<location>([^<]+)</location>")
+_SKILL = re.compile(r"<name>([^<]+)</name>.*<location>([^<]+)</location>", re.DOTALL)
+_MOST_RESULTS = 5
 
 
 class Opened(NamedTuple):
@@ -31,6 +34,27 @@ class Spent(NamedTuple):
     input_measured: int
     output_measured: int
     cost: float
+
+
+class Turn(NamedTuple):
+    """One answer of a model, as the provider measured it. `input_measured` includes the cache."""
+
+    turn: int
+    leg: str
+    subagent: str | None
+    input_measured: int
+    cache_read_measured: int
+    output_measured: int
+    cost: float
+
+
+def attempts(trace: Trace) -> int:
+    """The run's own. One may end before its first request, so any of its lines counts."""
+    return len({event.attempt for event in trace.all(AttemptEvent) if not event.subagent})
+
+
+def subagents(trace: Trace) -> list[str]:
+    return list(dict.fromkeys(one.subagent for one in trace.all(AttemptEvent) if one.subagent))
 
 
 def tool_calls(trace: Trace) -> list[ToolCall]:
@@ -60,22 +84,41 @@ def files_opened(trace: Trace) -> list[Opened]:
 
 def skills_opened(trace: Trace) -> dict[str, bool]:
     """Each skill on offer, and whether its file was read or named in a shell command."""
+    ended = [call for call in trace.all(ToolCall) if call.phase == "end" and not call.is_error]
     read = {
-        posixpath.normpath(posixpath.join(trace.run.workspace, file.path))
-        for file in files_opened(trace)
-        if file.tool == "read" and not file.failed
+        posixpath.normpath(posixpath.join(trace.run.workspace, str(call.arguments.get("path"))))
+        for call in ended
+        if call.name == "read"
     }
     commands = "\n".join(
-        str(call.arguments.get("command")) for call in tool_calls(trace) if call.name == "bash"
+        str(call.arguments.get("command")) for call in trace.all(ToolCall) if call.name == "bash"
     )
     skills = {}
-    for block in trace.context.blocks:
-        if block.sent and block.id.startswith("skill.") and (found := _LOCATION.search(block.text)):
-            location = html.unescape(found[1])
+    for block in trace.blocks:
+        kind = block.kind or kind_of(block.id)
+        if block.sent and kind == SKILL.name and (found := _SKILL.search(block.text)):
+            name, location = map(html.unescape, found.groups())
             # A command may reach the file through a variable or from the workspace.
             tail = "/".join(location.split("/")[-2:])
-            skills[block.id.removeprefix("skill.")] = location in read or f"/{tail}" in commands
+            skills[name] = location in read or f"/{tail}" in commands
     return skills
+
+
+def turns(trace: Trace) -> list[Turn]:
+    """Without those that a provider refused, which cost nothing."""
+    measured = [(one, one.usage) for one in trace.all(Response) if one.usage.tokens]
+    return [
+        Turn(
+            n, one.leg, one.subagent, u.prompt_tokens, u.cache_read_tokens, u.output_tokens, u.cost
+        )
+        for n, (one, u) in enumerate(measured, 1)
+    ]
+
+
+def heaviest_results(trace: Trace) -> list[tuple[ToolCall, int]]:
+    """The calls whose results were longest, each with its estimated tokens."""
+    weighed = [(call, estimate_tokens(call.result)) for call in trace.all(ToolCall) if call.result]
+    return sorted(weighed, key=lambda pair: -pair[1])[:_MOST_RESULTS]
 
 
 def tokens_spent(trace: Trace) -> list[Spent]:

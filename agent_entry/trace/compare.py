@@ -1,9 +1,14 @@
 """Which layers differ between two runs, and how."""
 
 import difflib
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
+from agent_entry.context.recorded import blocks_from
 from agent_entry.trace.records import BlockRecord, Report
+
+# The order in which a provider reads them.
+_PROMPTS = ("tools", "system", "user")
 
 
 class Change(NamedTuple):
@@ -24,19 +29,52 @@ class Comparison(NamedTuple):
     same: int
 
 
+class Parting(NamedTuple):
+    """The first block at which two prompts differ. No cache can serve what follows."""
+
+    id: str
+    prompt: str
+    # Both of the second prompt: up to that block, and in all.
+    shared_tokens_estimated: int
+    tokens_estimated: int
+
+
 def compare(a: Report, b: Report) -> Comparison:
     facts_a, facts_b = (report.run.model_dump(exclude={"name"}) for report in (a, b))
     facts = {name: (was, facts_b[name]) for name, was in facts_a.items() if was != facts_b[name]}
-    old, new = ({block.id: block for block in report.blocks} for report in (a, b))
+    old, new = ({block.id: block for block in _blocks(report)} for report in (a, b))
     pairs = [(old.get(name), new.get(name), block) for name, block in _merged(old, new).items()]
     changes = [_change(*pair) for pair in pairs if _essence(pair[0]) != _essence(pair[1])]
     return Comparison(facts, changes, len(pairs) - len(changes))
 
 
+def parting(a: Report, b: Report) -> Parting | None:
+    old, new = ([block for block in _blocks(report) if block.sent] for report in (a, b))
+    shared, total = 0, sum(block.tokens_estimated for block in new)
+    for was, now in zip_longest(old, new):
+        if not (was and now and (was.prompt, was.sha256) == (now.prompt, now.sha256)):
+            # Where one was lost, the block that moved up into its place is not the cause.
+            block = was if was and was.id not in {one.id for one in new} else now or was
+            return Parting(block.id, block.prompt, shared, total)
+        shared += now.tokens_estimated
+    return None
+
+
+def _blocks(report: Report) -> list[BlockRecord]:
+    """In the order sent. The first release wrote wrappers into blocks, so take those apart."""
+    blocks = report.blocks
+    if not any(block.kind for block in blocks):
+        # Kept where possible, as its hash is of the text before redaction.
+        whole = {(block.id, block.text): block for block in blocks}
+        apart = blocks_from(block.model_dump() for block in blocks)
+        blocks = [whole.get((one.id, one.text)) or BlockRecord(**one.record()) for one in apart]
+    return sorted(blocks, key=lambda block: _PROMPTS.index(block.prompt))
+
+
 def _merged(old: dict[str, BlockRecord], new: dict[str, BlockRecord]) -> dict[str, BlockRecord]:
     """The later run's layers in order, and those that it lost at the end of their prompt."""
     blocks = [*new.values(), *(block for name, block in old.items() if name not in new)]
-    blocks.sort(key=lambda block: ("tools", "system", "user").index(block.prompt))
+    blocks.sort(key=lambda block: _PROMPTS.index(block.prompt))
     return {block.id: block for block in blocks}
 
 

@@ -1,19 +1,23 @@
-"""Summarise a folder of traces from the first and last line of each file."""
+"""A folder of traces, read as little as possible: of most files, the first and the last line."""
 
 import os
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from agent_entry.text import repair
+from agent_entry.trace.digest import digest_of, summed
 from agent_entry.trace.expire import is_trace
-from agent_entry.trace.read import Line, later_version, parse_line
-from agent_entry.trace.records import Event, Result
+from agent_entry.trace.read import later_version, parse_line, parse_trace, record_of
+from agent_entry.trace.records import Digest, Result, RunLine, Usage
+
+MESSAGE_CHARS = 200
 
 _FIRST_READ_BYTES = 4096
-# A longer line is a prompt, which says nothing that a summary needs.
-_LINE_BYTES = 4 * 1024 * 1024
+_REQUEST = re.compile(rb'\{"v":1,"ts":"[^"]*","event":"request",')
 
 Status = Literal["ok", "failed", "unfinished", "empty", "unreadable"]
 
@@ -27,68 +31,127 @@ class Summary(NamedTuple):
     seconds: float | None = None
     tokens_measured: int | None = None
     later_version: int | None = None
+    message: str = ""
+    cost: float | None = None
 
 
-class _Opening(Event):
-    space: str = ""
-    caller: str = ""
+class Outcome(NamedTuple):
+    """`result` is None for a run that was killed, or has yet to end."""
+
+    result: Result | None
+    digest: Digest
+    message: str
+
+    @property
+    def usage(self) -> Usage:
+        """The first release gave a failed result none."""
+        told = self.result.usage if self.result else None
+        return told if told and (told.tokens or told.cost) else summed(self.digest.usage.values())
+
+
+class TraceFile:
+    def __init__(self, entry: Path | os.DirEntry[str]) -> None:
+        self.path, self.name = os.fspath(entry), name_of(entry)
+        status = entry.stat()
+        first = last = None
+        with suppress(PermissionError):
+            first, last = map(parse_line, _end_lines(self.path, status.st_size))
+        self._fault: Status | None = None
+        if not (first or last):
+            self._fault = "unreadable" if status.st_size else "empty"
+        self._last = last
+        self.run = RunLine.model_validate(first or {})
+        self.started = self.run.ts or datetime.fromtimestamp(status.st_mtime, UTC)
+        self.later_version = later_version(first or {}, last or {})
+
+    @property
+    def status(self) -> Status:
+        result = self.outcome.result
+        return self._fault or ("unfinished" if not result else "ok" if result.ok else "failed")
+
+    @property
+    def is_run(self) -> bool:
+        return self._fault is None
+
+    @property
+    def failed(self) -> bool:
+        """To the host, a run that was killed has failed too."""
+        return self.status in ("failed", "unfinished")
+
+    def read(self) -> bytes:
+        with suppress(FileNotFoundError, PermissionError), open(self.path, "rb") as file:
+            return file.read()
+        return b""
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """A killed run left no digest, and nor did the first release. Their lines are summed."""
+        if self._last and "digest" in self._last:
+            result = record_of(self._last)
+            if isinstance(result, Result) and result.digest:
+                return Outcome(result, result.digest, self.run.message)
+        # Prompts are half of a trace, and a digest has no use for them.
+        lines = self.read().split(b"\n") if self.is_run else []
+        trace = parse_trace(b"\n".join(line for line in lines if not _REQUEST.match(line)))
+        return Outcome(trace.result, digest_of(trace), trace.message[:MESSAGE_CHARS])
+
+    def summary(self) -> Summary:
+        run, (result, _, message), usage = self.run, self.outcome, self.outcome.usage
+        measured = bool(usage.tokens or (result and result.ok))
+        return Summary(
+            self.name,
+            self.started,
+            self.status,
+            run.space,
+            run.caller,
+            (result.ts - run.ts).total_seconds() if result and result.ts and run.ts else None,
+            usage.tokens if measured else None,
+            self.later_version,
+            message,
+            usage.cost if measured else None,
+        )
 
 
 def trace_files(folder: Path) -> list[os.DirEntry[str]]:
     """A project has no such folder before its first traced run."""
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
-        return [entry for entry in entries if is_trace(entry)]
+        return [entry for entry in entries if is_trace(entry) or _is_closed_to_us(entry)]
     return []
+
+
+def _is_closed_to_us(entry: os.DirEntry[str]) -> bool:
+    is_file = entry.name.endswith(".jsonl") and entry.is_file(follow_symlinks=False)
+    return is_file and not os.access(entry, os.R_OK)
 
 
 def name_of(file: Path | os.DirEntry[str]) -> str:
     return repair(file.name.removesuffix(".jsonl"))
 
 
-def summaries(folder: Path) -> list[tuple[str, Summary]]:
-    """Each trace's path and summary, newest first."""
+def newest_first(folder: Path) -> list[TraceFile]:
     found = []
     for entry in trace_files(folder):
         with suppress(FileNotFoundError):  # A run may expire it at this very moment.
-            found.append((entry.path, _summarise(entry)))
-    return sorted(found, key=lambda item: (item[1].started, item[1].name), reverse=True)
+            found.append(TraceFile(entry))
+    return sorted(found, key=lambda file: (file.started, file.name), reverse=True)
 
 
-def _summarise(entry: os.DirEntry[str]) -> Summary:
-    name, status = name_of(entry), entry.stat()
-    modified = datetime.fromtimestamp(status.st_mtime, UTC)
-    if not status.st_size:
-        return Summary(name, modified, "empty")
+def summaries(folder: Path) -> list[tuple[str, Summary]]:
+    """Each trace's path and summary, newest first."""
+    return [(file.path, file.summary()) for file in newest_first(folder)]
+
+
+def _end_lines(path: str, size: int) -> tuple[bytes, bytes]:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        descriptor = os.open(entry, os.O_RDONLY)
-    except PermissionError:
-        return Summary(name, modified, "unreadable")
-    try:
-        first = parse_line(_end_line(descriptor, status.st_size, last=False)) or {}
-        last = parse_line(_end_line(descriptor, status.st_size, last=True)) or {}
+        return _end_line(descriptor, size, last=False), _end_line(descriptor, size, last=True)
     finally:
         os.close(descriptor)
-    if not first and not last:
-        return Summary(name, modified, "unreadable")
-    return _from_lines(name, modified, first, last)
-
-
-def _from_lines(name: str, modified: datetime, first: Line, last: Line) -> Summary:
-    opening = _Opening.model_validate(first)
-    status: Status = "unfinished"
-    seconds = tokens = None
-    if last.get("event") == "result":
-        result = Result.model_validate(last)
-        status = "ok" if result.ok else "failed"
-        seconds = (result.ts - opening.ts).total_seconds() if result.ts and opening.ts else None
-        tokens = result.usage.prompt_tokens + result.usage.output_tokens if result.ok else None
-    started, version = opening.ts or modified, later_version(first, last)
-    return Summary(name, started, status, opening.space, opening.caller, seconds, tokens, version)
 
 
 def _end_line(descriptor: int, size: int, *, last: bool) -> bytes:
     length = _FIRST_READ_BYTES
-    while length <= _LINE_BYTES:
+    while True:
         data = os.pread(descriptor, length, max(0, size - length) if last else 0)
         if last:
             _, newline, line = data.rstrip().rpartition(b"\n")
@@ -97,4 +160,3 @@ def _end_line(descriptor: int, size: int, *, last: bool) -> bytes:
         if newline or length >= size:
             return line
         length *= 4
-    return b""

@@ -17,7 +17,7 @@ def recorded(blocks: Iterable[Block]) -> tuple[list[BlockRecord], dict[str, int]
         if block.sent:
             listed.append(BlockRecord(**block.record()))
             continue
-        kind = block.id.partition(".")[0]
+        kind = block.kind.name
         excluded[kind] += 1
         if excluded[kind] <= MOST_EXCLUDED:
             # What was not sent has no place in a trace.

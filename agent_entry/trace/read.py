@@ -3,17 +3,25 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic_core import from_json
+
+from agent_entry.errors import EntryError
 from agent_entry.text import counted, parse_json
 from agent_entry.trace.records import (
+    BlockRecord,
     Context,
+    ContextLine,
     Event,
     Header,
+    Replay,
     Report,
     Request,
     Response,
     Result,
+    RunLine,
     ToolCall,
 )
 from agent_entry.trace.write import VERSION
@@ -22,12 +30,13 @@ Line = dict[str, Any]
 E = TypeVar("E", bound=Event)
 
 _EVENTS: dict[str, type[Event]] = {
+    "run": RunLine,
+    "context": ContextLine,
     "request": Request,
     "response": Response,
     "tool": ToolCall,
     "result": Result,
 }
-_KNOWN = ("run", "context", *_EVENTS)
 
 
 @dataclass
@@ -38,6 +47,22 @@ class Trace:
     started: datetime | None = None
     # About the file; the run's own notices are in `report()`.
     warnings: list[str] = field(default_factory=list)
+    replay: Replay | None = None
+    # By kind: the excluded blocks that are counted instead of listed.
+    unlisted: dict[str, int] = field(default_factory=dict)
+    # How the message begins, as the `run` line has it.
+    beginning: str = ""
+
+    def add(self, line: Event) -> None:
+        self.started = self.started or line.ts
+        if isinstance(line, RunLine):
+            self.run = Header(**{name: getattr(line, name) for name in Header.model_fields})
+            self.beginning = line.message
+        elif isinstance(line, ContextLine):
+            self.context = Context(blocks=[b for b in line.blocks if b.id], notices=line.notices)
+            self.replay, self.unlisted = line.replay, line.unlisted
+        else:
+            self.events.append(line)
 
     def all(self, kind: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, kind)]
@@ -50,17 +75,45 @@ class Trace:
     def seconds_at(self, event: Event) -> float | None:
         return (event.ts - self.started).total_seconds() if event.ts and self.started else None
 
+    @property
+    def request(self) -> Request:
+        """The one that `blocks` describe: the last, unless its blocks are those of the first."""
+        own = [request for request in self.all(Request) if not request.subagent] or [Request()]
+        return own[0] if own[-1].blocks is None else own[-1]
+
+    @property
+    def blocks(self) -> list[BlockRecord]:
+        """Those of the leg that answered, or was tried last."""
+        return [block for block in self.request.blocks or self.context.blocks if block.id]
+
+    @property
+    def message(self) -> str:
+        return next((block.text for block in self.blocks if block.id == "message"), self.beginning)
+
     def report(self) -> Report:
-        """The layers, with the prompts of the first request."""
-        requests = self.all(Request) or [Request()]
-        notices = self.context.notices + [text for one in requests for text in one.notices]
+        """The layers, with the prompts that they make."""
+        request = self.request
+        later = (one.notices for one in self.events if isinstance(one, Request | Result))
+        notices = self.context.notices + [text for texts in later for text in texts]
         return Report(
             run=self.run,
-            system=requests[0].system,
-            user=requests[0].user,
+            system=request.system,
+            user=request.user,
             notices=list(dict.fromkeys(notices)),
-            blocks=self.context.blocks,
+            blocks=self.blocks,
         )
+
+
+def read_trace(path: Path) -> Trace:
+    """For a file that a person names. Unlike a damaged trace, one that is no trace is an error."""
+    data = path.read_bytes()
+    lines = (parse_line(line) or {} for line in data.split(b"\n"))
+    if data.strip() and not any(isinstance(line.get("v"), int) for line in lines):
+        raise EntryError(
+            f"{path} is not a trace: no line of it is UTF-8 JSON with a version and an event. "
+            "See `agent-entry traces list`."
+        )
+    return parse_trace(data)
 
 
 def parse_trace(data: bytes) -> Trace:
@@ -68,7 +121,9 @@ def parse_trace(data: bytes) -> Trace:
     parsed = [parse_line(line) for line in data.split(b"\n") if line.strip()]
     lines = [line for line in parsed if line is not None]
     runs = _runs(lines)
-    trace = _assemble(runs[-1])
+    trace = Trace()
+    for line in runs[-1]:
+        trace.add(record_of(line))
     trace.warnings = _damage(parsed) + _novelties(lines)
     if len(runs) > 1:
         trace.warnings.append(
@@ -80,10 +135,21 @@ def parse_trace(data: bytes) -> Trace:
 
 def parse_line(data: bytes) -> Line | None:
     try:
-        line = parse_json(data.decode(errors="replace").lstrip("\ufeff"))
+        line = _parse(data)
     except ValueError:
         return None
     return line if isinstance(line, dict) and isinstance(line.get("event"), str) else None
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)  # Four times as quick, but it repairs nothing.
+    except ValueError:
+        return parse_json(data.decode(errors="replace").lstrip("\ufeff"))
+
+
+def record_of(line: Line) -> Event:
+    return _EVENTS.get(line["event"], Event).model_validate(line)
 
 
 def later_version(*lines: Line) -> int | None:
@@ -96,28 +162,13 @@ def _runs(lines: list[Line]) -> list[list[Line]]:
     runs: list[list[Line]] = [[]]
     seen: set[str] = set()
     for line in lines:
-        if line["event"] in _KNOWN:
+        if line["event"] in _EVENTS:
             if "result" in seen or (seen and line["event"] == "run"):
                 runs.append([])
                 seen.clear()
             seen.add(line["event"])
         runs[-1].append(line)
     return runs
-
-
-def _assemble(lines: list[Line]) -> Trace:
-    trace = Trace()
-    for line in lines:
-        event = _EVENTS.get(line["event"], Event).model_validate(line)
-        trace.started = trace.started or event.ts
-        if event.event == "run":
-            trace.run = Header.model_validate(line)
-        elif event.event == "context":
-            trace.context = Context.model_validate(line)
-            trace.context.blocks = [block for block in trace.context.blocks if block.id]
-        else:
-            trace.events.append(event)
-    return trace
 
 
 def _damage(parsed: list[Line | None]) -> list[str]:
@@ -138,7 +189,7 @@ def _novelties(lines: list[Line]) -> list[str]:
             f"The trace has format version {version}, and this release knows version {VERSION}. "
             "Some of it may be missing here. Upgrade agent-entry."
         )
-    if unknown := Counter(line["event"][:40] for line in lines if line["event"] not in _KNOWN):
+    if unknown := Counter(line["event"][:40] for line in lines if line["event"] not in _EVENTS):
         names = ", ".join(name for name, _ in unknown.most_common(5))
         warnings.append(f"Skipped {counted(unknown.total(), 'line')} of unknown events: {names}.")
     return warnings

@@ -99,6 +99,8 @@ class BlockRecord(Record):
     tokens_estimated: Count = 0
     decision: Literal["included", "clipped", "excluded"] = "included"
     reason: str = ""
+    # The end of the reason, where that says what to do.
+    fix: str = Field("", exclude_if=lambda fix: not fix)
     approval: str | None = None
     text: str = ""
 
@@ -137,6 +139,10 @@ class Usage(Record):
     def prompt_tokens(self) -> int:
         """Providers count what they read from or write to their cache apart from the rest."""
         return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.output_tokens
 
 
 class Event(Record):
@@ -222,6 +228,18 @@ class ToolCall(AttemptEvent):
     duration_ms: Count | None = None
 
 
+class Digest(Record):
+    """Derived from the other lines, so that a sum over many runs need not read them."""
+
+    # The one that answered, or was tried last.
+    leg: str = ""
+    usage: dict[str, Usage] = Field(default_factory=dict)
+    # The estimated tokens of each block that was sent.
+    layers: dict[str, Count] = Field(default_factory=dict)
+    # Each skill on offer, and whether it was opened.
+    skills: dict[str, bool] = Field(default_factory=dict)
+
+
 class Result(Event):
     event: str = "result"
     ok: bool = False
@@ -233,3 +251,4 @@ class Result(Event):
     # Workspace files, by their path inside it. None if the run did not look.
     changed: list[str] | None = None
     changed_complete: bool = True
+    digest: Digest | None = None

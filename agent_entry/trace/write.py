@@ -1,20 +1,27 @@
 """Append to a trace. No fault here may fail a run."""
 
+import errno
 import json
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from agent_entry.trace.redact import Redactor
 
 if TYPE_CHECKING:  # A run that does not trace has no use for the schema.
+    from agent_entry.trace.read import Trace
     from agent_entry.trace.records import Event
 
 VERSION = 1
 RESULT_BYTES = 64 * 1024
+
+# Room is freed and taken in whole blocks of the file system.
+_SPARE_BYTES = 8192
 
 
 class Tracer:
@@ -24,10 +31,14 @@ class Tracer:
         self._redactor = redactor
         self._on_fault = on_fault
         self._descriptor: int | None = None
+        self._stopped = False
+        # Where this run's lines begin in the file, and what they say so far.
+        self._start = 0
+        self._so_far: Trace | None = None
 
     @property
     def active(self) -> bool:
-        return self._descriptor is not None
+        return self._descriptor is not None and not self._stopped
 
     def open(self, path: Path) -> None:
         # In a workspace the agent may have put a link or a FIFO under this name.
@@ -38,18 +49,29 @@ class Tracer:
             status = os.fstat(self._descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise OSError(0, "it is not a regular file")
+            self._start = status.st_size
             if status.st_size and os.pread(self._descriptor, 1, status.st_size - 1) != b"\n":
                 os.write(self._descriptor, b"\n")  # An earlier run was cut off in mid-line.
         except OSError as error:
             self._give_up(error)
 
     def add(self, line: "Event") -> None:
-        """Only the fields that were set are written."""
-        fields = line.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        self.write(line.event, **{k: v for k, v in fields.items() if k not in ("event", "ts")})
+        """Only the fields that were set are written. A result gains the run's digest."""
+        if not self.active:
+            return
+        from agent_entry.trace.digest import digest_of
+        from agent_entry.trace.read import Trace
+        from agent_entry.trace.records import Result
+
+        self._so_far = self._so_far or Trace()
+        self._so_far.add(line)
+        if isinstance(line, Result):
+            line = line.model_copy(update={"digest": digest_of(self._so_far)})
+        fields = line.model_dump(by_alias=True, exclude_unset=True, exclude={"event", "ts"})
+        self.write(line.event, **fields)
 
     def write(self, event: str, **fields: Any) -> None:
-        if self._descriptor is None:
+        if self._descriptor is None or self._stopped:
             return
         try:
             unwritten = memoryview(self._line(event, fields))
@@ -60,6 +82,17 @@ class Tracer:
         except OSError as error:
             self._give_up(error)
 
+    def make_room(self, folder: Path, size: int) -> None:
+        """If `size` bytes no longer fit into `folder`, give up that much of the trace's end."""
+        if self._descriptor is None:
+            return
+        with suppress(OSError):
+            status = os.fstat(self._descriptor)
+            if status.st_dev == folder.stat().st_dev and not _fits(folder, size):
+                kept = max(self._start, status.st_size - size - _SPARE_BYTES)
+                os.ftruncate(self._descriptor, kept)
+                self._on_fault("The disk is full. The trace was cut short to fit the result in.")
+
     def clip(self, text: str) -> str:
         """Redact first: a secret that is cut in two can no longer be found."""
         data = self._redactor.text(text).encode()
@@ -67,16 +100,28 @@ class Tracer:
         return data[: RESULT_BYTES - len(marker)].decode(errors="ignore") + marker
 
     def _line(self, event: str, fields: dict[str, Any]) -> bytes:
-        now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        line = {"v": VERSION, "ts": now, "event": event, **self._redactor.value(fields)}
-        text = json.dumps(line, ensure_ascii=False, separators=(",", ":"))
+        line = {"v": VERSION, "ts": datetime.now(UTC), "event": event}
+        line |= self._redactor.value(fields)
+        text = json.dumps(line, ensure_ascii=False, separators=(",", ":"), default=timestamp)
         # Chat text stays readable, but not the characters that other readers take for line ends.
         for separator in "\x85\u2028\u2029":
             text = text.replace(separator, f"\\u{ord(separator):04x}")
         return f"{text}\n".encode(errors="replace")
 
     def _give_up(self, error: OSError) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-        self._descriptor = None
+        self._stopped = True
         self._on_fault(f"The trace cannot be written ({error.strerror}). Check TRACE_DIR.")
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds")
+
+
+def _fits(folder: Path, size: int) -> bool:
+    """By trying, as the count of free blocks knows nothing of quotas."""
+    try:
+        with TemporaryFile(dir=folder) as trial:
+            trial.write(bytes(size))
+    except OSError as error:
+        return error.errno not in (errno.ENOSPC, errno.EDQUOT)
+    return True

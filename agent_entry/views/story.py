@@ -13,11 +13,6 @@ from agent_entry.views.output import one_line
 
 Tone = Literal["request", "model", "tool", "good", "bad"]
 
-TOKEN_COLUMNS = ("request", "estimated", "measured", "all input", "output")
-TOKEN_NOTE = (
-    "Estimated and measured are both of an attempt's first prompt. "
-    "All input and output are measured, over all its turns."
-)
 _MESSAGE_CHARS = 300
 # A provider's error is often a JSON object, of which this is the part for people.
 _PROVIDERS_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)+)"')
@@ -82,40 +77,48 @@ def _request(request: Request, number: int) -> Step:
 
 def _response(response: Response) -> Step:
     took, text, error = response.duration_ms, response.text, response.error or ""
+    texts = {"reasoning": response.reasoning, "text": text, "error": error}
     if response.failure:
         status = f" ({response.status})" if response.status else ""
         action = _ACTIONS.get(response.action or "", response.action)
         what = ", ".join(filter(None, (response.failure.replace("_", " ") + status, action)))
         said = found[1] if (found := _PROVIDERS_MESSAGE.search(error)) else error
         summary = f"{what}: {said}" if said else what
-        return _step("bad", "failure", summary, took, error=error, text=text)
+        return _step("bad", "failure", summary, took, **texts)
     if response.stop_reason == "compaction":
         return _step("model", "compaction", text, took, summary=text)
     silent = "asks for a tool" if response.stop_reason == "toolUse" else "says nothing"
     cut = "(cut at the output limit) " if response.stop_reason == "length" else ""
     summary = cut + (error or text or f"({silent})")
-    return _step("bad" if error else "model", "model", summary, took, text=text, error=error)
+    return _step("bad" if error else "model", "model", summary, took, **texts)
+
+
+def subject(call: ToolCall) -> str:
+    """What a call is about, in short."""
+    given = call.arguments
+    if call.name == "subagent" and "agent" in given:
+        return f"{given['agent']}: {given.get('task')}"
+    about = given.get("command") or one_line(str(given.get("path") or ""))
+    return str(about or json.dumps(given, ensure_ascii=False))
 
 
 def _tool(call: ToolCall) -> Step:
-    given = call.arguments
-    subject = given.get("command") or given.get("path")
-    if call.name == "subagent" and "agent" in given:
-        subject = f"{given['agent']}: {given.get('task')}"
     mark = "(never ended) " if call.phase == "start" else "(failed) " if call.is_error else ""
     return _step(
         "bad" if mark else "tool",
         call.name or "tool",
-        f"{mark}{subject or json.dumps(given, ensure_ascii=False)}",
+        mark + subject(call),
         call.duration_ms,
-        arguments=json.dumps(given, ensure_ascii=False, indent=2),
+        arguments=json.dumps(call.arguments, ensure_ascii=False, indent=2),
         result=call.result,
     )
 
 
 def _result(result: Result) -> Step:
     if result.ok:
-        return _step("good", "reply", result.reply, reply=result.reply)
+        return _step(
+            "good", "reply", result.reply or "(none: nothing was sent)", reply=result.reply
+        )
     return _step("bad", "error", result.error, error=result.error)
 
 
@@ -129,10 +132,12 @@ def outcome(trace: Trace) -> str:
     result = trace.result
     verdict = "unfinished" if result is None else "answered" if result.ok else "failed"
     seconds = trace.seconds_at(result or Event())
+    subagents = len(analysis.subagents(trace))
     parts = (
         f"{trace.started:%Y-%m-%d %H:%M:%S} UTC" if trace.started else "",
         verdict if seconds is None else f"{verdict} in {seconds:,.1f} s",
-        counted(len(trace.all(Request)), "attempt"),
+        counted(analysis.attempts(trace), "attempt"),
+        counted(subagents, "subagent") if subagents else "",
         counted(len(analysis.tool_calls(trace)), "tool call"),
     )
     return " · ".join(filter(None, parts))
@@ -140,7 +145,7 @@ def outcome(trace: Trace) -> str:
 
 def facts(trace: Trace) -> dict[str, str]:
     """The header, and how the message begins."""
-    said = next((block.text for block in trace.context.blocks if block.id == "message"), "")
+    said = trace.message
     beginning = " ".join(said[:_MESSAGE_CHARS].split()) + "…" * (len(said) > _MESSAGE_CHARS)
     return outline.facts(trace.run) | ({"message": beginning} if said else {})
 
@@ -156,26 +161,20 @@ def opened(trace: Trace) -> dict[str, str]:
     return {
         "files": "\n".join(files) or "none",
         "skills": f"{used or 'none'} (of {len(skills):,} on offer)",
-    }
+    } | _changed(trace.result)
 
 
-def token_rows(trace: Trace) -> list[tuple[str, ...]]:
-    """The cells under TOKEN_COLUMNS."""
-    spent = analysis.tokens_spent(trace)
-    table: list[tuple[str, ...]] = [
-        (
-            f"{one.request}\N{NO-BREAK SPACE}{one.subagent or one.leg}",
-            f"~{one.prompt_estimated:,}",
-            *map(_measured, (one.prompt_measured, one.input_measured, one.output_measured)),
-        )
-        for one in spent
+def _changed(result: Result | None) -> dict[str, str]:
+    if result is None or result.changed is None:
+        return {}
+    more = (
+        [] if result.changed_complete else ["(the workspace is too large to be sure of the rest)"]
+    )
+    return {"changed": "\n".join([*map(one_line, result.changed), *more]) or "none"}
+
+
+def unlisted(trace: Trace) -> list[str]:
+    return [
+        f"{counted(count, f'more {kind} layer')} left out, counted here and not listed."
+        for kind, count in trace.unlisted.items()
     ]
-    cost = sum(one.cost for one in spent)
-    if len(spent) > 1 or cost:
-        totals = (sum(s.input_measured for s in spent), sum(s.output_measured for s in spent))
-        table.append((f"total, ${cost:.4f}" if cost else "total", "", "", *map(_measured, totals)))
-    return table
-
-
-def _measured(tokens: int | None) -> str:
-    return f"{tokens:,}" if tokens else "-"

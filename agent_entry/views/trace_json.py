@@ -1,31 +1,43 @@
 """Traces for programs."""
 
-from datetime import datetime
 from typing import Any
 
 from agent_entry.trace import analysis
 from agent_entry.trace.compare import Comparison
 from agent_entry.trace.index import Summary
 from agent_entry.trace.read import Trace
+from agent_entry.trace.write import timestamp
 
 Json = dict[str, Any]
 
 
 def summary_json(summary: Summary) -> Json:
-    return summary._asdict() | {"started": _iso(summary.started)}
+    return summary._asdict() | {"started": timestamp(summary.started)}
 
 
 def trace_json(name: str, trace: Trace) -> Json:
     """The fields of `inspect --json`, and then what happened."""
+    first = trace.context.blocks
     return {
         "name": name,
-        "started": trace.started and _iso(trace.started),
+        "started": trace.started and timestamp(trace.started),
         **trace.report().model_dump(),
+        "run": trace.run.model_dump() | {"message": trace.beginning},
+        "first_blocks": None if first == trace.blocks else [one.model_dump() for one in first],
+        "unlisted": trace.unlisted,
+        "replay": trace.replay and trace.replay.model_dump(mode="json"),
+        "attempts": analysis.attempts(trace),
         "events": [event.model_dump(mode="json", by_alias=True) for event in trace.events],
         "result": trace.result and trace.result.model_dump(mode="json", by_alias=True),
         "files_opened": [file._asdict() for file in analysis.files_opened(trace)],
         "skills_opened": [name for name, was in analysis.skills_opened(trace).items() if was],
         "tokens": [spent._asdict() for spent in analysis.tokens_spent(trace)],
+        "turns": [turn._asdict() for turn in analysis.turns(trace)],
+        "heaviest_results": [
+            call.model_dump(include={"id", "name", "subagent", "arguments"})
+            | {"tokens_estimated": tokens}
+            for call, tokens in analysis.heaviest_results(trace)
+        ],
         "warnings": trace.warnings,
     }
 
@@ -38,7 +50,3 @@ def comparison_json(names: tuple[str, str], comparison: Comparison) -> Json:
         "layers": [change._asdict() for change in comparison.layers],
         "same": comparison.same,
     }
-
-
-def _iso(moment: datetime) -> str:
-    return moment.isoformat(timespec="milliseconds")

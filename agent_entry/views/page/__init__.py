@@ -4,7 +4,8 @@ from pathlib import Path
 
 from agent_entry.trace.read import Trace
 from agent_entry.trace.records import Report
-from agent_entry.views import outline, story
+from agent_entry.views import bill, outline, story
+from agent_entry.views.notices import unlike
 from agent_entry.views.page import layer_chart
 from agent_entry.views.page.elements import Html, join, prompt_text, tag
 
@@ -28,11 +29,11 @@ def trace_page(name: str, trace: Trace) -> str:
     report = trace.report()
     happened = [
         _section("Timeline", "rows", *map(_step, story.steps(trace))),
-        _section("Opened", "", layer_chart.definitions(story.opened(trace))),
-        _tokens(trace),
+        _section("Opened", "", layer_chart.definitions(story.opened(trace), lines=True)),
+        *map(_table, bill.tables(trace)),
     ]
     header = _header(f"Trace {name}", report, story.outcome(trace), story.facts(trace))
-    return _page(header, report, trace.warnings + report.notices, happened)
+    return _page(header, report, trace.warnings + report.notices + story.unlisted(trace), happened)
 
 
 def _header(kind: str, report: Report, remark: str, facts: dict[str, str]) -> Html:
@@ -67,10 +68,10 @@ def _section(title: str, classes: str, *children: Html) -> Html:
 
 
 def _notices(notices: list[str]) -> Html:
-    items = [tag("p", "", notice) for notice in notices]
-    if rest := items[_OPEN_NOTICES:]:
-        more = tag("details", "", tag("summary", "", f"{len(rest):,} more notices"), *rest)
-        items[_OPEN_NOTICES:] = [more]
+    shown = unlike(notices)[:_OPEN_NOTICES]
+    items = [tag("p", "", notice) for notice in shown]
+    if rest := [tag("p", "", notice) for notice in notices if notice not in shown]:
+        items.append(tag("details", "", tag("summary", "", f"{len(rest):,} more notices"), *rest))
     return tag("aside", "", *items) if items else join()
 
 
@@ -84,7 +85,7 @@ def _step(step: story.Step) -> Html:
             "span",
             "what",
             tag("b", "", step.subagent) if step.subagent else "",
-            tag("bdi", "", step.summary[:_SUMMARY_CHARS]),
+            tag("bdi", "", step.summary[:_SUMMARY_CHARS].replace("\n", " ")),
         ),
         tag("span", "number", story.duration(step.duration_ms)),
     )
@@ -93,8 +94,7 @@ def _step(step: story.Step) -> Html:
     return tag("details", f"step {step.tone}{' nested' * bool(step.subagent)}", summary, inside)
 
 
-def _tokens(trace: Trace) -> Html:
-    rows = [tag("tr", "", *(tag("td", "", c) for c in row)) for row in story.token_rows(trace)]
-    head = tag("tr", "", *(tag("th", "", name) for name in story.TOKEN_COLUMNS))
-    table, note = tag("table", "", head, *rows), tag("p", "remark", story.TOKEN_NOTE)
-    return _section("Tokens", "", table, note) if rows else join()
+def _table(table: bill.Table) -> Html:
+    rows = [tag("tr", "", *(tag("td", "", cell) for cell in row)) for row in table.rows]
+    head = tag("tr", "", *(tag("th", "", name) for name in table.columns))
+    return _section(table.title, "", tag("table", "", head, *rows), tag("p", "remark", table.note))

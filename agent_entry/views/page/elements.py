@@ -3,7 +3,7 @@
 import html
 import re
 
-from agent_entry.views.output import inert
+from agent_entry.views.output import one_line
 
 _PROMPT_TAG = re.compile(r"(</?[a-z_]+(?: [^<>]*)?>)")
 
@@ -44,4 +44,5 @@ def _line(line: str) -> Html:
 
 
 def _escape(text: str) -> str:
-    return html.escape(inert(text))
+    """Text of several lines is split before it comes here."""
+    return html.escape(one_line(text))

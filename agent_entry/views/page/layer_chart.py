@@ -90,11 +90,14 @@ def _inside(block: BlockRecord) -> Html:
     return tag("div", "inside", text, definitions(about), id=_anchor(block))
 
 
-def definitions(pairs: dict[str, str]) -> Html:
+def definitions(pairs: dict[str, str], *, lines: bool = False) -> Html:
+    """With `lines`, a newline in a value is ours, and begins a line."""
     items = (
-        join(tag("dt", "", name), tag("dd", "", tag("bdi", "", value)))
+        join(
+            tag("dt", "", name), tag("dd", "", *(tag("p", "", tag("bdi", "", one)) for one in each))
+        )
         for name, value in pairs.items()
-        if value
+        if value and (each := value.split("\n") if lines else [value])
     )
     return tag("dl", "", *items)
 

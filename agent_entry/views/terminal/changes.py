@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_entry.text import counted
-from agent_entry.trace.compare import Change, Comparison
+from agent_entry.trace.compare import Change, Comparison, Parting
 from agent_entry.trace.records import Model
 from agent_entry.views import outline
 from agent_entry.views.terminal.screen import Screen, text
@@ -30,6 +30,19 @@ def draw_changes(screen: Screen, names: tuple[str, str], comparison: Comparison)
     screen.say(
         f"{counted(differ, 'layer')} different, {comparison.same:,} the same.",
         (f" --json lists the {differ - len(shown):,} not shown." * (differ > len(shown)), "dim"),
+    )
+
+
+def draw_parting(screen: Screen, parting: Parting | None) -> None:
+    if parting is None:
+        screen.say("The prompts are the same.")
+        return
+    shared, total = parting.shared_tokens_estimated, parting.tokens_estimated
+    screen.say(
+        "The prompts part at ",
+        (parting.id, "bold"),
+        f", after about {shared:,} of {total:,} tokens ({shared / (total or 1):.0%}). ",
+        ("A cache can serve nothing after that.", "dim"),
     )
 
 

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from agent_entry.views.notices import unlike
 from agent_entry.views.output import one_line
 
 # Of output that does not go to a terminal.
@@ -15,6 +15,8 @@ WIDTH = 80
 
 _NARROWEST = 40
 _MOST_NOTICES = 20
+_LEAST_NAME, _LEAST_BAR, _LONGEST_BAR = 8, 4, 30
+_EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def text(*pieces: str | tuple[str, str]) -> Text:
@@ -41,6 +43,13 @@ def cell(words: str, width: int, style: str = "") -> Text:
     fitted = text((words, style))
     fitted.truncate(width, overflow="ellipsis", pad=True)
     return fitted
+
+
+def bar(size: float, largest: float, width: int) -> str:
+    if not size or width < 1:
+        return ""
+    whole, part = divmod(max(1, round(size / largest * width * 8)), 8)
+    return ("█" * whole + _EIGHTHS[part]).rstrip()
 
 
 def _width(environ: Mapping[str, str]) -> int:
@@ -79,16 +88,44 @@ class Screen:
 
     def pairs(self, pairs: Mapping[str, str | list[str]], indent: int = 2) -> None:
         """A list gets a line for each item."""
-        width = max(map(cell_len, pairs), default=0)
+        width = max(map(_cells, pairs), default=0)
         for name, value in pairs.items():
             body = text(value) if isinstance(value, str) else lines(value)
-            self.hanging(text(" " * indent, (f"{name:<{width}}  ", "dim")), body)
+            self.hanging(text(" " * indent) + cell(name, width + 2, "dim"), body)
 
-    def notices(self, notices: list[str], title: str = "Notices") -> None:
+    def table(
+        self, columns: Sequence[str], rows: Sequence[Sequence[str]], bars: Sequence[float] = ()
+    ) -> None:
+        """Names in the room that the numbers leave, and a bar for each of the first rows."""
+        names, *numbers = (max(map(_cells, column)) for column in zip(columns, *rows, strict=True))
+        room = self.width - 2 - sum(width + 2 for width in numbers)
+        names = min(names, max(_LEAST_NAME, room - (_LEAST_BAR + 2) * bool(bars)))
+        longest = min(_LONGEST_BAR, room - names - 2)
+        drawn = dict(enumerate((bar(size, max(bars), longest) for size in bars), 1))
+        for index, (name, *values) in enumerate([columns, *rows]):
+            style, its_bar = "" if index else "dim", drawn.get(index, "")
+            rest = "".join(f"  {value:>{n}}" for value, n in zip(values, numbers, strict=True))
+            line = (
+                text("  ")
+                + cell(name, names, style)
+                + text((rest, style), (f"  {its_bar}", "blue"))
+            )
+            line.rstrip()
+            line.truncate(self.width, overflow="ellipsis")
+            self.line(line)
+
+    def notices(
+        self, notices: list[str], title: str = "Notices", most: int | None = _MOST_NOTICES
+    ) -> None:
+        """Folded, unless `most` is None."""
         if notices:
             self.heading(title)
-        for notice in notices[:_MOST_NOTICES]:
+        shown = notices if most is None else unlike(notices)[:most]
+        for notice in shown:
             self.hanging(text(("  ! ", "yellow")), text(notice))
-        if len(notices) > _MOST_NOTICES:
-            more = len(notices) - _MOST_NOTICES
+        if more := len(notices) - len(shown):
             self.say((f"and {more:,} more, which --json lists", "dim"), indent=4)
+
+
+def _cells(words: str) -> int:
+    return text(words).cell_len

@@ -3,9 +3,9 @@
 from rich.text import Text
 
 from agent_entry.trace.read import Trace
-from agent_entry.views import outline, story
+from agent_entry.views import bill, outline, story
 from agent_entry.views.terminal.layer_table import draw_layers
-from agent_entry.views.terminal.screen import Screen, cell, excerpt, text
+from agent_entry.views.terminal.screen import WIDTH, Screen, cell, excerpt, text
 
 _TONES = {"request": "blue", "model": "", "tool": "magenta", "good": "green", "bad": "red"}
 _BRIEF_CHARS = 48
@@ -21,11 +21,16 @@ def draw_trace(screen: Screen, name: str, trace: Trace, *, layers: bool) -> None
     screen.pairs(story.facts(trace))
     if layers and report.blocks:
         draw_layers(screen, report.blocks)
+        for remark in story.unlisted(trace):
+            screen.say((remark, "dim"))
     screen.heading("Timeline")
     draw_steps(screen, story.steps(trace))
     screen.heading("Opened")
     screen.pairs({name: value.split("\n") for name, value in story.opened(trace).items()})
-    _draw_tokens(screen, trace)
+    for table in bill.tables(trace):
+        screen.heading(table.title)
+        screen.table(table.columns, table.rows)
+        screen.say((table.note, "dim"), indent=2)
     screen.notices(report.notices)
     screen.notices(trace.warnings, "About this file")
 
@@ -41,19 +46,8 @@ def draw_steps(screen: Screen, steps: list[story.Step], *, brief: bool = False) 
         limit = _BRIEF_CHARS if brief else limit
         body = text(
             (f"{excerpt(step.subagent, 30)}  " if step.subagent else "", "cyan"),
-            excerpt(step.summary, limit),
+            excerpt(step.summary, limit + max(0, screen.width - WIDTH)),
             # As "12ms", which no line break can split.
             ("  " + story.duration(step.duration_ms).replace(" ", ""), "dim"),
         )
         screen.hanging(lead, body, text((f"{'':11}{bar}{'':12}", "dim")))
-
-
-def _draw_tokens(screen: Screen, trace: Trace) -> None:
-    if not (rows := story.token_rows(trace)):
-        return
-    screen.heading("Tokens")
-    for index, (name, *counts) in enumerate([story.TOKEN_COLUMNS, *rows]):
-        style = "" if index else "dim"
-        numbers = (cell(f"{count:>11}", 11, style) for count in counts)
-        screen.line(Text.assemble("  ", cell(name, 34, style), *numbers))
-    screen.say((story.TOKEN_NOTE, "dim"), indent=2)

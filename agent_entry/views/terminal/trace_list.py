@@ -8,15 +8,21 @@ from rich.cells import cell_len, set_cell_size
 from agent_entry.text import counted
 from agent_entry.trace.index import Summary
 from agent_entry.trace.write import VERSION
-from agent_entry.views.output import inert
-from agent_entry.views.terminal.screen import Screen, text
+from agent_entry.views.bill import dollars
+from agent_entry.views.output import one_line
+from agent_entry.views.terminal.screen import WIDTH, Screen, text
 
-_NAME, _SPACE, _CALLER = 24, 10, 12
+_TITLES = ("started, UTC", "run", "space", "caller", "result", "time", "cost", "message")
+# The run, the space and the caller share what the other columns leave of WIDTH.
+_SHARES = (24, 10, 12)
+_COST = 8
+_LEAST_MESSAGE = 24
 
 
 def draw_list(screen: Screen, shown: list[Summary], total: int) -> None:
-    screen.line(text((_row("started, UTC", "run", "space", "caller", "result", "time"), "dim")))
-    sys.stdout.write("".join(f"{_row(*_cells(summary))}\n" for summary in shown))
+    for line in _row(screen.width, *_TITLES).split("\n"):
+        screen.line(text((line, "dim")))
+    sys.stdout.write("".join(f"{_row(screen.width, *_cells(one))}\n" for one in shown))
     screen.line()
     count = counted(total, "trace")
     screen.say(
@@ -29,23 +35,38 @@ def draw_list(screen: Screen, shown: list[Summary], total: int) -> None:
         )
 
 
-def _cells(summary: Summary) -> tuple[str, ...]:
-    seconds = summary.seconds
+def _cells(one: Summary) -> tuple[str, ...]:
+    seconds = one.seconds
     took = "" if seconds is None else f"{seconds:.1f}s" if seconds < 100 else f"{seconds:.0f}s"
-    # Names differ at their ends.
-    name = summary.name if len(summary.name) <= _NAME else f"…{summary.name[1 - _NAME :]}"
-    started = f"{summary.started:%b %d %H:%M}"
-    return started, name, summary.space, summary.caller, summary.status, took[:6]
+    started, cost = f"{one.started:%b %d %H:%M}", dollars(one.cost) if one.cost else ""
+    message = " ".join(one.message.split())
+    return started, one.name, one.space, one.caller, one.status, took[:6], cost, message
 
 
-def _row(started: str, name: str, space: str, caller: str, status: str, took: str) -> str:
-    middle = f"{_fit(name, _NAME)} {_fit(space, _SPACE)} {_fit(caller, _CALLER)}"
-    return f"{started}  {middle} {status:<10} {took:>6}".rstrip()
+def _row(width: int, *cells: str) -> str:
+    """Cost and message go on a line of their own, unless there is room beside the rest."""
+    started, name, space, caller, status, took, cost, message = cells
+    names, spaces, callers = _widths(width)
+    name = one_line(name)
+    if len(name) > names:  # Names differ at their ends.
+        name = f"…{name[1 - names :]}"
+    middle = f"{_fit(name, names)} {_fit(space, spaces)} {_fit(caller, callers)}"
+    first = f"{started}  {middle} {status:<10} {took:>6}"
+    if (room := width - WIDTH - _COST - 3) >= _LEAST_MESSAGE:
+        return f"{first} {cost:>{_COST}}  {_fit(message, room)}".rstrip()
+    second = f"{cost:>{len(started)}}  {_fit(message, width - len(started) - 2)}"
+    return f"{first.rstrip()}\n{second}".rstrip()
+
+
+@lru_cache
+def _widths(width: int) -> tuple[int, ...]:
+    room = sum(_SHARES) - max(0, WIDTH - width)
+    return tuple(max(2, share * room // sum(_SHARES)) for share in _SHARES)
 
 
 @lru_cache(maxsize=1024)  # The same few spaces and callers fill most rows.
 def _fit(words: str, width: int) -> str:
-    words = " ".join(inert(words).split())
+    words = one_line(words).replace("\t", " ")
     if cell_len(words) > width:
         return f"{set_cell_size(words, width - 1)}…"
     return set_cell_size(words, width)

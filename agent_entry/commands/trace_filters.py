@@ -1,0 +1,86 @@
+"""The flags by which `traces list`, `stats` and `export` choose their runs."""
+
+import re
+import sys
+from argparse import ArgumentParser, Namespace
+from datetime import UTC, datetime, timedelta
+
+from agent_entry.errors import UsageError
+from agent_entry.project.trace_folder import TraceFolder
+from agent_entry.text import counted, first_few
+from agent_entry.trace.index import TraceFile, newest_first
+from agent_entry.trace.selection import Selection, knows_its_changes
+from agent_entry.views.output import one_line
+
+_LISTED = 3
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])")
+
+
+def add_filters(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("filters", "A run must fit all that are given.").add_argument
+    add("--space", metavar="ID", help="in this space")
+    add("--caller", metavar="ID", help="for this caller, by id or name")
+    add("--since", metavar="WHEN", help="such as 90m, 12h, 7d, 2w, 2026-03-01 or 2026-03-01T09:00")
+    add("--failed", action="store_true", help="failed, or left no result")
+    add("--grep", metavar="TEXT", help="the message, the reply or a tool call holds TEXT")
+    add("--changed", metavar="PATH", help="changed this file or folder of the workspace")
+    add("--limit", type=int, metavar="N", help="only the newest N")
+
+
+def selected(arguments: Namespace, traces: TraceFolder) -> list[TraceFile]:
+    """Newest first. `--limit` is left to the caller, who may want to count what it cuts."""
+    if arguments.limit is not None and arguments.limit < 1:
+        raise UsageError("--limit must be 1 or more.")
+    selection, files = _selection(arguments), newest_first(traces.folder)
+    if selection.changed is not None:
+        others = filter(selection._replace(changed=None).takes, files)
+        if unsure := sum(not knows_its_changes(file) for file in others):
+            warn(
+                f"--changed may miss {counted(unsure, 'run')} with no whole list of changed files."
+            )
+    return list(filter(selection.takes, files))
+
+
+def runs_among(files: list[TraceFile]) -> list[TraceFile]:
+    """Those that hold a run. A sum must say what it leaves out."""
+    if unread := [file.name for file in files if not file.is_run]:
+        warn(f"Left out, as empty or unreadable: {first_few(unread, _LISTED)}.")
+    if later := sum(file.later_version is not None for file in files):
+        warn(f"{counted(later, 'trace')} of a later format may be misread. Upgrade agent-entry.")
+    return [file for file in files if file.is_run]
+
+
+def is_filtered(arguments: Namespace) -> bool:
+    return _selection(arguments) != Selection()
+
+
+def why_none(arguments: Namespace, traces: TraceFolder) -> str:
+    if is_filtered(arguments):
+        return f"No trace in {traces.folder} fits these filters."
+    return traces.why_empty()
+
+
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        print(f"agent-entry: {one_line(warning)}", file=sys.stderr)
+
+
+def _selection(arguments: Namespace) -> Selection:
+    given = {name: getattr(arguments, name) for name in Selection._fields}
+    if blank := [name for name, value in given.items() if value == ""]:
+        raise UsageError(f"--{blank[0]} is empty. Give it a value, or leave it out.")
+    return Selection(**given)._replace(since=arguments.since and _moment(arguments.since))
+
+
+def _moment(when: str) -> datetime:
+    try:
+        if age := _AGE.fullmatch(when.strip()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
+        moment = datetime.fromisoformat(when.strip())
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"--since {when} is not a time. Give an age such as 90m, 12h, 7d or 2w, "
+            "or a date such as 2026-03-01."
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

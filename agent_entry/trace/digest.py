@@ -1,0 +1,33 @@
+"""A run, summed up. The writer puts this into the last line, where it is quick to find."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from agent_entry.trace.analysis import skills_opened
+from agent_entry.trace.read import Trace
+from agent_entry.trace.records import AttemptEvent, Digest, Response, Usage
+
+
+def digest_of(trace: Trace) -> Digest:
+    usages = defaultdict(list)
+    for response in trace.all(Response):
+        if response.usage.tokens or response.usage.cost:
+            usages[response.leg].append(response.usage)
+    own = [event for event in trace.all(AttemptEvent) if not event.subagent]
+    return Digest(
+        leg=own[-1].leg if own else "",
+        usage={leg: summed(each) for leg, each in usages.items()},
+        layers={block.id: block.tokens_estimated for block in trace.blocks if block.sent},
+        skills=skills_opened(trace),
+    )
+
+
+def summed(usages: Collection[Usage]) -> Usage:
+    # Not validated: a sum may pass the limit that one line has.
+    return Usage.model_construct(
+        input_tokens=sum(usage.input_tokens for usage in usages),
+        output_tokens=sum(usage.output_tokens for usage in usages),
+        cache_read_tokens=sum(usage.cache_read_tokens for usage in usages),
+        cache_write_tokens=sum(usage.cache_write_tokens for usage in usages),
+        cost=sum(usage.cost for usage in usages),
+    )

@@ -1,0 +1,88 @@
+"""Sums over many runs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from agent_entry.trace.digest import summed
+from agent_entry.trace.index import TraceFile
+from agent_entry.trace.records import Usage
+
+GROUPINGS: dict[str, Callable[[TraceFile], str]] = {
+    "space": lambda file: file.run.space,
+    "caller": lambda file: file.run.caller,
+    "model": lambda file: file.outcome.digest.leg,
+    "day": lambda file: file.started.date().isoformat(),
+}
+
+
+class Group(NamedTuple):
+    """As in a result's usage, `input_tokens` leaves out what the cache read or wrote."""
+
+    group: str
+    runs: int
+    failed: int
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    cost: float
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+class Weight(NamedTuple):
+    id: str
+    runs: int
+    # Once for each run, however many turns it had.
+    tokens_estimated: int
+
+
+def groups(files: list[TraceFile], by: str) -> list[Group]:
+    """Days in order; others with the dearest first."""
+    runs, usages = defaultdict(list), defaultdict(list)
+    for file in files:
+        name, outcome = GROUPINGS[by](file), file.outcome
+        runs[name].append(file)
+        # A run counts under one model, but each model that it used bears its own tokens.
+        for payer, usage in (
+            (by == "model" and outcome.digest.usage) or {name: outcome.usage}
+        ).items():
+            usages[payer].append(usage)
+    found = [_group(name, runs[name], summed(usages[name])) for name in sorted({*runs, *usages})]
+    return found if by == "day" else sorted(found, key=lambda one: (-one.cost, -one.prompt_tokens))
+
+
+def total(found: list[Group]) -> Group:
+    return Group("total", *map(sum, list(zip(*found, strict=True))[1:]))
+
+
+def _group(name: str, files: list[TraceFile], usage: Usage) -> Group:
+    return Group(
+        name,
+        len(files),
+        sum(file.failed for file in files),
+        usage.input_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.output_tokens,
+        round(usage.cost, 10),
+    )
+
+
+def layer_weights(files: list[TraceFile]) -> list[Weight]:
+    """The heaviest first."""
+    sizes = defaultdict(list)
+    for file in files:
+        for name, tokens in file.outcome.digest.layers.items():
+            sizes[name].append(tokens)
+    weights = (Weight(name, len(each), sum(each)) for name, each in sizes.items())
+    return sorted(weights, key=lambda weight: -weight.tokens_estimated)
+
+
+def unopened_skills(files: list[TraceFile]) -> dict[str, int]:
+    """Each skill that none of these runs opened, with the number that were offered it."""
+    offers = Counter(offer for file in files for offer in file.outcome.digest.skills.items())
+    return {name: runs for (name, _), runs in offers.most_common() if (name, True) not in offers}

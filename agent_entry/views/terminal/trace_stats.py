@@ -1,0 +1,56 @@
+"""Where the tokens of many runs went."""
+
+from agent_entry.text import counted, first_few
+from agent_entry.trace import stats
+from agent_entry.trace.index import TraceFile
+from agent_entry.views.bill import dollars, number, share
+from agent_entry.views.terminal.screen import Screen
+
+_COLUMNS = ("runs", "failed", "input", "cached", "output", "cost")
+_MOST_LAYERS = 10
+_MOST_SKILLS = 40
+
+
+def draw_stats(screen: Screen, files: list[TraceFile], by: str) -> None:
+    days = dict.fromkeys(f"{file.started:%Y-%m-%d}" for file in (files[-1], files[0]))
+    screen.say((counted(len(files), "run"), "bold"), (f"  {' to '.join(days)}, UTC", "dim"))
+    screen.line()
+    groups = stats.groups(files, by)
+    total = stats.total(groups)
+    rows = [_row(group) for group in groups + [total] * (len(groups) > 1)]
+    bars = [group.cost if total.cost else group.prompt_tokens for group in groups]
+    screen.table((by, *_COLUMNS), rows, bars)
+    note = f"Bars show {'cost' if total.cost else 'input'}. Input includes what was cached."
+    screen.say((note, "dim"), indent=2)
+    _draw_layers(screen, stats.layer_weights(files))
+    screen.heading("Skills never opened", "and the runs that were offered each")
+    skills = [f"{name} ({runs:,})" for name, runs in stats.unopened_skills(files).items()]
+    screen.say(first_few(skills, _MOST_SKILLS) or "none", indent=2)
+
+
+def _row(group: stats.Group) -> tuple[str, ...]:
+    return (
+        group.group or "(unknown)",
+        *map(number, (group.runs, group.failed)),
+        _short(group.prompt_tokens),
+        share(group.cache_read_tokens, group.prompt_tokens),
+        _short(group.output_tokens),
+        dollars(group.cost),
+    )
+
+
+def _draw_layers(screen: Screen, weights: list[stats.Weight]) -> None:
+    if not weights:
+        return
+    whole = sum(weight.tokens_estimated for weight in weights)
+    rows = [
+        (name, number(runs), f"~{tokens // runs:,}", share(tokens, whole))
+        for name, runs, tokens in weights[:_MOST_LAYERS]
+    ]
+    screen.heading("Heaviest layers", "estimated, in each run's first prompt")
+    bars = [weight.tokens_estimated for weight in weights[:_MOST_LAYERS]]
+    screen.table(("layer", "runs", "tokens a run", "share"), rows, bars)
+
+
+def _short(tokens: int) -> str:
+    return number(tokens) if tokens < 10**6 else f"{tokens / 10**6:,.1f}M"
