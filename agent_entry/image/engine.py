@@ -1,4 +1,4 @@
-"""All that `verify` asks of Docker."""
+"""The way to Docker, and all that `verify` asks of it."""
 
 import io
 import json
@@ -39,8 +39,18 @@ class Image:
         self.id = str(found.id)
         self.labels: dict[str, str] = config.get("Labels") or {}
         self.command: list[str] = (config.get("Entrypoint") or []) + (config.get("Cmd") or [])
+        self.layers: list[str] = found.attrs["RootFS"].get("Layers") or []
         self._client = client
         self._privileged = privileged
+
+    def others(self, repository: str) -> list["Image"]:
+        """The images of that name in the same engine, whatever their tags."""
+        tags = [tag for found in self._client.images.list(repository) for tag in found.tags]
+        return [
+            Image(self._client, tag, privileged=self._privileged)
+            for tag in sorted(tags)
+            if tag.rpartition(":")[0] == repository
+        ]
 
     def files(self) -> dict[str, bytes]:
         """The package in the image, read by the engine and so without running any of it."""
@@ -85,7 +95,13 @@ class Image:
 
 @contextmanager
 def open_image(name: str, environ: Mapping[str, str], *, privileged: bool) -> Iterator[Image]:
-    """The image, with each of Docker's failures turned into advice."""
+    with connect(environ, name) as client:
+        yield Image(client, name, privileged=privileged)
+
+
+@contextmanager
+def connect(environ: Mapping[str, str], name: str) -> Iterator[docker.DockerClient]:
+    """A client for work with the image `name`. Each of Docker's failures becomes advice."""
     try:
         client = docker.from_env(environment=dict(environ))
     except DockerException:
@@ -96,7 +112,7 @@ def open_image(name: str, environ: Mapping[str, str], *, privileged: bool) -> It
         ) from None
     try:
         with closing(client):
-            yield Image(client, name, privileged=privileged)
+            yield client
     except ImageNotFound:
         raise EntryError(
             f"This Docker engine has no image {name}. Build it with ./build.sh, or pull it."
@@ -104,7 +120,7 @@ def open_image(name: str, environ: Mapping[str, str], *, privileged: bool) -> It
     except (DockerException, OSError) as error:
         reason = getattr(error, "explanation", None) or error
         raise EntryError(
-            f"Docker could not check {name}: {reason}. Check that name and the engine's log."
+            f"Docker could not use {name}: {reason}. Check that name and the engine's log."
         ) from None
 
 
