@@ -3,6 +3,7 @@ import pytest
 from agent_entry.context import wording
 from agent_entry.context.block import join
 from agent_entry.context.host_text import CHARACTER_HEADING, fingerprint
+from agent_entry.context.platform import PiText
 from tests.support.bot import write
 
 PARTS = {
@@ -45,12 +46,26 @@ def test_an_exclusive_persona_has_no_character(bot, sent):
     assert [block.id for block in blocks if block.sent] == ["host.profile", "host.space"]
 
 
-def test_the_fullest_platform_block_is_within_5000_characters(bot):
+def test_the_fullest_platform_block_is_within_3600_characters(bot):
     write(bot.root / "docs/README.md", "Mercury")
     bot.payload["anchorMessages"] = [{"role": "assistant", "content": "Earlier."}]
     platform = [block for block in bot.blocks().values() if block.id.startswith("platform.")]
     assert [block.sent for block in platform] == [True] * 11
-    assert len(join(platform, "system")) <= 5000
+    assert len(join(platform, "system").replace(f"{bot.root}/docs", "/docs/mercury")) <= 3600
+
+
+@pytest.mark.parametrize("tools", [(), ("read",)])
+def test_every_caller_is_told_what_is_delivered(bot, tools):
+    system = join(bot.snapshot(CALLER_PERMISSIONS="").blocks(PiText(tools)), "system")
+    assert "`NO_REPLY` alone" in system
+    assert "Only your last message is delivered" in system
+
+
+def test_a_gated_section_does_not_advise_widening_a_role(bot):
+    bot.payload["callerRole"] = "member"
+    reason = bot.blocks()["platform.moderation"].reason
+    assert "lacks mutes.mute" in reason
+    assert "role.member" not in reason
 
 
 def test_wording_with_a_missing_value_is_an_error():
