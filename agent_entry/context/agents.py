@@ -1,6 +1,7 @@
 """The agent files that the `subagent` tool can run."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from agent_entry.context import frontmatter, kinds, wording
 from agent_entry.context.block import Block, Why
@@ -8,6 +9,7 @@ from agent_entry.context.files import Mount, Unreadable
 from agent_entry.text import repair
 
 FOLDER = "agents"
+SPACE_FOLDER = ".pi/agents"
 
 
 @dataclass(frozen=True)
@@ -18,43 +20,53 @@ class Agent:
     # None for pi's default tools.
     tools: list[str] | None
     block: Block
+    # As the tool's `agentScope` names them: from the global directory, or from the space.
+    scope: Literal["user", "project"] = "user"
 
 
-def read_agents(global_dir: Mount) -> tuple[dict[str, Agent], list[Block]]:
+def read_agents(
+    global_dir: Mount, workspace: Mount | None = None
+) -> tuple[dict[str, Agent], list[Block]]:
     """The agents by name, and an excluded block for each file that does not define one."""
+    places = [(global_dir, FOLDER, kinds.GLOBAL_AGENT)]
+    places += [(workspace, SPACE_FOLDER, kinds.SPACE_AGENT)] if workspace else []
     agents: dict[str, Agent] = {}
     rejected = []
-    try:
-        names = global_dir.names(FOLDER)
-    except Unreadable as error:
-        return {}, [
-            Block("agents", kinds.GLOBAL_AGENT, global_dir.source(FOLDER)).excluded(error.why)
-        ]
-    for name in names:
-        if name.startswith(".") or not name.lower().endswith(".md"):
-            continue
-        path = f"{FOLDER}/{name}"
-        block = Block(f"agent.{repair(name[:-3])}", kinds.GLOBAL_AGENT, global_dir.source(path))
+    for mount, folder, kind in places:
         try:
-            agent = _read(global_dir, path, block)
+            names = [n for n in mount.names(folder) if n[0] != "." and n.lower().endswith(".md")]
         except Unreadable as error:
-            rejected.append(block.excluded(error.why))
-            continue
-        if agents.setdefault(agent.name, agent) is not agent:
-            why = Why("An earlier agent file has the same name.", "Rename one.", fault=True)
-            rejected.append(block.excluded(why))
+            names = []
+            if mount.exists(folder):
+                rejected.append(Block("agents", kind, mount.source(folder)).excluded(error.why))
+        for name in names:
+            path = f"{folder}/{name}"
+            block = Block(f"agent.{repair(name[:-3])}", kind, mount.source(path))
+            try:
+                agent = _read(mount, path, block)
+            except Unreadable as error:
+                rejected.append(block.excluded(error.why))
+                continue
+            if (first := agents.setdefault(agent.name, agent)) is not agent:
+                cause = f"{first.block.source} has the same name and comes first."
+                rejected.append(agent.block.excluded(Why(cause, "Rename one.", fault=True)))
     return agents, rejected
 
 
-def _read(global_dir: Mount, path: str, block: Block) -> Agent:
-    document = frontmatter.parse(global_dir.read_whole(path).text)
+def _read(mount: Mount, path: str, block: Block) -> Agent:
+    file = mount.read_whole(path)
+    document = frontmatter.parse(file.text)
     name, description = document.text("name"), document.text("description")
     if not name or not description:
         raise Unreadable("An agent file needs a name and a description.", "Add both.")
-    block = replace(block, text=document.body)
+    # Only the operator can write a global agent file, so only a space's needs approval.
+    in_space = block.kind == kinds.SPACE_AGENT
+    stamp = mount.stamp(path, file) if in_space else None
+    block = replace(block, text=document.body, flaws=file.flaws, stamp=stamp)
     tools = [tool.lower() for tool in document.items("tools")]
     if unknown := [tool for tool in tools if tool not in wording.table("tools")]:
         cause = f"It names tools that pi lacks: {', '.join(unknown)[:200]}."
-        block = replace(block, flaws=(Why(cause, "Remove them."),))
+        block = replace(block, flaws=(*block.flaws, Why(cause, "Remove them.")))
     listed = tools or document.fields.get("tools") == []
-    return Agent(name, description, document.text("model"), tools if listed else None, block)
+    agent = Agent(name, description, document.text("model"), tools if listed else None, block)
+    return replace(agent, scope="project") if in_space else agent

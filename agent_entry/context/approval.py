@@ -1,15 +1,58 @@
-"""Compare the instructions and skills with what a person approved."""
+"""What a person approved: the record, the kept text, and how the files differ from them."""
 
+import hashlib
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple, Self
 
 from agent_entry.context import kinds
 from agent_entry.context.block import Approval, Block, Why
 from agent_entry.context.files import Mount, Unreadable
-from agent_entry.text import parse_json
+from agent_entry.text import decode, first_few, parse_json
 
 VERSION = 1
+# In the space. The agent can write there, so a text counts only if it has the recorded hash.
+KEPT_FOLDER = ".pi/approved"
+# A record without this under `covers` was made when a space's agent files were not read.
+AGENTS = "agents"
+
+
+class Approved(NamedTuple):
+    mount: Mount
+    path: str
+    sha256: str
+
+    @classmethod
+    def named(cls, key: str, sha256: str, global_dir: Mount, workspace: Mount) -> Self:
+        mount, _, path = key.partition("/")
+        return cls(workspace if mount == workspace.name else global_dir, path, sha256)
+
+    @property
+    def source(self) -> str:
+        return self.mount.source(self.path)
+
+    @property
+    def kept_path(self) -> str:
+        return f"{KEPT_FOLDER}/{self.sha256}"
+
+    def in_place(self) -> bytes | None:
+        """The approved bytes, if the file itself still has them."""
+        return self._vouched(self.mount, self.path)
+
+    def kept(self, workspace: Mount) -> bytes | None:
+        return self._vouched(workspace, self.kept_path)
+
+    def _vouched(self, mount: Mount, path: str) -> bytes | None:
+        data = _bytes(mount, path)
+        return data if data and hashlib.sha256(data).hexdigest() == self.sha256 else None
+
+
+class Record(NamedTuple):
+    files: list[Approved]
+    covers_agents: bool
 
 
 def record_path(space: str) -> str:
@@ -17,65 +60,98 @@ def record_path(space: str) -> str:
     return f".pi/approved/{space}.json"
 
 
-def record_text(space: str, blocks: list[Block], now: datetime) -> str:
+def record_text(space: str, blocks: list[Block], now: datetime, covers: Sequence[str] = ()) -> str:
     files = dict(sorted(block.stamp for block in blocks if block.stamp and block.sent))
     record = {
         "v": VERSION,
         "space": space,
         "approved_at": now.isoformat(timespec="seconds"),
+        **({"covers": covers} if covers else {}),
         "files": files,
     }
     return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
 
 
-def review(
-    blocks: list[Block], global_dir: Mount, workspace: Mount, space: str
-) -> tuple[list[Block], str | None]:
-    """Mark each file's approval. Gives the blocks, with one for each lost file, and any drift."""
-    path = record_path(space)
-    if not global_dir.exists(path):
-        return blocks, None
-    approve = f"run `agent-entry approve --space {space}`."
+def read_record(global_dir: Mount, workspace: Mount, space: str) -> Record | None:
+    """None if the space has never been approved. Raises `Unreadable`."""
+    if not global_dir.exists(record_path(space)):
+        return None
     try:
-        approved = _read_record(global_dir, path)
-    except Unreadable as error:
-        why = Why(
-            f"The approval record is unusable. {error.why.cause}",
-            f"To replace it, {approve}",
-            fault=True,
-        )
-        record = Block("approval", kinds.APPROVAL, global_dir.source(path)).excluded(why)
-        return [*blocks, record], f"{record.source}: {why}"
-    states: dict[str, Approval] = {}
-    for block in blocks:
-        if block.stamp and block.sent:
-            known = approved.pop(block.stamp.key, None)
-            same = known == block.stamp.sha256
-            states[block.source] = "approved" if same else "changed" if known else "new"
-    sources = {block.source for block in blocks}
-    for key in approved:
-        mount_name, _, file = key.partition("/")
-        mount = workspace if mount_name == workspace.name else global_dir
-        if (source := mount.source(file)) not in sources:
-            kind = (kinds.SPACE_FILE if mount is workspace else kinds.GLOBAL_FILE).named("missing")
-            why = Why("It was approved, and is gone.", f"Restore it, or {approve}")
-            blocks = [*blocks, Block(f"missing.{key}", kind, source).excluded(why)]
-        states[source] = "missing"
-    blocks = [replace(block, approval=states.get(block.source)) for block in blocks]
-    drifted = [f"{b.source} ({b.approval})" for b in blocks if b.approval not in (None, "approved")]
-    if not drifted:
-        return blocks, None
-    named = ", ".join(drifted[:3]) + (f" and {len(drifted) - 3} more" if len(drifted) > 3 else "")
-    return blocks, f"Drift since approval: {named}. Undo it, or review it and {approve}"
-
-
-def _read_record(global_dir: Mount, path: str) -> dict[str, str]:
-    try:
-        record = parse_json(global_dir.read_whole(path).text)
+        record = parse_json(global_dir.read_whole(record_path(space)).text)
     except ValueError:
         raise Unreadable("It is not valid JSON.", "") from None
     if not isinstance(record, dict) or not isinstance(record.get("files"), dict):
         raise Unreadable("It lists no files.", "")
     if record.get("v") != VERSION:
         raise Unreadable("This release does not know its version.", "")
-    return dict(record["files"])
+    files = [Approved.named(k, str(v), global_dir, workspace) for k, v in record["files"].items()]
+    for _, path, sha256 in files:
+        if {"", ".", ".."} & set(path.split("/")) or "\0" in path or not sha256.isalnum():
+            raise Unreadable("It has an entry that is not a file and its hash.", "")
+    return Record(files, isinstance(covers := record.get("covers"), list) and AGENTS in covers)
+
+
+def command(space: str) -> str:
+    return f"`agent-entry approve --space {space}`"
+
+
+def review(
+    blocks: list[Block], global_dir: Mount, workspace: Mount, space: str
+) -> tuple[list[Block], str | None]:
+    """Mark each file's approval. Gives the blocks, with one for each lost file, and any drift."""
+    try:
+        record = read_record(global_dir, workspace, space)
+    except Unreadable as error:
+        cause = f"The approval record is unusable. {error.why.cause}"
+        why = Why(cause, f"To replace it, run {command(space)}.", fault=True)
+        source = global_dir.source(record_path(space))
+        return [
+            *blocks,
+            Block("approval", kinds.APPROVAL, source).excluded(why),
+        ], f"{source}: {why}"
+    if record is None:
+        return blocks, None
+    approved = {file.source: file for file in record.files}
+    states: dict[str, Approval] = {}
+    for block in blocks:
+        if block.stamp and block.sent:
+            known = approved.pop(block.source, None)
+            same = known and known.sha256 == block.stamp.sha256
+            states[block.source] = "approved" if same else "changed" if known else "new"
+    states.update(dict.fromkeys(approved, "missing"))
+    sources = {block.source for block in blocks}
+    lost = [
+        _lost(file, workspace, space) for file in approved.values() if file.source not in sources
+    ]
+    blocks = [replace(block, approval=states.get(block.source)) for block in blocks + lost]
+    drifted = [f"{b.source} ({b.approval})" for b in blocks if b.approval not in (None, "approved")]
+    advice = f"Undo it, or review it and run {command(space)}."
+    return blocks, f"Drift since approval: {first_few(drifted, 3)}. {advice}" if drifted else None
+
+
+def _lost(file: Approved, workspace: Mount, space: str) -> Block:
+    kind = (kinds.SPACE_FILE if file.mount is workspace else kinds.GLOBAL_FILE).named("missing")
+    why = Why("It was approved, and is gone.", f"Restore it, or run {command(space)}.")
+    return Block(f"missing.{file.mount.name}/{file.path}", kind, file.source).excluded(why)
+
+
+def diffs(global_dir: Mount, workspace: Mount, space: str) -> dict[str, list[str]]:
+    """By source: how each changed or lost file differs from its kept text, as a unified diff."""
+    import difflib
+
+    found = {}
+    with suppress(Unreadable):
+        record = read_record(global_dir, workspace, space)
+        for file in record.files if record else ():
+            if not file.in_place() and (kept := file.kept(workspace)):
+                texts = (kept, _bytes(file.mount, file.path) or b"")
+                old, new = (decode(data).text.splitlines() for data in texts)
+                found[file.source] = list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]
+    return found
+
+
+def _bytes(mount: Mount, path: str) -> bytes | None:
+    try:
+        return mount.read_whole(path).data
+    except Unreadable:
+        return None

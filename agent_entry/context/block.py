@@ -103,6 +103,7 @@ class Block:
             "tokens_estimated": estimate_tokens(self.text),
             "decision": self.decision,
             "reason": self.reason,
+            "fix": self.why.fix,
             "approval": self.approval,
             "wraps": self.wraps,
             "separator": self.separator,

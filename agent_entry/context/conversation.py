@@ -1,12 +1,20 @@
 """What was said before this message: history, overheard messages and the reply anchor."""
 
 import sys
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import tzinfo
+from typing import Any
+
+from pydantic import ValidationError
 
 from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block
 from agent_entry.context.listing import Listing
-from agent_entry.host.payload import Row
+from agent_entry.context.request import attachment_element
+from agent_entry.host.payload import Row, Speaker
+from agent_entry.text import counted
 
 HISTORY_CHARS = 400_000
 AMBIENT_ROWS = 30
@@ -15,11 +23,35 @@ ANCHOR_ROWS = 50
 
 # When history is over its budget no row may take more, so that a huge one spares its neighbours.
 _ROW_CHARS = HISTORY_CHARS // 4
+_ROW_ATTACHMENTS = 10
 _ANCHOR_CHARS = 20_000
 _RESERVED_CHARS = 100
 
 
-def history_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
+def speakers_of(rows: Sequence[Row | None], entries: Sequence[Any]) -> list[Speaker | None]:
+    """Who wrote each row. An entry names the first user row from its time until the next entry."""
+    speakers = []
+    for entry in entries:
+        with suppress(ValidationError):
+            speakers.append(Speaker.model_validate(entry))
+    speakers.sort(key=lambda speaker: speaker.at)
+    times, unclaimed = [speaker.at for speaker in speakers], dict(enumerate(speakers, 1))
+    return [
+        unclaimed.pop(bisect_right(times, row.created_at), None)
+        if row and row.role == "user" and row.created_at
+        else None
+        for row in rows
+    ]
+
+
+def history_blocks(
+    messages: list[Row | None],
+    zone: tzinfo,
+    speakers: Sequence[Any] = (),
+    space: str = "",
+    workspace: str = "",
+) -> list[Block]:
+    """`speakers` is HISTORY_SPEAKERS. Attachments are listed only if there is a workspace."""
     listing = Listing(
         "history",
         "turn",
@@ -29,10 +61,27 @@ def history_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
     )
     spoken = [row for row in messages if row is None or row.role != "ambient"]
     rows = listing.first([r if r and r.role in ("user", "assistant") else None for r in spoken])
+    speaker_by_row = dict(zip(map(id, rows), speakers_of(rows, speakers), strict=True))
+
+    def lines(row: Row, limit: int | None) -> list[str]:
+        who, body = speaker_by_row[id(row)], _body(row.content, limit)
+        names = (
+            {"name": listing.attribute(who.name), "id": listing.attribute(who.id)} if who else {}
+        )
+        files = [file for file in row.attachments or () if file and workspace]
+        lost = max(0, len(files) - _ROW_ATTACHMENTS)
+        listing.shortened += bool(lost) or body != row.content
+        return [
+            markup.element(row.role, body, **names),
+            *(attachment_element(f, space, workspace, listing) for f in files[:_ROW_ATTACHMENTS]),
+            *([markup.left_out(counted(lost, "more attachment"))] if lost else []),
+        ]
+
     turns = _turns(rows)
-    listing.entries = _newest_turns(turns, zone, listing, row_limit=None)
+    listing.entries = _newest_turns(turns, zone, lambda row: lines(row, None))
     if len(listing.entries) < len(turns):
-        listing.entries = _newest_turns(turns, zone, listing, row_limit=_ROW_CHARS)
+        listing.shortened = 0
+        listing.entries = _newest_turns(turns, zone, lambda row: lines(row, _ROW_CHARS))
     listing.dropped = len(turns) - len(listing.entries)
     return listing.fill(Block("history", kinds.HISTORY, "payload messages (context.* settings)"))
 
@@ -48,20 +97,16 @@ def _turns(rows: list[Row]) -> list[list[Row]]:
 
 
 def _newest_turns(
-    turns: list[list[Row]], zone: tzinfo, listing: Listing, row_limit: int | None
+    turns: list[list[Row]], zone: tzinfo, lines: Callable[[Row], list[str]]
 ) -> list[str]:
     entries: list[str] = []
     room = HISTORY_CHARS - _RESERVED_CHARS
     for turn in reversed(turns):
-        bodies = [_body(row.content, row_limit) for row in turn]
-        lines = [markup.element(row.role, body) for row, body in zip(turn, bodies, strict=True)]
         opening = markup.opening("turn", timestamp=_timestamp(turn[0], zone))
-        entry = "\n".join([opening, *lines, "</turn>"])
+        entry = "\n".join([opening, *(line for row in turn for line in lines(row)), "</turn>"])
         room -= len(entry) + 1
         if room < 0:
             break
-        if row_limit:
-            listing.shortened += sum(row.content != b for row, b in zip(turn, bodies, strict=True))
         entries.append(entry)
     return entries[::-1]
 

@@ -3,7 +3,9 @@
 import errno
 import hashlib
 import os
+import re
 import stat
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +18,10 @@ MEGABYTE = 1024 * 1024
 # A link fails, to be resolved and checked first. A FIFO opens at once, to be turned down.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _BAD_BYTES = Why("It has bytes that are not UTF-8, sent as U+FFFD.", "Save it again.")
+_MOST_LINKS = 40  # As in Linux.
+_NOWHERE = f"{os.devnull}/nowhere"
+# A container always has this folder, though the machine that previews it may not.
+_GLOBAL_MOUNT = "/home/mercury/.pi/agent/"
 
 
 class Unreadable(Exception):
@@ -41,6 +47,7 @@ class Mount:
     def __post_init__(self) -> None:
         self._prefix = os.path.join(self.root, "")
         self._real_prefix = os.path.join(os.path.realpath(self.root), "")
+        self._here = os.path.join(self.shown, "") == self._prefix
         self._real_folders: dict[str, str] = {}
 
     def source(self, path: str) -> str:
@@ -52,19 +59,29 @@ class Mount:
     def stamp(self, path: str, file: File) -> Stamp:
         return Stamp(repair(f"{self.name}/{path}"), hashlib.sha256(file.data).hexdigest())
 
+    def stand_in(self, path: str) -> str | None:
+        """Where the model finds the text that `read` gives, if not in the file itself."""
+        return None
+
     def is_folder(self, path: str) -> bool:
-        return os.path.isdir(self._prefix + path)
+        return os.path.isdir(self._prefix + path if self._here else self._real(path))
 
     def exists(self, path: str) -> bool:
-        return os.path.lexists(self._prefix + path)
+        folder, _, name = path.rpartition("/")
+        return os.path.lexists(f"{self.real_folder(folder)}/{name}")
 
     def dangles(self, path: str) -> bool:
-        return not os.path.exists(self._prefix + path)
+        real = self._real(path)
+        return not os.path.exists(real) and (self._here or not real.startswith(_GLOBAL_MOUNT))
 
     def real_folder(self, path: str) -> str:
         if path not in self._real_folders:
-            self._real_folders[path] = os.path.realpath(self._prefix + path)
+            self._real_folders[path] = self._real(path)
         return self._real_folders[path]
+
+    def inner_folder(self, path: str) -> str:
+        """A folder's path in the mount, without links."""
+        return f"{self._inside(self._real(path))}/".removeprefix(self._real_prefix)
 
     def names(self, folder: str) -> list[str]:
         """The sorted entries of a folder; none if it does not exist."""
@@ -99,7 +116,7 @@ class Mount:
         except OSError as error:
             if error.errno != errno.ELOOP:
                 raise
-            descriptor = os.open(self._inside(os.path.realpath(place)), _OPEN_FLAGS)
+            descriptor = os.open(self._inside(self._real(path)), _OPEN_FLAGS)
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
@@ -108,13 +125,48 @@ class Mount:
         finally:
             os.close(descriptor)
 
+    def _real(self, path: str) -> str:
+        """Where a path leads, with links followed as they are in the container."""
+        if self._here:
+            return os.path.realpath(self._prefix + path)
+        place, ahead, links = self.shown, path.split("/")[::-1], 0
+        while ahead:
+            place = os.path.normpath(os.path.join(place, ahead.pop()))
+            if (mounted := self._mounted(place)) and os.path.islink(mounted):
+                if (links := links + 1) > _MOST_LINKS:
+                    return _NOWHERE
+                target = os.readlink(mounted)
+                place = "/" if target.startswith("/") else os.path.dirname(place)
+                ahead += target.split("/")[::-1]
+        # The container knows nothing of the path at which this machine keeps the mount.
+        return self._mounted(place) or (_NOWHERE if self._holds(os.path.realpath(place)) else place)
+
+    def _mounted(self, place: str) -> str | None:
+        if not f"{place}/".startswith(os.path.join(self.shown, "")):
+            return None
+        return os.path.normpath(self._real_prefix + place[len(self.shown) :])
+
+    def _holds(self, real: str) -> bool:
+        return f"{real}/".startswith(self._real_prefix)
+
     def _inside(self, real: str) -> str:
-        if not f"{real}/".startswith(self._real_prefix):
+        if not self._holds(real):
             raise Unreadable(
                 f"It is a link to a place outside the {self.name} directory.",
                 "Put a copy there instead.",
             )
         return real
+
+
+def misnamed(mount: Mount, like: re.Pattern[str], right: Collection[str]) -> list[str]:
+    """The names at the top of a mount that look like one of the right ones, and are none."""
+    try:
+        names = mount.names("")
+    except Unreadable:
+        return []
+    # Where file names ignore case, agents.md is AGENTS.md.
+    aliases = {name.lower() for name in right if name not in names and mount.exists(name)}
+    return [n for n in names if like.fullmatch(n) and n not in right and n.lower() not in aliases]
 
 
 def _refused(error: OSError) -> Unreadable:

@@ -1,16 +1,19 @@
 """`AGENTS.md` and its relatives, in the global directory and in the space."""
 
+import re
 from dataclasses import replace
 
 from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Kind, Why
-from agent_entry.context.files import Mount, Unreadable
+from agent_entry.context.files import Mount, Unreadable, misnamed
 from agent_entry.context.host_text import EXCLUSIVE
 from agent_entry.context.wrappers import wrap
 
 # In order of precedence, as in pi.
 NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
 
+_LOOKALIKE = re.compile(r"(?i)(agents?|claude)(\.override)?(\.md|\.markdown|\.txt)+")
+_MISNAMED = Why("Its name is not exactly AGENTS.md.", "Rename it, or merge the two.", fault=True)
 _DANGLING = Why("It is a link to nothing.", "Put the file itself there.")
 
 
@@ -54,6 +57,9 @@ def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
             chosen = name
         plain = block.sent or len(present) == 1
         blocks.append(block if plain else replace(block, id=f"{block.id}.{name}"))
+    for name in misnamed(mount, _LOOKALIKE, NAMES):
+        block = Block(f"instructions.{mount.name}.{name}", kind, mount.source(name))
+        blocks.append(block.excluded(_MISNAMED))
     return blocks, refusals
 
 

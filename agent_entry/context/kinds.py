@@ -29,12 +29,16 @@ GLOBAL_FILE = Kind("system", "operator", _NEXT_RUN)
 GLOBAL_INSTRUCTIONS = GLOBAL_FILE.named("instructions")
 GLOBAL_AGENT = GLOBAL_FILE.named("agent")
 APPROVAL = GLOBAL_FILE.named("approval")
-# The host rewrites this folder from its extensions whenever it starts.
-GLOBAL_SKILL = Kind("system", "extension author", _RESTART, "skill")
+# The host replaces every folder in global/skills whenever it starts.
+_UNTIL_RESTART = "next run, but a host restart undoes it"
+GLOBAL_SKILL = Kind("system", "extension author", f"{_UNTIL_RESTART}; edit the extension", "skill")
+BUILT_IN_SKILL = Kind("system", "host", _UNTIL_RESTART, "skill")
+LOOSE_GLOBAL_SKILL = GLOBAL_FILE.named("skill")
 
 SPACE_FILE = Kind("system", "operator or agent", _NEXT_RUN)
 SPACE_INSTRUCTIONS = SPACE_FILE.named("instructions")
 SKILL = SPACE_FILE.named("skill")
+SPACE_AGENT = SPACE_FILE.named("agent")
 
 RUN = Kind("user", "host", _NEXT_RUN)
 CALLER = RUN.named("caller")

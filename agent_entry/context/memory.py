@@ -1,30 +1,39 @@
 """`MEMORY.md`, the agent's own notes."""
 
+import re
 from dataclasses import replace
 
 from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Why
-from agent_entry.context.files import Mount, Unreadable
+from agent_entry.context.files import Mount, Unreadable, misnamed
 from agent_entry.context.tokens import estimate_tokens
 
 PATH = "MEMORY.md"
 MAX_CHARS = 200_000
 ADVISED_TOKENS = 1_500
 
+_LOOKALIKE = re.compile(r"(?i)memory(\.md|\.markdown|\.txt)+")
+_MISNAMED = Why(f"Its name is not exactly {PATH}.", "Rename it, or merge the two.", fault=True)
 _SHORTEN = "Shorten it, and move the detail to files under knowledge/."
 
 
 def memory_blocks(workspace: Mount) -> list[Block]:
-    if not workspace.exists(PATH):
-        return []
+    strays = [
+        Block(f"memory.{name}", kinds.MEMORY, workspace.source(name)).excluded(_MISNAMED)
+        for name in misnamed(workspace, _LOOKALIKE, [PATH])
+    ]
+    return [_memory(workspace), *strays] if workspace.exists(PATH) else strays
+
+
+def _memory(workspace: Mount) -> Block:
     block = Block("memory", kinds.MEMORY, workspace.source(PATH))
     try:
         file = workspace.read(PATH, 4 * MAX_CHARS + 8)
     except Unreadable as error:
-        return [block.excluded(error.why)]
+        return block.excluded(error.why)
     text = markup.as_written(file.text.strip())
     if not text:
-        return [block.excluded(Why("It is empty.", "The agent fills it as it learns things."))]
+        return block.excluded(Why("It is empty.", "The agent fills it as it learns things."))
     kept = markup.clip(text if file.whole else text + markup.CUT, MAX_CHARS)
     block = replace(block, text=f"<episodic_memory>\n{kept}\n</episodic_memory>", flaws=file.flaws)
     if (tokens := estimate_tokens(kept)) > ADVISED_TOKENS:
@@ -32,5 +41,5 @@ def memory_blocks(workspace: Mount) -> list[Block]:
         why = Why(cause, _SHORTEN, fault=True)
         block = replace(block, why=why, notices=(f"{block.source}: {why}",))
     if kept != text:
-        return [block.clipped(Why(f"It is over {MAX_CHARS:,} characters.", _SHORTEN, fault=True))]
-    return [block]
+        return block.clipped(Why(f"It is over {MAX_CHARS:,} characters.", _SHORTEN, fault=True))
+    return block

@@ -1,6 +1,7 @@
 """The caller, the members, and the agent's notes on them."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Why
@@ -22,6 +23,11 @@ _SMALLEST_NOTE_CHARS = 150
 _RESERVED_CHARS = 70
 _COMPANION = "Install the companion (`agent-entry install`), or grant the caller roles.list."
 _SHORTEN = "Shorten the notes. The caller's comes first, then those of people named in the message."
+_CIRCLES = ("caller", "mentioned", "all")
+_PRIVATE = {
+    "caller": Why("MEMBER_NOTES is caller.", "It is sent when this member asks."),
+    "mentioned": Why("MEMBER_NOTES is mentioned.", "It is sent when this member asks or is named."),
+}
 
 
 def caller_block(caller: Caller) -> Block:
@@ -33,7 +39,7 @@ def caller_block(caller: Caller) -> Block:
     return block
 
 
-def member_blocks(roster: Roster) -> list[Block]:
+def member_blocks(roster: Roster, *, fixed_order: bool = False) -> list[Block]:
     listing = Listing(
         "members",
         "more member",
@@ -41,6 +47,7 @@ def member_blocks(roster: Roster) -> list[Block]:
         "The agent can see them all with `mrctl roles list`.",
         unreadable=roster.unreadable,
     )
+    members = listing.first(list(roster.members))
     listing.entries = [
         markup.empty(
             "member",
@@ -48,16 +55,20 @@ def member_blocks(roster: Roster) -> list[Block]:
             name=listing.attribute(member.name),
             role=listing.attribute(member.role),
         )
-        for member in listing.first(list(roster.members))
+        for member in (sorted(members, key=attrgetter("id")) if fixed_order else members)
     ]
-    block = Block("members", kinds.MEMBERS, roster.source or "the caller alone")
+    shared = fixed_order and roster.source is not None
+    block = Block("members", kinds.MEMBERS, roster.source or "the caller alone", shared=shared)
     if roster.source is None:
         why = Why("Partial: the host gave this caller no member list.", _COMPANION)
         block = replace(block, why=why)
     return listing.fill(block, partial=None if roster.source else "true")
 
 
-def note_blocks(workspace: Mount, roster: Roster, text: str) -> list[Block]:
+def note_blocks(
+    workspace: Mount, roster: Roster, text: str, whose: str = "all", *, fixed_order: bool = False
+) -> list[Block]:
+    """`whose` is the value of MEMBER_NOTES."""
     try:
         names = {name for name in workspace.names(NOTES_FOLDER) if not name.startswith(".")}
     except Unreadable as error:
@@ -65,11 +76,18 @@ def note_blocks(workspace: Mount, roster: Roster, text: str) -> list[Block]:
         return [Block("member_notes", kinds.MEMBER_NOTE, source).excluded(error.why)]
     blocks = []
     room = NOTES_CHARS - _RESERVED_CHARS
-    for member in _by_relevance(roster, names, text):
+    for member, closeness in _by_relevance(roster, names, text):
         if _file_name(member) in names:
             names.remove(_file_name(member))
-            blocks.append(note := _note(workspace, member, room))
+            wanted = closeness <= _CIRCLES.index(whose)
+            note = _note(workspace, member, room if wanted else 0)
+            blocks.append(note if wanted else note.excluded(_PRIVATE[whose]))
             room -= len(note.text) + 1 if note.sent else 0
+    if fixed_order:
+        # Once the budget bites, who asks decides what is kept.
+        all_fit = all(block.why.fix != _SHORTEN for block in blocks)
+        shared = all_fit and whose == "all" and roster.source is not None
+        blocks = [replace(block, shared=shared) for block in sorted(blocks, key=attrgetter("id"))]
     dropped = sum(block.why.fix == _SHORTEN and not block.sent for block in blocks)
     strays = [_stray(workspace, name, roster) for name in sorted(names)]
     return wrap(blocks, dropped=dropped) + strays
@@ -79,7 +97,8 @@ def _file_name(member: Member) -> str:
     return f"{member.id.replace('/', '_')}.md"
 
 
-def _by_relevance(roster: Roster, files: set[str], text: str) -> list[Member]:
+def _by_relevance(roster: Roster, files: set[str], text: str) -> list[tuple[Member, int]]:
+    """Each with the narrowest of `_CIRCLES` that holds them."""
     caller, *others = roster.members
     others = [member for member in others if _file_name(member) in files]
     message = Message(text if others else "")
@@ -90,7 +109,8 @@ def _by_relevance(roster: Roster, files: set[str], text: str) -> list[Member]:
         handle = words(member.id.rpartition(":")[2].partition("@")[0])
         return any(message.mentions(phrase) for phrase in (name, name[:1], handle))
 
-    return [caller, *sorted(others, key=lambda member: not named(member))]
+    placed = [(member, 1 if named(member) else 2) for member in others]
+    return [(caller, 0), *sorted(placed, key=lambda pair: pair[1])]
 
 
 def _note(workspace: Mount, member: Member, room: int) -> Block:

@@ -8,6 +8,10 @@ from agent_entry.host.caller import Caller
 
 NO_TOOLS = Why("This model has no tools.", "Give the chain a model that has them.")
 
+REPLY_ANCHOR = "platform.reply_anchor"
+# The sections whose presence or text depends on the caller's permissions, the steadiest first.
+BY_PERMISSION = ("platform.memory", "platform.character", "platform.moderation")
+
 _PI_SOURCE = "pi (OVERRIDE_PI_SYSTEM_PROMPT replaces its preamble)"
 
 
@@ -74,5 +78,5 @@ def _block(block_id: str, file: str, /, **values: object) -> Block:
 def _gated(block: Block, permission: str, caller: Caller) -> Block:
     if permission in caller.permissions:
         return replace(block, why=Why(f"The caller holds {permission}."))
-    fix = f"Add it to role.{caller.role}.permissions to send this."
+    fix = "It is sent to callers whose role holds it, such as admins."
     return block.excluded(Why(f"The caller lacks {permission}.", fix))

@@ -34,13 +34,14 @@ def blocks_from(records: Iterable[Mapping[str, Any]]) -> list[Block]:
 
 def _block(record: Mapping[str, Any]) -> Block:
     name = record.get("kind") or kind_of(record["id"])
+    fix = record.get("fix") or ""
     return Block(
         record["id"],
         Kind(record["prompt"], record["owner"], record["takes_effect"], name),
         record["source"],
         record["text"],
         record["decision"],
-        Why(record["reason"]),
+        Why(record["reason"].removesuffix(fix).rstrip(), fix),
         approval=record.get("approval"),
         separator=record.get("separator") or "\n\n",
         wraps=record.get("wraps") or "",

@@ -62,17 +62,20 @@ def attachment_blocks(
 ) -> list[Block]:
     listing = Listing("attachments", "attachment", _MAX_ENTRIES, "Send fewer files at a time.")
     listing.entries = [
-        markup.empty(
-            "attachment",
-            type=listing.attribute(row.type),
-            path=listing.attribute(_in_workspace(row.path, space, workspace)),
-            mime=listing.attribute(row.mime_type),
-            size=row.size_bytes,
-            filename=listing.attribute(row.filename),
-        )
-        for row in listing.first(attachments)
+        attachment_element(row, space, workspace, listing) for row in listing.first(attachments)
     ]
     return listing.fill(Block("attachments", kinds.ATTACHMENTS, "payload attachments"))
+
+
+def attachment_element(row: Attachment, space: str, workspace: str, listing: Listing) -> str:
+    return markup.empty(
+        "attachment",
+        type=listing.attribute(row.type),
+        path=listing.attribute(_in_workspace(row.path, space, workspace)),
+        mime=listing.attribute(row.mime_type),
+        size=row.size_bytes,
+        filename=listing.attribute(row.filename),
+    )
 
 
 def _in_workspace(host_path: str, space: str, workspace: str) -> str:

@@ -1,72 +1,49 @@
-"""The catalogue of skills, found by pi's rules, with a reason for each one that is not listed."""
+"""The catalogue of skills, with a reason for each one that is not listed."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from agent_entry.context import frontmatter, kinds, markup
 from agent_entry.context.block import Block, Kind, Why
 from agent_entry.context.files import Mount, Unreadable
+from agent_entry.context.skill_files import find_skills
 from agent_entry.context.wrappers import wrap
 from agent_entry.text import repair
 
 CATALOGUE_CHARS = 500_000
+# The folders that Mercury 0.9.0 itself puts in global/skills.
+BUILT_IN = (
+    *("config", "context", "conversation-recap", "media", "mutes", "permissions"),
+    *("preferences", "recall", "roles", "spaces", "tasks"),
+)
 
 _DESCRIPTION_CHARS = 8_192
 _NAME_CHARS = 200
-_MAX_DEPTH = 16
-_NESTED = Why("It lies inside another skill.", "Move it up, beside that skill.", fault=True)
-_HIDDEN = Why("Its folder's name begins with a dot.", "Rename the folder.", fault=True)
-_MISNAMED = Why("Its name is not exactly SKILL.md.", "Rename it.", fault=True)
+_MISPLACED = Why("Skills are not read from there.", "Move it to a space's .pi/skills.", fault=True)
+_CODE = re.compile(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^`\n]++)`")
+_COMMAND = re.compile(r"(?:^|[|;&]|\$\()[ \t$]*+([\w.-]++)(?=[ \t]|$)", re.MULTILINE)
 
 
 def skill_blocks(global_dir: Mount, workspace: Mount, denied: list[str]) -> list[Block]:
     catalogue = _Catalogue(denied)
-    for mount, kind, root, mistaken_roots in (
-        (global_dir, kinds.GLOBAL_SKILL, "skills", [".pi/skills"]),
-        (workspace, kinds.SKILL, ".pi/skills", [".agents/skills"]),
-    ):
-        seen: set[str] = set()
-        for path, why in _walk(mount, root, seen):
-            catalogue.add(mount, kind, path, why)
-        misplaced = Why("Skills are not read from there.", f"Move it to {root}.", fault=True)
-        for folder in mistaken_roots:
-            for path, _ in _walk(mount, folder, seen):
-                catalogue.add(mount, kind, path, misplaced)
+    for path, why in find_skills(global_dir, "skills", {".pi/skills": _MISPLACED}):
+        catalogue.add(global_dir, _global_kind(path), path, why)
+    for path, why in find_skills(workspace, ".pi/skills", {".agents/skills": _MISPLACED}):
+        catalogue.add(workspace, kinds.SKILL, path, why)
     return wrap(catalogue.blocks, dropped=catalogue.dropped)
 
 
-def _walk(
-    mount: Mount, folder: str, seen: set[str], depth: int = 0
-) -> Iterator[tuple[str, Why | None]]:
-    """Each skill file, with the reason if its place rules it out."""
-    if (real := mount.real_folder(folder)) in seen or depth > _MAX_DEPTH:
-        return
-    seen.add(real)
-    try:
-        names = [name for name in mount.names(folder) if name not in ("node_modules", ".git")]
-    except Unreadable as error:
-        if mount.exists(folder):
-            yield f"{folder}/", error.why
-        return
-    if "SKILL.md" in names:
-        yield f"{folder}/SKILL.md", None
-        yield from _ruled_out(mount, folder, names, _NESTED)
-        return
-    yield from _ruled_out(mount, folder, [name for name in names if name[0] == "."], _HIDDEN)
-    for name in (name for name in names if name[0] != "."):
-        path = f"{folder}/{name}"
-        if mount.is_folder(path):
-            yield from _walk(mount, path, seen, depth + 1)
-        elif depth == 0 and name.endswith(".md"):
-            yield path, None
-        elif name.lower() in ("skill.md", "skills.md", "skill.md.txt"):
-            yield path, _MISNAMED
+def _global_kind(path: str) -> Kind:
+    root, name, *inside = path.split("/")
+    if root != "skills" or not inside:
+        return kinds.LOOSE_GLOBAL_SKILL
+    return kinds.BUILT_IN_SKILL if name in BUILT_IN else kinds.GLOBAL_SKILL
 
 
-def _ruled_out(mount: Mount, folder: str, names: list[str], why: Why) -> list[tuple[str, Why]]:
-    paths = (f"{folder}/{name}/SKILL.md" for name in names)
-    return [(path, why) for path in paths if mount.exists(path)]
+def _programs_run(text: str) -> set[str]:
+    """Those that begin a command in the text's code. A lone word in backticks is only a name."""
+    code = (found["block"] or found["span"] or "" for found in _CODE.finditer(text))
+    return {name for piece in code if len(piece.split()) > 1 for name in _COMMAND.findall(piece)}
 
 
 @dataclass
@@ -91,28 +68,28 @@ class _Catalogue:
             document = frontmatter.parse(file.text)
             name = markup.clip(document.text("name") or repair(folder), _NAME_CHARS)
             block = replace(block, id=f"skill.{name}")
-            block = self._listed(block, name, document, mount.location(path))
+            block = self._listed(block, name, document, _places(mount, path))
         except Unreadable as error:
             # A loose Markdown file, such as a README, may never have been meant as a skill.
             block = block.excluded(error.why._replace(fault=file_name == "SKILL.md"))
         self.blocks.append(block)
 
     def _listed(
-        self, block: Block, name: str, document: frontmatter.Document, location: str
+        self, block: Block, name: str, document: frontmatter.Document, places: dict[str, str]
     ) -> Block:
         description = document.text("description")
         if not description:
             raise Unreadable("It has no description.", "Add one that says when to use the skill.")
-        block = replace(block, text=_entry(name, description, location))
+        block = replace(block, text=_entry(name, description, places))
         if why := self._obstacle(name, document, block):
             return block.excluded(why)
-        notices = tuple(
-            f"The skill {name} names {program}, which this caller may not run. "
-            "Being listed does not make it usable."
-            for program in self.denied
-            if re.search(rf"(?<![\w-]){re.escape(program)}(?![\w-])", block.on_demand)
-        )
-        block = replace(block, notices=notices)
+        named = {program for program in self.denied if program in block.on_demand}
+        if programs := sorted(named and named & _programs_run(block.on_demand)):
+            notice = (
+                f"The skill {name} names {', '.join(programs)}, which this caller may not run. "
+                "Being listed does not make it usable."
+            )
+            block = replace(block, notices=(notice,))
         if len(description) > _DESCRIPTION_CHARS:
             cause = f"Its description is over {_DESCRIPTION_CHARS:,} characters."
             return block.clipped(Why(cause, "Move the detail to the body.", fault=True))
@@ -132,11 +109,13 @@ class _Catalogue:
         return None
 
 
-def _entry(name: str, description: str, location: str) -> str:
-    fields = {
-        "name": name,
-        "description": markup.clip(description, _DESCRIPTION_CHARS),
-        "location": location,
-    }
+def _places(mount: Mount, path: str) -> dict[str, str]:
+    if copy := mount.stand_in(path):
+        return {"location": copy, "paths_relative_to": mount.location(path.rpartition("/")[0])}
+    return {"location": mount.location(path)}
+
+
+def _entry(name: str, description: str, places: dict[str, str]) -> str:
+    fields = {"name": name, "description": markup.clip(description, _DESCRIPTION_CHARS), **places}
     lines = [f"    {markup.element(tag, value)}" for tag, value in fields.items()]
     return "\n".join(["  <skill>", *lines, "  </skill>"])

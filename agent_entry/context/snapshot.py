@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from typing import Self
 
-from agent_entry.context import approval, conversation, kinds, people, platform, request
-from agent_entry.context.agents import Agent, read_agents
+from agent_entry.context import conversation, kinds, order, people, platform, request
+from agent_entry.context.agents import Agent
 from agent_entry.context.block import Block, without
 from agent_entry.context.episodes import episode_blocks
 from agent_entry.context.files import Mount
 from agent_entry.context.host_text import host_blocks
-from agent_entry.context.instructions import instruction_blocks
 from agent_entry.context.memory import memory_blocks
 from agent_entry.context.platform import PiText
-from agent_entry.context.skills import skill_blocks
+from agent_entry.context.rule_files import read_rule_files
 from agent_entry.host.caller import Caller, Roster
 from agent_entry.host.payload import Payload
 from agent_entry.settings import Settings
@@ -58,13 +57,14 @@ class Snapshot:
         )
         skills = {block.id for block in self.rules if block.kind.name == kinds.SKILL.name}
         rules = self.rules if pi.tools else without(self.rules, skills, platform.NO_TOOLS)
-        return [
+        blocks = [
             *platform.preamble_blocks(pi, override=settings.override_pi_system_prompt),
             *sections,
             *rules,
             *platform.ending_blocks(pi),
             *self.user,
         ]
+        return order.for_cache(blocks) if settings.prompt_order == "cache" else blocks
 
     def for_subagent(self, agent: Agent, task: str, now: datetime, seconds_left: float) -> Self:
         clock = request.run_budget_block(now.astimezone(self.zone), seconds_left)
@@ -79,17 +79,12 @@ class Snapshot:
 
 
 def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapshot:
-    settings, global_dir, workspace = inputs.settings, inputs.global_dir, inputs.workspace
+    settings = inputs.settings
     zone, notices = request.local_zone(settings)
-    instructions, refusals = instruction_blocks(
-        global_dir, workspace, exclusive=settings.persona_exclusive
+    files, agents, refusals, drift = read_rule_files(
+        inputs.global_dir, inputs.workspace, inputs.caller.space, settings
     )
-    skills = skill_blocks(global_dir, workspace, settings.machine.denied)
-    files, drift = approval.review(
-        instructions + skills, global_dir, workspace, inputs.caller.space
-    )
-    agents, bad_agents = read_agents(global_dir)
-    rules = _with_unique_ids([*host_blocks(settings), *files, *bad_agents])
+    rules = _with_unique_ids([*host_blocks(settings), *files])
     user = _with_unique_ids(_user_blocks(inputs, now.astimezone(zone), zone, seconds_left))
 
     notices += inputs.notices
@@ -97,24 +92,30 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
         notices += [*(f"{block.source}: {flaw}" for flaw in block.flaws), *block.notices]
     if unknown := sorted(inputs.payload.model_extra or ()):
         notices.append(f"The payload has fields that were not used: {', '.join(unknown)[:500]}.")
-    if drift:
-        (refusals if settings.context_drift == "refuse" else notices).append(drift)
+    if drift and drift not in refusals:
+        notices.append(drift)
     return Snapshot(inputs, zone, rules, user, agents, notices, refusals, drift)
 
 
 def _user_blocks(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: float) -> list[Block]:
-    payload, workspace = inputs.payload, inputs.workspace
+    payload, workspace, settings = inputs.payload, inputs.workspace, inputs.settings
+    place = (inputs.caller.space, workspace.shown)
+    fixed = settings.prompt_order == "cache"
     return [
         people.caller_block(inputs.caller),
         request.run_budget_block(now, seconds_left),
         *memory_blocks(workspace),
         *episode_blocks(workspace, payload.prompt),
-        *conversation.history_blocks(payload.messages, zone),
+        *conversation.history_blocks(
+            payload.messages, zone, settings.history_speakers or (), *place
+        ),
         *conversation.ambient_blocks(payload.messages, zone),
-        *people.member_blocks(inputs.roster),
-        *people.note_blocks(workspace, inputs.roster, payload.prompt),
+        *people.member_blocks(inputs.roster, fixed_order=fixed),
+        *people.note_blocks(
+            workspace, inputs.roster, payload.prompt, settings.member_notes, fixed_order=fixed
+        ),
         *request.preference_blocks(payload.preferences),
-        *request.attachment_blocks(payload.attachments, inputs.caller.space, workspace.shown),
+        *request.attachment_blocks(payload.attachments, *place),
         *conversation.anchor_blocks(payload.anchor_messages, zone),
         *request.message_blocks(payload.prompt),
     ]

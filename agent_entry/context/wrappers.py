@@ -32,7 +32,7 @@ def opening(member: Block, text: str) -> Block:
     name = member.kind.name
     source = wording.source("skills") if name == kinds.SKILL.name else _SOURCE
     kind = kinds.WRAPPER._replace(prompt=member.kind.prompt)
-    return Block(f"wrapper.{name}", kind, source, text, wraps=name)
+    return Block(f"wrapper.{name}", kind, source, text, wraps=name, shared=member.shared)
 
 
 def closing(member: Block, text: str) -> Block:

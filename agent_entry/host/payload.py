@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
+    AfterValidator,
     AliasChoices,
     BaseModel,
     ConfigDict,
@@ -11,7 +12,6 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
-    field_validator,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
@@ -28,6 +28,13 @@ def _or_none(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         return None
 
 
+def _plausible(moment: datetime) -> datetime:
+    if not 1970 <= moment.year < 9999:
+        raise ValueError("nobody spoke then")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Moment = Annotated[datetime, AfterValidator(_plausible)]
 T = TypeVar("T")
 # One odd row or detail must not cost the user an answer. It becomes None, and its block says so.
 Lenient = Annotated[T | None, WrapValidator(_or_none)]
@@ -37,27 +44,29 @@ class _Record(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
 
 
-class Row(_Record):
-    """A stored chat message."""
-
-    role: str
-    content: str
-    created_at: Lenient[datetime] = None
-
-    @field_validator("created_at")
-    @classmethod
-    def _plausible(cls, moment: datetime | None) -> datetime | None:
-        if moment is None or not 1970 <= moment.year < 9999:
-            return None
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
 class Attachment(_Record):
     path: str
     type: Lenient[str] = None
     mime_type: Lenient[str] = None
     filename: Lenient[str] = None
     size_bytes: Lenient[int] = None
+
+
+class Row(_Record):
+    """A stored chat message."""
+
+    role: str
+    content: str
+    created_at: Lenient[Moment] = None
+    attachments: Lenient[list[Lenient[Attachment]]] = None
+
+
+class Speaker(_Record):
+    """An entry of HISTORY_SPEAKERS: who called, just before the host stored their message."""
+
+    at: Moment
+    id: Lenient[str] = None
+    name: Lenient[str] = None
 
 
 class Preference(_Record):

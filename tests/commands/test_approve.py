@@ -72,7 +72,8 @@ def test_a_container_can_read_the_record_whatever_the_umask(club):
     before = club.files()
     approve(club, umask=0o077)
     added = {path.name: path.stat().st_mode & 0o777 for path in club.files() if path not in before}
-    assert added == {".pi": 0o755, "approved": 0o755, "main.json": 0o644}
+    kept = dict.fromkeys(json.loads((club.root / RECORD).read_text())["files"].values(), 0o644)
+    assert added == {".pi": 0o755, "approved": 0o755, "main.json": 0o644} | kept
 
 
 def test_a_changed_global_file_is_one_finding_for_all_approved_spaces(club):

@@ -122,3 +122,84 @@ def test_a_skill_that_names_a_denied_program_raises_a_notice(bot):
     bot.write_global("skills/other/SKILL.md", skill() + "Run gws-helper.")
     (notice,) = bot.snapshot(MERCURY_DENIED_CLIS="gws").notices
     assert notice.startswith("The skill mail names gws")
+
+
+@pytest.mark.parametrize(
+    ("body", "noticed"),
+    [
+        ("```sh\ncat note | napkin add\n```", True),
+        ("```\n$ napkin list\n```", True),
+        ("| `napkin` | Use the napkin vault |", False),
+        ("napkin is an extension.", False),
+        ("Run `mrctl permissions set member napkin prompt`.", False),
+    ],
+)
+def test_only_a_command_counts_as_using_a_denied_program(bot, body, noticed):
+    bot.write_global("skills/permissions/SKILL.md", skill() + body)
+    assert bool(bot.snapshot(MERCURY_DENIED_CLIS="napkin").notices) == noticed
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        (".pi/skills/outer/inner/SKILL.md", "inside another skill"),
+        (".pi/skills/outer/docs/more/inner/SKILL.md", "inside another skill"),
+        (".pi/skills/.old/group/a/SKILL.md", "begins with a dot"),
+        (".pi/skills/" + "d/" * 30 + "SKILL.md", "over 16 folders deep"),
+        *((name, "not exactly AGENTS.md") for name in ("agents.md", "AGENTS.md.txt", "AGENT.md")),
+        *((name, "not exactly MEMORY.md") for name in ("Memory.md", "MEMORY.md.txt")),
+    ],
+)
+def test_a_file_in_the_wrong_place_or_under_the_wrong_name_says_so(bot, path, cause):
+    bot.write(".pi/skills/outer/SKILL.md", skill())
+    source = str(bot.write(path, skill()))
+    (block,) = [block for block in bot.blocks().values() if block.source == source]
+    if block.sent and (bot.workspace / path.swapcase()).exists():
+        pytest.skip("file names ignore case here, so the file is read")
+    assert (block.decision, block.why.fault) == ("excluded", True)
+    assert cause in block.reason
+
+
+def test_a_skill_linked_to_nothing_says_so(bot):
+    bot.write(".pi/skills/a/SKILL.md", skill())
+    os.symlink("../../gone", bot.workspace / ".pi/skills/b")
+    assert "link to nothing" in bot.blocks()["skill.b"].reason
+
+
+def test_the_search_inside_a_skill_is_bounded_and_says_so(bot):
+    bot.write(".pi/skills/a/SKILL.md", skill())
+    for number in range(501):
+        (bot.workspace / f".pi/skills/a/{number}").mkdir()
+    listed, rest = [block for block in bot.blocks().values() if block.kind.name == "skill"]
+    assert listed.sent
+    assert ("after 500 folders" in rest.reason, rest.why.fault) == (True, False)
+
+
+def test_a_global_skill_names_its_true_owner_and_how_long_an_edit_lasts(bot):
+    for path in ("skills/roles/SKILL.md", "skills/napkin/SKILL.md", ".pi/skills/lost/SKILL.md"):
+        bot.write_global(path, skill())
+    bot.write_global("skills/loose.md", skill("loose"))
+    blocks = bot.blocks()
+    found = [blocks[f"skill.{name}"].kind for name in ("roles", "napkin", "loose")]
+    assert [kind.owner for kind in found] == ["host", "extension author", "operator"]
+    assert ["restart undoes" in kind.takes_effect for kind in found] == [True, True, False]
+    assert blocks["skill.lost"].why.fix == "Move it to a space's .pi/skills."
+
+
+def test_a_skills_body_can_be_searched_but_is_neither_sent_nor_recorded(bot):
+    bot.write(".pi/skills/a/SKILL.md", skill())
+    block = bot.blocks()["skill.a"]
+    assert block.on_demand == skill()
+    assert "The body." not in json.dumps(block.record())
+
+
+def test_a_space_has_agents_of_its_own_and_a_global_one_wins_a_name(bot):
+    bot.write_global("agents/scout.md", skill("scout", "Global"))
+    bot.write(".pi/agents/a.md", skill("scout", "Local"))
+    bot.write(".pi/agents/b.md", skill("clerk", "Local"))
+    agents = bot.snapshot().agents.values()
+    assert [(one.name, one.description, one.scope) for one in agents] == [
+        ("scout", "Global", "user"),
+        ("clerk", "Local", "project"),
+    ]
+    assert "agents/scout.md has the same name" in bot.blocks()["agent.a"].reason

@@ -105,3 +105,56 @@ def test_an_attachments_path_is_mapped_into_the_workspace(bot, host_path, inside
 
 def test_other_scripts_weigh_more_than_latin():
     assert [estimate_tokens(letter * 100) for letter in "aש锅"] == [25, 70, 115]
+
+
+@pytest.mark.parametrize(
+    ("setting", "sent"),
+    [(None, "Alice Cleo Bob"), ("mentioned", "Alice Cleo"), ("Caller", "Alice")],
+)
+def test_member_notes_says_whose_notes_are_sent(bot, setting, sent):
+    people = {"b": "Bob", "c": "Cleo", "api:alice": "Alice"}
+    bot.payload["members"] = [{"id": id, "name": name} for id, name in people.items()]
+    bot.payload["prompt"] = "Did Cleo call about the lift?"
+    for id, name in people.items():
+        bot.write(f"knowledge/members/{id}.md", f"{name} owes 40.")
+    blocks = bot.blocks(MEMBER_NOTES=setting)
+    user = join(blocks.values(), "user")
+    assert re.findall(r"(\w+) owes", user) == sent.split()
+    assert "left out" not in user
+    assert ("MEMBER_NOTES" in blocks["member_note.b"].reason) == bool(setting)
+
+
+def test_a_speaker_names_the_first_user_row_before_the_next_entry(bot):
+    start = 1_768_487_400_000
+    stored = {0: "user", 10: "user", 11: "assistant", 12: "user", 31: "ambient", 32: "user"}
+    bot.payload["messages"] = [
+        {"role": role, "content": f"at {ms}", "createdAt": start + ms}
+        for ms, role in stored.items()
+    ]
+    speakers = [
+        {"at": start + 30, "id": "c", "name": 'Cleo "C"'},
+        {"at": start + 10, "id": "a", "name": None},
+        {"at": start + 20, "id": "b", "name": "Stopped before the row was stored"},
+        {"name": "No time"},
+        "junk",
+    ]
+    assert re.findall("<user.*", bot.blocks(HISTORY_SPEAKERS=speakers)["history"].text) == [
+        "<user>at 0</user>",
+        '<user id="a">at 10</user>',
+        "<user>at 12</user>",
+        '<user name="Cleo &quot;C&quot;" id="c">at 32</user>',
+    ]
+
+
+def test_an_earlier_turn_lists_its_attachments(bot):
+    plan = {"path": ".mercury/spaces/main/inbox/plan.pdf", "type": "document"}
+    bot.payload["messages"] = [
+        {"role": "user", "content": "One", "attachments": [plan, 7]},
+        {"role": "user", "content": "Odd", "attachments": "none"},
+        {"role": "user", "content": "Many", "attachments": [plan] * 12},
+    ]
+    block = bot.blocks()["history"]
+    listed = f'<attachment type="document" path="{bot.workspace}/inbox/plan.pdf" />\n'
+    assert f"<user>One</user>\n{listed}</turn>\n<turn>\n<user>Odd</user>\n</turn>" in block.text
+    assert f"<user>Many</user>\n{listed * 10}[2 more attachments left out]" in block.text
+    assert block.decision == "clipped"

@@ -1,0 +1,36 @@
+"""PROMPT_ORDER=cache: the same blocks, the most stable first.
+
+A provider reuses its work only up to the first character at which two prompts differ.
+"""
+
+from dataclasses import replace
+
+from agent_entry.context import kinds, platform
+from agent_entry.context.block import Block
+
+_LASTING = (kinds.MEMORY, kinds.PREFERENCES)
+_USER_ORDER = [
+    kind.name
+    for kind in (
+        *(*_LASTING, kinds.MEMBERS, kinds.MEMBER_NOTE),
+        *(kinds.HISTORY, kinds.AMBIENT),
+        *(kinds.EPISODE, kinds.ATTACHMENTS, kinds.CALLER, kinds.RUN_BUDGET),
+        *(kinds.PLATFORM, kinds.REPLY_ANCHOR, kinds.MESSAGE),
+    )
+]
+
+
+def for_cache(blocks: list[Block]) -> list[Block]:
+    system, user = [], []
+    by_permission = {}
+    for block in blocks:
+        if block.id in platform.BY_PERMISSION:
+            by_permission[block.id] = block
+        elif block.id == platform.REPLY_ANCHOR:
+            user.append(replace(block, layer=block.kind._replace(prompt="user")))
+        elif block.kind.prompt == "system":
+            system.append(replace(block, shared=True))
+        else:
+            user.append(replace(block, shared=True) if block.kind in _LASTING else block)
+    user.sort(key=lambda block: _USER_ORDER.index(block.wraps or block.kind.name))
+    return [*system, *(by_permission[name] for name in platform.BY_PERMISSION), *user]

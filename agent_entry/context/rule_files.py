@@ -1,0 +1,145 @@
+"""Instructions, skills and agent files, as CONTEXT_DRIFT lets them through."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from agent_entry.context import approval, kinds
+from agent_entry.context.agents import Agent, read_agents
+from agent_entry.context.block import Block, Why
+from agent_entry.context.files import Mount, Unreadable
+from agent_entry.context.instructions import instruction_blocks
+from agent_entry.context.skills import skill_blocks
+from agent_entry.settings import Settings
+
+
+class RuleFiles(NamedTuple):
+    blocks: list[Block]
+    agents: dict[str, Agent]
+    refusals: list[str]
+    drift: str | None = None
+
+
+def read_rule_files(
+    global_dir: Mount, workspace: Mount, space: str, settings: Settings
+) -> RuleFiles:
+    files = _read(global_dir, workspace, global_dir, settings)
+    mode, record = settings.context_drift, None
+    with suppress(Unreadable):  # `review` reports it as drift.
+        record = approval.read_record(global_dir, workspace, space)
+    if mode == "refuse" and record and not record.covers_agents:
+        files = _without_space_agents(files, space)
+    blocks, drift = approval.review(_all_blocks(files), global_dir, workspace, space)
+    files = _with_blocks(files._replace(drift=drift), blocks)
+    if mode == "approved" and record:
+        return _as_approved(files, record, global_dir, workspace, space, settings)
+    return (
+        files._replace(refusals=[*files.refusals, drift]) if drift and mode != "notice" else files
+    )
+
+
+def _read(
+    global_dir: Mount, workspace: Mount, global_agents: Mount, settings: Settings
+) -> RuleFiles:
+    instructions, refusals = instruction_blocks(
+        global_dir, workspace, exclusive=settings.persona_exclusive
+    )
+    skills = skill_blocks(global_dir, workspace, settings.machine.denied)
+    agents, rejected = read_agents(global_agents, workspace)
+    return RuleFiles([*instructions, *skills, *rejected], agents, refusals)
+
+
+def _all_blocks(files: RuleFiles) -> list[Block]:
+    return [*files.blocks, *(agent.block for agent in files.agents.values())]
+
+
+def _with_blocks(files: RuleFiles, blocks: list[Block]) -> RuleFiles:
+    """Hand each agent its block back. One whose block has been excluded is an agent no more."""
+    own = {b.source: b for b in blocks if b.sent and b.kind.name == kinds.SPACE_AGENT.name}
+    agents = {
+        name: replace(agent, block=own[agent.block.source])
+        for name, agent in files.agents.items()
+        if agent.block.source in own
+    }
+    return files._replace(blocks=[b for b in blocks if b.source not in own], agents=agents)
+
+
+def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
+    """Nobody could have approved them, so they must neither run nor stop the space."""
+    why = Why("The approval record is older than agent files in spaces.", _review(space))
+    blocks = [
+        replace(b.excluded(why), flaws=(why,)) if b.sent and b.kind == kinds.SPACE_AGENT else b
+        for b in _all_blocks(files)
+    ]
+    return _with_blocks(files, blocks)
+
+
+def _as_approved(
+    live: RuleFiles,
+    record: approval.Record,
+    global_dir: Mount,
+    workspace: Mount,
+    space: str,
+    settings: Settings,
+) -> RuleFiles:
+    views = {mount.name: _ApprovedMount(mount) for mount in (global_dir, workspace)}
+    for file in record.files:
+        view = views[file.mount.name]
+        if not (data := file.in_place()):
+            data = file.kept(workspace)
+            view.stand_ins[file.path] = workspace.location(file.kept_path)
+        if not data:
+            refusal = (
+                f"Drift since approval: {file.source} differs, and its approved text is missing "
+                f"from {workspace.source(approval.KEPT_FOLDER)} or altered. {_review(space)}"
+            )
+            return live._replace(refusals=[refusal], drift=refusal)
+        view.files[file.path] = data
+    files = _read(views[global_dir.name], views[workspace.name], global_dir, settings)
+
+    today = {block.source: block for block in _all_blocks(live) if not block.wraps}
+    kept = Why("The file differs, so its approved text is sent.", _review(space))
+    blocks = []
+    for block in _all_blocks(files):
+        state = today.pop(block.source, block).approval
+        differs = block.decision == "included" and state in ("changed", "missing")
+        blocks.append(replace(block, approval=state, why=kept if differs else block.why))
+    new = Why("It is new since the last approval.", _review(space))
+    blocks += [block.excluded(new) if block.sent else block for block in today.values()]
+    drift = live.drift and f"{live.drift} Until then, only what was approved is sent."
+    return _with_blocks(files._replace(drift=drift), blocks)
+
+
+def _review(space: str) -> str:
+    return f"Review it, and run {approval.command(space)}."
+
+
+class _ApprovedMount(Mount):
+    """A mount that holds the approved files, as they were, and nothing else."""
+
+    def __init__(self, mount: Mount) -> None:
+        super().__init__(mount.name, mount.root, mount.shown)
+        self.files: dict[str, bytes] = {}
+        self.stand_ins: dict[str, str] = {}
+
+    def stand_in(self, path: str) -> str | None:
+        return self.stand_ins.get(path)
+
+    def names(self, folder: str) -> list[str]:
+        start = folder and f"{folder}/"
+        return sorted({p[len(start) :].split("/")[0] for p in self.files if p.startswith(start)})
+
+    def is_folder(self, path: str) -> bool:
+        return bool(self.names(path))
+
+    def exists(self, path: str) -> bool:
+        return path in self.files or self.is_folder(path)
+
+    def dangles(self, path: str) -> bool:
+        return False
+
+    def real_folder(self, path: str) -> str:
+        return path
+
+    def _read_bytes(self, path: str, limit: int) -> bytes:
+        return self.files[path][:limit]

@@ -1,0 +1,77 @@
+"""PROMPT_ORDER=cache."""
+
+import re
+
+import pytest
+
+from agent_entry.context.platform import PiText
+from agent_entry.context.prompt import render, shared_start
+
+PI = PiText(("read",), "Preamble.", "<model>m</model>")
+
+
+@pytest.fixture
+def group(bot):
+    bot.payload |= {
+        "members": [{"id": name, "name": name.title(), "role": "member"} for name in "zmb"],
+        "messages": [{"role": role, "content": "Earlier."} for role in ("user", "ambient")],
+        "preferences": [{"key": "units", "value": "km"}],
+        "callerId": "z",
+        "callerRole": "member",
+    }
+    bot.payload["members"][1]["role"] = "admin"
+    bot.write("AGENTS.md", "Be brief.")
+    bot.write("MEMORY.md", "We meet at the bridge.")
+    bot.write(".pi/skills/a/SKILL.md", "---\ndescription: Paces\n---\n")
+    bot.write("knowledge/episodes/a.md", "---\nstatus: active\nkeywords: run\nsummary: s\n---\n")
+    for name in "zmb":
+        bot.write(f"knowledge/members/{name}.md", f"About {name}.")
+    return bot
+
+
+def blocks(bot, order="cache", **env):
+    return bot.snapshot(PROMPT_ORDER=order, **env).blocks(PI)
+
+
+def as_an_admin_replying(bot):
+    bot.payload |= {"callerId": "m", "callerRole": "admin", "prompt": "Will B run?"}
+    bot.payload["anchorMessages"] = [{"role": "assistant", "content": "Earlier."}]
+    bot.payload["attachments"] = [{"path": "inbox/a.pdf"}]
+
+
+def test_the_same_blocks_are_sent_the_most_stable_first(group):
+    as_an_admin_replying(group)
+    ordered, default = blocks(group), blocks(group, "default")
+    assert {b.id: sorted(b.text.split("\n")) for b in ordered if b.sent} == {
+        b.id: sorted(b.text.split("\n")) for b in default if b.sent
+    }
+    system, user = render(ordered)
+    last = re.findall("\n## (.*)", system.partition(PI.ending)[2])
+    assert last == ["Memory", "Character", "Moderation"]
+    assert re.findall(r"(?:\A|\n\n)<?(\w+)", user) == [
+        *("episodic_memory", "preferences", "members", "member_notes", "history"),
+        *("ambient_messages", "active_episodes", "attachments", "caller", "run_budget"),
+        *("The", "reply_anchor", "Will"),
+    ]
+    assert user.count("<caller") == 1
+
+
+def test_the_shared_start_is_the_same_for_every_caller_and_message(group):
+    member = blocks(group)
+    as_an_admin_replying(group)
+    admin = blocks(group)
+    start = shared_start(member)
+    assert start == shared_start(admin)
+    assert start.system.endswith(PI.ending)
+    assert start.user.endswith("About z.\n</member_note>\n</member_notes>")
+    assert all(map(str.startswith, render(admin), start))
+    assert render(admin).system.startswith(render(member).system)
+    assert shared_start(blocks(group, "default")) == ("", "")
+
+
+def test_what_depends_on_the_caller_is_not_shared(group):
+    assert shared_start(blocks(group, MEMBER_NOTES="mentioned")).user.endswith("</members>")
+    group.write("knowledge/members/z.md", "x" * 5900)
+    assert shared_start(blocks(group)).user.endswith("</members>")
+    del group.payload["members"]
+    assert shared_start(blocks(group)).user.endswith("</preferences>")
