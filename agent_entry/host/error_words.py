@@ -8,22 +8,25 @@ import re
 
 MAX_ERROR_CHARS = 499
 
-_STATUSES = re.compile(r"\b(?:40[123]|429|50[234])\b")
-_WORDS = re.compile(
-    r"authenticat\w*|unauthori[sz]ed|forbidden|(?:x-)?api[ _-]?key|quota|billing|credits?|payment"
-    r"|rate[ _-]?limit\w*|too many requests|time[d ]*out",
-    re.IGNORECASE,
+# The host's classes, in the order in which it tries them.
+_CLASSES = (
+    r"\b40[13]\b|(?:invalid|incorrect) api key|no api key found|authentication failed"
+    r"|invalid authentication|unauthorized|access denied",
+    r"quota|billing|(?:usage|spending) limit",
+    r"\b402\b|(?:insufficient|not enough|purchase(?: more)?|no) credit",
+    r"\b429\b|rate[ _]limit",
+    r"\b50[234]\b|timeout|timed out|ETIMEDOUT|ECONNRESET|temporarily unavailable|overload"
+    r"|service unavailable|bad gateway",
 )
 
 
 def without_keywords(text: str, keep: str = "") -> str:
-    """Blank out the host's keywords, except those that `keep` holds anyway."""
-    keep = keep.lower()
-
-    def blank(match: re.Match[str]) -> str:
-        return match[0] if re.sub("[_-]", " ", match[0].lower()) in keep else "…"
-
-    return _WORDS.sub(blank, _STATUSES.sub("…", text))
+    """Blank out the keywords that would win over those in `keep`."""
+    for words in _CLASSES:
+        if re.search(words, keep, re.IGNORECASE):
+            break
+        text = re.sub(words, "…", text, flags=re.IGNORECASE)
+    return text
 
 
 def neutral(own_error: str) -> str:

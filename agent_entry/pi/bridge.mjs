@@ -1,8 +1,9 @@
 // The pi extension. It decides nothing: at each hook it asks the entrypoint, over an inherited
-// socket, and waits. It imports only Node's own modules, as anything else slows pi's start.
+// socket, and waits. It imports no package, as that would slow pi's start.
 import { subscribe } from "node:diagnostics_channel";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
+import { countImages, limitOf, markForCache, reshape } from "./requests.mjs";
 
 const channel = new Socket({ fd: 3 }).unref();
 const waiting = new Map();
@@ -26,76 +27,138 @@ function ask(type, fields = {}) {
   });
 }
 
-// pi waits for a command's output to pause, which a chatty background job never lets it do.
-subscribe("child_process", ({ process: child }) => {
-  const stopListening = () => [child.stdout, child.stderr].forEach((out) => out?.removeAllListeners("data"));
-  child.once("exit", () => setTimeout(stopListening, 1000).unref());
-});
-
-// Each provider has its own name for it.
-function outputLimit(payload) {
-  for (const part of [payload, payload.config, payload.generation_config, payload.inferenceConfig]) {
-    for (const [name, value] of Object.entries(part ?? {})) {
-      if (/^max_?(completion_?|output_?)?tokens$/i.test(name)) return value;
-    }
-  }
+function watchCommands({ bytes, note }) {
+  subscribe("child_process", ({ process: child }) => {
+    const outputs = () => [child.stdout, child.stderr].filter(Boolean);
+    const stopListening = () => outputs().forEach((out) => out.removeAllListeners("data"));
+    // pi waits for a command's output to pause, which a chatty background job never lets it do.
+    child.once("exit", () => setTimeout(stopListening, 1000).unref());
+    // pi saves all that a command prints.
+    let room = bytes;
+    const count = ({ length }) => {
+      if (room < 0 || (room -= length) >= 0) return;
+      child.stdout.emit("data", Buffer.from(`\n${note}`));
+      stopListening();
+      outputs().forEach((out) => out.destroy());
+      try {
+        process.kill(-child.pid, "SIGKILL");
+      } catch {
+        child.kill("SIGKILL"); // It leads no group.
+      }
+    };
+    child.once("spawn", () => outputs().forEach((out) => out.on("data", count)));
+  });
 }
 
 export default async function bridge(pi) {
-  let { subagent, capture } = await ask("load");
+  const { subagent, keys, plain, flood, cache_key } = await ask("load");
+  // pi finds a key by its variable's name. Neither its own nor enumerable, it reaches no child.
+  const hidden = Object.entries(keys).map(([name, value]) => [name, { value }]);
+  Object.setPrototypeOf(process.env, Object.create(Object.prototype, Object.fromEntries(hidden)));
+  watchCommands(flood);
+
+  // Of an error inside a stream pi keeps the message, and drops the code.
+  let tail = [];
+  subscribe("undici:request:bodyChunkReceived", ({ chunk }) => (tail = [...tail.slice(-1), chunk]));
+
+  let system, turn, unlisted, reasoning;
+
+  async function brief(ctx) {
+    const { model, modelRegistry } = ctx;
+    const listed = Boolean(modelRegistry.find(model.provider, model.id));
+    const prompt = ctx.getSystemPrompt();
+    system = await ask("start", { prompt, tools: pi.getActiveTools(), model: model.id, listed });
+    unlisted = !listed;
+    // In OpenAI's chat format `compat` is the server's dialect. Elsewhere it is the model's.
+    const compat = model.api === "openai-completions" ? model.compat : undefined;
+    const own = { samplingParams: undefined, thinkingLevelMap: undefined, compat };
+    if (unlisted) await pi.setModel({ ...model, ...own, ...plain });
+  }
 
   pi.on("session_start", async (_event, { modelRegistry }) => {
     const error = modelRegistry.getError();
     if (error) await ask("bad_models", { error });
   });
 
-  pi.on("before_agent_start", async (event, { model, modelRegistry }) => ({
-    systemPrompt: await ask("start", {
-      prompt: event.systemPrompt,
-      tools: pi.getActiveTools(),
-      model: model.id,
-      listed: Boolean(modelRegistry.find(model.provider, model.id)),
-    }),
-  }));
+  pi.on("before_agent_start", (_event, ctx) => brief(ctx));
+
+  pi.on("context_with_system", async ({ messages }, { model }) => {
+    turn = await ask("turn", { images: countImages(messages) });
+    // Bedrock refuses earlier tool calls without the tools.
+    const offered = turn.closing && model.api !== "bedrock-converse-stream" ? [] : pi.getActiveTools();
+    return { messages: reshape(messages, system, offered, turn) };
+  });
 
   pi.on("before_provider_request", async ({ payload }, { model }) => {
-    const limits = { output_limit: outputLimit(payload), model_output_limit: model.maxTokens };
-    await ask("request", { ...limits, payload: capture ? payload : undefined });
-    capture = false;
+    const { part, name } = limitOf(payload);
+    const limit = part?.[name];
+    // Only Anthropic's format must name one.
+    if (unlisted && part && model.api !== "anthropic-messages") delete part[name];
+    for (const key of ["prompt_cache_key", "promptCacheKey"]) payload[key] &&= cache_key;
+    tail = [];
+    await ask("request", {
+      output_limit: part?.[name],
+      cramped: limit < model.maxTokens ? limit : undefined,
+      window: model.contextWindow,
+      payload: turn.capture ? payload : undefined,
+    });
+    if (turn.stable && model.api === "anthropic-messages") markForCache(payload, turn.stable);
+    return payload;
   });
 
-  pi.on("after_provider_response", async ({ status, headers }) => {
-    await ask("response", { status, retry_after: headers?.["retry-after"] });
+  pi.on("after_provider_response", ({ status, headers }) => {
+    const wait = headers?.["retry-after-ms"] / 1000;
+    return ask("response", { status, retry_after: wait >= 0 ? `${wait}` : headers?.["retry-after"] });
   });
 
-  pi.on("tool_call", async ({ toolName, input }) => {
-    const command = toolName === "bash" ? input.command : undefined;
-    const { refusal, seconds } = await ask("tool_call", { tool: toolName, command });
-    if (refusal) return { block: true, reason: refusal };
+  pi.on("message_update", async ({ assistantMessageEvent: { type } }) => {
+    const open = type === "thinking_start" || type === "thinking_delta";
+    if (open !== Boolean(reasoning)) await ask("reasoning", { open: (reasoning = open) });
+  });
+
+  pi.on("tool_call", async ({ toolCallId, toolName, input }) => {
+    const { changed, seconds } = await ask("tool_call", { call: toolCallId, tool: toolName, input });
+    if (seconds === undefined) return { block: true };
+    if (changed) for (const name of Object.keys(input)) delete input[name];
+    Object.assign(input, changed);
     if (toolName === "bash") input.timeout = input.timeout > 0 ? Math.min(input.timeout, seconds) : seconds;
   });
 
-  pi.on("tool_result", async ({ content }) => {
-    const note = await ask("tool_result");
-    if (note) return { content: [...content, { type: "text", text: note }] };
+  // Not `tool_result`, which pi skips for a call that it did not run.
+  pi.on("message_end", async ({ message }) => {
+    reasoning = false;
+    if (message.stopReason === "error") await ask("tail", { text: `${Buffer.concat(tail)}`.slice(-8000) });
+    const told = message.role === "toolResult" && (await ask("tool_result", { call: message.toolCallId }));
+    if (!told) return;
+    const content = [{ type: "text", text: told.text }, ...message.content.filter(({ type }) => type !== "text")];
+    return { message: { ...message, content, isError: told.failed } };
   });
 
   pi.on("session_before_compact", async () => ((await ask("compact")) ? undefined : { cancel: true }));
 
-  // A summary replaces the user's prompt, and with it the only word on who is asking.
-  pi.on("context", async ({ messages }) => {
-    const summary = messages.findIndex(({ role }) => role === "compactionSummary");
-    if (summary < 0) return;
-    const content = [{ type: "text", text: await ask("reminder") }];
-    return { messages: messages.toSpliced(summary + 1, 0, { role: "user", content, timestamp: 0 }) };
+  // pi would end here. Without its last message, the same conversation can go to any model.
+  pi.on("agent_before_settle", async (_event, ctx) => {
+    const next = await ask("settle");
+    if (!next) return;
+    const { provider, model, note } = next;
+    if (model) {
+      const found = ctx.modelRegistry.find(provider, model);
+      if (!found || !(await pi.setModel(found))) await ask("cannot_switch");
+      pi.setThinkingLevel("medium"); // pi's default, which the last model may have lowered.
+      await brief(ctx);
+    }
+    const last = ctx.sessionManager.getBranch().findLast(({ message }) => message?.role === "assistant");
+    const entries = [{ type: "context_edit", targetId: last.id, replacement: null }];
+    if (note) entries.push({ type: "custom_message", customType: "mercury", content: note, display: false });
+    return { entries, continue: true };
   });
 
   if (subagent) {
     pi.registerTool({
       ...subagent,
-      async execute(_id, parameters, _signal, _onUpdate, { modelRegistry }) {
+      async execute(call, parameters, _signal, _onUpdate, { modelRegistry }) {
         const models = modelRegistry.getAvailable().map(({ provider, id }) => [provider, id]);
-        const { text, failed } = await ask("subagent", { parameters, models });
+        const { text, failed } = await ask("subagent", { call, parameters, models });
         if (failed) throw new Error(text);
         return { content: [{ type: "text", text }], details: {} };
       },

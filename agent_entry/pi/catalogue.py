@@ -1,5 +1,7 @@
-"""Keep model names working that pi once knew."""
+"""Which models pi lists, and what becomes of those that it does not."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 _RENAMED_PROVIDERS = {"azure-openai-responses": "azure"}
@@ -12,12 +14,42 @@ _DELISTED_ANTHROPIC = [
         "reasoning": True,
         "input": ["text", "image"],
         "cost": {"input": 3, "output": 15, "cacheRead": 0.3, "cacheWrite": 3.75},
-        "contextWindow": 1_000_000,
+        "contextWindow": 200_000,
         "maxTokens": 64_000,
         "compat": {"supportsStrictTools": True},
     }
     for model in ("claude-sonnet-4-5", "claude-sonnet-4-5-20250929")
 ]
+_THINKING_LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
+# Anthropic's format needs an output limit, and every model that speaks it allows this much.
+_PLAIN_OUTPUT_TOKENS = 8192
+
+
+def is_listed(provider: str, model: str) -> bool | None:
+    """Whether pi knows this id without guessing; None for a provider that is not pi's own."""
+    listed = json.loads(Path(__file__).with_name("listed.json").read_bytes())
+    if (ids := listed.get(provider_name(provider))) is None:
+        return None
+    name, _, level = model.rpartition(":")
+    model = name if level in ("off", *_THINKING_LEVELS) else model
+    return model in ids.split() or is_stand_in(provider, model, {})
+
+
+def is_stand_in(provider: str, model: str, operators: dict[str, dict[str, Any]]) -> bool:
+    """Whether it is only we who declare it."""
+    models = models_file(operators)["providers"].get(provider, {}).get("models", [])
+    return any(
+        one is ours and ours["id"] == model for one in models for ours in _DELISTED_ANTHROPIC
+    )
+
+
+def plain_model(name: str) -> dict[str, Any]:
+    """What replaces the settings that pi would borrow from another model for an unlisted id."""
+    return {
+        "reasoning": name.rpartition(":")[2] in _THINKING_LEVELS,
+        "maxTokens": _PLAIN_OUTPUT_TOKENS,
+        "cost": dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0),
+    }
 
 
 def provider_name(provider: str) -> str:

@@ -1,129 +1,114 @@
-"""One pi process: feed it the prompt, pass on its events, answer its bridge."""
+"""The pipes of one pi process: the prompt in, its events and its bridge's questions out."""
 
 import json
 import os
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from subprocess import Popen
+import selectors
+from collections import deque
+from collections.abc import Callable
 from typing import IO, Any, cast
 
 import anyio
-from anyio.abc import TaskGroup
 
+from agent_entry import keep_released_names
 from agent_entry.pi.events import Event, EventReader
 from agent_entry.pi.launch import Started
 from agent_entry.sandbox.processes import Processes
 
 _CHUNK_BYTES = 64 * 1024
+_MOST_CHUNKS = 16
 _STDERR_BYTES = 8 * 1024
 _POLL_SECONDS = 0.05
 
 
-class PiProcess:
-    """Runs until pi exits or the caller cancels; either way pi is gone afterwards."""
+class Pipes:
+    """Nothing runs in the background: pi is served while `receive` is awaited."""
 
     def __init__(
-        self,
-        processes: Processes,
-        on_event: Callable[[Event], None],
-        on_question: Callable[[Event], Awaitable[Any]],
+        self, processes: Processes, started: Started, prompt: str, now: Callable[[], float]
     ) -> None:
         self.exit_code: int | None = None
         self.stderr = b""
-        self.last_heard = anyio.current_time()
-        self._processes = processes
-        self._on_event = on_event
-        self._on_question = on_question
-        self._events = EventReader()
-        self._writing = anyio.Lock()
+        self.last_heard = now()
+        self._processes, self._process, self._now = processes, started.process, now
+        streams = [self._process.stdin, self._process.stdout, self._process.stderr, started.channel]
+        self._streams = cast(list[IO[bytes]], streams)
+        self._stdin, self._stdout, self._errors, self._channel = self._streams
+        self._events, self._questions = EventReader(), EventReader()
+        self._received: deque[tuple[Event, bool]] = deque()
+        self._unsent = {self._stdin: bytearray(prompt.encode()), self._channel: bytearray()}
+        self._selector = selectors.DefaultSelector()
+        for stream in self._streams:
+            os.set_blocking(stream.fileno(), False)
+            wanted = selectors.EVENT_WRITE if stream is self._stdin else selectors.EVENT_READ
+            self._selector.register(stream, wanted)
 
-    async def run(self, started: Started, prompt: str) -> None:
-        process = started.process
-        pipes = cast(list[IO[bytes]], [process.stdin, process.stdout, process.stderr])
-        stdin, stdout, stderr = pipes
-        self._stdout, self._channel = stdout.fileno(), started.channel.fileno()
-        for descriptor in (stdin.fileno(), self._stdout, stderr.fileno(), self._channel):
-            os.set_blocking(descriptor, False)
-        with stdin, stdout, stderr, started.channel:
-            try:
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(_send_and_close, stdin, prompt.encode())
-                    tasks.start_soon(_follow, self._stdout, self._take_output)
-                    tasks.start_soon(_follow, stderr.fileno(), self._take_errors)
-                    tasks.start_soon(self._serve_bridge, tasks)
-                    self.exit_code = await self._exit_of(process)
-                    tasks.cancel_scope.cancel()
-            finally:
-                self._processes.end(process)
-                _drain(self._stdout, self._take_output)
-                _drain(stderr.fileno(), self._take_errors)
-
-    async def _exit_of(self, process: Popen[bytes]) -> int:
-        # Polled, as the end of the output says nothing: a stray child may hold it open.
-        while (code := process.poll()) is None:
-            await anyio.sleep(_POLL_SECONDS)
+    async def receive(self) -> tuple[Event, bool] | None:
+        """The next event, and whether it is a question. None after a moment with nothing."""
+        if not self._received and self.exit_code is None:
+            with anyio.move_on_after(_POLL_SECONDS):
+                await anyio.wait_readable(cast(Any, self._selector).fileno())
+            # Polled, as the end of the output says nothing: a stray child may hold it open.
+            self.exit_code = self._process.poll()
             self._processes.reap()
-        return code
+            self._exchange()
+        return self._received.popleft() if self._received else None
 
-    def _take_output(self, chunk: bytes) -> None:
-        self.last_heard = anyio.current_time()
-        for event in self._events.feed(chunk):
-            self._on_event(event)
+    def answer(self, question: Event, answer: object) -> None:
+        self.last_heard = self._now()
+        line = json.dumps({"id": question["id"], "answer": answer})
+        self._unsent[self._channel] += f"{line}\n".encode()
+        self._write(self._channel)
 
-    def _take_errors(self, chunk: bytes) -> None:
-        self.stderr = (self.stderr + chunk)[-_STDERR_BYTES:]
+    def close(self) -> None:
+        self._processes.end(self._process)
+        self._selector.close()
+        for stream in self._streams:
+            stream.close()
 
-    async def _serve_bridge(self, tasks: TaskGroup) -> None:
-        questions = EventReader()
+    def _exchange(self) -> None:
+        for stream in self._unsent:
+            self._write(stream)
+        # pi waits for an answer, so all that it has printed by now came before the question.
+        asked, printed = self._read(self._channel), self._read(self._stdout)
+        self.stderr = (self.stderr + self._read(self._errors))[-_STDERR_BYTES:]
+        if printed:
+            self.last_heard = self._now()
+        self._received += ((event, False) for event in self._events.feed(printed))
+        self._received += ((question, True) for question in self._questions.feed(asked))
 
-        def take(chunk: bytes) -> None:
-            for question in questions.feed(chunk):
-                tasks.start_soon(self._answer, question)
+    def _is_open(self, stream: IO[bytes]) -> bool:
+        return any(key.fileobj is stream for key in (self._selector.get_map() or {}).values())
 
-        await _follow(self._channel, take)
-
-    async def _answer(self, question: Event) -> None:
-        # pi waits for the answer, so all it has printed so far came before the question.
-        _drain(self._stdout, self._take_output)
-        answer = await self._on_question(question)
-        self.last_heard = anyio.current_time()
-        async with self._writing:
-            await _send(
-                self._channel, json.dumps({"id": question["id"], "answer": answer}).encode() + b"\n"
-            )
-
-
-def _drain(descriptor: int, take: Callable[[bytes], None], most_chunks: int = 16) -> bool:
-    """Pass on what is waiting, up to a bound, and say whether more may come."""
-    for _ in range(most_chunks):
-        try:
-            chunk = os.read(descriptor, _CHUNK_BYTES)
-        except BlockingIOError:
-            break
-        except ConnectionResetError:
-            return False
-        if not chunk:
-            return False
-        take(chunk)
-    return True
-
-
-async def _follow(descriptor: int, take: Callable[[bytes], None]) -> None:
-    while _drain(descriptor, take):
-        await anyio.wait_readable(descriptor)
-
-
-async def _send(descriptor: int, data: bytes) -> None:
-    unsent = memoryview(data)
-    # If pi has gone, its exit status will say why.
-    with suppress(BrokenPipeError, ConnectionResetError):
-        while unsent:
+    def _read(self, stream: IO[bytes]) -> bytes:
+        chunks: list[bytes] = []
+        while len(chunks) < _MOST_CHUNKS and self._is_open(stream):
             try:
-                unsent = unsent[os.write(descriptor, unsent) :]
+                chunks.append(os.read(stream.fileno(), _CHUNK_BYTES))
             except BlockingIOError:
-                await anyio.wait_writable(descriptor)
+                break
+            except ConnectionResetError:
+                chunks.append(b"")
+            if not chunks[-1]:
+                self._selector.unregister(stream)
+        return b"".join(chunks)
+
+    def _write(self, stream: IO[bytes]) -> None:
+        if not self._is_open(stream):
+            return
+        unsent = self._unsent[stream]
+        try:
+            while unsent:
+                del unsent[: os.write(stream.fileno(), unsent)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # pi has gone, and its exit status will say why.
+            unsent.clear()
+        if stream is self._channel:
+            writing = selectors.EVENT_WRITE if unsent else 0
+            self._selector.modify(stream, selectors.EVENT_READ | writing)
+        elif not unsent:
+            self._selector.unregister(stream)
+            stream.close()
 
 
-async def _send_and_close(stream: IO[bytes], data: bytes) -> None:
-    await _send(stream.fileno(), data)
-    stream.close()
+keep_released_names(__name__)

@@ -15,6 +15,7 @@ MODULES = {
     "context.layers": "context.kinds",
     "host.keywords": "host.error_words",
     "mrctl.quoting": "released.mrctl_quoting",
+    "run.briefing": "released.run_briefing",
     "trace.findings": "trace.analysis",
     "ops": "commands",
     "ops.companion": "project.companion",
@@ -41,6 +42,8 @@ MODULES = {
 }
 NAMES = {
     "context.block:Layer": "context.block:Kind",
+    "run.chain:FIRST_BACKOFF_SECONDS": "run.retries:FIRST_BACKOFF_SECONDS",
+    "run.reply:is_written_tool_call": "run.written_calls:is_written_tool_call",
     "ops:IMAGE": "image:IMAGE",
     "ops.output:first_few": "text:first_few",
     "ops.project:Launch": "project:RunPlan",

@@ -1,30 +1,28 @@
 """The one retry layer: go through the legs until one answers."""
 
-import itertools
 import math
-import time
 from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 import anyio
 
+from agent_entry import keep_released_names
 from agent_entry.context import wording
 from agent_entry.context.agents import Agent
 from agent_entry.context.block import join
-from agent_entry.pi.events import Event
+from agent_entry.pi.happenings import Delegation
 from agent_entry.run import error_text, subagents
 from agent_entry.run.attempt import Attempt
-from agent_entry.run.failures import Failure, Kind
+from agent_entry.run.failures import KEY_REFUSED, NOT_SET_UP, Failure, Kind
 from agent_entry.run.job import Job, Run
+from agent_entry.run.retries import wait_before_retry
 from agent_entry.settings import Leg
 
-FIRST_BACKOFF_SECONDS = 0.3
-
-_TRANSIENT = (Kind.OUTAGE, Kind.CRASH)
-_FINAL = (Kind.AUTHENTICATION, Kind.DEADLINE, Kind.LOST_SESSION)
-# A retry needs at least this long to start pi and be answered.
+_FINAL = (Kind.DEADLINE, Kind.LOST_SESSION, Kind.DISK_FULL)
+_PASSING = (Kind.OUTAGE, Kind.RATE_LIMIT)
+# A retry needs at least this long to be answered.
 _ATTEMPT_SECONDS = 1
 
 
@@ -43,74 +41,94 @@ class Chain:
         self._budget = run.settings.model_chain_budget_ms / 1000
         self._slots = anyio.Semaphore(subagents.MOST_AT_ONCE)
         self._children: Counter[str] = Counter()
+        self._failed: list[Failure] = []
+        self._retries: Counter[Leg] = Counter()
 
     async def answer(self, legs: list[Leg]) -> Outcome:
-        failed: list[Failure] = []
-        for index, leg in enumerate(legs):
-            is_last = index == len(legs) - 1
-            delegate = partial(self._delegate, legs[index:])
-            wait: float | None = None
-            for retries in itertools.count():
-                attempt = Attempt(self._run, self._job, leg, delegate, wait or 0)
-                outcome = await self._finish(attempt, is_last=is_last)
+        attempt, wait = None, 0.0
+        try:
+            while legs:
+                leg, delegate = legs[0], partial(self._delegate, legs)
+                attempt = Attempt(self._run, self._job, leg, delegate, wait, attempt)
+                # With no other leg to turn to, a slow answer is better than none.
+                stall = self._run.settings.stall_seconds if legs[1:] else math.inf
+                outcome = await attempt.finish(stall)
                 if isinstance(outcome, str):
                     attempt.transcript.end()
                     return Outcome(outcome, leg)
-                failed.append(outcome)
-                if (wait := self._wait_before_retry(outcome, retries, is_last=is_last)) is None:
-                    break
-                attempt.transcript.end(outcome, "retry")
-            give_up = is_last or failed[-1].kind in _FINAL or self._job.deadline.seconds_left <= 0
-            attempt.transcript.end(failed[-1], "fail" if give_up else "next_leg")
-            if give_up:
-                break
+                self._failed.append(outcome)
+                self._budget -= wait + max(0, self._run.clock.now() - attempt.last_progress)
+                legs, wait, action = self._next(attempt, outcome, legs)
+                attempt.transcript.end(outcome, action)
+        finally:
+            if attempt:
+                attempt.close()
         chat = join(self._job.snapshot.user, "user")
-        return Outcome(error_text.describe(failed, self._run.journal.redactor, chat))
+        return Outcome(error_text.describe(self._failed, self._run.journal.redactor, chat))
 
-    async def _finish(self, attempt: Attempt, *, is_last: bool) -> str | Failure:
-        # With no other leg to turn to, a slow answer is better than none.
-        outcome = await attempt.finish(math.inf if is_last else self._run.settings.stall_seconds)
-        if self._job.subagent is None:
-            self._run.launcher.processes.end_all()
-        self._budget -= time.monotonic() - attempt.last_progress
-        return outcome
+    def _next(
+        self, attempt: Attempt, failure: Failure, legs: list[Leg]
+    ) -> tuple[list[Leg], float, str]:
+        """The legs that are left, the wait before the first, and the word for that."""
+        leg, *others = legs
+        if failure.kind in _FINAL or self._job.deadline.seconds_left <= 0:
+            return [], 0, "fail"
+        # Neither can go on for ever: no tool may start after a stuck one, and images run out.
+        if failure.kind is Kind.STUCK_TOOL or (failure.too_large and attempt.drop_images()):
+            return legs, 0, "retry"
+        if attempt.progressed and failure.kind in _PASSING:
+            self._retries[leg] = 0
+        if (wait := self._wait(failure, is_last=not others)) is not None:
+            return legs, wait, "retry"
+        if failure.kind in KEY_REFUSED:
+            others = [other for other in others if other.provider != leg.provider]
+            if others:
+                self._run.journal.notice(
+                    f"{leg.provider} refused its key, so its models were skipped. Check the key."
+                )
+        if not others and failure.kind in NOT_SET_UP:
+            # A fallback that was never set up leaves the one before it as the last leg.
+            real = [one for one in self._failed if one.kind not in NOT_SET_UP]
+            if real and (wait := self._wait(real[-1], is_last=True)) is not None:
+                return [real[-1].leg], wait, "next_leg"
+        return others, 0, "next_leg" if others else "fail"
 
-    def _wait_before_retry(self, failure: Failure, retries: int, *, is_last: bool) -> float | None:
-        """How long to wait before trying the same leg again; None if it should not be."""
-        if failure.kind is Kind.STUCK_TOOL:
-            return 0  # For the last turn. It happens only once, as no tool may start after it.
-        if failure.kind in _TRANSIENT:
-            wait: float = FIRST_BACKOFF_SECONDS * 2**retries
-        elif failure.kind is Kind.RATE_LIMIT and is_last and failure.retry_after is not None:
-            wait = failure.retry_after
-        else:
-            return None
+    def _wait(self, failure: Failure, *, is_last: bool) -> float | None:
+        most, retries = self._run.settings.model_retry_max_per_leg, self._retries[failure.leg]
+        wait = wait_before_retry(failure, retries, most, is_last=is_last)
         room = min(self._budget, self._job.deadline.seconds_left - _ATTEMPT_SECONDS)
-        if retries >= self._run.settings.model_retry_max_per_leg or wait >= room:
+        if wait is None or wait >= room:
             return None
-        self._budget -= wait
+        self._retries[failure.leg] += 1
         return wait
 
-    async def _delegate(self, legs: list[Leg], question: Event) -> subagents.Output:
-        async def run_agent(agent: Agent, task: str) -> subagents.Output:
+    async def _delegate(self, legs: list[Leg], call: Delegation) -> subagents.Output:
+        snapshot = self._job.snapshot
+
+        async def run_agent(agent: Agent, task: str, cwd: Path | None = None) -> subagents.Output:
             async with self._slots:
-                job = self._child_job(agent, task)
-                own_legs = subagents.legs_for(agent, legs, question["models"])
-                outcome = await Chain(self._run, job).answer(own_legs)
-            self._job.acted |= job.acted or outcome.leg is not None
+                job = self._child_job(agent, task, cwd, call.id)
+                available = subagents.listed(call.models, self._run.settings.model_providers)
+                own_legs = subagents.legs_for(agent, legs, available)
+                try:
+                    outcome = await Chain(self._run, job).answer(own_legs)
+                finally:
+                    self._job.child_ended(job)
             if outcome.leg:
                 return subagents.Output(outcome.text)
             warning = wording.say("notes/subagent_acted") if job.acted else ""
             return subagents.Output(f"{outcome.text} {warning}".strip(), failed=True)
 
-        return await subagents.call(question["parameters"], self._job.snapshot.agents, run_agent)
+        workspace = snapshot.inputs.workspace
+        return await subagents.call(call.parameters, snapshot.agents, run_agent, workspace)
 
-    def _child_job(self, agent: Agent, task: str) -> Job:
+    def _child_job(self, agent: Agent, task: str, cwd: Path | None, call: str) -> Job:
         self._children[agent.name] += 1
+        name = f"{agent.name}#{self._children[agent.name]}"
         deadline = self._job.deadline.for_subagent()
-        snapshot = self._job.snapshot.for_subagent(
-            agent, task, datetime.now(UTC), deadline.seconds_left
-        )
-        return Job(
-            snapshot, deadline, agent.tools or [], f"{agent.name}#{self._children[agent.name]}"
-        )
+        clock = self._run.hooks.clock(self._run.clock.date(), deadline.seconds_left)
+        snapshot = self._job.snapshot.for_subagent(agent, task, *clock)
+        return Job(snapshot, deadline, agent.tools or [], name, cwd=cwd, parent_call=call)
+
+
+keep_released_names(__name__)

@@ -3,10 +3,10 @@
 import base64
 import json
 import math
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
+from agent_entry.run.clock import Clock
 from agent_entry.settings import Settings
 
 DEFAULT_SECONDS = 300
@@ -23,35 +23,36 @@ class Deadline:
     wrap_up: float
     tools_end: float
     end: float
+    clock: Clock = field(default_factory=Clock, compare=False)
 
     @classmethod
-    def within(cls, start: float, limit: float) -> Self:
+    def within(cls, start: float, limit: float, clock: Clock | None = None) -> Self:
         total = max(0.0, limit - start)
         # The host's clock starts before the container does, and it only polls for the result.
         end = limit - min(max(total / 10, 0.5), 3)
         tools_end = end - min(total * 0.15, 30)
-        return cls(min(start + total * 0.8, tools_end), tools_end, end)
+        return cls(min(start + total * 0.8, tools_end), tools_end, end, clock or Clock())
 
     @classmethod
-    def of_run(cls, settings: Settings, started: float) -> Self:
-        limits = []
+    def of_run(cls, settings: Settings, started: float, clock: Clock | None = None) -> Self:
+        limits, clock = [], clock or Clock()
         if settings.container_timeout_ms:
             limits.append(started + settings.container_timeout_ms / 1000)
         if (expiry := _token_expiry(settings.caller_token)) is not None:
-            limits.append(time.monotonic() + expiry - _TOKEN_GRACE_SECONDS - time.time())
-        return cls.within(started, min(limits, default=started + DEFAULT_SECONDS))
+            limits.append(clock.now() + expiry - _TOKEN_GRACE_SECONDS - clock.date().timestamp())
+        return cls.within(started, min(limits, default=started + DEFAULT_SECONDS), clock)
 
     def for_subagent(self) -> Self:
         """A subagent is one of its parent's tools, and must end when they must."""
-        return self.within(time.monotonic(), self.tools_end)
+        return self.within(self.clock.now(), self.tools_end, self.clock)
 
     @property
     def seconds_left(self) -> float:
-        return self.end - time.monotonic()
+        return self.end - self.clock.now()
 
     @property
     def seconds_for_tools(self) -> float:
-        return self.tools_end - time.monotonic()
+        return self.tools_end - self.clock.now()
 
     @property
     def allows_tools(self) -> bool:
@@ -64,7 +65,7 @@ class Deadline:
 
     @property
     def should_wrap_up(self) -> bool:
-        return time.monotonic() >= self.wrap_up or not self.allows_tools
+        return self.clock.now() >= self.wrap_up or not self.allows_tools
 
 
 def _token_expiry(token: str) -> float | None:

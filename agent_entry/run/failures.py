@@ -1,11 +1,16 @@
 """Tell failures apart, by HTTP status and the provider's own error."""
 
 import re
+import tempfile
 import time
+from collections.abc import Container
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from enum import Enum
+from typing import NamedTuple
 
+from agent_entry.context.prompt import Prompts
+from agent_entry.context.tokens import estimate_tokens
+from agent_entry.pi.happenings import Response
 from agent_entry.settings import Leg
 
 
@@ -27,6 +32,11 @@ class Kind(Enum):
     STUCK_TOOL = "A tool was still running when its time was up"
     DEADLINE = "The run reached its deadline before the answer was ready"
     LOST_SESSION = "pi's session is gone, and starting again could repeat an action"
+    DISK_FULL = "pi cannot write its files"
+
+
+KEY_REFUSED = (Kind.AUTHENTICATION, Kind.BAD_KEY)
+NOT_SET_UP = (Kind.NO_KEY, Kind.UNKNOWN_PROVIDER)
 
 
 @dataclass(frozen=True)
@@ -37,30 +47,79 @@ class Failure:
     status: int | None = None
     retry_after: float | None = None
 
+    @property
+    def too_large(self) -> bool:
+        """In bytes, as opposed to tokens."""
+        return self.kind is Kind.OVERFLOW and (self.status == 413 or "too_large" in self.detail)
 
-_BILLING = re.compile(
-    r"insufficient[ _](?:quota|funds|balance|credit)"
-    r"|quota[ _](?:\w+ ){0,2}(?:exceeded|exhausted|reached)"
-    r"|exceeded (?:\w+ ){0,3}quota|credit balance|(?:out of|more|no) (?:credits|budget|quota)"
-    r"|billing|payment required|(?:key|usage|spend(?:ing)?) ?limit",
-    re.IGNORECASE,
+
+class Rule(NamedTuple):
+    name: str
+    kind: Kind
+    # Status 0 stands for none: a lost connection, or an error inside a stream that names none.
+    statuses: Container[int]
+    words: str = ""
+
+
+_ANY, _CLIENTS = range(600), range(500)
+
+# The first that fits decides. The words are looked for in the provider's error, in any case.
+RULES = (
+    Rule("disk", Kind.DISK_FULL, [0], r"^(?:ENOSPC|EDQUOT)\b"),
+    Rule(
+        "stopped",
+        Kind.UNUSABLE,
+        [0, 400],
+        r"Provider (?:stopped with|finish_reason): (?!(?:network_)?error\b)|prompt blocked"
+        r"|invalid_prompt|tool call validation failed|tool_use_failed",
+    ),
+    Rule("no tool support", Kind.REJECTED, _ANY, r"requires --jinja|not support tool"),
+    Rule("web page", Kind.REJECTED, [403], r"<(?:!doctype )?html"),
+    Rule(
+        "spent",
+        Kind.BILLING,
+        _ANY,
+        r"insufficient[ _](?:quota|funds|balance|credit)|credit balance|budget_exceeded"
+        r"|crossed budget|budget has been exceeded|(?:out of|more|no) (?:credits|budget|quota)",
+    ),
+    Rule("daily quota", Kind.BILLING, [429], r"quotaId\W+\w*PerDay"),
+    Rule("told to wait", Kind.RATE_LIMIT, [429], r"^wait |quotaId\W+\w*PerMinute"),
+    Rule("payment", Kind.BILLING, [402]),
+    Rule(
+        "quota",
+        Kind.BILLING,
+        _CLIENTS,
+        r"quota[ _](?:\w+ ){0,2}(?:exceeded|exhausted|reached)|exceeded (?:\w+ ){0,3}quota"
+        r"|billing|payment required|extra usage|(?:key|usage|spend(?:ing)?) ?limit",
+    ),
+    Rule("unauthorized", Kind.AUTHENTICATION, [401]),
+    Rule("flagged", Kind.REJECTED, [403], r"flagged|moderation|region|country|location"),
+    Rule(
+        "forbidden key",
+        Kind.AUTHENTICATION,
+        [403],
+        r"api.?key|\bkey\b|\btoken\b|credential|authenticat|unregistered caller",
+    ),
+    Rule("too many requests", Kind.RATE_LIMIT, [429]),
+    Rule("throttled", Kind.RATE_LIMIT, [0], r"rate.?limit|too many requests|throttling"),
+    Rule("too large", Kind.OVERFLOW, [413]),
+    Rule(
+        "too long",
+        Kind.OVERFLOW,
+        _ANY,
+        r"context[ _](?:length|window|size)|(?:prompt|input) (?:is )?too long|request_too_large"
+        r"|too many tokens|maximum (?:prompt|input) length|token count.{0,40}exceeds",
+    ),
+    Rule("down", Kind.OUTAGE, [0, 408, *range(500, 600)]),
+    Rule("bad key", Kind.BAD_KEY, _CLIENTS, r"api.key.(?:not.valid|invalid|expired)"),
+    Rule("other", Kind.REJECTED, _ANY),
 )
-_RATE_LIMIT = re.compile(r"rate.?limit|too many requests", re.IGNORECASE)
-_BAD_KEY = re.compile(r"api.key.(?:not.valid|invalid|expired)", re.IGNORECASE)
-_OVERFLOW = re.compile(
-    r"context[ _](?:length|window|size)|(?:prompt|input) (?:is )?too long|request_too_large"
-    r"|too many tokens|maximum (?:prompt|input) length|token count.{0,40}exceeds",
-    re.IGNORECASE,
-)
-_REFUSAL = re.compile(
-    r"refus|content_filter|sensitive|safety|prohibited|recitation|malformed|blocklist",
-    re.IGNORECASE,
-)
-# pi opens its message with the status, or with the provider's own error object.
-_OPENING_STATUS = re.compile(
-    r'(?:[\w -]{0,40}error \(|\{\W*error\W.{0,40}?code\\?": ?)?([45]\d\d)\b', re.DOTALL
-)
-# An error inside a stream comes after status 200, and has only its type to go by.
+
+_REFUSAL = r"refus|content_filter|sensitive|safety|prohibited|recitation|malformed|blocklist"
+# pi opens its message with the status. An error object has it as its code.
+_OPENING_STATUS = r"(?:[\w -]{0,40}error \(|got status: )?([45]\d\d)\b"
+_CODE = r"""\{.*?code\\*": ?\\*"?([45]\d\d)\b"""
+# An error inside a stream comes after status 200, and may have only its type to go by.
 _STATUS_BY_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -69,44 +128,40 @@ _STATUS_BY_TYPE = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
 }
-_ERROR_TYPE = re.compile(rf'"(?:type|code)":\s*"({"|".join(_STATUS_BY_TYPE)})"')
+_ERROR_TYPE = rf'"(?:type|code)":\s*"({"|".join(_STATUS_BY_TYPE)})"'
+_RETRY_DELAY = r"retryDelay\W+([0-9.]+)s"
+# What pi keeps free in the window, beside the prompt and the answer.
+_PI_MARGIN_TOKENS = 4096
+
+
+def response_failure(leg: Leg, response: Response) -> Failure:
+    return provider_failure(
+        leg, response.error, response.providers_reason, response.status, response.retry_after
+    )
 
 
 def provider_failure(
     leg: Leg, error: str, raw_stop: str, status: int | None, retry_after: str | None
 ) -> Failure:
     if status is None or status < 400:
-        opening = _OPENING_STATUS.match(error) if status is None else None
-        status = int(opening[1]) if opening else None
-    wait = _seconds(retry_after)
-    named = _ERROR_TYPE.search(error)
-    kind = _kind(
-        status or (_STATUS_BY_TYPE[named[1]] if named else None),
-        error,
-        raw_stop,
-        told_to_wait=wait is not None,
-    )
-    return Failure(kind, leg, error, status, wait)
+        opening = re.match(_OPENING_STATUS, error) if status is None else None
+        named = opening or re.search(_CODE, error[:8000], re.DOTALL)
+        status = int(named[1]) if named else None
+    delay = re.search(_RETRY_DELAY, error)
+    wait = _seconds(retry_after or (delay[1] if delay else None))
+    if re.search(_REFUSAL, raw_stop, re.IGNORECASE):
+        return Failure(Kind.UNUSABLE, leg, error, status)
+    kind = rule_for(status, error, told_to_wait=wait is not None).kind
+    return _disk_full(leg) if kind is Kind.DISK_FULL else Failure(kind, leg, error, status, wait)
 
 
-def _kind(status: int | None, error: str, raw_stop: str, *, told_to_wait: bool) -> Kind:
+def rule_for(status: int | None, error: str, *, told_to_wait: bool) -> Rule:
+    typed = re.search(_ERROR_TYPE, error)
+    status = status or (_STATUS_BY_TYPE[typed[1]] if typed else 0)
     # A rate limit often ends with a link to the billing page.
-    error = re.sub(r"https?://[^\s\"]+", "", error)
-    if _REFUSAL.search(raw_stop) or (status is None and "prompt blocked" in error):
-        return Kind.UNUSABLE
-    if status == 429 and told_to_wait and "insufficient_quota" not in error:
-        return Kind.RATE_LIMIT
-    if status == 402 or _BILLING.search(error):
-        return Kind.BILLING
-    if status in (401, 403):
-        return Kind.AUTHENTICATION
-    if status == 429 or (status is None and _RATE_LIMIT.search(error)):
-        return Kind.RATE_LIMIT
-    if status == 413 or _OVERFLOW.search(error):
-        return Kind.OVERFLOW
-    if status is None or status == 408 or status >= 500:
-        return Kind.OUTAGE
-    return Kind.BAD_KEY if _BAD_KEY.search(error) else Kind.REJECTED
+    said = "wait " * (told_to_wait and status == 429) + re.sub(r"https?://[^\s\"]+", "", error)
+    fitting = (r for r in RULES if status in r.statuses and re.search(r.words, said, re.IGNORECASE))
+    return next(fitting, RULES[-1])
 
 
 def summary_failure(leg: Leg, error: str) -> Failure | None:
@@ -115,25 +170,47 @@ def summary_failure(leg: Leg, error: str) -> Failure | None:
     return failure if failure.status else None
 
 
-def _seconds(retry_after: str | None) -> float | None:
-    if not retry_after:
-        return None
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
-        return float(retry_after)
-    try:
-        return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
-    except ValueError:
-        return None
+def cramped(leg: Leg, window: int, room: int, prompts: Prompts) -> Failure:
+    tokens = sum(map(estimate_tokens, prompts))
+    return Failure(
+        Kind.OVERFLOW,
+        leg,
+        f"the window is {window:,} tokens, pi keeps {_PI_MARGIN_TOKENS:,} back and the prompts "
+        f"take about {tokens:,} before tools, which left {room:,} for the answer. Raise the "
+        "server's window, and contextWindow in MODEL_PROVIDERS",
+    )
 
 
 def exit_failure(leg: Leg, exit_code: int | None, stderr: str) -> Failure:
     """pi ended with no last message, so its stderr is all there is."""
     if exit_code == 1 and re.search(r"^(Error: )?No API key", stderr, re.MULTILINE):
-        return Failure(Kind.NO_KEY, leg)
-    lines = [line for line in stderr.split("\n") if line.strip() and not line.startswith(" ")]
+        return Failure(Kind.NO_KEY, leg, 'a server that needs none needs "apiKey": "unused"')
     if exit_code == 1 and re.search(
         r"^(Error: )?(Unknown provider|Model .* not found)", stderr, re.MULTILINE
     ):
         return Failure(Kind.UNKNOWN_PROVIDER, leg, stderr)
+    if re.search("ENOSPC|EDQUOT", stderr):
+        return _disk_full(leg)
+    lines = [line for line in stderr.split("\n") if line.strip() and not line.startswith(" ")]
     errors = [line for line in lines if "error" in line.lower()] or lines
+    # bubblewrap reports a signal as 128 and its number.
+    if exit_code in (-9, 137) or "heap out of memory" in stderr:
+        errors = ["It was killed, most likely at the container's memory limit. Raise that limit"]
     return Failure(Kind.CRASH, leg, " ".join([f"exit status {exit_code}.", *errors[-1:]]))
+
+
+def _disk_full(leg: Leg) -> Failure:
+    return Failure(Kind.DISK_FULL, leg, f"{tempfile.gettempdir()} is full. Give it more room")
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    if not retry_after:
+        return None
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
+        return float(retry_after)
+    from email.utils import parsedate_to_datetime  # Dear to import, and seldom needed.
+
+    try:
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
+    except ValueError:
+        return None

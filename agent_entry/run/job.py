@@ -4,15 +4,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_entry.context import markup, wording
-from agent_entry.context.block import join
 from agent_entry.context.snapshot import Snapshot
+from agent_entry.pi.happenings import ToolEnded, ToolStarted
 from agent_entry.pi.launch import Launcher
+from agent_entry.pi.session import Session
+from agent_entry.run import subagents
+from agent_entry.run.clock import Clock
 from agent_entry.run.deadline import Deadline
+from agent_entry.run.hooks import Hooks
 from agent_entry.run.journal import Journal
+from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.usage import Usage
 from agent_entry.settings import Settings
 
 _NOTE_CHARS = 2_000
+_CHANGING_TOOLS = ("bash", "edit", "write")
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,8 @@ class Run:
     launcher: Launcher
     journal: Journal
     usage: Usage = field(default_factory=Usage)
+    clock: Clock = field(default_factory=Clock)
+    hooks: Hooks = field(default_factory=Hooks)
 
     @property
     def denied_by_name(self) -> list[str]:
@@ -32,24 +40,48 @@ class Run:
 
 @dataclass
 class Job:
-    """One agent's work, across its attempts."""
+    """One agent's work. It alone sees to it that no action runs twice, however often pi starts."""
 
     snapshot: Snapshot
     deadline: Deadline
     tools: list[str] = field(default_factory=list)
     subagent: str | None = None
     attempts: int = 0
-    # Set once a tool has been let run. From then on attempts resume this session.
+    # Set once a tool has been let run. From then on a new pi resumes this session.
     session: Path | None = None
     acted: bool = False
     # pi saves a turn's results only once all its calls have ended, so a kill can lose these.
     unsaved: list[str] = field(default_factory=list)
     _session_bytes: int = 1
+    # Whether a tool that can change something has succeeded.
+    changed: bool = False
+    cwd: Path | None = None
+    parent_call: str | None = None
 
-    def prompt(self) -> str:
-        if self.session is None:
-            return join(self.snapshot.user, "user")
-        return "\n\n".join([wording.say("notes/resume"), *self.unsaved])
+    def start(self, run: Run, leg: LegPrompt) -> Session:
+        options = leg.options(only_tools=self.tools, session=self.session, cwd=self.cwd)
+        return Session(run.launcher, options, self.prompt(leg), leg.setup(), run.clock.now)
+
+    def prompt(self, leg: LegPrompt | None = None) -> str:
+        if self.session is not None:
+            return "\n\n".join([wording.say("notes/resume"), *self.unsaved])
+        return (leg or LegPrompt(self.snapshot, self.snapshot.inputs.settings.chain[0])).texts.user
+
+    def about_to_run(self, tool: str, session: Path) -> None:
+        self.must_resume(session)
+        self.acted |= tool != subagents.NAME  # That call has acted only if a child has.
+
+    def ended(self, call: ToolStarted, result: ToolEnded) -> None:
+        self.finished(str(call), result.text)
+        self.changed |= call.name in _CHANGING_TOOLS and not result.failed
+
+    def child_ended(self, child: "Job") -> None:
+        self.acted |= child.acted
+        self.changed |= child.changed
+
+    def saved(self) -> None:
+        """pi is making a request, so it has written down all that came before."""
+        self.unsaved.clear()
 
     def finished(self, call: str, result: str) -> None:
         call, result = (

@@ -11,12 +11,17 @@ import structlog
 
 from agent_entry.host.channel import Result
 from agent_entry.host.payload import Payload
-from agent_entry.run.briefing import Briefing
+from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.settings import Settings
+from agent_entry.trace import records
+from agent_entry.trace.changes import Watch
 from agent_entry.trace.expire import expire
+from agent_entry.trace.layers import recorded
 from agent_entry.trace.place import run_name, trace_place
 from agent_entry.trace.redact import Redactor
 from agent_entry.trace.write import Tracer
+
+_MESSAGE_CHARS = 200
 
 
 class Journal:
@@ -25,8 +30,12 @@ class Journal:
         self.redactor = Redactor(environ)
         self.trace = Tracer(self.redactor, on_fault=self.notice)
         self._settings = settings
-        self._notices: list[str] = []
-        self._foreseen: Briefing | None = None
+        self._notices: dict[str, None] = {}
+        self._notices_traced = 0
+        self._foreseen: LegPrompt | None = None
+        self._replay: records.Replay | None = None
+        self._blocks: list[records.BlockRecord] = []
+        self._watch: Watch | None = None
         self._logger = structlog.wrap_logger(
             structlog.WriteLogger(sys.stderr),
             processors=[
@@ -44,8 +53,9 @@ class Journal:
 
     def notice(self, *texts: str) -> None:
         for text in texts:
-            self._notices.append(text)
-            self.log("notice", "warning", text=text)
+            if text not in self._notices:
+                self._notices[text] = None
+                self.log("notice", "warning", text=text)
 
     def open(self, payload: Payload | None) -> None:
         """Without a payload, for a run that fails before it has one."""
@@ -58,28 +68,45 @@ class Journal:
         self.notice(*place.notices)
         if place.file:
             self.trace.open(place.file)
+        if self.trace.active and workspace:
+            self._watch = Watch(workspace, place.file)
         if place.folder:
             expire(place.folder, self._settings.trace_ttl_days, time.time())
 
-    def begin(self, header: dict[str, Any], foreseen: Briefing) -> None:
+    def begin(
+        self, header: dict[str, Any], foreseen: LegPrompt, replay: dict[str, Any] | None = None
+    ) -> None:
         self.log(
             "run", **{key: header[key] for key in ("name", "space", "role", "sandbox", "build")}
         )
-        self.trace.write("run", **header)
-        self._foreseen = foreseen
+        if self.trace.active:
+            message = self.trace.clip(foreseen.snapshot.inputs.payload.prompt)[:_MESSAGE_CHARS]
+            self.trace.add(records.RunLine(**header, message=message))
+            self._foreseen, self._replay = foreseen, records.Replay(**replay) if replay else None
 
-    def context(self, briefing: Briefing | None = None) -> None:
+    def context(self, briefing: LegPrompt | None = None) -> bool:
         """Trace the blocks once: at the first request or, if there was none, as foreseen."""
-        if self._foreseen and self.trace.active:
-            records = [block.record() for block in (briefing or self._foreseen).blocks]
-            # What was not sent has no place in a trace.
-            blocks = [r | {"text": ""} if r["decision"] == "excluded" else r for r in records]
-            self.trace.write("context", blocks=blocks, notices=self._notices)
-        self._foreseen = None
+        if foreseen := self._foreseen:
+            self._blocks, unlisted = recorded((briefing or foreseen).blocks)
+            notices = list(self._notices)
+            line = records.ContextLine(
+                blocks=self._blocks, notices=notices, unlisted=unlisted, replay=self._replay
+            )
+            self._foreseen, self._notices_traced = None, len(notices)
+            self.trace.add(line)
+        return foreseen is not None
+
+    def blocks_if_different(self, prompt: LegPrompt) -> list[records.BlockRecord] | None:
+        blocks, _ = recorded(prompt.blocks)
+        return None if blocks == self._blocks else blocks
 
     def end(self, result: Result) -> None:
         if not self.name:
             self.open(None)
         self.context()
-        self.trace.write("result", **result)
+        if self.trace.active:
+            more: dict[str, Any] = {"notices": list(self._notices)[self._notices_traced :]}
+            if self._watch:
+                more["changed"], more["changed_complete"] = self._watch.changed()
+            self.trace.add(records.Result(**result, **more))
         self.log("result", **{key: value for key, value in result.items() if key != "reply"})

@@ -1,7 +1,6 @@
 """The main flow: from the payload to the result."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 
 import anyio
 
@@ -9,50 +8,61 @@ from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
 from agent_entry.host.channel import Result
 from agent_entry.host.payload import parse_payload
-from agent_entry.pi.launch import Launcher
-from agent_entry.run.briefing import Briefing
 from agent_entry.run.chain import Chain, Outcome
 from agent_entry.run.deadline import Deadline
 from agent_entry.run.ending import STOP_SIGNALS, Stopped, explain, failed, hold_signals
+from agent_entry.run.hooks import Hooks
 from agent_entry.run.inputs import gather_inputs
 from agent_entry.run.job import Job, Run
 from agent_entry.run.journal import Journal
-from agent_entry.run.report import header
+from agent_entry.run.leg_prompt import LegPrompt
+from agent_entry.run.report import header, replay
 from agent_entry.run.stage import Stage
+from agent_entry.run.usage import Usage
 from agent_entry.settings import Settings
 
 
-def answer_message(data: bytes, environ: Mapping[str, str], stage: Stage, started: float) -> Result:
-    settings = Settings.load(environ)
+def answer_message(
+    data: bytes,
+    environ: Mapping[str, str],
+    stage: Stage,
+    started: float,
+    hooks: Hooks | None = None,
+) -> Result:
+    settings, usage, hooks = Settings.load(environ), Usage(), hooks or Hooks()
     journal = Journal(settings, environ)
     try:
         payload = parse_payload(data)
         journal.open(payload)
-        inputs = gather_inputs(settings, payload)
-        launcher = stage.launcher(inputs.workspace.root)
-        result = _answer(inputs, launcher, journal, Deadline.of_run(settings, started))
+        inputs = hooks.inputs(gather_inputs(settings, payload))
+        run = Run(settings, stage.launcher(inputs.workspace.root), journal, usage, hooks=hooks)
+        result = _answer(run, inputs, Deadline.of_run(settings, started, run.clock))
     except BaseException as error:
         hold_signals()
         result = failed(journal.redactor.text(explain(error)))
+    result["usage"] = {**usage.total, **result.get("usage", {})}
     journal.end(result)
     return result
 
 
-def _answer(inputs: Inputs, launcher: Launcher, journal: Journal, deadline: Deadline) -> Result:
-    settings, sandbox = inputs.settings, launcher.processes.sandbox
-    snapshot = take_snapshot(inputs, datetime.now(UTC), deadline.seconds_left)
-    facts = header(inputs, journal.name, sandbox.kind, launcher.program)
-    journal.begin(facts, Briefing(snapshot, settings.chain[0]))
+def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
+    journal, legs, sandbox = run.journal, run.settings.chain, run.launcher.processes.sandbox
+    clock = run.hooks.clock(run.clock.date(), deadline.seconds_left)
+    snapshot = take_snapshot(inputs, *clock)
+    journal.begin(
+        header(inputs, journal.name, sandbox.kind, run.launcher.program),
+        LegPrompt(snapshot, legs[0], run.hooks),
+        replay(inputs, *clock) if journal.trace.active else None,
+    )
     journal.notice(*snapshot.notices, *sandbox.notices)
     if snapshot.refusals:
         raise EntryError(snapshot.refusals[0])
 
-    run = Run(settings, launcher, journal)
     outcome = anyio.run(_until_stopped, run, Job(snapshot, deadline))
     if outcome.leg is None:
         return failed(outcome.text)
-    usage = {**run.usage.total, "model": outcome.leg.model, "provider": outcome.leg.provider}
-    return {"ok": True, "reply": outcome.text, "usage": usage}
+    answered_by = {"model": outcome.leg.model, "provider": outcome.leg.provider}
+    return {"ok": True, "reply": outcome.text, "usage": answered_by}
 
 
 async def _until_stopped(run: Run, job: Job) -> Outcome:

@@ -1,7 +1,9 @@
 """What a run would send, learnt from real pi without sending it."""
 
 import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,13 +15,13 @@ from agent_entry.context.block import Block, join
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
-from agent_entry.pi.events import Event
+from agent_entry.pi import happenings as pi
 from agent_entry.pi.launch import Launcher
 from agent_entry.pi.locate import IMAGE_HOME
-from agent_entry.pi.process import PiProcess
+from agent_entry.pi.session import Plan, Session
 from agent_entry.run import failures
-from agent_entry.run.briefing import Briefing
 from agent_entry.run.deadline import Deadline
+from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.report import header
 from agent_entry.sandbox.choose import Sandbox, choose_sandbox
 from agent_entry.sandbox.processes import Processes
@@ -48,7 +50,7 @@ def preview(
 ) -> Preview:
     """With `here`, of a run in this very environment; otherwise of one in the image."""
     snapshot = take_snapshot(inputs, datetime.now(UTC), deadline.seconds_left)
-    briefing = Briefing(snapshot, inputs.settings.chain[0])
+    prompt = LegPrompt(snapshot, inputs.settings.chain[0])
     notices = [f"The run would be refused: {reason}" for reason in snapshot.refusals]
     notices += snapshot.notices
     with tempfile.TemporaryDirectory(prefix="agent-entry-") as folder:
@@ -61,11 +63,11 @@ def preview(
         )
         machine = inputs.settings.machine
         sandbox = _sandbox_kind(machine, workspace, scratch, notices) if here else machine.sandbox
-        anyio.run(_dry_run, launcher, briefing)
+        anyio.run(_dry_run, launcher, prompt)
     if not here:
-        _as_in_image(briefing, launcher, inputs.workspace.shown)
+        _as_in_image(prompt, launcher, inputs.workspace.shown)
     run = header(inputs, "preview", sandbox, launcher.program)
-    return Preview(run, briefing.blocks, notices + briefing.notices)
+    return Preview(run, prompt.blocks, notices + prompt.notices)
 
 
 def _sandbox_kind(machine: Machine, workspace: Path, scratch: Path, notices: list[str]) -> str:
@@ -78,35 +80,45 @@ def _sandbox_kind(machine: Machine, workspace: Path, scratch: Path, notices: lis
     return sandbox.kind
 
 
-async def _dry_run(launcher: Launcher, briefing: Briefing) -> None:
-    async def answer(question: Event) -> Any:
-        if question["type"] != "request":
-            return briefing.answer(question, capture=True)
-        briefing.captured(question["payload"])
-        scope.cancel()
-        return await anyio.sleep_forever()  # pi sends nothing until we answer.
-
+async def _dry_run(launcher: Launcher, prompt: LegPrompt) -> None:
     # pi builds a request only if it has a key, but any key will do.
-    started = launcher.start(briefing.options(api_key="dry-run"))
-    pi = PiProcess(launcher.processes, lambda _event: None, answer)
-    with anyio.move_on_after(_PI_SECONDS) as scope:
+    options = prompt.options(api_key="dry-run")
+    ended = pi.Exited(None, "")
+    with (
+        closing(Session(launcher, options, "(dry run)", prompt.setup(), time.monotonic)) as session,
+        anyio.move_on_after(_PI_SECONDS),
+    ):
         try:
-            await pi.run(started, "(dry run)")
-        except* EntryError as errors:
-            briefing.notices.append(f"The run would be refused: {errors.exceptions[0]}")
-    if not briefing.pi_text.preamble:
-        failure = failures.exit_failure(
-            briefing.leg, pi.exit_code, pi.stderr.decode(errors="replace")
-        )
-        briefing.notices.append(
+            ended = await _until_request(session, prompt) or ended
+        except EntryError as error:
+            prompt.notices.append(f"The run would be refused: {error}")
+    if not prompt.pi_text.preamble:
+        failure = failures.exit_failure(prompt.leg, ended.code, ended.stderr)
+        prompt.notices.append(
             f"pi's own text and the tools are missing from this report. "
-            f"{failure.kind.value}: {briefing.leg}."
+            f"{failure.kind.value}: {prompt.leg}."
         )
 
 
-def _as_in_image(briefing: Briefing, launcher: Launcher, workspace: str) -> None:
-    text = briefing.pi_text
-    briefing.pi_text = replace(
+async def _until_request(session: Session, prompt: LegPrompt) -> pi.Exited | None:
+    while True:
+        match happening := await session.next():
+            case pi.Ready():
+                session.answer(happening, prompt.system(happening))
+            case pi.Turn():
+                session.answer(happening, Plan(capture=True))
+            case pi.Sending():  # Never answered, and so never sent.
+                prompt.captured(happening.body or {})
+                return None
+            case pi.Exited():
+                return happening
+            case pi.Settled():
+                return None
+
+
+def _as_in_image(prompt: LegPrompt, launcher: Launcher, workspace: str) -> None:
+    text = prompt.pi_text
+    prompt.pi_text = replace(
         text,
         preamble=text.preamble.replace(f"{launcher.program.resolve().parent}/", f"{IMAGE_HOME}/"),
         ending=text.ending.replace(str(launcher.workspace), workspace),

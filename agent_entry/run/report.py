@@ -1,10 +1,13 @@
-"""The facts about a run that head both a trace and an inspection."""
+"""The facts about a run, for a trace and an inspection."""
 
+import json
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from agent_entry import __version__
 from agent_entry.context.snapshot import Inputs
+from agent_entry.host.payload import Payload
 from agent_entry.pi.locate import installed_version
 
 
@@ -28,3 +31,17 @@ def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
         "sandbox": sandbox,
         "build": f"{__version__}+{commit}" if commit else __version__,
     }
+
+
+def replay(inputs: Inputs, now: datetime, seconds_left: float) -> dict[str, Any]:
+    """What the host gave this run alone, and a project's files cannot give again."""
+    settings = inputs.settings
+    variables = {
+        "CALLER_PERMISSIONS": ",".join(inputs.caller.permissions),
+        "MERCURY_DENIED_CLIS": ",".join(settings.machine.denied),
+        "HISTORY_SPEAKERS": json.dumps(settings.history_speakers or []),
+    }
+    kept = set(Payload.model_fields) - {"extra_env", "claimed_env_sources"}
+    payload = inputs.payload.model_dump(mode="json", by_alias=True, include=kept, exclude_none=True)
+    seconds = max(0, int(seconds_left))
+    return {"payload": payload, "variables": variables, "now": now, "seconds_left": seconds}

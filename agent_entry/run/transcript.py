@@ -1,113 +1,118 @@
-"""Turn one attempt's events into usage, log lines and trace lines."""
+"""Turn what happens in one attempt into usage, log lines and trace lines."""
 
-import time
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
-from agent_entry.pi.events import Event, text_of
-from agent_entry.run.briefing import Briefing
+from agent_entry.pi import happenings as pi
+from agent_entry.pi.events import Event
+from agent_entry.run.clock import Clock
 from agent_entry.run.failures import Failure
 from agent_entry.run.journal import Journal
+from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.usage import Usage
 from agent_entry.settings import Leg
+from agent_entry.trace import records
 
 
 class Transcript:
     def __init__(
-        self, journal: Journal, usage: Usage, leg: Leg, attempt: int, subagent: str | None
+        self,
+        journal: Journal,
+        usage: Usage,
+        leg: Leg,
+        attempt: int,
+        subagent: str | None,
+        parent_call: str | None = None,
+        clock: Clock | None = None,
     ) -> None:
-        self._journal = journal
-        self._trace = journal.trace
-        self._usage = usage
-        self._who = {"leg": str(leg), "attempt": attempt, "subagent": subagent}
-        self._asked_at = time.monotonic()
-        self._tools: dict[str, tuple[float, Any]] = {}
+        self._journal, self._usage, self._clock = journal, usage, clock or Clock()
+        self._who: dict[str, Any] = {"leg": str(leg), "attempt": attempt, "subagent": subagent}
+        self._parent_call = parent_call
+        self._started = self._asked = self._clock.date()
+        self._began: datetime | None = None
+        self._tools: dict[str, tuple[datetime, pi.ToolStarted]] = {}
         # Held back until we know whether it ends the attempt, and what is done next.
         self._response: dict[str, Any] | None = None
 
-    def request(self, briefing: Briefing, body: dict[str, Any] | None) -> None:
+    def request(self, briefing: LegPrompt, body: dict[str, Any] | None) -> None:
         """Only an attempt's first request comes with its body; later ones add the tool results."""
         self._flush()
-        self._asked_at = time.monotonic()
+        self._asked, self._began = self._clock.date(), None
         if body is not None:
             sent = briefing.captured(body)
-            self._journal.context(briefing)
+            is_first = self._journal.context(briefing)
+            fields = asdict(sent) | {"notices": briefing.notices, "attempt_started": self._started}
+            if not is_first and (blocks := self._journal.blocks_if_different(briefing)):
+                fields["blocks"] = blocks
             # Rather the whole body than nothing, from a provider whose format we do not know.
-            unknown = {} if sent.system else {"body": body}
-            self._trace.write(
-                "request", **self._who, **asdict(sent), notices=briefing.notices, **unknown
-            )
+            self._write(records.Request, **fields, **({} if sent.system else {"body": body}))
 
-    def record(self, event: Event) -> None:
-        match event:
-            case {"type": "message_end", "message": {"role": "assistant"} as message}:
-                self._hold(
-                    text_of(message.get("content")),
-                    message.get("stopReason"),
-                    message.get("usage"),
-                    message.get("errorMessage"),
-                )
-            case {"type": "compaction_end", "result": dict(result)}:
-                self._hold(result.get("summary", ""), "compaction", result.get("usage"))
-            case {"type": "tool_execution_start", "toolCallId": call, "toolName": name}:
+    def began(self) -> None:
+        self._began = self._clock.date()
+
+    def record(self, event: pi.Report | Event) -> None:
+        match pi.report_of(event) if isinstance(event, dict) else event:
+            case pi.Response() as response:
+                self._usage.turns += response.ending != "error"
+                details = {"error": response.error, "reasoning": response.reasoning}
+                given = {name: text for name, text in details.items() if text}
+                self._hold(response.text, response.stop_reason, response.usage, **given)
+            case pi.Compacted(summary=str(summary), usage=usage):
+                self._hold(summary, "compaction", usage)
+            case pi.ToolStarted() as call:
                 self._flush()
-                self._tools[call] = (time.monotonic(), event.get("args"))
-                self._trace.write(
-                    "tool",
-                    **self._who,
-                    phase="start",
-                    id=call,
-                    name=name,
-                    arguments=event.get("args"),
+                self._tools[call.id] = self._clock.date(), call
+                self._write(records.ToolCall, phase="start", **vars(call))
+            case pi.ToolEnded() as result if self._journal.trace.active:
+                started, call = self._tools.pop(result.id)
+                self._write(
+                    records.ToolCall,
+                    phase="end",
+                    **vars(call),
+                    result=self._journal.trace.clip(result.text),
+                    is_error=result.failed,
+                    duration_ms=self._milliseconds_since(started),
                 )
-            case {"type": "tool_execution_end", "toolCallId": call} if call in self._tools:
-                self._tool_ended(event, *self._tools.pop(call))
+
+    def asked_again(self) -> None:
+        self._response = {**(self._response or {}), "action": "ask_again"}
 
     def end(self, failure: Failure | None = None, action: str = "") -> None:
         outcome: dict[str, Any] = {}
+        if self._response is None:
+            self._hold("", None, pi.measured(None))
+        last = {"attempt_started": self._started, "attempt_ended": self._clock.date()}
         if failure:
-            outcome = {
-                "failure": failure.kind.name.lower(),
-                "status": failure.status,
-                "action": action,
-            }
-            if self._response is None:
-                self._hold("", None, None)
-            self._response = {**(self._response or {}), **outcome, "error": failure.detail}
+            name = failure.kind.name.lower()
+            outcome = {"failure": name, "status": failure.status, "action": action}
+        error = {"error": failure.detail} if failure else {}
+        self._response = {**(self._response or {}), **last, **outcome, **error}
         self._flush()
         self._journal.log("attempt", **self._who, ok=failure is None, **outcome)
 
-    def _hold(
-        self, text: str, stop_reason: str | None, usage: Any, error: str | None = None
-    ) -> None:
+    def _hold(self, text: str, stop_reason: str | None, usage: pi.Usage, **details: str) -> None:
         self._flush()
+        self._usage.total.update(usage)
         self._response = {
             "text": text,
             "stop_reason": stop_reason,
-            "usage": self._usage.add(usage),
-            "duration_ms": _milliseconds_since(self._asked_at),
-            **({"error": error} if error else {}),
+            "usage": usage,
+            "asked": self._asked,
+            "began": self._began,
+            "duration_ms": self._milliseconds_since(self._asked),
+            **details,
         }
 
     def _flush(self) -> None:
         if self._response is not None:
-            self._trace.write("response", **self._who, **self._response)
+            self._write(records.Response, **self._response)
         self._response = None
 
-    def _tool_ended(self, event: Event, started: float, arguments: Any) -> None:
-        if self._trace.active:
-            self._trace.write(
-                "tool",
-                **self._who,
-                phase="end",
-                id=event["toolCallId"],
-                name=event.get("toolName"),
-                arguments=arguments,
-                result=self._trace.clip(text_of((event.get("result") or {}).get("content"))),
-                is_error=bool(event.get("isError")),
-                duration_ms=_milliseconds_since(started),
-            )
+    def _write(self, line: type[records.AttemptEvent], **fields: Any) -> None:
+        if self._journal.trace.active:
+            parent = {"parent_call": self._parent_call} if self._parent_call else {}
+            self._journal.trace.add(line(**self._who | parent | fields))
 
-
-def _milliseconds_since(moment: float) -> int:
-    return round((time.monotonic() - moment) * 1000)
+    def _milliseconds_since(self, moment: datetime) -> int:
+        return max(0, round((self._clock.date() - moment).total_seconds() * 1000))

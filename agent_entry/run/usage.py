@@ -3,12 +3,7 @@
 from collections import Counter
 from typing import Any
 
-_NAMES = {
-    "input": "inputTokens",
-    "output": "outputTokens",
-    "cacheRead": "cacheReadTokens",
-    "cacheWrite": "cacheWriteTokens",
-}
+from agent_entry.pi.happenings import measured
 
 
 class Usage:
@@ -16,18 +11,11 @@ class Usage:
 
     def __init__(self) -> None:
         self.total: Counter[str] = Counter(measured(None))
+        # Responses of a model, but for errors.
+        self.turns = 0
 
     def add(self, reported: Any) -> dict[str, Any]:
+        """Count a record that is still in pi's own form."""
         amounts = measured(reported)
         self.total.update(amounts)
         return amounts
-
-
-def measured(reported: Any) -> dict[str, Any]:
-    """pi's usage record, under the host's names."""
-    reported = reported or {}
-    amounts = {ours: reported.get(theirs) or 0 for theirs, ours in _NAMES.items()}
-    # pi's own total counts cached tokens too; the host's does not.
-    amounts["totalTokens"] = amounts["inputTokens"] + amounts["outputTokens"]
-    amounts["cost"] = (reported.get("cost") or {}).get("total") or 0
-    return amounts

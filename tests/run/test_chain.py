@@ -66,10 +66,16 @@ def test_a_lasting_fault_moves_on_at_once(bot, first, fault):
 
 
 @pytest.mark.parametrize("status", [401, 403])
-def test_a_refused_key_fails_now_whatever_was_said_before(bot, first, status):
-    ran = run(bot, APPEND, Step("Not allowed", status=status))
+def test_a_refused_key_skips_its_provider_and_no_other(bot, status):
+    refused = Step("Invalid API key", status=status)
+    ran = run(bot, APPEND, refused, MODEL_CHAIN=[FIRST, SPARE])
     assert str(status) in ran.error
-    assert (host_message(ran.error), ran.models) == ("authentication", [first] * 2)
+    assert (host_message(ran.error), ran.models) == ("authentication", ["first"] * 2)
+
+    script = by_model(first=[refused], others=[Step("Fine.")])
+    ran = bot.run(script=script, MODEL_CHAIN=[FIRST, SPARE, OPUS])
+    assert (ran.reply, ran.models) == ("Fine.", ["first", "claude-opus-4-8"])
+    assert "scripted refused its key" in ran.notices
 
 
 @pytest.mark.parametrize(
@@ -117,9 +123,12 @@ def test_a_refused_connection_is_an_outage(bot):
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unlistening.getsockname()[1]}"
-        ran = bot.run(MODEL_PROVIDERS={"anthropic": {"baseUrl": url, "apiKey": "k"}})
+        ran = bot.run(
+            MODEL_PROVIDERS={"anthropic": {"baseUrl": url, "apiKey": "k"}},
+            MODEL_RETRY_MAX_PER_LEG=0,
+        )
     assert host_message(ran.error) == "outage"
-    assert ran.log.count('"attempt",') == 3
+    assert ran.log.count('"attempt",') == 1
 
 
 def test_the_last_leg_waits_as_retry_after_says(bot, first):
@@ -129,10 +138,11 @@ def test_the_last_leg_waits_as_retry_after_says(bot, first):
     assert ran.requests[1].received - ran.requests[0].received >= 2
 
 
-def test_a_backoff_is_kept_though_pi_boots_during_it(bot):
-    ran = bot.run(*[OUTAGE] * 4, Step("Fine."), MODEL_RETRY_MAX_PER_LEG=4)
+def test_the_last_leg_outlasts_a_rate_limit_and_an_outage(bot):
+    ran = bot.run(Step("Slow down", status=429), Step("Overloaded", status=529), Step("Fine."))
+    times = [request.received for request in ran.requests]
     assert ran.reply == "Fine."
-    assert ran.requests[4].received - ran.requests[3].received >= 2.4
+    assert (times[1] - times[0] >= 1, times[2] - times[1] >= 2) == (True, True)
 
 
 def test_a_wait_that_does_not_fit_is_not_begun(bot):
@@ -162,7 +172,7 @@ def test_a_tool_is_not_repeated_when_the_provider_fails_after_it(bot, first):
     assert ran.reply == "From the spare."
     assert (bot.workspace / "ledger").read_text() == "paid\n"
     assert len(ran.tool_results) == 1
-    assert "do not repeat" in ran.requests[-1].user_messages[-1]
+    assert ran.requests[-1].body["messages"][-1]["role"] == "tool"
     assert ran.result["usage"]["inputTokens"] == sum(r.input_tokens for r in ran.requests)
 
 
@@ -246,7 +256,10 @@ def test_after_a_summary_the_model_still_knows_who_asks_and_what(bot):
 
 def test_a_summary_that_fails_is_reported_as_the_cause(bot):
     steps = iter([bash("seq 9999")] * 8 + [Step("prompt is too long", status=400)])
-    ran = bot.run(script=lambda r: next(steps) if r.tools else Step("Slow down", status=429))
+    ran = bot.run(
+        script=lambda r: next(steps) if r.tools else Step("Slow down", status=429),
+        MODEL_RETRY_MAX_PER_LEG=0,
+    )
     assert host_message(ran.error) == "rate limit"
 
 

@@ -131,11 +131,10 @@ def test_an_empty_answer_after_a_tool_is_done(bot):
 @pytest.mark.parametrize(
     "step",
     [
-        Step(" \n"),
         Step('{"name": "bash", "arguments": {"command": "ls"}}'),
         Step("No", ending="refusal"),
     ],
-    ids=["empty", "written-call", "refusal"],
+    ids=["written-call", "refusal"],
 )
 def test_an_unusable_answer_goes_to_the_next_leg(bot, step):
     ran = bot.run(script=by_model(spare=[Step("Spare.")], others=[step]), MODEL_CHAIN=[OPUS, SPARE])

@@ -25,6 +25,7 @@ ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 # One leg in each wire format, and a spare.
 OPUS = {"provider": "anthropic", "model": "claude-opus-4-8"}
 FIRST = {"provider": "scripted", "model": "first"}
+GEMINI = {"provider": "google", "model": "gemini-2.5-flash"}
 SPARE = {"provider": "scripted", "model": "spare"}
 
 

@@ -3,10 +3,13 @@
 import re
 
 _MESSAGES = {
-    "authentication": r"\b40[13]\b|authenticat|unauthorized",
-    "billing": r"quota|billing|credit|\b402\b",
-    "rate limit": r"rate.?limit|\b429\b",
-    "outage": r"\b50[234]\b|timeout",
+    "authentication": r"\b40[13]\b|(invalid|incorrect) api key|no api key found|unauthorized"
+    r"|authentication failed|invalid authentication|access denied",
+    "billing": r"quota|billing|(usage|spending) limit"
+    r"|\b402\b|(insufficient|not enough|purchase( more)?|no) credit",
+    "rate limit": r"rate[ _]limit|\b429\b",
+    "outage": r"\b50[234]\b|timeout|timed out|ETIMEDOUT|ECONNRESET|temporarily unavailable"
+    r"|overload|service unavailable|bad gateway",
 }
 
 

@@ -1,0 +1,175 @@
+"""One conversation with pi: give it a model and a prompt, and take what happens."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from agent_entry.errors import EntryError
+from agent_entry.pi import catalogue, happenings
+from agent_entry.pi.events import Event
+from agent_entry.pi.happenings import Began, Exited, Happening, Response, Settled, ToolEnded
+from agent_entry.pi.launch import Launcher, Options, Started
+from agent_entry.pi.process import Pipes
+
+MAX_OUTPUT_BYTES = 100_000_000
+
+_ERROR_FRAME = re.compile(r'^data: ?(\{.*"error": ?\{.*)', re.MULTILINE)
+
+
+class Setup(NamedTuple):
+    """What holds for every model of a session."""
+
+    subagent: dict[str, Any] | None = None
+    cache_key: str | None = None
+    flood_note: str = ""
+
+    def for_bridge(self, started: Started) -> dict[str, Any]:
+        return {
+            "subagent": self.subagent,
+            "cache_key": self.cache_key,
+            "flood": {"bytes": MAX_OUTPUT_BYTES, "note": self.flood_note},
+            "keys": started.keys,
+            "plain": catalogue.plain_model(started.options.model),
+        }
+
+
+class Plan(NamedTuple):
+    """How to build one request."""
+
+    # Have `Sending` carry the body.
+    capture: bool = False
+    # With this note, the model is offered no tools.
+    closing: str = ""
+    # The oldest so many images give way to the note.
+    drop_images: int = 0
+    image_note: str = ""
+    # It follows a summary.
+    reminder: str = ""
+    # The model's side, where a user's message would follow something else.
+    interlude: str = "…"
+    # By prompt, the opening text that is worth a cache marker.
+    stable: dict[str, str] | None = None
+
+
+class Permit(NamedTuple):
+    """Without `seconds` the tool is not run."""
+
+    seconds: float | None = None
+    changed: dict[str, Any] | None = None
+
+
+class Session:
+    def __init__(
+        self,
+        launcher: Launcher,
+        options: Options,
+        prompt: str,
+        setup: Setup,
+        now: Callable[[], float],
+    ) -> None:
+        self._started = launcher.start(options)
+        self.file = self._started.session
+        # Whether the model is in the middle of a block of reasoning.
+        self.reasoning = False
+        self._pipes = Pipes(launcher.processes, self._started, prompt, now)
+        self._setup, self._now = setup, now
+        self._asked: dict[int, Event] = {}
+        self._settled: Event | None = None
+        self._told: dict[str, ToolEnded] = {}
+        # What the bridge has said of the request under way.
+        self._exchange: dict[str, Any] = {}
+
+    @property
+    def quiet_seconds(self) -> float:
+        return self._now() - self._pipes.last_heard
+
+    async def next(self) -> Happening | None:
+        """None now and then, so that the caller can look at the clock."""
+        received = await self._pipes.receive()
+        if received is None:
+            code = self._pipes.exit_code
+            return (
+                None if code is None else Exited(code, self._pipes.stderr.decode(errors="replace"))
+            )
+        event, is_question = received
+        if is_question:
+            return self._question(event)
+        report = happenings.report_of(event)
+        return self._completed(report) if isinstance(report, Response) else report
+
+    def answer(self, question: happenings.Question, answer: Any = None) -> None:
+        value = answer._asdict() if isinstance(answer, tuple) else answer  # type: ignore[attr-defined]
+        self._pipes.answer(self._asked.pop(id(question)), value)
+
+    def tell(self, result: ToolEnded) -> None:
+        """Give the model this in place of the call's own result."""
+        self._told[result.id] = result
+
+    def carry_on(self, note: str) -> None:
+        """After `Settled`: drop the model's last message, and ask again with a note."""
+        self._continue({"note": note})
+
+    def can_switch(self, options: Options) -> bool:
+        """The tools are fixed at the start, and so is the environment, which Bedrock needs."""
+        ours = self._started.options
+        alike = (options.has_tools, options.provider == "amazon-bedrock")
+        return bool(self._settled) and alike == (ours.has_tools, ours.provider == "amazon-bedrock")
+
+    def switch(self, options: Options, *, same_model: bool) -> None:
+        """After `Settled`: drop the last message, and send the conversation to this model.
+
+        If pi would have to guess at its name, or has no key for it, the session is `Exited`
+        with no code.
+        """
+        model = {"provider": catalogue.provider_name(options.provider), "model": options.model}
+        self._continue({} if same_model else model)
+
+    def close(self) -> None:
+        self._settled = None
+        self._pipes.close()
+
+    def _continue(self, how: dict[str, str]) -> None:
+        if self._settled:
+            self._pipes.answer(self._settled, how)
+        self._settled = None
+
+    def _question(self, asked: Event) -> Happening | None:
+        if question := happenings.question_of(asked):
+            self._asked[id(question)] = asked
+            if asked["type"] == "request":
+                self._exchange, self.reasoning = {"limit": asked.get("output_limit")}, False
+            return question
+        answer = None
+        match asked["type"]:
+            case "settle":
+                self._settled = asked
+                return Settled()
+            case "cannot_switch":
+                return Exited(None, "")
+            case "bad_models":
+                # pi would carry on without the file, and bypass the operator's gateway.
+                problem = " ".join(asked["error"].partition("File:")[0].split())
+                raise EntryError(f"pi rejects MODEL_PROVIDERS. Correct it: {problem}")
+            case "load":
+                answer = self._setup.for_bridge(self._started)
+            case "tool_result" if told := self._told.pop(asked["call"], None):
+                answer = {"text": told.text, "failed": told.failed}
+            case "reasoning":
+                self.reasoning = asked["open"]
+            case "response" | "tail":
+                self._exchange |= asked
+        self._pipes.answer(asked, answer)
+        return Began() if asked["type"] == "response" else None
+
+    def _completed(self, response: Response) -> Response:
+        exchange, self._exchange, self.reasoning = self._exchange, {}, False
+        limit, frames = exchange.get("limit"), _ERROR_FRAME.findall(exchange.get("text", ""))
+        # Some servers call an answer complete that ran into the limit.
+        if response.ending == "answer" and limit and response.usage["outputTokens"] >= limit:
+            response = replace(response, ending="cut")
+        if response.ending == "error" and frames and exchange.get("status") == 200:
+            response = replace(response, error=frames[-1].strip())
+        return replace(
+            response, status=exchange.get("status"), retry_after=exchange.get("retry_after")
+        )

@@ -1,0 +1,17 @@
+"""`Briefing`, which answered the bridge in pi's own words."""
+
+from typing import Any
+
+from agent_entry.errors import EntryError
+from agent_entry.pi.events import Event
+from agent_entry.pi.happenings import Ready, question_of
+from agent_entry.run.leg_prompt import LegPrompt
+
+
+class Briefing(LegPrompt):
+    def answer(self, question: Event, *, capture: bool) -> Any:
+        if question["type"] == "load":
+            return {"subagent": self.setup().subagent, "capture": capture}
+        if isinstance(ready := question_of(question), Ready):
+            return self.system(ready)
+        raise EntryError(f"pi rejects MODEL_PROVIDERS. Correct it: {question['error']}")

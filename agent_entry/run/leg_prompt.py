@@ -1,0 +1,98 @@
+"""The prompts of one leg. A run and a preview share this, so they cannot differ."""
+
+import hashlib
+import json
+from typing import Any
+
+from agent_entry.context import kinds, markup, wording
+from agent_entry.context.block import ALWAYS, Block, Why
+from agent_entry.context.platform import PiText
+from agent_entry.context.prompt import Prompts, render, shared_start
+from agent_entry.context.snapshot import Snapshot
+from agent_entry.pi import wire
+from agent_entry.pi.happenings import Ready
+from agent_entry.pi.launch import DEFAULT_TOOLS, Options
+from agent_entry.pi.session import MAX_OUTPUT_BYTES, Plan, Setup
+from agent_entry.run import subagents
+from agent_entry.run.hooks import Hooks
+from agent_entry.settings import Leg
+
+_REMINDER_CHARS = 20_000
+_PLACEHOLDER = Why("pi adds it for newer Claude models. It cannot be called.")
+
+
+class LegPrompt:
+    def __init__(
+        self, snapshot: Snapshot, leg: Leg, hooks: Hooks | None = None, subagent: str | None = None
+    ) -> None:
+        self.snapshot, self.leg = snapshot, leg
+        self.notices: list[str] = []
+        self.offers_subagents = leg.tools and bool(snapshot.agents)
+        # What we expect, until pi starts and says what it really has.
+        tools = (*DEFAULT_TOOLS, subagents.NAME) if self.offers_subagents else DEFAULT_TOOLS
+        self.pi_text = PiText(tools if leg.tools else ())
+        self.tool_blocks: list[Block] = []
+        self._hooks, self._subagent = hooks or Hooks(), subagent
+
+    @property
+    def blocks(self) -> list[Block]:
+        blocks = self.snapshot.blocks(self.pi_text)
+        return self.tool_blocks + self._hooks.blocks(blocks, self._subagent)
+
+    @property
+    def texts(self) -> Prompts:
+        return render(self.blocks)
+
+    def options(self, **particulars: Any) -> Options:
+        leg, providers = self.leg, self.snapshot.inputs.settings.model_providers
+        return Options(leg.provider, leg.model, providers, leg.tools, **particulars)
+
+    def setup(self) -> Setup:
+        inputs = self.snapshot.inputs
+        tool = subagents.tool_definition(self.snapshot.agents) if self.offers_subagents else None
+        # Requests share OpenAI's cache only if they share this key.
+        place = json.dumps([inputs.settings.bot_username, inputs.caller.space])
+        cache_key = hashlib.sha256(place.encode()).hexdigest()[:32]
+        flood = wording.say("notes/flood", megabytes=MAX_OUTPUT_BYTES // 10**6)
+        return Setup(tool, cache_key, flood)
+
+    def system(self, pi: Ready) -> str:
+        self.pi_text = PiText(pi.tools, pi.preamble, pi.ending)
+        # A name may end in a thinking level, as in claude-opus-4-8:high.
+        if pi.model not in (self.leg.model, self.leg.model.rpartition(":")[0]):
+            self.notices.append(f"pi runs {pi.model} for the name {self.leg}. Use the exact id.")
+        elif not pi.listed:
+            self.notices.append(
+                f"pi does not list {self.leg}, so it gets a plain request, and its cost counts "
+                "as 0. Check the name, or declare the model in MODEL_PROVIDERS."
+            )
+        return self.texts.system
+
+    def plan(self) -> Plan:
+        """What is the same for each of this leg's requests."""
+        stable = shared_start(self.blocks)
+        return Plan(
+            image_note=wording.say("notes/image_dropped"),
+            reminder=self.reminder(),
+            interlude=wording.say("notes/interlude"),
+            stable=stable._asdict() if any(stable) else None,
+        )
+
+    def reminder(self) -> str:
+        kept = (b for b in self.blocks if b.sent and b.kind.name in ("caller", "message"))
+        texts = (markup.clip(block.text, _REMINDER_CHARS) for block in kept)
+        return "\n\n".join([wording.say("notes/reminder"), *texts])
+
+    def captured(self, body: dict[str, Any]) -> wire.Sent:
+        sent = wire.read_request(body)
+        self.tool_blocks = [self._tool_block(tool) for tool in sent.tools]
+        return sent
+
+    def _tool_block(self, tool: dict[str, Any]) -> Block:
+        name = wire.tool_name(tool)
+        text = json.dumps(tool, ensure_ascii=False, separators=(",", ":"))
+        why = _PLACEHOLDER if name.startswith("__pi_") else ALWAYS
+        if name == subagents.NAME:
+            source = self.snapshot.inputs.global_dir.source("agents")
+            return Block(f"tool.{name}", kinds.AGENTS_TOOL, source, text)
+        return Block(f"tool.{name}", kinds.TOOL, "pi", text, why=why)
