@@ -1,5 +1,6 @@
 """Everything that a run says about itself: the log on stderr and, if asked for, the trace."""
 
+import json
 import sys
 import time
 from collections.abc import Mapping
@@ -110,3 +111,5 @@ class Journal:
                 more["changed"], more["changed_complete"] = self._watch.changed()
             self.trace.add(records.Result(**result, **more))
         self.log("result", **{key: value for key, value in result.items() if key != "reply"})
+        if io_dir := self._settings.machine.io_dir:
+            self.trace.make_room(io_dir, len(json.dumps(result)))
