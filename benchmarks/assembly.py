@@ -9,18 +9,19 @@ from functools import partial
 
 from agent_entry.context.block import join
 from agent_entry.context.platform import PiText
+from agent_entry.context.prompt import render
 from agent_entry.scripted import Step
-from benchmarks.measure import fresh_bot, print_hardware, rounds, timed
+from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import AGENT_ENTRY, write
 
 SENTENCE = "The Tuesday group meets at the bridge and runs eight kilometres. "
 MEMORY_CAP = 512 * 2**20
 
 
-def add_episodes(bot, count):
+def add_episodes(bot, count, summary=SENTENCE):
     for n in range(count):
         keywords = json.dumps([f"topic{n}", f"subject {n}", "run" if n % 20 == 0 else "swim"])
-        header = f"status: active\nkeywords: {keywords}\nmentions: {n % 7 + 1}\nsummary: {SENTENCE}"
+        header = f"status: active\nkeywords: {keywords}\nmentions: {n % 7 + 1}\nsummary: {summary}"
         body = f"# Topic {n}\n\n## Current State\n{SENTENCE * 3}\n"
         bot.write(
             f"knowledge/episodes/e{n}.md", f"---\n{header}\nlast_mentioned: 2026-01-10\n---\n{body}"
@@ -44,8 +45,7 @@ def fill(bot, scale):
 
 
 def assemble(bot):
-    blocks = bot.snapshot().blocks(PiText(("read",)))
-    return join(blocks, "system"), join(blocks, "user")
+    return render(bot.snapshot().blocks(PiText(("read",))))
 
 
 def report(label, prepare):
@@ -76,6 +76,9 @@ PAST_LIMITS = {
     "episode of 4 GB": lambda bot: sparse(bot, "spaces/main/knowledge/episodes/e.md", EPISODE),
     "member note of 4 GB": lambda bot: sparse(bot, "spaces/main/knowledge/members/api:alice.md"),
     "SKILL.md of 4 GB": lambda bot: sparse(bot, "global/skills/s/SKILL.md"),
+    "header nested 100,000 deep": lambda bot: bot.write(
+        "knowledge/episodes/e.md", f"---\na: {'[' * 100_000}\n---\n"
+    ),
     "one turn of 30 MB": lambda bot: bot.payload.update(messages=rows("user", 1, 460_000)),
     "100,000 turns": lambda bot: bot.payload.update(messages=rows("user", 100_000)),
     "100,000 ambient messages": lambda bot: bot.payload.update(messages=rows("ambient", 100_000)),
@@ -108,6 +111,16 @@ def cost_of_episodes():
             print(f"10,000 episodes add {median:.2f} s {label} (quartiles {low:.2f} to {high:.2f})")
 
 
+def cost_of_wrapped_headers():
+    with fresh_bot() as wrapped, fresh_bot() as plain:
+        add_episodes(wrapped, 2_000, SENTENCE.replace(" and", "\n  and"))
+        add_episodes(plain, 2_000)
+        assert assemble(wrapped).user == assemble(plain).user
+        bots = {"2,000 wrapped headers": wrapped, "plain ones": plain}
+        timers = {name: partial(timed, partial(assemble, bot)) for name, bot in bots.items()}
+        print_ratio(rounds(21, **timers), *bots)
+
+
 def past_limit(label, prepare):
     with fresh_bot() as bot:
         prepare(bot)
@@ -122,11 +135,12 @@ if __name__ == "__main__":
     with fresh_bot() as admin:
         write(admin.root / "docs/README.md", "")
         admin.payload["anchorMessages"] = rows("assistant", 1)
-        platform = [block for block in admin.blocks().values() if block.id.startswith("platform.")]
+        platform = [block for block in admin.blocks().values() if block.kind.name == "platform"]
         text = join(platform, "system").replace(f"{admin.root}/docs", "/docs/mercury")
         print(f"platform block, every section: {len(text):,} characters")
     for scale in (1, 10, 100):
         report(f"{scale} x the usual size", partial(fill, scale=scale))
+    cost_of_wrapped_headers()
     cost_of_episodes()
     for case in PAST_LIMITS.items():
         past_limit(*case)
