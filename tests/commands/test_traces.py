@@ -19,6 +19,7 @@ from tests.support.people import (
     fixture_lines,
     on_a_terminal,
     widest,
+    without_privilege,
     words,
 )
 
@@ -76,9 +77,40 @@ def test_list_tells_of_a_later_version_and_of_junk(tmp_path):
     assert f"{name(2)} unreadable" in shown
 
 
+def test_list_shows_a_trace_that_is_not_ours_to_read_and_one_with_a_huge_reply(tmp_path):
+    *lines, result = fixture_lines()
+    write(tmp_path / "long.jsonl", as_trace([*lines, result | {"reply": "word " * 1_000_000}]))
+    shutil.copyfile(TRACE_V1, tmp_path / "theirs.jsonl").chmod(0)
+    options = {"cwd": tmp_path, "preexec_fn": without_privilege}
+    listed = call_json("traces", "list", "--dir", ".", **options)
+    assert {row["name"]: row["status"] for row in listed} == {"long": "ok", "theirs": "unreadable"}
+    error = call("traces", "show", "theirs", "--dir", ".", code=1, **options).stderr
+    assert "Permission denied" in error
+
+
+def test_the_prompt_of_a_later_version_comes_with_a_warning(tmp_path):
+    later = write(tmp_path / "later.jsonl", as_trace(line | {"v": 2} for line in fixture_lines()))
+    warned, plain = (call("traces", "show", file, "--prompt") for file in (later, TRACE_V1))
+    assert "format version 2" in warned.stderr
+    assert (warned.stdout, "") == (plain.stdout, plain.stderr)
+
+
+def test_a_page_replaces_only_a_page(tmp_path):
+    trace = shutil.copyfile(TRACE_V1, tmp_path / "run.jsonl")
+    config = write(tmp_path / "mercury.yaml", "model: x\n")
+    (tmp_path / "link.html").symlink_to(config)
+    for target in (trace, config, tmp_path / "link.html"):
+        assert "is not a page" in call("traces", "show", trace, "--html", target, code=1).stderr
+    assert (trace.read_bytes(), config.read_text()) == (TRACE_V1.read_bytes(), "model: x\n")
+    earlier = write(tmp_path / "report", "<!DOCTYPE html>")
+    call("traces", "show", trace, "--html", earlier)
+    assert "Park Loop" in earlier.read_text()
+
+
 def test_show_tells_of_retries_subagents_files_and_tokens():
     shown = call("traces", "show", TRACE_V1, "--layers").stdout
     expected = [
+        "3 attempts · 1 subagent",
         "skill.weather extension author",
         "request 1 anthropic/claude-opus-4-8",
         "failure outage (529), will retry: Overloaded",
@@ -91,6 +123,7 @@ def test_show_tells_of_retries_subagents_files_and_tokens():
         "knowledge/routes.md (read) skills pace (of 2 on offer)",
         "request estimated measured",
         "3 scripted/spare ~2,055 2,136",
+        "Heaviest tool results call estimated read: /tmp/example/global/skills/pace/SKILL.md ~18",
     ]
     assert re.search(".*".join(map(re.escape, expected)), words(shown)), shown
     assert words(shown).count("subagent scout") == 1
@@ -148,6 +181,7 @@ def test_diff_says_which_layers_differ_and_how(bot):
     assert "The caller lacks mutes.mute" in shown
     assert widest(shown) <= 80
     assert call_json("traces", "diff", first, first)["layers"] == []
+    assert f"The prompts part at {found['parts_at']['id']}, after about" in words(shown)
 
 
 def test_chat_text_does_not_drive_the_terminal(bot):
@@ -201,6 +235,10 @@ def test_without_rich_reports_are_json(folder):
         (["show", "02-2", "--dir", ".", "--prompt"], 1, "holds no request"),
         (["show", "--dir", ".", "--html", "absent/page.html"], 1, "Cannot write absent/page.html"),
         (["diff", "01-1", "04-4", "--dir", "."], 1, "holds no layers"),
+        (["show", "notes.jsonl"], 1, "notes.jsonl is not a trace"),
+        (["list", "--dir", ".", "--since", "01/02/2026"], 2, "such as 2026-03-01"),
+        (["stats", "--dir", ".", "--grep", ""], 2, "--grep is empty"),
+        (["export", "--dir", "."], 2, "Give --otlp the collector's address"),
         (["prune", "--dir", ".", "--days", "nan"], 2, "0 or more"),
     ],
 )

@@ -1,5 +1,6 @@
 """Run a command for people, as they would: through the real program."""
 
+import ctypes
 import json
 import os
 import pty
@@ -8,8 +9,12 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from rich.cells import cell_len
 
+from agent_entry.trace.read import record_of
+from agent_entry.trace.redact import Redactor
+from agent_entry.trace.write import Tracer
 from tests.support.bot import AGENT_ENTRY, write
 
 TRACE_V1 = Path(__file__).parents[1] / "fixtures/trace-v1.jsonl"
@@ -70,9 +75,27 @@ def as_in_the_image(folder):
     return at_start_up(folder, "import sys\nsys.modules.update(rich=None, docker=None)")
 
 
-def fixture_lines():
-    return [json.loads(line) for line in TRACE_V1.read_bytes().split(b"\n") if line]
+def fixture_lines(path=TRACE_V1):
+    return [json.loads(line) for line in path.read_bytes().split(b"\n") if line]
 
 
 def as_trace(lines):
     return "".join(f"{json.dumps(line)}\n" for line in lines).encode()
+
+
+def rewritten(lines, scratch):
+    """As today's writer gives these lines, but at their own times."""
+    run, context, *rest = lines
+    tracer = Tracer(Redactor({}), on_fault=pytest.fail)
+    tracer.open(scratch)
+    for line in (run | {"message": context["blocks"][-1]["text"]}, context, *rest):
+        tracer.add(record_of(line))
+    return [new | {"ts": old["ts"]} for old, new in zip(lines, fixture_lines(scratch), strict=True)]
+
+
+def without_privilege():
+    """For `preexec_fn`: root too is then held to a file's mode."""
+    drop_from_bounding_set, dac_override, dac_read_search = 24, 1, 2
+    if os.geteuid() == 0:
+        for capability in (dac_override, dac_read_search):
+            assert ctypes.CDLL(None).prctl(drop_from_bounding_set, capability, 0, 0, 0) == 0

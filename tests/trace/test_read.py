@@ -2,16 +2,19 @@
 
 import io
 import json
+import re
 from contextlib import redirect_stdout
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_entry.trace.compare import compare
+from agent_entry.trace.compare import compare, parting
 from agent_entry.trace.read import parse_trace
+from agent_entry.trace.records import BlockRecord, Report
 from agent_entry.views.output import print_json
 from agent_entry.views.page import trace_page
+from agent_entry.views.spans import spans
 from agent_entry.views.terminal.changes import draw_changes
 from agent_entry.views.terminal.screen import Screen
 from agent_entry.views.terminal.timeline import draw_trace
@@ -99,6 +102,80 @@ def test_of_two_runs_in_one_file_the_last_is_read():
     assert "2 runs wrote to this file" in trace.warnings[0]
 
 
+def layers(*texts):
+    """A block for each word, named by its first letter. `-` marks one that was left out."""
+    blocks = [
+        BlockRecord(id=text[0], kind="memory", sha256=text, tokens_estimated=10, text=text)
+        for text in texts
+    ]
+    left_out = {"decision": "excluded"}
+    return Report(blocks=[b.model_copy(update=left_out) if "-" in b.text else b for b in blocks])
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        ("a1 b1 c1", None),
+        ("a1 x- b1 c1", None),
+        ("a1 b2 c2", ("b", 10)),
+        ("a1 x1 b1 c1", ("x", 10)),
+        ("a1 c1", ("b", 10)),
+        ("a1 b1", ("c", 20)),
+        ("a1 b1 c1 x1", ("x", 30)),
+        ("b1 a1 c1", ("b", 0)),
+    ],
+)
+def test_two_prompts_part_at_the_first_block_that_is_sent_differently(second, expected):
+    found = parting(layers("a1", "b1", "c1"), layers(*second.split()))
+    assert (found and (found.id, found.shared_tokens_estimated)) == expected
+
+
+def test_in_traces_of_the_first_release_a_lost_skill_does_not_change_its_neighbour():
+    lines = fixture_lines()
+    pace, weather = (block for block in lines[1]["blocks"] if block["id"].startswith("skill."))
+    lines[1]["blocks"].remove(weather)
+    pace |= {"text": f"{pace['text']}\n</available_skills>", "sha256": "another"}
+    before, after = parse_trace(TRACE_V1.read_bytes()), parse_trace(as_trace(lines))
+    changes = compare(before.report(), after.report()).layers
+    assert [(change.id, change.change) for change in changes] == [("skill.weather", "removed")]
+
+
+def drawn_by(draw):
+    with redirect_stdout(io.StringIO()) as drawn:
+        draw(Screen({"COLUMNS": "200"}))
+    return drawn.getvalue()
+
+
+def test_a_newline_in_a_file_name_begins_no_line():
+    name = "a.md\nFORGED"
+    lines = fixture_lines()
+    lines[1]["blocks"][0] |= {"id": name, "source": f"/{name}", "decision": "clipped"}
+    lines[1]["notices"] = [f"{name} is odd."]
+    lines[7]["arguments"] = lines[8]["arguments"] = {"path": name}
+    lines[-1]["changed"] = [name]
+    trace = parse_trace(as_trace(lines))
+    comparison = compare(parse_trace(TRACE_V1.read_bytes()).report(), trace.report())
+    for shown in (
+        drawn_by(lambda screen: draw_trace(screen, name, trace, layers=True)),
+        drawn_by(lambda screen: draw_changes(screen, (name, name), comparison)),
+        trace_page(name, trace),
+    ):
+        assert set(re.findall(r"a\.md(.*?)FORGED", shown, re.DOTALL)) <= {"\\u000a", "\\n"}
+        assert "a.md\\u000aFORGED" in shown
+
+
+def test_a_crowd_of_notices_buries_no_other():
+    notices = [f"Episode {n}.md has no header. Begin it with a line of ---." for n in range(40)]
+    notices.append("There is no sandbox.")
+    shown = drawn_by(lambda screen: screen.notices(notices)).splitlines()[2:]
+    assert [line.strip(" !") for line in shown] == [
+        notices[-1],
+        *notices[:2],
+        "and 38 more, which --json lists",
+    ]
+    assert drawn_by(lambda screen: screen.notices(notices, most=None)).count("!") == 41
+
+
 def assert_every_view_copes(data):
     trace = parse_trace(data)
     with redirect_stdout(io.StringIO()) as drawn:
@@ -111,6 +188,8 @@ def assert_every_view_copes(data):
         print_json(trace_json("name", trace))
     json.loads(printed.getvalue().encode(), parse_constant=pytest.fail)
     assert trace_page("name", trace).encode().endswith(b"</main>\n")
+    exported = spans("name", trace)
+    assert {span.parent for span in exported} <= {None, *(span.key for span in exported)}
 
 
 @settings(max_examples=25)

@@ -24,7 +24,7 @@ def draw_changes(screen: Screen, names: tuple[str, str], comparison: Comparison)
     shown = {change.id for change in ranked[:_MOST_CHANGES]}
     for change in comparison.layers:
         if change.id in shown:
-            _draw_change(screen, change)
+            draw_change(screen, change)
     differ = len(comparison.layers)
     screen.line()
     screen.say(
@@ -58,7 +58,7 @@ def _fact(name: str, before: Any, after: Any) -> str:
     return f"{before or 'none'} → {after or 'none'}"
 
 
-def _draw_change(screen: Screen, change: Change) -> None:
+def draw_change(screen: Screen, change: Change) -> None:
     redecided = change.change == "changed" and change.before != change.after
     how = f"{change.before} → {change.after}" if redecided else change.change
     screen.heading(change.id, f"{how}, {change.tokens_estimated_delta:+,} tokens (estimated)")
