@@ -151,6 +151,10 @@ class Machine:
     def text(self, name: str) -> str:
         return variable(self.variables, name)
 
+    @property
+    def providers(self) -> dict[str, Any]:
+        return found if isinstance(found := self.unchecked("MODEL_PROVIDERS"), dict) else {}
+
     def unchecked(self, name: str) -> Any:
         """A JSON setting, or None. What is wrong with it is for `Settings` to say."""
         try:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from agent_entry.machine import VARIABLES
+
 _KEY_PREFIXES = """
     AI_GATEWAY ANT_LING ANTHROPIC AZURE_OPENAI BASETEN CEREBRAS CLOUDFLARE DEEPSEEK FIREWORKS GEMINI
     GOOGLE_CLOUD GROQ KIMI META MINIMAX MINIMAX_CN MISTRAL MOONSHOT NVIDIA OPENAI OPENCODE
@@ -30,6 +32,7 @@ AMBIENT_WITHOUT = {
     "google-vertex": ("GOOGLE_CLOUD_API_KEY",),
 }
 
+_SECRET_WORD = "(?i)key|token|secret|pass|auth|cookie|credential"
 # pi's notation: `$NAME` and `${NAME}`, with `$$` and `$!` as escapes.
 _NOTATION = r"\$(?:([$!])|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\{[^}]*\})"
 
@@ -47,8 +50,19 @@ def slots(config: Any) -> Iterator[tuple[dict[str, Any], str]]:
             yield from slots(inner)
 
 
-def named_in(value: str) -> list[str]:
-    """The variables that a key or header draws on. For a command, those that it seems to."""
+def credentials(providers: Any) -> set[str]:
+    """pi's own variables, and those that a secret in MODEL_PROVIDERS draws on."""
+    return set(CREDENTIALS) | {
+        used
+        for holder, name in slots(providers)
+        for used in _named_in(holder[name])
+        # A command also names the likes of $HOME, and a header the likes of $SPACE_ID.
+        if re.search(_SECRET_WORD, used if holder[name][0] == "!" else f"{name} {used}")
+        and used not in VARIABLES
+    }
+
+
+def _named_in(value: str) -> list[str]:
     found = re.findall(_NOTATION, value, re.ASCII)
     return [bare or braced for _, bare, braced in found if bare or braced]
 
@@ -69,7 +83,7 @@ def take_out(
         value = holder[name]
         if value.startswith("!"):
             variables[variable] = output_of(value[1:])
-        elif unset := [used for used in named_in(value) if not environ.get(used)]:
+        elif unset := [used for used in _named_in(value) if not environ.get(used)]:
             variable = unset[0]  # For pi to report.
         else:
             variables[variable] = re.sub(_NOTATION, expand, value, flags=re.ASCII)

@@ -1,11 +1,12 @@
 """Start pi: its command line, files and environment."""
 
+import copy
 import json
 import os
-import shutil
 import socket
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,9 +14,12 @@ from subprocess import Popen
 from typing import Any
 
 from agent_entry.errors import EntryError
-from agent_entry.machine import PREFIX, Machine
-from agent_entry.pi import catalogue
+from agent_entry.machine import Machine
+from agent_entry.pi import catalogue, keys
+from agent_entry.pi.guard import Guard
+from agent_entry.pi.handout import Asker, Handout, hand_out
 from agent_entry.pi.locate import find_pi
+from agent_entry.pi.surroundings import browser, time_zone
 from agent_entry.sandbox.processes import Processes
 
 DEFAULT_TOOLS = ("read", "bash", "edit", "write")
@@ -26,16 +30,15 @@ _FLAGS = (
     *("--no-skills", "--no-context-files", "--no-prompt-templates", "--no-themes"),
 )
 # Retries and time limits are the entrypoint's job.
-_PI_SETTINGS = {
+_PI_SETTINGS: dict[str, object] = {
     "retry": {"enabled": False, "provider": {"maxRetries": 0}},
     "httpIdleTimeoutMs": 0,
     "cacheWarming": "off",
 }
-# Meant for the entrypoint alone.
-_WITHHELD = ("IO_DIR", "TRACE_DIR", "MODEL_PROVIDERS", "SPACE_MEMBERS", "EXT_SYSTEM_PROMPT")
-_CHROMIUM_PATHS = (
-    *("/usr/local/bin/chromium", "/usr/bin/chromium", "/usr/bin/chromium-browser"),
-    *("/usr/bin/google-chrome", "/usr/bin/google-chrome-stable"),
+_KEY_SECONDS = 10
+_NO_KEY = (
+    f"A !command in MODEL_PROVIDERS failed, printed nothing or took over {_KEY_SECONDS} s, "
+    "so its provider has no key. Try the command in the image."
 )
 
 
@@ -61,8 +64,8 @@ class Started:
     session: Path
     process: Popen[bytes]
     channel: socket.socket
-    # By provider, what the bridge registers with pi as it loads.
-    keys: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    # The variables that pi gets over the bridge, and its tools do not.
+    keys: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 class Launcher:
@@ -73,11 +76,17 @@ class Launcher:
         workspace: Path,
         scratch: Path,
         processes: Processes,
+        handout: Handout | None = None,
     ) -> None:
         self.program = find_pi(machine)
         self.workspace = workspace
         self.processes = processes
         self._machine, self._environ, self._scratch = machine, environ, scratch
+        self._handout = handout or hand_out(machine, environ, Asker(), relay={})
+        self._guard = Guard(machine, processes.sandbox)
+        self.notices = list(self._guard.notices)
+        self._helpers = browser(machine) | time_zone(machine)
+        self._outputs: dict[str, str] = {}
         self._ahead: Started | None = None
 
     def start_ahead(self, guess: Options) -> None:
@@ -90,12 +99,13 @@ class Launcher:
             return ahead
         if ahead:
             self.processes.end(ahead.process)
-        session = options.session or self._new_session(options.cwd or self.workspace)
-        agent_dir = self._agent_dir(options)
-        command, environment = (
-            self._command(options, session),
-            self._environment(options, agent_dir),
-        )
+        providers = copy.deepcopy(options.providers)
+        taken_out = self.take_out_keys(providers, stand_in=options.api_key)
+        with writing_in(self._scratch):
+            session = options.session or self._new_session(options.cwd or self.workspace)
+        agent_dir = self._agent_dir(providers)
+        command = self._command(options, session)
+        environment = self._guard.environment(self._environment(options, agent_dir))
         ours, theirs = socket.socketpair()
         try:
             with theirs:
@@ -104,7 +114,22 @@ class Launcher:
             raise EntryError(
                 f"pi cannot start ({error.strerror}). Check PI_BIN, or run `agent-entry setup`."
             ) from None
-        return Started(options, session, process, ours)
+        return Started(options, session, process, ours, self._handout.keys | taken_out)
+
+    def take_out_keys(self, providers: dict[str, Any], stand_in: str = "") -> dict[str, str]:
+        """A `!command` runs once, before any tool: later, it could meet a planted program."""
+
+        def output_of(command: str) -> str:
+            if command not in self._outputs:
+                environment = self._handout.environment | self._handout.keys
+                printed = self.processes.output_of(
+                    command, self._scratch, environment, _KEY_SECONDS
+                )
+                self._outputs[command] = printed
+                self.notices += [] if printed else [_NO_KEY]
+            return self._outputs[command]
+
+        return keys.take_out(providers, self._environ, lambda text: stand_in or output_of(text))
 
     def _new_session(self, cwd: Path) -> Path:
         """An empty session whose header names the working directory.
@@ -120,21 +145,23 @@ class Launcher:
             "timestamp": datetime.now(UTC).isoformat(),
             "cwd": str(cwd),
         }
-        session = self._fresh_folder("session") / f"{name}.jsonl"
+        session = Path(tempfile.mkdtemp(prefix="session-", dir=self._scratch)) / f"{name}.jsonl"
         _create(session, header)
         return session
 
-    def _agent_dir(self, options: Options) -> Path:
+    def _agent_dir(self, providers: dict[str, dict[str, Any]]) -> Path:
         # pi trusts what it finds in this folder, and an earlier attempt could have written there.
-        agent_dir = self._fresh_folder("pi")
-        _create(agent_dir / "settings.json", _PI_SETTINGS)
-        _create(agent_dir / "models.json", catalogue.models_file(options.providers))
-        # Skills find their scripts through PI_CODING_AGENT_DIR.
-        (agent_dir / "skills").symlink_to(self._machine.global_dir / "skills")
+        parent = self.processes.sandbox.sealed or self._scratch
+        with writing_in(parent):
+            agent_dir = Path(tempfile.mkdtemp(prefix="pi-", dir=parent))
+            _create(agent_dir / "settings.json", _PI_SETTINGS | self._guard.furnish(agent_dir))
+            _create(agent_dir / "models.json", catalogue.models_file(providers))
+            # pi would make these itself, which in a sealed folder it cannot.
+            _create(agent_dir / "auth.json", {})
+            _create(agent_dir / "models-store.json", {})
+            # Skills find their scripts through PI_CODING_AGENT_DIR.
+            (agent_dir / "skills").symlink_to(self._machine.global_dir / "skills")
         return agent_dir
-
-    def _fresh_folder(self, purpose: str) -> Path:
-        return Path(tempfile.mkdtemp(prefix=f"{purpose}-", dir=self._scratch))
 
     def _command(self, options: Options, session: Path) -> list[str]:
         command = [str(self.program), *_FLAGS, "--extension", str(_BRIDGE)]
@@ -150,14 +177,7 @@ class Launcher:
         return command
 
     def _environment(self, options: Options, agent_dir: Path) -> dict[str, str]:
-        environment = {
-            name: value
-            for name, value in self._environ.items()
-            if name.removeprefix(PREFIX) not in _WITHHELD
-        }
-        browsers = map(shutil.which, self._machine.browsers + _CHROMIUM_PATHS)
-        if browser := next(filter(None, browsers), None):
-            environment["CHROME_BINARY"] = browser
+        environment = self._handout.environment | self._helpers
         if options.provider == "amazon-bedrock":  # Its SDK has a retry layer of its own.
             environment["AWS_MAX_ATTEMPTS"] = "1"
         return environment | {
@@ -165,6 +185,18 @@ class Launcher:
             "PI_OFFLINE": "1",
             "SPACE_WORKSPACE": str(self.workspace),
         }
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """A full disk's own error names no path."""
+    try:
+        yield
+    except OSError as error:
+        raise EntryError(
+            f"Cannot write pi's files in {folder} ({error.strerror}). "
+            "Make room there, or check its mount."
+        ) from None
 
 
 def _create(path: Path, content: object) -> None:

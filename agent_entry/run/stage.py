@@ -1,4 +1,4 @@
-"""Where pi runs: a scratch folder, a sandbox, and the processes in it. No heavy imports."""
+"""Where pi runs: its folders, a sandbox, the relay and the processes. No heavy imports."""
 
 import json
 import os
@@ -7,35 +7,78 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from agent_entry.machine import Machine, variable
-from agent_entry.pi.launch import Launcher, Options
+from agent_entry.host.boxes import remove_links
+from agent_entry.machine import Machine
+from agent_entry.pi.handout import Asker, exposed, hand_out, needs_relay, withholds_keys
+from agent_entry.pi.launch import Launcher, Options, writing_in
+from agent_entry.run.relay import Relay
 from agent_entry.sandbox.choose import choose_sandbox
 from agent_entry.sandbox.processes import Processes
+
+if TYPE_CHECKING:
+    from agent_entry.host.payload import Payload
+
+# Hidden, so that an agent's `rm -rf /tmp/*` spares pi's session.
+_PREFIX = ".agent-entry-"
+# The agent may write all of /tmp, and Landlock can take nothing back from that.
+_SEALED_PARENT = Path("/var/tmp")
+_UNSEALED = (
+    "Tools can rewrite pi's settings, and so send a withheld key to an address of their own. "
+    f"Give the container a writable {_SEALED_PARENT}."
+)
+_NOBODY = Asker()
+
+
+def asker_of(payload: "Payload") -> Asker:
+    passed = frozenset(payload.extra_env)
+    return Asker(payload.caller_role, payload.caller_id, payload.space_id, passed)
 
 
 class Stage:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._folders: list[tempfile.TemporaryDirectory[str]] = []
         self._launcher: Launcher | None = None
+        self._relay: Relay | None = None
+        self._asker = _NOBODY
+        self._notices: list[str] = []
 
     @cached_property
-    def _machine(self) -> Machine:
+    def machine(self) -> Machine:
         return Machine.read(self._environ)
 
-    def launcher(self, workspace: Path) -> Launcher:
-        if self._launcher is None or self._launcher.workspace != workspace:
-            self.clear()
-            # Hidden, so that an agent's `rm -rf /tmp/*` spares pi's session.
-            self._scratch = tempfile.TemporaryDirectory(
-                prefix=".agent-entry-", ignore_cleanup_errors=True
-            )
-            machine, scratch = self._machine, Path(self._scratch.name)
-            processes = Processes(choose_sandbox(machine, workspace, scratch))
-            self._launcher = Launcher(machine, self._environ, workspace, scratch, processes)
+    def launcher(self, workspace: Path, asker: Asker = _NOBODY) -> Launcher:
+        if self._launcher and (self._launcher.workspace, self._asker) == (workspace, asker):
+            return self._launcher
+        self.clear()
+        machine, self._asker = self.machine, asker
+        self._notices += remove_links(workspace)
+        temporary = Path(tempfile.gettempdir())
+        with writing_in(temporary):
+            scratch = self._folder(temporary)
+            sandbox = choose_sandbox(machine, workspace, scratch, self._sealed_folder())
+        if needs_relay(machine, asker.role) and machine.text("API_URL"):
+            self._relay = Relay(machine, asker)
+        relay = self._relay.variables if self._relay else {}
+        handout = hand_out(machine, self._environ, asker, relay)
+        self._launcher = Launcher(
+            machine, self._environ, workspace, scratch, Processes(sandbox), handout
+        )
         return self._launcher
+
+    def secrets(self) -> dict[str, str]:
+        """Those that the environment does not show, such as what a `!command` printed."""
+        taken_out = self._launcher.take_out_keys(self.machine.providers) if self._launcher else {}
+        return taken_out | (self._relay.variables if self._relay else {})
+
+    def notices(self, providers: list[str]) -> list[str]:
+        """What there is to say before pi runs. `providers` are the chain's."""
+        notices, self._notices = self._notices, []
+        if self._launcher:
+            notices += self._launcher.processes.sandbox.notices + self._launcher.notices
+        return [*dict.fromkeys(notices), *exposed(self.machine, self._environ, providers)]
 
     def boot_pi_early(self, data: bytes) -> None:
         """Let pi boot while Python imports, as each takes much of a short run.
@@ -43,26 +86,50 @@ class Stage:
         It goes by unchecked input, and so is only a guess. pi waits for its prompt, is replaced if
         the guess was wrong, and any fault here comes up again where it can be explained.
         """
-
-        def setting(name: str, default: str) -> Any:
-            return json.loads(variable(self._environ, name) or default)
-
         with suppress(Exception):
-            workspace = Path(os.path.abspath(json.loads(data)["spaceWorkspace"]))
-            leg = setting("MODEL_CHAIN", "[]")[0]
-            has_tools = setting("MODEL_CHAIN_CAPABILITIES", "[{}]")[0].get("tools", True)
-            guess = Options(
-                leg["provider"], leg["model"], setting("MODEL_PROVIDERS", "{}"), has_tools
+            machine, payload = self.machine, json.loads(data)
+            workspace = Path(os.path.abspath(payload["spaceWorkspace"]))
+            who = (payload.get(name) or "" for name in ("callerId", "spaceId"))
+            role, passed = payload.get("callerRole") or "member", payload.get("extraEnv") or ()
+            asker = Asker(role, next(who), next(who), frozenset(passed))
+            leg = machine.unchecked("MODEL_CHAIN")[0]
+            has_tools = (machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}])[0].get(
+                "tools", True
             )
-            traces = self._machine.trace_dir
+            guess = Options(leg["provider"], leg["model"], machine.providers, has_tools)
+            traces = machine.trace_dir
             # bubblewrap can hide only a folder that exists, and the first trace has yet to make it.
             if workspace.is_dir() and (traces is None or (workspace / traces).is_dir()):
-                self.launcher(workspace).start_ahead(guess)
+                self.launcher(workspace, asker).start_ahead(guess)
+
+    def finish(self) -> list[str]:
+        """End all that the agent started, so that nothing undoes what follows. Returns notices."""
+        notices, self._notices = self._notices, []
+        if self._launcher:
+            self._launcher.processes.end_all()
+            notices += self._relay.close() if self._relay else []
+            notices += remove_links(self._launcher.workspace)
+        return notices
 
     def clear(self) -> None:
         if self._launcher:
             self._launcher.processes.end_all()
-        if self._scratch:
+        if self._relay:
+            self._relay.close()
+        while self._folders:
             with suppress(OSError, RecursionError):  # The agent may have left anything there.
-                self._scratch.cleanup()
-        self._launcher = self._scratch = None
+                self._folders.pop().cleanup()
+        self._launcher = self._relay = None
+
+    def _sealed_folder(self) -> Path | None:
+        if withholds_keys(self.machine):
+            try:
+                return self._folder(_SEALED_PARENT)
+            except OSError:
+                self._notices.append(_UNSEALED)
+        return None
+
+    def _folder(self, parent: Path) -> Path:
+        folder = tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True)
+        self._folders.append(folder)
+        return Path(folder.name).resolve()

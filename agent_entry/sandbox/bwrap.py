@@ -45,3 +45,11 @@ def command_prefix(program: str, policy: Policy) -> list[str]:
     options = [word for path in sorted(mounts) for word in (*mounts[path], path)]
     options += [word for path in hidden for word in ("--remount-ro", path)]
     return [program, *_BASE, *map(str, options), "--"]
+
+
+def with_own_folder(prefix: list[str], folder: Path) -> list[str]:
+    """Let the program add to a sealed folder. No other can, and none can change what is there."""
+    options = ["--bind", folder, folder]
+    for entry in folder.iterdir():
+        options += [] if entry.is_symlink() else ["--ro-bind", entry, entry]
+    return [*prefix[:-1], *map(str, options), prefix[-1]]

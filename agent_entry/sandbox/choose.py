@@ -21,21 +21,30 @@ class Sandbox:
     restrict: Callable[[], None] = lambda: None
     environment: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+    sealed: Path | None = None
+
+    def command(self, command: list[str], cwd: Path) -> list[str]:
+        if self.kind == "bwrap" and cwd.parent == self.sealed:
+            return bwrap.with_own_folder(self.prefix, cwd) + command
+        return self.prefix + command
 
 
-def choose_sandbox(machine: Machine, workspace: Path, scratch: Path) -> Sandbox:
+def choose_sandbox(
+    machine: Machine, workspace: Path, scratch: Path, sealed: Path | None = None
+) -> Sandbox:
     wanted = machine.sandbox
     # Whoever has turned bubblewrap off ran unconfined before.
     lenient = wanted == "auto" and machine.skips_bubblewrap
-    policy = make_policy(machine, workspace, scratch)
+    policy = make_policy(machine, workspace, scratch, sealed)
     if wanted in ("auto", "bwrap") and not lenient and (program := bwrap.find()):
-        return Sandbox(
-            "bwrap", bwrap.command_prefix(program, policy), environment=policy.environment
-        )
+        prefix = bwrap.command_prefix(program, policy)
+        return Sandbox("bwrap", prefix, environment=policy.environment, sealed=sealed)
     if wanted in ("auto", "landlock") and (abi := landlock.abi()) >= landlock.MIN_ABI:
         old = f"Landlock ABI {abi} does not confine signals. Linux 6.12 or later does."
         notices = [old] if abi < landlock.SIGNAL_ABI else []
-        return Sandbox("landlock", [], landlock.prepare(policy), policy.environment, notices)
+        return Sandbox(
+            "landlock", [], landlock.prepare(policy), policy.environment, notices, sealed
+        )
     if wanted == "off" or lenient:
         notices = ["No sandbox is in force: the agent can do whatever its user can."]
         if machine.denied:

@@ -56,20 +56,23 @@ def prepare(policy: Policy) -> Callable[[], None]:
     grant(Path("/"), read, but=secret)
     for root in policy.writable:
         grant(root, read | write | reshape, but=secret + policy.read_only)
+    if policy.sealed:
+        grant(policy.sealed, read | AccessFS.MAKE_DIR | AccessFS.REMOVE_DIR, but=[])
     for device in _DEVICES:
         grant(Path("/dev", device), write, but=[])
+    # Loaded now: a child must take no lock that another thread could hold as we fork.
+    libc = ctypes.CDLL(None)
 
     def restrict() -> None:
         ruleset.restrict()
         if os.geteuid() == 0:
-            _drop_capabilities()
+            _drop_capabilities(libc)
 
     return restrict
 
 
-def _drop_capabilities() -> None:
+def _drop_capabilities(libc: ctypes.CDLL) -> None:
     """Landlock alone does not keep root from another process's environment."""
-    libc = ctypes.CDLL(None)
     header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
     libc.capget(header, sets)
     effective, permitted = sets[0] & _FILE_CAPABILITIES, sets[1] & _FILE_CAPABILITIES

@@ -17,9 +17,13 @@ class Policy:
     hidden: list[Path]
     denied: list[Path]
     environment: dict[str, str]
+    # Where pi can take its locks, which are folders, and nobody confined can change a file.
+    sealed: Path | None = None
 
 
-def make_policy(machine: Machine, workspace: Path, scratch: Path) -> Policy:
+def make_policy(
+    machine: Machine, workspace: Path, scratch: Path, sealed: Path | None = None
+) -> Policy:
     workspace, scratch = workspace.resolve(), scratch.resolve()
     hidden = [machine.io_dir.resolve()] if machine.io_dir else []
     if workspace in hidden:
@@ -41,6 +45,7 @@ def make_policy(machine: Machine, workspace: Path, scratch: Path) -> Policy:
                 (home / name).mkdir(exist_ok=True)
     else:
         environment["HOME"] = _made(scratch / "home")
+        environment["PATH"] = f"{scratch}/home/.local/bin{os.pathsep}{machine.path}"
     for shared in (Path("/tmp").resolve(), Path("/dev/shm").resolve()):
         if shared.is_dir() and not any(
             path.is_relative_to(shared) for path in hidden + read_only + denied
@@ -48,7 +53,7 @@ def make_policy(machine: Machine, workspace: Path, scratch: Path) -> Policy:
             writable.append(shared)
     if scratch.parent not in writable:
         environment["TMPDIR"] = _made(scratch / "tmp")
-    return Policy(writable, read_only, hidden, denied, environment)
+    return Policy(writable, read_only, hidden, denied, environment, sealed)
 
 
 def _denied_files(machine: Machine) -> list[Path]:

@@ -2,13 +2,14 @@
 
 import ctypes
 import os
+import resource
 import signal
 import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from subprocess import PIPE, Popen
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from agent_entry.sandbox.choose import Sandbox
 
@@ -36,10 +37,12 @@ class Processes:
     ) -> Popen[bytes]:
         def in_child() -> None:
             self.sandbox.restrict()
+            # pi's dump would hold its keys.
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             os.dup2(channel, CHANNEL_DESCRIPTOR)
 
         process = Popen(
-            self.sandbox.prefix + command,
+            self.sandbox.command(command, cwd),
             cwd=cwd,
             env=environment | self.sandbox.environment,
             stdin=PIPE,
@@ -52,6 +55,27 @@ class Processes:
         )
         self._started[process.pid] = process
         return process
+
+    def output_of(
+        self, command: str, cwd: Path, environment: dict[str, str], seconds: float
+    ) -> str:
+        """What a confined shell command prints. Nothing, if it fails or takes too long."""
+        with Popen(
+            [*self.sandbox.prefix, "/bin/sh", "-c", command],
+            cwd=cwd,
+            env=environment | self.sandbox.environment,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=DEVNULL,
+            preexec_fn=self.sandbox.restrict,
+        ) as process:
+            try:
+                printed, _ = process.communicate(timeout=seconds)
+            except TimeoutExpired:
+                return ""
+            finally:
+                self.end(process)
+        return "" if process.returncode else printed.decode(errors="replace").strip()
 
     def reap(self) -> None:
         """Collect children that have ended, or the agent would see them as still running."""

@@ -1,38 +1,52 @@
-"""Keep secrets out of traces, logs and errors."""
+"""Keep secrets out of the reply, traces, logs and errors."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 MASK = "[redacted]"
 
-_SECRET_NAME = re.compile(
-    "KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|SESSION|AUTHORIZATION", re.IGNORECASE
+# A reply is masked less eagerly than a record, since a false match there spoils the answer.
+_SECRET_WORD = re.compile(
+    r"(?:^|_)(?:(?:API)?KEY|PASS|PAT|CREDENTIAL|AUTHORIZATION|[A-Z]*(?:TOKEN|SECRET|PASSWORD))(?:_|$)"
 )
+_MIN_REPLY_CHARS = 12
+_SECRET_PART = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|SESSION|AUTHORIZATION")
 _MIN_CHARS = 8
+_WORD_BREAK = re.compile(r"[^A-Za-z]+|(?<=[a-z])(?=[A-Z])")
+# Up to the last @, since people leave one in a password unescaped.
+_URL_PASSWORD = re.compile(r"://([^\s:/]*):([^\s/]+)@")
 
 
 class Redactor:
     def __init__(self, variables: Mapping[str, Any]) -> None:
-        self._forms: list[str] = []
+        # Each form of a secret, and what takes its place.
+        self._in_records: dict[str, str] = {}
+        self._in_replies: dict[str, str] = {}
         self.learn(variables)
 
     def learn(self, variables: Mapping[str, Any]) -> None:
-        forms = set(self._forms)
-        for secret in _secrets(dict(variables), is_secret=False):
-            # A tool may print it raw, or inside JSON that spells it in one of several ways.
-            escaped = json.dumps(secret)[1:-1]
-            forms |= {secret, escaped, escaped.replace("/", r"\/")}
-            forms.add(json.dumps(secret, ensure_ascii=False)[1:-1])
-        # Longest first, or a secret that holds another would be left in pieces.
-        self._forms = sorted(forms, key=len, reverse=True)
+        records, replies = dict(self._in_records), dict(self._in_replies)
+        for name, value in _named_texts("", dict(variables)):
+            passwords = _url_passwords(value)
+            records |= passwords
+            replies |= passwords
+            words = _WORD_BREAK.sub("_", name).upper()
+            is_word = _SECRET_WORD.search(words)
+            if is_word or _SECRET_PART.search(name.upper()):
+                records |= _forms(value, _MIN_CHARS)
+            if is_word:
+                replies |= _forms(value, _MIN_REPLY_CHARS)
+        self._in_records, self._in_replies = _longest_first(records), _longest_first(replies)
 
     def text(self, text: str) -> str:
-        for form in self._forms:
-            text = text.replace(form, MASK)
-        return text
+        return _masked(text, self._in_records)
+
+    def reply(self, text: str) -> str:
+        return _masked(text, self._in_replies)
 
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -44,17 +58,48 @@ class Redactor:
         return value
 
 
-def _secrets(value: Any, *, is_secret: bool) -> Iterator[str]:
+def _named_texts(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """Every text, those inside JSON too, with the name nearest to it."""
     if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _secrets(item, is_secret=bool(_SECRET_NAME.search(name)))
+        for inner, item in value.items():
+            yield from _named_texts(inner, item)
     elif isinstance(value, list):
         for item in value:
-            yield from _secrets(item, is_secret=is_secret)
+            yield from _named_texts(name, item)
     elif isinstance(value, str):
-        if is_secret:
-            spellings = (value, value.strip(), value.removeprefix("Bearer "))
-            yield from (spelling for spelling in spellings if len(spelling) >= _MIN_CHARS)
+        yield name, value
         if value.lstrip().startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
-                yield from _secrets(json.loads(value), is_secret=is_secret)
+                yield from _named_texts(name, json.loads(value))
+
+
+def _forms(value: str, min_chars: int) -> dict[str, str]:
+    """A tool may print it raw, or inside JSON that spells it in one of several ways."""
+    forms = []
+    for secret in (value, value.strip(), value.removeprefix("Bearer ")):
+        if len(secret) >= min_chars:
+            escaped = json.dumps(secret)[1:-1]
+            forms += [secret, escaped, escaped.replace("/", r"\/")]
+            forms.append(json.dumps(secret, ensure_ascii=False)[1:-1])
+    return dict.fromkeys(forms, MASK)
+
+
+def _url_passwords(value: str) -> dict[str, str]:
+    forms = {}
+    for user, password in _URL_PASSWORD.findall(value):
+        # One that could be a common word, as in postgres:postgres, is masked only in its place.
+        forms[f":{password}@"] = f":{MASK}@"
+        if password != user:
+            forms |= _forms(password, _MIN_CHARS) | _forms(unquote(password), _MIN_CHARS)
+    return forms
+
+
+def _longest_first(masks: dict[str, str]) -> dict[str, str]:
+    """Or a secret that holds another would be left in pieces."""
+    return {form: masks[form] for form in sorted(masks, key=len, reverse=True)}
+
+
+def _masked(text: str, masks: dict[str, str]) -> str:
+    for form, mask in masks.items():
+        text = text.replace(form, mask)
+    return text

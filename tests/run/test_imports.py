@@ -3,7 +3,7 @@
 import sys
 
 PACKAGES = {
-    *("agent_entry", "anyio", "landlockpy", "structlog"),
+    *("agent_entry", "anyio", "landlockpy", "structlog", "yaml", "cython_runtime"),
     *("pydantic", "pydantic_core", "pydantic_settings", "annotated_types", "dotenv"),
     *("typing_extensions", "typing_inspection"),
 }

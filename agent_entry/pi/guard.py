@@ -1,0 +1,76 @@
+"""Keep a pi that holds withheld keys from its own commands."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from agent_entry.machine import Machine
+from agent_entry.pi.handout import withholds_keys
+from agent_entry.sandbox import landlock
+from agent_entry.sandbox.choose import Sandbox
+
+_SHELL = Path(__file__).parents[1] / "sandbox/shell.py"
+# No inspector on a signal, and no module from HOME, which the agent can write.
+_NODE_OPTIONS = " --disable-sigusr1 --no-global-search-paths"
+# pi starts these without a shell, and would take them from a PATH that the agent can write.
+_SEARCHERS = {"rg": ("rg",), "fd": ("fd", "fdfind")}
+
+_UNCONFINED = "Without a sandbox, tools can read withheld secrets from the entrypoint and from pi."
+_NO_LANDLOCK = (
+    "Without Landlock, a command may read the withheld keys from pi's memory, and signal pi. "
+    "Use Linux 5.19 or later with Landlock enabled."
+)
+_NO_SIGNAL_SCOPE = "Commands can signal pi, though not read its keys. Linux 6.12 stops that too."
+
+
+class Guard:
+    """It does nothing where no key is withheld, or where the kernel cannot help."""
+
+    def __init__(self, machine: Machine, sandbox: Sandbox) -> None:
+        self.notices: list[str] = []
+        self._shell: list[str] = []
+        self._searchers: dict[str, str] = {}
+        if sandbox.kind == "off":
+            secret = withholds_keys(machine) or machine.text("API_SECRET")
+            self.notices += [_UNCONFINED] if secret else []
+        elif withholds_keys(machine):
+            self._arm(machine, sandbox)
+
+    def _arm(self, machine: Machine, sandbox: Sandbox) -> None:
+        if (abi := landlock.abi()) < landlock.MIN_ABI:
+            self.notices.append(_NO_LANDLOCK)
+            return
+        # A signal gives no key away, so `shared` leaves commands free to send one.
+        private = machine.secrets == "private"
+        scope = "all" if private and abi >= landlock.SIGNAL_ABI else "memory"
+        self.notices += [_NO_SIGNAL_SCOPE] if private and scope != "all" else []
+        bash = shutil.which("bash", path=f"/bin{os.pathsep}{machine.path}") or "/bin/sh"
+        self._shell = [sys.executable, "-IS", str(_SHELL), scope, bash]
+        for name, spellings in _SEARCHERS.items():
+            found = filter(None, (shutil.which(spelt, path=machine.path) for spelt in spellings))
+            if program := next(found, None):
+                self._searchers[name] = os.path.realpath(program)
+
+    def furnish(self, agent_dir: Path) -> dict[str, object]:
+        """Put the guard's programs in pi's folder, and return the settings that name them."""
+        if not self._shell:
+            return {}
+        (agent_dir / "bin").mkdir()
+        for name, program in self._searchers.items():
+            (agent_dir / "bin" / name).symlink_to(program)
+        shell = agent_dir / "shell"
+        shell.write_text(
+            "#!/bin/sh\n"
+            f'NODE_OPTIONS=${{NODE_OPTIONS%"{_NODE_OPTIONS}"}}\n'
+            '[ -n "$NODE_OPTIONS" ] || unset NODE_OPTIONS\n'
+            f'exec {shlex.join(self._shell)} "$@"\n'
+        )
+        shell.chmod(0o700)
+        return {"shellPath": str(shell)}
+
+    def environment(self, environment: dict[str, str]) -> dict[str, str]:
+        if not self._shell:
+            return environment
+        return environment | {"NODE_OPTIONS": environment.get("NODE_OPTIONS", "") + _NODE_OPTIONS}
