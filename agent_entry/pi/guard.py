@@ -1,7 +1,6 @@
 """Keep a pi that holds withheld keys from its own commands."""
 
 import os
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -11,9 +10,9 @@ from agent_entry.pi.handout import withholds_keys
 from agent_entry.sandbox import landlock
 from agent_entry.sandbox.choose import Sandbox
 
-_SHELL = Path(__file__).parents[1] / "sandbox/shell.py"
+_SHELL = Path(__file__).parents[1] / "sandbox/shell"
 # No inspector on a signal, and no module from HOME, which the agent can write.
-_NODE_OPTIONS = " --disable-sigusr1 --no-global-search-paths"
+_NODE_OPTIONS = "--disable-sigusr1 --no-global-search-paths"
 # pi starts these without a shell, and would take them from a PATH that the agent can write.
 _SEARCHERS = {"rg": ("rg",), "fd": ("fd", "fdfind")}
 
@@ -30,7 +29,7 @@ class Guard:
 
     def __init__(self, machine: Machine, sandbox: Sandbox) -> None:
         self.notices: list[str] = []
-        self._shell: list[str] = []
+        self._shell: dict[str, str] = {}
         self._searchers: dict[str, str] = {}
         if sandbox.kind == "off":
             secret = withholds_keys(machine) or machine.text("API_SECRET")
@@ -47,7 +46,7 @@ class Guard:
         scope = "all" if private and abi >= landlock.SIGNAL_ABI else "memory"
         self.notices += [_NO_SIGNAL_SCOPE] if private and scope != "all" else []
         bash = shutil.which("bash", path=f"/bin{os.pathsep}{machine.path}") or "/bin/sh"
-        self._shell = [sys.executable, "-IS", str(_SHELL), scope, bash]
+        self._shell = {"GUARD_PYTHON": sys.executable, "GUARD_SHELL": bash, "GUARD_SCOPE": scope}
         for name, spellings in _SEARCHERS.items():
             found = filter(None, (shutil.which(spelt, path=machine.path) for spelt in spellings))
             if program := next(found, None):
@@ -60,17 +59,11 @@ class Guard:
         (agent_dir / "bin").mkdir()
         for name, program in self._searchers.items():
             (agent_dir / "bin" / name).symlink_to(program)
-        shell = agent_dir / "shell"
-        shell.write_text(
-            "#!/bin/sh\n"
-            f'NODE_OPTIONS=${{NODE_OPTIONS%"{_NODE_OPTIONS}"}}\n'
-            '[ -n "$NODE_OPTIONS" ] || unset NODE_OPTIONS\n'
-            f'exec {shlex.join(self._shell)} "$@"\n'
-        )
-        shell.chmod(0o700)
-        return {"shellPath": str(shell)}
+        return {"shellPath": str(_SHELL)}
 
     def environment(self, environment: dict[str, str]) -> dict[str, str]:
         if not self._shell:
             return environment
-        return environment | {"NODE_OPTIONS": environment.get("NODE_OPTIONS", "") + _NODE_OPTIONS}
+        given = environment.get("NODE_OPTIONS", "")
+        options = {"GUARD_NODE_OPTIONS": given, "NODE_OPTIONS": f"{given} {_NODE_OPTIONS}"}
+        return environment | self._shell | options

@@ -123,10 +123,11 @@ class Stage:
 
     def _sealed_folder(self) -> Path | None:
         if withholds_keys(self.machine):
-            try:
-                return self._folder(_SEALED_PARENT)
-            except OSError:
-                self._notices.append(_UNSEALED)
+            # With a read-only root, the IO directory is the one other such place.
+            for parent in filter(None, (_SEALED_PARENT, self.machine.io_dir)):
+                with suppress(OSError):
+                    return self._folder(parent)
+            self._notices.append(_UNSEALED)
         return None
 
     def _folder(self, parent: Path) -> Path:

@@ -40,6 +40,7 @@ def command_prefix(program: str, policy: Policy) -> list[str]:
     mounts |= {path: ("--ro-bind", path) for path in policy.read_only if path.exists()}
     mounts |= {path: ("--bind", path) for path in policy.writable}
     mounts |= dict.fromkeys(hidden, ("--tmpfs",))
+    mounts |= {policy.sealed: ("--ro-bind", policy.sealed)} if policy.sealed else {}
     # Devices do not work on a plain bind, so opening this one gives "Permission denied".
     mounts |= dict.fromkeys(policy.denied, ("--ro-bind", "/dev/null"))
     options = [word for path in sorted(mounts) for word in (*mounts[path], path)]

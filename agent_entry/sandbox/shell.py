@@ -1,7 +1,7 @@
-"""Run a program in a further Landlock domain: `shell.py all|memory PROGRAM ARGUMENT...`.
+"""Run a shell in a further Landlock domain, as `pi.guard` directs through GUARD_ variables.
 
 The kernel lets no process trace another outside its domain, nor open its memory, environment or
-descriptors. With `all`, it refuses signals too. Every command pays for this file's imports.
+descriptors. It can refuse signals too. Every command pays for this file's imports.
 """
 
 import ctypes
@@ -15,7 +15,13 @@ _SIGNALS = 1 << 1
 _SIGPIPE, _SIGXFSZ = 13, 25
 
 
-def main(scope: str, *command: str) -> None:
+def main() -> None:
+    del os.environ["GUARD_PYTHON"]
+    shell, scope = os.environ.pop("GUARD_SHELL"), os.environ.pop("GUARD_SCOPE")
+    # The operator's own, without those that were added for pi.
+    os.environ["NODE_OPTIONS"] = os.environ.pop("GUARD_NODE_OPTIONS")
+    if not os.environ["NODE_OPTIONS"]:
+        del os.environ["NODE_OPTIONS"]
     libc = ctypes.CDLL(None, use_errno=True)
 
     def call(*arguments: object) -> int:
@@ -32,8 +38,8 @@ def main(scope: str, *command: str) -> None:
     # Python ignores these, and the command would inherit that.
     for number in (_SIGPIPE, _SIGXFSZ):
         libc.signal(number, None)
-    os.execv(command[0], command)
+    os.execv(shell, [shell, *sys.argv[1:]])
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
