@@ -6,12 +6,16 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from agent_entry.host.channel import Channel
 from agent_entry.run.ending import explain, failed, hold_signals, stop_on_signals
 
+if TYPE_CHECKING:
+    from agent_entry.run.hooks import Hooks
 
-def main(environ: Mapping[str, str]) -> int:
+
+def main(environ: Mapping[str, str], hooks: "Hooks | None" = None) -> int:
     started = time.monotonic()
     channel, stage = Channel(environ), None
     try:
@@ -25,7 +29,7 @@ def main(environ: Mapping[str, str]) -> int:
         stage.boot_pi_early(data)
         from agent_entry.run.message import answer_message
 
-        result = answer_message(data, environ, stage, started)
+        result = answer_message(data, environ, stage, started, hooks)
     except BaseException as error:
         hold_signals()
         result = failed(explain(error))

@@ -17,7 +17,7 @@ from agent_entry.run.job import Job, Run
 from agent_entry.run.journal import Journal
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.report import header, replay
-from agent_entry.run.stage import Stage
+from agent_entry.run.stage import Stage, asker_of
 from agent_entry.run.usage import Usage
 from agent_entry.settings import Settings
 
@@ -29,14 +29,21 @@ def answer_message(
     started: float,
     hooks: Hooks | None = None,
 ) -> Result:
-    settings, usage, hooks = Settings.load(environ), Usage(), hooks or Hooks()
-    journal = Journal(settings, environ)
+    settings, notices = Settings.for_run(stage.machine)
+    journal, usage, hooks = Journal(settings, environ), Usage(), hooks or Hooks()
     try:
         payload = parse_payload(data)
         journal.open(payload)
         inputs = hooks.inputs(gather_inputs(settings, payload))
-        run = Run(settings, stage.launcher(inputs.workspace.root), journal, usage, hooks=hooks)
-        result = _answer(run, inputs, Deadline.of_run(settings, started, run.clock))
+        launcher = stage.launcher(inputs.workspace.root, asker_of(payload))
+        run = Run(settings, launcher, journal, usage, hooks=hooks)
+        journal.redactor.learn(stage.secrets())
+        journal.notice(*notices, *stage.begin([leg.provider for leg in settings.chain]))
+        try:
+            result = _answer(run, inputs, Deadline.of_run(settings, started, run.clock))
+        finally:
+            hold_signals()
+            journal.notice(*stage.finish())
     except BaseException as error:
         hold_signals()
         result = failed(journal.redactor.text(explain(error)))
@@ -54,7 +61,7 @@ def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
         LegPrompt(snapshot, legs[0], run.hooks),
         replay(inputs, *clock) if journal.trace.active else None,
     )
-    journal.notice(*snapshot.notices, *sandbox.notices)
+    journal.notice(*snapshot.notices)
     if snapshot.refusals:
         raise EntryError(snapshot.refusals[0])
 
@@ -62,7 +69,7 @@ def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
     if outcome.leg is None:
         return failed(outcome.text)
     answered_by = {"model": outcome.leg.model, "provider": outcome.leg.provider}
-    return {"ok": True, "reply": outcome.text, "usage": answered_by}
+    return {"ok": True, "reply": journal.redactor.reply(outcome.text), "usage": answered_by}
 
 
 async def _until_stopped(run: Run, job: Job) -> Outcome:

@@ -16,6 +16,8 @@ from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
 from agent_entry.pi import happenings as pi
+from agent_entry.pi.guard import Guard
+from agent_entry.pi.handout import exposed
 from agent_entry.pi.launch import Launcher
 from agent_entry.pi.locate import IMAGE_HOME
 from agent_entry.pi.session import Plan, Session
@@ -63,6 +65,8 @@ def preview(
         )
         machine = inputs.settings.machine
         sandbox = _sandbox_kind(machine, workspace, scratch, notices) if here else machine.sandbox
+        if here:
+            notices += exposed(machine, environ, [leg.provider for leg in inputs.settings.chain])
         anyio.run(_dry_run, launcher, prompt)
     if not here:
         _as_in_image(prompt, launcher, inputs.workspace.shown)
@@ -76,7 +80,7 @@ def _sandbox_kind(machine: Machine, workspace: Path, scratch: Path, notices: lis
     except EntryError as error:
         notices.append(f"The run would be refused: {error}")
         return "unavailable"
-    notices += sandbox.notices
+    notices += sandbox.notices + Guard(machine, sandbox).notices
     return sandbox.kind
 
 

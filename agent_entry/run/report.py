@@ -8,6 +8,7 @@ from typing import Any
 from agent_entry import __version__
 from agent_entry.context.snapshot import Inputs
 from agent_entry.host.payload import Payload
+from agent_entry.pi.handout import in_force
 from agent_entry.pi.locate import installed_version
 
 
@@ -29,6 +30,7 @@ def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
         "pi_version": installed_version(pi),
         "model_chain": [leg.model_dump() for leg in settings.chain],
         "sandbox": sandbox,
+        "secrets": in_force(settings.machine, caller.role),
         "build": f"{__version__}+{commit}" if commit else __version__,
     }
 

@@ -43,7 +43,6 @@ class Stage:
         self._launcher: Launcher | None = None
         self._relay: Relay | None = None
         self._asker = _NOBODY
-        self._notices: list[str] = []
 
     @cached_property
     def machine(self) -> Machine:
@@ -54,7 +53,6 @@ class Stage:
             return self._launcher
         self.clear()
         machine, self._asker = self.machine, asker
-        self._notices += remove_links(workspace)
         temporary = Path(tempfile.gettempdir())
         with writing_in(temporary):
             scratch = self._folder(temporary)
@@ -73,12 +71,15 @@ class Stage:
         taken_out = self._launcher.take_out_keys(self.machine.providers) if self._launcher else {}
         return taken_out | (self._relay.variables if self._relay else {})
 
-    def notices(self, providers: list[str]) -> list[str]:
-        """What there is to say before pi runs. `providers` are the chain's."""
-        notices, self._notices = self._notices, []
-        if self._launcher:
-            notices += self._launcher.processes.sandbox.notices + self._launcher.notices
-        return [*dict.fromkeys(notices), *exposed(self.machine, self._environ, providers)]
+    def begin(self, providers: list[str]) -> list[str]:
+        """Make the workspace safe for the host. Returns notices. `providers` are the chain's."""
+        notices = exposed(self.machine, self._environ, providers)
+        if launcher := self._launcher:
+            sandbox = launcher.processes.sandbox
+            unsealed = withholds_keys(self.machine) and sandbox.kind != "off" and not sandbox.sealed
+            notices += sandbox.notices + launcher.notices + ([_UNSEALED] if unsealed else [])
+            notices += remove_links(launcher.workspace)
+        return notices
 
     def boot_pi_early(self, data: bytes) -> None:
         """Let pi boot while Python imports, as each takes much of a short run.
@@ -89,9 +90,9 @@ class Stage:
         with suppress(Exception):
             machine, payload = self.machine, json.loads(data)
             workspace = Path(os.path.abspath(payload["spaceWorkspace"]))
-            who = (payload.get(name) or "" for name in ("callerId", "spaceId"))
-            role, passed = payload.get("callerRole") or "member", payload.get("extraEnv") or ()
-            asker = Asker(role, next(who), next(who), frozenset(passed))
+            role, passed = payload.get("callerRole", "member"), payload.get("extraEnv") or ()
+            who = payload.get("callerId", ""), payload.get("spaceId", "")
+            asker = Asker(role, *who, frozenset(passed))
             leg = machine.unchecked("MODEL_CHAIN")[0]
             has_tools = (machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}])[0].get(
                 "tools", True
@@ -104,12 +105,11 @@ class Stage:
 
     def finish(self) -> list[str]:
         """End all that the agent started, so that nothing undoes what follows. Returns notices."""
-        notices, self._notices = self._notices, []
-        if self._launcher:
-            self._launcher.processes.end_all()
-            notices += self._relay.close() if self._relay else []
-            notices += remove_links(self._launcher.workspace)
-        return notices
+        if not self._launcher:
+            return []
+        self._launcher.processes.end_all()
+        refusals = self._relay.close() if self._relay else []
+        return refusals + remove_links(self._launcher.workspace)
 
     def clear(self) -> None:
         if self._launcher:
@@ -127,7 +127,6 @@ class Stage:
             for parent in filter(None, (_SEALED_PARENT, self.machine.io_dir)):
                 with suppress(OSError):
                     return self._folder(parent)
-            self._notices.append(_UNSEALED)
         return None
 
     def _folder(self, parent: Path) -> Path:

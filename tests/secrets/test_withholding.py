@@ -92,7 +92,10 @@ def test_commands_can_neither_read_nor_signal_nor_redirect_pi(confined):
         "cat /proc/$PPID/environ",
         "kill -0 $PPID",
         *(f'echo > "$PI_CODING_AGENT_DIR/{name}"' for name in ("models.json", "auth.json")),
-        *(f'echo > "$PI_CODING_AGENT_DIR/{name}"' for name in ("settings.json", "bin/new", "../new")),
+        *(
+            f'echo > "$PI_CODING_AGENT_DIR/{name}"'
+            for name in ("settings.json", "bin/new", "../new")
+        ),
     )
     as_ever = (
         "mkdir a b && touch a/f && ln a/f b/f && { sleep 9 & kill $!; } && yes | head -1",
