@@ -7,6 +7,7 @@ import pty
 import subprocess
 import termios
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -99,3 +100,25 @@ def without_privilege():
     if os.geteuid() == 0:
         for capability in (dac_override, dac_read_search):
             assert ctypes.CDLL(None).prctl(drop_from_bounding_set, capability, 0, 0, 0) == 0
+
+
+def assert_nothing_is_lost(lines, shown):
+    """Every value in a trace's lines is in what `traces show --json` gave."""
+    run, context, *events = ({n: v for n, v in line.items() if n != "v"} for line in lines)
+    _assert_holds(shown["run"] | {"ts": shown["started"], "event": "run"}, run)
+    first = {"blocks": shown["first_blocks"] or shown["blocks"]}
+    first["notices"] = shown["notices"][: len(context["notices"])]
+    _assert_holds(shown | first | {"ts": context["ts"], "event": "context"}, context)
+    _assert_holds(shown["events"], events)
+
+
+def _assert_holds(read, written):
+    if isinstance(written, dict):
+        for name, value in written.items():
+            # A block leaves out those of its newer fields that are empty.
+            _assert_holds(read.get(name, ""), value)
+    elif isinstance(written, list):
+        for pair in zip(read, written, strict=True):
+            _assert_holds(*pair)
+    elif read != written:
+        assert datetime.fromisoformat(read) == datetime.fromisoformat(written)

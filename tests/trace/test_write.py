@@ -3,14 +3,21 @@
 import json
 import os
 import resource
+import shutil
 import stat
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from agent_entry.context.prompt import render
+from agent_entry.context.recorded import blocks_from
 from agent_entry.scripted import ScriptedModel, Step
-from tests.support.bot import FIRST, OPUS, SPARE, Bot, bash, by_model, write
+from agent_entry.trace.read import read_trace
+from agent_entry.views.spans import spans
+from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, SPARE, Bot, bash, by_model, write
+from tests.support.people import assert_nothing_is_lost, call_json
 
 DAY = 86_400
 A_TRACE = '{"v":1,"ts":"2026-01-01T00:00:00.000+00:00","event":"run"}\n'
@@ -42,6 +49,48 @@ def test_a_run_is_recorded_in_order_and_in_private(bot, trace):
         0o600,
         0o700,
     )
+
+
+def test_everything_that_is_written_is_read_back(bot, trace):
+    """The first leg has no tools and fails. The second starts two subagents, and writes a file."""
+    bot.write_global("agents/scout.md", "---\nname: scout\ndescription: d\n---\nYou scout.")
+    for number in range(203):
+        bot.write(f"knowledge/episodes/{number}.md", "No header.")
+    calls = [("subagent", {"agent": "scout", "task": task}) for task in ("North", "South")]
+
+    def script(request):
+        if request.model == "first":
+            return Step("Gone", status=404)
+        if "You scout." in request.system:
+            return Step("Lit.")
+        if request.tool_results:
+            return Step("North.", reasoning="Both are lit.", cache_read_tokens=900)
+        return Step(tools=[*calls, ("write", {"path": "MEMORY.md", "content": "North is lit."})])
+
+    ran = bot.run(script=script, MODEL_CHAIN=[FIRST | {"tools": False}, OPUS])
+    shown = call_json("traces", "show", trace)
+    assert_nothing_is_lost(events(trace), shown)
+    assert ran.result["usage"].items() <= shown["result"]["usage"].items()
+    assert (shown["attempts"], shown["unlisted"]) == (2, {"episode": 3})
+    assert shown["replay"]["payload"]["prompt"] == shown["run"]["message"] == bot.payload["prompt"]
+    assert shown["result"]["changed"] == ["MEMORY.md"]
+    assert shown["turns"][-1]["cache_read_measured"] == 900
+    assert shown["events"][-2]["reasoning"] == "Both are lit."
+
+    assert shown["system"] == ran.requests[1].system != ran.requests[0].system
+    assert render(blocks_from(shown["blocks"])).system == ran.requests[1].system
+    assert render(blocks_from(shown["first_blocks"])).system == ran.requests[0].system
+
+    spans_by_key = {span.key: span for span in spans("name", read_trace(trace))}
+    tasks = [
+        (span.content["gen_ai.input.messages"], spans_by_key[span.parent].content)
+        for span in spans_by_key.values()
+        if span.subject == "scout"
+    ]
+    assert sorted(("North" in asked, "North" in str(call)) for asked, call in tasks) == [
+        (False, False),
+        (True, True),
+    ]
 
 
 @pytest.mark.parametrize("override", ["true", "false"])
@@ -175,6 +224,28 @@ def test_running_out_of_room_does_not_fail_the_run(bot, trace):
         ran = bot.finish(process, model)
     assert ran.reply == "Fine."
     assert "trace cannot be written" in ran.notices
+
+
+def test_a_trace_that_fills_the_io_directory_gives_way_to_the_result(bot):
+    small = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    mount = 'mount -t tmpfs -o size=64k none "$IO_DIR"'
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*small, mount], env=bot.environ(), capture_output=True).returncode
+    ):
+        pytest.skip("a small file system cannot be mounted here")
+    bot.payload["prompt"], reply = "word " * 2000, "שלום " * 500 + "."
+    script = f'{mount}; cat > "$IO_DIR/input.json"; "$0"; cat "$IO_DIR/result.json"'
+    with ScriptedModel(lambda _request: Step(reply)) as model:
+        done = subprocess.run(
+            [*small, script, AGENT_ENTRY],
+            env=bot.environ(model, TRACE_DIR=None, AGENT_SANDBOX="off"),
+            input=json.dumps(bot.payload),
+            capture_output=True,
+            text=True,
+        )
+    assert "The trace was cut short" in done.stderr
+    assert json.loads(done.stdout)["reply"] == reply
 
 
 def test_twenty_runs_at_once_lose_nothing(bot, pi):
