@@ -55,6 +55,13 @@ class Tracer:
         except OSError as error:
             self._give_up(error)
 
+    def tell(self, event: str, **fields: Any) -> None:
+        """`add`, for a caller that would rather not import the schema."""
+        if self.active:
+            from agent_entry.trace.read import record_of
+
+            self.add(record_of({"event": event, **fields}))
+
     def add(self, line: "Event") -> None:
         """Only the fields that were set are written. A result gains the run's digest."""
         if not self.active:
