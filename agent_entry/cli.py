@@ -1,6 +1,5 @@
 """From arguments to a command. Only the chosen command is imported."""
 
-import io
 import os
 import sys
 from importlib import import_module
@@ -15,11 +14,12 @@ COMMANDS = {
     "inspect": "show every input that a run receives, with no model call",
     "check": "find what will go wrong in a project",
     "approve": "record the instructions and skills of a space as approved",
-    "traces": "list, show, compare and prune the traces of past runs",
+    "traces": "list, show, compare, sum up, export and prune past runs",
     "verify": "prove that an image holds this code and works",
     "install": "put the companion extension into a project",
     "setup": "install pi into your cache",
 }
+_HELP_FLAGS = ("--help", "-h")
 _HELP = """\
 usage: agent-entry [COMMAND] ...
 
@@ -41,12 +41,13 @@ def main() -> int:
     try:
         return _dispatch(name, arguments)
     except EntryError as error:
-        message = "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in str(error))
-        print(f"agent-entry: {message}", file=sys.stderr)
+        from agent_entry.commands.console import complain
+
+        complain(f"agent-entry: {error}")
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # As in `agent-entry inspect --prompt | head`.
+    except BrokenPipeError:  # Whoever started a run has stopped listening.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
 
@@ -60,27 +61,27 @@ def _dispatch(name: str, arguments: list[str]) -> int:
         from agent_entry.run import entry
 
         return entry.main(os.environ)
-    if name in COMMANDS:
-        return _run_command(name, arguments)
-    if name == "--version":
-        print(__version__)
-    elif name in ("help", "--help", "-h") or (name == "run" and arguments[0] in ("--help", "-h")):
-        print(
-            _HELP.format(commands="\n".join(f"  {n:<10}{text}" for n, text in COMMANDS.items())),
-            end="",
-        )
-    else:
-        raise UsageError(
-            f"'{' '.join([name, *arguments])}' is not a command. See `agent-entry --help`."
-        )
+    from agent_entry.commands.console import standard_output
+
+    with standard_output():
+        if name in COMMANDS:
+            return _run_command(name, arguments)
+        if name == "--version":
+            print(__version__)
+        elif name in ("help", *_HELP_FLAGS) or (name == "run" and arguments[0] in _HELP_FLAGS):
+            commands = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
+            print(_HELP.format(commands=commands), end="")
+        else:
+            typed = " ".join([name, *arguments])
+            raise UsageError(f"'{typed}' is not a command. See `agent-entry --help`.")
     return 0
 
 
 def _run_command(name: str, arguments: list[str]) -> int:
-    import argparse
+    from argparse import RawDescriptionHelpFormatter
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Chat text comes in any script, in any locale.
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    from agent_entry.commands.console import Parser
+
     try:
         command = import_module(f"agent_entry.commands.{name}")
     except ModuleNotFoundError as error:
@@ -88,16 +89,14 @@ def _run_command(name: str, arguments: list[str]) -> int:
             f"`{name}` needs the package {error.name}, which is not installed here. "
             "Run it outside the image, from a `pip install` of agent-entry."
         ) from None
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog=f"agent-entry {name}",
         description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}.",
         epilog=f"example:\n  {command.EXAMPLE}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=RawDescriptionHelpFormatter,
     )
     command.add_arguments(parser)
     try:
         return int(command.run(parser.parse_args(arguments), os.environ))
-    except BrokenPipeError:
-        raise
     except OSError as error:
         raise EntryError(f"{error}. Check that path, its owner and its mode.") from None

@@ -1,0 +1,50 @@
+"""What every command prints through, so that no output's fate or content can derail it."""
+
+import io
+import sys
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, NoReturn
+
+from agent_entry.errors import EntryError
+from agent_entry.views.output import one_line
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(one_line(message))  # It quotes the arguments as they were given.
+
+
+def complain(message: str) -> None:
+    if sys.stderr:
+        print(one_line(message), file=sys.stderr)
+
+
+class _Output(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            # As in `check | head`: the command still finishes, and gives its own exit status.
+            return len(data)
+        except OSError as error:
+            raise _unwritable(error.strerror) from None
+
+
+@contextmanager
+def standard_output() -> Iterator[None]:
+    """In UTF-8, since chat text comes in any script, in any locale."""
+    if sys.stdout is None:
+        raise _unwritable("it is closed")
+    if sys.stdout is not sys.__stdout__:  # A program that calls us has its own plans for it.
+        yield
+        return
+    buffer = io.BufferedWriter(_Output(1, "w", closefd=False))
+    output = io.TextIOWrapper(buffer, "utf-8", "replace", line_buffering=True)
+    with output, redirect_stdout(output):
+        yield
+
+
+def _unwritable(cause: str | None) -> EntryError:
+    return EntryError(f"Cannot write to stdout ({cause}). Send it to a terminal, pipe or file.")
