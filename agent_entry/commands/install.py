@@ -11,6 +11,12 @@ from agent_entry.views.terminal import open_screen
 EXAMPLE = "agent-entry install --project ~/my-bot"
 
 SETTING = f"MERCURY_AGENT_IMAGE={IMAGE}"
+PRIVATE = "MERCURY_AGENT_SECRETS=private"
+
+_NOTES = (
+    "With the companion, a run can carry any member's notes (knowledge/members). To send fewer, "
+    "set MERCURY_MEMBER_NOTES to `mentioned` (the caller and the people named) or `caller`."
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,8 +29,11 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     written = companion.install(project.companion_dir)
     folder = project.shorten(str(project.companion_dir))
     selected = project.config.get("AGENT_IMAGE") == IMAGE
+    private = project.config.get("AGENT_SECRETS").strip().lower() == "private"
     if not (screen := open_screen(environ, as_json=arguments.json)):
-        print_json({"folder": folder, "written": written, "setting": SETTING, "selected": selected})
+        image = {"setting": SETTING, "selected": selected}
+        secrets = {"secrets_setting": PRIVATE, "private": private}
+        print_json({"folder": folder, "written": written, **image, **secrets})
         return 0
     if written:
         screen.say(f"Installed the companion in {folder}. Restart the host to load it.")
@@ -34,5 +43,9 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         screen.say("The project already selects the image. As a line of .env, that setting is:")
     else:
         screen.say("To select the image, put this line in .env and restart the host:")
-    print(f"\n  {SETTING}")
+    print(f"\n  {SETTING}\n")
+    if not private:
+        screen.say("To keep your keys from the agent's commands, add this line to .env:")
+        print(f"\n  {PRIVATE}\n")
+    screen.say(_NOTES)
     return 0

@@ -1,30 +1,29 @@
 """The host's settings: `.env` first, then `mercury.yaml`."""
 
-import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from dotenv.parser import parse_stream
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
-from agent_entry.errors import EntryError
+from agent_entry.context.block import Why
+from agent_entry.errors import EntryError, SettingError
 from agent_entry.machine import PREFIX, commas
-from agent_entry.text import decode, parse_json, repair
+from agent_entry.project.env_file import parse_env
+from agent_entry.text import YamlError, decode, parse_json, parse_yaml
 
 YAML_NAMES = ("mercury.yaml", "mercury.yml")
 
-# Each variable, without its prefix, and the YAML keys that set the same thing.
+# Each variable, without its prefix, and the YAML keys that set the same thing. The first wins.
 YAML_KEYS = {
     "PORT": ("server.port",),
     "BOT_USERNAME": ("server.bot_username",),
-    "MODEL_CHAIN": ("model_chain", "model.chain"),
+    "MODEL_CHAIN": ("model.chain", "model_chain"),
     "MODEL_PROVIDER": ("model.provider",),
     "MODEL": ("model.model",),
     "MODEL_FALLBACK_PROVIDER": ("model.fallback_provider",),
     "MODEL_FALLBACK": ("model.fallback",),
+    "MODEL_MAX_RETRIES_PER_LEG": ("model.max_retries_per_leg",),
+    "MODEL_CHAIN_BUDGET_MS": ("model.chain_budget_ms",),
     "AGENT_IMAGE": ("agent.image",),
     "CONTAINER_TIMEOUT_MS": ("agent.container_timeout_ms",),
     "OVERRIDE_PI_SYSTEM_PROMPT": ("agent.override_pi_system_prompt",),
@@ -35,6 +34,8 @@ YAML_KEYS = {
     "DEFAULT_TIMEZONE": ("scheduling.default_timezone",),
     "CONTEXT_WINDOW_SIZE": ("context.window_size",),
 }
+_REPLACED_BY_A_CHAIN = ("MODEL_PROVIDER", "MODEL", "MODEL_FALLBACK_PROVIDER", "MODEL_FALLBACK")
+_YAML_NULLS: tuple[object, ...] = (None, "", "~", "null", "Null", "NULL", [])
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,14 @@ class Value:
     text: str
     file: Path
     name: str
+    flaw: Why | None = None
 
     def __repr__(self) -> str:  # The text may be a secret.
         return f"{self.name} in {self.file}"
+
+    def malformed(self, problem: str) -> SettingError:
+        hint = f". {self.flaw.cause.removesuffix('.')}" if self.flaw else ""
+        return SettingError(str(self), problem + hint)
 
 
 @dataclass(frozen=True)
@@ -56,20 +62,34 @@ class Config:
     from_env: dict[str, Value]
     from_yaml: dict[str, Value]
     unreadable_env_lines: list[int]
+    misread_env_lines: dict[int, Why] = field(default_factory=dict)
 
     @classmethod
     def read(cls, root: Path) -> Self:
         env_file = root / ".env"
-        from_env, unreadable = _read_env(env_file)
+        env = parse_env(read_bytes(env_file).decode(errors="replace"))
+        from_env = {
+            name.removeprefix(PREFIX): Value(text, env_file, name, env.misread.get(line))
+            for name, (text, line) in env.variables.items()
+            if name.startswith(PREFIX)
+        }
         yaml_file = _find_yaml(root, from_env.get("CONFIG_FILE"))
-        return cls(env_file, yaml_file, from_env, _read_yaml(yaml_file), unreadable)
+        from_yaml = _yaml_settings(yaml_file) if yaml_file else {}
+        yaml_file = yaml_file or root / YAML_NAMES[0]
+        return cls(env_file, yaml_file, from_env, from_yaml, env.unreadable, env.misread)
 
     def find(self, name: str) -> Value | None:
-        return self.from_env.get(name) or self.from_yaml.get(name)
+        """A blank variable sets nothing, but still hides the YAML file's value."""
+        value = self.from_env.get(name) or self.from_yaml.get(name)
+        return value if value and value.text.strip() else None
 
     def get(self, name: str, default: str = "") -> str:
         value = self.find(name)
         return value.text if value else default
+
+    def is_on(self, name: str) -> bool:
+        """One of the host's own switches. To the host, `yes` is off."""
+        return self.get(name).lower() in ("true", "1")
 
     @property
     def passes_all(self) -> bool:
@@ -78,76 +98,44 @@ class Config:
 
     def overriding(self, name: str) -> Value | None:
         """The variable, if any, that makes a difference to what the YAML file says."""
-        if name != "MODEL_CHAIN" and name.startswith("MODEL") and "MODEL_CHAIN" in self.from_env:
-            return self.from_env["MODEL_CHAIN"]
+        chain = self.find("MODEL_CHAIN")
+        if name in _REPLACED_BY_A_CHAIN and chain and chain.file == self.env_file:
+            return chain
         winner = self.from_env.get(name)
         same = winner and _meaning(winner.text) == _meaning(self.from_yaml[name].text)
         return None if same else winner
 
 
-def read_text(path: Path) -> str:
-    """The text of a file that need not exist."""
+def read_bytes(path: Path) -> bytes:
+    """Of a file that need not exist."""
     try:
-        return decode(path.read_bytes()).text if path.is_file() else ""
+        return path.read_bytes() if path.is_file() else b""
     except OSError as error:
         raise EntryError(
             f"Cannot read {path} ({error.strerror}). Run this as the user who runs the host."
         ) from None
 
 
-def _meaning(text: str) -> object:
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path)).text
+
+
+def read_yaml(path: Path) -> Any:
     try:
-        return parse_json(text)
-    except ValueError:
-        return sorted(commas(text))
-
-
-def _read_env(path: Path) -> tuple[dict[str, Value], list[int]]:
-    values: dict[str, Value] = {}
-    unreadable = []
-    for binding in parse_stream(io.StringIO(read_text(path))):
-        name, (written, line) = binding.key or "", binding.original
-        if binding.error or (name.startswith(PREFIX) and binding.value is None):
-            # The parser counts from the blank lines above a statement.
-            unreadable.append(line + written[: -len(written.lstrip())].count("\n"))
-        elif name.startswith(PREFIX):
-            values[name.removeprefix(PREFIX)] = Value((binding.value or "").strip(), path, name)
-    return {name: value for name, value in values.items() if value.text}, unreadable
-
-
-def _find_yaml(root: Path, chosen: Value | None) -> Path:
-    if chosen is None:
-        paths = [root / name for name in YAML_NAMES]
-        return next((path for path in paths if path.is_file()), paths[0])
-    if not (root / chosen.text).is_file():
+        return parse_yaml(read_text(path))
+    except YamlError as error:
+        # The parser's own message may quote the file, which may hold a secret.
         raise EntryError(
-            f"{chosen} names {root / chosen.text}, which is missing. Correct it or unset it."
-        )
-    return root / chosen.text
-
-
-def _read_yaml(path: Path) -> dict[str, Value]:
-    try:
-        document = YAML(typ="safe", pure=True).load(read_text(path))
-    except (YAMLError, ValueError, RecursionError) as error:
-        # The parser's own message quotes the file, which may hold a secret.
-        mark = getattr(error, "problem_mark", None)
-        raise EntryError(
-            f"{path} is not valid YAML{f' at line {mark.line + 1}' if mark else ''}. "
-            "Look for a tab, a repeated key, or an unclosed quote or bracket."
+            f"{path} is not valid YAML{f' at line {error.line}' if error.line else ''}. Look for "
+            "a tab, a repeated key, an unclosed quote or bracket, or very deep nesting or aliases."
         ) from None
-    values: dict[str, Value] = {}
-    for name, keys in YAML_KEYS.items():
-        for key in keys:
-            if text := _as_variable(name, _look_up(document, key, path)):
-                values.setdefault(name, Value(text, path, key))
-    return values
 
 
-def _look_up(document: Any, key: str, path: Path) -> Any:
+def look_up(document: Any, steps: list[str], path: Path) -> Any:
+    """The value at the end of these keys, or None."""
     value, parent = document, "The top level"
-    for step in key.split("."):
-        if value is None:
+    for step in steps:
+        if value in _YAML_NULLS:
             return None
         if not isinstance(value, dict):
             raise EntryError(
@@ -155,16 +143,39 @@ def _look_up(document: Any, key: str, path: Path) -> Any:
                 "Check their indentation, and that a plain space follows each colon."
             )
         value, parent = value.get(step), f"The section '{step}'"
-    return value
+    return None if value in _YAML_NULLS else value
+
+
+def _meaning(text: str) -> object:
+    try:
+        return parse_json(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return sorted(commas(text))
+
+
+def _find_yaml(root: Path, chosen: Value | None) -> Path | None:
+    if chosen is None:
+        return next((root / name for name in YAML_NAMES if (root / name).is_file()), None)
+    if chosen.text.strip().lower() in ("", "none"):
+        return None
+    if not (root / chosen.text).is_file():
+        raise EntryError(
+            f"{chosen} names {root / chosen.text}, which is missing. Correct it or unset it."
+        )
+    return root / chosen.text
+
+
+def _yaml_settings(path: Path) -> dict[str, Value]:
+    document = read_yaml(path)
+    values: dict[str, Value] = {}
+    for name, keys in YAML_KEYS.items():
+        for key in keys:
+            if (value := look_up(document, key.split("."), path)) is not None:
+                values.setdefault(name, Value(_as_variable(name, value), path, key))
+    return values
 
 
 def _as_variable(name: str, value: Any) -> str:
-    if value is None or value == []:
-        return ""
     if name == "ADMINS" and isinstance(value, list):
-        return repair(",".join(map(str, value)))
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, bool | list | dict):
-        return json.dumps(value, default=str, skipkeys=True)
-    return repair(str(value).strip())
+        return ",".join(map(str, value))
+    return value.strip() if isinstance(value, str) else json.dumps(value)

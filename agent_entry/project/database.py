@@ -16,6 +16,8 @@ from agent_entry.errors import EntryError
 
 Row = dict[str, Any]
 
+SCHEMA = Path(__file__).with_name("schema.sql")
+
 _COPY_ATTEMPTS = 20
 _WAL_HEADER_BYTES = 32
 
@@ -27,21 +29,43 @@ class Database:
         self.path = path
         # The open files outlive their folder, so no copy of the chats is left on disk.
         with tempfile.TemporaryDirectory(prefix="agent-entry-") as scratch:
-            self._connection = sqlite3.connect(_copy(path, Path(scratch) / "state.db"))
-            weakref.finalize(self, self._connection.close)
-            self._connection.row_factory = sqlite3.Row
-            self._connection.text_factory = lambda data: data.decode(errors="replace")
+            self._connect(_copy(path, Path(scratch) / "state.db"))
             self.rows("PRAGMA locking_mode = EXCLUSIVE")
             self.rows("SELECT count(*) FROM sqlite_master")
 
+    def _connect(self, place: Path | str) -> None:
+        self._connection = sqlite3.connect(place)
+        weakref.finalize(self, self._connection.close)
+        self._connection.row_factory = _row
+        self._connection.text_factory = bytes
+
     def rows(self, query: str, *parameters: str | int) -> list[Row]:
         try:
-            return [dict(row) for row in self._connection.execute(query, parameters)]
+            return list(self._connection.execute(query, parameters))
         except sqlite3.Error as error:
             raise EntryError(
                 f"{self.path} cannot be read as a Mercury database ({error}). "
                 "Start Mercury 0.9.0 or later on it once, or restore it from a backup."
             ) from None
+
+
+class FirstDatabase(Database):
+    """What the host's first start will create, for a project that has none yet."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._connect(":memory:")
+        self._connection.executescript(SCHEMA.read_text(encoding="utf-8"))
+        self.rows("INSERT INTO spaces (id) VALUES ('main')")
+        self.rows("INSERT INTO space_config VALUES ('main', 'context.mode', 'context', 'system')")
+
+
+def _row(cursor: sqlite3.Cursor, values: tuple[Any, ...]) -> Row:
+    """SQLite lets any column hold any bytes, as text or as a blob."""
+    return {
+        column[0]: value.decode(errors="replace") if isinstance(value, bytes) else value
+        for column, value in zip(cursor.description, values, strict=True)
+    }
 
 
 def _copy(source: Path, target: Path) -> Path:

@@ -2,23 +2,30 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
+from agent_entry.context import approval, kinds
 from agent_entry.context.block import Block
 from agent_entry.context.request import local_zone
-from agent_entry.context.snapshot import Snapshot
+from agent_entry.context.snapshot import Snapshot, take_snapshot
+from agent_entry.machine import PREFIX
+from agent_entry.project import global_skills, models, variables
 from agent_entry.project.project import Project
 from agent_entry.project.space import Space
 
-_INSTALL = "Run `agent-entry install`, and restart the host."
+INSTALL = "Run `agent-entry install`, and restart the host."
 _APPROVE = "run `agent-entry approve --space SPACE`."
 _DRIFT = {
     "changed": ("It has changed since it was approved.", f"Undo that, or review it and {_APPROVE}"),
     "new": ("It is new since the last approval.", f"Delete it, or review it and {_APPROVE}"),
     "missing": ("It was approved, and is no longer sent.", f"Restore it, or {_APPROVE}"),
 }
-# By the start of a block's id.
+_KEPT = (
+    "Put the approved text back with `agent-entry approve --space SPACE --restore`, "
+    f"or review this and {_APPROVE}"
+)
 _KINDS = ("episode", "skill", "instructions", "member_note", "memory", "agent", "approval")
 
 
@@ -31,15 +38,19 @@ class Finding:
     cause: str
     fix: str
     spaces: list[str] = field(default_factory=list)
+    # From the approved text to today's, as the lines of a unified diff.
+    diff: list[str] = field(default_factory=list)
 
 
 def find_all(project: Project, spaces: list[str]) -> list[Finding]:
-    merged: dict[tuple[str, str], Finding] = {}
+    merged: dict[tuple[str, ...], Finding] = {}
     for space in spaces:
         # A global file is met once in each space, and reported once.
         for finding in _in_space(project, project.space(space)):
-            merged.setdefault((finding.file, finding.cause), finding).spaces.append(space)
+            key = (finding.file, finding.cause, *finding.diff)
+            merged.setdefault(key, finding).spaces.append(space)
     findings = [*_in_settings(project), *_in_tracing(project), *merged.values()]
+    findings += _in_global_skills(project, spaces)
     for finding in findings:
         finding.file, finding.cause = map(project.shorten, (finding.file, finding.cause))
         if len(finding.spaces) == 1:
@@ -48,10 +59,17 @@ def find_all(project: Project, spaces: list[str]) -> list[Finding]:
 
 
 def _in_space(project: Project, space: Space) -> Iterator[Finding]:
-    snapshot = project.snapshot(space.id)
+    inputs = project.launch(space.id).inputs
+    # Today's files, also where runs are sent the approved text.
+    settings = inputs.settings.model_copy(update={"context_drift": "notice"})
+    snapshot = take_snapshot(replace(inputs, settings=settings), datetime.now(UTC), seconds_left=0)
+    diffs = approval.diffs(inputs.global_dir, inputs.workspace, space.id)
     agents = [agent.block for agent in snapshot.agents.values()]
     for block in snapshot.rules + snapshot.user + agents:
-        yield from _in_block(block)
+        yield from _in_block(block, diffs.get(block.source, []))
+    for notice in models.legs_of(project, space)[1]:
+        fix = "Add that model to the chain, or set model.active to one that is in it."
+        yield Finding("setting", str(project.database.path), notice, fix)
     if not space.setting("context.mode"):
         yield Finding(
             "history",
@@ -64,21 +82,33 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
         yield from _in_persona(project, snapshot)
 
 
-def _in_block(block: Block) -> Iterator[Finding]:
-    kind = next((kind for kind in _KINDS if block.id.startswith(kind)), "file")
+def _in_block(block: Block, diff: list[str]) -> Iterator[Finding]:
+    kind = block.kind.name if block.kind.name in _KINDS else "file"
     if block.why.fault:
         yield Finding(kind, block.source, block.why.cause, block.why.fix)
     if block.approval in _DRIFT:
-        yield Finding("approval", block.source, *_DRIFT[block.approval])
+        cause, fix = _DRIFT[block.approval]
+        yield Finding("approval", block.source, cause, _KEPT if diff else fix, diff=diff)
     for flaw in block.flaws:
         yield Finding(kind, block.source, flaw.cause, flaw.fix)
+
+
+def _in_global_skills(project: Project, spaces: list[str]) -> Iterator[Finding]:
+    for folder in global_skills.placed_by_hand(project):
+        yield Finding(
+            "skill",
+            str(folder / "SKILL.md" if (folder / "SKILL.md").is_file() else folder),
+            "The host deletes this skill at its next start, as no extension has its folder's name.",
+            "Move the folder into a space's .pi/skills or, for all spaces, into an extension.",
+            list(spaces),
+        )
 
 
 def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
     if not project.has_companion:
         cause = "persona.exclusive is set, but Mercury 0.9.0 ignores it without the companion."
-        yield Finding("persona", str(project.database.path), cause, _INSTALL)
-    if not any(block.id == "instructions.space" and block.sent for block in snapshot.rules):
+        yield Finding("persona", str(project.database.path), cause, INSTALL)
+    if not any(block.kind is kinds.SPACE_INSTRUCTIONS and block.sent for block in snapshot.rules):
         yield Finding(
             "persona",
             snapshot.inputs.workspace.source("AGENTS.md"),
@@ -90,9 +120,15 @@ def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
 def _in_settings(project: Project) -> Iterator[Finding]:
     """Names only: a value may be a secret."""
     config = project.config
-    for line in config.unreadable_env_lines:
-        cause = f"Line {line} is not NAME=value, so the host may skip or misread it."
-        yield Finding("setting", str(config.env_file), cause, "Correct it, or start it with #.")
+    for path, why in project.flaws():
+        yield Finding("setting", str(path), why.cause, why.fix)
+    for name in variables.dropped_settings(project):
+        cause = f"{PREFIX}{name} reaches no run, as the host passes only claimed variables."
+        yield Finding("setting", str(config.env_file), cause, INSTALL)
+    switch = config.find("OVERRIDE_PI_SYSTEM_PROMPT")
+    if switch and not switch.flaw and switch.text.lower() not in ("true", "1", "false", "0"):
+        cause = f"{switch.name} is off, as the host takes only true or 1 for on."
+        yield Finding("setting", str(switch.file), cause, "Write true or false.")
     for name, written in config.from_yaml.items():
         if winner := config.overriding(name):
             yield Finding(
@@ -108,12 +144,18 @@ def _in_settings(project: Project) -> Iterator[Finding]:
 
 
 def _in_tracing(project: Project) -> Iterator[Finding]:
-    settings = project.settings("TRACE_RUNS", "TRACE_DIR")
+    faults = variables.tracing_faults(project)
+    for name, fault in faults.items():
+        # A line that the host misreads has its own finding.
+        if (value := project.config.find(name)) and not value.flaw:
+            cause = f"{value.name} is malformed, so runs ignore it: {fault.problem}."
+            yield Finding("tracing", str(value.file), cause, "Correct it, and restart the host.")
     switch, folder = project.config.find("TRACE_RUNS"), project.config.find("TRACE_DIR")
-    if not switch or not settings.trace_runs:
+    if not switch or "TRACE_RUNS" in faults or not project.settings("TRACE_RUNS").trace_runs:
         return
     # Without the companion, only a variable reaches the container.
-    arrives = project.has_companion or switch.file == project.config.env_file
+    passed = switch.file == project.config.env_file and project.config.passes_all
+    arrives = project.has_companion or passed
     if folder and not _in_workspace(folder.text):
         yield Finding(
             "tracing",
@@ -123,7 +165,7 @@ def _in_tracing(project: Project) -> Iterator[Finding]:
         )
     elif not project.has_companion and not (folder and arrives):
         cause = f"{switch.name} is on, but without the companion no trace is kept."
-        yield Finding("tracing", str(switch.file), cause, _INSTALL)
+        yield Finding("tracing", str(switch.file), cause, INSTALL)
     elif not folder and _is_no_folder(project.traces_dir):
         cause = "It is not a folder, so no trace is kept."
         yield Finding("tracing", str(project.traces_dir), cause, "Move it out of the way.")

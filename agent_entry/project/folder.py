@@ -1,14 +1,30 @@
 """Where a project keeps things. Each is read on first need, so one bad file stops little."""
 
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from agent_entry.context.block import Why
 from agent_entry.errors import SettingError
 from agent_entry.machine import commas
-from agent_entry.project.config import Config
-from agent_entry.project.database import Database
+from agent_entry.project.config import Config, Value, read_bytes
+from agent_entry.project.database import Database, FirstDatabase
 from agent_entry.project.profile import Profile, read_profile
 from agent_entry.settings import Settings
+
+NOT_STARTED = (
+    "The project has no database yet, so it is read as if it had only the space main, with no "
+    "members or history. Start the host once, so that it creates one."
+)
+
+_GARBLED = re.compile("[\0\ufffd]")
+_NOT_UTF8 = Why(
+    "It is not UTF-8, the only encoding that the host reads, so some or all of it is lost.",
+    "Save it as UTF-8, and restart the host.",
+)
 
 
 class Folder:
@@ -18,16 +34,24 @@ class Folder:
         self.data_dir = root / self.config.get("DATA_DIR", ".mercury")
         self.global_dir = self.data_dir / "global"
         self.traces_dir = self.data_dir / "traces"
-        self.companion_dir = self.data_dir / "extensions/agent-entry"
+        self.extensions_dir = self.data_dir / "extensions"
+        self.companion_dir = self.extensions_dir / "agent-entry"
+        self.profile_file = self.data_dir / "active-profile.json"
+        self.capabilities_file = self.data_dir / "model-capabilities.yaml"
         self.admins = commas(self.config.get("ADMINS"))
 
     @cached_property
     def database(self) -> Database:
-        return Database(self.data_dir / "state.db")
+        return (FirstDatabase if self.is_new else Database)(self.data_dir / "state.db")
+
+    @property
+    def is_new(self) -> bool:
+        """As `mercury init` leaves it: no host has started here yet."""
+        return not os.path.lexists(self.data_dir / "state.db")
 
     @cached_property
     def profile(self) -> Profile:
-        return read_profile(self.data_dir / "active-profile.json")
+        return read_profile(self.profile_file)
 
     @property
     def has_companion(self) -> bool:
@@ -44,10 +68,32 @@ class Folder:
         """Make the paths in a text relative to the project."""
         return text.replace(f"{self.root}/", "")
 
+    def setting(self, name: str) -> Value | None:
+        """What the host makes of the project's files for this variable of a run."""
+        if name == "MODEL_RETRY_MAX_PER_LEG":
+            return self.config.find("MODEL_MAX_RETRIES_PER_LEG")
+        value = self.config.find(name)
+        if value and name == "OVERRIDE_PI_SYSTEM_PROMPT":
+            return replace(value, text=str(self.config.is_on(name)).lower())
+        return value
+
     def settings(self, *names: str) -> Settings:
         """These settings as a run would read them. An error names the file at fault."""
-        values = {name: value for name in names if (value := self.config.find(name))}
+        values = {name: value for name in names if (value := self.setting(name))}
         try:
             return Settings.load({name: value.text for name, value in values.items()})
         except SettingError as error:
-            raise SettingError(str(values[error.name]), error.problem) from None
+            raise values[error.name].malformed(error.problem) from None
+
+    def flaws(self) -> Iterator[tuple[Path, Why]]:
+        """Where the host reads a file otherwise than its author must have meant."""
+        config = self.config
+        files = (config.env_file, config.yaml_file, self.profile_file, self.capabilities_file)
+        texts = {path: read_bytes(path).decode(errors="replace") for path in files}
+        yield from ((path, _NOT_UTF8) for path, text in texts.items() if _GARBLED.search(text))
+        if "\0" in texts[config.env_file]:  # In UTF-16, every line would be named.
+            return
+        for line in config.unreadable_env_lines:
+            cause = f"Line {line} is not NAME=value, so it sets nothing."
+            yield config.env_file, Why(cause, "Correct it, or start it with #.")
+        yield from ((config.env_file, why) for why in config.misread_env_lines.values())

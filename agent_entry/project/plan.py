@@ -7,19 +7,19 @@ from agent_entry.context.files import Mount
 from agent_entry.context.snapshot import Inputs
 from agent_entry.host.caller import identify
 from agent_entry.host.payload import Payload
-from agent_entry.project import variables
+from agent_entry.project import models, variables
 from agent_entry.project.database import Row
-from agent_entry.project.folder import Folder
+from agent_entry.project.folder import NOT_STARTED, Folder
 from agent_entry.project.space import HOST_VERSION, OWN_AMBIENT_BUDGET, Space, Version
-from agent_entry.settings import Settings
+from agent_entry.settings import Leg, Settings
 from agent_entry.text import counted, repair
 
 GLOBAL_MOUNT = "/home/mercury/.pi/agent"
 DOCS_MOUNT = "/docs/mercury"
 
-_UNKNOWN = (
+PREVIEW_NOTICE = (
     "This is a preview. Only a running host knows what extensions add (text, permissions, denied "
-    "programs) and whether a model has tools."
+    "programs)."
 )
 _NO_COMPANION = (
     "This shows a run with the companion, which is not installed: until then a member's run has "
@@ -40,6 +40,8 @@ class Request(NamedTuple):
     notices: list[str]
     history: list[Row] | None = None
     host_version: Version = HOST_VERSION
+    model: Leg | None = None
+    role: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,13 @@ class RunPlan:
 
 def plan_run(folder: Folder, request: Request) -> RunPlan:
     space = request.space
-    role = space.role(request.caller, folder.admins)
+    role = request.role or space.role(request.caller, folder.admins)
     permissions, source = space.permissions(role, folder.profile)
-    chain, model_notices = variables.model_chain(folder, space)
+    legs, model_notices = ([request.model], []) if request.model else models.legs_of(folder, space)
     environ = {
         **variables.passed_settings(folder),
         **variables.host_text(folder, space),
-        "MODEL_CHAIN": chain,
+        **variables.of_models(folder, legs),
         "SPACE_ID": space.id,
         "CALLER_ID": request.caller,
         "CALLER_PERMISSIONS": ",".join(permissions),
@@ -73,6 +75,8 @@ def plan_run(folder: Folder, request: Request) -> RunPlan:
         environ["SPACE_MEMBERS"] = members
 
     history, history_notices = _history(folder, request)
+    if request.history is None:
+        environ |= variables.speakers(folder, space, history)
     payload = _payload(request, role, history)
     notices = [*request.notices, *model_notices, *history_notices, *_caveats(folder)]
     inputs = _inputs(folder, space, Settings.load(environ), payload, notices)
@@ -110,10 +114,12 @@ def _payload(request: Request, role: str, history: list[Row]) -> dict[str, Any]:
 
 
 def _caveats(folder: Folder) -> list[str]:
-    notices = [_UNKNOWN] if folder.has_companion else [_UNKNOWN, _NO_COMPANION]
-    return notices + [
-        f"Line {line} of {folder.config.env_file} is not NAME=value, and was skipped."
-        for line in folder.config.unreadable_env_lines
+    return [
+        PREVIEW_NOTICE,
+        *([] if folder.has_companion else [_NO_COMPANION]),
+        *([NOT_STARTED] if folder.is_new else []),
+        *(folder.shorten(str(fault)) for fault in variables.tracing_faults(folder).values()),
+        *(f"{folder.shorten(str(path))}: {why}" for path, why in folder.flaws()),
     ]
 
 

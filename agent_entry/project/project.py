@@ -1,16 +1,20 @@
 """Find a project, and the space, caller or task that a person means."""
 
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
 from agent_entry.context.snapshot import Snapshot, take_snapshot
 from agent_entry.errors import UsageError
+from agent_entry.project import global_skills
 from agent_entry.project.database import Row
 from agent_entry.project.folder import Folder
 from agent_entry.project.plan import Request, RunPlan, plan_run
 from agent_entry.project.space import HOST_VERSION, Space, Version
+from agent_entry.settings import Leg
 from agent_entry.text import first_few, repair
+from agent_entry.trace.records import BlockRecord
 
 _LISTED = 30
 _USUAL_SPACE = "main"
@@ -20,7 +24,7 @@ _STRANGER = "new-member"
 class Project(Folder):
     @classmethod
     def open(cls, directory: Path | None) -> Self:
-        root = (directory or Path()).expanduser().resolve()
+        root = Path(os.path.realpath(os.path.expanduser(directory or ".")))
         advice = "Give --project the folder from which the host is started."
         if not root.is_dir():
             raise UsageError(f"{root} is not a folder. {advice}")
@@ -34,7 +38,8 @@ class Project(Folder):
         return project
 
     def space_ids(self) -> list[str]:
-        return [row["id"] for row in self.database.rows("SELECT id FROM spaces ORDER BY id")]
+        rows = self.database.rows("SELECT id FROM spaces WHERE id != '' ORDER BY id")
+        return [row["id"] for row in rows]
 
     def space(self, space_id: str | None) -> Space:
         """With None, the only space that there is."""
@@ -55,20 +60,35 @@ class Project(Folder):
         task: int | None = None,
         history: list[Row] | None = None,
         host_version: Version = HOST_VERSION,
+        model: Leg | None = None,
+        role: str | None = None,
     ) -> RunPlan:
         """What the host, with the companion, would give a container for this message or task.
 
-        A `history`, in the form of the payload's `messages`, takes the place of the stored one.
+        A `history` (in the form of the payload's `messages`), `model` or `role` takes the place of
+        the project's own.
         """
         if task is None:
             request = self._message_request(space, caller, message)
         else:
             request = self._task_request(task, space)
-        return plan_run(self, request._replace(history=history, host_version=host_version))
+        request = request._replace(
+            history=history, host_version=host_version, model=model, role=role
+        )
+        return plan_run(self, request)
 
     def snapshot(self, space: str) -> Snapshot:
         """The blocks of a run in this space, for questions that no message has a bearing on."""
         return take_snapshot(self.launch(space).inputs, datetime.now(UTC), seconds_left=0)
+
+    def lasting_place(self, source: str) -> str:
+        """Where a change to a block's source lasts, as a person in the project would type it."""
+        return self.shorten(global_skills.origin(self, source).get("source", source))
+
+    def as_edited(self, block: BlockRecord) -> BlockRecord:
+        """With that place for its source, and the owner and effect that go with it."""
+        place = {"source": self.lasting_place(block.source)}
+        return block.model_copy(update=global_skills.origin(self, block.source) | place)
 
     def _message_request(self, space: str | None, caller: str | None, message: str) -> Request:
         chosen, notices = self._space_or_usual(space)
@@ -84,9 +104,10 @@ class Project(Folder):
         return self.space(space), [notice]
 
     def _caller(self, space: Space, caller: str | None) -> tuple[str, list[str]]:
-        known = list(dict.fromkeys([*(row["id"] for row in space.members), *self.admins]))
+        stored = [row["id"] for row in space.members if row["id"]]
+        known = list(dict.fromkeys([*stored, *self.admins]))
         choices = _choices("--as", [*known, "system"])
-        if caller and caller in (*known, "system"):
+        if caller and (caller in known or space.role(caller, self.admins) != "member"):
             return caller, []
         if caller:
             return caller, [f"{caller} is unknown here, so counts as a new member. {choices}"]
@@ -97,7 +118,8 @@ class Project(Folder):
 
     def _task_request(self, task_id: int, space: str | None) -> Request:
         tasks = self.database.rows(
-            "SELECT id, space_id, name, prompt, created_by, active FROM tasks ORDER BY id"
+            "SELECT id, space_id, name, ifnull(prompt, '') AS prompt, created_by, active"
+            " FROM tasks ORDER BY id"
         )
         task = next((row for row in tasks if row["id"] == task_id), None)
         if task is None:

@@ -13,6 +13,8 @@ from agent_entry.text import parse_json
 Version = tuple[int, ...]
 
 DEFAULT_WINDOW = 10
+# The host's own key, and the one that the companion registers so that `mrctl` can set it.
+EXCLUSIVE_KEYS = ("persona.exclusive", "agent-entry.persona_exclusive")
 HOST_VERSION = (0, 9)
 # The first host known not to count overheard messages against the history window.
 OWN_AMBIENT_BUDGET = (0, 16)
@@ -42,7 +44,7 @@ class Space:
 
     @property
     def exclusive(self) -> bool:
-        return self.setting("persona.exclusive").strip().lower() == "true"
+        return any(self.setting(key).strip().lower() == "true" for key in EXCLUSIVE_KEYS)
 
     def preferences(self) -> list[Row]:
         return self._rows(
@@ -55,7 +57,9 @@ class Space:
     def role(self, caller: str, admins: list[str]) -> str:
         if caller == "system":
             return "system"
-        return "admin" if caller in admins else self.member(caller).get("role") or "member"
+        if _bare(caller) in map(_bare, admins):
+            return "admin"
+        return self.member(caller).get("role") or "member"
 
     def permissions(self, role: str, profile: Profile) -> tuple[list[str], str]:
         """The role's permissions, and where they are set."""
@@ -95,12 +99,18 @@ class Space:
     def _boundary(self) -> int:
         """`mrctl compact` moves one boundary, and `mrctl clear` the other."""
         rows = self._rows(
-            "SELECT min_message_id, clear_boundary FROM chat_state WHERE space_id = ?"
+            "SELECT CAST(min_message_id AS INTEGER), CAST(clear_boundary AS INTEGER)"
+            " FROM chat_state WHERE space_id = ?"
         )
         return max((value or 0 for row in rows for value in row.values()), default=0)
 
     def _rows(self, query: str, *parameters: int) -> list[Row]:
         return self._database.rows(query, self.id, *parameters)
+
+
+def _bare(caller: str) -> str:
+    """An id as the host compares admins: `whatsapp:+4912@s.whatsapp.net` is `4912`."""
+    return caller.split(":", 1)[-1].removeprefix("+").partition("@")[0]
 
 
 def _as_sent(row: Row) -> Row:

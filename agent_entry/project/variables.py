@@ -3,24 +3,26 @@
 import json
 
 from agent_entry.context.host_text import CHARACTER_HEADING, fingerprint
+from agent_entry.errors import SettingError
+from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, VARIABLES
+from agent_entry.pi.keys import CREDENTIALS
+from agent_entry.project import models
+from agent_entry.project.config import read_text
+from agent_entry.project.database import Row
 from agent_entry.project.folder import Folder
 from agent_entry.project.space import Space
-from agent_entry.settings import Leg, Settings
+from agent_entry.settings import Leg
+from agent_entry.text import parse_json
 
 # Only what a run reads is taken from `.env`, so provider keys and the API secret stay there.
-PASSED = (
-    *("BOT_USERNAME", "OVERRIDE_PI_SYSTEM_PROMPT", "CONTAINER_TIMEOUT_MS"),
-    *("MODEL_RETRY_MAX_PER_LEG", "MODEL_CHAIN_BUDGET_MS", "MODEL_STALL_MS", "MODEL_PROVIDERS"),
-    *("TZ", "DEFAULT_TIMEZONE", "CONTEXT_DRIFT", "AGENT_SANDBOX", "DISABLE_BUBBLEWRAP"),
-    *("TRACE_RUNS", "TRACE_DIR", "TRACE_TTL_DAYS"),
-)
-# With those that the host or the image sets, every setting of a run's own.
-OWN = {*PASSED, *map(str.upper, Settings.model_fields), "PI_BIN", "DOCS_DIR", "DENIED_CLIS"}
+PASSED = PASSED_BY_PREVIEW
+OWN = set(VARIABLES)
 # The companion's limit. Linux refuses to start a program with a variable of 128 KB.
 MAX_VARIABLE_BYTES = 96_000
+# In the data folder, which no container sees.
+SPEAKERS_FOLDER = "agent-entry/speakers"
 
 _HOSTS_OWN = ("API_SECRET", "CHAT_API_KEY")
-_CREDENTIALS = ("_API_KEY", "_OAUTH_TOKEN")
 
 
 def compact_json(value: object) -> str:
@@ -36,30 +38,58 @@ def passed_by_host(folder: Folder) -> dict[str, str]:
     return {
         name: value.text
         for name, value in config.from_env.items()
-        if name not in _HOSTS_OWN and (config.passes_all or name.endswith(_CREDENTIALS))
+        if name not in _HOSTS_OWN and (config.passes_all or name in CREDENTIALS)
     }
 
 
 def passed_settings(folder: Folder) -> dict[str, str]:
-    folder.settings(*PASSED)  # Fails here, where the error can name the file.
-    return {name: text for name in PASSED if (text := folder.config.get(name))}
+    left_out = {*dropped_settings(folder), *tracing_faults(folder)}
+    names = [name for name in PASSED if name not in left_out]
+    folder.settings(*names)  # Fails here, where the error can name the file.
+    passed = {name: value.text for name in names if (value := folder.setting(name))}
+    if (budget := models.shortened_budget_ms(folder)) is not None:
+        passed["MODEL_CHAIN_BUDGET_MS"] = str(budget)
+    return passed
 
 
-def model_chain(folder: Folder, space: Space) -> tuple[str, list[str]]:
-    config, notices = folder.config, []
-    legs = folder.settings("MODEL_CHAIN", "MODEL_PROVIDER", "MODEL").chain
-    provider, model = config.get("MODEL_FALLBACK_PROVIDER"), config.get("MODEL_FALLBACK")
-    if provider and model and not config.get("MODEL_CHAIN"):
-        legs.append(Leg(provider=provider, model=model))
-    if active := space.setting("model.active"):
-        provider, _, model = (part.strip() for part in active.partition(":"))
-        if not provider or not model:
-            notices.append(f"model.active is '{active}', not PROVIDER:MODEL, and is ignored here.")
-        else:
-            if (chosen := Leg(provider=provider, model=model)) not in legs:
-                notices.append(f"model.active names {chosen}, which is not in the model chain.")
-            legs = [chosen]
-    return compact_json([leg.model_dump(exclude={"tools"}) for leg in legs]), notices
+def dropped_settings(folder: Folder) -> list[str]:
+    """Those in `.env` that neither the host nor a companion takes to a run."""
+    if folder.config.passes_all or folder.has_companion:
+        return []
+    return [name for name in PASSED_BY_COMPANION if folder.config.find(name)]
+
+
+def tracing_faults(folder: Folder) -> dict[str, SettingError]:
+    """The malformed tracing settings, which a run answers without."""
+    faults = {}
+    for name in ("TRACE_RUNS", "TRACE_TTL_DAYS"):
+        try:
+            folder.settings(name)
+        except SettingError as error:
+            faults[name] = error
+    return faults
+
+
+def of_models(folder: Folder, legs: list[Leg]) -> dict[str, str]:
+    found = {"MODEL_CHAIN": compact_json([leg.model_dump(exclude={"tools"}) for leg in legs])}
+    if not all(tools := models.have_tools(folder, legs)):
+        found["MODEL_CHAIN_CAPABILITIES"] = compact_json([{"tools": has} for has in tools])
+    return found
+
+
+def speakers(folder: Folder, space: Space, history: list[Row]) -> dict[str, str]:
+    """The callers that the companion remembers, up to the history's last turn."""
+    times = [row["createdAt"] for row in history if row["role"] == "user"]
+    try:
+        stored = parse_json(read_text(folder.data_dir / SPEAKERS_FOLDER / f"{space.id}.json"))
+        named = [
+            {"at": call["at"], "id": call["id"], "name": space.member(call["id"]).get("name")}
+            for call in stored["calls"]
+            if times and call["at"] <= times[-1]
+        ]
+    except (ValueError, TypeError, KeyError):  # The companion starts afresh too.
+        return {}
+    return {"HISTORY_SPEAKERS": compact_json(named)} if named else {}
 
 
 def host_text(folder: Folder, space: Space) -> dict[str, str]:

@@ -15,8 +15,10 @@ def only(findings):
     return findings[0]
 
 
-def remove_companion(club):
-    shutil.rmtree(club.root / ".mercury/extensions")
+def advice(club):
+    report = json.loads(club.command("check", "--json", code=0).stdout)
+    assert report["findings"] == []
+    return [one["cause"] for one in report["advice"]]
 
 
 def test_the_example_is_clean(club):
@@ -42,6 +44,8 @@ FILE_FAULTS = {
     "large memory": ("memory", f"{MAIN}/MEMORY.md", "A fact. " * 2000, "1,500 is the advised"),
     "bad bytes": ("memory", f"{MAIN}/MEMORY.md", b"caf\xe9 at six", "It has bytes that are not"),
     "bad agent": ("agent", f"{GLOBAL}/agents/x.md", "---\nname: x\n---\n", "a description"),
+    "placed by hand": ("skill", f"{GLOBAL}/skills/x/SKILL.md", skill("x"), "deletes this skill"),
+    "comment": ("setting", ".env", "MERCURY_PORT=1 # ours", "Line 1 ends in a comment"),
     "bad line": ("setting", ".env", "MERCURY_PORT=1\n\n\nnot a setting\n", "Line 4 "),
     "bad zone": ("setting", ".env", "MERCURY_TZ=Mars/Base", "MERCURY_TZ names no known"),
     "lost traces": ("tracing", ".env", "MERCURY_TRACE_DIR=/var/traces", "lost with its container"),
@@ -56,6 +60,62 @@ def test_a_faulty_file_is_one_finding(club, kind, file, text, cause):
     finding = only(club.findings())
     assert (finding["kind"], finding["file"]) == (kind, file)
     assert cause in finding["cause"]
+
+
+def test_the_hosts_own_skills_and_an_extensions_are_in_their_place(club):
+    club.write(f"{GLOBAL}/skills/tasks/SKILL.md", skill("tasks"))
+    assert club.findings() == []
+    shutil.rmtree(club.root / ".mercury/extensions/pace")
+    assert only(club.findings())["file"] == f"{GLOBAL}/skills/pace/SKILL.md"
+
+
+def test_advice_on_secrets_changes_neither_findings_nor_exit_status(club):
+    club.write(".env", "MERCURY_API_SECRET=\n")
+    subjects = [cause.split()[0] for cause in advice(club)]
+    assert subjects == ["MERCURY_API_SECRET", "MERCURY_CHAT_API_KEY", "AGENT_SECRETS"]
+    shown = club.command("check", code=0, env={"COLUMNS": 60}).stdout
+    assert "advice  AGENT_SECRETS is shared" in shown
+    assert shown.endswith("\nNo findings in 2 spaces.\n")
+    assert widest(shown) <= 60
+
+
+def test_a_model_that_pi_does_not_list_gets_advice_until_it_is_declared(club):
+    club.write("mercury.yaml", "model: {provider: groq, model: llama-3.3-70b-versatile}")
+    assert "pi does not list groq/llama-3.3-70b-versatile" in only(advice(club))
+    declared = json.dumps({"groq": {"models": [{"id": "llama-3.3-70b-versatile"}]}})
+    club.write(".env", f"{(club.root / '.env').read_text()}MERCURY_MODEL_PROVIDERS={declared}")
+    assert advice(club) == []
+
+
+def test_a_companion_of_another_release_gets_advice(club):
+    assert advice(club) == []
+    (club.root / ".mercury/extensions/agent-entry/speakers.ts").unlink()
+    assert "not this release's companion" in only(advice(club))
+
+
+def test_a_project_that_no_host_has_started_is_checked(club):
+    shutil.rmtree(club.root / ".mercury")
+    club.write("mercury.yaml", "")
+    club.write(f"{GLOBAL}/AGENTS.md", "Be kind.")
+    before = club.files()
+    done = club.command("check", code=0)
+    assert (done.stdout, club.files()) == ("No findings in 1 space.\n", before)
+    club.write(f"{GLOBAL}/CLAUDE.md", "Be rude.")
+    assert only(club.findings())["kind"] == "instructions"
+
+
+def test_a_change_since_approval_is_shown_as_a_diff(club):
+    club.write(".env", "MERCURY_CONTEXT_DRIFT=approved")
+    club.write(f"{MAIN}/AGENTS.md", "Be kind.\n")
+    club.command("approve", "--space", "main", code=0)
+    club.write(f"{MAIN}/AGENTS.md", "Be rude.\x1b[2J\n" + "More.\n" * 100)
+    finding = only(club.findings())
+    assert finding["diff"][1:3] == ["-Be kind.", "+Be rude.\x1b[2J"]
+    assert finding["diff"].count("+More.") == 100
+    assert "approve --space main --restore" in finding["fix"]
+    shown = club.command("check").stdout
+    assert "  │ -Be kind.\n  │ +Be rude.\\u001b[2J\n" in shown
+    assert "This diff is cut" in shown
 
 
 def test_a_global_fault_is_reported_once_with_its_spaces(club):
@@ -102,14 +162,14 @@ def test_a_variable_that_agrees_with_the_file_is_no_finding(club):
 
 
 def test_tracing_without_the_companion_has_nowhere_to_go(club):
-    remove_companion(club)
+    club.remove_companion()
     finding = only(club.findings())
     assert (finding["kind"], finding["file"]) == ("tracing", "mercury.yaml")
     assert "agent-entry install" in finding["fix"]
 
 
 def test_tracing_into_the_workspace_needs_only_variables(club):
-    remove_companion(club)
+    club.remove_companion()
     club.write(".env", "MERCURY_TRACE_DIR=traces\n")
     assert only(club.findings())["kind"] == "tracing"
     club.write(".env", "MERCURY_TRACE_DIR=traces\nMERCURY_TRACE_RUNS=true\n")
@@ -126,14 +186,17 @@ def test_an_exclusive_persona_needs_its_file(club):
 def test_an_exclusive_persona_needs_the_companion(club):
     club.configure("persona.exclusive", "true")
     club.write("mercury.yaml", "")
-    remove_companion(club)
+    club.remove_companion()
     assert "ignores it without the companion" in only(club.findings())["cause"]
 
 
 def test_names_stay_text_and_lines_fit_the_terminal(club):
     club.write(f"{MAIN}/knowledge/members/[red]\x1b[2J{'锅炉' * 30}.md", "Hi")
     club.write(f"{MAIN}/knowledge/members/{'x' * 200}.md", "Hi")
+    club.write(f"{MAIN}/knowledge/members/a\nNo findings.md", "Hi")
     printed = club.command("check").stdout
+    assert "\nNo findings" not in printed
+    assert "a\\u000aNo findings" in printed
     assert "[red]\\u001b[2J" in printed
     assert "\x1b" not in printed
     assert printed.count("锅") == 30
@@ -178,6 +241,8 @@ UNUSABLE = {
     "switch": (".env", "MERCURY_CONTEXT_DRIFT=hunter2", "MERCURY_CONTEXT_DRIFT in "),
     "providers": (".env", 'MERCURY_MODEL_PROVIDERS={"key": "hunter2",}', "not valid JSON"),
     "config file": (".env", "MERCURY_CONFIG_FILE=other.yaml", "other.yaml, which is missing"),
+    "repeated key": ("mercury.yaml", "agent: {}\nagent: hunter2\n", "YAML at line 2"),
+    "capabilities": (".env", "MERCURY_MODEL_CAPABILITIES=hunter2", "MERCURY_MODEL_CAPABILITIES in"),
     "profile": (".mercury/active-profile.json", '{"name": "x",}', "not valid JSON"),
     "empty profile": (".mercury/active-profile.json", "", "not valid JSON"),
     "permissions": (".mercury/active-profile.json", '{"memberPermissions": 1}', "valid list"),

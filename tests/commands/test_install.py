@@ -43,3 +43,12 @@ def test_someone_elses_work_stops_the_whole_install(club, text):
     assert done.returncode == 1
     assert f"{FOLDER}/index.ts was edited, or not written by agent-entry" in done.stderr
     assert club.files() == before
+
+
+def test_installing_advises_private_secrets_and_tells_of_member_notes(club):
+    assert "MERCURY_AGENT_SECRETS" not in club.command("install").stdout
+    settings = club.write(".env", "MERCURY_PORT=1\n")
+    shown = club.command("install").stdout
+    assert "\n  MERCURY_AGENT_SECRETS=private\n" in shown
+    assert "MERCURY_MEMBER_NOTES" in shown
+    assert settings.read_text() == "MERCURY_PORT=1\n"

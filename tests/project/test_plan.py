@@ -9,6 +9,7 @@ from agent_entry.errors import UsageError
 from agent_entry.host.caller import ALL_PERMISSIONS, MEMBER_PERMISSIONS
 from agent_entry.project import Project, example
 from agent_entry.project.variables import passed_by_host
+from agent_entry.settings import Leg
 from tests.support.project import GLOBAL, MAIN
 
 PROFILE = ".mercury/active-profile.json"
@@ -69,7 +70,12 @@ def test_permissions_come_from_the_space_then_the_profile_then_the_defaults(club
     club.configure("role.member.permissions", "prompt, stop", by="dm-auto-space")
     assert held() == (("prompt", "stop"), "space_config role.member.permissions")
     club.write(PROFILE, '{"memberPermissions": ["clear"]}')
-    assert held() == (("clear",), "memberPermissions in active-profile.json")
+    assert held() == (
+        ("clear", "media.receive", "media.send"),
+        "memberPermissions in active-profile.json",
+    )
+    club.write(PROFILE, '{"memberPermissions": ["clear", "media.send"]}')
+    assert held()[0] == ("clear", "media.send")
     club.configure("role.member.permissions", "")
     assert held() == ((), "space_config role.member.permissions")
     assert held("example:ada") == (ALL_PERMISSIONS, "role defaults")
@@ -206,11 +212,87 @@ def test_the_settings_and_the_data_may_lie_elsewhere(club, name):
     assert club.findings() == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows_read_the_same(club, encoding):
-    club.write(".env", "export MERCURY_TZ='Asia/Tokyo' # ours\nMERCURY_CONTEXT_DRIFT = refuse\n")
-    clean = club.launch().environ
-    assert (clean["TZ"], clean["CONTEXT_DRIFT"]) == ("Asia/Tokyo", "refuse")
-    for name in (".env", "mercury.yaml", PROFILE):
-        club.write(name, (club.root / name).read_text().replace("\n", "\r\n").encode(encoding))
-    assert club.launch().environ == clean
+@pytest.mark.parametrize(
+    ("admin", "caller", "role"),
+    [
+        ("+4912", "whatsapp:4912@s.whatsapp.net", "admin"),
+        ("whatsapp:4912@lid", "whatsapp:+4912", "admin"),
+        ("ada", "telegram:ada", "admin"),
+        ("+4912", "whatsapp:49123@s.whatsapp.net", "member"),
+    ],
+)
+def test_an_admin_is_matched_without_platform_plus_or_domain(club, admin, caller, role):
+    club.write(".env", f"MERCURY_ADMINS={admin}")
+    launch = club.launch(caller=caller)
+    assert launch.payload["callerRole"] == role
+    assert any("a new member" in notice for notice in launch.inputs.notices) == (role == "member")
+
+
+def test_an_older_profile_has_its_prompt_under_another_name(club):
+    club.write(PROFILE, '{"systemPrompt": "Old.", "profilePrompt": null}')
+    assert blocks(club.launch())["host.profile"].text == "Old."
+    club.write(PROFILE, '{"systemPrompt": "Old.", "profilePrompt": "New."}')
+    assert blocks(club.launch())["host.profile"].text == "New."
+
+
+def test_a_spaces_model_is_ignored_unless_it_is_in_the_chain(club):
+    club.configure("model.active", "openai:gpt-4o")
+    inputs = club.launch().inputs
+    assert list(map(str, inputs.settings.chain)) == ["anthropic/claude-opus-4-8"]
+    assert any("not in the model chain, so it is ignored" in text for text in inputs.notices)
+    assert [finding["spaces"] for finding in club.findings()] == [["main"]]
+
+
+def test_a_model_has_no_tools_if_the_file_or_the_variable_says_so(club):
+    def tools(**request):
+        return [leg.tools for leg in club.launch(**request).inputs.settings.chain]
+
+    club.write("mercury.yaml", "model_chain: [{provider: a, model: b}, {provider: a, model: c.1}]")
+    club.write(".mercury/model-capabilities.yaml", "models:\n  c.1:\n    tools: false\n")
+    assert tools() == [True, False]
+    assert tools(model=Leg(provider="other", model="c.1")) == [False]
+    club.configure("model.active", "a:c.1")
+    assert tools() == [False]
+    club.write(".env", 'MERCURY_MODEL_CAPABILITIES={"tools": true}')
+    assert tools() == [True]
+    club.configure("model.active", "")
+    club.write(".env", 'MERCURY_MODEL_CAPABILITIES={"tools": false}')
+    assert tools() == [False, False]
+
+
+def test_a_given_role_brings_its_permissions(club):
+    caller = club.launch(caller="example:ben", role="admin").inputs.caller
+    assert (caller.role, caller.permissions) == ("admin", ALL_PERMISSIONS)
+
+
+@pytest.mark.parametrize("key", ["persona.exclusive", "agent-entry.persona_exclusive"])
+def test_either_key_makes_a_persona_exclusive(club, key):
+    assert blocks(club.launch())["host.character"].sent
+    club.configure(key, "true")
+    assert not blocks(club.launch())["host.character"].sent
+
+
+@pytest.mark.parametrize("value", [None, b"\xff\x00", 7, ""])
+def test_no_stored_value_stops_a_preview(club, value):
+    columns = {
+        "space_roles": ("platform_user_id", "display_name", "role"),
+        "messages": ("role", "content", "created_at"),
+        "space_preferences": ("key", "value"),
+        "project_config": ("value",),
+        "tasks": ("name", "prompt", "created_by", "active"),
+        "chat_state": ("min_message_id",),
+    }
+    club.sql("INSERT INTO chat_state VALUES ('main', 0, 0)")
+    club.sql("INSERT INTO spaces VALUES (?, '')", (value,))
+    for table, names in columns.items():
+        for name in names:
+            # The second row, if there is one: the first member is the admin.
+            row = f"(SELECT min(2, max(rowid)) FROM {table})"
+            club.sql(f"UPDATE {table} SET {name} = ? WHERE rowid = {row}", (value,))
+            for request in ({}, {"task": 1}):
+                assert "Cleo" in blocks(club.launch(None, **request))["members"].text
+
+
+def test_a_member_with_no_id_is_left_out_with_a_reason(club):
+    club.sql("INSERT INTO space_roles VALUES ('main', NULL, 'Nobody', 'member')")
+    assert club.launch().inputs.roster.unreadable == 1

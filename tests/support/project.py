@@ -1,6 +1,7 @@
 """A copy of the example project, to change and to point the real program at."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -30,6 +31,9 @@ class Club:
 
     def configure(self, key, value, by="test"):
         self.sql("REPLACE INTO space_config VALUES ('main', ?, ?, ?)", (key, value, by))
+
+    def remove_companion(self):
+        shutil.rmtree(self.root / ".mercury/extensions/agent-entry")
 
     def files(self):
         """Enough to notice any file or folder that was added, removed or written."""

@@ -1,31 +1,55 @@
 """The host extension that tells a container what Mercury 0.9.0 does not, and keeps its traces."""
 
 import hashlib
+import json
 import os
 from pathlib import Path
 
+from agent_entry.context.host_text import CHARACTER_HEADING
 from agent_entry.errors import EntryError
+from agent_entry.host.caller import ALL_PERMISSIONS
+from agent_entry.machine import PASSED_BY_COMPANION
+from agent_entry.project import variables
 from agent_entry.project.atomic import publish
 from agent_entry.project.config import read_text
+from agent_entry.project.space import EXCLUSIVE_KEYS
 
 _SOURCES = Path(__file__).parent / "extension"
+# What the extension shares with a preview. `install` writes them into constants.ts.
+_CONSTANTS = {
+    "FORWARDED": PASSED_BY_COMPANION,
+    "MAX_BYTES": variables.MAX_VARIABLE_BYTES,
+    "SPEAKERS_FOLDER": variables.SPEAKERS_FOLDER,
+    "PERMISSIONS": ALL_PERMISSIONS,
+    "EXCLUSIVE_KEYS": EXCLUSIVE_KEYS,
+    "CHARACTER_HEADING": CHARACTER_HEADING,
+}
 
 
 def install(folder: Path) -> list[str]:
     """Gives the names of the files that it wrote. If any file is not ours it writes none."""
-    # The host loads index.ts, so that comes last, once all that it imports is there.
-    sources = sorted(_SOURCES.glob("*.ts"), key=lambda path: (path.name == "index.ts", path))
-    wanted = {folder / source.name: _signed(read_text(source)) for source in sources}
+    wanted = outdated_files(folder)
     for path in wanted:
         if os.path.lexists(path) and not _is_ours(path):
             raise EntryError(
                 f"{path} was edited, or not written by agent-entry, so nothing was installed. "
                 "Move it out of the way, and run this again."
             )
-    outdated = [path for path, text in wanted.items() if read_text(path) != text]
-    for path in outdated:
-        publish(path, wanted[path])
-    return [path.name for path in outdated]
+    for path, text in wanted.items():
+        publish(path, text)
+    return [path.name for path in wanted]
+
+
+def outdated_files(folder: Path) -> dict[Path, str]:
+    """Each with the text that it should have."""
+    texts = {source.name: read_text(source) for source in _SOURCES.glob("*.ts")}
+    texts["constants.ts"] = "".join(
+        f"export const {name} = {json.dumps(value)};\n" for name, value in _CONSTANTS.items()
+    )
+    # The host loads index.ts, so that comes last, once all that it imports is there.
+    names = sorted(texts, key=lambda name: (name == "index.ts", name))
+    wanted = {folder / name: _signed(texts[name]) for name in names}
+    return {path: text for path, text in wanted.items() if read_text(path) != text}
 
 
 def _signed(body: str) -> str:

@@ -4,9 +4,11 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from secrets import token_hex
 
 from agent_entry.errors import EntryError
 from agent_entry.project import Project, companion
+from agent_entry.project.database import SCHEMA
 
 SPACE = "main"
 CALLER = "example:ben"
@@ -33,8 +35,13 @@ def create(destination: Path) -> Project:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
     with closing(sqlite3.connect(destination / ".mercury/state.db")) as database:
-        database.executescript((_HERE / "state.sql").read_text(encoding="utf-8"))
+        schema, rows = (path.read_text(encoding="utf-8") for path in (SCHEMA, _HERE / "state.sql"))
+        database.executescript(f"BEGIN; {schema} COMMIT; {rows}")
+    made_up = (f"MERCURY_{name}={token_hex(16)}\n" for name in ("API_SECRET", "CHAT_API_KEY"))
+    (destination / ".env").write_text("MERCURY_AGENT_SECRETS=private\n" + "".join(made_up))
     project = Project.open(destination)
+    # As the host does when it starts.
+    shutil.copytree(project.extensions_dir / "pace/skill", project.global_dir / "skills/pace")
     companion.install(project.companion_dir)
     return project
 

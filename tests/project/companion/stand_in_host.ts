@@ -38,9 +38,12 @@ const offered = new Proxy(ctx, {
 
 const hooks = {};
 const jobs = [];
+const keys = {};
 const extension = await import(resolve(".mercury/extensions/agent-entry/index.ts"));
 extension.default({
   on: (event: string, handler) => (hooks[event] = handler),
+  config: (key: string, option) =>
+    (keys[`agent-entry.${key}`] = ["true", "false", "yes"].filter(option.validate)),
   job: (_name: string, job) => jobs.push(job),
 });
 for (const job of jobs) await job.run(offered);
@@ -49,7 +52,7 @@ const event = { spaceId: "main", callerId: caller, prompt: "", workspace: ".merc
 const { env } = await hooks.before_container(event, offered);
 const result = container && (await runContainer());
 // No process.exit(): if the companion kept the host alive, the test would never end.
-console.log(JSON.stringify({ env, warnings, result }));
+console.log(JSON.stringify({ env, warnings, result, keys }));
 
 function hostText(): string {
   const character = ctx.db.getProjectConfig("character");

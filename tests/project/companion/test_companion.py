@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from agent_entry.host.caller import ALL_PERMISSIONS
-from agent_entry.machine import Machine
+from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, Machine
 from agent_entry.pi.locate import launcher_path
 from agent_entry.project import example
 from agent_entry.scripted import ScriptedModel, Step, in_order
@@ -64,9 +64,11 @@ def club(tmp_path):
 
 @pytest.fixture
 def host(club, bun):
-    def handle_message(container=None, permissions=("prompt",), broken=(), **env):
+    def handle_message(
+        container=None, permissions=("prompt",), broken=(), caller=example.CALLER, **env
+    ):
         scenario = {
-            "caller": example.CALLER,
+            "caller": caller,
             "permissions": permissions,
             "extensionText": EXTENSION_TEXT,
             "broken": broken,
@@ -180,7 +182,15 @@ def test_the_companion_and_a_preview_give_the_same_variables(club, host):
         "MODEL_PROVIDERS": "{}",
         "MODEL_STALL_MS": "9000",
         "TZ": "Asia/Tokyo",
+        "AGENT_SECRETS": "private",
+        "MAX_RUN_COST_USD": "0.5",
+        "MAX_RUN_TURNS": "9",
+        "MEMBER_NOTES": "caller",
+        "PROMPT_ORDER": "cache",
+        "TRACE_RUNS": "true",
     }
+    assert set(own) == set(PASSED_BY_COMPANION) & set(PASSED_BY_PREVIEW)
+    club.write(".mercury/active-profile.json", '{"systemPrompt": "An older profile."}')
     lines = [f"MERCURY_{name}={value}" for name, value in own.items()]
     club.write(".env", "\n".join([*lines, "MERCURY_API_SECRET=hunter2"]))  # Bun loads this file.
     club.configure("role.member.permissions", ",".join(ALL_PERMISSIONS))
@@ -200,6 +210,10 @@ def test_the_companion_and_a_preview_give_the_same_variables(club, host):
         ("mercury.yaml", "\ufeffagent:\r\n  trace_runs: yes # for now\r\n", {}, "true"),
         ("mercury.yaml", "agent: {trace_runs: [", {}, None),
         ("mercury.yaml", "agent: {trace_runs: perhaps}", {}, None),
+        ("mercury.yaml", "agent: {trace_runs: true}", {"MERCURY_TRACE_RUNS": ""}, "false"),
+        ("mercury.yaml", "agent: {trace_runs: true}", {"MERCURY_CONFIG_FILE": ""}, "false"),
+        ("mercury.yaml", "agent: {trace_runs: true}", {"MERCURY_CONFIG_FILE": "None"}, "false"),
+        ("mercury.yaml", "agent: {trace_runs: true}", {"MERCURY_TRACE_RUNS": "true # on"}, None),
         ("mercury.yml", "agent: {trace_runs: true}", {}, "true"),
         ("bot.yaml", "agent: {trace_runs: true}", {"MERCURY_CONFIG_FILE": "bot.yaml"}, "true"),
     ],
@@ -217,6 +231,7 @@ def test_the_trace_switch_is_the_variable_or_else_the_yaml_key(club, host, file,
     [
         (["db"], "SPACE_MEMBERS", "CALLER_PERMISSIONS"),
         (["hasCallerPermission"], "CALLER_PERMISSIONS", "SPACE_MEMBERS"),
+        (["config"], "CALLER_PERMISSIONS", "SPACE_MEMBERS"),
         (["db", "config", "log", "hasCallerPermission"], "HOST_PROMPT_PARTS", "TRACE_RUNS"),
     ],
 )
@@ -224,6 +239,44 @@ def test_a_fault_in_the_host_costs_only_the_variables_that_need_it(host, broken,
     env = host(broken=broken).env
     assert lost not in env
     assert kept in env
+
+
+def test_earlier_callers_are_named_across_restarts_and_a_preview_agrees(club, host):
+    began, given = time.time() * 1000, []
+    for caller in ("example:ada", "stranger", "example:ben"):
+        previewed = club.launch().environ.get("HISTORY_SPEAKERS")
+        given.append(host(caller=caller).env.get("HISTORY_SPEAKERS"))
+        assert given[-1] == previewed
+        club.sql("INSERT INTO messages VALUES (NULL, 'main', 'user', 'Hi', ?)", [time.time() * 1e3])
+    assert given[0] is None
+    ada, stranger = json.loads(given[2])
+    assert (ada["name"], stranger["id"], stranger["name"]) == ("Ada Example", "stranger", None)
+    assert began <= ada["at"] < stranger["at"] <= time.time() * 1000
+    assert "HISTORY_SPEAKERS" not in club.launch("committee").environ
+
+
+def test_the_record_of_callers_is_bounded_and_starts_afresh_if_damaged(club, host):
+    calls = [{"at": number, "id": "example:ben"} for number in range(100)]
+    record = club.write(".mercury/agent-entry/speakers/main.json", json.dumps({"calls": calls}))
+    host()
+    assert json.loads(record.read_text())["calls"][:-1] == calls[1:]
+    record.write_text('{"calls": [nul')
+    assert "HISTORY_SPEAKERS" not in club.launch().environ
+    assert "could not recall the earlier callers" in host().warnings[0]
+    assert len(json.loads(host().env["HISTORY_SPEAKERS"])) == 1
+
+
+def test_a_registered_key_makes_the_persona_exclusive(club, host):
+    handled = host()
+    assert handled.keys == {"agent-entry.persona_exclusive": ["true", "false"]}
+    assert handled.env["PERSONA_EXCLUSIVE"] == "false"
+    club.configure(*handled.keys, "true")
+    assert host().env["PERSONA_EXCLUSIVE"] == "true"
+
+
+def test_the_permissions_include_the_extensions_that_the_caller_holds(club, host):
+    club.write(".mercury/extensions/notes/index.ts", "")
+    assert host(permissions=["prompt", "notes"]).env["CALLER_PERMISSIONS"] == "prompt,notes"
 
 
 def fill_with_traces(folder):

@@ -25,6 +25,10 @@ export interface Mercury {
     event: "before_container",
     handler: (event: Run, ctx: Context) => Promise<{ env: Variables }>,
   ): void;
+  config?(
+    key: string,
+    option: { description: string; default: string; validate(value: string): boolean },
+  ): void;
   job(name: string, job: { interval: number; run(ctx: Context): Promise<void> }): void;
 }
 

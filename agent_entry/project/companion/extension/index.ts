@@ -8,6 +8,13 @@ import { containerVariables } from "./variables";
 const HOUR_MS = 3_600_000;
 
 export default function companion(mercury: Mercury): void {
+  // The host refuses `mrctl config set` for its own persona.exclusive, but takes a registered key.
+  mercury.config?.("persona_exclusive", {
+    description: "Leave out the bot's character and the global instructions in this space",
+    default: "false",
+    validate: (value) => value === "true" || value === "false",
+  });
+
   mercury.on("before_container", async (event, ctx) => {
     attempt(ctx, "watch for a trace", () => {
       // With a folder of its own, a run writes no trace into its IO directory.

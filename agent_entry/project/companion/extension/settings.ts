@@ -1,6 +1,6 @@
 // What the host reads at start and does not share with extensions.
 
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Context } from "./host";
 
@@ -14,17 +14,23 @@ function once<T>(read: (ctx: Context) => T): (ctx: Context) => T {
   return (ctx) => (kept ??= { value: read(ctx) }).value;
 }
 
-function readText(path: string): string {
+export function names(folder: string): string[] {
+  return existsSync(folder) ? readdirSync(folder) : [];
+}
+
+export function readText(path: string): string {
   return existsSync(path) ? readFileSync(path, "utf8").replace(/^\uFEFF/, "") : "";
 }
 
 export const profilePrompt = once((ctx): string => {
   const text = readText(resolve(ctx.config.dataDir, "active-profile.json"));
-  return (text.trim() && JSON.parse(text).profilePrompt) || "";
+  const profile = text.trim() ? JSON.parse(text) : {};
+  return profile.profilePrompt ?? profile.systemPrompt ?? "";
 });
 
 export const tracing = once((): boolean => {
-  const word = (process.env.MERCURY_TRACE_RUNS?.trim() || yamlSwitch()).toLowerCase();
+  // As for the host's own settings, a blank variable still hides the YAML file's value.
+  const word = (process.env.MERCURY_TRACE_RUNS ?? yamlSwitch()).trim().toLowerCase() || "false";
   if (![...ON, ...OFF].includes(word)) {
     throw new Error("MERCURY_TRACE_RUNS or agent.trace_runs must be true or false");
   }
@@ -33,7 +39,8 @@ export const tracing = once((): boolean => {
 
 function yamlSwitch(): string {
   const chosen = process.env.MERCURY_CONFIG_FILE?.trim();
-  const path = chosen || ["mercury.yaml", "mercury.yml"].find((name) => existsSync(name));
+  if (chosen?.toLowerCase() === "none") return "false";
+  const path = chosen ?? ["mercury.yaml", "mercury.yml"].find((name) => existsSync(name));
   const text = path ? readText(path) : "";
   if (!text.includes("trace_runs")) return "false";
   if (!Bun.YAML) throw new Error("this Bun cannot read YAML; set MERCURY_TRACE_RUNS instead");

@@ -3,7 +3,7 @@
 import * as fs from "node:fs";
 import { join, resolve } from "node:path";
 import { type Context, attempt } from "./host";
-import { traceTtlDays } from "./settings";
+import { names, traceTtlDays } from "./settings";
 
 const POLL_MS = 25;
 const GRACE_MS = 60_000;
@@ -16,10 +16,6 @@ const FIRST_LINE_BYTES = 200;
 
 let watchUntil = 0;
 let watching = false;
-
-function names(folder: string): string[] {
-  return fs.existsSync(folder) ? fs.readdirSync(folder) : [];
-}
 
 /** A hook runs before the container has a name, so we watch for its IO directory to appear. */
 export function keepComingTrace(ctx: Context): void {

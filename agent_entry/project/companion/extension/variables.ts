@@ -1,45 +1,31 @@
 // The variables that a container gets from the companion.
 
 import { createHash } from "node:crypto";
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { CHARACTER_HEADING, EXCLUSIVE_KEYS, FORWARDED, MAX_BYTES, PERMISSIONS } from "./constants";
 import { type Context, type Run, type Variables, attempt } from "./host";
-import { profilePrompt, tracing } from "./settings";
-
-// Linux refuses to start a program with a variable of 128 KB.
-const MAX_BYTES = 96_000;
-const CHARACTER_HEADING = "## Bot Character (set by the owner — applies to all conversations)";
-
-// The host passes these on by itself, except in its `claimed` mode.
-const OWN_SETTINGS = [
-  ...["AGENT_SANDBOX", "DISABLE_BUBBLEWRAP", "CONTEXT_DRIFT", "TRACE_DIR", "TRACE_TTL_DAYS"],
-  ...["MODEL_PROVIDERS", "MODEL_STALL_MS", "TZ", "PI_BIN", "DOCS_DIR"],
-];
-
-// The host can be asked about a permission, but not for a list of them.
-const PERMISSIONS = [
-  ...["prompt", "prefs.get", "media.receive", "media.send"],
-  ...["stop", "compact", "clear", "prefs.set", "media.purge", "tts.synthesize"],
-  ...["tasks.list", "tasks.create", "tasks.pause", "tasks.resume", "tasks.delete"],
-  ...["config.get", "config.set", "permissions.get", "permissions.set"],
-  ...["roles.list", "roles.grant", "roles.revoke"],
-  ...["spaces.list", "spaces.rename", "spaces.delete"],
-  ...["mutes.list", "mutes.mute", "mutes.unmute"],
-];
+import { names, profilePrompt, tracing } from "./settings";
+import { noteCaller } from "./speakers";
 
 /** A variable that cannot be had, or is too long, is left out whole. The others still go. */
 export function containerVariables(run: Run, ctx: Context): Variables {
   const readers: Record<string, () => unknown> = {
     SPACE_MEMBERS: () => members(run, ctx),
-    CALLER_PERMISSIONS: () =>
-      PERMISSIONS.filter((name) => ctx.hasCallerPermission(run.spaceId, run.callerId, name)).join(),
+    HISTORY_SPEAKERS: () => speakers(run, ctx),
+    CALLER_PERMISSIONS: () => permissions(run, ctx),
     PERSONA_EXCLUSIVE: () =>
-      ctx.db.getSpaceConfig(run.spaceId, "persona.exclusive")?.trim().toLowerCase() === "true",
+      EXCLUSIVE_KEYS.some(
+        (key) => ctx.db.getSpaceConfig(run.spaceId, key)?.trim().toLowerCase() === "true",
+      ),
     HOST_PROMPT_PARTS: () => hostPromptParts(run, ctx),
     CONTAINER_TIMEOUT_MS: () => ctx.config.containerTimeoutMs,
     DEFAULT_TIMEZONE: () => ctx.config.defaultTimezone,
     TRACE_RUNS: () => tracing(ctx),
   };
-  for (const name of OWN_SETTINGS) {
-    readers[name] = () => process.env[`MERCURY_${name}`]?.trim() || undefined;
+  // The host passes these on by itself, except in its `claimed` mode.
+  for (const name of FORWARDED) {
+    readers[name] ??= () => process.env[`MERCURY_${name}`]?.trim() || undefined;
   }
   const variables: Variables = {};
   for (const [name, read] of Object.entries(readers)) {
@@ -61,6 +47,25 @@ function members(run: Run, ctx: Context): string {
   return JSON.stringify(
     rows.map((row) => ({ id: row.platformUserId, name: row.displayName, role: row.role })),
   );
+}
+
+function speakers(run: Run, ctx: Context): string | undefined {
+  const calls = noteCaller(run, ctx);
+  if (!calls.length) return;
+  const rows = ctx.db.listRoles(run.spaceId);
+  const named = new Map(rows.map((row) => [row.platformUserId, row.displayName]));
+  return JSON.stringify(calls.map((call) => ({ ...call, name: named.get(call.id) ?? null })));
+}
+
+/** The host can be asked about a permission, but not for a list. An extension's has its name. */
+function permissions(run: Run, ctx: Context): string {
+  const folder = resolve(ctx.config.dataDir, "extensions");
+  const extensions = names(folder).filter(
+    (name) => name !== "agent-entry" && existsSync(resolve(folder, name, "index.ts")),
+  );
+  return [...new Set([...PERMISSIONS, ...extensions.sort()])]
+    .filter((name) => ctx.hasCallerPermission(run.spaceId, run.callerId, name))
+    .join();
 }
 
 /** The size and hash of each part let a run split the host's text without a second copy of it. */

@@ -1,0 +1,46 @@
+"""The text that extensions add. No file holds it, so only a past run can show it."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from agent_entry.context import kinds
+from agent_entry.context.block import ALWAYS, Block, Why
+from agent_entry.project.folder import Folder
+from agent_entry.trace.index import newest_first
+from agent_entry.trace.read import parse_trace
+
+UNKNOWN = Block(
+    "host.extensions",
+    kinds.EXTENSIONS,
+    "before_container hooks in .mercury/extensions",
+    decision="excluded",
+    why=Why("Only a running host knows this text.", "A trace of a real run shows it."),
+)
+
+
+def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[str]]:
+    """With a notice that names the trace. If there is none that we may read, it is UNKNOWN."""
+    with suppress(OSError):
+        for file in newest_first(folder.traces_dir):
+            if file.run.space != space:
+                continue
+            texts = {block.id: block.text for block in parse_trace(file.read()).blocks}
+            # A run may fail before it has layers, or get the host's text in one piece.
+            if texts and "host.prompt" not in texts:
+                notice = (
+                    f"{UNKNOWN.id} is as in the trace {file.name}, a run for {file.run.caller}. "
+                    "Extensions may add other text for other messages."
+                )
+                text = texts.get(UNKNOWN.id, "")
+                return replace(UNKNOWN, text=text, decision="included", why=ALWAYS), [notice]
+    return UNKNOWN, []
+
+
+def placed(blocks: list[Block], extensions: Block) -> list[Block]:
+    """It opens the host's text, which follows the platform's."""
+    names = [block.kind.name for block in blocks]
+    if extensions.kind.name in names:
+        index = names.index(extensions.kind.name)
+    else:
+        index = len(names) - names[::-1].index(kinds.PLATFORM.name)
+    return [*blocks[:index], extensions, *blocks[index:]]

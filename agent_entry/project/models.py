@@ -1,0 +1,48 @@
+"""The models that the host gives a run, what each can do, and how long they may be tried."""
+
+from pydantic import ValidationError
+
+from agent_entry.project.config import look_up, read_yaml
+from agent_entry.project.folder import Folder
+from agent_entry.project.space import Space
+from agent_entry.settings import Capabilities, Leg, describe
+
+_DEFAULT_TIMEOUT_MS = 300_000
+_SPARE_MS = 10_000
+
+
+def configured_legs(folder: Folder) -> list[Leg]:
+    config = folder.config
+    legs = folder.settings("MODEL_CHAIN", "MODEL_PROVIDER", "MODEL").chain
+    provider, model = (config.get(f"MODEL_FALLBACK{end}").strip() for end in ("_PROVIDER", ""))
+    if provider and model and not config.get("MODEL_CHAIN"):
+        legs.append(Leg(provider=provider, model=model))
+    return legs
+
+
+def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[str]]:
+    """With a notice if the space's own choice is ignored."""
+    legs, active = configured_legs(folder), space.setting("model.active").strip()
+    chosen = [leg for leg in legs if f"{leg.provider}:{leg.model}" == active]
+    if chosen or not active:
+        return chosen[:1] or legs, []
+    return legs, [f"model.active is '{active}', which is not in the model chain, so it is ignored."]
+
+
+def have_tools(folder: Folder, legs: list[Leg]) -> list[bool]:
+    if value := folder.config.find("MODEL_CAPABILITIES"):
+        try:
+            return [Capabilities.model_validate_json(value.text).tools] * len(legs)
+        except ValidationError as error:
+            raise value.malformed(describe(error)[1]) from None
+    path = folder.capabilities_file
+    document = read_yaml(path)
+    said = (look_up(document, ["models", leg.model, "tools"], path) for leg in legs)
+    return [str(word).lower() != "false" for word in said]
+
+
+def shortened_budget_ms(folder: Folder) -> int | None:
+    """The host ends the chain's budget before the container's timeout."""
+    settings = folder.settings("MODEL_CHAIN_BUDGET_MS", "CONTAINER_TIMEOUT_MS")
+    most = max(0, (settings.container_timeout_ms or _DEFAULT_TIMEOUT_MS) - _SPARE_MS)
+    return most if most < settings.model_chain_budget_ms else None
