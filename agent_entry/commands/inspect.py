@@ -1,22 +1,26 @@
 """`agent-entry inspect`: every input that a run receives, with no model call."""
 
 import os
+import re
 import sys
 import time
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from io import UnsupportedOperation
+from pathlib import Path
+from select import select
 
 from agent_entry.commands import formats
-from agent_entry.context import kinds
-from agent_entry.context.block import Block, Why
 from agent_entry.context.snapshot import Inputs
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.host.channel import Channel
 from agent_entry.host.payload import Payload, parse_payload
-from agent_entry.machine import pi_variables
+from agent_entry.machine import Machine, pi_variables
 from agent_entry.pi.install import ensure_pi
-from agent_entry.project import Project, add_project_flag
+from agent_entry.project import Project, add_project_flag, extension_text
+from agent_entry.project.space import HOST_VERSION, Version
 from agent_entry.run.deadline import Deadline
 from agent_entry.run.inputs import gather_inputs
 from agent_entry.run.preview import Preview, preview
@@ -24,23 +28,15 @@ from agent_entry.settings import Settings
 from agent_entry.text import repair
 from agent_entry.trace.records import Report
 from agent_entry.trace.redact import Redactor
-from agent_entry.views import outline
 from agent_entry.views.output import print_json
-from agent_entry.views.page import report_page
-from agent_entry.views.search import search
+from agent_entry.views.search import search, with_skill_bodies
 from agent_entry.views.terminal import open_screen
 
 EXAMPLE = 'agent-entry inspect --space main --grep language "When do we run?"'
 
 _OR_A_RUN = "For a run's own environment, set IO_DIR or pipe in its input.json."
 _NO_MESSAGE = "No message was given, so no episode can match. Add one, in quotes."
-_UNKNOWN_EXTENSIONS = Block(
-    outline.UNKNOWN_LAYER,
-    kinds.EXTENSIONS,
-    "before_container hooks in .mercury/extensions",
-    decision="excluded",
-    why=Why("Only a running host knows this text.", "A trace of a real run shows it."),
-)
+_STDIN_SECONDS = 1
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,22 +46,42 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--as", dest="caller", help="who says it (default: an ordinary member)")
     parser.add_argument("--task", type=int, metavar="ID", help="preview a scheduled task")
     parser.add_argument("--grep", metavar="TEXT", help="list the layers that mention this")
+    parser.add_argument("--all", action="store_true", help="fold no rows of a terminal's report")
+    parser.add_argument(
+        "--host-version",
+        type=_version,
+        metavar="V",
+        help="choose the history as this Mercury does (default: 0.9.0)",
+    )
     formats.add_format_flags(parser)
 
 
+def _version(text: str) -> Version:
+    if not re.fullmatch(r"v?\d{1,9}(\.\d{1,9}){1,2}", text):
+        raise ArgumentTypeError("give a version such as 0.9.0 or 0.16")
+    return tuple(map(int, text.removeprefix("v").split(".")))
+
+
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    # A program may build the arguments itself, with only the first release's flags.
+    arguments = Namespace(**{"all": False, "host_version": None} | vars(arguments))
     _check(arguments)
-    redactor = Redactor(environ)
+    redactor, project = Redactor(environ), None
     try:
         if (payload := _payload_at_hand(arguments, environ)) is None:
-            found = _of_project(arguments, environ, redactor)
+            project = _open(arguments.project)
+            found = _of_project(project, arguments, environ, redactor)
         else:
             redactor.learn(payload.extra_env)
-            found = _preview(gather_inputs(Settings.load(environ), payload), environ, here=True)
+            found = _of_environment(payload, environ)
     except EntryError as error:
-        raise type(error)(redactor.text(str(error))) from None
-    report = Report.model_validate(found.report() | {"notices": redactor.value(found.notices)})
-    _present(report, arguments, environ)
+        error.args = (redactor.text(str(error)),)
+        raise
+    found = replace(found, notices=redactor.value(found.notices))
+    if arguments.grep:
+        _present_matches(found, project, arguments, environ)
+    else:
+        _present(Report.model_validate(found.report()), project, arguments, environ)
     return 0
 
 
@@ -81,35 +97,64 @@ def _check(arguments: Namespace) -> None:
 
 def _payload_at_hand(arguments: Namespace, environ: Mapping[str, str]) -> Payload | None:
     """A run's own input, unless there is none or the arguments speak of a project."""
-    named = ("project", "space", "task", "caller", "message")
+    named = ("project", "space", "task", "caller", "message", "host_version")
     if any(getattr(arguments, name) is not None for name in named):
         return None
     channel = Channel(environ)
-    if not channel.io_dir and (sys.stdin is None or sys.stdin.isatty()):
+    if not channel.io_dir and _stdin_is_idle():
         return None
     data = channel.receive()
     return parse_payload(data) if channel.io_dir or data.strip() else None
 
 
-def _of_project(arguments: Namespace, environ: Mapping[str, str], redactor: Redactor) -> Preview:
+def _stdin_is_idle() -> bool:
+    """Under ssh it is a pipe that stays open. Outside a project, a payload is worth any wait."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return True
+    with suppress(UnsupportedOperation):
+        return not select([sys.stdin], [], [], _STDIN_SECONDS)[0] and _in_a_project()
+    return False
+
+
+def _in_a_project() -> bool:
+    with suppress(UsageError):
+        return bool(Project.open(None))
+    return False
+
+
+def _open(directory: Path | None) -> Project:
     try:
-        project = Project.open(arguments.project)
+        return Project.open(directory)
     except UsageError as error:
         raise UsageError(f"{error} {_OR_A_RUN}") from None
-    launch = project.launch(
+
+
+def _of_environment(payload: Payload, environ: Mapping[str, str]) -> Preview:
+    settings, notices = Settings.for_run(Machine.read(environ))
+    found = _preview(gather_inputs(settings, payload), environ, here=True)
+    return replace(found, notices=notices + found.notices)
+
+
+def _of_project(
+    project: Project, arguments: Namespace, environ: Mapping[str, str], redactor: Redactor
+) -> Preview:
+    plan = project.launch(
         arguments.space,
         caller=arguments.caller,
         message=arguments.message or "",
         task=arguments.task,
+        host_version=arguments.host_version or HOST_VERSION,
     )
-    redactor.learn(launch.environ)
+    redactor.learn(plan.environ)
     # The container would get none of this shell's variables. These only let pi start.
-    found = _preview(launch.inputs, pi_variables(environ) | launch.environ, here=False)
-    after = max(i for i, block in enumerate(found.blocks) if block.id.startswith("platform.")) + 1
+    found = _preview(plan.inputs, pi_variables(environ) | plan.environ, here=False)
+    extensions, notices = extension_text.UNKNOWN, list[str]()
+    if arguments.grep:
+        extensions, notices = extension_text.from_newest_trace(project, plan.payload["spaceId"])
     return Preview(
         found.run | {"project": repair(os.fspath(project.root))},
-        [*found.blocks[:after], _UNKNOWN_EXTENSIONS, *found.blocks[after:]],
-        found.notices if launch.payload["prompt"] else [*found.notices, _NO_MESSAGE],
+        extension_text.placed(found.blocks, extensions),
+        found.notices + notices + ([] if plan.payload["prompt"] else [_NO_MESSAGE]),
     )
 
 
@@ -118,31 +163,45 @@ def _preview(inputs: Inputs, environ: Mapping[str, str], *, here: bool) -> Previ
     return preview(inputs, environ, Deadline.of_run(inputs.settings, time.monotonic()), here=here)
 
 
-def _present(report: Report, arguments: Namespace, environ: Mapping[str, str]) -> None:
-    subject = "A preview from the project's files" if report.run.project else "This environment"
+def _present(
+    report: Report, project: Project | None, arguments: Namespace, environ: Mapping[str, str]
+) -> None:
+    subject = "A preview from the project's files" if project else "This environment"
     remark = f"{subject}. No model was called."
-    shown, phrase = outline.from_project_root(report), repair(arguments.grep or "")
     if arguments.html:
-        formats.write_page(arguments.html, report_page(shown, remark))
+        from agent_entry.views.page import report_page
+
+        formats.write_page(arguments.html, report_page(_for_people(report, project), remark))
     if arguments.prompt:
         formats.print_prompts(report.system, report.user, arguments.only)
     elif arguments.html and not arguments.json:
         return
     elif screen := open_screen(environ, as_json=arguments.json):
         from agent_entry.views.terminal.layer_table import draw_report
+
+        draw_report(screen, _for_people(report, project), remark, unfolded=arguments.all)
+    else:
+        print_json(report.model_dump())
+
+
+def _present_matches(
+    found: Preview, project: Project | None, arguments: Namespace, environ: Mapping[str, str]
+) -> None:
+    phrase, blocks = repair(arguments.grep), with_skill_bodies(found.blocks)
+    report = Report.model_validate({"run": found.run, "notices": found.notices, "blocks": blocks})
+    if screen := open_screen(environ, as_json=arguments.json):
         from agent_entry.views.terminal.matches import draw_matches
 
-        if phrase:
-            draw_matches(screen, shown, phrase)
-        else:
-            draw_report(screen, shown, remark)
+        draw_matches(screen, _for_people(report, project), phrase, unfolded=arguments.all)
     else:
-        print_json(_matches_json(report, phrase) if phrase else report.model_dump())
+        matches = [
+            block.model_dump() | {"lines": [line._asdict() for line in lines]}
+            for block, lines in search(blocks, phrase)
+        ]
+        print_json(report.model_dump(include={"run", "notices"}) | {"blocks": matches})
 
 
-def _matches_json(report: Report, phrase: str) -> dict[str, Any]:
-    blocks = [
-        block.model_dump() | {"lines": [line._asdict() for line in lines]}
-        for block, lines in search(report.blocks, phrase)
-    ]
-    return report.model_dump(include={"run", "notices"}) | {"blocks": blocks}
+def _for_people(report: Report, project: Project | None) -> Report:
+    if project is None:
+        return report
+    return report.model_copy(update={"blocks": list(map(project.as_edited, report.blocks))})

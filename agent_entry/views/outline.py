@@ -3,17 +3,21 @@
 from collections import Counter
 from typing import NamedTuple
 
+from agent_entry.context import kinds
+from agent_entry.context.recorded import kind_of
 from agent_entry.host.caller import ALL_PERMISSIONS
 from agent_entry.text import counted
-from agent_entry.trace.records import BlockRecord, Header, Model, Report
+from agent_entry.trace.records import BlockRecord, Header, Model
 
 TITLES = {"tools": "Tool schemas", "system": "System prompt", "user": "User prompt"}
 UNKNOWN_LAYER = "host.extensions"
 
 # More alike layers than this are folded into one row, after a few examples.
-_MOST_SENT = 50
+MOST_ALIKE = 50
 _MOST_EXCLUDED = 10
 _EXAMPLES = 3
+# Each of these is unlike the next, and they are few.
+_OUR_OWN = (kinds.TOOL.name, kinds.PLATFORM.name, kinds.WRAPPER.name)
 
 
 class Section(NamedTuple):
@@ -41,16 +45,19 @@ def tally(blocks: list[BlockRecord]) -> str:
     return f"{counted(sent, 'layer')}; {excluded:,} left out"
 
 
-def rows(blocks: list[BlockRecord]) -> list[list[BlockRecord]]:
-    """A row for each block, except that a crowd with one reason shares a row."""
+def rows(blocks: list[BlockRecord], most: int | None = MOST_ALIKE) -> list[list[BlockRecord]]:
+    """A row for each block, except that a crowd of over `most` with one fix shares a row."""
+    if most is None:
+        return [[block] for block in blocks]
     sizes = Counter(map(_likeness, blocks))
-    seen: Counter[tuple[str, ...]] = Counter()
-    folds: dict[tuple[str, ...], list[BlockRecord]] = {}
+    seen: Counter[tuple[object, ...]] = Counter()
+    folds: dict[tuple[object, ...], list[BlockRecord]] = {}
     found = []
     for block in blocks:
         key = _likeness(block)
         seen[key] += 1
-        if seen[key] <= _EXAMPLES or sizes[key] <= (_MOST_SENT if block.sent else _MOST_EXCLUDED):
+        crowded = sizes[key] > (most if block.sent else min(most, _MOST_EXCLUDED))
+        if seen[key] <= _EXAMPLES or not crowded or _kind(block) in _OUR_OWN:
             found.append([block])
         elif key in folds:
             folds[key].append(block)
@@ -64,31 +71,23 @@ def families(blocks: list[BlockRecord]) -> list[list[BlockRecord]]:
     found: dict[str, list[BlockRecord]] = {}
     for block in blocks:
         if block.sent:
-            crowded = _family(block) in ("tool", "platform")
-            found.setdefault(_family(block) if crowded else block.id, []).append(block)
+            found.setdefault(_kind(block) if _kind(block) in _OUR_OWN else block.id, []).append(
+                block
+            )
     return list(found.values())
 
 
 def label(row: list[BlockRecord]) -> str:
-    return row[0].id if len(row) == 1 else f"{_family(row[0])}.* ({len(row):,})"
+    return row[0].id if len(row) == 1 else f"{_kind(row[0])}.* ({len(row):,})"
 
 
-def _family(block: BlockRecord) -> str:
-    return block.id.partition(".")[0]
+def _kind(block: BlockRecord) -> str:
+    return block.kind or kind_of(block.id)
 
 
-def _likeness(block: BlockRecord) -> tuple[str, ...]:
-    # A reason may quote the file's own keywords or name, but ends in a fix that does not.
-    return _family(block), block.owner, block.decision, block.reason.rpartition(". ")[2]
-
-
-def from_project_root(report: Report) -> Report:
-    """With paths as a person in the project would type them."""
-    if not report.run.project:
-        return report
-    root = f"{report.run.project}/"
-    blocks = [b.model_copy(update={"source": b.source.removeprefix(root)}) for b in report.blocks]
-    return report.model_copy(update={"blocks": blocks})
+def _likeness(block: BlockRecord) -> tuple[object, ...]:
+    # A cause may quote the file's own keywords or name, and its fix does not.
+    return _kind(block), block.owner, block.decision, block.fix, block.approval
 
 
 def title(run: Header) -> str:
@@ -111,6 +110,7 @@ def facts(run: Header) -> dict[str, str]:
         "caller": ", role ".join(filter(None, (caller, run.role))),
         "permissions": run.permissions_source and f"{granted} (from {run.permissions_source})",
         "models": ", then ".join(map(model_name, run.model_chain)),
+        "secrets": run.secrets,
         "runtime": " · ".join(filter(None, runtime)),
     }
     return {name: value for name, value in found.items() if value}

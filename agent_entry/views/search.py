@@ -4,12 +4,23 @@ import html
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
+from dataclasses import replace
 from typing import NamedTuple
 
+from agent_entry.context import frontmatter
+from agent_entry.context.block import Block, Why
+from agent_entry.context.files import Unreadable
 from agent_entry.trace.records import BlockRecord
 
 # What `context.markup` writes. A full unescape would also take the `&copy` of a URL.
 _ENTITY = re.compile("&(?:amp|lt|gt|quot|#10|#13);")
+_ON_DEMAND = Why("It is read on demand.", "A trace shows whether the model opened it.")
+
+
+class SkillBody(BlockRecord):
+    """The instructions of a skill. No prompt holds them: the model opens the file if it likes."""
+
+    on_demand: bool = True
 
 
 class Line(NamedTuple):
@@ -20,6 +31,27 @@ class Line(NamedTuple):
 class Match(NamedTuple):
     block: BlockRecord
     lines: list[Line]
+
+
+def with_skill_bodies(blocks: list[Block]) -> list[BlockRecord]:
+    """Their records, each skill's followed by one for its body."""
+    records = []
+    for block in blocks:
+        records.append(BlockRecord.model_validate(block.record()))
+        if block.on_demand:
+            read = replace(block, id=f"{block.id}.body", text=_without_header(block.on_demand))
+            record = read.excluded(_ON_DEMAND if block.sent else block.why).record()
+            records.append(SkillBody.model_validate(record | {"on_demand": block.sent}))
+    return records
+
+
+def _without_header(text: str) -> str:
+    """The skill's own block has the header. Its lines stay, empty, for the numbering."""
+    try:
+        body = frontmatter.parse(text).body.strip()
+    except Unreadable:
+        return text
+    return "\n" * text.count("\n", 0, text.rfind(body)) + body
 
 
 def search(blocks: list[BlockRecord], phrase: str) -> list[Match]:

@@ -1,48 +1,89 @@
 """The header and the table of layers."""
 
-from rich.cells import cell_len
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Self
+
 from rich.text import Text
 
 from agent_entry.context.block import ALWAYS
 from agent_entry.context.kinds import PLATFORM
 from agent_entry.trace.records import BlockRecord, Report
 from agent_entry.views import outline
-from agent_entry.views.terminal.screen import Screen, cell, text
+from agent_entry.views.terminal.screen import WIDTH, Screen, bar, cell, text
 
 STATE_STYLES = {"included": "green", "clipped": "yellow", "excluded": "red", "unknown": "yellow"}
 
 _COLOURS = {"tools": "magenta", "system": "blue", "user": "cyan"}
-_NAME, _OWNER, _BAR = 24, 17, 10
-_EIGHTHS = " ▏▎▍▌▋▊▉"
+_MOST_ALIKE = 10
+_NAME = 25
 
 
-def draw_report(screen: Screen, report: Report, remark: str) -> None:
+class _Columns(NamedTuple):
+    """The widths of those that give way on a narrow screen, each with the gap after it."""
+
+    name: int
+    owner: int
+    share: int
+
+    @classmethod
+    def fitting(cls, width: int, longest_name: int) -> Self:
+        owner = 18 if width >= WIDTH else 0
+        room = width - owner - len("    chars ~tokens decision")
+        share = max(0, min(room - _NAME, max(11, room // 3)))
+        return cls(min(room - share, max(_NAME, longest_name + 1)), owner, share)
+
+
+def draw_report(screen: Screen, report: Report, remark: str, *, unfolded: bool = False) -> None:
     screen.say((outline.title(report.run), "bold"))
     screen.say((remark, "dim"))
     screen.line()
     screen.pairs(outline.facts(report.run))
-    draw_layers(screen, report.blocks)
-    screen.notices(report.notices)
+    arrange = partial(outline.rows, most=None if unfolded else _MOST_ALIKE)
+    _draw_table(screen, report.blocks, arrange, "--all")
+    draw_notices(screen, report.notices, unfolded=unfolded)
+
+
+def draw_notices(screen: Screen, notices: list[str], *, unfolded: bool) -> None:
+    if unfolded:
+        screen.notices(notices, most=None)
+    else:
+        screen.notices(notices)
 
 
 def draw_layers(screen: Screen, blocks: list[BlockRecord], *, brief: bool = False) -> None:
-    arrange = outline.families if brief else outline.rows
+    if brief:
+        _draw_table(screen, blocks, outline.families, None)
+    else:
+        _draw_table(screen, blocks, outline.rows, "--json")
+
+
+def _draw_table(
+    screen: Screen,
+    blocks: list[BlockRecord],
+    arrange: Callable[[list[BlockRecord]], list[list[BlockRecord]]],
+    flag_for_all: str | None,
+) -> None:
+    """Without a flag to name, it is brief: no reasons and no gaps."""
     sections = [(one, arrange(one.blocks)) for one in outline.sections(blocks)]
-    largest = max((outline.tokens_sent(row) for _, rows in sections for row in rows), default=0)
-    total = outline.tokens_sent(blocks)
-    columns = f"  {'layer':<{_NAME}} {'owner':<{_OWNER}} {'chars':>7} {'~tokens':>7} share"
+    every = [row for _, rows in sections for row in rows]
+    largest, total = max(map(outline.tokens_sent, every), default=0), outline.tokens_sent(blocks)
+    longest = max((text(outline.label(row)).cell_len for row in every), default=0)
+    columns = _Columns.fitting(screen.width, longest)
+    heads = _cells(columns, "layer", "owner", "chars", "~tokens", text("share"), text("decision"))
+    heads.stylize("dim")
     screen.line()
-    screen.line(text((f"{columns:<72}decision", "dim")))
+    screen.line(heads)
     for index, (section, rows) in enumerate(sections):
         tokens = outline.tokens_sent(section.blocks)
-        if index and not brief:
+        if index and flag_for_all:
             screen.line()
-        sums = f"{tokens:>7,} {tokens / (total or 1):.0%}"
-        screen.line(text((f"{section.title:<53}{sums}", "bold")))
+        title = section.title.ljust(columns.name + columns.owner + 10)
+        screen.line(text((f"{title}{_short(tokens):>7} {tokens / (total or 1):.0%}", "bold")))
         for row in rows:
-            _draw_row(screen, row, largest)
-            if not brief:
-                _draw_reason(screen, row)
+            _draw_row(screen, columns, row, largest)
+            if flag_for_all:
+                _draw_reason(screen, row, flag_for_all)
     screen.line()
     screen.say(
         (f"About {total:,} tokens", "bold"),
@@ -50,32 +91,46 @@ def draw_layers(screen: Screen, blocks: list[BlockRecord], *, brief: bool = Fals
     )
 
 
-def _draw_row(screen: Screen, row: list[BlockRecord], largest: int) -> None:
+def _draw_row(screen: Screen, columns: _Columns, row: list[BlockRecord], largest: int) -> None:
     first, name, state = row[0], outline.label(row), outline.state(row[0])
     style = "" if first.sent else "dim"
-    if cell_len(text(name).plain) > _NAME:
+    if text(name).cell_len >= columns.name:
         screen.say((name, style), indent=2)
         name = ""
     chars, tokens = sum(block.chars for block in row), outline.tokens_sent(row)
-    sizes = f" {_short(chars):>7} {_short(tokens) if first.sent else '-':>7} "
-    screen.line(
-        Text.assemble(
-            "  ",
-            cell(name, _NAME, style),
-            " ",
-            cell(first.owner, _OWNER, "dim"),
-            (sizes if state != "unknown" else f" {'?':>7} {'?':>7} ", style),
-            cell(_bar(tokens, largest), _BAR + 1, _COLOURS[first.prompt]),
-            (state, STATE_STYLES[state]),
-        )
+    sizes = (_short(chars), _short(tokens) if first.sent else "-")
+    share = text((bar(tokens, largest, columns.share - 1), _COLOURS[first.prompt]))
+    decision = text((state, STATE_STYLES[state]))
+    sizes = ("?", "?") if state == "unknown" else sizes
+    screen.line(_cells(columns, name, first.owner, *sizes, share, decision, style))
+
+
+def _cells(
+    columns: _Columns,
+    name: str,
+    owner: str,
+    chars: str,
+    tokens: str,
+    share: Text,
+    decision: Text,
+    style: str = "",
+) -> Text:
+    share.truncate(columns.share, overflow="crop", pad=True)
+    return Text.assemble(
+        "  ",
+        cell(name, columns.name, style),
+        cell(owner, columns.owner - 1, "dim") + " " if columns.owner else "",
+        (f"{chars:>7} {tokens:>7} ", style),
+        share,
+        decision,
     )
 
 
-def _draw_reason(screen: Screen, row: list[BlockRecord]) -> None:
+def _draw_reason(screen: Screen, row: list[BlockRecord], flag_for_all: str) -> None:
     first = row[0]
     reason = "" if first.reason == ALWAYS.cause else first.reason
     if len(row) > 1:
-        reason = "More like those above. --json lists each of them."
+        reason = f"More like those above. {flag_for_all} lists each of them."
     elif first.approval:
         reason = f"{reason} Approval: {first.approval}.".strip()
     if reason:
@@ -91,10 +146,3 @@ def _in_a_file(block: BlockRecord) -> bool:
 
 def _short(number: int) -> str:
     return f"{number:,}" if number < 10**6 else f"{number / 10**6:.3g}M"
-
-
-def _bar(tokens: int, largest: int) -> str:
-    if not tokens:
-        return ""
-    whole, part = divmod(max(1, round(tokens / largest * _BAR * 8)), 8)
-    return ("█" * whole + _EIGHTHS[part]).rstrip()

@@ -5,44 +5,49 @@ from rich.text import Text
 from agent_entry.text import counted
 from agent_entry.trace.records import Report
 from agent_entry.views import outline
-from agent_entry.views.search import Match, search, span
-from agent_entry.views.terminal.layer_table import STATE_STYLES
+from agent_entry.views.search import Match, SkillBody, search, span
+from agent_entry.views.terminal.layer_table import STATE_STYLES, draw_notices
 from agent_entry.views.terminal.screen import Screen, text
 
+_MARKS = {"included": "", "clipped": "clipped", "excluded": "NOT SENT"}
 _MOST_LINES = 5
 _CONTEXT_CHARS = 70
 
 
-def draw_matches(screen: Screen, report: Report, phrase: str) -> None:
+def draw_matches(screen: Screen, report: Report, phrase: str, *, unfolded: bool = False) -> None:
     matches = search(report.blocks, phrase)
     found = f"{counted(len(matches), 'layer')}, in prompt order" if matches else "no layer"
     screen.say((f"“{phrase}”", "bold"), f" is in {found}.")
     by_id = {match.block.id: match for match in matches}
-    for row in outline.rows([match.block for match in matches]):
+    most = None if unfolded else outline.MOST_ALIKE
+    for row in outline.rows([match.block for match in matches], most):
         if len(row) > 1:
-            screen.heading(outline.label(row), "more like those above; --json lists each of them")
+            screen.heading(outline.label(row), "more like those above; --all lists each of them")
         else:
-            _draw_match(screen, by_id[row[0].id], phrase)
+            _draw_match(screen, by_id[row[0].id], phrase, None if unfolded else _MOST_LINES)
     for block in report.blocks:
         if outline.state(block) == "unknown":
             screen.line()
             screen.say((f"{block.id} was not searched. {block.reason}", "dim"))
-    screen.notices(report.notices)
+    draw_notices(screen, report.notices, unfolded=unfolded)
 
 
-def _draw_match(screen: Screen, match: Match, phrase: str) -> None:
+def _draw_match(screen: Screen, match: Match, phrase: str, most_lines: int | None) -> None:
     block = match.block
-    mark = {"included": "", "clipped": "clipped", "excluded": "NOT SENT"}[block.decision]
+    on_demand = isinstance(block, SkillBody) and block.on_demand
+    mark = "" if on_demand else _MARKS[block.decision]
+    place = "read on demand" if on_demand else outline.TITLES[block.prompt].lower()
     screen.line()
     screen.say(
         (block.id, "bold"),
-        (f"  {outline.TITLES[block.prompt].lower()}  ", "dim"),
+        (f"  {place}  ", "dim"),
         (mark, STATE_STYLES[block.decision]),
     )
     gutter = text(("  │ ", "dim"))
-    for line in match.lines[:_MOST_LINES]:
+    shown = match.lines[:most_lines]
+    for line in shown:
         screen.hanging(gutter, _highlighted(line.text.strip(), phrase.strip()), gutter)
-    if (more := len(match.lines) - _MOST_LINES) > 0:
+    if more := len(match.lines) - len(shown):
         screen.line(gutter + text((f"and {counted(more, 'more line')}", "dim")))
     facts = {"owner": block.owner, "change it in": block.source, "takes effect": block.takes_effect}
     screen.pairs(facts | ({"why": block.reason} if mark else {}))
