@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from agent_entry.context import frontmatter, kinds, wording
+from agent_entry.context import frontmatter, kinds, markup, wording
 from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.text import repair
@@ -59,14 +59,17 @@ def _read(mount: Mount, path: str, block: Block) -> Agent:
     name, description = document.text("name"), document.text("description")
     if not name or not description:
         raise Unreadable("An agent file needs a name and a description.", "Add both.")
-    # Only the operator can write a global agent file, so only a space's needs approval.
+    # Only the operator can write a global file. A space's needs approval, and escaping.
     in_space = block.kind == kinds.SPACE_AGENT
     stamp = mount.stamp(path, file) if in_space else None
-    block = replace(block, text=document.body, flaws=file.flaws, stamp=stamp)
+    body = markup.as_written(document.body) if in_space else document.body
+    block = replace(block, text=body, flaws=file.flaws, stamp=stamp)
     tools = [tool.lower() for tool in document.items("tools")]
     if unknown := [tool for tool in tools if tool not in wording.table("tools")]:
         cause = f"It names tools that pi lacks: {', '.join(unknown)[:200]}."
         block = replace(block, flaws=(*block.flaws, Why(cause, "Remove them.")))
     listed = tools or document.fields.get("tools") == []
     agent = Agent(name, description, document.text("model"), tools if listed else None, block)
-    return replace(agent, scope="project") if in_space else agent
+    if in_space:
+        return replace(agent, description=markup.as_written(description), scope="project")
+    return agent

@@ -1,11 +1,14 @@
 """PROMPT_ORDER=cache."""
 
+import json
 import re
 
 import pytest
 
 from agent_entry.context.platform import PiText
 from agent_entry.context.prompt import render, shared_start
+from agent_entry.scripted import ScriptedModel, Step, in_order
+from tests.support.people import call_json
 
 PI = PiText(("read",), "Preamble.", "<model>m</model>")
 
@@ -75,3 +78,22 @@ def test_what_depends_on_the_caller_is_not_shared(group):
     assert shared_start(blocks(group)).user.endswith("</members>")
     del group.payload["members"]
     assert shared_start(blocks(group)).user.endswith("</preferences>")
+
+
+def test_the_report_equals_the_wire_which_is_marked_where_sharing_ends(group):
+    as_an_admin_replying(group)
+    group.env["PROMPT_ORDER"] = "cache"
+    group.write_input()
+    with ScriptedModel(in_order(Step("Fine."))) as model:
+        report = call_json("inspect", env=group.environ(model))
+        body = group.finish(group.start(model), model).requests[0].body
+    system, user = body["system"], body["messages"][0]["content"]
+
+    def whole(text):
+        return re.sub("<run_budget>It is .*", "", text)
+
+    assert "".join(part["text"] for part in system) == report["system"]
+    assert whole("".join(part["text"] for part in user)) == whole(report["user"])
+    assert (system[0]["text"][-6:], user[0]["text"][-15:]) == ("</cwd>", "</member_notes>")
+    assert "cache_control" in system[0].keys() & user[0].keys()
+    assert json.dumps(body).count('"cache_control"') <= 4
