@@ -125,6 +125,10 @@ def _in_settings(project: Project) -> Iterator[Finding]:
     for name in variables.dropped_settings(project):
         cause = f"{PREFIX}{name} reaches no run, as the host passes only claimed variables."
         yield Finding("setting", str(config.env_file), cause, INSTALL)
+    if retries := config.find("MODEL_RETRY_MAX_PER_LEG"):
+        cause = f"{retries.name} has no effect, as the host gives every run its own value."
+        fix = f"Rename it {PREFIX}MODEL_MAX_RETRIES_PER_LEG."
+        yield Finding("setting", str(retries.file), cause, fix)
     switch = config.find("OVERRIDE_PI_SYSTEM_PROMPT")
     if switch and not switch.flaw and switch.text.lower() not in ("true", "1", "false", "0"):
         cause = f"{switch.name} is off, as the host takes only true or 1 for on."

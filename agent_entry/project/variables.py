@@ -22,7 +22,12 @@ MAX_VARIABLE_BYTES = 96_000
 # In the data folder, which no container sees.
 SPEAKERS_FOLDER = "agent-entry/speakers"
 
-_HOSTS_OWN = ("API_SECRET", "CHAT_API_KEY")
+# The host keeps these to itself, or gives every run its own value.
+_HOSTS_OWN = (
+    *("API_SECRET", "CHAT_API_KEY", "API_URL", "CALLER_TOKEN"),
+    *("HOME", "PATH", "IO_DIR", "PI_CODING_AGENT_DIR"),
+    *("MODEL_CHAIN_CAPABILITIES", "MODEL_RETRY_MAX_PER_LEG"),
+)
 
 
 def compact_json(value: object) -> str:

@@ -54,6 +54,7 @@ FILE_FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "file", "text", "cause"), FILE_FAULTS.values(), ids=FILE_FAULTS)
 def test_a_faulty_file_is_one_finding(club, kind, file, text, cause):
     club.write(file, text)
@@ -251,6 +252,7 @@ UNUSABLE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "text", "said"), UNUSABLE.values(), ids=UNUSABLE)
 def test_an_unusable_file_is_named_but_not_quoted(club, file, text, said):
     club.write(file, text)

@@ -121,6 +121,7 @@ def test_a_run_gets_what_the_host_would_give_it(club, line, yaml, name, expected
         ("TRACE_RUNS=perhaps", "MERCURY_TRACE_RUNS is malformed"),
         ("TRACE_TTL_DAYS=a week", "MERCURY_TRACE_TTL_DAYS is malformed"),
         ("OVERRIDE_PI_SYSTEM_PROMPT=yes", "the host takes only true or 1"),
+        ("MODEL_RETRY_MAX_PER_LEG=4", "the host gives every run its own value"),
         ("BOT_USERNAME=", "server.bot_username has no effect"),
     ],
 )

@@ -161,7 +161,7 @@ def test_a_given_history_replaces_the_stored_one(club, asked):
 @pytest.mark.parametrize(("mode", "others"), [("all", {"NOTES_DIR": "n"}), ("claimed", {})])
 def test_the_host_passes_provider_keys_in_both_modes_and_never_its_own(club, mode, others):
     club.write("mercury.yaml", f"agent: {{env_passthrough: {mode}}}")
-    lines = ["GROQ_API_KEY=k", "NOTES_DIR=n", "API_SECRET=s", "CHAT_API_KEY=c"]
+    lines = ["GROQ_API_KEY=k", "NOTES_DIR=n", "API_SECRET=s", "CHAT_API_KEY=c", "IO_DIR=/io"]
     club.write(".env", "".join(f"MERCURY_{line}\n" for line in lines) + "BARE=b")
     assert passed_by_host(Project.open(club.root)) == {"GROQ_API_KEY": "k"} | others
 
