@@ -44,7 +44,8 @@ def export(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]
         ) from None
     collector, count = Collector(url, content=arguments.content), 0
     for name, trace in _chosen(arguments, traces):
-        warn(*(f"{name}: {warning}" for warning in trace.warnings))
+        if arguments.named:
+            warn(*(f"{name}: {warning}" for warning in trace.warnings))
         collector.add(name, trace)
         count += 1
     collector.flush()

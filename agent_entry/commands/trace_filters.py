@@ -46,9 +46,10 @@ def runs_among(files: list[TraceFile]) -> list[TraceFile]:
     """Those that hold a run. A sum must say what it leaves out."""
     if unread := [file.name for file in files if not file.is_run]:
         warn(f"Left out, as empty or unreadable: {first_few(unread, _LISTED)}.")
-    if later := sum(file.later_version is not None for file in files):
-        warn(f"{counted(later, 'trace')} of a later format may be misread. Upgrade agent-entry.")
-    return [file for file in files if file.is_run]
+    runs = [file for file in files if file.is_run]
+    if unsure := [file.name for file in runs if file.later_version or not file.outcome.is_whole]:
+        warn(f"Some of {first_few(unsure, _LISTED)} may be missing. `traces show` tells why.")
+    return runs
 
 
 def is_filtered(arguments: Namespace) -> bool:

@@ -14,8 +14,7 @@ from agent_entry.trace.expire import is_trace
 from agent_entry.trace.read import later_version, parse_line, parse_trace, record_of
 from agent_entry.trace.records import Digest, Result, RunLine, Usage
 
-MESSAGE_CHARS = 200
-
+_MESSAGE_CHARS = 200
 _FIRST_READ_BYTES = 4096
 _REQUEST = re.compile(rb'\{"v":1,"ts":"[^"]*","event":"request",')
 
@@ -41,6 +40,7 @@ class Outcome(NamedTuple):
     result: Result | None
     digest: Digest
     message: str
+    is_whole: bool = True
 
     @property
     def usage(self) -> Usage:
@@ -90,13 +90,16 @@ class TraceFile:
             result = record_of(self._last)
             if isinstance(result, Result) and result.digest:
                 return Outcome(result, result.digest, self.run.message)
-        # Prompts are half of a trace, and a digest has no use for them.
-        lines = self.read().split(b"\n") if self.is_run else []
-        trace = parse_trace(b"\n".join(line for line in lines if not _REQUEST.match(line)))
-        return Outcome(trace.result, digest_of(trace), trace.message[:MESSAGE_CHARS])
+        data = self.read() if self.is_run else b""
+        if self._last and self._last["event"] == "result":
+            # Prompts are half the work, and each has a response that tells all that we need.
+            data = b"\n".join(line for line in data.split(b"\n") if not _REQUEST.match(line))
+        trace = parse_trace(data)
+        message = trace.message[:_MESSAGE_CHARS]
+        return Outcome(trace.result, digest_of(trace), message, is_whole=not trace.warnings)
 
     def summary(self) -> Summary:
-        run, (result, _, message), usage = self.run, self.outcome, self.outcome.usage
+        run, result, usage = self.run, self.outcome.result, self.outcome.usage
         measured = bool(usage.tokens or (result and result.ok))
         return Summary(
             self.name,
@@ -107,7 +110,7 @@ class TraceFile:
             (result.ts - run.ts).total_seconds() if result and result.ts and run.ts else None,
             usage.tokens if measured else None,
             self.later_version,
-            message,
+            self.outcome.message,
             usage.cost if measured else None,
         )
 

@@ -72,7 +72,8 @@ class Tracer:
 
         self._so_far = self._so_far or Trace()
         self._so_far.add(line)
-        if isinstance(line, Result):
+        # A digest vouches for the whole file, so not for one that holds an earlier run too.
+        if isinstance(line, Result) and not self._start:
             line = line.model_copy(update={"digest": digest_of(self._so_far)})
         fields = line.model_dump(by_alias=True, exclude_unset=True, exclude={"event", "ts"})
         self.write(line.event, **fields)

@@ -1,13 +1,14 @@
 """Choosing among many runs, and summing them up."""
 
-import os
 import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from agent_entry.trace.index import newest_first
+from agent_entry.trace.redact import Redactor
 from agent_entry.trace.selection import Selection
+from agent_entry.trace.write import Tracer
 from tests.support.bot import write
 from tests.support.people import (
     HOSTILE,
@@ -175,11 +176,15 @@ def test_with_a_digest_no_line_between_the_first_and_the_last_is_read(folder, tm
     assert call("traces", "stats", "--dir", tmp_path).stdout == whole
 
 
-def test_stats_name_the_files_that_they_leave_out(tmp_path):
-    write(tmp_path / "mercury-1772712000000-1.jsonl", os.urandom(64))
-    done = call("traces", "stats", "--dir", tmp_path, "--json")
-    assert done.stdout == "[]\n"
-    assert "unreadable: mercury-1772712000000-1" in done.stderr
+def test_stats_name_the_files_that_they_cannot_count_in_full(tmp_path):
+    write(tmp_path / "mercury-1772712000000-1.jsonl", bytes(range(256)))
+    write(tmp_path / "once.jsonl", as_trace(RUNS["fee"]))
+    tracer = Tracer(Redactor({}), on_fault=pytest.fail)
+    tracer.open(write(tmp_path / "twice.jsonl", as_trace(RUNS["fee"])))
+    tracer.tell("result", ok=False)
+    warned = call("traces", "stats", "--dir", tmp_path).stderr
+    assert "unreadable: mercury-1772712000000-1." in warned
+    assert "Some of twice may be missing" in warned
 
 
 @pytest.mark.parametrize("columns", [60, 140])
