@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import pty
+import re
 import subprocess
 import termios
 from contextlib import suppress
@@ -19,6 +20,8 @@ from agent_entry.trace.write import Tracer
 from tests.support.bot import AGENT_ENTRY, write
 
 TRACE_V1 = Path(__file__).parents[1] / "fixtures/trace-v1.jsonl"
+# With the fields that the first release did not write.
+TRACE_V1_FULL = TRACE_V1.with_name("trace-v1-full.jsonl")
 # Escapes that clear the screen and set the title, a bidi override, and rich's markup.
 HOSTILE = "\x1b[2J\x1b]0;owned\x07 \x9b31m \u202e [bold red]loud[/nothing] :smile:"
 
@@ -120,5 +123,7 @@ def _assert_holds(read, written):
     elif isinstance(written, list):
         for pair in zip(read, written, strict=True):
             _assert_holds(*pair)
-    elif read != written:
+    elif isinstance(written, str) and re.fullmatch(r"\d{4}-\S+\+00:00", written):
         assert datetime.fromisoformat(read) == datetime.fromisoformat(written)
+    else:
+        assert read == written

@@ -3,13 +3,16 @@
 import io
 import json
 import re
+import tempfile
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_entry.trace.compare import compare, parting
+from agent_entry.trace.index import TraceFile
 from agent_entry.trace.read import parse_trace
 from agent_entry.trace.records import BlockRecord, Report
 from agent_entry.views.output import print_json
@@ -18,8 +21,20 @@ from agent_entry.views.spans import spans
 from agent_entry.views.terminal.changes import draw_changes
 from agent_entry.views.terminal.screen import Screen
 from agent_entry.views.terminal.timeline import draw_trace
+from agent_entry.views.terminal.trace_list import draw_list
+from agent_entry.views.terminal.trace_stats import draw_stats
 from agent_entry.views.trace_json import trace_json
-from tests.support.people import TRACE_V1, as_trace, call_json, fixture_lines, widest
+from tests.support.bot import write
+from tests.support.people import (
+    TRACE_V1,
+    TRACE_V1_FULL,
+    as_trace,
+    assert_nothing_is_lost,
+    call_json,
+    fixture_lines,
+    widest,
+    words,
+)
 
 VALUES = st.recursive(
     st.none()
@@ -60,6 +75,29 @@ def test_a_version_1_trace_is_read_in_full():
         "knowledge/routes.md",
     ]
     assert shown["blocks"] == fixture_lines()[1]["blocks"]
+    assert_nothing_is_lost(fixture_lines(), shown)
+
+
+def test_a_version_1_trace_with_every_field_is_read_in_full():
+    """Never remake this one either."""
+    lines, shown = fixture_lines(TRACE_V1_FULL), call_json("traces", "show", TRACE_V1_FULL)
+    assert_nothing_is_lost(lines, shown)
+    assert shown["warnings"] == []
+    assert "tool.read" in {block["id"] for block in shown["blocks"]} - {
+        block["id"] for block in shown["first_blocks"] if block["decision"] != "excluded"
+    }
+    del shown["events"][-1]["usage"]["provider"]
+    with pytest.raises(AssertionError):
+        assert_nothing_is_lost(lines, shown)
+
+
+def test_each_turn_is_shown_with_its_cost_and_cached_share():
+    trace = parse_trace(TRACE_V1_FULL.read_bytes())
+    trace.unlisted = {"episode": 9800}
+    shown = words(drawn_by(lambda screen: draw_trace(screen, "name", trace, layers=True)))
+    assert "3 anthropic/claude-opus-4-8 2,000 90% 14 $0.0023" in shown
+    assert "changed MEMORY.md" in shown
+    assert "9,800 more episode layers left out" in shown
 
 
 def test_a_cut_off_last_line_costs_only_that_line():
@@ -182,6 +220,10 @@ def assert_every_view_copes(data):
         draw_trace(Screen({}), "name", trace, layers=True)
         comparison = compare(parse_trace(TRACE_V1.read_bytes()).report(), trace.report())
         draw_changes(Screen({}), ("a", "b"), comparison)
+        with tempfile.TemporaryDirectory() as folder:
+            file = TraceFile(write(Path(folder, "name.jsonl"), data))
+            draw_list(Screen({}), [file.summary()], 1)
+            draw_stats(Screen({}), [file], "model")
     assert "\x1b[2J" not in drawn.getvalue()
     assert widest(drawn.getvalue()) <= 80
     with redirect_stdout(io.StringIO()) as printed:
@@ -201,8 +243,9 @@ def test_any_bytes_can_be_shown(data):
 @settings(max_examples=60)
 @given(st.data())
 def test_any_value_in_any_field_can_be_shown(data):
-    lines = fixture_lines()
-    inner = [line.get(name) for line in lines for name in ("usage", "arguments")]
+    lines = fixture_lines(data.draw(st.sampled_from([TRACE_V1, TRACE_V1_FULL])))
+    parts = ("usage", "arguments", "digest", "replay")
+    inner = [line.get(name) for line in lines for name in parts]
     records = [*lines, *filter(None, inner), *lines[0]["model_chain"], *lines[1]["blocks"][::4]]
     for _ in range(15):
         record = records[data.draw(st.integers(0, len(records) - 1))]
