@@ -25,10 +25,14 @@ _THINKING_LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
 _PLAIN_OUTPUT_TOKENS = 8192
 
 
+def listed_models() -> dict[str, str]:
+    """By provider, the ids in pi's catalogue. It is a copy, so that `check` needs no pi."""
+    return dict(json.loads(Path(__file__).with_name("listed.json").read_bytes()))
+
+
 def is_listed(provider: str, model: str) -> bool | None:
     """Whether pi knows this id without guessing; None for a provider that is not pi's own."""
-    listed = json.loads(Path(__file__).with_name("listed.json").read_bytes())
-    if (ids := listed.get(provider_name(provider))) is None:
+    if (ids := listed_models().get(provider_name(provider))) is None:
         return None
     name, _, level = model.rpartition(":")
     model = name if level in ("off", *_THINKING_LEVELS) else model

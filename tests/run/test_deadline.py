@@ -53,6 +53,7 @@ def test_a_command_is_cut_short_and_the_model_gets_a_last_turn(bot):
     assert "timed out" in cut
     assert "Wrap up now" in cut
     assert "no time left" in refused
+    assert [bool(request.tools) for request in ran.requests] == [True, True, False, False]
     assert not (bot.workspace / "late").exists()
 
 

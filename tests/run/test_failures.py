@@ -1,9 +1,107 @@
-"""Errors as pi words them for providers whose wire format the scripted model does not speak."""
+"""The class of each error, and the wait that it gets."""
+
+import json
 
 import pytest
 
-from agent_entry.run.failures import Kind, provider_failure
+from agent_entry.run.failures import RULES, Failure, Kind, provider_failure, rule_for
+from agent_entry.run.retries import wait_before_retry
+from agent_entry.scripted import ScriptedModel, Step
 from agent_entry.settings import Leg
+from tests.support.bot import FIRST, GEMINI, OPUS, SAMPLES, SPARE
+from tests.support.host import host_message
+
+LEG = Leg(provider="p", model="m")
+REPLIES = {
+    f"{row['server']}-{row['case']}".replace(" ", "-"): row
+    for path in sorted(SAMPLES.glob("provider-errors*.json"))
+    for row in json.loads(path.read_text())
+}
+
+
+def replay(name):
+    row = REPLIES[name]
+    headers = {"retry-after": row["retry_after"]} if row.get("retry_after") else {}
+    return Step(status=row["status"], body=row["body"], headers=headers)
+
+
+def test_every_sample_gets_its_class_through_pi_and_every_rule_has_a_sample(bot):
+    with ScriptedModel(lambda request: replay(request.model)) as model:
+        ours = model.providers()["scripted"]
+        providers = {
+            name: ours | {"api": row.get("api", ours["api"]), "models": [{"id": name}]}
+            for name, row in REPLIES.items()
+        }
+        chain = [{"provider": name, "model": name} for name in REPLIES]
+        bot.env |= {"MODEL_RETRY_MAX_PER_LEG": 0, "TRACE_RUNS": "on", "MODEL_CHAIN": chain}
+        assert bot.finish(bot.start(model, MODEL_PROVIDERS=providers), model).error
+    lines = map(json.loads, (bot.io / "trace.jsonl").read_text().splitlines())
+    failed = {line["leg"].partition("/")[0]: line for line in lines if line.get("failure")}
+    classes = {name: line["failure"] for name, line in failed.items()}
+    assert classes == {name: row["class"] for name, row in REPLIES.items()}
+    used = {rule_for(f["status"], f["error"], told_to_wait=False) for f in failed.values()}
+    # A full disk is no provider's reply; the image's tests have it.
+    assert [rule.name for rule in RULES if rule not in used] == ["disk"]
+
+
+@pytest.mark.parametrize(
+    ("leg", "fault"),
+    [
+        (GEMINI, replay("Gemini-per-minute")),
+        (FIRST, Step("Slow down", status=429, headers={"retry-after-ms": "1500"})),
+        (OPUS, Step("Down", status=503, headers={"retry-after": "1.5"})),
+    ],
+    ids=["in-the-body", "in-milliseconds", "on-a-503"],
+)
+def test_the_wait_that_a_provider_asks_for_is_found(bot, leg, fault):
+    ran = bot.run(fault, Step("Fine."), MODEL_CHAIN=[leg])
+    assert ran.reply == "Fine."
+    assert ran.requests[1].received - ran.requests[0].received >= 1.5
+
+
+def waits(failure, *, is_last):
+    found = (wait_before_retry(failure, retries, 2, is_last=is_last) for retries in range(99))
+    return [wait for wait in found if wait is not None]
+
+
+@pytest.mark.parametrize(
+    ("kind", "asked", "with_a_spare", "as_the_last"),
+    [
+        (Kind.OUTAGE, None, [0.3, 0.6], [1, 2, 4, 8, 16, 16]),
+        (Kind.RATE_LIMIT, None, [], [1, 2, 4, 8, 16, 16]),
+        (Kind.OUTAGE, 1, [1, 1], [1] * 6),
+        (Kind.OUTAGE, 30, [], [30] * 6),
+        (Kind.CRASH, None, [0.3, 0.6], [0.3, 0.6]),
+        (Kind.BILLING, None, [], []),
+    ],
+)
+def test_the_last_leg_is_the_patient_one(kind, asked, with_a_spare, as_the_last):
+    failure = Failure(kind, LEG, retry_after=asked)
+    assert waits(failure, is_last=False) == with_a_spare
+    assert waits(failure, is_last=True) == as_the_last
+
+
+def test_a_fallback_without_a_key_does_not_cost_the_real_leg_its_retries(bot):
+    chain = [SPARE, {"provider": "groq", "model": "openai/gpt-oss-20b"}]
+    assert bot.run(Step("Slow down", status=429), Step("Fine."), MODEL_CHAIN=chain).reply == "Fine."
+
+
+def test_an_error_keeps_its_own_words_and_no_literal_line_break(bot):
+    error = bot.run(replay("Gemini-per-day"), MODEL_CHAIN=[GEMINI]).error
+    assert "your current quota, please check your plan and billing details. * Quota" in error
+    assert host_message(error) == "billing"
+    error = bot.run(Step("Access denied: usage limit, overloaded", status=404)).error
+    assert error.endswith(": …: …, …ed.")
+
+
+def test_a_small_window_and_a_missing_key_are_explained(bot):
+    server = {"baseUrl": "http://127.0.0.1:9/v1", "api": "openai-completions"}
+    server["models"] = [{"id": "first", "contextWindow": 4096}]
+    bot.env["MODEL_CHAIN"] = [FIRST]
+    assert '"apiKey": "unused"' in bot.run(MODEL_PROVIDERS={"scripted": server}).error
+    error = bot.run(MODEL_PROVIDERS={"scripted": server | {"apiKey": "unused"}}).error
+    assert "the window is 4,096 tokens, pi keeps 4,096 back" in error
+    assert "contextWindow" in error
 
 
 @pytest.mark.parametrize(
@@ -28,6 +126,4 @@ from agent_entry.settings import Leg
     ],
 )
 def test_an_error_is_classed_by_what_the_provider_meant(error, status, retry_after, kind):
-    assert (
-        provider_failure(Leg(provider="p", model="m"), error, "", status, retry_after).kind is kind
-    )
+    assert provider_failure(LEG, error, "", status, retry_after).kind is kind

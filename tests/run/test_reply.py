@@ -3,8 +3,12 @@ import json
 import pytest
 
 from agent_entry.run.failures import Kind
-from agent_entry.run.reply import is_final, is_written_tool_call, judge
+from agent_entry.run.reasoning import without_reasoning
+from agent_entry.run.reply import is_final, judge
+from agent_entry.run.written_calls import ends_in_a_call, is_written_tool_call
+from agent_entry.scripted import Step
 from agent_entry.settings import Leg
+from tests.support.bot import FIRST, GEMINI, OPUS, SPARE, bash, by_model
 
 LEG = Leg(provider="p", model="m")
 CALL = '{"name": "bash", "arguments": {"command": "ls"}}'
@@ -33,6 +37,7 @@ CALL = '{"name": "bash", "arguments": {"command": "ls"}}'
 )
 def test_a_call_in_any_models_syntax_is_recognised(text):
     assert is_written_tool_call(text)
+    assert ends_in_a_call(f"One moment. {text}") or text.startswith("```json")
 
 
 @pytest.mark.parametrize(
@@ -50,6 +55,7 @@ def test_a_call_in_any_models_syntax_is_recognised(text):
 )
 def test_an_answer_that_only_resembles_one_is_not(text):
     assert not is_written_tool_call(text)
+    assert not ends_in_a_call(text)
 
 
 @pytest.mark.parametrize("ending", [{"stopReason": "toolUse"}, {"rawStopReason": "pause_turn"}])
@@ -65,3 +71,123 @@ def test_remarks_on_the_way_are_not_part_of_the_answer():
         for text, phase in [("Let me check.", "commentary"), ("It is 5.", "final_answer")]
     ]
     assert judge(LEG, {"stopReason": "stop", "content": content}, acted=False) == "It is 5."
+
+
+WRITTEN_CALLS = [
+    'One moment. bash{"command":"ls"}',
+    '<function name="bash" parameters={"command": "ls > a"} />',
+    'Checking.\n\n<function name="bash" command="ls" />',
+    'Let me look<｜DSML｜function_calls>\n<｜DSML｜invoke name="bash">\n</｜DSML｜function_calls>',
+    '<|channel|>commentary to=functions.bash <|constrain|>json<|message|>{"command":"ls"}<|call|>',
+    'We need to list.assistantcommentary to=functions.bash json{"command":"ls"}',
+    'to=functions.read {"path": "a.md"}',
+    f"<think>I should look.</think>I will look:\n<tool_call>{CALL}</tool_call>",
+    "Let me see.\n```tool_code\nprint(ls())\n```",
+]
+
+
+def test_a_reply_that_ends_in_a_written_call_goes_to_the_next_leg(bot):
+    steps = [*map(Step, WRITTEN_CALLS), Step("Fine.")]
+    ran = bot.run(*steps, MODEL_CHAIN=[FIRST] * len(steps))
+    assert (ran.reply, len(ran.requests)) == ("Fine.", len(steps))
+    assert ran.requests[-1].body["messages"] == ran.requests[0].body["messages"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'It wrote `bash{"command":"ls"}`',
+        f"Here it is:\n```json\n{CALL}\n```",
+        f"A call looks like this:\n{CALL}",
+        'Quoted: "bash{"command":"ls"}"',
+        'The model sent bash{"command":"ls"}',
+        "gpt-oss writes to=functions.bash before a call, as in {this}, and no more.",
+        "Logs show `<｜DSML｜invoke>`",
+        'Your settings: {"name": "read", "theme": "dark"}',
+        "Done: read (twice)",
+    ],
+)
+def test_a_call_that_is_quoted_or_explained_stays(text):
+    assert not ends_in_a_call(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<think>It's `odd.\nYes.</think>\n\nAt `seven`.",
+        "<think>A `</think>` ends this.</think>At `seven`.",
+        "They ask when.\n</think>\n\nAt `seven`.",
+        "they ask when </think> At `seven`.",
+        "<THINKING>One.</THINKING>\n<thought>Two.</thought> At `seven`.",
+        "<think>Hm.</think><final>At `seven`.</final>",
+        "<think>Hm.\n<final>At `seven`.",
+        "Let me see. <final>\nAt `seven`.\n</final>",
+        "[THINK]Hm.[/THINK]At `seven`.",
+        "<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>At `seven`.",
+        "At `seven`.\n<think>Was that right?</think>",
+    ],
+)
+def test_reasoning_is_taken_out(text):
+    assert without_reasoning(text) == "At `seven`."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Qwen writes `<think>` and `</think>`, then `<final>`. ",
+        "Like so:\n```xml\n<think>Hm.</think>\n<final>Yes.</final>\n```\n",
+        "It wraps that in <think> and </think> tags.",
+        "The tag </think> ends it, and <final> opens the answer.",
+    ],
+)
+def test_a_tag_that_is_quoted_or_spoken_of_stays(text):
+    assert without_reasoning(text) == text
+
+
+@pytest.mark.parametrize(
+    ("leg", "text"),
+    [
+        (OPUS, "<think>Secret plan.</think>\nUse `<think>`."),
+        (FIRST, "Secret plan.</think>Use `<think>`."),
+        (GEMINI, "Secret plan.\n<final>Use `<think>`.</final>"),
+    ],
+    ids=["anthropic", "openai", "gemini"],
+)
+def test_only_the_answer_is_delivered_and_the_trace_keeps_all(bot, leg, text):
+    step = Step(text, reasoning="Weighing it.", cache_read_tokens=700)
+    ran = bot.run(bash("echo hi"), step, MODEL_CHAIN=[leg], TRACE_RUNS="on")
+    response = json.loads((bot.io / "trace.jsonl").read_text().splitlines()[-2])
+    assert (ran.reply, ran.tool_results) == ("Use `<think>`.", ["hi\n"])
+    assert (response["text"], response["reasoning"]) == (text, "Weighing it.")
+    assert ran.result["usage"]["cacheReadTokens"] == 700
+
+
+def test_an_empty_turn_is_asked_for_again(bot):
+    steps = bash("true", "At seven."), Step("<think>Said.</think>"), Step("It is at seven.")
+    ran = bot.run(*steps, MODEL_CHAIN=[FIRST])
+    assert ran.reply == "It is at seven."
+    assert "nothing was delivered" in ran.requests[-1].user_messages[-1]
+    roles = [message["role"] for message in ran.requests[-1].body["messages"]]
+    assert roles[-3:] == ["tool", "assistant", "user"]
+
+
+def test_two_empty_turns_are_not_done_unless_something_changed(bot):
+    bot.write("notes.md", "Notes")
+    calls = [("read", {"path": "notes.md"}), ("bash", {"command": "false"})]
+    script = by_model(spare=[Step("Spare.")], others=[Step(tools=calls), Step(" \n")])
+    ran = bot.run(script=script, MODEL_CHAIN=[OPUS, SPARE])
+    assert (ran.reply, ran.models) == ("Spare.", ["claude-opus-4-8"] * 3 + ["spare"])
+
+
+def test_a_model_with_nothing_to_say_sends_nothing(bot):
+    ran = bot.run(Step("<think>All is well.</think>\n`NO_REPLY`"))
+    assert (ran.reply, "NO_REPLY" in ran.requests[0].system) == ("", True)
+    message = {"stopReason": "stop", "content": [{"type": "text", "text": "Say NO_REPLY."}]}
+    assert judge(LEG, message, acted=False) == "Say NO_REPLY."
+
+
+def test_an_answer_that_fills_the_limit_is_cut_whatever_the_server_says(bot):
+    def script(request):
+        return Step("First, warm up and", output_tokens=request.body["max_completion_tokens"])
+
+    assert "warm up and\n\n[The answer was cut" in bot.run(script=script, MODEL_CHAIN=[FIRST]).reply

@@ -51,10 +51,20 @@ def test_a_child_has_the_parents_rules_but_not_its_conversation(bot):
     assert ran.result["usage"]["inputTokens"] == sum(r.input_tokens for r in ran.requests)
 
 
-def test_the_tool_is_offered_only_when_the_global_directory_has_agents(bot):
-    (bot.workspace / ".pi").mkdir()
-    (bot.global_dir / "agents").rename(bot.workspace / ".pi/agents")
+def test_the_tool_is_offered_only_when_there_are_agents(bot):
+    (bot.global_dir / "agents").rename(bot.root / "elsewhere")
     assert "subagent" not in bot.run().requests[0].tools
+
+
+def test_a_spaces_own_agent_works_in_the_folder_that_it_is_given(bot):
+    bot.write(".pi/agents/clerk.md", "---\nname: clerk\ndescription: d\n---\nYou file.")
+    bot.write("minutes/june.md", "")
+    call = {"agent": "clerk", "task": "x", "agentScope": "both", "cwd": "minutes"}
+    ran = delegate(bot, call, lambda r: Step(r.tool_results[0]) if r.tool_results else bash("pwd"))
+    assert (ran.reply, "You file." in ran.requests[1].system) == (
+        f"{bot.workspace}/minutes\n",
+        True,
+    )
 
 
 def test_a_child_uses_its_files_model_and_tools(bot):
@@ -62,7 +72,11 @@ def test_a_child_uses_its_files_model_and_tools(bot):
     assert (child.model, child.tools) == ("claude-haiku-4-5", ["read", "ls"])
 
 
-@pytest.mark.parametrize("model", ["claude-haiku", "gpt-5"], ids=["inexact", "no-credential"])
+@pytest.mark.parametrize(
+    "model",
+    ["claude-haiku", "gpt-5", "claude-sonnet-4-5"],
+    ids=["inexact", "no-credential", "delisted"],
+)
 def test_otherwise_it_uses_the_parents_model(bot, model):
     bot.write_global("agents/worker.md", f"---\nname: worker\ndescription: d\nmodel: {model}\n---")
     assert delegate(bot, *steps("x"), MODEL_CHAIN=[FIRST]).models == ["first"] * 3
@@ -104,6 +118,7 @@ def test_parallel_tasks_run_four_at_a_time_and_report_in_full(bot):
         ({"tasks": []}, "exactly one of"),
         ({"agent": "worker", "task": "a", "chain": steps("b")}, "exactly one of"),
         ({"chain": [*steps("a"), {"agent": "chef", "task": "b"}]}, "are: explore, worker"),
+        ({"agent": "worker", "task": "a", "cwd": "../.."}, "not a folder in the workspace"),
         ({"tasks": steps(*"123456789")}, "At most 8"),
     ],
 )

@@ -1,0 +1,85 @@
+"""A model that does not stop by itself."""
+
+import itertools
+
+import pytest
+
+from agent_entry.run.repeats import times_repeated
+from agent_entry.scripted import Step
+from tests.support.bot import FIRST, GEMINI, OPUS, bash
+
+GAVE_UP = Step("I could not do it.")
+
+
+def while_it_can(steps):
+    return lambda request: next(steps) if request.tools else GAVE_UP
+
+
+def counting():
+    return (bash(f"echo {number}") for number in itertools.count())
+
+
+@pytest.mark.parametrize(
+    ("calls", "times"),
+    [("", 0), ("a", 1), ("baaa", 3), ("xababab", 3), ("abcd" * 6, 6), ("abcde" * 6, 1), ("aab", 1)],
+)
+def test_cycles_of_up_to_four_are_counted(calls, times):
+    assert times_repeated(list(calls)) == times
+
+
+@pytest.mark.parametrize(
+    ("leg", "cycle"),
+    [
+        (OPUS, [bash("cat missing")]),
+        (FIRST, [Step(tools=[("search", {})]), Step(tools=[("read", {"file": 1})])]),
+        (GEMINI, [Step(tools=[("bash", {"command": "echo a"}), ("read", {"path": "b"})])]),
+    ],
+    ids=["failing", "never-run", "side-by-side"],
+)
+def test_repeats_get_a_note_the_third_time_and_end_the_tools_the_sixth(bot, leg, cycle):
+    ran = bot.run(script=while_it_can(itertools.cycle(cycle)), MODEL_CHAIN=[leg])
+    calls = sum(len(step.tools) for step in cycle)
+    noted = ["same calls keep giving" in result for result in ran.tool_results]
+    assert (ran.reply, len(ran.requests)) == (GAVE_UP.text, 6 * len(cycle) + 1)
+    assert (any(noted[: 2 * calls]), any(noted[2 * calls : 3 * calls])) == (False, True)
+    assert "tools have ended" in ran.tool_results[-1]
+    assert "Tools ended" in ran.notices
+
+
+def test_a_slow_call_is_polling_and_starts_the_count_afresh(bot):
+    poll = bash("echo >> n; [ $(wc -l < n) = 3 ] && sleep 5; echo pending")
+    ran = bot.run(*[poll] * 8, Step("Fine."))
+    assert (ran.reply, bool(ran.requests[-1].tools)) == ("Fine.", True)
+    assert ran.tool_results[:5] == ["pending\n"] * 5
+
+
+def test_the_turn_limit_counts_subagents_too(bot):
+    bot.write_global("agents/worker.md", "---\nname: worker\ndescription: d\n---\n")
+    call = Step(tools=[("subagent", {"agent": "worker", "task": "Count"})])
+    ran = bot.run(script=while_it_can(itertools.chain([call], counting())), MAX_RUN_TURNS=3)
+    assert [bool(request.tools) for request in ran.requests] == [True] * 3 + [False] * 2
+    assert ran.requests[3].tool_results[0] == "0\n"
+    assert ran.reply == GAVE_UP.text
+
+
+def test_the_cost_limit_ends_the_tools(bot):
+    dollar = (Step(tools=step.tools, input_tokens=200_000) for step in counting())
+    ran = bot.run(script=while_it_can(dollar), MAX_RUN_COST_USD=1.5)
+    assert (ran.reply, len(ran.requests)) == (GAVE_UP.text, 3)
+    assert "cost limit" in ran.tool_results[-1]
+
+
+def test_a_model_that_calls_on_regardless_fails_with_its_usage(bot):
+    ran = bot.run(bash("echo paid >> ledger"), MAX_RUN_TURNS=1)
+    sent = sum(request.input_tokens for request in ran.requests)
+    assert "kept calling tools" in ran.error
+    assert (bot.workspace / "ledger").read_text() == "paid\n"
+    assert (len(ran.requests), ran.result["usage"]["inputTokens"]) == (3, sent)
+    assert f'"inputTokens": {sent}' in ran.log.splitlines()[-1]
+
+
+def test_a_command_that_prints_without_end_is_stopped(bot):
+    size = bash("cat ${TMPDIR:-/tmp}/pi-bash-* | wc -c")
+    ran = bot.run(bash("tr '\\0' y < /dev/zero | fold -w 9999"), size, Step("Fine."))
+    assert "stopped, as it had printed 100 MB" in ran.tool_results[0]
+    assert 99_000_000 < int(ran.tool_results[1]) < 101_000_000
