@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint lock
+.PHONY: demo test quick lint lock
 
 demo: $(READY)
 	@$(BIN)/agent-entry demo
@@ -10,6 +10,10 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/agent-entry setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+quick: $(READY)
+	$(BIN)/agent-entry setup
+	$(BIN)/pytest --quick --quiet -r fE -m "not slow" --ignore tests/image --numprocesses auto --maxprocesses 4
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,21 +1,24 @@
 """How soon a second leg answers, and our memory while a tool floods its output."""
 
-import statistics
 import time
 from pathlib import Path
 
 from agent_entry.scripted import ScriptedModel, Step
-from benchmarks.measure import fresh_bot, print_hardware
+from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds
 from tests.support.bot import OPUS, SPARE, bash, by_model
 
 FLOOD = "for i in $(seq 50); do yes 'a line of output' | head -c 1000000; sleep 0.05; done"
 
 
-def seconds_to_answer(status):
-    script = by_model(spare=[Step("Spare.")], others=[Step("Failing", status=status)])
+# The waits before the two retries of a leg that has a fallback.
+WAITS = 0.3 + 0.6
+
+
+def seconds_to_answer(first):
+    script = by_model(spare=[Step("Fine.")], others=[first])
     with fresh_bot() as bot:
         started = time.perf_counter()
-        assert bot.run(script=script, MODEL_CHAIN=[OPUS, SPARE]).reply == "Spare."
+        assert bot.run(script=script, MODEL_CHAIN=[OPUS, SPARE]).reply == "Fine."
         return time.perf_counter() - started
 
 
@@ -33,9 +36,12 @@ def peak_megabytes():
 
 if __name__ == "__main__":
     print_hardware()
-    for status in (500, 429):
-        times = [seconds_to_answer(status) for _ in range(7)]
-        print(
-            f"constant {status}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s"
-        )
+    times = rounds(
+        20,
+        healthy=lambda: seconds_to_answer(Step("Fine.")),
+        limited=lambda: seconds_to_answer(Step("Slow down", status=429)),
+        down=lambda: seconds_to_answer(Step("Failing", status=500)) - WAITS,
+    )
+    print_ratio(times, "limited", "healthy")
+    print_ratio(times, "down", "healthy")
     print(f"peak memory while a tool prints 50 MB: {peak_megabytes():.0f} MB")

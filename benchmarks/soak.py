@@ -17,15 +17,20 @@ from pathlib import Path
 
 from agent_entry.scripted import ScriptedModel, Step
 from benchmarks.measure import fresh_bot, print_hardware
-from tests.support.bot import FIRST, OPUS, SPARE, bash
+from tests.support.bot import FIRST, GEMINI, OPUS, SPARE, bash
 
 PAYMENTS = 3
 ANSWER = "All three are paid."
 FAULTS = [
-    *(Step("Failing", status=status) for status in (500, 500, 503, 529, 429, 404)),
+    *(Step("Failing", status=status) for status in (500, 500, 503, 529, 429, 404, 403, 413)),
     *(Step("All three", ending=ending) for ending in ("cut", "cut", "error")),
     Step("Bad key", status=401),
     Step(delay=600),
+    Step(""),
+    Step("<think>All three are paid."),
+    Step('One moment. bash{"command":"echo 0 >> ledger"}'),
+    Step(status=200, body='data: {"error": {"code": 429, "message": "Busy"}}\n\n'),
+    Step("Slow down", status=429, headers={"retry-after-ms": "200"}),
 ]
 
 
@@ -41,7 +46,8 @@ def soak(seed):
     chance = random.Random(seed)
     marker = f"soak-{os.getpid()}-{seed}-mark"
     tally = Counter(runs=1)
-    answered = []
+    answered, empty = [], []
+    runs_away = chance.random() < 0.1
 
     def kill_pi():
         for pid, name in processes_of(marker):
@@ -58,15 +64,20 @@ def soak(seed):
             timers[-1].start()
         if chance.random() < 0.25:
             tally["provider faults"] += 1
-            return chance.choice(FAULTS)
+            fault = chance.choice(FAULTS)
+            empty.append(fault.text in ("", "<think>All three are paid.") and not fault.delay)
+            return fault
         if (paid := len(request.tool_results)) < PAYMENTS:
             return bash(f"setsid sleep 600 & echo {paid} >> ledger; sleep 0.1", "Paying.")
+        if runs_away and request.tools:
+            tally["repeated calls"] += 1
+            return bash("cat receipt")
         answered.append(True)
-        return Step(ANSWER)
+        return Step(chance.choice([ANSWER, f"<think>Count them.</think>{ANSWER}"]))
 
     sandbox = chance.choice(["auto", "landlock", "off"])
     with fresh_bot() as bot, ScriptedModel(script) as model:
-        env = {"MODEL_CHAIN": [OPUS, FIRST, SPARE], "MODEL_STALL_MS": 1500, "SOAK": marker}
+        env = {"MODEL_CHAIN": [OPUS, FIRST, GEMINI, SPARE], "MODEL_STALL_MS": 1500, "SOAK": marker}
         process = bot.start(model, CONTAINER_TIMEOUT_MS=20_000, AGENT_SANDBOX=sandbox, **env)
         timers[0].start()
         process.communicate()
@@ -77,9 +88,11 @@ def soak(seed):
         payments = ledger.read_text().split() if ledger.exists() else []
     ok = bool(outcome and outcome["ok"])
     tally["ok: true" if ok else "ok: false"] += outcome is not None
+    # Two empty turns after a payment are rightly "Done."
+    truthful = [ANSWER] * bool(answered) + ["Done."] * (sum(empty) > 1 and bool(payments))
     wrong = {
         "missing results": outcome is None,
-        "false ok: true": ok and (outcome["reply"] != ANSWER or not answered),
+        "false ok: true": ok and outcome["reply"] not in truthful,
         "crashes": outcome is not None and "crashed" in outcome.get("error", ""),
         "repeated actions": len(payments) - len(set(payments)),
         "leftover processes": len(list(processes_of(marker))),
@@ -93,7 +106,7 @@ if __name__ == "__main__":
     print_hardware()
     seen, faults = Counter(), Counter()
     with ThreadPoolExecutor(2) as pool:
-        for tally, wrong in pool.map(soak, range(int(sys.argv[1]) if sys.argv[1:] else 200)):
+        for tally, wrong in pool.map(soak, range(int(sys.argv[1]) if sys.argv[1:] else 500)):
             seen.update(tally)
             faults.update({name: int(count) for name, count in wrong.items()})
     print(dict(seen), dict(faults), sep="\n")

@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +19,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SANDBOXES = {"bwrap": bool(bwrap.find()), "landlock": landlock.abi() >= landlock.MIN_ABI}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip the tests that start a process")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with pytest.MonkeyPatch.context() as patch:
+        if item.config.getoption("quick") and not item.get_closest_marker("smoke"):
+            patch.setattr(subprocess, "Popen", lambda *_, **__: pytest.skip("it starts a process"))
+        return (yield)
 
 
 def pytest_report_header():

@@ -24,7 +24,7 @@ _OUTPUT_FILE = re.compile(r"pi-bash-\w+\.log")
 # Each of these is a question. pi waits for `Session.answer`.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ready:
     """pi has a model, and wants the system prompt."""
 
@@ -35,14 +35,14 @@ class Ready:
     listed: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class Turn:
     """It is about to build a request, and wants a `Plan`."""
 
     images: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sending:
     """Nothing is sent before the answer."""
 
@@ -52,7 +52,7 @@ class Sending:
     room: int | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToolRequest:
     """It wants a `Permit`."""
 
@@ -61,7 +61,7 @@ class ToolRequest:
     arguments: dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Delegation:
     """A call of the `subagent` tool."""
 
@@ -71,7 +71,6 @@ class Delegation:
     models: list[list[str]]
 
 
-@dataclass(frozen=True)
 class Compacting:
     """May it ask the model for a summary?"""
 
@@ -79,12 +78,11 @@ class Compacting:
 # These only tell.
 
 
-@dataclass(frozen=True)
 class Began:
     """The provider has begun to answer."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Response:
     ending: Literal["answer", "cut", "tools", "half_way", "error"]
     # All that it said, and the part of that which is meant for the user.
@@ -99,14 +97,14 @@ class Response:
     retry_after: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Compacted:
     summary: str | None
     usage: Usage
     error: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToolStarted:
     id: str
     name: str
@@ -116,7 +114,7 @@ class ToolStarted:
         return f"{self.name} {json.dumps(self.arguments, ensure_ascii=False)}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToolEnded:
     id: str
     text: str
@@ -128,12 +126,11 @@ class ToolEnded:
         return _OUTPUT_FILE.sub("", self.text)
 
 
-@dataclass(frozen=True)
 class Settled:
     """pi has nothing left to do, and waits for `Session.carry_on`."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Exited:
     code: int | None
     stderr: str

@@ -74,7 +74,7 @@ class Session:
         self.reasoning = False
         self._pipes = Pipes(launcher.processes, self._started, prompt, now)
         self._setup, self._now = setup, now
-        self._asked: dict[int, Event] = {}
+        self._asked: dict[int, tuple[happenings.Question, Event]] = {}
         self._settled: Event | None = None
         self._told: dict[str, ToolEnded] = {}
         # What the bridge has said of the request under way.
@@ -100,7 +100,7 @@ class Session:
 
     def answer(self, question: happenings.Question, answer: Any = None) -> None:
         value = answer._asdict() if isinstance(answer, tuple) else answer  # type: ignore[attr-defined]
-        self._pipes.answer(self._asked.pop(id(question)), value)
+        self._pipes.answer(self._asked.pop(id(question))[1], value)
 
     def tell(self, result: ToolEnded) -> None:
         """Give the model this in place of the call's own result."""
@@ -136,7 +136,7 @@ class Session:
 
     def _question(self, asked: Event) -> Happening | None:
         if question := happenings.question_of(asked):
-            self._asked[id(question)] = asked
+            self._asked[id(question)] = question, asked
             if asked["type"] == "request":
                 self._exchange, self.reasoning = {"limit": asked.get("output_limit")}, False
             return question

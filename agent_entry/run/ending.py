@@ -1,5 +1,7 @@
 """Turn a signal or an exception into a result."""
 
+import errno
+import os
 import signal
 import traceback
 from pathlib import Path
@@ -51,6 +53,10 @@ def explain(error: BaseException) -> str:
             f"agent-entry cannot import {error.name or 'a module'} ({place}). "
             "Reinstall it, or rebuild the image."
         )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        # A failed write names no file, and a run's own are all temporary.
+        folder = os.path.dirname(error.filename or "") or os.environ.get("TMPDIR") or "/tmp"
+        return neutral(f"{folder} is full. Give it more room.")
     if isinstance(error, OSError) and error.strerror:
         return (
             f"The system refused an operation: {error.strerror} ({place}). "

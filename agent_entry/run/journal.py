@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,8 @@ from agent_entry.host.channel import Result
 from agent_entry.host.payload import Payload
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.settings import Settings
-from agent_entry.trace import records
 from agent_entry.trace.changes import Watch
 from agent_entry.trace.expire import expire
-from agent_entry.trace.layers import recorded
 from agent_entry.trace.place import run_name, trace_place
 from agent_entry.trace.redact import Redactor
 from agent_entry.trace.write import Tracer
@@ -34,8 +32,8 @@ class Journal:
         self._notices: dict[str, None] = {}
         self._notices_traced = 0
         self._foreseen: LegPrompt | None = None
-        self._replay: records.Replay | None = None
-        self._blocks: list[records.BlockRecord] = []
+        self._replay: dict[str, Any] | None = None
+        self._blocks: Sequence[object] = []
         self._watch: Watch | None = None
         self._logger = structlog.wrap_logger(
             structlog.WriteLogger(sys.stderr),
@@ -82,24 +80,25 @@ class Journal:
         )
         if self.trace.active:
             message = self.trace.clip(foreseen.snapshot.inputs.payload.prompt)[:_MESSAGE_CHARS]
-            self.trace.add(records.RunLine(**header, message=message))
-            self._foreseen, self._replay = foreseen, records.Replay(**replay) if replay else None
+            self.trace.tell("run", **header, message=message)
+            self._foreseen, self._replay = foreseen, replay
 
-    def context(self, briefing: LegPrompt | None = None) -> bool:
-        """Trace the blocks once: at the first request or, if there was none, as foreseen."""
-        if foreseen := self._foreseen:
-            self._blocks, unlisted = recorded((briefing or foreseen).blocks)
-            notices = list(self._notices)
-            line = records.ContextLine(
-                blocks=self._blocks, notices=notices, unlisted=unlisted, replay=self._replay
-            )
-            self._foreseen, self._notices_traced = None, len(notices)
-            self.trace.add(line)
-        return foreseen is not None
+    def context(self, briefing: LegPrompt | None = None) -> Sequence[object] | None:
+        """Trace the blocks at the first request or, if there was none, as foreseen.
 
-    def blocks_if_different(self, prompt: LegPrompt) -> list[records.BlockRecord] | None:
-        blocks, _ = recorded(prompt.blocks)
-        return None if blocks == self._blocks else blocks
+        For a later request, gives its blocks if they differ from those.
+        """
+        if not (self.trace.active and (prompt := briefing or self._foreseen)):
+            return None
+        from agent_entry.trace.layers import recorded  # Only a traced run needs the schema.
+
+        blocks, unlisted = recorded(prompt.blocks)
+        if not self._foreseen:
+            return None if blocks == self._blocks else blocks
+        self._foreseen, self._blocks, self._notices_traced = None, blocks, len(self._notices)
+        about = {"notices": list(self._notices), "unlisted": unlisted, "replay": self._replay}
+        self.trace.tell("context", blocks=blocks, **about)
+        return None
 
     def end(self, result: Result) -> None:
         if not self.name:
@@ -109,7 +108,7 @@ class Journal:
             more: dict[str, Any] = {"notices": list(self._notices)[self._notices_traced :]}
             if self._watch:
                 more["changed"], more["changed_complete"] = self._watch.changed()
-            self.trace.add(records.Result(**result, **more))
+            self.trace.tell("result", **result, **more)
         self.log("result", **{key: value for key, value in result.items() if key != "reply"})
         if io_dir := self._settings.machine.io_dir:
             self.trace.make_room(io_dir, len(json.dumps(result)))

@@ -12,7 +12,6 @@ from agent_entry.run.journal import Journal
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.usage import Usage
 from agent_entry.settings import Leg
-from agent_entry.trace import records
 
 
 class Transcript:
@@ -41,12 +40,11 @@ class Transcript:
         self._asked, self._began = self._clock.date(), None
         if body is not None:
             sent = briefing.captured(body)
-            is_first = self._journal.context(briefing)
             fields = asdict(sent) | {"notices": briefing.notices, "attempt_started": self._started}
-            if not is_first and (blocks := self._journal.blocks_if_different(briefing)):
+            if blocks := self._journal.context(briefing):
                 fields["blocks"] = blocks
             # Rather the whole body than nothing, from a provider whose format we do not know.
-            self._write(records.Request, **fields, **({} if sent.system else {"body": body}))
+            self._write("request", **fields, **({} if sent.system else {"body": body}))
 
     def began(self) -> None:
         self._began = self._clock.date()
@@ -63,11 +61,11 @@ class Transcript:
             case pi.ToolStarted() as call:
                 self._flush()
                 self._tools[call.id] = self._clock.date(), call
-                self._write(records.ToolCall, phase="start", **vars(call))
+                self._write("tool", phase="start", **vars(call))
             case pi.ToolEnded() as result if self._journal.trace.active:
                 started, call = self._tools.pop(result.id)
                 self._write(
-                    records.ToolCall,
+                    "tool",
                     phase="end",
                     **vars(call),
                     result=self._journal.trace.clip(result.text),
@@ -106,13 +104,12 @@ class Transcript:
 
     def _flush(self) -> None:
         if self._response is not None:
-            self._write(records.Response, **self._response)
+            self._write("response", **self._response)
         self._response = None
 
-    def _write(self, line: type[records.AttemptEvent], **fields: Any) -> None:
-        if self._journal.trace.active:
-            parent = {"parent_call": self._parent_call} if self._parent_call else {}
-            self._journal.trace.add(line(**self._who | parent | fields))
+    def _write(self, event: str, **fields: Any) -> None:
+        parent = {"parent_call": self._parent_call} if self._parent_call else {}
+        self._journal.trace.tell(event, **self._who, **parent, **fields)
 
     def _milliseconds_since(self, moment: datetime) -> int:
         return max(0, round((self._clock.date() - moment).total_seconds() * 1000))

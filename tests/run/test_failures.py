@@ -39,9 +39,9 @@ def test_every_sample_gets_its_class_through_pi_and_every_rule_has_a_sample(bot)
     failed = {line["leg"].partition("/")[0]: line for line in lines if line.get("failure")}
     classes = {name: line["failure"] for name, line in failed.items()}
     assert classes == {name: row["class"] for name, row in REPLIES.items()}
-    used = {rule_for(f["status"], f["error"], told_to_wait=False) for f in failed.values()}
+    used = {rule_for(f["status"], f["error"], told_to_wait=False).name for f in failed.values()}
     # A full disk is no provider's reply; the image's tests have it.
-    assert [rule.name for rule in RULES if rule not in used] == ["disk"]
+    assert [rule.name for rule in RULES if rule.name not in used] == ["disk"]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_an_error_keeps_its_own_words_and_no_literal_line_break(bot):
     error = bot.run(replay("Gemini-per-day"), MODEL_CHAIN=[GEMINI]).error
     assert "your current quota, please check your plan and billing details. * Quota" in error
     assert host_message(error) == "billing"
-    error = bot.run(Step("Access denied: usage limit, overloaded", status=404)).error
+    error = bot.run(Step("Access denied: ETIMEDOUT, overloaded", status=404)).error
     assert error.endswith(": …: …, …ed.")
 
 

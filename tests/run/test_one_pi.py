@@ -3,6 +3,7 @@
 import base64
 import json
 import subprocess
+from itertools import pairwise
 
 import pytest
 
@@ -16,6 +17,7 @@ PIXEL = base64.b64decode(
 )
 
 
+@pytest.mark.smoke
 def test_one_pi_serves_the_chain_and_each_leg_gets_its_own_request(bot, pi):
     counting = write(bot.root / "pi", f'#!/bin/sh\necho >> {bot.workspace}/boots\nexec {pi} "$@"\n')
     counting.chmod(0o755)
@@ -35,7 +37,7 @@ def test_one_pi_serves_the_chain_and_each_leg_gets_its_own_request(bot, pi):
 def test_no_user_message_follows_a_tool_result_when_pi_is_started_again(bot):
     def mistral(request):
         roles = [message["role"] for message in request.body["messages"]]
-        if ("tool", "user") in zip(roles, roles[1:], strict=False):
+        if ("tool", "user") in pairwise(roles):
             return Step("Unexpected role 'user' after role 'tool'", status=400)
         if "tool" not in roles:
             return bash("true")
@@ -68,11 +70,11 @@ def test_a_model_may_be_silent_for_longer_while_it_reasons(bot):
     assert ran.models == ["claude-opus-4-8"] * 2 + ["spare"]
 
 
-def through(bot, provider, model, *steps, config=None, **env):
+def through(bot, provider, model, *steps, **env):
     """A run on one of pi's own providers, pointed at the scripted model."""
     with ScriptedModel(in_order(*steps or [Step("Fine.")])) as server:
         ours = server.providers()["scripted"]
-        providers = {provider: {"baseUrl": ours["baseUrl"], "apiKey": "k"} | (config or {})}
+        providers = {provider: {"baseUrl": ours["baseUrl"], "apiKey": "k"}}
         env |= {
             "MODEL_PROVIDERS": providers,
             "MODEL_CHAIN": [{"provider": provider, "model": model}],

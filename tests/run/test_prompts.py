@@ -43,6 +43,7 @@ def in_order(text, pieces):
     return places == sorted(places)
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.glob("[0-9]*")))
 def test_a_captured_message_is_answered(bot, name):
     bot.load_sample(name)

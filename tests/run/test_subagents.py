@@ -61,10 +61,8 @@ def test_a_spaces_own_agent_works_in_the_folder_that_it_is_given(bot):
     bot.write("minutes/june.md", "")
     call = {"agent": "clerk", "task": "x", "agentScope": "both", "cwd": "minutes"}
     ran = delegate(bot, call, lambda r: Step(r.tool_results[0]) if r.tool_results else bash("pwd"))
-    assert (ran.reply, "You file." in ran.requests[1].system) == (
-        f"{bot.workspace}/minutes\n",
-        True,
-    )
+    assert ran.reply == f"{bot.workspace}/minutes\n"
+    assert "You file." in ran.requests[1].system
 
 
 def test_a_child_uses_its_files_model_and_tools(bot):
