@@ -13,6 +13,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from agent_entry.scripted import ScriptedModel, Step
@@ -42,6 +43,14 @@ def processes_of(marker):
                 yield int(folder.name), (folder / "comm").read_text().strip()
 
 
+def kill(marker, tally):
+    for pid, name in processes_of(marker):
+        if name in ("pi", "node"):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+                tally["kills of pi"] += 1
+
+
 def soak(seed):
     chance = random.Random(seed)
     marker = f"soak-{os.getpid()}-{seed}-mark"
@@ -49,13 +58,7 @@ def soak(seed):
     answered, empty = [], []
     runs_away = chance.random() < 0.1
 
-    def kill_pi():
-        for pid, name in processes_of(marker):
-            if name in ("pi", "node"):
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-                    tally["kills of pi"] += 1
-
+    kill_pi = partial(kill, marker, tally)
     timers = [threading.Timer(chance.uniform(0, 3), kill_pi)]
 
     def script(request):

@@ -3,7 +3,6 @@
 import errno
 import os
 import signal
-import traceback
 from pathlib import Path
 from types import FrameType
 
@@ -45,6 +44,8 @@ def explain(error: BaseException) -> str:
         error = error.exceptions[0]
     if isinstance(error, EntryError | Stopped):
         return neutral(str(error))
+    import traceback  # Late, as pi waits for what this module imports.
+
     # Any other exception's own message may quote chat text or a secret.
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{Path(frame.filename).name} L{frame.lineno}"
