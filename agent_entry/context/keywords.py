@@ -8,15 +8,14 @@ from collections.abc import Iterator
 # Only the two ends of a longer message are searched.
 _END_CHARS = 100_000
 
+# These two take milliseconds to compile, so that waits for a text that is not ASCII.
 # Written without spaces, or with particles attached (Korean): each character counts as a word.
-_UNSPACED = re.compile(
+_UNSPACED = (
     "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
     "\U00020000-\U0003ffff]"
 )
 # Hebrew and Arabic vowel points, the Arabic stretch, emoji style selectors and Turkish İ's dot.
-_OPTIONAL = re.compile(
-    "[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u0652\u0640\ufe0e\ufe0f\u0307]"
-)
+_OPTIONAL = "[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u0652\u0640\ufe0e\ufe0f\u0307]"
 _PREFIX = re.compile("ו?(?:כש|מש|ש)?[בכלמ]?ה?|[وف]?(?:[بكل]|[بك]?ال|لل)?")
 _MAX_PREFIX = 4
 _ASCII_WORD = re.compile("[a-z0-9]+")
@@ -33,9 +32,9 @@ class _Splitter(dict[int, str]):
     def __missing__(self, code: int) -> str:
         character = chr(code)
         category = unicodedata.category(character)
-        if _OPTIONAL.match(character) or (category == "Cf" and character != "\u200b"):
+        if re.match(_OPTIONAL, character) or (category == "Cf" and character != "\u200b"):
             self[code] = ""
-        elif category[0] in "LMN" and not _UNSPACED.match(character):
+        elif category[0] in "LMN" and not re.match(_UNSPACED, character):
             self[code] = character
         elif category[0] in "LMN" or category == "So":
             self[code] = f" {character} "

@@ -41,7 +41,9 @@ Lenient = Annotated[T | None, WrapValidator(_or_none)]
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, coerce_numbers_to_str=True, defer_build=True
+    )
 
 
 class Attachment(_Record):
