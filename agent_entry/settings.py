@@ -50,7 +50,7 @@ AnyCase = BeforeValidator(lambda value: value.strip().lower())
 Switch = Annotated[bool, Trimmed]
 
 
-class Leg(BaseModel, frozen=True, str_strip_whitespace=True):
+class Leg(BaseModel, frozen=True, str_strip_whitespace=True, defer_build=True):
     """One model of the chain."""
 
     provider: str = Field(min_length=1)
@@ -61,11 +61,11 @@ class Leg(BaseModel, frozen=True, str_strip_whitespace=True):
         return f"{self.provider}/{self.model}"
 
 
-class Capabilities(BaseModel):
+class Capabilities(BaseModel, defer_build=True):
     tools: bool = True
 
 
-class Fingerprint(BaseModel):
+class Fingerprint(BaseModel, defer_build=True):
     """Identifies one part of the host's text without repeating it."""
 
     bytes: int = Field(gt=0)

@@ -24,7 +24,10 @@ def abi() -> int:
     if sys.platform != "linux":
         return 0
     import landlockpy
+    from landlockpy import _syscall
 
+    # Or it would run ldconfig to find the C library, while pi waits to start.
+    _syscall._libc = _syscall._libc or ctypes.CDLL(None, use_errno=True)
     try:
         return landlockpy.abi_version()
     except OSError:

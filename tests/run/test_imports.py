@@ -2,6 +2,8 @@
 
 import sys
 
+from tests.support.host_api import StandInHost
+
 PACKAGES = {
     *("agent_entry", "anyio", "landlockpy", "structlog", "yaml", "cython_runtime"),
     *("pydantic", "pydantic_core", "pydantic_settings", "annotated_types", "dotenv"),
@@ -27,7 +29,11 @@ def test_a_run_imports_only_what_is_listed(bot):
     (bot.root / "sitecustomize.py").write_text(RECORDER.format(path=str(record)))
     bot.write(".pi/skills/a/SKILL.md", "---\nname: a\ndescription: Use when: asked\n---\n")
     bot.write("knowledge/episodes/a.md", '---\nstatus: active\nkeywords: ["run"]\n---\n')
-    assert bot.run(PYTHONPATH=bot.root, TRACE_RUNS="on").reply
+    # The relay listens, but nobody asks the host anything.
+    with StandInHost({}) as host:
+        relayed = {"AGENT_SECRETS": "private", "API_URL": host.url}
+        bot.env["CALLER_PERMISSIONS"] = "prompt"
+        assert bot.run(PYTHONPATH=bot.root, TRACE_RUNS="on", **relayed).reply
 
     modules = [name.split(".") for name in record.read_text().split()]
     top = {parts[0] for parts in modules if not parts[0].startswith("_")}
