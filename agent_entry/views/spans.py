@@ -100,21 +100,23 @@ def _chats(trace: Trace, run: Span) -> Iterator[Span]:
     for number, response in enumerate(trace.all(Response)):
         request = unanswered.pop((response.subagent, response.attempt), Request())
         provider, _, model = response.leg.partition("/")
-        usage = response.usage
+        usage, finish = response.usage, response.stop_reason or "error"
         attributes: Attributes = {
             "gen_ai.provider.name": provider,
             "gen_ai.request.model": model,
             "gen_ai.conversation.id": trace.run.space,
-            "gen_ai.response.finish_reasons": [response.stop_reason or "error"],
+            "gen_ai.response.finish_reasons": [finish],
             "gen_ai.usage.input_tokens": usage.prompt_tokens,
             "gen_ai.usage.output_tokens": usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
             "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
+            # The name under which Phoenix looks for it.
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
             "http.response.status_code": response.status,
             "agent_entry.attempt": response.attempt,
             "agent_entry.cost_usd": usage.cost,
         }
-        content = _exchange([request.user, *request.follow_ups], response.text)
+        content = _exchange([request.user, *request.follow_ups], response.text, finish)
         content["gen_ai.system_instructions"] = request.system and _json(_parts(request.system))
         took = _took(response.duration_ms)
         start = response.asked or max(run.start, (response.ts or run.end) - took)
@@ -155,12 +157,12 @@ def _fault(response: Response) -> Fault | None:
     return Fault(response.failure or "error", response.error or "") if failed else None
 
 
-def _exchange(asked: list[str], answer: str) -> Attributes:
-    sides = {"input": ("user", asked), "output": ("assistant", [answer])}
+def _exchange(asked: list[str], answer: str, finish: str = "stop") -> Attributes:
+    given = [{"role": "user", "parts": _parts(text)} for text in asked if text]
+    said = {"role": "assistant", "parts": _parts(answer), "finish_reason": finish}
     return {
-        f"gen_ai.{side}.messages": _json(messages)
-        for side, (role, texts) in sides.items()
-        if (messages := [{"role": role, "parts": _parts(text)} for text in texts if text])
+        "gen_ai.input.messages": _json(given) if given else None,
+        "gen_ai.output.messages": _json([said]) if answer else None,
     }
 
 

@@ -9,7 +9,15 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.bot import write
-from tests.support.people import TRACE_V1, as_trace, at_start_up, call, call_json, fixture_lines
+from tests.support.people import (
+    TRACE_V1,
+    TRACE_V1_FULL,
+    as_trace,
+    at_start_up,
+    call,
+    call_json,
+    fixture_lines,
+)
 
 
 class Collector(HTTPServer):
@@ -95,6 +103,15 @@ def test_a_run_becomes_a_tree_of_spans_with_no_chat_text(collector):
     assert json.loads(attributes(again[0])["gen_ai.input.messages"]) == [
         {"role": "user", "parts": [{"type": "text", "content": "Where do we run on Tuesday?"}]}
     ]
+
+
+def test_input_tokens_include_the_cached_ones_and_an_answer_says_how_it_ended(collector):
+    call("traces", "export", TRACE_V1_FULL, "--otlp", collector.url, "--content")
+    _, first, _, last = (attributes(s) for s in collector.spans if s.name.startswith("chat"))
+    counts = ("input_tokens", "cache_read.input_tokens", "cache_write.input_tokens")
+    assert [first[f"gen_ai.usage.{name}"] for name in counts] == [1900, 0, 1800]
+    assert [last[f"gen_ai.usage.{name}"] for name in counts] == [2000, 1800, 0]
+    assert json.loads(last["gen_ai.output.messages"])[0]["finish_reason"] == "stop"
 
 
 def test_filters_and_the_usual_variables_hold_over_several_batches(collector, tmp_path):
