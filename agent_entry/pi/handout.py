@@ -70,7 +70,7 @@ def exposed(machine: Machine, environ: Mapping[str, str], providers: list[str]) 
         for provider, names in keys.AMBIENT_WITHOUT.items()
         if provider in providers
         and not any(map(environ.get, names))
-        and not any(keys.slots(machine.providers.get(provider)))
+        and not any(keys.slots([machine.providers.get(provider)]))
     ]
     if machine.secrets != "private" or not ambient:
         return []

@@ -37,17 +37,20 @@ _SECRET_WORD = "(?i)key|token|secret|pass|auth|cookie|credential"
 _NOTATION = r"\$(?:([$!])|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\{[^}]*\})"
 
 
-def slots(config: Any) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each key and header in MODEL_PROVIDERS, at any depth, as its holder and its name."""
-    if isinstance(config, dict):
-        headers = config["headers"] if isinstance(config.get("headers"), dict) else {}
-        for holder, name in [(config, "apiKey"), *((headers, name) for name in headers)]:
+def slots(providers: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each key and header in MODEL_PROVIDERS, as its holder and its name."""
+    for provider in _objects(providers):
+        models = _objects(provider.get("models")) + _objects(provider.get("modelOverrides"))
+        headers = _objects([part.get("headers") for part in (provider, *models)])
+        for holder, name in [(provider, "apiKey"), *((h, name) for h in headers for name in h)]:
             if isinstance(holder.get(name), str) and holder[name].strip():
                 yield holder, name
-        config = list(config.values())
-    if isinstance(config, list):
-        for inner in config:
-            yield from slots(inner)
+
+
+def _objects(collection: Any) -> list[dict[str, Any]]:
+    """Anything of another shape is for pi to reject."""
+    items = list(collection.values()) if isinstance(collection, dict) else collection
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def credentials(providers: Any) -> set[str]:

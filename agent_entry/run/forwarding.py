@@ -81,8 +81,8 @@ class Handler(BaseHTTPRequestHandler):
             content = self._content()
         except ValueError:
             return self._refuse(400, "its body is malformed or over 32 MiB")
-        given = self.headers.get("authorization", "").encode()
-        admitted = hmac.compare_digest(given, f"Bearer {stand_in}".encode())
+        shown = self.headers.get("authorization", "").encode()
+        admitted = hmac.compare_digest(shown, f"Bearer {stand_in}".encode())
         # A host without a secret asks for none, and its scripts may send none.
         if machine.text("API_SECRET") and not admitted:
             return self._refuse(401, "it lacks the header Authorization: Bearer $API_SECRET")
@@ -97,9 +97,11 @@ class Handler(BaseHTTPRequestHandler):
             socket_path=machine.text("API_SOCKET"),
             timeout=_HOST_SECONDS,
         )
-        path, headers = self.path.removeprefix("/api"), _passed(self.headers.items())
+        # http.server reads a header's bytes as Latin-1, and our client writes UTF-8.
+        given = self.headers.items()
+        headers = _passed((k, v.encode("latin-1").decode(errors="replace")) for k, v in given)
         try:
-            reply = host.exchange(self.command, path, content, headers)
+            reply = host.exchange(self.command, self.path.removeprefix("/api"), content, headers)
         except ApiError as error:
             return _error(502, str(error))
         if reply.status in (401, 403):

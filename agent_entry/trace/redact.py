@@ -17,8 +17,8 @@ _MIN_REPLY_CHARS = 12
 _SECRET_PART = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|SESSION|AUTHORIZATION")
 _MIN_CHARS = 8
 _WORD_BREAK = re.compile(r"[^A-Za-z]+|(?<=[a-z])(?=[A-Z])")
-# Up to the last @, since people leave one in a password unescaped.
-_URL_PASSWORD = re.compile(r"://([^\s:/]*):([^\s/]+)@")
+# Not a port, and up to the URL's last @, since people leave @ and / in a password unescaped.
+_URL_PASSWORD = re.compile(r'://([^\s:/]*):(?!\d+[/?"])((?:(?!://)\S)+)@')
 
 
 class Redactor:

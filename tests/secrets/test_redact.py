@@ -29,6 +29,7 @@ def test_what_counts_as_a_secret(name, value, in_reply, in_records):
     [
         ("pg://bot:dummy%2Fpass@db/x", "dummy/pass, dummy%2Fpass", "[redacted], [redacted]"),
         ("redis://:dummy@pass@db", "redis://:dummy@pass@db", "redis://:[redacted]@db"),
+        ("amqp://bot:dummy/pass@mq", "dummy/pass", "[redacted]"),
         ("pg://bot:cat@db", "A cat: pg://bot:cat@db", "A cat: pg://bot:[redacted]@db"),
         ("pg://postgres:postgres@db", "postgres:postgres@db", "postgres:[redacted]@db"),
         ("pg://a:dummy-one@x,pg://b:dummy-two@y", "dummy-one dummy-two", "[redacted] [redacted]"),

@@ -48,9 +48,10 @@ def relay(host):
 def test_the_host_sees_this_runs_caller_whatever_was_sent(tmp_path_factory, over_socket):
     socket_path = tmp_path_factory.mktemp("s") / "api" if over_socket else None
     claims = {"X_Mercury_Caller": "system", "x_mercury_space": "other", "x_mercury_token": "t"}
+    claims["x_own"] = "שלום".encode()
     with StandInHost(ROUTES, socket_path) as host, relay_to(host) as relay:
         chunks = iter([b'{"a":', b" 1}"])
-        answer = send(relay, "/api/x?q=a%20b", "PUT", chunks, cookie="c", x_own="kept", **claims)
+        answer = send(relay, "/api/x?q=a%20b", "PUT", chunks, cookie="c", **claims)
     [request] = host.requests
     assert answer == (200, {"ok": True})
     assert (request.method, request.path, request.body) == ("PUT", "/api/x?q=a%20b", {"a": 1})
@@ -58,7 +59,7 @@ def test_the_host_sees_this_runs_caller_whatever_was_sent(tmp_path_factory, over
         "x-mercury-caller": "api:bob",
         "x-mercury-space": "main",
         "x-mercury-token": TOKEN,
-        "x-own": "kept",
+        "x-own": "שלום",
     }
     assert (request.headers["authorization"], "cookie" in request.headers) == (
         f"Bearer {SECRET}",
