@@ -9,6 +9,7 @@ from agent_entry.sandbox import landlock
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import FIRST, OPUS, bash, by_model
 from tests.support.host_api import StandInHost, sample
+from tests.support.people import call_json
 
 SECRETS = {
     "API_SECRET": "dummy-host-secret",
@@ -167,3 +168,38 @@ def test_a_key_command_that_fails_is_named_as_the_cause(bot):
         ran = bot.finish(bot.start(model, MODEL_PROVIDERS=providers), model)
     assert (bool(ran.error), ran.requests) == (True, [])
     assert "A !command in MODEL_PROVIDERS failed" in ran.notices
+
+
+@pytest.mark.parametrize(
+    ("provider", "given", "signed"),
+    [
+        ("anthropic", {"ANTHROPIC_AUTH_TOKEN": "dummy-bearer"}, "Bearer dummy-bearer"),
+        (
+            "amazon-bedrock",
+            {"AWS_ACCESS_KEY_ID": "dummy-id", "AWS_SECRET_ACCESS_KEY": "dummy-key"},
+            "AWS4-HMAC-SHA256 Credential=dummy-id/",
+        ),
+    ],
+)
+def test_a_withheld_credential_that_is_no_plain_key_works_too(bot, provider, given, signed):
+    bot.env |= {"AWS_REGION": "us-east-1", "AWS_BEDROCK_FORCE_HTTP1": 1}
+    bot.env |= {"AWS_EC2_METADATA_DISABLED": "true", "AGENT_SECRETS": "private"}
+    with ScriptedModel(lambda _request: Step("No", status=400)) as model:
+        address = model.providers()["anthropic"]["baseUrl"]
+        bot.env["MODEL_PROVIDERS"] = {provider: {"baseUrl": address, "models": [{"id": "m"}]}}
+        process = bot.start(model, MODEL_CHAIN=[{"provider": provider, "model": "m"}], **given)
+        ran = bot.finish(process, model)
+    assert ran.requests[0].headers["authorization"].startswith(signed)
+
+
+def test_inspect_says_what_is_in_force_and_runs_no_command(bot):
+    bot.write_input()
+    with ScriptedModel(in_order(Step("Fine."))) as model:
+        providers = model.providers()
+        providers["anthropic"] |= {"apiKey": f"!touch {bot.root}/ran", "headers": {"x-key": HEADER}}
+        env = bot.environ(MODEL_PROVIDERS=providers, AGENT_SECRETS="private", AWS_PROFILE="work")
+        report = call_json("inspect", env=env)
+    assert report["run"]["secrets"].startswith("private: tools use the relay")
+    assert "tool.bash" in [block["id"] for block in report["blocks"]]
+    assert any("AWS_PROFILE" in notice for notice in report["notices"])
+    assert not (bot.root / "ran").exists()
