@@ -20,8 +20,12 @@ def warm_up(launcher: Path) -> None:
         script = in_order(Step(tools=[("bash", {"command": "true"})]), Step("ready"))
         with ScriptedModel(script) as server, tempfile.TemporaryDirectory() as folder:
             Path(folder, "models.json").write_text(json.dumps({"providers": server.providers()}))
+            # Every run loads the bridge, and with it pi's loader of extensions.
+            extension = Path(folder, "empty.mjs")
+            extension.write_text("export default () => {}")
+            flags = ("--print", "--offline", "--no-session", "--extension", str(extension))
             done = subprocess.run(
-                [launcher, "--print", "--offline", "--no-session", "--model", model],
+                [launcher, *flags, "--model", model],
                 input="Ready?",
                 capture_output=True,
                 text=True,
