@@ -1,10 +1,14 @@
 import shlex
 import subprocess
 import sys
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
 
+from agent_entry.machine import Machine
+from agent_entry.pi.handout import Asker
+from agent_entry.run.relay import Relay
 from tests.support.host_api import StandInHost
 
 PROGRAM = Path(sys.executable).with_name("mrctl")
@@ -34,19 +38,35 @@ def environment(host, workspace):
     }
 
 
+@pytest.fixture(params=["direct", pytest.param("relay", marks=pytest.mark.slow)])
+def way(request):
+    """Every test runs both ways, as a caller's tools may be given either."""
+    return request.param
+
+
+@contextmanager
+def _through_relay(env):
+    asker = Asker("member", env.get("CALLER_ID", ""), env.get("SPACE_ID", ""))
+    with closing(Relay(Machine.read(env), asker)) as relay:
+        yield {**env, **relay.variables, "API_SOCKET": ""}
+
+
 @pytest.fixture
-def mrctl(environment, tmp_path):
+def mrctl(environment, way, tmp_path):
     """Runs the installed program on a shell-like line and any further exact words."""
 
     def run(line, *words, program=(PROGRAM,), stdout=subprocess.PIPE, **variables):
-        return subprocess.run(
-            [*program, *shlex.split(line), *words],
-            env={name: v for name, v in (environment | variables).items() if v is not None},
-            cwd=tmp_path,
-            stdout=stdout,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            timeout=20,
-        )
+        env = {name: v for name, v in (environment | variables).items() if v is not None}
+        relayed = way == "relay" and "API_URL" in env
+        with (_through_relay if relayed else nullcontext)(env) as env:
+            return subprocess.run(
+                [*program, *shlex.split(line), *words],
+                env=env,
+                cwd=tmp_path,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                timeout=20,
+            )
 
     return run

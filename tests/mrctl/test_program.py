@@ -50,10 +50,11 @@ def test_the_unix_socket_replaces_tcp(mrctl, host, socket_path):
     assert (json.loads(result.stdout), host.requests) == (sample("whoami-member"), [])
 
 
-def test_a_missing_socket_does_not_fall_back_to_tcp(mrctl, host, socket_path):
+def test_a_missing_socket_does_not_fall_back_to_tcp(mrctl, host, socket_path, way):
     result = mrctl("whoami", API_SOCKET=socket_path)
     assert (result.returncode, host.requests) == (1, [])
-    assert result.stderr.startswith(f"error: the host at {socket_path} cannot be reached")
+    status = "502 — " if way == "relay" else ""
+    assert result.stderr.startswith(f"error: {status}the host at {socket_path} cannot be reached")
 
 
 def test_a_refusal_shows_the_status_and_the_hosts_reason(mrctl, host):

@@ -6,20 +6,6 @@ from tests.support.host_api import SAMPLES, sample
 
 ORDER = "tradestation order --account A1 --symbol MSFT --quantity 3 --action BUY"
 CONVERSATIONS = "1\ttelegram\ttelegram:1001\t→ main\n2\ttelegram\ttelegram:1002\t(unlinked)\n"
-DISK = """\
-Disk: 252.0 GB total · 177.1 GB used (70.3%) · 74.9 GB free
-
-Spaces:
-  edge           inbox      0 B  outbox   8.0 KB  total 8.0 KB
-  main           inbox   4.0 KB  outbox      0 B  total 4.0 KB
-
-Database: 4.0 KB
-"""
-SMALL_DISK = {
-    "disk": {"totalBytes": 2**20, "usedBytes": 1280, "freeBytes": 1023, "usedPercent": 0.25},
-    "spaces": [],
-    "databaseBytes": 1024,
-}
 
 
 @pytest.mark.parametrize(
@@ -33,7 +19,6 @@ SMALL_DISK = {
         ("conversations list", "/conversations", "conversations", CONVERSATIONS),
         ("character get", "/character", "character", "Warm and brief. No emoji.\n"),
         ("character get", "/character", "character-unset", "(not set)\n"),
-        ("disk", "/console/storage", "disk", DISK),
         ("recall plan", "/messages/search", "recall-empty", "(no matches)\n"),
         (
             "recall plan",
@@ -58,11 +43,6 @@ def test_a_recorded_reply_is_shown_as_text(mrctl, host, line, route, name, outpu
             "conversations",
             {"conversations": [{"id": 1, "platform": "slack", "observedTitle": "Club"}]},
             "1\tslack\tClub\t(unlinked)\n",
-        ),
-        (
-            "disk",
-            SMALL_DISK,
-            "Disk: 1.0 MB total · 1.3 KB used (0.3%) · 1023 B free\n\nDatabase: 1.0 KB\n",
         ),
         (ORDER, {"warning": True, "message": "Sure?"}, "Sure?\n"),
         (
@@ -90,7 +70,7 @@ def test_an_unset_config_key_is_an_error(mrctl, host):
     assert (result.returncode, result.stderr) == (1, "error: Config key not set: colour\n")
 
 
-@pytest.mark.parametrize("line", ["disk", "spaces list", "recall x", "prefs get x", "config get x"])
+@pytest.mark.parametrize("line", ["spaces list", "recall x", "prefs get x", "config get x"])
 @pytest.mark.parametrize("reply", [None, {"spaces": [1], "value": 1, "config": []}])
 def test_a_reply_of_another_shape_is_a_plain_error(mrctl, host, line, reply):
     host.routes["*"] = reply

@@ -72,7 +72,6 @@ REQUESTS = [
     ],
     ("media clear", "POST /media/purge", {}),
     ("media clear --inbox", "POST /media/purge", {"inbox": True, "outbox": False}),
-    ("disk --json", "GET /console/storage", None),
     (ORDER, "POST /tradestation/orders", ORDER_BODY),
     (
         f"{ORDER} --type StopLimit --duration GTD --route ARCA --limit-price 9.5 --stop-price 9 "
