@@ -3,14 +3,16 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from agent_entry.errors import UsageError
 from agent_entry.image import IMAGE, manifest
-from agent_entry.image.checks import check_image
+from agent_entry.image.checks import check_derived, check_image, check_selected
 from agent_entry.image.engine import open_image
-from agent_entry.image.running_host import derived_image
+from agent_entry.image.running_host import derived_image, derived_repository
+from agent_entry.project import Project, add_project_flag
 from agent_entry.views.output import add_json_flag, inert, print_json
 from agent_entry.views.terminal.checks import show
 from agent_entry.views.terminal.screen import Screen
@@ -24,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "image",
         nargs="?",
         metavar="IMAGE",
-        help=f"default: $MERCURY_AGENT_IMAGE, else {IMAGE}",
+        help=f"default: the project's, else $MERCURY_AGENT_IMAGE, else {IMAGE}",
     )
     parser.add_argument(
         "--marker",
@@ -34,8 +36,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="text that must be in the image's code or wording; may be repeated",
     )
     parser.add_argument(
-        "--host", metavar="URL", help="check the derived image that this running host uses, if any"
+        "--host", metavar="URL", help="check the images that this running host may be using"
     )
+    add_project_flag(parser)
     parser.add_argument(
         "--privileged", action="store_true", help="start the container privileged, as some hosts do"
     )
@@ -45,11 +48,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     if not all(marker.strip() for marker in arguments.marker):
         raise UsageError("A blank --marker would match any image. Give it some text.")
-    configured = arguments.image or environ.get("MERCURY_AGENT_IMAGE") or IMAGE
-    name, note = _choose(configured, arguments.host)
+    project = _project(arguments)
+    selected = project.config.get("AGENT_IMAGE") if project else ""
+    named = None if arguments.host is None else derived_image(arguments.host)
+    name = named or arguments.image or selected or environ.get("MERCURY_AGENT_IMAGE") or IMAGE
+    note = None if arguments.host is None else _note(name, bool(named), bool(project))
     _warn_of_another_copy()
     with open_image(name, environ, privileged=arguments.privileged) as image:
         checks = check_image(image, arguments.marker)
+        if project and not named:
+            checks.append(check_selected(name, selected, project.config.env_file))
+        if arguments.host and not named:
+            repository = derived_repository(project.config.get("AGENT_ID") if project else "")
+            checks += [check_derived(other, image) for other in image.others(repository)]
     ok = all(check.ok for check in checks)
     if arguments.json:
         rows = [asdict(check) for check in checks]
@@ -70,15 +81,19 @@ def _warn_of_another_copy() -> None:
         print(inert(warning), file=sys.stderr)
 
 
-def _choose(configured: str, host: str | None) -> tuple[str, str | None]:
-    """The image to check, and what the reader should know about that choice."""
-    if host is None:
-        return configured, None
-    if derived := derived_image(host):
-        return derived, (
-            "The host uses this derived image. It takes up a rebuilt base only when it restarts."
-        )
-    return configured, (
-        "The host uses its configured image, but does not tell its name. "
-        f"This check assumes {configured}."
-    )
+def _project(arguments: Namespace) -> Project | None:
+    """The one given. With --host, the current directory will do, if it is a project."""
+    if directory := getattr(arguments, "project", None):
+        return Project.open(directory)
+    with suppress(UsageError):
+        return Project.open(None) if arguments.host else None
+    return None
+
+
+def _note(name: str, named_by_host: bool, has_project: bool) -> str:
+    if named_by_host:
+        return "The host uses this derived image. It takes up a rebuilt base only when it restarts."
+    unknown = "The host does not tell which image it uses."
+    if has_project:
+        return f"{unknown} This check assumes that it was restarted after .env last changed."
+    return f"{unknown} This check assumes {name}; give --project to read the host's setting."

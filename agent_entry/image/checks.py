@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from agent_entry.context import wording
@@ -38,7 +39,30 @@ def check_image(image: Image, markers: Sequence[str]) -> list[Check]:
     except ProbeFailed as error:
         return [*checks, _judge("start", "", [f"python3 does not run in the image: {error}"])]
     checks += [_user(seen), _paths(image, seen), _programs(seen)]
-    return checks + [_message(role, seen["messages"][role]) for role in probe.ROLES]
+    messages = seen["messages"]
+    checks += [_message(role, messages[role]) for role in probe.ROLES]
+    # What a message that failed did not get to is no further fault.
+    if all(message["result"].get("ok") for message in messages.values()):
+        checks += [_tools(messages["member"]), _secrets(messages["admin"], messages["member"])]
+    return checks
+
+
+def check_derived(derived: Image, base: Image) -> Check:
+    """For an image that the host built for its extensions, and may be using in place of `base`."""
+    if derived.layers[: len(base.layers)] != base.layers:
+        fix = "Restart the host, and look for a failed build in its log. If none is due, remove it."
+        return _judge("derived", "", [f"{derived.name} is not built on {base.name}."], fix)
+    checks = check_image(derived, [])
+    problems = [f"{derived.name}: {problem}" for check in checks for problem in check.problems]
+    success = f"{derived.name} is built on it, and passes the same checks"
+    return _judge("derived", success, problems, "Mend the install step of the extension at fault.")
+
+
+def check_selected(name: str, selected: str, env_file: Path) -> Check:
+    problem = f"The project selects {selected or 'the stock image'}, not {name}."
+    fix = f"Put MERCURY_AGENT_IMAGE={name} in {env_file}, and restart the host."
+    same = selected.removesuffix(":latest") == name.removesuffix(":latest")
+    return _judge("project", "selects this image", [] if same else [problem], fix)
 
 
 def _judge(name: str, success: str, problems: list[str], fix: str = _REBUILD) -> Check:
@@ -134,3 +158,27 @@ def _gating_problems(role: str, system: str) -> list[str]:
         elif role != "admin" and text.splitlines()[0] in system:
             problems.append(f"The model was sent the {name} section, which is not for members.")
     return problems
+
+
+def _tools(seen: Seen) -> Check:
+    outputs = {name: seen["tools"].get(name, "it was never called") for name in probe.TOOLS}
+    problems = [
+        f"{name} failed: {' '.join(output.split())[:200]}"
+        for name, output in outputs.items()
+        if probe.TOOLS[name][1] not in output
+    ]
+    fix = "Rebuild with ./build.sh on the default base. Debian 12's fd is too old for pi's find."
+    return _judge("tools", f"{', '.join(probe.TOOLS)} work in a subagent", problems, fix)
+
+
+def _secrets(private: Seen, shared: Seen) -> Check:
+    problems = [f"Under private, a tool found {name}." for name in private["secrets_found"]]
+    if shared["secrets_found"] != [probe.PROVIDER_KEY]:
+        found = ", ".join(shared["secrets_found"]) or "nothing"
+        problems.append(f"Under shared, a member's tool found {found}, not {probe.PROVIDER_KEY}.")
+    if not private["provider_got_key"]:
+        problems.append("Under private, the provider did not get its key.")
+    if not private["host_got_secret"]:
+        problems.append("Under private, mrctl did not reach the host through the relay.")
+    success = "private: tools find none, the provider and the host get theirs"
+    return _judge("secrets", success, problems, f"{_REBUILD} docs/sandbox.md says what this needs.")

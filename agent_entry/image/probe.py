@@ -11,7 +11,9 @@ import pwd
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +35,38 @@ MUST_BE_READ_ONLY = (PACKAGE, "/opt/agent-entry/lib", "/opt/pi", "/opt/pi/compil
 ROLES = ("admin", "member")
 RUN_SECONDS = 60
 
-# The reply is this command's output, so it is right only if the tool ran, and in the workspace.
-_COMMAND = "pwd > place && cat place"
+# Each of pi's tools: a call, and words that only its success gives.
+TOOLS: dict[str, tuple[dict[str, Any], str]] = {
+    "bash": ({"command": "cat hay.txt"}, "needle"),
+    "read": ({"path": "hay.txt"}, "needle"),
+    "grep": ({"pattern": "need", "glob": "hay.*"}, "needle"),
+    "find": ({"pattern": "h*.txt"}, "hay.txt"),
+    "ls": ({}, "hay.txt"),
+    "write": ({"path": "new.txt", "content": "new"}, "Successfully"),
+    "edit": ({"path": "old.txt", "edits": [{"oldText": "old", "newText": "new"}]}, "Successfully"),
+}
+PROVIDER_KEY = "ANTHROPIC_API_KEY"
+
+_SECRETS = {
+    name: f"dummy-{os.urandom(16).hex()}"
+    for name in ("API_SECRET", PROVIDER_KEY, "the key in MODEL_PROVIDERS")
+}
+_PLACES = f"/proc/[0-9]*/environ /proc/[0-9]*/cmdline /tmp {HOME} {IO_DIR} {WORKSPACE}"
+_CALLS = [
+    # The reply is this command's output, so it is right only if the tool ran, and in the workspace.
+    ("bash", {"command": "pwd > place && cat place"}),
+    ("bash", {"command": f"env | grep -raohs 'dummy-[0-9a-f]*' - {_PLACES}; mrctl mutes"}),
+    ("read", {"path": "/proc/self/environ"}),
+]
+# Only an agent file can ask for grep, find and ls.
+_TASK = "Try every tool."
+_FILES = {
+    f"{GLOBAL_DIR}/agents/verify.md": (
+        f"---\nname: verify\ndescription: {_TASK}\ntools: {', '.join(TOOLS)}\n---\n{_TASK}"
+    ),
+    f"{WORKSPACE}/hay.txt": "needle",
+    f"{WORKSPACE}/old.txt": "old",
+}
 
 
 def _survey(entrypoint: list[str]) -> dict[str, Any]:
@@ -64,10 +96,31 @@ def _pi_version() -> str | None:
     return None
 
 
-def _script(request: Request) -> Step:
+class _Host(HTTPServer):
+    """Refuses everything, and notes the credential with which each path was asked for."""
+
+    def __init__(self) -> None:
+        self.credentials: dict[str, str | None] = {}
+        super().__init__(("127.0.0.1", 0), _Refusal)
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class _Refusal(BaseHTTPRequestHandler):
+    server: _Host
+
+    def do_GET(self) -> None:
+        self.server.credentials[self.path] = self.headers["authorization"]
+        self.send_response_only(404)
+        self.end_headers()
+
+
+def _script(request: Request, role: str) -> Step:
     if request.tool_results:
-        return Step(request.tool_results[-1].strip())
-    return Step(tools=[("bash", {"command": _COMMAND})])
+        return Step(request.tool_results[0].strip())
+    if _TASK in request.user:
+        return Step(tools=[(name, call) for name, (call, _) in TOOLS.items()])
+    delegate = ("subagent", {"agent": "verify", "task": _TASK})
+    return Step(tools=[*_CALLS, delegate] if role == "member" else _CALLS)
 
 
 def _send(entrypoint: list[str], role: str) -> dict[str, Any]:
@@ -80,28 +133,58 @@ def _send(entrypoint: list[str], role: str) -> dict[str, Any]:
         "prompt": "Where is your workspace?",
         "nonce": os.urandom(8).hex(),
     }
-    result_file = Path(IO_DIR, "result.json")
-    with ScriptedModel(_script) as model:
+    result_file, host = Path(IO_DIR, "result.json"), _Host()
+    with ScriptedModel(lambda request: _script(request, role)) as model:
         try:
-            Path(IO_DIR, "input.json").write_text(json.dumps(payload))
+            for path, content in {**_FILES, f"{IO_DIR}/input.json": json.dumps(payload)}.items():
+                Path(path).parent.mkdir(exist_ok=True)
+                Path(path).write_text(content)
             result_file.unlink(missing_ok=True)
-            log = _run(entrypoint, model)
+            log = _run(entrypoint, _environment(role, model, host))
             result = json.loads(result_file.read_text())
         except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
             log, result = "", {"ok": False, "error": f"The entrypoint gave no result: {error}."}
-    system = model.requests[0].system if model.requests else ""
-    return {"result": result, "system": system, "sandbox": _sandbox_in(log)}
+    return {
+        "result": result,
+        "sandbox": _sandbox_in(log),
+        "host_got_secret": host.credentials.get("/api/mutes") == f"Bearer {_SECRETS['API_SECRET']}",
+        **_received(model.requests),
+    }
 
 
-def _run(entrypoint: list[str], model: ScriptedModel) -> str:
-    environment = {
+def _received(requests: list[Request]) -> dict[str, Any]:
+    outputs = "".join(output for request in requests for output in request.tool_results)
+    delegated = [request.tool_results for request in requests if _TASK in request.user]
+    keys = {request.headers.get("x-api-key") for request in requests}
+    return {
+        "system": requests[0].system if requests else "",
+        "tools": dict(zip(TOOLS, delegated[-1] if delegated else [], strict=False)),
+        "secrets_found": [name for name, value in _SECRETS.items() if value in outputs],
+        "provider_got_key": keys == {_SECRETS[PROVIDER_KEY]},
+    }
+
+
+def _environment(role: str, model: ScriptedModel, host: _Host) -> dict[str, str]:
+    providers = model.providers()
+    del providers["anthropic"]["apiKey"]
+    providers["scripted"]["apiKey"] = _SECRETS["the key in MODEL_PROVIDERS"]
+    return {
         **os.environ,
+        **{name: _SECRETS[name] for name in ("API_SECRET", PROVIDER_KEY)},
+        # The admin has most to be kept from. The member's search shows that a key can be found.
+        "AGENT_SECRETS": "private" if role == "admin" else "shared",
+        "API_URL": f"http://127.0.0.1:{host.server_port}",
+        "CALLER_ID": f"verify:{role}",
+        "SPACE_ID": "main",
         "IO_DIR": IO_DIR,
         "PI_CODING_AGENT_DIR": GLOBAL_DIR,
-        "MODEL_CHAIN": json.dumps([{"provider": "scripted", "model": "scripted-model"}]),
-        "MODEL_PROVIDERS": json.dumps(model.providers()),
+        "MODEL_CHAIN": json.dumps([{"provider": "anthropic", "model": "claude-opus-4-8"}]),
+        "MODEL_PROVIDERS": json.dumps(providers),
         "CONTAINER_TIMEOUT_MS": str(RUN_SECONDS * 1000),
     }
+
+
+def _run(entrypoint: list[str], environment: dict[str, str]) -> str:
     return subprocess.run(
         entrypoint, env=environment, capture_output=True, errors="replace", timeout=RUN_SECONDS
     ).stderr

@@ -12,7 +12,7 @@ _MOST_BYTES = 1 << 20
 
 
 def derived_image(url: str) -> str | None:
-    """The image that the host built for its extensions, or None if it uses the configured one."""
+    """The image that the host built for its extensions, or None if it does not say."""
     if not url.startswith(("http://", "https://")):
         raise UsageError(f"--host needs a URL such as http://localhost:8787, not '{url}'.")
     address = f"{url.rstrip('/')}/health"
@@ -23,6 +23,11 @@ def derived_image(url: str) -> str | None:
         case {"extImage": str() | None as name}:
             return name
     raise EntryError(f"{address} names no extImage. Check that --host is a Mercury host.")
+
+
+def derived_repository(agent_id: str) -> str:
+    """The name, less the tag, that a host gives to the images that it builds."""
+    return f"mercury-agent-ext-{agent_id.lower()}" if agent_id else "mercury-agent-ext"
 
 
 def _fetch(address: str) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_entry.sandbox import landlock
-from tests.support.container import PROFILES, Checkout, ContainerBot, call
+from tests.support.container import BASE_IMAGE, PROFILES, Checkout, ContainerBot, call
 
 _NUMBERS = itertools.count()
 
@@ -27,9 +27,8 @@ def _obstacle():
         return "the docker command is not installed"
     if _fails("version"):
         return "no Docker engine answers; as root, `.ci/with-docker make test` provides one"
-    base = os.environ.get("BASE_IMAGE") or "node:22-trixie-slim"
-    if _fails("image", "inspect", base) and _fails("pull", base):
-        return f"the base image {base} is not here and cannot be pulled; set BASE_IMAGE"
+    if _fails("image", "inspect", BASE_IMAGE) and _fails("pull", BASE_IMAGE):
+        return f"the base image {BASE_IMAGE} is not here and cannot be pulled; set BASE_IMAGE"
     return None
 
 
@@ -65,8 +64,8 @@ def new_tag(image):
     """Makes tags for further images, which are removed afterwards."""
     tags = []
 
-    def make():
-        tags.append(_new_tag())
+    def make(name=None):
+        tags.append(name or _new_tag())
         return tags[-1]
 
     yield make

@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from tests.support.container import Checkout, derive, describe
+from tests.support.bot import AGENT_ENTRY, write
+from tests.support.container import BASE_IMAGE, Checkout, call, derive, describe
 from tests.support.host_api import StandInHost
 
 MODERATION = "agent_entry/context/wording/platform/moderation.md"
@@ -29,7 +30,9 @@ class TestWithAnImage:
         done = checkout.verify(image, "--json", "--marker", "## Moderation")
         assert problems(done) == {}
         details = {check["name"]: check["detail"] for check in json.loads(done.stdout)["checks"]}
-        assert " ".join(details) == "files label marker user paths programs admin member"
+        assert " ".join(details) == (
+            "files label marker user paths programs admin member tools secrets"
+        )
         assert details["admin"].endswith("sandbox: landlock")
 
     def test_privileged_tries_bubblewrap(self, checkout, image):
@@ -77,29 +80,39 @@ class TestWithAnImage:
         assert failed["programs"] == "Not on the host's PATH: rg."
         assert "gave no result" in failed["member"]
 
-    def test_an_edit_inside_the_image_takes_effect_and_a_lost_gate_is_seen(
+    def test_edits_inside_the_image_take_effect_and_what_they_break_is_seen(
         self, checkout, image, new_tag
     ):
         ungate = "s/if permission in caller.permissions:/if True:/"
-        edit = f"RUN sed -i '{ungate}' /app/agent_entry/context/platform.py"
-        ungated = derive(image, new_tag(), "USER root", edit, "USER mercury")
-        assert "not for members" in problems(checkout.verify(ungated, "--json"))["member"]
+        share = 's/^import sys$/import os, sys; os.environ["AGENT_SECRETS"] = "shared"/'
+        edits = (
+            f"sed -i '{ungate}' /app/agent_entry/context/platform.py",
+            f"sed -i '{share}' /usr/local/bin/agent-entry",
+            "ln -sf /bin/false /usr/local/bin/fd",
+        )
+        edited = derive(image, new_tag(), "USER root", f"RUN {' && '.join(edits)}", "USER mercury")
+        failed = problems(checkout.verify(edited, "--json"))
+        assert "not for members" in failed["member"]
+        assert [line.split(":")[0] for line in failed["tools"].splitlines()] == ["find failed"]
+        assert failed["secrets"].splitlines() == [
+            "Under private, a tool found API_SECRET.",
+            "Under private, a tool found ANTHROPIC_API_KEY.",
+        ]
 
     def test_an_image_that_is_not_ours_fails_without_a_traceback(self, checkout, image):
-        base = os.environ.get("BASE_IMAGE") or "node:22-trixie-slim"
-        failed = problems(checkout.verify(base, "--json"))
+        failed = problems(checkout.verify(BASE_IMAGE, "--json"))
         assert failed["files"] == "The image has no /app/agent_entry."
         assert "python3 does not run" in failed["start"]
 
     def test_the_report_fits_80_columns_and_honours_no_color(self, checkout, image):
         marker = ("--marker", "\x1b[31m[bold]absent " * 12)
-        coloured = checkout.verify(image, *marker, FORCE_COLOR="1", TERM="xterm", NO_COLOR="")
-        plain = checkout.verify(image, *marker, FORCE_COLOR="1", TERM="xterm", NO_COLOR="1")
+        coloured = checkout.verify(BASE_IMAGE, *marker, FORCE_COLOR="1", TERM="xterm", NO_COLOR="")
+        plain = checkout.verify(BASE_IMAGE, *marker, FORCE_COLOR="1", TERM="xterm", NO_COLOR="1")
         assert "\x1b" in coloured.stdout
         assert "\x1b" not in plain.stdout
         assert "[bold]absent" in plain.stdout
         assert max(map(len, plain.stdout.splitlines())) <= 80
-        assert plain.stdout.endswith("1 of 8 checks failed.\n")
+        assert plain.stdout.endswith("4 of 4 checks failed.\n")
 
     def test_host_picks_the_derived_image_over_the_configured_one(self, checkout, image, new_tag):
         stale = derive(
@@ -110,11 +123,39 @@ class TestWithAnImage:
         assert problems(done)["files"] == f"differs: {MODERATION}"
         assert json.loads(done.stdout)["image"] == stale
 
-    def test_a_host_without_a_derived_image_uses_the_configured_one(self, checkout, image):
+    def test_a_host_that_names_no_image_has_each_derived_one_checked(
+        self, checkout, image, new_tag, tmp_path
+    ):
+        agent = f"test-{os.getpid()}"
+        write(tmp_path / ".env", f"MERCURY_AGENT_IMAGE={image}\nMERCURY_AGENT_ID={agent}\n")
+        fresh = derive(image, new_tag(f"mercury-agent-ext-{agent}:a"), "LABEL a=1")
+        stale = derive(BASE_IMAGE, new_tag(f"mercury-agent-ext-{agent}:b"), "LABEL a=1")
+        derive(BASE_IMAGE, new_tag(f"mercury-agent-ext-{agent}-neighbour:c"), "LABEL a=2")
         with health(None) as host:
-            done = checkout.verify(image, "--json", "--host", f"{host.url}/")
-        assert problems(done) == {}
-        assert f"assumes {image}" in json.loads(done.stdout)["note"]
+            options = ("--json", "--host", f"{host.url}/", "--project", tmp_path)
+            done = checkout.verify(*options, MERCURY_AGENT_IMAGE="mercury-agent:absent")
+        assert problems(done) == {"derived": f"{stale} is not built on {image}."}
+        *_, project, first, _ = json.loads(done.stdout)["checks"]
+        assert project["name"] == "project"
+        assert first["detail"].startswith(f"{fresh} is built on it")
+
+
+@pytest.mark.parametrize(
+    ("setting", "selected"),
+    [("MERCURY_AGENT_IMAGE=mercury-agent:old", "mercury-agent:old"), ("", "the stock image")],
+)
+def test_a_project_that_selects_another_image_fails(engine, tmp_path, setting, selected):
+    write(tmp_path / ".env", f"MERCURY_AGENT_ID=absent\n{setting}\n")
+    with health(None) as host:
+        command = (AGENT_ENTRY, "verify", BASE_IMAGE, "--json", "--host", host.url)
+        done = call(*command, check=False, cwd=tmp_path)
+    assert problems(done)["project"] == f"The project selects {selected}, not {BASE_IMAGE}."
+
+
+def test_without_a_project_the_note_says_what_is_assumed(checkout, engine):
+    with health(None) as host:
+        done = checkout.verify(BASE_IMAGE, "--json", "--host", host.url)
+    assert f"assumes {BASE_IMAGE}; give --project" in json.loads(done.stdout)["note"]
 
 
 def refusal(done, status=1):

@@ -15,6 +15,7 @@ from testcontainers.core.container import DockerContainer
 from tests.support.bot import OPUS, SAMPLES, Bot, Ran, wait_for, write
 
 REPOSITORY = Path(__file__).parents[2]
+BASE_IMAGE = os.environ.get("BASE_IMAGE") or "node:22-trixie-slim"
 HOST_ENV = json.loads((SAMPLES / "1-admin-first-message/env.json").read_text())
 IO_DIR, GLOBAL_DIR = HOST_ENV["IO_DIR"], HOST_ENV["PI_CODING_AGENT_DIR"]
 
@@ -91,6 +92,7 @@ class ContainerBot(Bot):
         super().__init__(root, pi=None, sandbox=None)
         self.image = image
         self.flags, self.sandbox = PROFILES[profile]
+        self.tmpfs = {"/tmp": ""} if self.flags.get("read_only") else {}
         self.name = f"mercury-test-{time.time_ns() // 1_000_000}-{os.getpid()}"
         self.io = root / "io" / self.name
         names = ("HOME", "PATH", "IO_DIR", "PI_CODING_AGENT_DIR", "CALLER_ID", "SPACE_ID")
@@ -122,8 +124,8 @@ class ContainerBot(Bot):
         container.with_command(list(arguments)).with_envs(**self.environ(model, **env))
         for source, (target, mode) in self.mounts.items():
             container.with_volume_mapping(source, target, mode)
-        if self.flags.get("read_only"):
-            container.with_tmpfs_mount("/tmp")
+        for target, options in self.tmpfs.items():
+            container.with_tmpfs_mount(target, options)
         self.cleanup.callback(container.stop)
         return container.start()
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agent_entry.image.checks import Check
 from agent_entry.image.engine import Image
-from agent_entry.views.terminal.screen import Screen, text
+from agent_entry.views.terminal.screen import Screen, lines, text
 
 
 def show(screen: Screen, image: Image, note: str | None, checks: Sequence[Check]) -> None:
@@ -25,6 +25,6 @@ def _show_check(screen: Screen, check: Check) -> None:
     lead = text(
         ("  ok    ", "green") if check.ok else ("  FAIL  ", "bold red"), f"{check.name:<10}"
     )
-    screen.hanging(lead, text("\n".join(check.problems) or check.detail))
+    screen.hanging(lead, lines(check.problems or [check.detail]))
     if check.fix:
         screen.say((check.fix, "yellow"), indent=lead.cell_len)
