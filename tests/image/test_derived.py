@@ -71,9 +71,18 @@ def try_every_spelling(bot, paths, **env):
     return [(*tried, output) for tried, output in zip(commands + delegated, outputs, strict=True)]
 
 
-def test_bun_installs_under_home_and_pip_for_the_python_of_a_run(derived, paths):
+def test_bun_installs_under_home_and_pip_and_npm_for_the_system(derived, paths):
     assert paths["json5"] == "/home/mercury/.bun/bin/json5"
+    assert [paths[name] for name in ("tabulate", "semver")] == [
+        "/usr/local/bin/tabulate",
+        "/usr/local/bin/semver",
+    ]
     assert shell(derived, "python3 -c 'import pydantic; print(pydantic.VERSION)'") == "1.10.22\n"
+
+
+def test_npx_and_require_find_what_npm_installed(derived):
+    script = """npx --offline semver 1.2.3; node -p 'require("semver").major("4.5.6")'"""
+    assert shell(derived, script).split() == ["1.2.3", "4"]
 
 
 @under_both_sandboxes
