@@ -94,9 +94,8 @@ class Stage:
             who = payload.get("callerId", ""), payload.get("spaceId", "")
             asker = Asker(role, *who, frozenset(passed))
             leg = machine.unchecked("MODEL_CHAIN")[0]
-            has_tools = (machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}])[0].get(
-                "tools", True
-            )
+            capabilities = machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}]
+            has_tools = capabilities[0].get("tools", True)
             guess = Options(leg["provider"], leg["model"], machine.providers, has_tools)
             traces = machine.trace_dir
             # bubblewrap can hide only a folder that exists, and the first trace has yet to make it.
