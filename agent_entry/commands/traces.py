@@ -1,5 +1,6 @@
 """`agent-entry traces`: list, show, compare, sum up, export and prune the traces of past runs."""
 
+import gc
 import math
 import time
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
@@ -64,6 +65,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    # Reading makes many objects and no cycles. Looking for some would take a third of the time.
+    gc.set_threshold(1_000_000)
     arguments.action(arguments, TraceFolder(arguments.project, arguments.dir), environ)
     return 0
 

@@ -84,19 +84,19 @@ def files_opened(trace: Trace) -> list[Opened]:
 
 def skills_opened(trace: Trace) -> dict[str, bool]:
     """Each skill on offer, and whether its file was read or named in a shell command."""
-    ended = [call for call in trace.all(ToolCall) if call.phase == "end" and not call.is_error]
+    calls = trace.all(ToolCall)
     read = {
         posixpath.normpath(posixpath.join(trace.run.workspace, str(call.arguments.get("path"))))
-        for call in ended
-        if call.name == "read"
+        for call in calls
+        if (call.name, call.phase, call.is_error) == ("read", "end", False)
     }
     commands = "\n".join(
-        str(call.arguments.get("command")) for call in trace.all(ToolCall) if call.name == "bash"
+        str(call.arguments.get("command")) for call in calls if call.name == "bash"
     )
     skills = {}
     for block in trace.blocks:
-        kind = block.kind or kind_of(block.id)
-        if block.sent and kind == SKILL.name and (found := _SKILL.search(block.text)):
+        is_skill = "<location>" in block.text and (block.kind or kind_of(block.id)) == SKILL.name
+        if is_skill and block.sent and (found := _SKILL.search(block.text)):
             name, location = map(html.unescape, found.groups())
             # A command may reach the file through a variable or from the workspace.
             tail = "/".join(location.split("/")[-2:])
