@@ -47,7 +47,7 @@ def runs_among(files: list[TraceFile]) -> list[TraceFile]:
     if unread := [file.name for file in files if not file.is_run]:
         warn(f"Left out, as empty or unreadable: {first_few(unread, _LISTED)}.")
     runs = [file for file in files if file.is_run]
-    if unsure := [file.name for file in runs if file.later_version or not file.outcome.is_whole]:
+    if unsure := [file.name for file in runs if file.later_version or not file.gist.is_whole]:
         warn(f"Some of {first_few(unsure, _LISTED)} may be missing. `traces show` tells why.")
     return runs
 

@@ -34,7 +34,7 @@ class Summary(NamedTuple):
     cost: float | None = None
 
 
-class Outcome(NamedTuple):
+class Gist(NamedTuple):
     """`result` is None for a run that was killed, or has yet to end."""
 
     result: Result | None
@@ -66,7 +66,7 @@ class TraceFile:
 
     @property
     def status(self) -> Status:
-        result = self.outcome.result
+        result = self.gist.result
         return self._fault or ("unfinished" if not result else "ok" if result.ok else "failed")
 
     @property
@@ -84,22 +84,22 @@ class TraceFile:
         return b""
 
     @cached_property
-    def outcome(self) -> Outcome:
+    def gist(self) -> Gist:
         """A killed run left no digest, and nor did the first release. Their lines are summed."""
         if self._last and "digest" in self._last:
             result = record_of(self._last)
             if isinstance(result, Result) and result.digest:
-                return Outcome(result, result.digest, self.run.message)
+                return Gist(result, result.digest, self.run.message)
         data = self.read() if self.is_run else b""
         if self._last and self._last["event"] == "result":
             # Prompts are half the work, and each has a response that tells all that we need.
             data = b"\n".join(line for line in data.split(b"\n") if not _REQUEST.match(line))
         trace = parse_trace(data)
         message = trace.message[:_MESSAGE_CHARS]
-        return Outcome(trace.result, digest_of(trace), message, is_whole=not trace.warnings)
+        return Gist(trace.result, digest_of(trace), message, is_whole=not trace.warnings)
 
     def summary(self) -> Summary:
-        run, result, usage = self.run, self.outcome.result, self.outcome.usage
+        run, result, usage = self.run, self.gist.result, self.gist.usage
         measured = bool(usage.tokens or (result and result.ok))
         return Summary(
             self.name,
@@ -110,7 +110,7 @@ class TraceFile:
             (result.ts - run.ts).total_seconds() if result and result.ts and run.ts else None,
             usage.tokens if measured else None,
             self.later_version,
-            self.outcome.message,
+            self.gist.message,
             usage.cost if measured else None,
         )
 

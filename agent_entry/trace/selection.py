@@ -38,7 +38,7 @@ class Selection(NamedTuple):
 
 
 def knows_its_changes(file: TraceFile) -> bool:
-    result = file.outcome.result
+    result = file.gist.result
     return bool(result and result.changed is not None and result.changed_complete)
 
 
@@ -47,7 +47,7 @@ def _changed(file: TraceFile, path: str) -> bool:
     inside = f"/{posixpath.normpath(path)}/"
     inside = inside.rpartition(f"/spaces/{posixpath.basename(file.run.workspace)}/")[2]
     start = inside.removeprefix("/").removeprefix("./")
-    result = file.outcome.result
+    result = file.gist.result
     return any(f"{name}/".startswith(start) for name in (result and result.changed) or ())
 
 

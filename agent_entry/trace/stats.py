@@ -11,7 +11,7 @@ from agent_entry.trace.records import Usage
 GROUPINGS: dict[str, Callable[[TraceFile], str]] = {
     "space": lambda file: file.run.space,
     "caller": lambda file: file.run.caller,
-    "model": lambda file: file.outcome.digest.leg,
+    "model": lambda file: file.gist.digest.leg,
     "day": lambda file: file.started.date().isoformat(),
 }
 
@@ -44,12 +44,11 @@ def groups(files: list[TraceFile], by: str) -> list[Group]:
     """Days in order; others with the dearest first."""
     runs, usages = defaultdict(list), defaultdict(list)
     for file in files:
-        name, outcome = GROUPINGS[by](file), file.outcome
+        name, gist = GROUPINGS[by](file), file.gist
         runs[name].append(file)
         # A run counts under one model, but each model that it used bears its own tokens.
-        for payer, usage in (
-            (by == "model" and outcome.digest.usage) or {name: outcome.usage}
-        ).items():
+        by_leg = gist.digest.usage if by == "model" else {}
+        for payer, usage in (by_leg or {name: gist.usage}).items():
             usages[payer].append(usage)
     found = [_group(name, runs[name], summed(usages[name])) for name in sorted({*runs, *usages})]
     return found if by == "day" else sorted(found, key=lambda one: (-one.cost, -one.prompt_tokens))
@@ -76,7 +75,7 @@ def layer_weights(files: list[TraceFile]) -> list[Weight]:
     """The heaviest first."""
     sizes = defaultdict(list)
     for file in files:
-        for name, tokens in file.outcome.digest.layers.items():
+        for name, tokens in file.gist.digest.layers.items():
             sizes[name].append(tokens)
     weights = (Weight(name, len(each), sum(each)) for name, each in sizes.items())
     return sorted(weights, key=lambda weight: -weight.tokens_estimated)
@@ -84,5 +83,5 @@ def layer_weights(files: list[TraceFile]) -> list[Weight]:
 
 def unopened_skills(files: list[TraceFile]) -> dict[str, int]:
     """Each skill that none of these runs opened, with the number that were offered it."""
-    offers = Counter(offer for file in files for offer in file.outcome.digest.skills.items())
+    offers = Counter(offer for file in files for offer in file.gist.digest.skills.items())
     return {name: runs for (name, _), runs in offers.most_common() if (name, True) not in offers}

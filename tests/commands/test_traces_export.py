@@ -19,6 +19,8 @@ from tests.support.people import (
     fixture_lines,
 )
 
+pytestmark = pytest.mark.slow
+
 
 class Collector(HTTPServer):
     status = 200

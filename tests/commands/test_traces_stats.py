@@ -187,6 +187,7 @@ def test_stats_name_the_files_that_they_cannot_count_in_full(tmp_path):
     assert "Some of twice may be missing" in warned
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [60, 140])
 @pytest.mark.parametrize(
     "command", [["list"], ["stats"], ["show", "last"], ["diff", "fee", "last"]]

@@ -180,7 +180,7 @@ def test_secrets_are_masked_and_ordinary_values_are_not(bot, trace):
     as_json = "python -c 'import json, os; print(json.dumps(dict(os.environ)))'"
     command = f"env; {as_json}; echo {only_in_payload} ordinary-notes"
     ran = bot.run(bash(command), Step("It is hunter2hunter2."))
-    assert "hunter2hunter2" in ran.reply
+    assert ran.reply == "It is [redacted]."
     assert "inner-key-123" in ran.tool_results[0]
     written = trace.read_text()
     assert [s for s in ("-12345", "hunter2", only_in_payload, "inner-key") if s in written] == []
