@@ -118,7 +118,7 @@ export default async function bridge(pi) {
 
   pi.on("tool_call", async ({ toolCallId, toolName, input }) => {
     const { changed, seconds } = await ask("tool_call", { call: toolCallId, tool: toolName, input });
-    if (seconds === undefined) return { block: true };
+    if (!(seconds > 0)) return { block: true };
     if (changed) for (const name of Object.keys(input)) delete input[name];
     Object.assign(input, changed);
     if (toolName === "bash") input.timeout = input.timeout > 0 ? Math.min(input.timeout, seconds) : seconds;

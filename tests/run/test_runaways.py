@@ -70,7 +70,10 @@ def test_the_cost_limit_ends_the_tools(bot):
 
 
 def test_a_model_that_calls_on_regardless_fails_with_its_usage(bot):
-    ran = bot.run(bash("echo paid >> ledger"), MAX_RUN_TURNS=1)
+    writes = (
+        Step(tools=[("write", {"path": "ledger", "content": text})]) for text in ("paid\n", "again")
+    )
+    ran = bot.run(*writes, MAX_RUN_TURNS=1)
     sent = sum(request.input_tokens for request in ran.requests)
     assert "kept calling tools" in ran.error
     assert (bot.workspace / "ledger").read_text() == "paid\n"
