@@ -1,0 +1,177 @@
+"""Find the blocks without which a behaviour goes away, from samples that are noisy and dear.
+
+Narrowing may be fooled by chance. Its answer is therefore only a guess, until samples that had no
+part in choosing it bear it out.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from math import comb, log
+from typing import Literal, NamedTuple
+
+Ids = tuple[str, ...]
+Verdict = Literal["found", "not_reproduced", "no_clear_cause"]
+# Given a stage's name, sets of blocks to leave out and a number: that many new samples without
+# each set, and how many of them showed the behaviour.
+Draw = Callable[[str, Sequence[Ids], int], list[int]]
+
+# The fewest samples that can convince: 5 of 5 against 0 of 5 is p = 0.004.
+BATCH = 5
+SIGNIFICANT = 0.005
+# A model without prices has no other limit.
+MOST_SAMPLES = 300
+
+_PROMISING = 0.03
+_HOPELESS = 0.35
+_RAREST = 0.3
+_CONFIRMING = (BATCH, BATCH, 2 * BATCH)
+# One step of narrowing takes pairs of samples, until one answer is this much likelier.
+_ODDS = 30
+_MOST_PAIRS = 6
+
+
+class Spent(Exception):
+    """No more samples may be drawn."""
+
+
+class Count(NamedTuple):
+    shown: int = 0
+    samples: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.shown} of {self.samples}"
+
+    def plus(self, shown: int, samples: int) -> "Count":
+        return Count(self.shown + shown, self.samples + samples)
+
+    @property
+    def share(self) -> float:
+        return self.shown / self.samples if self.samples else 0
+
+    @property
+    def likely_share(self) -> float:
+        """Laplace's estimate, which is never certain."""
+        return (self.shown + 1) / (self.samples + 2)
+
+
+@dataclass
+class Search:
+    """Holds what is known so far, so that a search that is cut short still has a report."""
+
+    draw: Draw
+    verdict: Verdict = "no_clear_cause"
+    why: Literal["", "rare", "own", "unconfirmed", "spent"] = ""
+    # With every block, and without the last set that was tried whole.
+    present: Count = field(default_factory=Count)
+    absent: Count = field(default_factory=Count)
+    # The causes once they are found; until then, the best guess.
+    suspects: Ids = ()
+    # For each of several causes: with it, and without the others.
+    alone: dict[str, Count] = field(default_factory=dict)
+    chance: float | None = None
+    samples: int = 0
+
+    def run(self, blocks: Ids, likely: Ids = ()) -> None:
+        """`likely` blocks, such as those that hold the very words, are tried first."""
+        try:
+            self._run(blocks, likely)
+        except Spent:
+            self.why = "spent"
+
+    def _run(self, blocks: Ids, likely: Ids) -> None:
+        self.present = self._count("reproducing", (), BATCH)
+        if self.present.shown < BATCH:
+            self.present = self.present.plus(*self._count("reproducing", (), BATCH))
+        if not self.present.shown:
+            self.verdict = "not_reproduced"
+        elif self.present.share < _RAREST:
+            self.why = "rare"
+        elif any(self._look_among(ids) for ids in dict.fromkeys((likely, blocks)) if ids):
+            self.verdict, self.why = "found", ""
+
+    def _look_among(self, blocks: Ids) -> bool:
+        self.suspects = ()
+        if not self._matter(blocks):
+            self.why = "own"
+            return False
+        self.why = "unconfirmed"
+        # A second round mends most wrong turns of the first.
+        for odds in (_ODDS, _ODDS**2):
+            self.suspects = self._narrow((), blocks, odds)
+            if self._confirm():
+                return True
+        return False
+
+    def _matter(self, blocks: Ids) -> bool:
+        """Whether leaving them all out makes a difference that is worth narrowing down."""
+        self.absent = Count()
+        for size in _CONFIRMING:
+            self.absent = self.absent.plus(*self._count("narrowing", blocks, size))
+            if (lacking := self.absent.samples - self.present.samples) > 0:
+                self.present = self.present.plus(*self._count("narrowing", (), lacking))
+            if self.absent.share > self.present.share * 2 / 3:
+                break
+            if by_chance(self.present, self.absent) <= _PROMISING:
+                return True
+        return False
+
+    def _narrow(self, out: Ids, blocks: Ids, odds: int) -> Ids:
+        """The fewest of `blocks` that must go as well as `out`, given that all of them will do.
+
+        This is Junker's QuickXplain. Leaving out one at a time would miss a rule that stands twice.
+        """
+        if len(blocks) == 1:
+            return blocks
+        first, second = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
+        for half in (first, second):
+            if self._is_gone(out + half, odds):
+                return self._narrow(out, half, odds)
+        of_second = self._narrow(out + first, second, odds)
+        return self._narrow(out + of_second, first, odds) + of_second
+
+    def _is_gone(self, out: Ids, odds: int) -> bool:
+        """Wald's sequential test, between the two shares that have been seen."""
+        there, gone = self.present.likely_share, self.absent.likely_share
+        evidence = 0.0
+        for _ in range(_MOST_PAIRS):
+            shown = self._count("narrowing", out, 2).shown
+            evidence += shown * log(gone / there) + (2 - shown) * log((1 - gone) / (1 - there))
+            if abs(evidence) >= log(odds):
+                break
+        return evidence > 0
+
+    def _confirm(self) -> bool:
+        """Without the suspects it must be rare, and each one alone must bring it back."""
+        suspects = self.suspects
+        but = {one: tuple(other for other in suspects if other != one) for one in suspects}
+        counts = dict.fromkeys([suspects, (), *but.values()], Count())
+        for size in _CONFIRMING:
+            for out, shown in zip(counts, self._draw("confirming", [*counts], size), strict=True):
+                counts[out] = counts[out].plus(shown, size)
+            absent = counts[suspects]
+            chance = max(by_chance(counts[out], absent) for out in counts if out != suspects)
+            if chance <= SIGNIFICANT and absent.share <= counts[()].share / 3:
+                self.present, self.absent, self.chance = counts[()], absent, chance
+                self.alone = {one: counts[out] for one, out in but.items() if out}
+                return True
+            if chance > _HOPELESS:
+                break
+        return False
+
+    def _count(self, stage: str, out: Ids, samples: int) -> Count:
+        return Count(self._draw(stage, [out], samples)[0], samples)
+
+    def _draw(self, stage: str, sets: Sequence[Ids], size: int) -> list[int]:
+        if self.samples + size * len(sets) > MOST_SAMPLES:
+            raise Spent
+        self.samples += size * len(sets)
+        return self.draw(stage, sets, size)
+
+
+def by_chance(more: Count, fewer: Count) -> float:
+    """Fisher's exact test: how often equal rates give a difference at least this large."""
+    shown = more.shown + fewer.shown
+    ways = sum(
+        comb(more.samples, k) * comb(fewer.samples, shown - k) for k in range(more.shown, shown + 1)
+    )
+    return ways / comb(more.samples + fewer.samples, shown)
