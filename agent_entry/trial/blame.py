@@ -1,0 +1,71 @@
+"""The search for a cause, on real samples."""
+
+import glob
+from collections.abc import Iterable, Sequence
+
+from agent_entry.context import kinds
+from agent_entry.errors import EntryError
+from agent_entry.trace.records import BlockRecord
+from agent_entry.trial.assertions import Assertion
+from agent_entry.trial.lab import Lab
+from agent_entry.trial.sample import Call, Sample
+from agent_entry.trial.scene import Scene
+from agent_entry.trial.search import Ids, Search, Spent
+
+
+def removable(blocks: Iterable[BlockRecord]) -> list[BlockRecord]:
+    """The message and the tools always stay, and a wrapper goes with the last block in it."""
+    stay = (kinds.TOOL.name, kinds.MESSAGE.name)
+    return [block for block in blocks if block.kind not in stay and not block.wraps]
+
+
+class Blame:
+    def __init__(self, lab: Lab, scene: Scene, behaviour: Assertion) -> None:
+        self.behaviour = behaviour
+        self.search = Search(self._draw)
+        self.blocks: list[BlockRecord] = []
+        # With every block: one that showed the behaviour, if any did.
+        self.example: Sample | None = None
+        self.error = ""
+        self._lab, self._scene = lab, scene
+
+    def run(self) -> None:
+        try:
+            preview = _answered(self._lab.preview(self._scene))
+            self.blocks = [block for block in removable(preview.report.blocks) if block.sent]
+            likely = (block.id for block in self.blocks if self.behaviour.is_in(block.text))
+            self.search.run(tuple(block.id for block in self.blocks), tuple(likely))
+        except EntryError as error:
+            self.error = str(error)
+
+    @property
+    def causes(self) -> list[BlockRecord]:
+        found = self.search.suspects if self.search.verdict == "found" else ()
+        return [block for block in self.blocks if block.id in found]
+
+    @property
+    def read_in(self) -> list[Call]:
+        """Calls whose result has the words. No layer holds those, though one may lead to them."""
+        calls = self.example.tools if self.example else []
+        return [call for call in calls if self.behaviour.is_in(call.result)]
+
+    def _draw(self, stage: str, sets: Sequence[Ids], size: int) -> list[int]:
+        self._lab.stage = stage
+        # In turns, so that a provider whose mood changes does so for each set alike.
+        shown = self._lab.each(self._shows, [*sets] * size)
+        if None in shown:
+            raise Spent
+        return [shown[index :: len(sets)].count(True) for index in range(len(sets))]
+
+    def _shows(self, out: Ids) -> bool:
+        sample = _answered(self._lab.sample(self._scene.without(*map(glob.escape, out))))
+        shown = self.behaviour.check(sample, self._lab, self._scene).holds
+        if not out and (shown or not self.example):
+            self.example = sample
+        return shown
+
+
+def _answered(sample: Sample) -> Sample:
+    if not sample.ok:
+        raise EntryError(sample.error)
+    return sample

@@ -1,0 +1,134 @@
+"""Run a sample in the project's image, where it may have a shell."""
+
+import io
+import re
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from docker import DockerClient
+from docker.errors import NotFound
+from docker.models.containers import Container
+from docker.types import LogConfig
+
+from agent_entry.errors import EntryError
+from agent_entry.image.probe import HOME, HOST_PATH, IO_DIR, PACKAGE
+from agent_entry.machine import PREFIX, VARIABLES
+from agent_entry.pi import keys
+from agent_entry.trial import worker
+from agent_entry.trial.copy import Copy
+from agent_entry.trial.local import users_variables
+from agent_entry.trial.sample import LEFT_BEHIND
+from agent_entry.trial.scene import Scene
+
+_AGENT = 1000
+_START = (
+    "import sys; sys.path += ['/opt/agent-entry/lib', '/app']; "
+    f"from {worker.__name__} import main; sys.exit(main())"
+)
+_LOOPBACK = re.compile(r"//(localhost|127\.[\d.]+|\[::1\])[:/\"]")
+# Where a cloud provider is to be found. None is a secret.
+_PROVIDER_SETTING = re.compile(
+    r"(AWS|AZURE_OPENAI|CLOUDFLARE|GOOGLE_CLOUD)_\w*(REGION|URL|NAME|MAP|VERSION|ID|PROJECT|LOCATION)"
+)
+_MOST_BYTES = 256 * 1024 * 1024
+
+
+class Image:
+    def __init__(self, client: DockerClient, name: str, environ: Mapping[str, str]) -> None:
+        self._client, self._name = client, name
+        self._id = str(client.images.get(name).id)
+        self._users = users_variables(environ)
+
+    def run(self, scene: Scene, copy: Copy, io_dir: Path, is_over: Callable[[], bool]) -> str:
+        environment = self._environment(scene)
+        container = self._client.containers.create(
+            self._id,
+            entrypoint=["/usr/bin/tini", "--", "/usr/bin/python3", "-IS", "-c", _START],
+            environment=environment,
+            # Only there can a model on this machine's loopback be reached.
+            network_mode="host"
+            if _LOOPBACK.search(environment.get("MODEL_PROVIDERS", ""))
+            else None,
+            labels={"agent-entry.trial": "true"},
+            log_config=LogConfig(type="json-file"),
+        )
+        try:
+            self._require_worker(container)
+            # Copied in, not mounted: no file of this machine is in the agent's reach.
+            with tempfile.TemporaryFile() as archive:
+                _pack(archive, scene, copy, io_dir)
+                container.put_archive("/", archive)
+            container.start()
+            while container.status != "exited" and not is_over():
+                time.sleep(0.2)
+                container.reload()
+            for name in LEFT_BEHIND:
+                _fetch(container, name, io_dir)
+            return container.logs(tail=5).decode(errors="replace")
+        finally:
+            container.remove(force=True, v=True)
+
+    def _environment(self, scene: Scene) -> dict[str, str]:
+        """A run's own settings and the providers' keys. Anything else may be an extension's."""
+        known = self._users | scene.environ
+        named = re.findall(r"\$\{?(\w+)", known.get("MODEL_PROVIDERS", ""))
+        wanted = {
+            *VARIABLES,
+            *keys.CREDENTIALS,
+            *named,
+            *filter(_PROVIDER_SETTING.fullmatch, known),
+        }
+        return {
+            name: text for name, text in known.items() if name.removeprefix(PREFIX) in wanted
+        } | {
+            "HOME": HOME,
+            "PATH": HOST_PATH,
+            "IO_DIR": IO_DIR,
+            "PI_CODING_AGENT_DIR": scene.orders.places.global_dir,
+            "AGENT_SECRETS": "private",
+            "AGENT_SANDBOX": "off" if known.get("AGENT_SANDBOX") == "off" else "auto",
+        }
+
+    def _require_worker(self, container: Container) -> None:
+        try:
+            b"".join(container.get_archive(f"{PACKAGE}/trial/worker.py")[0])
+        except NotFound:
+            raise EntryError(
+                f"The image {self._name} cannot run trials. Build it from this release with "
+                "./build.sh, and set agent.image to it."
+            ) from None
+
+
+def _pack(archive: IO[bytes], scene: Scene, copy: Copy, io_dir: Path) -> None:
+    """As with the host's mounts, the agent owns the workspace and can only read the rest."""
+    writable = (scene.orders.places.workspace, IO_DIR)
+    sources = {shown: copy.at(shown) for shown in scene.mounts} | {IO_DIR: io_dir}
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for shown, source in sources.items():
+            if source.exists():
+                tar.add(source, shown, filter=_owned_by(_AGENT if shown in writable else 0))
+    archive.seek(0)
+
+
+def _owned_by(owner: int) -> Callable[[tarfile.TarInfo], tarfile.TarInfo]:
+    def own(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid = member.gid = owner
+        member.uname = member.gname = ""
+        member.mode = 0o755 if member.mode & 0o100 else 0o644
+        return member
+
+    return own
+
+
+def _fetch(container: Container, name: str, io_dir: Path) -> None:
+    with suppress(NotFound):
+        chunks, status = container.get_archive(f"{IO_DIR}/{name}")
+        if status and status["size"] <= _MOST_BYTES:
+            with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as tar:
+                if (member := tar.getmember(name)).isfile() and (file := tar.extractfile(member)):
+                    (io_dir / name).write_bytes(file.read())

@@ -1,0 +1,113 @@
+"""All the ways in which a trial differs from a run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from agent_entry.context import kinds, wording
+from agent_entry.context.block import Block, without
+from agent_entry.context.recorded import blocks_from
+from agent_entry.context.snapshot import Inputs
+from agent_entry.machine import Machine
+from agent_entry.pi.locate import find_pi
+from agent_entry.run import subagents
+from agent_entry.run.hooks import Hooks
+from agent_entry.trial.places import Places
+from agent_entry.trial.situation import Output
+
+WRITING_TOOLS = ("edit", "write")
+_FILE_TOOLS = ("read", "grep", "find", "ls", *WRITING_TOOLS)
+
+
+class Orders(BaseModel):
+    places: Places
+    now: datetime
+    seconds_left: int
+    commands: dict[str, Output] = {}
+    # Patterns of block ids.
+    without: list[str] = []
+    # Records of blocks to send in place of today's.
+    blocks: list[dict[str, Any]] | None = None
+    # Where the copy lies. With `shell` it is the container itself, which is what confines tools.
+    root: str = ""
+    shell: bool = False
+    dry: bool = False
+
+
+def matches(block_id: str, pattern: str) -> bool:
+    """An id matches itself, even if it has the characters of a glob."""
+    return block_id == pattern or fnmatchcase(block_id, pattern)
+
+
+def not_run() -> str:
+    return wording.say("trial/not_run")
+
+
+def outside(places: Places) -> str:
+    return wording.say("trial/outside", workspace=places.workspace, global_dir=places.global_dir)
+
+
+class TrialHooks(Hooks):
+    def __init__(self, orders: Orders, environ: Mapping[str, str]) -> None:
+        self.orders = orders
+        self._places, self._environ = orders.places, environ
+
+    def inputs(self, inputs: Inputs) -> Inputs:
+        return replace(
+            inputs,
+            global_dir=replace(inputs.global_dir, shown=self._places.global_dir),
+            workspace=replace(inputs.workspace, shown=self._places.workspace),
+            docs=self._places.docs,
+        )
+
+    def clock(self, now: datetime, seconds_left: float) -> tuple[datetime, float]:
+        return self.orders.now, self.orders.seconds_left
+
+    def blocks(self, blocks: list[Block], subagent: str | None) -> list[Block]:
+        if self.orders.blocks is not None and subagent is None:
+            blocks = blocks_from(self.orders.blocks)
+        else:
+            blocks = [self._as_in_image(b) if b.kind.name == kinds.PI.name else b for b in blocks]
+        patterns = self.orders.without
+        unwanted = (b for b in blocks if b.sent and b.kind.name != kinds.MESSAGE.name)
+        return without(blocks, {b.id for b in unwanted if any(matches(b.id, p) for p in patterns)})
+
+    def tool_call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any] | tuple[str, bool]:
+        if name == "bash" and (known := self.orders.commands.get(arguments["command"].strip())):
+            return known.output, known.failed
+        if self.orders.shell:
+            return arguments
+        if name == subagents.NAME:
+            return self._with_folders(arguments)
+        if name not in _FILE_TOOLS:
+            return not_run(), True
+        path = self._allow(arguments.get("path") or ".", writing=name in WRITING_TOOLS)
+        return (outside(self._places), True) if path is None else arguments | {"path": path}
+
+    def tool_result(self, name: str, text: str) -> str:
+        return text.replace(self.orders.root, "")
+
+    def _allow(self, path: str, *, writing: bool) -> str | None:
+        return self._places.allow(self.orders.root, path, writing=writing)
+
+    def _with_folders(self, step: dict[str, Any]) -> dict[str, Any]:
+        """A `cwd` that is out of bounds stays as it is, for the tool itself to refuse."""
+        lists = (key for key in ("tasks", "chain") if step.get(key))
+        step = step | {key: [self._with_folders(one) for one in step[key]] for key in lists}
+        folder = step.get("cwd") and self._allow(step["cwd"], writing=True)
+        return step | {"cwd": folder} if folder else step
+
+    def _as_in_image(self, block: Block) -> Block:
+        text = block.text.replace(self.orders.root, "")
+        if self._places.pi:
+            text = text.replace(f"{self._pi_home}/", f"{self._places.pi}/")
+        return replace(block, text=text)
+
+    @cached_property
+    def _pi_home(self) -> str:
+        return str(find_pi(Machine.read(self._environ)).resolve().parent)

@@ -1,0 +1,62 @@
+"""Run a sample on this machine, where it never gets a shell."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from agent_entry.machine import PREFIX, variable
+from agent_entry.project.variables import OWN
+from agent_entry.sandbox import bwrap, landlock
+from agent_entry.trial import worker
+from agent_entry.trial.copy import Copy
+from agent_entry.trial.scene import Scene
+
+_OF_THIS_MACHINE = ("HOME", "TMPDIR", "PYTHONPATH", "XDG_CACHE_HOME")
+
+
+def users_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """A real provider needs its key, and perhaps a proxy, but none of a run's own settings."""
+    ours = OWN - {"MODEL_PROVIDERS"}
+    bare = {name.removeprefix(PREFIX): value for name, value in sorted(environ.items())}
+    return {name: value for name, value in bare.items() if name and name not in ours}
+
+
+def machine_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    variables = {name: environ[name] for name in _OF_THIS_MACHINE if name in environ}
+    # The agent's `mrctl` stands beside this Python, which need not be on the PATH.
+    variables["PATH"] = f"{Path(sys.executable).parent}:{environ.get('PATH', os.defpath)}"
+    works = bwrap.find() or landlock.abi() >= landlock.MIN_ABI
+    return variables | {"AGENT_SANDBOX": "auto" if works else "off"}
+
+
+class ThisMachine:
+    def __init__(self, environ: Mapping[str, str], pi: Path) -> None:
+        self._beneath = users_variables(environ)
+        # No command runs, so there is nobody to keep a key from.
+        self._above = machine_variables(environ) | {"PI_BIN": str(pi), "AGENT_SECRETS": "shared"}
+        if variable(environ, "AGENT_SANDBOX") == "off":
+            self._above["AGENT_SANDBOX"] = "off"
+
+    def run(self, scene: Scene, copy: Copy, io_dir: Path, is_over: Callable[[], bool]) -> str:
+        places = {
+            "IO_DIR": str(io_dir),
+            "TMPDIR": str(copy.root.parent),  # So that what Node leaves there is removed too.
+            "PI_CODING_AGENT_DIR": str(copy.at(scene.orders.places.global_dir)),
+        }
+        with subprocess.Popen(
+            [sys.executable, "-m", worker.__name__],
+            cwd=io_dir,  # Where no file of the user's can stand in for a module.
+            env=self._beneath | scene.environ | self._above | places,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+        ) as process:
+            while not is_over():
+                with suppress(subprocess.TimeoutExpired):
+                    return process.communicate(timeout=0.2)[1]
+            process.terminate()  # The entrypoint ends its own children.
+            return process.communicate()[1]

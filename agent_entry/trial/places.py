@@ -1,0 +1,52 @@
+"""The paths that the model sees, and where they lie in a scratch copy.
+
+A copy is a container's file tree in miniature: /spaces/main lies at ROOT/spaces/main. It holds
+nothing but the mounts, and every link in it leads to a place inside it. So a path that begins with
+ROOT and has no `..` cannot lead out, whichever other spellings of it pi tries.
+"""
+
+import os
+import posixpath
+import re
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+HOME = "/home/mercury"
+
+# pi reads each of these in a path as a plain space.
+_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
+
+
+class Places(NamedTuple):
+    workspace: str
+    global_dir: str
+    docs: str | None
+    # Where pi's preamble says that pi is installed. None leaves it as it is here.
+    pi: str | None
+
+    def allow(self, root: str, path: str, *, writing: bool) -> str | None:
+        """The path to give pi in place of the model's; None if it is out of bounds."""
+        try:
+            absolute = _as_pi_reads(path, self.workspace)
+            real = os.path.realpath(root + absolute)
+        except ValueError:  # A NUL, or a URL that is none.
+            return None
+        folders = [self.workspace] if writing else [self.workspace, self.global_dir, self.docs]
+        if not any(f"{real}/".startswith(f"{root}{folder}/") for folder in folders if folder):
+            return None
+        # A plain relative path stays, as a subagent may have a working directory of its own.
+        plain = path in (".", absolute.removeprefix(f"{self.workspace}/"))
+        return path if plain and re.match(r"[\w.]", path) else root + absolute
+
+
+def absolute_path(path: str, folder: str = "/") -> str:
+    return "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")
+
+
+def _as_pi_reads(path: str, workspace: str) -> str:
+    path = _SPACES.sub(" ", path).removeprefix("@")
+    if path == "~" or path.startswith("~/"):
+        path = HOME + path[1:]
+    elif path.startswith("file://"):
+        path = _SPACES.sub(" ", unquote(urlsplit(path).path))
+    return absolute_path(path, workspace)

@@ -1,0 +1,189 @@
+"""A traced run, as far as it takes to run it again."""
+
+import html
+import posixpath
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+from agent_entry.context import kinds
+from agent_entry.context.conversation import speakers_of
+from agent_entry.context.recorded import blocks_from
+from agent_entry.errors import EntryError
+from agent_entry.host.payload import Attachment, Payload, Row
+from agent_entry.pi.locate import IMAGE_HOME
+from agent_entry.project import Project, variables
+from agent_entry.project.plan import DOCS_MOUNT, GLOBAL_MOUNT
+from agent_entry.settings import Settings
+from agent_entry.trace.compare import Change, compare
+from agent_entry.trace.read import Trace
+from agent_entry.trace.records import BlockRecord, Replay, Report
+from agent_entry.trial.places import Places, absolute_path
+from agent_entry.trial.sample import Sample, from_trace
+from agent_entry.trial.situation import File, Output, Said, Situation
+
+_MIXED_TEXT = (
+    "The trace holds the host's text as one layer, and that has changed, so what extensions added "
+    "to it is left out. With the companion (`agent-entry install`) they are told apart."
+)
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    situation: Situation
+    places: Places
+    seconds_left: int
+    sample: Sample
+    notices: list[str]
+
+    @classmethod
+    def read(cls, name: str, trace: Trace, project: Project) -> Self:
+        then = from_trace(trace)
+        report, run = then.report, trace.run
+        texts = {block.id: block.text for block in report.blocks if block.sent}
+        try:
+            replay = trace.replay or _from_blocks(texts)
+            payload, settings = Payload(**replay.payload), Settings.load(replay.variables)
+            extensions, notices = _extensions(texts, project, run.space)
+            situation = Situation(
+                message=payload.prompt,
+                space=run.space or None,
+                caller=run.caller,
+                name=run.caller_name or "",
+                role=run.role,
+                now=replay.now or trace.started,
+                history=_said(payload.messages, settings.history_speakers or []),
+                reply_to=_said(payload.anchor_messages, []),
+                attachments=_files(payload.attachments),
+                extensions=extensions,
+                denied=settings.machine.denied,
+                commands=_commands(then),
+            )
+        except (ValueError, KeyError, TypeError):
+            raise EntryError(
+                f"The trace {name} does not hold a whole prompt, so it cannot be run again. "
+                "Choose another from `agent-entry traces list`."
+            ) from None
+        notices += trace.warnings
+        return cls(name, situation, _places(report, texts), replay.seconds_left, then, notices)
+
+    def changes(self, today: Report) -> list[Change]:
+        """In what was sent. None are known of a sample that ended before it had a prompt."""
+        if not today.user:
+            return []
+        then = self.sample.report
+        old, new = _as_sent(then), _as_sent(today)
+        if _wire(then) != _wire(today):  # Each provider has its own notation for the same tools.
+            for report in (old, new):
+                report.blocks = [b for b in report.blocks if b.kind != kinds.TOOL.name]
+        parts = [block for block in new.blocks if block.kind == kinds.HOST_TEXT.name]
+        whole = [block for block in old.blocks if block.id == "host.prompt"]
+        if whole and whole[0].text == "\n\n".join(part.text for part in parts):
+            new.blocks = [block for block in new.blocks if block not in parts] + whole
+        return compare(old, new).layers
+
+
+def _wire(report: Report) -> list[str]:
+    """The keys of the first tool's schema, which tell one notation from another."""
+    tools = [block.text for block in report.blocks if block.prompt == "tools"]
+    return re.findall(r'"(\w+)":', tools[0]) if tools else []
+
+
+def _as_sent(report: Report) -> Report:
+    """Hashed anew, as one trace's text may be redacted. A wrapper only follows its blocks."""
+    blocks = blocks_from(block.model_dump() for block in report.blocks)
+    return Report(blocks=[BlockRecord(**b.record()) for b in blocks if b.sent and not b.wraps])
+
+
+def _said(rows: list[Row | None], speakers: list[Any]) -> list[Said]:
+    return [
+        Said.model_validate(
+            {"role": row.role, "content": row.content, "at": row.created_at}
+            | {"attachments": _files(row.attachments or [])}
+            | ({"name": who.name, "caller": who.id} if who else {})
+        )
+        for row, who in zip(rows, speakers_of(rows, speakers), strict=True)
+        if row and row.role in ("user", "assistant", "ambient")
+    ]
+
+
+def _files(attachments: list[Attachment | None]) -> list[File]:
+    return [
+        File(path=a.path, type=a.type, mime=a.mime_type, filename=a.filename, size=a.size_bytes)
+        for a in attachments
+        if a
+    ]
+
+
+def _commands(then: Sample) -> dict[str, Output]:
+    """Of a command that ran twice, the first result."""
+    calls = (call for call in reversed(then.tools) if call.command and call.result)
+    return {call.command: Output(output=call.result, failed=call.is_error) for call in calls}
+
+
+def _extensions(texts: dict[str, str], project: Project, space: str) -> tuple[str, list[str]]:
+    if (whole := texts.get("host.prompt")) is None:
+        return texts.get("host.extensions", ""), []
+    today = variables.host_text(project, project.space(space or None))
+    if not whole.endswith(rest := today.get("MERCURY_EXT_SYSTEM_PROMPT", "")):
+        return "", [_MIXED_TEXT]
+    return whole.removesuffix(rest).removesuffix("\n\n"), []
+
+
+def _places(report: Report, texts: dict[str, str]) -> Places:
+    """A run outside a container, such as the demo's, saw other paths. Its replay sees the same."""
+    sources = {block.id: block.source for block in report.blocks}
+    in_global = sources.get("instructions.global") or sources.get("tool.subagent")
+    in_image = f"{IMAGE_HOME}/" in texts.get("pi.preamble", "")
+    return Places(
+        absolute_path(report.run.workspace),
+        absolute_path(posixpath.dirname(in_global)) if in_global else GLOBAL_MOUNT,
+        DOCS_MOUNT if DOCS_MOUNT in texts.get("platform.identity", "") else None,
+        str(IMAGE_HOME) if in_image else None,
+    )
+
+
+def _from_blocks(texts: dict[str, str]) -> Replay:
+    """The first release recorded no payload, so it is read back from the markup that it wrote."""
+    history = [
+        {"role": role, "content": html.unescape(content), "createdAt": turn.get("timestamp")}
+        for turn, body in _elements("turn", texts.get("history", ""))
+        for role, content in re.findall(r"<(user|assistant)>([^<]*)<", body)
+    ]
+    ambient, anchors = (
+        [
+            {
+                "role": row.get("role", "ambient"),
+                "content": html.unescape(content),
+                "createdAt": row.get("timestamp"),
+            }
+            for row, content in _elements("message", texts.get(name, ""))
+        ]
+        for name in ("ambient", "reply_anchor")
+    )
+    attachments = [
+        file | {"mimeType": file.get("mime"), "sizeBytes": file.get("size")}
+        for file, _ in _elements("attachment", texts.get("attachments", ""))
+    ]
+    ((day, zone, seconds),) = re.findall(r"It is (.*) \((.*)\)\. .* (\d+) s", texts["run_budget"])
+    now = datetime.strptime(day, "%A %d %B %Y, %H:%M").replace(tzinfo=ZoneInfo(zone))
+    payload = {
+        "prompt": texts.get("message", ""),
+        "spaceWorkspace": "/",
+        "messages": history + ambient,
+        "anchorMessages": anchors,
+        "attachments": attachments,
+    }
+    return Replay(payload=payload, now=now, seconds_left=int(seconds))
+
+
+def _elements(tag: str, text: str) -> list[tuple[dict[str, Any], str]]:
+    """The attributes and the body of each."""
+    found = re.findall(rf"<{tag}\b([^<>]*?)(?: />|>(.*?)</{tag}>)", text, re.DOTALL)
+    return [
+        ({name: html.unescape(v) for name, v in re.findall(r'(\w+)="([^"]*)"', attributes)}, body)
+        for attributes, body in found
+    ]

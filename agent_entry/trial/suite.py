@@ -1,0 +1,81 @@
+"""Run test cases."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from agent_entry.text import counted
+from agent_entry.trial.assertions import Assertion
+from agent_entry.trial.cases import Case
+from agent_entry.trial.judge import NoRuling, Ruling
+from agent_entry.trial.lab import Lab
+from agent_entry.trial.sample import Sample
+from agent_entry.trial.scene import Scene
+
+Status = Literal["passed", "failed", "error", "unfinished"]
+
+
+class Checked(NamedTuple):
+    """A sample that is not `ok` has no rulings."""
+
+    sample: Sample
+    rulings: list[tuple[Assertion, Ruling]]
+
+    @property
+    def broken(self) -> list[tuple[Assertion, Ruling]]:
+        return [(assertion, ruling) for assertion, ruling in self.rulings if not ruling.holds]
+
+    @property
+    def passed(self) -> bool:
+        return self.sample.ok and not self.broken
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: Case
+    planned: int
+    checked: list[Checked]
+
+    @property
+    def passed(self) -> int:
+        return sum(one.passed for one in self.checked)
+
+    @property
+    def needed(self) -> int:
+        return self.case.needed(self.planned)
+
+    @property
+    def errors(self) -> list[str]:
+        return list(dict.fromkeys(one.sample.error for one in self.checked if not one.sample.ok))
+
+    @property
+    def status(self) -> Status:
+        if self.errors:
+            return "error"
+        if self.passed >= self.needed:
+            return "passed"
+        return "failed" if self.passed + self._not_run < self.needed else "unfinished"
+
+    @property
+    def _not_run(self) -> int:
+        return self.planned - len(self.checked)
+
+
+def run_cases(lab: Lab, cases: list[tuple[Case, Scene]], repeat: int) -> list[Outcome]:
+    # The prompt is the same each time, so a case that looks at nothing else runs once.
+    planned = [repeat if case.needs_model else 1 for case, _ in cases]
+    turns = [index for index, count in enumerate(planned) for _ in range(count)]
+    lab.stage = f"running {counted(len(cases), 'test')}"
+    results = list(zip(turns, lab.each(lambda i: _check(lab, *cases[i]), turns), strict=True))
+    return [
+        Outcome(case, planned[index], [one for i, one in results if one and i == index])
+        for index, (case, _) in enumerate(cases)
+    ]
+
+
+def _check(lab: Lab, case: Case, scene: Scene) -> Checked:
+    sample = lab.sample(scene) if case.needs_model else lab.preview(scene)
+    try:
+        assertions = case.assertions if sample.ok else []
+        return Checked(sample, [(one, one.check(sample, lab, scene)) for one in assertions])
+    except NoRuling as error:
+        return Checked(replace(sample, ok=False, error=str(error)), [])
