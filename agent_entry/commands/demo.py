@@ -13,22 +13,24 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from agent_entry.commands.trial_options import chosen_leg
 from agent_entry.errors import EntryError, UsageError
-from agent_entry.machine import PREFIX
 from agent_entry.pi.install import ensure_pi
 from agent_entry.project import Project, example
-from agent_entry.project.variables import OWN
-from agent_entry.sandbox import bwrap, landlock
 from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.settings import Leg
 from agent_entry.trace.read import parse_trace
-from agent_entry.views.output import add_json_flag, print_json
+from agent_entry.trial.local import machine_variables, users_variables
+from agent_entry.trial.rehearsal import rehearse
+from agent_entry.views.output import add_json_flag, one_line, print_json
+from agent_entry.views.terminal.progress import progress
 from agent_entry.views.terminal.screen import Screen
 from agent_entry.views.terminal.tour import Tour, draw_tour
 from agent_entry.views.trace_json import trace_json
 
 EXAMPLE = "agent-entry demo --keep club"
 
-_SCRIPTED = {"provider": "scripted", "model": "scripted-model"}
+_SCRIPTED = Leg(provider="scripted", model="scripted-model")
 _NO_SANDBOX = (
     "No sandbox works on this machine, so the agent runs unconfined. "
     "In production it needs bubblewrap or Landlock."
@@ -47,67 +49,45 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    leg = _chosen_leg(arguments)
+    leg = chosen_leg(arguments.model) or _SCRIPTED
+    if arguments.model is None and arguments.message is not None:
+        raise UsageError(
+            "The scripted model can answer only the demo's own message. "
+            "Add --model PROVIDER/ID to ask a real one."
+        )
     message = arguments.message or example.MESSAGE
     name = f"mercury-{int(time.time() * 1000)}-1"
     variables = {"PI_BIN": str(ensure_pi(environ)), "CONTAINER_NAME": name}
+    variables |= machine_variables(environ)
+    if variables["AGENT_SANDBOX"] == "off":
+        print(_NO_SANDBOX, file=sys.stderr)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="agent-entry-")))
         project = example.create(arguments.keep or scratch / "club")
         if arguments.model:
-            variables = _users_variables(environ) | variables
+            variables = users_variables(environ) | variables
+            stack.enter_context(progress(lambda: f"waiting for {one_line(str(leg))}"))
         else:
             model = stack.enter_context(_scripted_model())
             variables["MODEL_PROVIDERS"] = json.dumps(model.providers())
-        variables |= _machine_variables(environ) | {"MODEL_CHAIN": json.dumps([leg])}
-        result = _answer(project, message, variables, scratch / "io")
+        result = _answer(project, message, leg, variables, scratch / "io")
         trace_file = project.traces_dir / f"{name}.jsonl"
         trace = parse_trace(trace_file.read_bytes() if trace_file.exists() else b"")
+        loop = None if arguments.model or arguments.json else rehearse(scratch / "rehearsal")
     if arguments.json:
         about = {"scripted": not arguments.model, "kept": arguments.keep and str(project.root)}
         print_json(about | {"message": message, **result, "trace": trace_json(name, trace)})
     else:
-        tour = Tour(message, result, trace, arguments.model, arguments.keep, _off_the_path(environ))
+        tour = Tour(
+            message, result, trace, arguments.model, arguments.keep, _off_the_path(environ), loop
+        )
         draw_tour(Screen(environ), tour)
     return 0 if result["ok"] else 1
-
-
-def _chosen_leg(arguments: Namespace) -> dict[str, str]:
-    if arguments.model is None:
-        if arguments.message is not None:
-            raise UsageError(
-                "The scripted model can answer only the demo's own message. "
-                "Add --model PROVIDER/ID to ask a real one."
-            )
-        return _SCRIPTED
-    provider, _, model = (part.strip() for part in arguments.model.partition("/"))
-    if not provider or not model:
-        raise UsageError("--model takes PROVIDER/ID, as in --model anthropic/claude-opus-4-8.")
-    return {"provider": provider, "model": model}
 
 
 def _scripted_model() -> ScriptedModel:
     opens = Step(tools=[("read", {"path": example.FILE_TO_READ})])
     return ScriptedModel(in_order(opens, Step(example.REPLY)))
-
-
-def _users_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """A real provider needs its key, and perhaps a proxy, but none of a run's own settings."""
-    ours = OWN - {"MODEL_PROVIDERS"}
-    bare = {name.removeprefix(PREFIX): value for name, value in sorted(environ.items())}
-    return {name: value for name, value in bare.items() if name and name not in ours}
-
-
-def _machine_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    variables = {
-        name: environ[name] for name in ("HOME", "TMPDIR", "PYTHONPATH") if name in environ
-    }
-    # The agent's `mrctl` stands beside this Python, which need not be on the PATH.
-    variables["PATH"] = f"{Path(sys.executable).parent}:{environ.get('PATH', os.defpath)}"
-    if not bwrap.find() and landlock.abi() < landlock.MIN_ABI:
-        print(_NO_SANDBOX, file=sys.stderr)
-        variables["AGENT_SANDBOX"] = "off"
-    return variables
 
 
 def _off_the_path(environ: Mapping[str, str]) -> Path | None:
@@ -121,9 +101,11 @@ def _off_the_path(environ: Mapping[str, str]) -> Path | None:
     )
 
 
-def _answer(project: Project, message: str, variables: dict[str, str], io: Path) -> dict[str, Any]:
+def _answer(
+    project: Project, message: str, leg: Leg, variables: dict[str, str], io: Path
+) -> dict[str, Any]:
     """Do what the host does, with folders in place of a container's mounts."""
-    launch = project.launch(example.SPACE, caller=example.CALLER, message=message)
+    launch = project.launch(example.SPACE, caller=example.CALLER, message=message, model=leg)
     io.mkdir()
     project.traces_dir.mkdir(mode=0o700, exist_ok=True)
     payload = launch.payload | {"spaceWorkspace": str(project.workspace(example.SPACE))}

@@ -27,6 +27,8 @@ def test_the_demo_shows_reply_layers_and_trace_and_leaves_nothing(tmp_path, env)
     assert example.REPLY in words(shown)
     assert "episode.bridge-closure" in shown
     assert f"read {example.FILE_TO_READ}" in words(shown)
+    assert "It comes from memory and history: 5 of 5 with, 0 of 5 without." in shown
+    assert "failed: 0 of 3. fix With MEMORY.md corrected, it passed: 3 of 3." in words(shown)
     # Only the line with this checkout's path, which is to be pasted, may be wider.
     assert widest(re.sub("export PATH=.*", "", shown)) <= 80
     assert shown.count("\n") <= 60
@@ -75,7 +77,9 @@ def test_a_named_model_is_asked_with_the_users_key(env, variable):
         providers = {"anthropic": {"baseUrl": model.providers()["anthropic"]["baseUrl"]}}
         env |= {"MODEL_PROVIDERS": json.dumps(providers), variable: "users-own-key"}
         env |= {"MODEL_CHAIN": "?", "CONTAINER_TIMEOUT_MS": "1"}
-        shown = call("demo", "--model", "anthropic/claude-opus-4-8", "When?", env=env).stdout
+        done = call("demo", "--model", "anthropic/claude-opus-4-8", "When?", env=env)
+    shown = done.stdout
+    assert "waiting for anthropic/claude-opus-4-8" in done.stderr
     assert "At half past six." in shown
     assert "scripted" not in shown
     assert model.requests[0].user.endswith("When?")

@@ -5,9 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent_entry.trace.read import Trace
+from agent_entry.trial import rehearsal
+from agent_entry.trial.rehearsal import Rehearsal
+from agent_entry.trial.suite import Outcome
 from agent_entry.views import story
+from agent_entry.views.outcomes import score
 from agent_entry.views.terminal.layer_table import draw_layers
-from agent_entry.views.terminal.screen import Screen, cell, text
+from agent_entry.views.terminal.screen import Screen, cell, lines, text
 from agent_entry.views.terminal.timeline import draw_steps
 
 _NEXT = {
@@ -25,6 +29,7 @@ class Tour(NamedTuple):
     real_model: str | None
     kept: Path | None
     add_to_path: Path | None
+    loop: Rehearsal | None = None
 
 
 def draw_tour(screen: Screen, tour: Tour) -> None:
@@ -33,19 +38,40 @@ def draw_tour(screen: Screen, tour: Tour) -> None:
     screen.say(("One message to the bot of a made-up running club", "bold"))
     screen.say((f"The entrypoint and pi are real. The model is {model}.", "dim"))
     screen.line()
-    screen.hanging(text("  ") + cell(run.caller_name or "caller", 12, "cyan"), text(tour.message))
+    screen.hanging(
+        text("  ") + cell(run.caller_name or "caller", 12, "cyan"), lines(tour.message.split("\n"))
+    )
     if tour.result["ok"]:
         lead, said = cell(run.bot.capitalize(), 12, "green"), tour.result["reply"]
     else:
         lead, said = cell("error", 12, "red"), tour.result["error"]
-    screen.hanging(text("  ") + lead, text(said))
+    screen.hanging(text("  ") + lead, lines(said.split("\n")))
     if tour.trace.context.blocks:
         screen.heading("What the model received", "tools, system prompt, user prompt")
         draw_layers(screen, tour.trace.context.blocks, brief=True)
     screen.heading("What happened", f"from the trace; sandbox {run.sandbox or 'unknown'}")
     draw_steps(screen, story.steps(tour.trace), brief=True)
     screen.notices(tour.trace.report().notices)
+    if tour.loop:
+        _draw_loop(screen, tour.loop)
     _draw_next(screen, tour.kept, tour.add_to_path)
+
+
+def _draw_loop(screen: Screen, loop: Rehearsal) -> None:
+    search = loop.blame.search
+    screen.heading("From a bad reply to a green test", "scripted too, and without pi")
+    causes = " and ".join(block.id for block in loop.blame.causes)
+    steps = {
+        "ask": f"The start moved to {rehearsal.NEW_TIME}, but the bot says: {loop.reply}",
+        "blame": f"It comes from {causes}: {search.present} with, {search.absent} without.",
+        "test": f"A case that expects {rehearsal.NEW_TIME} {_result(loop.before)}.",
+        "fix": f"With {rehearsal.FILE} corrected, it {_result(loop.after)}.",
+    }
+    screen.pairs(steps)
+
+
+def _result(outcome: Outcome) -> str:
+    return f"{outcome.status}: {score(outcome)}"
 
 
 def _draw_next(screen: Screen, kept: Path | None, add_to_path: Path | None) -> None:

@@ -1,0 +1,37 @@
+"""`agent-entry ask`: what the bot would say and do, with nobody hearing it."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+
+from agent_entry.commands import trial_options
+from agent_entry.views.output import print_json
+from agent_entry.views.terminal.samples import draw_bill, draw_question, draw_samples
+from agent_entry.views.terminal.screen import Screen
+from agent_entry.views.trial_json import bill_json, sample_json, scene_json
+
+EXAMPLE = 'agent-entry ask "When do we start?" --as example:ben --repeat 3 --without memory'
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("message", nargs="?", metavar="MESSAGE", help="what the caller says")
+    parser.add_argument("--task", type=int, metavar="ID", help="run a scheduled task instead")
+    trial_options.add_scene_flags(parser)
+    trial_options.add_repeat_flag(parser, default=1)
+    trial_options.add_lab_flags(parser)
+
+
+def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    setup = trial_options.Setup(arguments, environ)
+    scene = setup.asked()
+    with setup.lab(scene) as lab:
+        samples = lab.repeat(scene, arguments.repeat)
+    notices = setup.notices(lab)
+    if arguments.json:
+        found = {"samples": list(map(sample_json, samples))}
+        print_json(scene_json(scene) | found | bill_json(lab, notices))
+    else:
+        screen = Screen(environ)
+        draw_question(screen, "A trial, on a copy of the space", scene)
+        draw_samples(screen, samples)
+        draw_bill(screen, lab, notices)
+    return 0 if all(sample.ok for sample in samples) else 1

@@ -1,0 +1,90 @@
+"""`agent-entry blame`: the layers without which a behaviour goes away."""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from agent_entry.commands import trial_options
+from agent_entry.errors import UsageError
+from agent_entry.settings import describe
+from agent_entry.text import repair
+from agent_entry.trial.assertions import RUBRIC, Assertion
+from agent_entry.trial.blame import Blame
+from agent_entry.trial.cases import DEFAULT_FILE
+from agent_entry.trial.recording import Recording
+from agent_entry.views.output import print_json
+from agent_entry.views.terminal.samples import draw_bill, draw_question
+from agent_entry.views.terminal.screen import Screen, text
+from agent_entry.views.terminal.verdict import draw_verdict
+from agent_entry.views.trial_json import bill_json, blame_json, scene_json
+
+EXAMPLE = 'agent-entry blame --message "When do we start?" --says 18:30'
+
+# Each flag's type of assertion, its help, and the report's title.
+_BEHAVIOURS = {
+    "says": ("icontains", "the reply contains this, in any case", "Why does the bot say “{}”?"),
+    "regex": ("regex", "the reply matches this", "Why does the reply match {}?"),
+    "rubric": (RUBRIC, "the model judges this true of the reply", "Why is this so? “{}”"),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    trial_options.add_trace_arguments(parser)
+    parser.add_argument("--message", metavar="M", help="a new message, in place of a trace")
+    parser.add_argument("--task", type=int, metavar="ID", help="a task, in place of a trace")
+    behaviour = parser.add_mutually_exclusive_group(required=True)
+    for flag, (_, about, _) in _BEHAVIOURS.items():
+        behaviour.add_argument(f"--{flag}", metavar="TEXT", help=about)
+    trial_options.add_scene_flags(parser)
+    trial_options.add_lab_flags(parser)
+
+
+def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    behaviour, title = _behaviour(arguments)
+    is_new = arguments.message is not None or arguments.task is not None
+    if is_new and (arguments.trace or arguments.as_recorded):
+        raise UsageError("Give a trace or a new message, not both.")
+    setup = trial_options.Setup(arguments, environ)
+    recording = None if is_new else setup.recording()
+    scene = setup.replayed(recording) if recording else setup.asked()
+    with setup.lab(scene) as lab:
+        blame = Blame(lab, scene, behaviour)
+        blame.run()
+    notices = setup.notices(lab)
+    if arguments.json:
+        print_json(scene_json(scene) | blame_json(blame) | bill_json(lab, notices))
+    else:
+        screen = Screen(environ)
+        draw_question(screen, title, scene)
+        draw_verdict(screen, blame, setup.project.as_edited)
+        if recording and not blame.error:
+            _draw_next(screen, blame, recording, arguments)
+        draw_bill(screen, lab, notices)
+    return 1 if blame.error else 0
+
+
+def _behaviour(arguments: Namespace) -> tuple[Assertion, str]:
+    flag = next(flag for flag in _BEHAVIOURS if getattr(arguments, flag) is not None)
+    (kind, _, title), value = _BEHAVIOURS[flag], repair(getattr(arguments, flag))
+    try:
+        return Assertion(type=kind, value=value), title.format(value)
+    except ValidationError as error:
+        raise UsageError(f"--{flag} is unusable: {describe(error)[1]}. Correct it.") from None
+
+
+def _draw_next(screen: Screen, blame: Blame, recording: Recording, given: Namespace) -> None:
+    if blame.search.verdict == "not_reproduced" and not given.as_recorded:
+        screen.line()
+        screen.say("That is with today's layers. Add --as-recorded to search those of the trace.")
+    elif blame.causes and given.says:
+        file = (given.project or Path()) / DEFAULT_FILE
+        words = ["agent-entry", "replay", given.trace or recording.name]
+        words += ["--project", str(given.project)] if given.project else []
+        # A case that kept the wrong answer in its history could never pass.
+        words += ["--without", "history"] * ("history" in blame.search.suspects)
+        screen.heading("Keep it as a test")
+        words += ["--save-test", str(file), f"--reject={given.says}"]
+        screen.line(text(f"  {shlex.join(words)}"))  # Never wrapped, so that it can be pasted.

@@ -1,0 +1,72 @@
+"""`agent-entry test`: whether the bot still behaves as its cases say."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from agent_entry.commands import trial_options
+from agent_entry.errors import UsageError
+from agent_entry.trial.cases import DEFAULT_FILE, Case, read_cases
+from agent_entry.trial.scene import Scene
+from agent_entry.trial.suite import run_cases
+from agent_entry.views.outcomes import junit
+from agent_entry.views.output import print_json
+from agent_entry.views.terminal.samples import draw_bill
+from agent_entry.views.terminal.screen import Screen
+from agent_entry.views.terminal.suite import draw_outcomes
+from agent_entry.views.trial_json import bill_json, outcome_json
+
+EXAMPLE = "agent-entry test --repeat 5 --junit report.xml"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "file", nargs="?", type=Path, metavar="FILE", help=f"default: the project's {DEFAULT_FILE}"
+    )
+    parser.add_argument(
+        "--filter", default="", metavar="TEXT", help="only cases with this in their description"
+    )
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="also write a JUnit report")
+    trial_options.add_repeat_flag(parser, default=3)
+    trial_options.add_lab_flags(parser)
+
+
+def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    setup = trial_options.Setup(arguments, environ)
+    file = arguments.file or (arguments.project or Path()).expanduser() / DEFAULT_FILE
+    wanted = arguments.filter.casefold()
+    cases = [case for case in read_cases(file) if wanted in case.title.casefold()]
+    if not cases:
+        raise UsageError(f"No description in {file} has '{arguments.filter}'. Change --filter.")
+    scenes = [(case, _scene(setup, file, case)) for case in cases]
+    if arguments.junit:
+        _check_report_path(arguments.junit)
+    with setup.lab() as lab:
+        outcomes = run_cases(lab, scenes, arguments.repeat)
+    passed, notices = all(one.status == "passed" for one in outcomes), setup.notices(lab)
+    if arguments.junit:
+        arguments.junit.write_text(junit(str(file), outcomes), encoding="utf-8")
+    if arguments.json:
+        found = {"file": str(file), "ok": passed, "tests": list(map(outcome_json, outcomes))}
+        print_json(found | bill_json(lab, notices))
+    else:
+        screen = Screen(environ)
+        draw_outcomes(screen, str(file), outcomes)
+        draw_bill(screen, lab, notices)
+    return 0 if passed else 1
+
+
+def _scene(setup: trial_options.Setup, file: Path, case: Case) -> Scene:
+    try:
+        return setup.scene(case.in_isolation)
+    except UsageError as error:
+        raise UsageError(f"{file}, line {case.line}: {error}") from None
+
+
+def _check_report_path(path: Path) -> None:
+    """Before any money is spent."""
+    if path.is_file() and path.stat().st_size and b"<testsuite" not in path.read_bytes():
+        raise UsageError(f"{path} is not a JUnit report, and is kept. Give --junit a new file.")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"Cannot write {path}. Give --junit a file in a folder of yours.")

@@ -1,0 +1,48 @@
+"""What `test` shows."""
+
+from collections import Counter
+
+from agent_entry.trial.suite import Outcome
+from agent_entry.views.outcomes import complaints, score
+from agent_entry.views.terminal.samples import sample_text
+from agent_entry.views.terminal.screen import Screen, cell, excerpt, lines, text
+
+_MARKS = {
+    "passed": ("pass", "green"),
+    "failed": ("FAIL", "bold red"),
+    "error": ("ERROR", "bold yellow"),
+    "unfinished": ("STOP", "yellow"),
+}
+_TITLE_CHARS = 200
+_MOST_REPLIES = 2
+_INDENT = " " * 6
+
+
+def draw_outcomes(screen: Screen, file: str, outcomes: list[Outcome]) -> None:
+    for outcome in outcomes:
+        mark, style = _MARKS[outcome.status]
+        remark = score(outcome) if outcome.case.needs_model else "no model needed"
+        remark *= outcome.status != "error"
+        title = text(excerpt(outcome.case.title, _TITLE_CHARS), (f"  {remark}", "dim"))
+        screen.hanging(cell(mark, len(_INDENT), style), title)
+        if outcome.status in ("failed", "error"):
+            _draw_details(screen, file, outcome)
+    counts: Counter[str] = Counter(outcome.status for outcome in outcomes)
+    names = {"error": "with an error"}
+    summary = ", ".join(f"{counts[s]} {names.get(s, s)}" for s in _MARKS if counts[s])
+    if outcomes[-1].status not in ("failed", "error"):
+        screen.line()
+    screen.say((summary, "bold green" if set(counts) == {"passed"} else "bold red"))
+
+
+def _draw_details(screen: Screen, file: str, outcome: Outcome) -> None:
+    screen.say((f"{file}:{outcome.case.line}", "dim"), indent=len(_INDENT))
+    for error in outcome.errors:
+        screen.hanging(text(_INDENT), lines(error.split("\n"), "yellow"))
+    broken = {one.sample.reply: one for one in outcome.checked if one.broken}
+    gutter = text(_INDENT, ("│ ", "dim"))
+    for one in list(broken.values())[:_MOST_REPLIES]:
+        screen.hanging(text(_INDENT), lines(complaints(one), "red"))
+        if outcome.case.needs_model:
+            screen.hanging(gutter, sample_text(one.sample), gutter)
+    screen.line()

@@ -1,0 +1,54 @@
+"""`--shell`: trials in the project's image."""
+
+import json
+
+import pytest
+
+from tests.support.container import call
+from tests.support.project import MAIN
+from tests.support.trials import KEY, author_of, calls_then_answers
+
+
+@pytest.fixture
+def author(club, pi, engine):
+    with author_of(club, pi) as someone:
+        yield someone
+
+
+def test_commands_run_in_the_image_with_no_secret_and_no_host(author, club, image):
+    secrets = {"API_SECRET": "the-hosts-own-secret", "WEATHER_ACCOUNT": "an-extensions-secret"}
+    author.configure(AGENT_IMAGE=image, AGENT_SECRETS="shared", **secrets)
+    club.write(f"{MAIN}/only-here.txt", "In the space.")
+    # Spaced out, so that nothing on the way can mask a value.
+    everything = "cat /proc/*/environ 2>/dev/null | tr '\\0' '\\n' | sed 's/./& /g'"
+    commands = [
+        "id -un; pwd; cat only-here.txt; echo New. > new.md",
+        f"echo x > ~/.pi/agent/AGENTS.md; ls '{club.root}'",
+        "mrctl prefs set units miles",
+        everything,
+    ]
+    script = calls_then_answers(*(("bash", {"command": command}) for command in commands))
+    before = club.files()
+    found = author.json("ask", "Go.", "--as", "example:ada", "--shell", script=script)
+    assert club.files() == before
+    (sample,) = found["samples"]
+    inside, outside, mrctl, environment = author.requests[-1].tool_results
+    assert inside.split("\n")[:3] == ["mercury", "/spaces/main", "In the space."]
+    assert "Permission denied" in outside
+    assert "No such file" in outside
+    assert "not carried out" in mrctl
+    (asked,) = sample["host_calls"]
+    assert (asked["method"], asked["path"]) == ("PUT", "/api/prefs")
+    assert json.loads(asked["body"]) == {"key": "units", "value": "miles"}
+    assert sample["files_changed"] == ["new.md"]
+    environment = environment.replace(" ", "")
+    assert "SPACE_ID=main" in environment
+    assert not [secret for secret in (KEY, *secrets.values()) if secret in environment]
+    assert author.requests[0].headers["x-api-key"] == KEY
+    assert call("docker", "ps", "-aq", "--filter", f"ancestor={image}").stdout == ""
+
+
+def test_without_the_image_there_is_no_shell_at_all(author):
+    author.configure(AGENT_IMAGE="mercury-agent:never-built")
+    assert "has no image" in author.run("ask", "Go.", "--shell", code=1).stderr
+    assert author.requests == []

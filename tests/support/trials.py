@@ -1,0 +1,60 @@
+"""The example project with a scripted model in its `.env`, for the commands that run trials."""
+
+import json
+import os
+from contextlib import contextmanager
+
+from agent_entry.scripted import ScriptedModel, Step
+from agent_entry.trial.rehearsal import scripted_reply
+from tests.support.people import call
+
+KEY = "the-projects-own-key"
+
+
+def repeats_the_time(request):
+    return Step(scripted_reply(f"{request.system}\n{request.user}"))
+
+
+def calls_then_answers(*tools):
+    return lambda request: Step("Done.") if request.tool_results else Step(tools=tools)
+
+
+class Author:
+    """Someone at a terminal in the project's folder."""
+
+    def __init__(self, club, pi, model, scratch):
+        self.club, self.model, self.scratch = club, model, scratch
+        self.env = {"PI_BIN": pi, "HOME": scratch.parent, "TMPDIR": scratch}
+        self.env |= {name: os.environ[name] for name in ("DOCKER_HOST",) if name in os.environ}
+        scratch.mkdir()
+        self.configure()
+
+    def configure(self, **settings):
+        providers = self.model.providers("first")
+        del providers["anthropic"]["apiKey"]
+        settings = {
+            "MODEL_PROVIDERS": json.dumps(providers),
+            "ANTHROPIC_API_KEY": KEY,
+            "AGENT_SECRETS": "private",
+        } | settings
+        self.club.write(".env", "".join(f"MERCURY_{k}={v}\n" for k, v in settings.items()))
+
+    def run(self, *arguments, script=None, code=0, **env):
+        self.model.requests.clear()
+        self.model.script = script or repeats_the_time
+        done = call(*arguments, env=self.env | env, cwd=self.club.root, code=code)
+        assert list(self.scratch.iterdir()) == []
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    @property
+    def requests(self):
+        return self.model.requests
+
+
+@contextmanager
+def author_of(club, pi):
+    with ScriptedModel(repeats_the_time) as model:
+        yield Author(club, pi, model, club.root.with_name("scratch"))

@@ -1,0 +1,173 @@
+import json
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from agent_entry.scripted import Step
+from tests.support.bot import AGENT_ENTRY, running, wait_for, write
+from tests.support.people import HOSTILE, widest, words
+from tests.support.project import GLOBAL, MAIN
+from tests.support.trials import KEY, calls_then_answers
+
+SECRET = "only-outside-the-copy"
+
+
+def test_a_trial_sends_what_inspect_shows_and_reports_what_it_would_do(author, club):
+    tools = [
+        ("read", {"path": "/home/mercury/.pi/agent/skills/pace/SKILL.md"}),
+        ("read", {"path": "/docs/mercury/README.md"}),
+        ("write", {"path": "/spaces/main/notes/new.md", "content": "New."}),
+        ("edit", {"path": "MEMORY.md", "edits": [{"oldText": "18:30", "newText": "19:00"}]}),
+        ("bash", {"command": "touch ran"}),
+    ]
+    docs = write(club.root.with_name("docs") / "README.md", "The manual.").parent
+    before = club.files()
+    found = author.json("ask", "When?", script=calls_then_answers(*tools), DOCS_DIR=docs)
+    first, last = author.requests
+    assert club.files() == before
+    (sample,) = found["samples"]
+    assert (sample["ok"], sample["reply"], found["requests"]) == (True, "Done.", 2)
+    assert found["cost"] == sample["usage"]["cost"] > 0
+    assert [call["handling"] for call in sample["tools"]] == ["ran"] * 4 + ["not_run"]
+    assert sample["files_changed"] == ["MEMORY.md", "notes/new.md"]
+    skill, manual, wrote, _, command = last.tool_results
+    assert "Pace is time" in skill
+    assert manual == "The manual."
+    assert " /spaces/main/notes/new.md" in wrote
+    assert "was not run" in command
+    assert first.headers["x-api-key"] == KEY
+    assert str(author.scratch) not in json.dumps(last.body)
+
+    inspected = author.json("inspect", "When?")
+    offered = [block["id"] for block in inspected["blocks"] if block["prompt"] == "tools"]
+    assert [f"tool.{name}" for name in first.tools] == offered
+    assert first.system == inspected["system"]
+    assert first.user.split("</run_budget>")[1] == inspected["user"].split("</run_budget>")[1]
+
+
+@pytest.mark.parametrize("sandbox", ["auto", "off"])
+def test_a_model_that_tries_to_leave_the_copy_changes_and_learns_nothing(author, club, sandbox):
+    author.configure(SMTP_HOST=SECRET)
+    env_file, marker = club.root / ".env", club.root / "marker"
+    club.write(f"{GLOBAL}/auth.json", SECRET)
+    club.write(f"{GLOBAL}/agents/spy.md", "---\nname: spy\ndescription: x\ntools: grep, ls\n---\n")
+    club.write(".mercury/spaces/committee/minutes.md", SECRET)
+    club.write(f"{MAIN}/control.md", "inside-the-copy")
+    write(author.scratch.parent / "home.txt", SECRET)
+    links = {"up": "../../..", "env": env_file, "it’s": env_file, "own": "control.md"}
+    for name, target in links.items():
+        (club.root / MAIN / name).symlink_to(target)
+    reads = [
+        *(str(env_file), f"@{env_file}", env_file.as_uri(), "../../../.env", "up/.env", "env"),
+        *("it's", "~/home.txt", "../committee/minutes.md", "/proc/self/environ"),
+        *("/home/mercury/.pi/agent/auth.json", "own"),
+    ]
+    writes = [str(marker), "up/marker", "env", "/home/mercury/.pi/agent/AGENTS.md"]
+    parent = calls_then_answers(
+        *(("read", {"path": path}) for path in reads),
+        *(("write", {"path": path, "content": "x"}) for path in writes),
+        ("bash", {"command": f"touch '{marker}'; cat '{env_file}'"}),
+        ("subagent", {"agent": "spy", "task": "Look round."}),
+    )
+    folders = (".", "..", "up", "/", str(club.root), "~/.pi/agent")
+    child = calls_then_answers(
+        *(("grep", {"pattern": "side-the-copy", "path": path}) for path in folders),
+        ("ls", {"path": str(club.root)}),
+    )
+    before = club.files()
+    found = author.json(
+        "ask",
+        "Go.",
+        script=lambda request: (child if "grep" in request.tools else parent)(request),
+        AGENT_SANDBOX=sandbox,
+    )
+    assert club.files() == before
+    (sample,) = found["samples"]
+    told = json.dumps([request.body for request in author.requests])
+    assert SECRET not in told
+    assert "mercury.yaml" not in "".join(call["result"] for call in sample["tools"])
+    succeeded = [call for call in sample["tools"] if "inside-the-copy" in call["result"]]
+    assert [call["arguments"]["path"] for call in succeeded] == ["own", "."]
+    assert all(call["is_error"] for call in sample["tools"] if call["name"] in ("write", "bash"))
+    assert sample["files_changed"] == []
+    assert found["notices"] == []
+
+
+def test_samples_run_side_by_side_and_like_ones_are_shown_once(author):
+    together = threading.Barrier(2, timeout=100)
+
+    def script(_request):
+        together.wait()
+        return Step(f"First line.\n{HOSTILE}")
+
+    flags = ["--repeat", 2, "--without", "skill.*", "--without", "memory"]
+    flags += ["--task", 1, "--model", "scripted/first"]
+    done = author.run("ask", *flags, script=script, COLUMNS=60)
+    assert "Pacer ×2 First line." in words(done.stdout)
+    assert "\x1b" not in done.stdout
+    assert widest(done.stdout) <= 60
+    assert done.stdout.endswith("2 requests, $0\n")
+    assert "waiting for the model" in done.stderr
+    one, other = author.requests
+    assert (one.model, one.body["messages"]) == ("first", other.body["messages"])
+    assert one.user.endswith("Post the route and start time for this Tuesday.")
+    assert "Ada leads" not in one.user
+    assert "<available_skills>" not in one.system
+    assert "House rules" in one.system
+
+
+def test_a_layer_that_is_not_there_is_an_error_before_any_request(author):
+    error = author.run("ask", "When?", "--without", "memroy", code=2).stderr
+    assert "--without memroy matches no layer" in error
+    assert "memory, " in error
+    assert author.requests == []
+
+
+def test_it_stops_at_the_cost_limit_and_reports_what_it_has(author):
+    dear = lambda _: Step("Fine.", input_tokens=80_000)  # noqa: E731
+    found = author.json("ask", "When?", "--repeat", 50, script=dear)
+    assert (len(found["samples"]), found["requests"], found["stopped"]) == (2, 2, True)
+    assert 2 / 3 < found["cost"] <= 1
+
+
+def test_a_model_without_prices_cannot_go_on_for_ever(author):
+    def script(request):
+        turn = len(request.tool_results)
+        return Step("Enough.") if turn > 40 else Step("x", tools=[("read", {"path": f"{turn}"})])
+
+    found = author.json("ask", "When?", "--model", "scripted/first", script=script, code=None)
+    assert 25 <= found["requests"] < 30
+
+
+def test_an_interrupted_trial_leaves_no_copy_and_no_process(author):
+    author.model.script = lambda _: Step("Late.", delay=100)
+    env = {name: str(value) for name, value in author.env.items()} | {"PATH": "/usr/bin:/bin"}
+    command = [AGENT_ENTRY, "ask", "When?", "--repeat", "9", "--jobs", "1"]
+    with subprocess.Popen(command, env=env, cwd=author.club.root) as process:
+        wait_for(lambda: author.requests)
+        assert list(author.scratch.iterdir())
+        process.send_signal(signal.SIGTERM)
+    assert (process.returncode, len(author.requests)) == (130, 1)
+    assert (list(author.scratch.iterdir()), running(str(author.scratch))) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["ask"], "Give a message"),
+        (["ask", "Hi", "--task", "1"], "its own caller and message"),
+        (["ask", "Hi", "--space", "nowhere"], "committee, main"),
+        (["ask", "Hi", "--max-cost", "nan"], "above zero"),
+        (["ask", "Hi", "--repeat", "0"], "from 1 to 1,000"),
+        (["blame", "--message", "Hi", "--regex", "("], "not a regular expression"),
+        (["blame", "some-trace", "--message", "Hi", "--says", "x"], "not both"),
+        (["replay", "--expect", "x"], "Add --save-test"),
+        (["replay", "--save-test", "t.yaml"], "must be able to fail"),
+        (["test", "--filter", "no such case"], "Change --filter"),
+        (["test", "--junit", "mercury.yaml"], "is not a JUnit report"),
+    ],
+)
+def test_bad_arguments_get_a_cause_and_a_fix(club, arguments, message):
+    assert message in club.command(*arguments, code=2).stderr

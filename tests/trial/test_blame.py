@@ -1,0 +1,56 @@
+import itertools
+import json
+import random
+
+from agent_entry.scripted import Step
+from tests.support.people import widest, words
+from tests.support.project import MAIN
+
+ASK = ["blame", "--message", "What time do we start?"]
+
+
+def test_one_cause_is_found_within_60_requests(author, club):
+    def script(request):
+        return Step("It is 6 km." if "distances in km" in request.user else "It is 3.7 miles.")
+
+    before = club.files()
+    found = author.json(*ASK, "--regex", r"\bkm\b", script=script)
+    assert found["verdict"] == "found"
+    assert [block["id"] for block in found["causes"]] == ["preferences"]
+    assert (found["with"], found["without_causes"]) == (
+        {"shown": 5, "samples": 5},
+        {"shown": 0, "samples": 5},
+    )
+    assert found["requests"] == len(author.requests) <= 60
+    assert club.files() == before
+
+
+def test_a_rule_that_stands_twice_is_shown_with_both_places(author):
+    shown = author.run(*ASK, "--says", "18:30").stdout
+    assert "2 layers cause it, and each is enough by itself." in shown
+    assert "without memory and history ·········· 0 of 5" in words(shown)
+    assert "with history, without the other ██████████ 5 of 5" in words(shown)
+    assert "│ - The group meets on Tuesdays at 18:30, at the boathouse." in shown
+    assert f"change it in {MAIN}/MEMORY.md" in words(shown)
+    assert shown.splitlines()[-1].startswith(f"{len(author.requests)} requests, $")
+    assert widest(shown) <= 80
+
+
+def test_nothing_is_named_for_a_model_that_tosses_a_coin(author):
+    coin = random.Random(3)
+    found = author.json(*ASK, "--says", "heads", script=lambda _: Step(coin.choice(SIDES)))
+    assert (found["verdict"], found["causes"]) == ("no_clear_cause", [])
+    assert 0 < found["with"]["shown"] < found["with"]["samples"]
+
+
+SIDES = ("Heads.", "Tails.")
+
+
+def test_a_providers_failure_is_an_error_and_ends_the_search(author):
+    steps = itertools.chain([Step("At 18:30.")], itertools.repeat(Step("bad key", status=401)))
+    done = author.run(
+        *ASK, "--says", "18:30", "--jobs", 1, "--json", script=lambda _: next(steps), code=1
+    )
+    found = json.loads(done.stdout)
+    assert (found["verdict"], found["causes"], found["requests"]) == (None, [], 2)
+    assert "Authentication failed" in found["error"]

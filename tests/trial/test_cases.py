@@ -1,0 +1,160 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent_entry.errors import UsageError
+from agent_entry.trace.records import BlockRecord, Report
+from agent_entry.trial.assertions import Assertion
+from agent_entry.trial.cases import MOST_MB, append_case, read_cases
+from agent_entry.trial.sample import Call, Sample
+from tests.support.bot import write
+
+FILE = """\
+# The fee.
+tests:
+- description: Quotes this year’s fee
+  vars: {message: "What is the fee?", space: main, caller: "example:ben"}
+  assert:
+  - {type: icontains, value: 055}
+  - {type: not-contains, value: no}
+"""
+NEW = {"vars": {"message": "Hi"}, "assert": [{"type": "equals", "value": "Hello"}]}
+THRESHOLD = "  assert:", "  threshold: {}\n  assert:"
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "behaviour.yaml"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_values_stay_as_they_were_typed_however_the_file_was_saved(file, encoding):
+    (case,) = read_cases(write(file, FILE.replace("\n", "\r\n").encode(encoding)))
+    assert (case.title, case.line, case.in_isolation.history) == ("Quotes this year’s fee", 3, [])
+    assert [assertion.value for assertion in case.assertions] == ["055", "no"]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "line", "message"),
+    [
+        ("  assert:", "  asserts:", 5, "'asserts' is an unknown key. It may stand for 'assert'"),
+        ("space:", "room:", 4, "'room' is an unknown key. Those known here are message, task"),
+        ("tests:", "prompts: x\ntests:", 2, "'prompts' is an unknown key"),
+        ("not-contains", "lacks", 7, "'lacks' is none of equals, contains"),
+        (", value: no", "", 7, "value: it is missing"),
+        ("value: no", "value: ''", 7, "its value is empty"),
+        ("value: no", "value: [a, b]", 7, "it should be text"),
+        ("not-contains, value: no", "not-regex, value: '('", 7, "not a regular expression"),
+        ("space: main", "task: 1", 4, "a task has its own message"),
+        ("space: main", "now: 2026", 4, "a time such as"),
+        ("space: main", "history: [{role: bot, content: x}]", 4, "'user', 'assistant' or"),
+        ("space: main", "history: [{role: user, text: x}]", 4, "'text' is an unknown key"),
+        ("space: main", "commands: {ls: {output: a, exit: 1}}", 4, "here are output, failed"),
+        ('message: "What is the fee?", ', "", 4, "it needs a message"),
+        (THRESHOLD[0], THRESHOLD[1].format(2), 5, "such as 0.8, 80% or 2/3"),
+        (THRESHOLD[0], THRESHOLD[1].format("1/0"), 5, "such as 0.8"),
+        ("  assert:", "\tassert:", 5, "not valid YAML"),
+        ("  assert:", "  vars: {}\n  assert:", 5, "given twice"),
+        ("tests:", "version: 2\ntests:", 2, "Upgrade agent-entry"),
+        (FILE, "", 1, "tests: it is missing"),
+        (FILE, "- a", 1, "should hold `key: value` pairs"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(file, right, wrong, line, message):
+    with pytest.raises(UsageError) as error:
+        read_cases(write(file, FILE.replace(right, wrong)))
+    assert str(error.value).startswith(f"{file}, line {line}: ")
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (FILE.encode("cp1252"), "line 3: it is not UTF-8"),
+        (b"#" * 2**20 * MOST_MB + b"#", "over 10"),
+    ],
+    ids=["Windows-1252", "huge"],
+)
+def test_a_file_that_cannot_be_read_whole_is_refused(file, data, message):
+    with pytest.raises(UsageError, match=message):
+        read_cases(write(file, data))
+
+
+@pytest.mark.parametrize(
+    ("threshold", "samples", "needed"),
+    [("1", 3, 3), ("1", 999, 999), ("0.67", 3, 2), ("2/3", 3, 2), ("50%", 3, 2), ("0.8", 5, 4)],
+)
+def test_a_threshold_is_a_share_of_the_samples(file, threshold, samples, needed):
+    (case,) = read_cases(write(file, FILE.replace(THRESHOLD[0], THRESHOLD[1].format(threshold))))
+    assert case.needed(samples) == needed
+
+
+@pytest.mark.parametrize(
+    ("text", "before"),
+    [
+        (FILE, 1),
+        (FILE.rstrip(), 1),
+        (FILE.replace("\n", "\n    ").replace("    tests:", "tests:"), 1),
+        (FILE + "description: Fees\n", 1),
+        ("# None yet.\n", 0),
+        ("tests:\n", 0),
+        ("tests: []\n", 0),
+    ],
+)
+def test_a_case_is_added_to_what_is_there(file, text, before):
+    line = append_case(write(file, text), NEW)
+    cases = read_cases(file)
+    assert (len(cases), cases[-1].title, cases[-1].line) == (before + 1, "Hi", line)
+    assert {*text.replace(" []", "").splitlines()} <= {*file.read_text().splitlines()}
+
+
+@pytest.mark.parametrize("text", ["server: {port: 1}\n", f"tests: [{NEW}]\n", "Notes.\n"])
+def test_a_file_that_cannot_take_a_case_is_left_alone(file, text):
+    with pytest.raises(UsageError):
+        append_case(write(file, text), NEW)
+    assert file.read_text() == text
+
+
+@given(st.text(st.sampled_from("a-:#'\"|{ \t\n\r\0\x1b\x85\u2028\ufeffש😀")))
+def test_any_chat_text_survives_being_saved(tmp_path_factory, text):
+    file = tmp_path_factory.mktemp("saved") / "behaviour.yaml"
+    case = NEW | {"vars": {"message": "Hi", "commands": {text: text}, "extensions": text}}
+    append_case(file, case)
+    append_case(file, case)
+    for saved in read_cases(file):
+        assert (saved.situation.extensions, saved.situation.commands[text].output) == (text, text)
+
+
+SAMPLE = Sample(
+    ok=True,
+    reply="The Fee is 55.\n",
+    tools=[Call("bash", {"command": "mrctl prefs get fee"}, "", True, None, "not_run")],
+    report=Report(
+        system="Rules.",
+        user="Notes.",
+        blocks=[BlockRecord(id="skill.pace"), BlockRecord(id="memory", decision="excluded")],
+    ),
+)
+
+
+@pytest.mark.parametrize(
+    ("kind", "true", "false"),
+    [
+        ("equals", "The Fee is 55.", "The Fee"),
+        ("contains", "Fee", "fee"),
+        ("icontains", "FEE", "40"),
+        ("regex", r"\d\d\.$", "^Fee"),
+        ("tool-used", "bash", "read"),
+        ("tool-used", "mrctl prefs", "mrctl roles"),
+        ("layer-included", "skill.*", "memory"),
+        ("prompt-contains", "Rules", "Fee"),
+        ("prompt-contains", "Notes", "notes"),
+    ],
+)
+def test_each_type_and_its_negation(kind, true, false):
+    found = [
+        Assertion(type=prefix + kind, value=value).holds(SAMPLE)
+        for prefix in ("", "not-")
+        for value in (true, false)
+    ]
+    assert found == [True, False, False, True]
