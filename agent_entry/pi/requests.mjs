@@ -14,8 +14,7 @@ export function reshape(messages, system, offered, turn) {
   const shaped = [{ role: "system", content: system, toolsAdded, timestamp: 0 }];
   let images = turn.drop_images;
   for (const message of messages) {
-    // pi sends no message that ended in an error.
-    if (message.role === "system" || ["error", "aborted"].includes(message.stopReason)) continue;
+    if (message.role === "system" || isUnsent(message)) continue;
     if (["user", "custom"].includes(message.role) && shaped.length > 1 && !isReply(shaped.at(-1))) {
       // Some servers take a user's message only after the model's own.
       shaped.push({ role: "assistant", content: [text(turn.interlude)], stopReason: "stop", usage: NO_USAGE, timestamp: 0 });
@@ -33,6 +32,13 @@ export function reshape(messages, system, offered, turn) {
 }
 
 const NO_USAGE = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, totalTokens: 0 };
+
+/** pi leaves out a message of the model's that ended in an error, or says nothing. */
+function isUnsent(message) {
+  const says = (part) => part.type === "toolCall" || part.text?.trim();
+  const failed = ["error", "aborted"].includes(message.stopReason);
+  return message.role === "assistant" && (failed || !partsOf(message).some(says));
+}
 
 function isReply(message) {
   return message.role === "assistant" && partsOf(message).every(({ type }) => type !== "toolCall");

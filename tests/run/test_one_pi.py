@@ -34,15 +34,17 @@ def test_one_pi_serves_the_chain_and_each_leg_gets_its_own_request(bot, pi):
     assert ran.requests[-1].body | {"messages": []} == alone.body | {"messages": []}
 
 
-def test_no_user_message_follows_a_tool_result_when_pi_is_started_again(bot):
+@pytest.mark.parametrize("fault", [Step(delay=600), Step(ending="length")], ids=["silent", "empty"])
+def test_no_user_message_follows_a_tool_result_when_pi_is_started_again(bot, fault):
     def mistral(request):
         roles = [message["role"] for message in request.body["messages"]]
         if ("tool", "user") in pairwise(roles):
             return Step("Unexpected role 'user' after role 'tool'", status=400)
         if "tool" not in roles:
             return bash("true")
-        return Step("Fine.") if request.model == "spare" else Step(delay=600)
+        return Step("Fine.") if request.model == "spare" else fault
 
+    bot.env["MODEL_CHAIN_CAPABILITIES"] = [{}, {"tools": False}]
     ran = bot.run(script=mistral, MODEL_CHAIN=[FIRST, SPARE], MODEL_STALL_MS=1500)
     assert ran.reply == "Fine."
     assert "do not repeat" in ran.requests[-1].user_messages[-1]
