@@ -141,6 +141,8 @@ def _read_text(path: str) -> str:
     if len(content) > MAX_FILE_BYTES:
         raise EntryError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
     text, damaged = decode(content)
+    if not text.strip():
+        raise EntryError(f"{path} is empty. To remove the character, run `mrctl character clear`")
     if damaged:
         console.tell(f"warning: {path} is not UTF-8, so some characters are lost. Save it as UTF-8")
     return text

@@ -161,6 +161,10 @@ def test_a_character_file_in_an_old_encoding_draws_a_warning(mrctl, tmp_path):
         ("character set", "Missing required argument: text or --file"),
         ("character set --file gone", "Cannot read gone: No such file or directory"),
         ("character set --file /dev/zero", "/dev/zero is larger than 1 MiB"),
+        (
+            "character set --file /dev/null",
+            "/dev/null is empty. To remove the character, run `mrctl character clear`",
+        ),
         ("capability a b nope", "Invalid JSON: Expecting value: line 1 column 1 (char 0)"),
         ("capability a b NaN", "the request body cannot be written as JSON"),
         ("capability .. stop", "Invalid identifier: .."),
