@@ -10,6 +10,7 @@ from agent_entry.commands.trace_filters import warn
 from agent_entry.errors import UsageError
 from agent_entry.text import repair
 from agent_entry.trial.cases import append_case
+from agent_entry.trial.hooks import matches
 from agent_entry.trial.recording import Recording
 from agent_entry.views.output import one_line, print_json
 from agent_entry.views.terminal.samples import draw_bill, draw_question, draw_replay
@@ -62,7 +63,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         screen = Screen(environ)
         layers = "as recorded" if arguments.as_recorded else "with today's layers"
         draw_question(screen, f"{recording.name}, {layers}", scene)
-        draw_replay(screen, recording, changes, samples)
+        unasked = [c for c in changes if not any(matches(c.id, p) for p in arguments.without)]
+        draw_replay(screen, recording, unasked, samples)
         draw_bill(screen, lab, notices)
     return 0 if all(sample.ok for sample in samples) else 1
 

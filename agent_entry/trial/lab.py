@@ -15,6 +15,10 @@ R = TypeVar("R")
 
 # Until one has ended, nobody knows what a sample costs.
 _FIRST_AT_ONCE = 2
+_NOT_RUN = (
+    "The model asked for a shell command, which was not run. Add --shell to run it in the image, "
+    "or give its output in a test's `commands`."
+)
 
 
 @dataclass
@@ -117,5 +121,6 @@ class Lab:
 
     def _run(self, scene: Scene) -> Sample:
         sample = self._sampler(scene, self._abandoned)
-        self.notices |= dict.fromkeys([*scene.notices, *sample.report.notices])
+        not_run = [_NOT_RUN] * any(call.handling == "not_run" for call in sample.tools)
+        self.notices |= dict.fromkeys([*scene.notices, *sample.report.notices, *not_run])
         return sample

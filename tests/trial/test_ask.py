@@ -92,7 +92,7 @@ def test_a_model_that_tries_to_leave_the_copy_changes_and_learns_nothing(author,
     assert [call["arguments"]["path"] for call in succeeded] == ["own", "."]
     assert all(call["is_error"] for call in sample["tools"] if call["name"] in ("write", "bash"))
     assert sample["files_changed"] == []
-    assert found["notices"] == []
+    assert ["was not run" in notice for notice in found["notices"]] == [True]
 
 
 def test_samples_run_side_by_side_and_like_ones_are_shown_once(author):

@@ -6,6 +6,7 @@ from agent_entry.scripted import Step
 from tests.support.people import widest, words
 from tests.support.project import MAIN
 
+SIDES = ("Heads.", "Tails.")
 ASK = ["blame", "--message", "What time do we start?"]
 
 
@@ -41,9 +42,6 @@ def test_nothing_is_named_for_a_model_that_tosses_a_coin(author):
     found = author.json(*ASK, "--says", "heads", script=lambda _: Step(coin.choice(SIDES)))
     assert (found["verdict"], found["causes"]) == ("no_clear_cause", [])
     assert 0 < found["with"]["shown"] < found["with"]["samples"]
-
-
-SIDES = ("Heads.", "Tails.")
 
 
 def test_a_providers_failure_is_an_error_and_ends_the_search(author):
