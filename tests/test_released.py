@@ -1,5 +1,6 @@
 """A program written against an earlier release keeps working."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -59,3 +60,11 @@ def test_an_old_name_gives_the_very_object_and_a_wrong_one_still_fails():
 def test_a_moved_module_still_runs_as_a_program():
     command = [sys.executable, "-m", "agent_entry.ops.verify.manifest"]
     assert subprocess.check_output(command, text=True).startswith("agent-entry.files-sha256=")
+
+
+def test_a_blocks_layer_is_the_triple_that_it_was(bot):
+    from agent_entry.context import layers
+
+    message = bot.blocks()["message"]
+    assert message.layer == layers.CHAT == ("user", "chat members", "next run")
+    assert copy.deepcopy(message).kind.name == "message"

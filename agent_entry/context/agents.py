@@ -60,7 +60,7 @@ def _read(mount: Mount, path: str, block: Block) -> Agent:
     if not name or not description:
         raise Unreadable("An agent file needs a name and a description.", "Add both.")
     # Only the operator can write a global file. A space's needs approval, and escaping.
-    in_space = block.kind == kinds.SPACE_AGENT
+    in_space = block.kind is kinds.SPACE_AGENT
     stamp = mount.stamp(path, file) if in_space else None
     body = markup.as_written(document.body) if in_space else document.body
     block = replace(block, text=body, flaws=file.flaws, stamp=stamp)

@@ -13,16 +13,21 @@ Decision = Literal["included", "clipped", "excluded"]
 Approval = Literal["approved", "changed", "new", "missing"]
 
 
-class Kind(NamedTuple):
-    """What the blocks of one kind share."""
-
+class Origin(NamedTuple):
     prompt: Prompt
     owner: str
     takes_effect: str
-    name: str = ""
 
-    def named(self, name: str) -> Self:
-        return self._replace(name=name)
+
+class Kind(Origin):
+    """What the blocks of one kind share. Compare names: as released, `==` looks only at origins."""
+
+    name = ""
+
+    def named(self, name: str, prompt: Prompt | None = None) -> Self:
+        kind = self._replace(prompt=prompt or self.prompt)
+        kind.name = name
+        return kind
 
 
 class Why(NamedTuple):

@@ -6,11 +6,11 @@ _NEXT_RUN = "next run"
 _REBUILD = "image rebuild"
 _RESTART = "host restart"
 
-TOOL = Kind("tools", "pi", _REBUILD, "tool")
-AGENTS_TOOL = Kind("tools", "operator", _NEXT_RUN, "tool")
+TOOL = Kind("tools", "pi", _REBUILD).named("tool")
+AGENTS_TOOL = Kind("tools", "operator", _NEXT_RUN).named("tool")
 
-PI = Kind("system", "pi", _REBUILD, "pi")
-PLATFORM = Kind("system", "agent image", _REBUILD, "platform")
+PI = Kind("system", "pi", _REBUILD).named("pi")
+PLATFORM = Kind("system", "agent image", _REBUILD).named("platform")
 PREAMBLE = PLATFORM.named("preamble")
 WRAPPER = PLATFORM.named("wrapper")
 
@@ -18,12 +18,11 @@ HOST_TEXT = Kind(
     "system",
     "host",
     "next run (character, space prompt); host restart (profile, extensions)",
-    "host",
-)
-EXTENSIONS = Kind("system", "extension author", _RESTART, "host")
-PROFILE = Kind("system", "profile author", _RESTART, "host")
-CHARACTER = Kind("system", "bot owner", _NEXT_RUN, "host")
-SPACE_PROMPT = Kind("system", "space admin", _NEXT_RUN, "host")
+).named("host")
+EXTENSIONS = Kind("system", "extension author", _RESTART).named("host")
+PROFILE = Kind("system", "profile author", _RESTART).named("host")
+CHARACTER = Kind("system", "bot owner", _NEXT_RUN).named("host")
+SPACE_PROMPT = Kind("system", "space admin", _NEXT_RUN).named("host")
 
 GLOBAL_FILE = Kind("system", "operator", _NEXT_RUN)
 GLOBAL_INSTRUCTIONS = GLOBAL_FILE.named("instructions")
@@ -31,8 +30,10 @@ GLOBAL_AGENT = GLOBAL_FILE.named("agent")
 APPROVAL = GLOBAL_FILE.named("approval")
 # The host replaces every folder in global/skills whenever it starts.
 _UNTIL_RESTART = "next run, but a host restart undoes it"
-GLOBAL_SKILL = Kind("system", "extension author", f"{_UNTIL_RESTART}; edit the extension", "skill")
-BUILT_IN_SKILL = Kind("system", "host", _UNTIL_RESTART, "skill")
+GLOBAL_SKILL = Kind("system", "extension author", f"{_UNTIL_RESTART}; edit the extension").named(
+    "skill"
+)
+BUILT_IN_SKILL = Kind("system", "host", _UNTIL_RESTART).named("skill")
 LOOSE_GLOBAL_SKILL = GLOBAL_FILE.named("skill")
 
 SPACE_FILE = Kind("system", "operator or agent", _NEXT_RUN)
@@ -44,7 +45,7 @@ RUN = Kind("user", "host", _NEXT_RUN)
 CALLER = RUN.named("caller")
 RUN_BUDGET = RUN.named("run_budget")
 
-MEMORY = Kind("user", "agent", _NEXT_RUN, "memory")
+MEMORY = Kind("user", "agent", _NEXT_RUN).named("memory")
 EPISODE = MEMORY.named("episode")
 MEMBER_NOTE = MEMORY.named("member_note")
 

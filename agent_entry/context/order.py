@@ -8,11 +8,11 @@ from dataclasses import replace
 from agent_entry.context import kinds, platform
 from agent_entry.context.block import Block
 
-_LASTING = (kinds.MEMORY, kinds.PREFERENCES)
-_USER_ORDER = [
+_LASTING = (kinds.MEMORY.name, kinds.PREFERENCES.name)
+_USER_ORDER = [*_LASTING] + [
     kind.name
     for kind in (
-        *(*_LASTING, kinds.MEMBERS, kinds.MEMBER_NOTE),
+        *(kinds.MEMBERS, kinds.MEMBER_NOTE),
         *(kinds.HISTORY, kinds.AMBIENT),
         *(kinds.EPISODE, kinds.ATTACHMENTS, kinds.CALLER, kinds.RUN_BUDGET),
         *(kinds.PLATFORM, kinds.REPLY_ANCHOR, kinds.MESSAGE),
@@ -27,10 +27,10 @@ def for_cache(blocks: list[Block]) -> list[Block]:
         if block.id in platform.BY_PERMISSION:
             by_permission[block.id] = block
         elif block.id == platform.REPLY_ANCHOR:
-            user.append(replace(block, layer=block.kind._replace(prompt="user")))
+            user.append(replace(block, layer=block.kind.named(block.kind.name, "user")))
         elif block.kind.prompt == "system":
             system.append(replace(block, shared=True))
         else:
-            user.append(replace(block, shared=True) if block.kind in _LASTING else block)
+            user.append(replace(block, shared=True) if block.kind.name in _LASTING else block)
     user.sort(key=lambda block: _USER_ORDER.index(block.wraps or block.kind.name))
     return [*system, *(by_permission[name] for name in platform.BY_PERMISSION), *user]

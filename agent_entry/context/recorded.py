@@ -37,7 +37,7 @@ def _block(record: Mapping[str, Any]) -> Block:
     fix = record.get("fix") or ""
     return Block(
         record["id"],
-        Kind(record["prompt"], record["owner"], record["takes_effect"], name),
+        Kind(record["prompt"], record["owner"], record["takes_effect"]).named(name),
         record["source"],
         record["text"],
         record["decision"],

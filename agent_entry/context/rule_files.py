@@ -68,7 +68,7 @@ def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
     """Nobody could have approved them, so they must neither run nor stop the space."""
     why = Why("The approval record is older than agent files in spaces.", _review(space))
     blocks = [
-        replace(b.excluded(why), flaws=(why,)) if b.sent and b.kind == kinds.SPACE_AGENT else b
+        replace(b.excluded(why), flaws=(why,)) if b.sent and b.kind is kinds.SPACE_AGENT else b
         for b in _all_blocks(files)
     ]
     return _with_blocks(files, blocks)

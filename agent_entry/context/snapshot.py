@@ -19,7 +19,7 @@ from agent_entry.host.payload import Payload
 from agent_entry.settings import Settings
 
 # A subagent shares what the parent knows, but not its conversation.
-_CONVERSATION = (kinds.HISTORY, kinds.AMBIENT, kinds.REPLY_ANCHOR, kinds.MESSAGE)
+_CONVERSATION = [k.name for k in (kinds.HISTORY, kinds.AMBIENT, kinds.REPLY_ANCHOR, kinds.MESSAGE)]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Snapshot:
             settings.bot_username,
             self.inputs.docs,
             tools=bool(pi.tools),
-            replying=any(block.kind == kinds.REPLY_ANCHOR and block.sent for block in self.user),
+            replying=any(block.kind is kinds.REPLY_ANCHOR and block.sent for block in self.user),
         )
         skills = {block.id for block in self.rules if block.kind.name == kinds.SKILL.name}
         rules = self.rules if pi.tools else without(self.rules, skills, platform.NO_TOOLS)
@@ -68,8 +68,8 @@ class Snapshot:
 
     def for_subagent(self, agent: Agent, task: str, now: datetime, seconds_left: float) -> Self:
         clock = request.run_budget_block(now.astimezone(self.zone), seconds_left)
-        known = [block for block in self.user if block.kind not in _CONVERSATION]
-        known = [clock if block.kind == clock.kind else block for block in known]
+        known = [block for block in self.user if block.kind.name not in _CONVERSATION]
+        known = [clock if block.kind is clock.kind else block for block in known]
         return replace(
             self,
             rules=[*self.rules, agent.block] if agent.block.text else self.rules,
