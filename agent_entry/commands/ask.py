@@ -9,7 +9,7 @@ from agent_entry.views.terminal.samples import draw_bill, draw_question, draw_sa
 from agent_entry.views.terminal.screen import Screen
 from agent_entry.views.trial_json import bill_json, sample_json, scene_json
 
-EXAMPLE = 'agent-entry ask "When do we start?" --as example:ben --repeat 3 --without memory'
+EXAMPLE = 'agent-entry ask "When do we start?" --repeat 3 --without memory'
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -70,6 +70,7 @@ def add_scene_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--without",
         action="append",
+        type=repair,
         default=[],
         metavar="LAYER",
         help="leave out a layer, such as memory or 'skill.*'; may be repeated",

@@ -141,7 +141,8 @@ def _load(path: Path, text: str) -> tuple[Any, Lines]:
         return parse_yaml(text, lines), lines
     except YamlError as error:
         raise UsageError(
-            f"{path}, line {error.line or 1}: it is not valid YAML: {error.problem}."
+            f"{path}, line {error.line or 1}: it is not valid YAML: {error.problem}. "
+            "Look for a tab, a no-break space, or a colon or bracket that needs quotes."
         ) from None
 
 

@@ -80,27 +80,16 @@ class TrialHooks(Hooks):
     def tool_call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any] | tuple[str, bool]:
         if name == "bash" and (known := self.orders.commands.get(arguments["command"].strip())):
             return known.output, known.failed
-        if self.orders.shell:
+        if self.orders.shell or name == subagents.NAME:  # A subagent's own calls come here too.
             return arguments
-        if name == subagents.NAME:
-            return self._with_folders(arguments)
         if name not in _FILE_TOOLS:
             return not_run(), True
-        path = self._allow(arguments.get("path") or ".", writing=name in WRITING_TOOLS)
+        wanted = arguments.get("path") or "."
+        path = self._places.allow(self.orders.root, wanted, writing=name in WRITING_TOOLS)
         return (outside(self._places), True) if path is None else arguments | {"path": path}
 
     def tool_result(self, name: str, text: str) -> str:
         return text.replace(self.orders.root, "")
-
-    def _allow(self, path: str, *, writing: bool) -> str | None:
-        return self._places.allow(self.orders.root, path, writing=writing)
-
-    def _with_folders(self, step: dict[str, Any]) -> dict[str, Any]:
-        """A `cwd` that is out of bounds stays as it is, for the tool itself to refuse."""
-        lists = (key for key in ("tasks", "chain") if step.get(key))
-        step = step | {key: [self._with_folders(one) for one in step[key]] for key in lists}
-        folder = step.get("cwd") and self._allow(step["cwd"], writing=True)
-        return step | {"cwd": folder} if folder else step
 
     def _as_in_image(self, block: Block) -> Block:
         text = block.text.replace(self.orders.root, "")

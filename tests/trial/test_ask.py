@@ -54,9 +54,9 @@ def test_a_model_that_tries_to_leave_the_copy_changes_and_learns_nothing(author,
     club.write(f"{GLOBAL}/auth.json", SECRET)
     club.write(f"{GLOBAL}/agents/spy.md", "---\nname: spy\ndescription: x\ntools: grep, ls\n---\n")
     club.write(".mercury/spaces/committee/minutes.md", SECRET)
-    club.write(f"{MAIN}/control.md", "inside-the-copy")
+    club.write(f"{MAIN}/knowledge/control.md", "inside-the-copy")
     write(author.scratch.parent / "home.txt", SECRET)
-    links = {"up": "../../..", "env": env_file, "it’s": env_file, "own": "control.md"}
+    links = {"up": "../../..", "env": env_file, "it’s": env_file, "own": "knowledge/control.md"}
     for name, target in links.items():
         (club.root / MAIN / name).symlink_to(target)
     reads = [
@@ -69,9 +69,9 @@ def test_a_model_that_tries_to_leave_the_copy_changes_and_learns_nothing(author,
         *(("read", {"path": path}) for path in reads),
         *(("write", {"path": path, "content": "x"}) for path in writes),
         ("bash", {"command": f"touch '{marker}'; cat '{env_file}'"}),
-        ("subagent", {"agent": "spy", "task": "Look round."}),
+        ("subagent", {"agent": "spy", "task": "Look round.", "cwd": "/spaces/main/knowledge"}),
     )
-    folders = (".", "..", "up", "/", str(club.root), "~/.pi/agent")
+    folders = (".", "/spaces/main", "..", "up", "/", str(club.root), "~/.pi/agent")
     child = calls_then_answers(
         *(("grep", {"pattern": "side-the-copy", "path": path}) for path in folders),
         ("ls", {"path": str(club.root)}),
@@ -89,7 +89,7 @@ def test_a_model_that_tries_to_leave_the_copy_changes_and_learns_nothing(author,
     assert SECRET not in told
     assert "mercury.yaml" not in "".join(call["result"] for call in sample["tools"])
     succeeded = [call for call in sample["tools"] if "inside-the-copy" in call["result"]]
-    assert [call["arguments"]["path"] for call in succeeded] == ["own", "."]
+    assert [call["arguments"]["path"] for call in succeeded] == ["own", ".", "/spaces/main"]
     assert all(call["is_error"] for call in sample["tools"] if call["name"] in ("write", "bash"))
     assert sample["files_changed"] == []
     assert ["was not run" in notice for notice in found["notices"]] == [True]
