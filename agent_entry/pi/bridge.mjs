@@ -127,6 +127,11 @@ export default async function bridge(pi) {
   // Not `tool_result`, which pi skips for a call that it did not run.
   pi.on("message_end", async ({ message }) => {
     reasoning = false;
+    // Some servers give their calls no id, or all the same one.
+    const calls = message.role === "assistant" ? message.content.filter(({ type }) => type === "toolCall") : [];
+    calls.forEach((call, index) => {
+      if (calls.slice(0, index).some(({ id }) => id === call.id)) call.id += `_${index}`;
+    });
     if (message.stopReason === "error") await ask("tail", { text: `${Buffer.concat(tail)}`.slice(-8000) });
     const told = message.role === "toolResult" && (await ask("tool_result", { call: message.toolCallId }));
     if (!told) return;

@@ -14,8 +14,8 @@ export function reshape(messages, system, offered, turn) {
   const shaped = [{ role: "system", content: system, toolsAdded, timestamp: 0 }];
   let images = turn.drop_images;
   for (const message of messages) {
-    if (message.role === "system" || isUnsent(message)) continue;
-    if (["user", "custom"].includes(message.role) && shaped.length > 1 && !isReply(shaped.at(-1))) {
+    if (message.role === "system" || wasRejected(message)) continue;
+    if (["user", "custom"].includes(message.role) && shaped.length > 1) {
       // Some servers take a user's message only after the model's own.
       shaped.push({ role: "assistant", content: [text(turn.interlude)], stopReason: "stop", usage: NO_USAGE, timestamp: 0 });
     }
@@ -33,15 +33,10 @@ export function reshape(messages, system, offered, turn) {
 
 const NO_USAGE = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, totalTokens: 0 };
 
-/** pi leaves out a message of the model's that ended in an error, or says nothing. */
-function isUnsent(message) {
-  const says = (part) => part.type === "toolCall" || part.text?.trim();
+/** An answer that was taken ended the run, so a message that calls no tool was turned down. */
+function wasRejected(message) {
   const failed = ["error", "aborted"].includes(message.stopReason);
-  return message.role === "assistant" && (failed || !partsOf(message).some(says));
-}
-
-function isReply(message) {
-  return message.role === "assistant" && partsOf(message).every(({ type }) => type !== "toolCall");
+  return message.role === "assistant" && (failed || partsOf(message).every(({ type }) => type !== "toolCall"));
 }
 
 /** Where a payload holds the output limit. Each provider has its own name for it. */

@@ -153,7 +153,7 @@ class Attempt:
 
     def _plan_turn(self, session: Session, turn: pi.Turn) -> Failure | None:
         self._images, self._failure = turn.images, None
-        self._tools_ended = self._gate.ended_because if self._leg.tools else ""
+        self._tools_ended = self._gate.ended_because
         self._last_turns += bool(self._tools_ended)
         if self._last_turns > _LAST_TURNS + self._asked_again:
             return Failure(Kind.UNUSABLE, self._leg, "it kept calling tools after they had ended")

@@ -86,12 +86,24 @@ class Chain:
                 self._run.journal.notice(
                     f"{leg.provider} refused its key, so its models were skipped. Check the key."
                 )
-        if not others and failure.kind in NOT_SET_UP:
-            # A fallback that was never set up leaves the one before it as the last leg.
-            real = [one for one in self._failed if one.kind not in NOT_SET_UP]
-            if real and (wait := self._wait(real[-1], is_last=True)) is not None:
-                return [real[-1].leg], wait, "next_leg"
+        if not others and failure.kind not in _PASSING and (back := self._way_back(failure)):
+            return [back[0]], back[1], "next_leg"
         return others, 0, "next_leg" if others else "fail"
+
+    def _way_back(self, failure: Failure) -> tuple[Leg, float] | None:
+        """With the fallbacks gone, a leg that gave way to them is the last that is left."""
+        latest = {one.leg: one for one in self._failed}.values()
+        refused = {one.leg.provider for one in latest if one.kind in KEY_REFUSED}
+        never_there = failure.kind in NOT_SET_UP
+        for one in latest:
+            if one.leg.provider in refused:
+                continue
+            if never_there and one.kind is Kind.SILENCE:
+                return one.leg, 0
+            worth_it = never_there or one.kind is Kind.RATE_LIMIT
+            if worth_it and (wait := self._wait(one, is_last=True)) is not None:
+                return one.leg, wait
+        return None
 
     def _wait(self, failure: Failure, *, is_last: bool) -> float | None:
         most, retries = self._run.settings.model_retry_max_per_leg, self._retries[failure.leg]

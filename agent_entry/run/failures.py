@@ -79,18 +79,18 @@ RULES = (
         "spent",
         Kind.BILLING,
         _ANY,
-        r"insufficient[ _](?:quota|funds|balance|credit)|credit balance|budget_exceeded"
+        r"insufficient[ _](?:quota|funds|balance|credit)|balance is too low|budget_exceeded"
         r"|crossed budget|budget has been exceeded|(?:out of|more|no) (?:credits|budget|quota)",
     ),
     Rule("daily quota", Kind.BILLING, [429], r"quotaId\W+\w*PerDay"),
-    Rule("told to wait", Kind.RATE_LIMIT, [429], r"^wait |quotaId\W+\w*PerMinute"),
+    Rule("told to wait", Kind.RATE_LIMIT, [429], r"^wait |per[ _]?min"),
     Rule("payment", Kind.BILLING, [402]),
     Rule(
         "quota",
         Kind.BILLING,
         _CLIENTS,
         r"quota[ _](?:\w+ ){0,2}(?:exceeded|exhausted|reached)|exceeded (?:\w+ ){0,3}quota"
-        r"|billing|payment required|extra usage|(?:key|usage|spend(?:ing)?) ?limit",
+        r"|credit balance|billing|payment required|extra usage|(?:key|usage|spend(?:ing)?) ?limit",
     ),
     Rule("unauthorized", Kind.AUTHENTICATION, [401]),
     Rule("flagged", Kind.REJECTED, [403], r"flagged|moderation|region|country|location"),

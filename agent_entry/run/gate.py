@@ -28,6 +28,7 @@ class ToolGate:
         self._run, self._job = run, job
         self._calls: list[_Call] = []
         self._running: dict[str, _Call] = {}
+        self._rounds = 0.0
         self._repeating = False
 
     @property
@@ -87,11 +88,14 @@ class ToolGate:
         polling = self._run.clock.now() - call.at >= POLLING_SECONDS
         call.mark = object() if polling else hash((str(call.started), result.gist))
         # Calls side by side end in any order, and are judged in the one they were asked in.
-        times = 0 if self._running else times_repeated([one.mark for one in self._calls[-99:]])
-        # Of a long output we see only the end, so that it is the same is less certain.
-        rounds = times / (1 if result.gist == result.text else 2)
-        self._repeating |= rounds >= END_AFTER
-        notes = [wording.say("notes/repeating")] if rounds == NOTE_AFTER else []
+        notes = [] if self._running else self._count_repeats(result)
         if deadline.should_wrap_up and call.ran:
             notes.append(wording.say("notes/wrap_up", seconds=int(deadline.seconds_left)))
         return replace(result, text="\n".join([result.text, *notes]))
+
+    def _count_repeats(self, last: ToolEnded) -> list[str]:
+        times = times_repeated([call.mark for call in self._calls[-99:]])
+        # Of a long output we see only the end, so that it is the same is less certain.
+        before, self._rounds = self._rounds, times / (1 if last.gist == last.text else 2)
+        self._repeating |= self._rounds >= END_AFTER
+        return [wording.say("notes/repeating")] if before < NOTE_AFTER <= self._rounds else []

@@ -13,7 +13,7 @@ _CLOSING = re.compile(
 _FINAL = re.compile(r"<final>(.*?)(?:</final>|\Z)", re.DOTALL | re.IGNORECASE)
 # What stands before a tag that is in use, and around one that is only spoken of.
 _BREAK = re.compile(r"(?:\A|[\n.!?…。>])[ \t]*\Z")
-_MID_SENTENCE = re.compile(r"\w </\w+>(?: [a-z]|[.,?])")
+_SPOKEN_OF = re.compile(r"(?:.[\"'“‘«(*_]</\w+>[\"'”’»)*_]|\w </\w+>(?: [a-z(]|[.,?]))", re.DOTALL)
 
 
 def outside_code(text: str) -> str:
@@ -28,9 +28,9 @@ def without_reasoning(text: str) -> str:
         if (shorter := _without_a_block(answer)) == answer:
             break
         answer = shorter
-    final = _FINAL.search(outside_code(answer))
-    if final and _at_a_break(answer, final.start()):
-        answer = answer[final.start(1) : final.end(1)]
+    finals = list(_FINAL.finditer(outside_code(answer)))
+    if finals and _at_a_break(answer, finals[0].start()) and not answer[finals[-1].end() :].strip():
+        answer = "\n\n".join(answer[final.start(1) : final.end(1)].strip() for final in finals)
     return text if answer == text else answer.strip()
 
 
@@ -40,7 +40,7 @@ def _after_lone_closing(text: str) -> str:
     closing = _CLOSING.search(prose)
     if not closing or _OPENING.search(prose, 0, closing.start()):
         return text
-    spoken_of = _MID_SENTENCE.match(prose, max(0, closing.start() - 2))
+    spoken_of = _SPOKEN_OF.match(f"  {prose}", closing.start())
     return text if spoken_of else text[closing.end() :]
 
 

@@ -27,9 +27,14 @@ _TOKENS = re.compile(
     r"|(?:<\|\w+\|>|assistant|commentary|analysis) ?to=[\w.]+|\bto=functions\.\w+.{0,60}?\{",
     re.DOTALL,
 )
-# Where a sentence has ended, and something that may be a call begins.
-_START = re.compile(rf"(?:[\n.!?:…。]|\A)\s*+(?=[<\[{{]|```tool_|call:|{_TOOL}\W)")
-_EXPLAINED = re.compile(r"\b(?:example|format|syntax|like this|such as|e\.g)\b[^\n]*\s*\Z", re.I)
+# Where something begins that may be a call.
+_START = re.compile(rf"(?<=[\s.!?:…。])(?=[<\[{{]|```tool_|call:|{_TOOL}\W)")
+# The open sentence before a call that is shown, and not made.
+_EXPLAINED = re.compile(
+    r"(?:\b(?:example|format|syntax|like this|such as|e\.g\.)[^.!?\n]*"
+    r"|\b(?:is|was|as|by|like|be|use|sen[dt]s?|wr[io]tes?|says|said|prints?|shows?):?)\s*\Z",
+    re.IGNORECASE,
+)
 _MOST_STARTS = 20
 
 

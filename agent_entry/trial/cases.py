@@ -24,19 +24,23 @@ class Case(Strict):
     description: str = ""
     situation: Situation = Field(alias="vars")
     assertions: list[Assertion] = Field(alias="assert", min_length=1)
-    # The share of its samples that must pass.
+    # The share of its samples that must pass or, above 1, their number.
     threshold: float = 1
     _line: int = PrivateAttr(0)
 
     @field_validator("threshold", mode="before")
     @classmethod
     def _share(cls, text: Any) -> float:
+        if isinstance(text, str) and re.fullmatch(r"[1-9]\d{0,3}", text):
+            return int(text)
         try:
             if re.fullmatch(r"[\d./]+ ?%?", text) and 0 < (share := _as_share(text)) <= 1:
                 return share
         except (TypeError, ValueError, ZeroDivisionError, OverflowError):
             pass
-        raise ValueError("it is the share of samples that must pass, such as 0.8, 80% or 2/3")
+        raise ValueError(
+            "it is the share of samples that must pass, such as 0.8, 80% or 2/3, or their number"
+        )
 
     @property
     def line(self) -> int:
@@ -57,6 +61,8 @@ class Case(Strict):
 
     def needed(self, samples: int) -> int:
         """How many must pass. Two of three meet 0.67."""
+        if self.threshold > 1:
+            return min(int(self.threshold), samples)
         shares = ((k, k / samples) for k in range(1, samples))
         enough = (k for k, share in shares if max(share, round(share, 2)) >= self.threshold < 1)
         return next(enough, samples)

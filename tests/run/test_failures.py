@@ -81,9 +81,18 @@ def test_the_last_leg_is_the_patient_one(kind, asked, with_a_spare, as_the_last)
     assert waits(failure, is_last=True) == as_the_last
 
 
-def test_a_fallback_without_a_key_does_not_cost_the_real_leg_its_retries(bot):
+@pytest.mark.parametrize("first", [Step("Down", status=500), Step(delay=600)], ids=["500", "slow"])
+def test_a_fallback_without_a_key_leaves_the_real_leg_as_the_last(bot, first):
     chain = [SPARE, {"provider": "groq", "model": "openai/gpt-oss-20b"}]
-    assert bot.run(Step("Slow down", status=429), Step("Fine."), MODEL_CHAIN=chain).reply == "Fine."
+    steps = [first] * (1 if first.delay else 2) + [Step("Fine.")]
+    ran = bot.run(*steps, MODEL_CHAIN=chain, MODEL_STALL_MS=1000, MODEL_RETRY_MAX_PER_LEG=1)
+    assert ran.reply == "Fine."
+
+
+def test_a_broken_fallback_does_not_make_a_rate_limit_fatal(bot):
+    steps = Step("Slow down", status=429), Step("Bad key", status=401), Step("Fine.")
+    ran = bot.run(*steps, MODEL_CHAIN=[OPUS, SPARE])
+    assert (ran.reply, ran.models) == ("Fine.", ["claude-opus-4-8", "spare", "claude-opus-4-8"])
 
 
 def test_an_error_keeps_its_own_words_and_no_literal_line_break(bot):
@@ -116,6 +125,13 @@ def test_a_small_window_and_a_missing_key_are_explained(bot):
         ("429: Resource has been exhausted (e.g. check quota).", 429, None, Kind.RATE_LIMIT),
         ("429: Quota exceeded for this minute", 429, "20", Kind.RATE_LIMIT),
         ('429: {"code":"insufficient_quota"}', 429, "20", Kind.BILLING),
+        (
+            "429: Quota exceeded for generate_content_requests_per_minute",
+            429,
+            None,
+            Kind.RATE_LIMIT,
+        ),
+        ("500: Failed to fetch the credit balance", 500, None, Kind.OUTAGE),
         ("429: You exceeded your current quota", 429, None, Kind.BILLING),
         ("400: cannot parse 'my credit card limit'", 400, None, Kind.REJECTED),
         ('{"error":{"code":400,"message":"API key not valid."}}', None, None, Kind.BAD_KEY),

@@ -34,7 +34,11 @@ def test_one_pi_serves_the_chain_and_each_leg_gets_its_own_request(bot, pi):
     assert ran.requests[-1].body | {"messages": []} == alone.body | {"messages": []}
 
 
-@pytest.mark.parametrize("fault", [Step(delay=600), Step(ending="length")], ids=["silent", "empty"])
+@pytest.mark.parametrize(
+    "fault",
+    [Step(delay=600), Step(ending="length"), Step('Next: bash{"command":"pay"}')],
+    ids=["silent", "empty", "written-call"],
+)
 def test_no_user_message_follows_a_tool_result_when_pi_is_started_again(bot, fault):
     def mistral(request):
         roles = [message["role"] for message in request.body["messages"]]
@@ -48,6 +52,7 @@ def test_no_user_message_follows_a_tool_result_when_pi_is_started_again(bot, fau
     ran = bot.run(script=mistral, MODEL_CHAIN=[FIRST, SPARE], MODEL_STALL_MS=1500)
     assert ran.reply == "Fine."
     assert "do not repeat" in ran.requests[-1].user_messages[-1]
+    assert "Next: " not in json.dumps(ran.requests[-1].body["messages"][2:])
 
 
 def test_images_give_way_oldest_first_when_the_request_is_too_large(bot):

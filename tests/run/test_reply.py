@@ -82,6 +82,9 @@ WRITTEN_CALLS = [
     'We need to list.assistantcommentary to=functions.bash json{"command":"ls"}',
     'to=functions.read {"path": "a.md"}',
     f"<think>I should look.</think>I will look:\n<tool_call>{CALL}</tool_call>",
+    'I will check the date format. bash{"command":"date"}',
+    'One moment, bash{"command":"ls"}',
+    f"Let me look 🔍 <tool_call>{CALL}</tool_call>",
     "Let me see.\n```tool_code\nprint(ls())\n```",
 ]
 
@@ -105,6 +108,7 @@ def test_a_reply_that_ends_in_a_written_call_goes_to_the_next_leg(bot):
         "Logs show `<｜DSML｜invoke>`",
         'Your settings: {"name": "read", "theme": "dark"}',
         "Done: read (twice)",
+        'The call that failed was:\nbash{"command":"ls"}',
     ],
 )
 def test_a_call_that_is_quoted_or_explained_stays(text):
@@ -136,6 +140,10 @@ def test_reasoning_is_taken_out(text):
     [
         "Qwen writes `<think>` and `</think>`, then `<final>`. ",
         "Like so:\n```xml\n<think>Hm.</think>\n<final>Yes.</final>\n```\n",
+        'DeepSeek closes with "</think>" and then answers.',
+        "**</think>** ends it.",
+        "Drop all up to </think> (inclusive).",
+        "Use this:\n<final>your answer</final>\nThat is all.",
         "It wraps that in <think> and </think> tags.",
         "The tag </think> ends it, and <final> opens the answer.",
     ],
@@ -191,3 +199,7 @@ def test_an_answer_that_fills_the_limit_is_cut_whatever_the_server_says(bot):
         return Step("First, warm up and", output_tokens=request.body["max_completion_tokens"])
 
     assert "warm up and\n\n[The answer was cut" in bot.run(script=script, MODEL_CHAIN=[FIRST]).reply
+
+
+def test_several_final_parts_are_all_delivered():
+    assert without_reasoning("<final>One.</final>\nHm.\n<final>Two.</final>") == "One.\n\nTwo."

@@ -1,6 +1,7 @@
 """A model that does not stop by itself."""
 
 import itertools
+import json
 
 import pytest
 
@@ -86,3 +87,18 @@ def test_a_command_that_prints_without_end_is_stopped(bot):
     ran = bot.run(bash("tr '\\0' y < /dev/zero | fold -w 9999"), size, Step("Fine."))
     assert "stopped, as it had printed 100 MB" in ran.tool_results[0]
     assert 99_000_000 < int(ran.tool_results[1]) < 101_000_000
+
+
+def test_a_model_without_tools_cannot_call_them_for_ever(bot):
+    ran = bot.run(bash("true"), MODEL_CHAIN_CAPABILITIES=[{"tools": False}])
+    assert ("kept calling tools" in ran.error, len(ran.requests)) == (True, 8)
+
+
+def test_the_same_call_twice_a_turn_and_without_ids_is_run_and_noted(bot):
+    function = {"name": "bash", "arguments": '{"command": "echo >> ledger"}'}
+    calls = [{"index": index, "type": "function", "function": function} for index in (0, 1)]
+    chunk = {"choices": [{"delta": {"tool_calls": calls}, "finish_reason": "tool_calls"}]}
+    twice = Step(body=f"data: {json.dumps(chunk)}\n\n")
+    ran = bot.run(twice, twice, Step("Fine."), MODEL_CHAIN=[FIRST])
+    assert (ran.reply, (bot.workspace / "ledger").read_text()) == ("Fine.", "\n" * 4)
+    assert "same calls keep giving" in "".join(ran.tool_results)

@@ -51,7 +51,7 @@ def test_values_stay_as_they_were_typed_however_the_file_was_saved(file, encodin
         ("space: main", "history: [{role: user, text: x}]", 4, "'text' is an unknown key"),
         ("space: main", "commands: {ls: {output: a, exit: 1}}", 4, "here are output, failed"),
         ('message: "What is the fee?", ', "", 4, "it needs a message"),
-        (THRESHOLD[0], THRESHOLD[1].format(2), 5, "such as 0.8, 80% or 2/3"),
+        (THRESHOLD[0], THRESHOLD[1].format(1.5), 5, "such as 0.8, 80% or 2/3"),
         (THRESHOLD[0], THRESHOLD[1].format("1/0"), 5, "such as 0.8"),
         ("  assert:", "\tassert:", 5, "not valid YAML"),
         ("  assert:", "  vars: {}\n  assert:", 5, "given twice"),
@@ -82,9 +82,9 @@ def test_a_file_that_cannot_be_read_whole_is_refused(file, data, message):
 
 @pytest.mark.parametrize(
     ("threshold", "samples", "needed"),
-    [("1", 3, 3), ("1", 999, 999), ("0.67", 3, 2), ("2/3", 3, 2), ("50%", 3, 2), ("0.8", 5, 4)],
+    [("2", 3, 2), ("1", 999, 999), ("0.67", 3, 2), ("2/3", 3, 2), ("50%", 3, 2), ("0.8", 5, 4)],
 )
-def test_a_threshold_is_a_share_of_the_samples(file, threshold, samples, needed):
+def test_a_threshold_is_a_share_or_a_number_of_samples(file, threshold, samples, needed):
     (case,) = read_cases(write(file, FILE.replace(THRESHOLD[0], THRESHOLD[1].format(threshold))))
     assert case.needed(samples) == needed
 
