@@ -3,6 +3,7 @@
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from agent_entry.commands import trial_options
@@ -59,9 +60,17 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 def _scene(setup: trial_options.Setup, file: Path, case: Case) -> Scene:
     try:
-        return setup.scene(case.in_isolation)
+        scene = setup.scene(case.in_isolation)
     except UsageError as error:
-        raise UsageError(f"{file}, line {case.line}: {error}") from None
+        raise UsageError(_of_case(file, case, str(error))) from None
+    about_keys = (_of_case(file, case, n) if "Choices for --" in n else n for n in scene.notices)
+    return replace(scene, notices=list(about_keys))
+
+
+def _of_case(file: Path, case: Case, text: str) -> str:
+    """A case has keys where other commands have flags."""
+    text = text.replace("for --as:", "for caller:").replace("Choices for --", "Choices for ")
+    return f"{file}, line {case.line}: {text}"
 
 
 def _check_report_path(path: Path) -> None:

@@ -69,6 +69,10 @@ class Assertion(Strict):
         if self._test == RUBRIC:
             ruling = judge(lab, scene, sample, self.value)
             return ruling._replace(holds=ruling.holds == (self.type == RUBRIC))
+        ids = (block.id for block in sample.report.blocks)
+        if self.type == "not-layer-included" and not any(matches(one, self.value) for one in ids):
+            # No error: a layer that was deleted is rightly unknown.
+            lab.notices[f"No layer, sent or not, is named '{self.value}'. Check the name."] = None
         return Ruling(self.holds(sample))
 
     def holds(self, sample: Sample) -> bool:

@@ -88,6 +88,8 @@ def read_cases(path: Path) -> list[Case]:
 
 def append_case(path: Path, case: dict[str, Any]) -> int:
     """Add it as text, so that comments and layout stay. Gives the line on which it begins."""
+    if not path.parent.is_dir():
+        raise UsageError(f"There is no folder {path.parent}. Make it, or name another file.")
     text = _text_of(path) if path.exists() else ""
     text = re.sub(r"^tests: *\[ *\]", "tests:", text, flags=re.MULTILINE)
     document, lines = _load(path, text)

@@ -52,8 +52,9 @@ class Collector:
         self._log.flush()
         if self._batch and self._exporter.export(self._batch) is not SpanExportResult.SUCCESS:
             said = self._log.buffer[0].getMessage().rstrip(".") if self._log.buffer else "no reason"
+            took = f"took {counted(self.sent, 'span')}, and no more" if self.sent else "got nothing"
             raise EntryError(
-                f"The collector took {counted(self.sent, 'span')}, and not the rest ({said}). "
+                f"The collector {took} ({said.partition(', retrying in')[0]}). "
                 "Check that it takes OTLP over HTTP at that address, "
                 "and that OTEL_EXPORTER_OTLP_HEADERS holds its key if it needs one."
             )

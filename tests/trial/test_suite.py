@@ -99,3 +99,14 @@ def test_a_bad_case_stops_all_before_any_request(author, club):
     club.write("behaviour.yaml", cases(case("a", "contains", "x"), bad))
     assert "behaviour.yaml, line 3: There is no space" in author.run("test", code=2).stderr
     assert author.requests == []
+
+
+def test_a_name_that_matches_nothing_gets_a_notice(author, club):
+    misspelt = case("Hi", "not-layer-included", "memroy")
+    misspelt["vars"]["caller"] = "example:bne"
+    misspelt["assert"].append({"type": "not-layer-included", "value": "platform.moderation"})
+    club.write("behaviour.yaml", cases(misspelt))
+    notices = "\n".join(author.json("test")["notices"])
+    assert ("'memroy'" in notices, "moderation" in notices) == (True, False)
+    assert "line 2: example:bne is unknown here" in notices
+    assert "Choices for caller:" in notices
