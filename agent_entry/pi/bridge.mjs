@@ -31,6 +31,11 @@ function watchCommands({ bytes, note }) {
   subscribe("child_process", ({ process: child }) => {
     const outputs = () => [child.stdout, child.stderr].filter(Boolean);
     const stopListening = () => outputs().forEach((out) => out.removeAllListeners("data"));
+    // pi gives up on the output 100 ms after an exit, which on a busy machine can be before Node
+    // has read it. So the exit waits for one more round of reading.
+    const emit = child.emit.bind(child);
+    const later = (...event) => Boolean(setImmediate(setImmediate, () => emit(...event)));
+    child.emit = (...event) => (event[0] === "exit" ? later : emit)(...event);
     // pi waits for a command's output to pause, which a chatty background job never lets it do.
     child.once("exit", () => setTimeout(stopListening, 1000).unref());
     // pi saves all that a command prints.
