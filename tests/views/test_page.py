@@ -10,6 +10,8 @@ from agent_entry.scripted import Step
 from tests.support.bot import Bot, bash, write
 from tests.support.people import TRACE_V1, call, call_json
 
+pytestmark = pytest.mark.slow
+
 ATTACK = (
     '"></code></pre><script>document.title = "owned"</script>'
     '<img src="beacon.png" onerror="document.title = \'owned\'"><link rel=stylesheet href=a.css>'
