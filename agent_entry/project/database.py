@@ -34,7 +34,8 @@ class Database:
             self.rows("SELECT count(*) FROM sqlite_master")
 
     def _connect(self, place: Path | str) -> None:
-        self._connection = sqlite3.connect(place)
+        # Whichever thread collects this object closes it.
+        self._connection = sqlite3.connect(place, check_same_thread=False)
         weakref.finalize(self, self._connection.close)
         self._connection.row_factory = _row
         self._connection.text_factory = bytes

@@ -84,3 +84,12 @@ def test_a_missing_database_is_not_created(club):
     club.database.unlink()
     assert "Start the host once" in club.command("check").stderr
     assert not club.database.exists()
+
+
+def test_it_may_be_collected_by_another_thread(club, monkeypatch):
+    faults, held = [], [Database(club.database)]
+    monkeypatch.setattr("sys.unraisablehook", faults.append)
+    thread = threading.Thread(target=held.clear)
+    thread.start()
+    thread.join()
+    assert (held, faults) == ([], [])
