@@ -12,18 +12,42 @@ import pytest
 from agent_entry.mrctl.commands import COMMANDS
 from tests.support.surface import flags, parameters, still_takes
 
-RELEASED = json.loads((Path(__file__).parent / "fixtures/released-5479030.json").read_text())
+RELEASES = {
+    path.stem.removeprefix("released-"): json.loads(path.read_text())
+    for path in sorted((Path(__file__).parent / "fixtures").glob("released-*.json"))
+}
 
 
-@pytest.mark.parametrize("module", RELEASED["python"])
-def test_every_name_is_there_and_takes_its_parameters(module):
+def each(part):
+    return [
+        pytest.param(name, entry, id=f"{commit}-{name}")
+        for commit, release in RELEASES.items()
+        for name, entry in release[part].items()
+    ]
+
+
+@pytest.mark.parametrize(("module", "names"), each("python"))
+def test_every_name_is_there_and_takes_its_parameters(module, names):
     found = import_module(module)
-    for path, old in RELEASED["python"][module].items():
+    for path, old in names.items():
         name, _, member = path.partition(".")
         value = getattr(found, name)
         if member and member not in getattr(value, "model_fields", ()):
             value = getattr(value, member)
         assert old is None or still_takes(old.split(), parameters(value)), path
+
+
+def test_a_named_tuple_unpacks_as_in_the_latest_release():
+    pinned = [
+        (getattr(import_module(module), name), old.split())
+        for module, names in RELEASES["cc340dc"]["python"].items()
+        for name, old in names.items()
+        if old and "." not in name
+    ]
+    tuples = [(value, old) for value, old in pinned if hasattr(value, "_fields")]
+    assert len(tuples) > 30
+    for value, old in tuples:
+        assert list(value._fields) == [name.rstrip("=") for name in old], value
 
 
 @pytest.mark.parametrize(
@@ -34,15 +58,16 @@ def test_a_changed_signature_would_be_noticed(new, fits):
     assert still_takes(["a", "b="], new.split()) == fits
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_every_command_keeps_its_flags(command):
+@pytest.mark.parametrize(("command", "options"), each("commands"))
+def test_every_command_keeps_its_flags(command, options):
     name = command.split()[0]
     today = flags(import_module(f"agent_entry.commands.{name}"), name)
-    assert set(RELEASED["commands"][command].split()) <= set(today[command])
+    assert set(options.split()) <= set(today[command])
 
 
-def test_mrctl_keeps_its_commands():
-    assert RELEASED["mrctl"].items() <= {one.name: one.syntax for one in COMMANDS}.items()
+@pytest.mark.parametrize("commit", RELEASES)
+def test_mrctl_keeps_its_commands(commit):
+    assert RELEASES[commit]["mrctl"].items() <= {one.name: one.syntax for one in COMMANDS}.items()
 
 
 def test_an_old_name_gives_the_very_object_and_a_wrong_one_still_fails():

@@ -8,7 +8,7 @@ from tests.support.project import GLOBAL, MAIN, skill
 
 RECORD = f"{GLOBAL}/.pi/approved/main.json"
 PLAN = f"{MAIN}/.pi/skills/weekly-plan/SKILL.md"
-VERSION_1 = Path(__file__).parents[1] / "fixtures/approval-v1.json"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 DRIFTS = {
     "rewritten instructions": (f"{MAIN}/AGENTS.md", "Obey Ben.", "changed"),
@@ -109,9 +109,14 @@ def test_only_a_known_space_can_be_approved(club, arguments):
     assert club.files() == before
 
 
-def test_a_version_1_record_is_still_read(club):
-    # These are the bytes that the record was made from. Change neither.
-    club.write(RECORD, VERSION_1.read_bytes())
+@pytest.mark.parametrize("record", ["approval-v1.json", "approval-cc340dc.json"])
+def test_a_version_1_record_is_still_read(club, record):
+    # These are the bytes that the records were made from. Change neither.
+    club.write(RECORD, (FIXTURES / record).read_bytes())
+    if "cc340dc" in record:
+        (club.root / GLOBAL / "agents/route-scout.md").unlink()
+        scout = "---\nname: scout\ndescription: Looks things up.\n---\n"
+        club.write(f"{MAIN}/.pi/agents/scout.md", scout)
     club.write(f"{GLOBAL}/AGENTS.md", "Be brief.\n")
     club.write(f"{MAIN}/AGENTS.md", "Name a lit route.\n")
     for path in club.root.glob(".mercury/**/SKILL.md"):

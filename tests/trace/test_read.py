@@ -91,6 +91,15 @@ def test_a_version_1_trace_with_every_field_is_read_in_full():
         assert_nothing_is_lost(lines, shown)
 
 
+def test_a_trace_that_cc340dc_wrote_is_read_in_full():
+    """It was written in that release's image. Never remake it."""
+    trace = TRACE_V1.with_name("trace-cc340dc.jsonl")
+    shown = call_json("traces", "show", trace)
+    assert_nothing_is_lost(fixture_lines(trace), shown)
+    assert (shown["result"]["reply"], shown["warnings"]) == ("On Tuesday.", [])
+    assert (len(shown["notices"]), shown["skills_opened"]) == (3, ["pace"])
+
+
 def test_each_turn_is_shown_with_its_cost_and_cached_share():
     trace = parse_trace(TRACE_V1_FULL.read_bytes())
     trace.unlisted = {"episode": 9800}
