@@ -11,6 +11,7 @@ Builds the agent image as TAG (default: mercury-agent:python).
   --full         add Chromium, compilers, Go, poppler, pandoc, ImageMagick, ffmpeg
   BASE_IMAGE     Debian 12 or 13 with Node 22.19 or later (default: node:22-trixie-slim)
   BUILD_NETWORK  the network of the build's steps, such as host
+  PI_RUNTIME     bun, to compile pi (default), or node
 END
 }
 
@@ -33,6 +34,10 @@ for argument in "$@"; do
   esac
 done
 tag=${tag:-mercury-agent:python}
+case ${PI_RUNTIME:=bun} in
+  bun | node) ;;
+  *) fail 2 "PI_RUNTIME is $PI_RUNTIME. Set it to bun or node." ;;
+esac
 
 for program in docker python3; do
   command -v $program >/dev/null || fail 1 "$program is not on the PATH. Install it."
@@ -52,6 +57,7 @@ fi
 docker build --file container/Dockerfile --tag "$tag" \
   ${BUILD_NETWORK:+--network "$BUILD_NETWORK"} \
   ${BASE_IMAGE:+--build-arg "BASE_IMAGE=$BASE_IMAGE"} \
+  --build-arg "PI_RUNTIME=$PI_RUNTIME" \
   --build-arg "FULL=$full" \
   --build-arg "COMMIT=$commit" \
   --label "org.opencontainers.image.version=$version" \

@@ -21,14 +21,6 @@ RUN userdel --remove node \
  && mkdir -p /home/mercury/.pi/agent /home/mercury/.bun/bin /home/mercury/.local/bin \
  && chown -R mercury:mercury /home/mercury
 
-COPY container/bun/package*.json /tmp/bun/
-RUN cd /tmp/bun \
- && npm ci --ignore-scripts --no-audit --no-fund --cache /tmp/bun/cache \
- && install node_modules/@oven/bun-linux-*/bin/bun /usr/local/bin/bun \
- && ln -s bun /usr/local/bin/bunx \
- && bun --version \
- && rm -rf /tmp/bun /tmp/node-compile-cache
-
 # A folder of our own, out of the reach of a derived image's `pip install`.
 COPY container/requirements.lock /opt/agent-entry/
 RUN python3 -m pip install --no-cache-dir --no-compile --require-hashes --only-binary :all: \
@@ -39,25 +31,32 @@ RUN python3 -m pip install --no-cache-dir --no-compile --require-hashes --only-b
 COPY agent_entry/pi/package*.json /opt/pi/
 RUN cd /opt/pi \
  && npm ci --ignore-scripts --no-audit --no-fund --cache /tmp/npm \
+ && install node_modules/@oven/bun-linux-*/bin/bun /usr/local/bin/bun \
+ && ln -s bun /usr/local/bin/bunx \
+ && bun --version \
  && find node_modules -type f -regex '.*\.\([cm]?[jt]s\.map\|d\.[cm]?ts\)' -delete \
  && chmod a+r package*.json \
- && rm -rf /tmp/npm /tmp/node-compile-cache
+ && rm -rf node_modules/@oven /tmp/npm /tmp/node-compile-cache
 
+# `pi` on the PATH is the stock one, on Node. A run uses /opt/pi/pi, which PI_RUNTIME chooses.
 # Node keeps one compile cache for each uid, so mercury fills it. Then root takes it over, or the
 # agent could plant code there for the next attempt to run.
-COPY container/bin/pi /opt/pi/pi
-COPY agent_entry/errors.py /tmp/warm/agent_entry/
-COPY agent_entry/pi/compile_cache.py /tmp/warm/agent_entry/pi/
-COPY agent_entry/scripted /tmp/warm/agent_entry/scripted
-RUN chmod -R u=rwX,go=rX /tmp/warm \
- && chmod 755 /opt/pi/pi \
+ARG PI_RUNTIME=bun
+COPY container/bin/pi /opt/pi/pi-node
+COPY agent_entry/errors.py /tmp/build/agent_entry/
+COPY agent_entry/pi/compile* /tmp/build/agent_entry/pi/
+COPY agent_entry/scripted /tmp/build/agent_entry/scripted
+RUN chmod -R u=rwX,go=rX /tmp/build \
+ && chmod 755 /opt/pi/pi-node \
  && install -d -o mercury /opt/pi/compile-cache \
- && cd /tmp/warm \
- && runuser -u mercury -- python3 -m agent_entry.pi.compile_cache /opt/pi/pi \
+ && cd /tmp/build \
+ && runuser -u mercury -- python3 -m agent_entry.pi.compile_cache /opt/pi/pi-node \
  && chown -R root:root /opt/pi/compile-cache \
  && chmod -R a=rX /opt/pi/compile-cache \
- && ln -s /opt/pi/pi /usr/local/bin/pi \
- && rm -rf /tmp/warm
+ && ln -s /opt/pi/pi-node /usr/local/bin/pi \
+ && if [ "$PI_RUNTIME" = node ]; then ln -s pi-node /opt/pi/pi; \
+    else python3 -m agent_entry.pi.compiler /opt/pi/pi /usr/local/bin/bun; fi \
+ && rm -rf /tmp/build
 
 # The agent's own installs go to its HOME, and root's, in a derived image, to /usr/local. Through
 # the link, require() finds the second kind although `npm root -g` names the first.

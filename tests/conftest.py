@@ -43,6 +43,13 @@ def pi():
     return ensure_pi(os.environ)
 
 
+@pytest.fixture(scope="session")
+def pi_on_node(pi):
+    if not (launcher := pi.with_name("pi-node")).exists():
+        pytest.skip("PI_BIN names a pi that `agent-entry setup` did not install")
+    return launcher
+
+
 @pytest.fixture
 def bot(tmp_path, pi):
     return Bot(tmp_path, pi, "auto" if any(SANDBOXES.values()) else "off")

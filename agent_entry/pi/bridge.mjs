@@ -56,7 +56,11 @@ function watchCommands({ bytes, note }) {
 }
 
 export default async function bridge(pi) {
-  const { subagent, keys, plain, flood, cache_key } = await ask("load");
+  const { subagent, keys, variables, plain, flood, cache_key } = await ask("load");
+  for (const [name, value] of Object.entries(variables)) {
+    if (value === null) delete process.env[name];
+    else process.env[name] = value;
+  }
   // pi finds a key by its variable's name. Neither its own nor enumerable, it reaches no child.
   const hidden = Object.entries(keys).map(([name, value]) => [name, { value }]);
   Object.setPrototypeOf(process.env, Object.create(Object.prototype, Object.fromEntries(hidden)));

@@ -15,7 +15,10 @@ from agent_entry.scripted import ScriptedModel, Step, in_order
 
 
 def warm_up(launcher: Path) -> None:
-    """Node caches only the code that a process has loaded, so make a request in each format."""
+    """Make a request in each format: Node caches only the code that a process has loaded.
+
+    Raises if pi gives no answer, so this also tests a new launcher.
+    """
     for model in ("anthropic/claude-opus-4-8", "scripted/scripted-model"):
         script = in_order(Step(tools=[("bash", {"command": "true"})]), Step("ready"))
         with ScriptedModel(script) as server, tempfile.TemporaryDirectory() as folder:

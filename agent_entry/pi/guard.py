@@ -13,8 +13,6 @@ from agent_entry.sandbox.choose import Sandbox
 _SHELL = Path(__file__).parents[1] / "sandbox/shell"
 # No inspector on a signal, and no module from HOME, which the agent can write.
 _NODE_OPTIONS = "--disable-sigusr1 --no-global-search-paths"
-# pi starts these without a shell, and would take them from a PATH that the agent can write.
-_SEARCHERS = {"rg": ("rg",), "fd": ("fd", "fdfind")}
 
 _UNCONFINED = "Without a sandbox, tools can read withheld secrets from the entrypoint and from pi."
 _NO_LANDLOCK = (
@@ -30,7 +28,6 @@ class Guard:
     def __init__(self, machine: Machine, sandbox: Sandbox) -> None:
         self.notices: list[str] = []
         self._shell: dict[str, str] = {}
-        self._searchers: dict[str, str] = {}
         if sandbox.kind == "off":
             secret = withholds_keys(machine) or machine.text("API_SECRET")
             self.notices += [_UNCONFINED] if secret else []
@@ -47,19 +44,10 @@ class Guard:
         self.notices += [_NO_SIGNAL_SCOPE] if private and scope != "all" else []
         bash = shutil.which("bash", path=f"/bin{os.pathsep}{machine.path}") or "/bin/sh"
         self._shell = {"GUARD_PYTHON": sys.executable, "GUARD_SHELL": bash, "GUARD_SCOPE": scope}
-        for name, spellings in _SEARCHERS.items():
-            found = filter(None, (shutil.which(spelt, path=machine.path) for spelt in spellings))
-            if program := next(found, None):
-                self._searchers[name] = os.path.realpath(program)
 
     def furnish(self, agent_dir: Path) -> dict[str, object]:
-        """Put the guard's programs in pi's folder, and return the settings that name them."""
-        if not self._shell:
-            return {}
-        (agent_dir / "bin").mkdir()
-        for name, program in self._searchers.items():
-            (agent_dir / "bin" / name).symlink_to(program)
-        return {"shellPath": str(_SHELL)}
+        """The settings that make pi start its commands through the guard."""
+        return {"shellPath": str(_SHELL)} if self._shell else {}
 
     def environment(self, environment: dict[str, str]) -> dict[str, str]:
         if not self._shell:

@@ -19,6 +19,10 @@ _USAGE_NAMES = {
 _ENDING = "<model>\n"
 # pi keeps a long output in a file with a random name.
 _OUTPUT_FILE = re.compile(r"pi-bash-\w+\.log")
+# Bun adds the URL, which may hold a gateway's token, and advice for programmers.
+_BUN_EXTRAS = re.compile(
+    r' fetching "[^"]*"| For more information, pass `verbose: true`.*?fetch\(\)'
+)
 
 
 # Each of these is a question. pi waits for `Session.answer`.
@@ -167,7 +171,8 @@ def report_of(event: Event) -> Report | None:
         case {"type": "compaction_end"}:
             result = event.get("result") or {}
             usage = measured(result.get("usage"))
-            return Compacted(result.get("summary"), usage, event.get("errorMessage") or "")
+            error = _BUN_EXTRAS.sub("", event.get("errorMessage") or "")
+            return Compacted(result.get("summary"), usage, error)
         case {"type": "tool_execution_start", "toolCallId": call, "toolName": name}:
             return ToolStarted(call, name, event.get("args"))
         case {"type": "tool_execution_end", "toolCallId": call}:
@@ -197,7 +202,7 @@ def response_of(message: Event) -> Response:
         measured(message.get("usage")),
         stop,
         providers_reason,
-        message.get("errorMessage") or "",
+        _BUN_EXTRAS.sub("", message.get("errorMessage") or ""),
     )
 
 

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import shutil
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -35,6 +36,16 @@ _PI_SETTINGS: dict[str, object] = {
     "httpIdleTimeoutMs": 0,
     "cacheWarming": "off",
 }
+# The compiled pi is a Bun, and obeys variables that preload code or open an inspector. So it boots
+# with these alone, and the bridge then puts the operator's own back for the tools.
+_BUN_VARIABLES = {
+    # The cache lies in HOME, where the agent could plant code for the next pi.
+    "BUN_RUNTIME_TRANSPILER_CACHE_PATH": "0",
+    # Or Bun gives up on a model that is silent for five minutes.
+    "BUN_CONFIG_HTTP_IDLE_TIMEOUT": "0",
+}
+# pi's `grep` and `find` start these, and would take them from a PATH that the agent can write.
+_SEARCHERS = {"rg": ("rg",), "fd": ("fd", "fdfind")}
 _KEY_SECONDS = 10
 _NO_KEY = (
     f"A !command in MODEL_PROVIDERS failed, printed nothing or took over {_KEY_SECONDS} s, "
@@ -66,6 +77,8 @@ class Started:
     channel: socket.socket
     # The variables that pi gets over the bridge, and its tools do not.
     keys: dict[str, str] = field(default_factory=dict, repr=False)
+    # Those that pi sets after its boot, for the tools. None unsets one.
+    late_variables: dict[str, str | None] = field(default_factory=dict, repr=False)
 
 
 class Launcher:
@@ -86,6 +99,8 @@ class Launcher:
         self._guard = Guard(machine, processes.sandbox)
         self.notices = list(self._guard.notices)
         self._helpers = browser(machine) | time_zone(machine)
+        installed = self.program.resolve().parent / "conda/bin"
+        self._searchers = _find_searchers(f"{installed}{os.pathsep}{machine.path}")
         self._outputs: dict[str, str] = {}
         self._ahead: Started | None = None
 
@@ -106,6 +121,9 @@ class Launcher:
         agent_dir = self._agent_dir(providers)
         command = self._command(options, session)
         environment = self._guard.environment(self._environment(options, agent_dir))
+        for_bun = [name for name in environment if name.startswith("BUN_")]
+        late = dict.fromkeys(_BUN_VARIABLES) | {name: environment.pop(name) for name in for_bun}
+        environment |= _BUN_VARIABLES
         ours, theirs = socket.socketpair()
         try:
             with theirs:
@@ -114,7 +132,7 @@ class Launcher:
             raise EntryError(
                 f"pi cannot start ({error.strerror}). Check PI_BIN, or run `agent-entry setup`."
             ) from None
-        return Started(options, session, process, ours, self._handout.keys | taken_out)
+        return Started(options, session, process, ours, self._handout.keys | taken_out, late)
 
     def take_out_keys(self, providers: dict[str, Any], stand_in: str = "") -> dict[str, str]:
         """A `!command` runs once, before any tool: later, it could meet a planted program."""
@@ -161,6 +179,9 @@ class Launcher:
             _create(agent_dir / "models-store.json", {})
             # Skills find their scripts through PI_CODING_AGENT_DIR.
             (agent_dir / "skills").symlink_to(self._machine.global_dir / "skills")
+            (agent_dir / "bin").mkdir()
+            for name, program in self._searchers.items():
+                (agent_dir / "bin" / name).symlink_to(program)
         return agent_dir
 
     def _command(self, options: Options, session: Path) -> list[str]:
@@ -185,6 +206,15 @@ class Launcher:
             "PI_OFFLINE": "1",
             "SPACE_WORKSPACE": str(self.workspace),
         }
+
+
+def _find_searchers(path: str) -> dict[str, str]:
+    return {
+        name: os.path.realpath(program)
+        for name, spellings in _SEARCHERS.items()
+        for program in [shutil.which(spelt, path=path) for spelt in reversed(spellings)]
+        if program
+    }
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class Setup(NamedTuple):
             "cache_key": self.cache_key,
             "flood": {"bytes": MAX_OUTPUT_BYTES, "note": self.flood_note},
             "keys": started.keys,
+            "variables": started.late_variables,
             "plain": catalogue.plain_model(started.options.model),
         }
 

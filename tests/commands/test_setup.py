@@ -8,14 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from agent_entry.pi.locate import PACKAGE
+from agent_entry.scripted import Step
 from tests.support.bot import AGENT_ENTRY, write
+from tests.support.people import at_start_up
 
 REPOSITORY = Path(__file__).parents[2]
 
 
 @pytest.fixture
 def environment(tmp_path):
-    """An empty cache, and a PATH with an old Node and no micromamba."""
+    """An empty cache, and a PATH with nothing but an old Node."""
     for name in ("node", "npm"):
         write(tmp_path / "bin" / name, "#!/bin/sh\necho 18.0.0 /old/node\n").chmod(0o755)
     kept = {name: value for name, value in os.environ.items() if not name.endswith("PI_BIN")}
@@ -26,13 +29,30 @@ def setup(environment):
     return subprocess.run([AGENT_ENTRY, "setup"], env=environment, capture_output=True, text=True)
 
 
-def test_with_an_old_node_it_installs_its_own_and_only_once(bot, environment):
+def test_it_replaces_an_earlier_releases_install_and_then_has_nothing_to_do(bot, environment):
+    home = Path(environment["XDG_CACHE_HOME"], "agent-entry/pi-1.10.0")
+    write(home / PACKAGE / "package.json", "{}")
+    write(home / "pi", '#!/bin/sh\nexec /bin/false cli.js "$@"\n')
     first, again = setup(environment), setup(environment)
-    launcher = f"{environment['XDG_CACHE_HOME']}/agent-entry/pi-1.10.0/pi\n"
-    assert (first.returncode, first.stdout) == (0, launcher), first.stderr
-    assert "Node 22 from PyPI" in first.stderr
-    assert (again.stdout, again.stderr) == (launcher, "")
-    assert bot.run(PI_BIN=None, XDG_CACHE_HOME=environment["XDG_CACHE_HOME"]).reply == "Fine."
+    assert (first.returncode, first.stdout) == (0, f"{home}/pi\n"), first.stderr
+    assert "could not be compiled" not in first.stderr
+    assert (again.stdout, again.stderr) == (first.stdout, "")
+
+    bot.write("hay.txt", "needle")
+    bot.write_global("agents/a.md", "---\nname: a\ndescription: d\ntools: grep, find\n---\n")
+    searches = Step(tools=[("grep", {"pattern": "need"}), ("find", {"pattern": "h*.txt"})])
+    steps = Step(tools=[("subagent", {"agent": "a", "task": "Look"})]), searches, Step("Fine.")
+    ran = bot.run(*steps, PI_BIN=None, XDG_CACHE_HOME=home.parents[1], PATH=environment["PATH"])
+    assert ran.requests[2].tool_results == ["hay.txt:1: needle", "hay.txt"]
+
+
+def test_without_conda_forge_and_bun_it_says_so_and_runs_pi_on_node(bot, environment, tmp_path):
+    no_conda = at_start_up(tmp_path, "import sys\nsys.modules['rattler'] = None")
+    done = setup(environment | no_conda | {"npm_config_omit": "optional"})
+    assert done.returncode == 0, done.stderr
+    for notice in ("Node 22 from PyPI", "gave no rg and fd", "so it runs on Node"):
+        assert notice in done.stderr
+    assert bot.run(PI_BIN=done.stdout.strip()).reply == "Fine."
 
 
 def test_a_failed_download_is_explained_and_leaves_no_launcher(environment, tmp_path):

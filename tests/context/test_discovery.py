@@ -33,7 +33,7 @@ def found_in(system):
         (["CLAUDE.md"], ["AGENTS.md"]),
     ],
 )
-def test_we_find_what_pi_itself_finds(bot, pi, in_global, in_space):
+def test_we_find_what_pi_itself_finds(bot, pi_on_node, in_global, in_space):
     for name in in_global:
         bot.write_global(name, f"# Global {name}\nUse `a && b` on <files>.\n")
     for name in in_space:
@@ -61,7 +61,7 @@ def test_we_find_what_pi_itself_finds(bot, pi, in_global, in_space):
     with ScriptedModel(in_order(Step("Fine."))) as model:
         bot.write_global("models.json", json.dumps({"providers": model.providers()}))
         command = [
-            pi,
+            pi_on_node,
             "--print",
             "--offline",
             "--no-session",

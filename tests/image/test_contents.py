@@ -6,7 +6,9 @@ import re
 import pytest
 
 from agent_entry import __version__
-from tests.support.container import REPOSITORY, call, describe, shell
+from agent_entry.scripted import Step
+from tests.support.bot import bash
+from tests.support.container import REPOSITORY, ContainerBot, call, describe, shell
 
 READ_ONLY = ("--read-only", "--tmpfs", "/tmp")
 
@@ -63,6 +65,20 @@ def test_node_accepts_the_baked_compile_cache(image):
         r"cache for .*/dist/bundle/.* was (accepted|rejected|not initialized)", log
     )
     assert set(verdicts) == {"accepted"}, log[-2000:]
+
+
+def test_a_run_uses_the_compiled_pi_and_the_path_has_the_stock_one(image):
+    """Only a Bun takes this variable for an order to be one."""
+    script = "export BUN_BE_BUN=1; /opt/pi/pi --version; pi --version"
+    assert shell(image, script).split() == ["1.5.0", "1.10.0"]
+
+
+def test_a_build_argument_selects_node(checkout, new_tag, tmp_path, needs_landlock):
+    call(checkout.root / "build.sh", tag := new_tag(), env=os.environ | {"PI_RUNTIME": "node"})
+    bot = ContainerBot(tmp_path, tag)
+    with bot.cleanup:
+        ran = bot.run(bash("readlink /opt/pi/pi"), Step("Fine."))
+    assert (ran.reply, ran.tool_results) == ("Fine.", ["pi-node\n"])
 
 
 def test_nothing_in_the_environment_home_or_working_directory_changes_the_launchers(image):

@@ -139,6 +139,22 @@ def test_a_small_window_and_a_missing_key_are_explained(bot):
         ("rate_limit_exceeded: Slow down", 200, None, Kind.RATE_LIMIT),
         ("Google prompt blocked: PROHIBITED_CONTENT", None, None, Kind.UNUSABLE),
         ("Connection error: refused after 401 ms", None, None, Kind.OUTAGE),
+        # As the compiled pi words them.
+        (
+            "ECONNREFUSED: Unable to connect. Is the computer able to access the url?",
+            None,
+            None,
+            Kind.OUTAGE,
+        ),
+        ("ECONNRESET: The socket connection was closed unexpectedly.", 200, None, Kind.OUTAGE),
+        ("Request timed out.: The operation timed out. (23)", None, None, Kind.OUTAGE),
+        ("Connection error.: getaddrinfo EAI_AGAIN model.test", None, None, Kind.OUTAGE),
+        (
+            "Proxy refused to open a tunnel: 407 Proxy Authentication Required",
+            None,
+            None,
+            Kind.OUTAGE,
+        ),
     ],
 )
 def test_an_error_is_classed_by_what_the_provider_meant(error, status, retry_after, kind):

@@ -111,8 +111,9 @@ def test_commands_can_neither_read_nor_signal_nor_redirect_pi(confined):
 
 
 @pytest.fixture
-def open_inspector(bot):
+def open_inspector(bot, pi_on_node):
     """A command that signals pi to open Node's inspector, and prints whether it did."""
+    bot.env["PI_BIN"] = pi_on_node
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     bot.env["NODE_OPTIONS"] = f"--inspect-port={port}"

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -49,8 +50,15 @@ def wait_for(condition, seconds=60):
 
 def running(marker):
     """The ids of the processes whose command line holds `marker`."""
-    listing = subprocess.run(["ps", "-axww", "-o", "pid=,args="], capture_output=True, text=True)
-    return [int(line.split()[0]) for line in listing.stdout.splitlines() if marker in line]
+    if not Path("/proc").is_dir():
+        listing = subprocess.check_output(["ps", "-axww", "-o", "pid=,args="], text=True)
+        return [int(line.split()[0]) for line in listing.splitlines() if marker in line]
+    found = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if marker.encode() in file.read_bytes().replace(b"\0", b" "):
+                found.append(int(file.parent.name))
+    return found
 
 
 def write(path, content):
