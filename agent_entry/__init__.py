@@ -2,7 +2,7 @@
 
 import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 
 __version__ = "0.1.0"
 
@@ -11,7 +11,9 @@ def keep_released_names(module: str) -> None:
     """Have a module answer for the names that have left it. `released` lists them."""
 
     def find(name: str) -> object:
-        if name.startswith("_"):  # Python itself asks every module for some of these.
+        # Python itself asks for private names, and for a submodule that it has yet to import.
+        folders = vars(sys.modules[module]).get("__path__", [])
+        if name.startswith("_") or PathFinder.find_spec(name, folders):
             raise AttributeError(name)
         return import_module("agent_entry.released").moved_name(module, name)
 

@@ -62,7 +62,7 @@ def _started_by_a_person() -> bool:
 
 def _dispatch(name: str, arguments: list[str]) -> int:
     if name == "run" and not arguments:
-        from agent_entry.run import entry
+        from agent_entry.run.process import entry
 
         return entry.main(os.environ)
     from agent_entry.commands.console import standard_output

@@ -23,6 +23,7 @@ from pydantic_settings import (
 
 from agent_entry.errors import SettingError
 from agent_entry.machine import PREFIX, Machine, commas, malformed, spellings
+from agent_entry.notices import Notice
 from agent_entry.text import parse_json
 
 # No variable can have this name.
@@ -136,10 +137,10 @@ class Settings(BaseSettings):
         return cls._checked(Machine.read(environ), leave_out=set())
 
     @classmethod
-    def for_run(cls, machine: Machine) -> tuple[Self, list[str]]:
+    def for_run(cls, machine: Machine) -> tuple[Self, list[Notice]]:
         """Like `load`, but a malformed tracing setting gives a notice, and costs no answer."""
         fallbacks: dict[str, object] = {}
-        notices: list[str] = []
+        notices: list[Notice] = []
         while True:
             try:
                 settings = cls._checked(machine, leave_out=set(map(str.upper, fallbacks)))
@@ -149,7 +150,7 @@ class Settings(BaseSettings):
                 if name not in _TRACING_FALLBACKS:
                     raise
                 fallbacks[name.lower()], effect = _TRACING_FALLBACKS[name]
-                notices.append(f"{error} {effect}")
+                notices.append(Notice("trace_setting", f"{error} {effect}"))
 
     @classmethod
     def _checked(cls, machine: Machine, leave_out: set[str]) -> Self:

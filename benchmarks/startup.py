@@ -1,11 +1,13 @@
 """A one-word exchange in the image, against bare pi: `python -m benchmarks.startup [IMAGE]`.
 
 Each time runs from asking the engine to start a created container until the answer is in the IO
-directory. Both sides get the same mounts, the same scripted model and a baked compile cache. Ours
-also has a sandbox, the relay and `private`, and asks a stand-in host for permissions and members.
+directory. Bare pi is the stock one on the image's Node, with a baked compile cache; compiled pi is
+the program that our run starts. All get the same mounts and the same scripted model. Ours also has
+a sandbox, the relay and `private`, and asks a stand-in host for permissions and members.
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -21,7 +23,7 @@ from tests.support.bot import write
 from tests.support.container import GLOBAL_DIR, IO_DIR, ContainerBot
 from tests.support.host_api import StandInHost, sample
 
-PAIRS = 40
+PAIRS = int(os.environ.get("PAIRS") or 40)
 FLAGS = (
     "--print --offline --no-session --no-approve --no-extensions --model anthropic/claude-opus-4-8"
 )
@@ -71,7 +73,11 @@ def main(image):
         bot.mounts[models] = (f"{GLOBAL_DIR}/models.json", "ro")
         secrets = {"AGENT_SECRETS": "private", "API_SECRET": "dummy-host-secret"}
         run = partial(exchange, engine, bot, bot.environ(model, API_URL=host.url, **secrets), image)
-        print_ratio(rounds(PAIRS, ours=run, bare_pi=partial(run, "pi")), "ours", "bare_pi")
+        times = rounds(
+            PAIRS, ours=run, bare_pi=partial(run, "pi"), compiled_pi=partial(run, "/opt/pi/pi")
+        )
+    for other in ("bare_pi", "compiled_pi"):
+        print_ratio(times, "ours", other)
 
 
 if __name__ == "__main__":

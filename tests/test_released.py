@@ -82,6 +82,18 @@ def test_an_old_name_gives_the_very_object_and_a_wrong_one_still_fails():
         from agent_entry.ops.project import Nothing  # noqa: F401
 
 
+def test_a_module_that_was_joined_or_became_a_package_gives_the_very_objects():
+    from agent_entry.run import relay, reply, retries
+    from agent_entry.run.loop.chain import wait_before_retry
+    from agent_entry.run.relay.server import Relay
+
+    assert (retries.wait_before_retry, relay.Relay, reply.DONE) == (
+        wait_before_retry,
+        Relay,
+        "Done.",
+    )
+
+
 def test_a_moved_module_still_runs_as_a_program():
     command = [sys.executable, "-m", "agent_entry.ops.verify.manifest"]
     assert subprocess.check_output(command, text=True).startswith("agent-entry.files-sha256=")

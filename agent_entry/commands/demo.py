@@ -20,8 +20,8 @@ from agent_entry.project import Project, example
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from agent_entry.settings import Leg
 from agent_entry.trace.read import parse_trace
+from agent_entry.trial.demo import rehearse
 from agent_entry.trial.local import machine_variables, users_variables
-from agent_entry.trial.rehearsal import rehearse
 from agent_entry.views.output import add_json_flag, one_line, print_json
 from agent_entry.views.terminal.progress import progress
 from agent_entry.views.terminal.screen import Screen

@@ -18,6 +18,7 @@ from agent_entry.errors import EntryError, UsageError
 from agent_entry.host.channel import Channel
 from agent_entry.host.payload import Payload, parse_payload
 from agent_entry.machine import Machine, pi_variables
+from agent_entry.notices import Notice, reworded
 from agent_entry.pi.install import ensure_pi
 from agent_entry.project import Project, add_project_flag, extension_text
 from agent_entry.project.space import HOST_VERSION, Version
@@ -35,7 +36,9 @@ from agent_entry.views.terminal import open_screen
 EXAMPLE = 'agent-entry inspect --space main --grep language "When do we run?"'
 
 _OR_A_RUN = "For a run's own environment, set IO_DIR or pipe in its input.json."
-_NO_MESSAGE = "No message was given, so no episode can match. Add one, in quotes."
+_NO_MESSAGE = Notice(
+    "no_message", "No message was given, so no episode can match. Add one, in quotes."
+)
 _STDIN_SECONDS = 1
 
 
@@ -77,7 +80,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     except EntryError as error:
         error.args = (redactor.text(str(error)),)
         raise
-    found = replace(found, notices=redactor.value(found.notices))
+    found = replace(found, notices=[reworded(one, redactor.text(one)) for one in found.notices])
     if arguments.grep:
         _present_matches(found, project, arguments, environ)
     else:
@@ -148,7 +151,7 @@ def _of_project(
     redactor.learn(plan.environ)
     # The container would get none of this shell's variables. These only let pi start.
     found = _preview(plan.inputs, pi_variables(environ) | plan.environ, here=False)
-    extensions, notices = extension_text.UNKNOWN, list[str]()
+    extensions, notices = extension_text.UNKNOWN, list[Notice]()
     if arguments.grep:
         extensions, notices = extension_text.from_newest_trace(project, plan.payload["spaceId"])
     return Preview(
@@ -198,7 +201,9 @@ def _present_matches(
             block.model_dump() | {"lines": [line._asdict() for line in lines]}
             for block, lines in search(blocks, phrase)
         ]
-        print_json(report.model_dump(include={"run", "notices"}) | {"blocks": matches})
+        print_json(
+            report.model_dump(include={"run", "notices", "notice_codes"}) | {"blocks": matches}
+        )
 
 
 def _for_people(report: Report, project: Project | None) -> Report:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from agent_entry.commands import trial_options
 from agent_entry.errors import UsageError
+from agent_entry.notices import code_of, reworded
+from agent_entry.project.project import Options
 from agent_entry.trial.cases import DEFAULT_FILE, Case, read_cases
 from agent_entry.trial.scene import Scene
 from agent_entry.trial.suite import run_cases
@@ -35,6 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     setup = trial_options.Setup(arguments, environ)
+    setup.project.options = Options("space", "caller", "task")
     file = arguments.file or (arguments.project or Path()).expanduser() / DEFAULT_FILE
     wanted = arguments.filter.casefold()
     cases = [case for case in read_cases(file) if wanted in case.title.casefold()]
@@ -59,18 +62,16 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 
 def _scene(setup: trial_options.Setup, file: Path, case: Case) -> Scene:
+    place = f"{file}, line {case.line}"
     try:
         scene = setup.scene(case.in_isolation)
     except UsageError as error:
-        raise UsageError(_of_case(file, case, str(error))) from None
-    about_keys = (_of_case(file, case, n) if "Choices for --" in n else n for n in scene.notices)
-    return replace(scene, notices=list(about_keys))
-
-
-def _of_case(file: Path, case: Case, text: str) -> str:
-    """A case has keys where other commands have flags."""
-    text = text.replace("for --as:", "for caller:").replace("Choices for --", "Choices for ")
-    return f"{file}, line {case.line}: {text}"
+        raise UsageError(f"{place}: {error}") from None
+    notices = [
+        reworded(one, f"{place}: {one}") if code_of(one) == "unknown_caller" else one
+        for one in scene.notices
+    ]
+    return replace(scene, notices=notices)
 
 
 def _check_report_path(path: Path) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from agent_entry.commands import formats, trace_export
 from agent_entry.commands.trace_filters import add_filters, runs_among, selected, warn, why_none
 from agent_entry.errors import EntryError, UsageError
+from agent_entry.notices import Notice, reworded
 from agent_entry.project.trace_folder import TraceFolder
 from agent_entry.text import counted
 from agent_entry.trace import stats
@@ -134,12 +135,12 @@ def _request(trace: Trace, number: int) -> Request:
 def _diff(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
     paths = traces.find(arguments.a), traces.find(arguments.b)
     names, compared = (name_of(paths[0]), name_of(paths[1])), []
-    warnings: list[str] = []
+    warnings: list[Notice] = []
     for name, path in zip(names, paths, strict=True):
         compared.append(trace := read_trace(path))
         if not trace.context.blocks:
             raise EntryError(f"{name} holds no layers to compare. `traces show` tells why.")
-        warnings += [f"{name}: {warning}" for warning in trace.warnings]
+        warnings += [reworded(warning, f"{name}: {warning}") for warning in trace.warnings]
     a, b = (trace.report() for trace in compared)
     comparison, parts_at = compare(a, b), parting(a, b)
     if not (screen := open_screen(environ, as_json=arguments.json)):

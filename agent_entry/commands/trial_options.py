@@ -11,6 +11,7 @@ from pathlib import Path
 
 from agent_entry.errors import UsageError
 from agent_entry.machine import Machine
+from agent_entry.notices import Notice, reworded
 from agent_entry.pi.install import ensure_pi
 from agent_entry.project import Project, add_project_flag
 from agent_entry.project.trace_folder import TraceFolder
@@ -20,12 +21,12 @@ from agent_entry.trace.index import name_of
 from agent_entry.trace.read import read_trace
 from agent_entry.trial.blame import removable
 from agent_entry.trial.hooks import matches
-from agent_entry.trial.lab import Bill, Lab
 from agent_entry.trial.local import ThisMachine
 from agent_entry.trial.places import Places
 from agent_entry.trial.recording import Recording
 from agent_entry.trial.sampler import Runner, Sampler
 from agent_entry.trial.scene import Scene, set_scene
+from agent_entry.trial.scheduler import Bill, Lab
 from agent_entry.trial.situation import Situation
 from agent_entry.views.output import add_json_flag
 from agent_entry.views.terminal.progress import progress
@@ -172,8 +173,8 @@ class Setup:
                 _check_patterns(lab, scene)
             yield lab
 
-    def notices(self, lab: Lab) -> list[str]:
-        return list(map(self.project.shorten, lab.notices))
+    def notices(self, lab: Lab) -> list[Notice]:
+        return [reworded(one, self.project.shorten(one)) for one in lab.notices]
 
     def _image(self, stack: ExitStack) -> Runner:
         from agent_entry.image.engine import connect

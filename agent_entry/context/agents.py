@@ -1,15 +1,25 @@
-"""The agent files that the `subagent` tool can run."""
+"""The agent files that the `subagent` tool can run, and what the model is told of that tool."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from agent_entry.context import frontmatter, kinds, markup, wording
 from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable
+from agent_entry.notices import Notice
 from agent_entry.text import repair
 
 FOLDER = "agents"
 SPACE_FOLDER = ".pi/agents"
+TOOL_NAME = "subagent"
+MOST_TASKS = 8
+
+# Mercury's `agentScope` is accepted and needs no mention: the agents of both scopes are on offer.
+_STEP = {name: {"type": "string"} for name in ("agent", "task", "cwd")}
+_STEPS = {
+    "type": "array",
+    "items": {"type": "object", "properties": _STEP, "required": ["agent", "task"]},
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,17 @@ def read_agents(
     return agents, rejected
 
 
+def tool_definition(agents: dict[str, Agent]) -> dict[str, Any]:
+    listed = "\n".join(f"- {agent.name}: {agent.description}" for agent in agents.values())
+    return {
+        "name": TOOL_NAME,
+        "label": "Subagent",
+        "description": wording.say("subagent_tool", most=MOST_TASKS, agents=listed),
+        "promptSnippet": wording.table("tools")[TOOL_NAME],
+        "parameters": {"type": "object", "properties": {**_STEP, "tasks": _STEPS, "chain": _STEPS}},
+    }
+
+
 def _read(mount: Mount, path: str, block: Block) -> Agent:
     file = mount.read_whole(path)
     document = frontmatter.parse(file.text)
@@ -66,7 +87,9 @@ def _read(mount: Mount, path: str, block: Block) -> Agent:
     block = replace(block, text=body, flaws=file.flaws, stamp=stamp)
     tools = [tool.lower() for tool in document.items("tools")]
     if unknown := [tool for tool in tools if tool not in wording.table("tools")]:
-        cause = f"It names tools that pi lacks: {', '.join(unknown)[:200]}."
+        cause = Notice(
+            "unknown_tools", f"It names tools that pi lacks: {', '.join(unknown)[:200]}."
+        )
         block = replace(block, flaws=(*block.flaws, Why(cause, "Remove them.")))
     listed = tools or document.fields.get("tools") == []
     agent = Agent(name, description, document.text("model"), tools if listed else None, block)

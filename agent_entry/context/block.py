@@ -7,6 +7,7 @@ from typing import Any, Final, Literal, NamedTuple, Self
 
 from agent_entry import keep_released_names
 from agent_entry.context.tokens import estimate_tokens
+from agent_entry.notices import Notice, reworded
 
 Prompt = Literal["system", "user", "tools"]
 Decision = Literal["included", "clipped", "excluded"]
@@ -20,9 +21,19 @@ class Origin(NamedTuple):
 
 
 class Kind(Origin):
-    """What the blocks of one kind share. Compare names: as released, `==` looks only at origins."""
+    """What the blocks of one kind share."""
 
     name = ""
+
+    def __eq__(self, other: object) -> bool:
+        """An unnamed kind or a plain triple, as the first release had, fits by origin alone."""
+        names = {self.name, getattr(other, "name", "")} - {""}
+        return isinstance(other, tuple) and tuple(self) == tuple(other) and len(names) < 2
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = Origin.__hash__
 
     def named(self, name: str, prompt: Prompt | None = None) -> Self:
         kind = self._replace(prompt=prompt or self.prompt)
@@ -39,6 +50,10 @@ class Why(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.cause} {self.fix}".strip()
+
+    def notice(self, source: str) -> Notice:
+        """As a remark on a file. It has a code if `cause` has one."""
+        return reworded(self.cause, f"{source}: {self}")
 
 
 class Stamp(NamedTuple):
@@ -64,7 +79,7 @@ class Block:
     why: Final[Why] = ALWAYS
     # What is wrong with the source, apart from the decision. Each is a notice and a finding.
     flaws: Final[tuple[Why, ...]] = ()
-    notices: Final[tuple[str, ...]] = ()
+    notices: Final[tuple[Notice, ...]] = ()
     stamp: Final[Stamp | None] = None
     approval: Final[Approval | None] = None
     # What stands between the block before and this one.

@@ -12,6 +12,7 @@ from agent_entry.context.files import MEGABYTE, File, Mount, Unreadable
 from agent_entry.context.keywords import Message, words
 from agent_entry.context.tokens import estimate_tokens
 from agent_entry.context.wrappers import wrap
+from agent_entry.notices import Notice
 from agent_entry.text import counted, repair
 
 FOLDER = "knowledge/episodes"
@@ -147,7 +148,7 @@ def _rendered(match: _Match, room: int) -> Block | None:
     if kept != body or short != attributes:
         cause = f"It was cut to fit the {BUDGET_TOKENS} tokens for episodes."
         return block.clipped(Why(cause, _NO_ROOM))
-    empty = Why("It has no summary or `## Current State`.", "Add one.")
+    empty = Why(Notice("episode_empty", "It has no summary or `## Current State`."), "Add one.")
     return block if body else replace(block, flaws=(*block.flaws, empty))
 
 

@@ -11,13 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_entry.context.block import Stamp, Why
+from agent_entry.notices import Notice
 from agent_entry.text import decode, repair
 
 MEGABYTE = 1024 * 1024
 
 # A link fails, to be resolved and checked first. A FIFO opens at once, to be turned down.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_BAD_BYTES = Why("It has bytes that are not UTF-8, sent as U+FFFD.", "Save it again.")
+_BAD_BYTES = Why(
+    Notice("not_utf8", "It has bytes that are not UTF-8, sent as U+FFFD."), "Save it again."
+)
 _MOST_LINKS = 40  # As in Linux.
 _NOWHERE = f"{os.devnull}/nowhere"
 # A container always has this folder, though the machine that previews it may not.

@@ -4,6 +4,7 @@ import hashlib
 
 from agent_entry.context import kinds
 from agent_entry.context.block import Block, Why
+from agent_entry.notices import Notice
 from agent_entry.settings import Fingerprint, Settings
 
 CHARACTER_HEADING = "## Bot Character (set by the owner — applies to all conversations)"
@@ -16,13 +17,15 @@ _PARTS = {
     "character": (kinds.CHARACTER, "project_config.character (mrctl character set)"),
     "space": (kinds.SPACE_PROMPT, "space_config.system_prompt (dashboard, Spaces)"),
 }
-_UNKNOWN_CHARACTER = (
+_UNKNOWN_CHARACTER = Notice(
+    "character_unknown",
     "PERSONA_EXCLUSIVE is on, but the character's place in the host's text is unknown, so that "
-    "text was left whole. Run `agent-entry install` in the project."
+    "text was left whole. Run `agent-entry install` in the project.",
 )
-_STALE_PARTS = (
+_STALE_PARTS = Notice(
+    "host_text_stale",
     "HOST_PROMPT_PARTS does not match the host's text, so that text is one block. "
-    "Restart the host if the profile has changed."
+    "Restart the host if the profile has changed.",
 )
 
 
@@ -37,7 +40,7 @@ def host_blocks(settings: Settings) -> list[Block]:
         return []
     parts = None if known is None else _split(text, known)
     if parts is None:
-        notices: tuple[str, ...] = (_STALE_PARTS,) if known is not None else ()
+        notices: tuple[Notice, ...] = (_STALE_PARTS,) if known is not None else ()
         notices += (_UNKNOWN_CHARACTER,) if settings.persona_exclusive else ()
         source = "MERCURY_EXT_SYSTEM_PROMPT"
         return [Block("host.prompt", kinds.HOST_TEXT, source, text, notices=notices)]

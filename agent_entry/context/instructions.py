@@ -8,13 +8,14 @@ from agent_entry.context.block import Block, Kind, Why
 from agent_entry.context.files import Mount, Unreadable, misnamed
 from agent_entry.context.host_text import EXCLUSIVE
 from agent_entry.context.wrappers import wrap
+from agent_entry.notices import Notice
 
 # In order of precedence, as in pi.
 NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
 
 _LOOKALIKE = re.compile(r"(?i)(agents?|claude)(\.override)?(\.md|\.markdown|\.txt)+")
 _MISNAMED = Why("Its name is not exactly AGENTS.md.", "Rename it, or merge the two.", fault=True)
-_DANGLING = Why("It is a link to nothing.", "Put the file itself there.")
+_DANGLING = Why(Notice("dangling_link", "It is a link to nothing."), "Put the file itself there.")
 
 
 def instruction_blocks(

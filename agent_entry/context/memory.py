@@ -7,6 +7,7 @@ from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable, misnamed
 from agent_entry.context.tokens import estimate_tokens
+from agent_entry.notices import Notice
 
 PATH = "MEMORY.md"
 MAX_CHARS = 200_000
@@ -37,9 +38,12 @@ def _memory(workspace: Mount) -> Block:
     kept = markup.clip(text if file.whole else text + markup.CUT, MAX_CHARS)
     block = replace(block, text=f"<episodic_memory>\n{kept}\n</episodic_memory>", flaws=file.flaws)
     if (tokens := estimate_tokens(kept)) > ADVISED_TOKENS:
-        cause = f"It holds about {tokens:,} tokens; {ADVISED_TOKENS:,} is the advised size."
+        cause = Notice(
+            "memory_large",
+            f"It holds about {tokens:,} tokens; {ADVISED_TOKENS:,} is the advised size.",
+        )
         why = Why(cause, _SHORTEN, fault=True)
-        block = replace(block, why=why, notices=(f"{block.source}: {why}",))
+        block = replace(block, why=why, notices=(why.notice(block.source),))
     if kept != text:
         return block.clipped(Why(f"It is over {MAX_CHARS:,} characters.", _SHORTEN, fault=True))
     return block

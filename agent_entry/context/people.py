@@ -23,6 +23,8 @@ _SMALLEST_NOTE_CHARS = 150
 _RESERVED_CHARS = 70
 _COMPANION = "Install the companion (`agent-entry install`), or grant the caller roles.list."
 _SHORTEN = "Shorten the notes. The caller's comes first, then those of people named in the message."
+_NO_ROOM = Why(f"Other notes used up the {NOTES_CHARS:,} characters.", _SHORTEN)
+_CUT = Why(f"It was cut to fit the {NOTES_CHARS:,} characters.", _SHORTEN)
 _CIRCLES = ("caller", "mentioned", "all")
 _PRIVATE = {
     "caller": Why("MEMBER_NOTES is caller.", "It is sent when this member asks."),
@@ -85,10 +87,10 @@ def note_blocks(
             room -= len(note.text) + 1 if note.sent else 0
     if fixed_order:
         # Once the budget bites, who asks decides what is kept.
-        all_fit = all(block.why.fix != _SHORTEN for block in blocks)
+        all_fit = not any(block.why is _NO_ROOM or block.why is _CUT for block in blocks)
         shared = all_fit and whose == "all" and roster.source is not None
         blocks = [replace(block, shared=shared) for block in sorted(blocks, key=attrgetter("id"))]
-    dropped = sum(block.why.fix == _SHORTEN and not block.sent for block in blocks)
+    dropped = sum(block.why is _NO_ROOM for block in blocks)
     strays = [_stray(workspace, name, roster) for name in sorted(names)]
     return wrap(blocks, dropped=dropped) + strays
 
@@ -116,11 +118,10 @@ def _by_relevance(roster: Roster, files: set[str], text: str) -> list[tuple[Memb
 def _note(workspace: Mount, member: Member, room: int) -> Block:
     path = f"{NOTES_FOLDER}/{_file_name(member)}"
     block = Block(f"member_note.{member.id}", kinds.MEMBER_NOTE, workspace.source(path))
-    no_room = Why(f"Other notes used up the {NOTES_CHARS:,} characters.", _SHORTEN)
     opening = markup.opening("member_note", id=member.id, name=markup.clip(member.name or "", 100))
     room -= len(f"{opening}\n\n</member_note>")
     if room < _SMALLEST_NOTE_CHARS:
-        return block.excluded(no_room)
+        return block.excluded(_NO_ROOM)
     try:
         file = workspace.read(path, 4 * NOTES_CHARS)
     except Unreadable as error:
@@ -131,7 +132,7 @@ def _note(workspace: Mount, member: Member, room: int) -> Block:
     kept = markup.clip(text if file.whole else text + markup.CUT, room)
     block = replace(block, text=f"{opening}\n{kept}\n</member_note>", flaws=file.flaws)
     if kept != text:
-        return block.clipped(Why(f"It was cut to fit the {NOTES_CHARS:,} characters.", _SHORTEN))
+        return block.clipped(_CUT)
     return block
 
 

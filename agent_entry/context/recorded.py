@@ -54,7 +54,8 @@ def _unwrapped(blocks: list[Block], kind: str, tag: str) -> list[Block]:
         return blocks
     first, last = held[0], held[-1]
     start = re.match(rf"((?:.*\n)?<{tag}>)\n", blocks[first].text)
-    end = re.search(rf"\n((?:\[.* left out\]\n)?</{tag}>)\Z", blocks[last].text)
+    # A held block ends in a tag, so a line in brackets after it is the wrapper's.
+    end = re.search(rf"\n((?:\[.*\]\n)?</{tag}>)\Z", blocks[last].text)
     if not (start and end):
         return blocks
     inside = [replace(b, separator="\n") if b.sent else b for b in blocks[first : last + 1]]

@@ -10,6 +10,7 @@ from agent_entry.context.block import Block, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.instructions import instruction_blocks
 from agent_entry.context.skills import skill_blocks
+from agent_entry.notices import Notice
 from agent_entry.settings import Settings
 
 
@@ -66,7 +67,10 @@ def _with_blocks(files: RuleFiles, blocks: list[Block]) -> RuleFiles:
 
 def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
     """Nobody could have approved them, so they must neither run nor stop the space."""
-    why = Why("The approval record is older than agent files in spaces.", _review(space))
+    why = Why(
+        Notice("approval_outdated", "The approval record is older than agent files in spaces."),
+        _review(space),
+    )
     blocks = [
         replace(b.excluded(why), flaws=(why,)) if b.sent and b.kind is kinds.SPACE_AGENT else b
         for b in _all_blocks(files)

@@ -8,6 +8,7 @@ from agent_entry.context.block import Block, Kind, Why
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.skill_files import find_skills
 from agent_entry.context.wrappers import wrap
+from agent_entry.notices import Notice
 from agent_entry.text import repair
 
 CATALOGUE_CHARS = 500_000
@@ -85,9 +86,10 @@ class _Catalogue:
             return block.excluded(why)
         named = {program for program in self.denied if program in block.on_demand}
         if programs := sorted(named and named & _programs_run(block.on_demand)):
-            notice = (
+            notice = Notice(
+                "skill_denied",
                 f"The skill {name} names {', '.join(programs)}, which this caller may not run. "
-                "Being listed does not make it usable."
+                "Being listed does not make it usable.",
             )
             block = replace(block, notices=(notice,))
         if len(description) > _DESCRIPTION_CHARS:

@@ -16,6 +16,7 @@ from agent_entry.context.platform import PiText
 from agent_entry.context.rule_files import read_rule_files
 from agent_entry.host.caller import Caller, Roster
 from agent_entry.host.payload import Payload
+from agent_entry.notices import Notice
 from agent_entry.settings import Settings
 
 # A subagent shares what the parent knows, but not its conversation.
@@ -31,7 +32,7 @@ class Inputs:
     global_dir: Mount
     workspace: Mount
     docs: str | None
-    notices: list[str]
+    notices: list[Notice]
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Snapshot:
     rules: list[Block]
     user: list[Block]
     agents: dict[str, Agent]
-    notices: list[str]
+    notices: list[Notice]
     refusals: list[str]
     drift: str | None
 
@@ -89,11 +90,16 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
 
     notices += inputs.notices
     for block in (*rules, *user, *(agent.block for agent in agents.values())):
-        notices += [*(f"{block.source}: {flaw}" for flaw in block.flaws), *block.notices]
+        notices += [*(flaw.notice(block.source) for flaw in block.flaws), *block.notices]
     if unknown := sorted(inputs.payload.model_extra or ()):
-        notices.append(f"The payload has fields that were not used: {', '.join(unknown)[:500]}.")
+        notices.append(
+            Notice(
+                "unknown_fields",
+                f"The payload has fields that were not used: {', '.join(unknown)[:500]}.",
+            )
+        )
     if drift and drift not in refusals:
-        notices.append(drift)
+        notices.append(Notice("drift", drift))
     return Snapshot(inputs, zone, rules, user, agents, notices, refusals, drift)
 
 

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from agent_entry.api import ApiError, HostApi
 from agent_entry.host.payload import Member, Payload
+from agent_entry.notices import Notice
 from agent_entry.settings import Settings
 
 API_SECONDS = 1.5
@@ -43,7 +44,7 @@ class Roster:
     unreadable: int = 0
 
 
-def identify(payload: Payload, settings: Settings) -> tuple[Caller, Roster, list[str]]:
+def identify(payload: Payload, settings: Settings) -> tuple[Caller, Roster, list[Notice]]:
     """The caller, the roster, and a notice for each question that the host did not answer."""
     caller_id = payload.caller_id or settings.caller_id
     space = payload.space_id or settings.space_id
@@ -57,7 +58,7 @@ def identify(payload: Payload, settings: Settings) -> tuple[Caller, Roster, list
 
 class _Questions:
     def __init__(self, settings: Settings, caller_id: str, space: str) -> None:
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
         self._api = None
         if settings.api_url:
             self._api = HostApi(
@@ -80,7 +81,12 @@ class _Questions:
             problem = f"the reply has no list of {key}"
         except ApiError as error:
             problem = str(error)[:200]
-        self.notices.append(f"GET /api{path} failed ({problem}). Check API_URL and API_SOCKET.")
+        self.notices.append(
+            Notice(
+                "host_api_failed",
+                f"GET /api{path} failed ({problem}). Check API_URL and API_SOCKET.",
+            )
+        )
         self._api = None  # One wait for a host that is down is enough.
         return None
 

@@ -7,17 +7,37 @@ import stat
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Required, TypedDict
 
+from agent_entry.atomic import replace_file
 from agent_entry.errors import EntryError
 from agent_entry.machine import variable
 
 MAX_INPUT_BYTES = 32 * 1024 * 1024
 
-Result = dict[str, Any]
-
 # Chat text cannot match: inside a JSON string these quotes would be escaped.
 _NONCE = re.compile(rb'"nonce"\s*:\s*"([\w-]{1,64})"')
+
+
+class Usage(TypedDict, total=False):
+    inputTokens: int
+    outputTokens: int
+    cacheReadTokens: int
+    cacheWriteTokens: int
+    totalTokens: int
+    cost: float
+    # Of the model that answered.
+    model: str
+    provider: str
+
+
+class Result(TypedDict, total=False):
+    """With `ok` it has a reply, and without it an error."""
+
+    ok: Required[bool]
+    reply: str
+    error: str
+    usage: Usage
 
 
 class Channel:
@@ -63,12 +83,9 @@ class Channel:
         if self._io_mode is not None:
             with suppress(OSError):
                 os.chmod(io_dir, self._io_mode)
-        draft = os.path.join(io_dir, f".result-{os.urandom(6).hex()}")
         try:
-            with open(draft, "x", encoding="ascii") as file:
-                file.write(json.dumps(result))
-            # The host parses the file on first sight, so it must appear whole.
-            os.replace(draft, os.path.join(io_dir, "result.json"))
+            # The host parses the file on first sight, and deletes it at once.
+            replace_file(f"{io_dir}/result.json", json.dumps(result).encode(), durable=False)
         except OSError as error:
             raise EntryError(
                 f"Cannot write result.json in {io_dir} ({error.strerror}). "

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from agent_entry.errors import EntryError
-from agent_entry.mrctl import speech
+from agent_entry.mrctl import tts
 from agent_entry.mrctl.arguments import Arguments
 
 
@@ -65,7 +65,7 @@ def order(reply: Any, args: Arguments) -> str:
 
 
 def audio(reply: Any, args: Arguments) -> str:
-    speech.save(args["--out"], reply["dataBase64"], reply.get("mimeType") or "unknown type")
+    tts.save(args["--out"], reply["dataBase64"], reply.get("mimeType") or "unknown type")
     return ""
 
 

@@ -4,7 +4,7 @@ import json
 from urllib.parse import quote
 
 from agent_entry.errors import EntryError
-from agent_entry.mrctl import console, speech
+from agent_entry.mrctl import console, tts
 from agent_entry.mrctl.arguments import Arguments, missing
 from agent_entry.text import decode
 
@@ -109,7 +109,7 @@ def purge(args: Arguments) -> object:
 
 def synthesis(args: Arguments) -> object:
     text = args["--text"]
-    speech.destination(args["--out"])  # Synthesis costs money, so a bad path must fail first.
+    tts.destination(args["--out"])  # Synthesis costs money, so a bad path must fail first.
     return {"text": text, **args.given(language="--language", provider="--provider")}
 
 

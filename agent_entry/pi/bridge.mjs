@@ -1,13 +1,17 @@
-// The pi extension. It decides nothing: at each hook it asks the entrypoint, over an inherited
-// socket, and waits. It imports no package, as that would slow pi's start.
+// The pi extension. At each hook it asks the entrypoint what to do, over an inherited socket, and
+// waits. It imports no package, as that would slow pi's start.
 import { subscribe } from "node:diagnostics_channel";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { countImages, limitOf, markForCache, reshape } from "./requests.mjs";
 
-const channel = new Socket({ fd: 3 }).unref();
+const COUNTS = ["input", "output", "cacheRead", "cacheWrite"];
+
+const channel = new Socket({ fd: 3 });
 const waiting = new Map();
 let lastId = 0;
+// This answer is written before pi starts, so that pi's boot need not wait for Python's.
+const atBoot = new Promise((resolve) => waiting.set(0, resolve));
 
 // Without the entrypoint there would be no prompt, no deadline and nobody to take the answer.
 channel.on("close", () => process.exit(1)).on("error", () => process.exit(1));
@@ -55,8 +59,15 @@ function watchCommands({ bytes, note }) {
   });
 }
 
+async function delegate(call, parameters, _signal, _onUpdate, { modelRegistry }) {
+  const models = modelRegistry.getAvailable().map(({ provider, id }) => [provider, id]);
+  const { text, failed } = await ask("subagent", { call, parameters, models });
+  if (failed) throw new Error(text);
+  return { content: [{ type: "text", text }], details: {} };
+}
+
 export default async function bridge(pi) {
-  const { subagent, keys, variables, plain, flood, cache_key } = await ask("load");
+  const { keys, variables } = await atBoot;
   for (const [name, value] of Object.entries(variables)) {
     if (value === null) delete process.env[name];
     else process.env[name] = value;
@@ -64,13 +75,12 @@ export default async function bridge(pi) {
   // pi finds a key by its variable's name. Neither its own nor enumerable, it reaches no child.
   const hidden = Object.entries(keys).map(([name, value]) => [name, { value }]);
   Object.setPrototypeOf(process.env, Object.create(Object.prototype, Object.fromEntries(hidden)));
-  watchCommands(flood);
 
   // Of an error inside a stream pi keeps the message, and drops the code.
   let tail = [];
   subscribe("undici:request:bodyChunkReceived", ({ chunk }) => (tail = [...tail.slice(-1), chunk]));
 
-  let system, turn, unlisted, reasoning;
+  let setup, system, turn, unlisted, reasoning;
 
   async function brief(ctx) {
     const { model, modelRegistry } = ctx;
@@ -81,12 +91,18 @@ export default async function bridge(pi) {
     // In OpenAI's chat format `compat` is the server's dialect. Elsewhere it is the model's.
     const compat = model.api === "openai-completions" ? model.compat : undefined;
     const own = { samplingParams: undefined, thinkingLevelMap: undefined, compat };
-    if (unlisted) await pi.setModel({ ...model, ...own, ...plain });
+    if (unlisted) await pi.setModel({ ...model, ...own, ...setup.plain });
   }
 
   pi.on("session_start", async (_event, { modelRegistry }) => {
     const error = modelRegistry.getError();
     if (error) await ask("bad_models", { error });
+  });
+
+  pi.on("input", async () => {
+    setup = await ask("load");
+    watchCommands(setup.flood);
+    if (setup.subagent) pi.registerTool({ ...setup.subagent, execute: delegate });
   });
 
   pi.on("before_agent_start", (_event, ctx) => brief(ctx));
@@ -103,7 +119,7 @@ export default async function bridge(pi) {
     const limit = part?.[name];
     // Only Anthropic's format must name one.
     if (unlisted && part && model.api !== "anthropic-messages") delete part[name];
-    for (const key of ["prompt_cache_key", "promptCacheKey"]) payload[key] &&= cache_key;
+    for (const key of ["prompt_cache_key", "promptCacheKey"]) payload[key] &&= setup.cache_key;
     tail = [];
     await ask("request", {
       output_limit: part?.[name],
@@ -141,6 +157,12 @@ export default async function bridge(pi) {
     calls.forEach((call, index) => {
       if (calls.slice(0, index).some(({ id }) => id === call.id)) call.id += `_${index}`;
     });
+    // Some servers send counts as strings, which pi joins into a total that fills any window.
+    if (message.role === "assistant") {
+      const { usage } = message;
+      for (const name of COUNTS) usage[name] = Math.max(0, Number(usage[name]) || 0);
+      if (!Number.isFinite(usage.totalTokens)) usage.totalTokens = COUNTS.reduce((sum, name) => sum + usage[name], 0);
+    }
     if (message.stopReason === "error") await ask("tail", { text: `${Buffer.concat(tail)}`.slice(-8000) });
     const told = message.role === "toolResult" && (await ask("tool_result", { call: message.toolCallId }));
     if (!told) return;
@@ -166,16 +188,4 @@ export default async function bridge(pi) {
     if (note) entries.push({ type: "custom_message", customType: "mercury", content: note, display: false });
     return { entries, continue: true };
   });
-
-  if (subagent) {
-    pi.registerTool({
-      ...subagent,
-      async execute(call, parameters, _signal, _onUpdate, { modelRegistry }) {
-        const models = modelRegistry.getAvailable().map(({ provider, id }) => [provider, id]);
-        const { text, failed } = await ask("subagent", { call, parameters, models });
-        if (failed) throw new Error(text);
-        return { content: [{ type: "text", text }], details: {} };
-      },
-    });
-  }
 }

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 from agent_entry.machine import Machine
-from agent_entry.pi.handout import withholds_keys
+from agent_entry.notices import Notice
+from agent_entry.pi.environment import withholds_keys
 from agent_entry.sandbox import landlock
 from agent_entry.sandbox.choose import Sandbox
 
@@ -14,19 +15,26 @@ _SHELL = Path(__file__).parents[1] / "sandbox/shell"
 # No inspector on a signal, and no module from HOME, which the agent can write.
 _NODE_OPTIONS = "--disable-sigusr1 --no-global-search-paths"
 
-_UNCONFINED = "Without a sandbox, tools can read withheld secrets from the entrypoint and from pi."
-_NO_LANDLOCK = (
-    "Without Landlock, a command may read the withheld keys from pi's memory, and signal pi. "
-    "Use Linux 5.19 or later with Landlock enabled."
+_UNCONFINED = Notice(
+    "secrets_unconfined",
+    "Without a sandbox, tools can read withheld secrets from the entrypoint and from pi.",
 )
-_NO_SIGNAL_SCOPE = "Commands can signal pi, though not read its keys. Linux 6.12 stops that too."
+_NO_LANDLOCK = Notice(
+    "no_landlock",
+    "Without Landlock, a command may read the withheld keys from pi's memory, and signal pi. "
+    "Use Linux 5.19 or later with Landlock enabled.",
+)
+_NO_SIGNAL_SCOPE = Notice(
+    "signals_unconfined",
+    "Commands can signal pi, though not read its keys. Linux 6.12 stops that too.",
+)
 
 
 class Guard:
     """It does nothing where no key is withheld, or where the kernel cannot help."""
 
     def __init__(self, machine: Machine, sandbox: Sandbox) -> None:
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
         self._shell: dict[str, str] = {}
         if sandbox.kind == "off":
             secret = withholds_keys(machine) or machine.text("API_SECRET")

@@ -112,7 +112,8 @@ def _build(home: Path, node: Path) -> Path:
     except (EntryError, OSError) as error:
         _say(f"pi could not be compiled, so it runs on Node and starts more slowly. {error}")
         _say(_how_to_retry(home))
-        warm_up(shutil.copy(on_node, draft))
+        shutil.copy(on_node, draft)
+        warm_up(draft)
     shutil.rmtree(home / "node_modules/@oven", ignore_errors=True)
     return draft
 

@@ -7,7 +7,7 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,11 +16,11 @@ from typing import Any
 
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
+from agent_entry.notices import Notice
 from agent_entry.pi import catalogue, keys
+from agent_entry.pi.environment import Asker, Handout, browser, hand_out, time_zone
 from agent_entry.pi.guard import Guard
-from agent_entry.pi.handout import Asker, Handout, hand_out
 from agent_entry.pi.locate import find_pi
-from agent_entry.pi.surroundings import browser, time_zone
 from agent_entry.sandbox.processes import Processes
 
 DEFAULT_TOOLS = ("read", "bash", "edit", "write")
@@ -47,9 +47,10 @@ _BUN_VARIABLES = {
 # pi's `grep` and `find` start these, and would take them from a PATH that the agent can write.
 _SEARCHERS = {"rg": ("rg",), "fd": ("fd", "fdfind")}
 _KEY_SECONDS = 10
-_NO_KEY = (
+_NO_KEY = Notice(
+    "key_command_failed",
     f"A !command in MODEL_PROVIDERS failed, printed nothing or took over {_KEY_SECONDS} s, "
-    "so its provider has no key. Try the command in the image."
+    "so its provider has no key. Try the command in the image.",
 )
 
 
@@ -77,8 +78,6 @@ class Started:
     channel: socket.socket
     # The variables that pi gets over the bridge, and its tools do not.
     keys: dict[str, str] = field(default_factory=dict, repr=False)
-    # Those that pi sets after its boot, for the tools. None unsets one.
-    late_variables: dict[str, str | None] = field(default_factory=dict, repr=False)
 
 
 class Launcher:
@@ -132,7 +131,11 @@ class Launcher:
             raise EntryError(
                 f"pi cannot start ({error.strerror}). Check PI_BIN, or run `agent-entry setup`."
             ) from None
-        return Started(options, session, process, ours, self._handout.keys | taken_out, late)
+        hidden = self._handout.keys | taken_out
+        with suppress(OSError):  # pi has ended already, and its exit status will say why.
+            line = json.dumps({"id": 0, "answer": {"keys": hidden, "variables": late}})
+            ours.sendall(f"{line}\n".encode())
+        return Started(options, session, process, ours, hidden)
 
     def take_out_keys(self, providers: dict[str, Any], stand_in: str = "") -> dict[str, str]:
         """A `!command` runs once, before any tool: later, it could meet a planted program."""

@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from agent_entry.errors import EntryError
-from agent_entry.pi import catalogue, happenings
-from agent_entry.pi.events import Event
-from agent_entry.pi.happenings import Began, Exited, Happening, Response, Settled, ToolEnded
+from agent_entry.pi import catalogue, events
+from agent_entry.pi.events import Began, Event, Exited, Happening, Response, Settled, ToolEnded
 from agent_entry.pi.launch import Launcher, Options, Started
 from agent_entry.pi.process import Pipes
 
@@ -29,8 +28,6 @@ class Setup(NamedTuple):
             "subagent": self.subagent,
             "cache_key": self.cache_key,
             "flood": {"bytes": MAX_OUTPUT_BYTES, "note": self.flood_note},
-            "keys": started.keys,
-            "variables": started.late_variables,
             "plain": catalogue.plain_model(started.options.model),
         }
 
@@ -75,7 +72,7 @@ class Session:
         self.reasoning = False
         self._pipes = Pipes(launcher.processes, self._started, prompt, now)
         self._setup, self._now = setup, now
-        self._asked: dict[int, tuple[happenings.Question, Event]] = {}
+        self._asked: dict[int, tuple[events.Question, Event]] = {}
         self._settled: Event | None = None
         self._told: dict[str, ToolEnded] = {}
         # What the bridge has said of the request under way.
@@ -96,10 +93,10 @@ class Session:
         event, is_question = received
         if is_question:
             return self._question(event)
-        report = happenings.report_of(event)
+        report = events.report_of(event)
         return self._completed(report) if isinstance(report, Response) else report
 
-    def answer(self, question: happenings.Question, answer: Any = None) -> None:
+    def answer(self, question: events.Question, answer: Any = None) -> None:
         value = answer._asdict() if isinstance(answer, tuple) else answer  # type: ignore[attr-defined]
         self._pipes.answer(self._asked.pop(id(question))[1], value)
 
@@ -136,7 +133,7 @@ class Session:
         self._settled = None
 
     def _question(self, asked: Event) -> Happening | None:
-        if question := happenings.question_of(asked):
+        if question := events.question_of(asked):
             self._asked[id(question)] = question, asked
             if asked["type"] == "request":
                 self._exchange, self.reasoning = {"limit": asked.get("output_limit")}, False

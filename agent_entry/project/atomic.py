@@ -1,8 +1,9 @@
 """The one way in which `approve` and `install` write into a project."""
 
 import os
-import tempfile
 from pathlib import Path
+
+from agent_entry.atomic import replace_file
 
 
 def publish(path: Path, text: str) -> None:
@@ -11,13 +12,4 @@ def publish(path: Path, text: str) -> None:
         if not folder.is_dir():
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
-    descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}-", dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fchmod(descriptor, 0o644)
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    replace_file(path, text.encode(), lambda descriptor: os.fchmod(descriptor, 0o644))

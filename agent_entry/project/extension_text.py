@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from agent_entry.context import kinds
 from agent_entry.context.block import ALWAYS, Block, Why
+from agent_entry.notices import Notice
 from agent_entry.project.folder import Folder
 from agent_entry.trace.index import newest_first
 from agent_entry.trace.read import parse_trace
@@ -18,7 +19,7 @@ UNKNOWN = Block(
 )
 
 
-def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[str]]:
+def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[Notice]]:
     """With a notice that names the trace. If there is none that we may read, it is UNKNOWN."""
     with suppress(OSError):
         for file in newest_first(folder.traces_dir):
@@ -27,9 +28,10 @@ def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[str]]:
             texts = {block.id: block.text for block in parse_trace(file.read()).blocks}
             # A run may fail before it has layers, or get the host's text in one piece.
             if texts and "host.prompt" not in texts:
-                notice = (
+                notice = Notice(
+                    "extensions_from_trace",
                     f"{UNKNOWN.id} is as in the trace {file.name}, a run for {file.run.caller}. "
-                    "Extensions may add other text for other messages."
+                    "Extensions may add other text for other messages.",
                 )
                 text = texts.get(UNKNOWN.id, "")
                 return replace(UNKNOWN, text=text, decision="included", why=ALWAYS), [notice]

@@ -10,19 +10,24 @@ from pathlib import Path
 from agent_entry.context.block import Why
 from agent_entry.errors import SettingError
 from agent_entry.machine import commas
+from agent_entry.notices import Notice
 from agent_entry.project.config import Config, Value, read_bytes
 from agent_entry.project.database import Database, FirstDatabase
 from agent_entry.project.profile import Profile, read_profile
 from agent_entry.settings import Settings
 
-NOT_STARTED = (
+NOT_STARTED = Notice(
+    "no_database",
     "The project has no database yet, so it is read as if it had only the space main, with no "
-    "members or history. Start the host once, so that it creates one."
+    "members or history. Start the host once, so that it creates one.",
 )
 
 _GARBLED = re.compile("[\0\ufffd]")
 _NOT_UTF8 = Why(
-    "It is not UTF-8, the only encoding that the host reads, so some or all of it is lost.",
+    Notice(
+        "not_utf8",
+        "It is not UTF-8, the only encoding that the host reads, so some or all of it is lost.",
+    ),
     "Save it as UTF-8, and restart the host.",
 )
 
@@ -94,6 +99,9 @@ class Folder:
         if "\0" in texts[config.env_file]:  # In UTF-16, every line would be named.
             return
         for line in config.unreadable_env_lines:
-            cause = f"Line {line} is not NAME=value, so it sets nothing."
+            cause = Notice(
+                "env_line_ignored", f"Line {line} is not NAME=value, so it sets nothing."
+            )
             yield config.env_file, Why(cause, "Correct it, or start it with #.")
-        yield from ((config.env_file, why) for why in config.misread_env_lines.values())
+        for why in config.misread_env_lines.values():
+            yield config.env_file, why._replace(cause=Notice("env_line_misread", why.cause))

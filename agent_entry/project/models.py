@@ -2,6 +2,7 @@
 
 from pydantic import ValidationError
 
+from agent_entry.notices import Notice
 from agent_entry.project.config import look_up, read_yaml
 from agent_entry.project.folder import Folder
 from agent_entry.project.space import Space
@@ -20,13 +21,18 @@ def configured_legs(folder: Folder) -> list[Leg]:
     return legs
 
 
-def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[str]]:
+def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[Notice]]:
     """With a notice if the space's own choice is ignored."""
     legs, active = configured_legs(folder), space.setting("model.active").strip()
     chosen = [leg for leg in legs if f"{leg.provider}:{leg.model}" == active]
     if chosen or not active:
         return chosen[:1] or legs, []
-    return legs, [f"model.active is '{active}', which is not in the model chain, so it is ignored."]
+    return legs, [
+        Notice(
+            "model_ignored",
+            f"model.active is '{active}', which is not in the model chain, so it is ignored.",
+        )
+    ]
 
 
 def have_tools(folder: Folder, legs: list[Leg]) -> list[bool]:

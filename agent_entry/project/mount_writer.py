@@ -5,10 +5,10 @@ agent plants can turn a write out of the mount.
 """
 
 import os
-import secrets
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
+from agent_entry.atomic import replace_file
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.errors import EntryError
 
@@ -17,19 +17,8 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 def write(mount: Mount, path: str, data: bytes) -> None:
     """Replace a file, or a link in its place, in one step."""
-    draft = f".draft-{secrets.token_hex(8)}"
     with _parent(mount, path) as (folder, name):
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                _hand_over(descriptor, folder, 0o644)
-                os.fsync(descriptor)
-            os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=folder)
+        replace_file(name, data, lambda file: _hand_over(file, folder, 0o644), dir_fd=folder)
 
 
 def move(mount: Mount, path: str, new_path: str) -> None:

@@ -7,6 +7,7 @@ from agent_entry.context.files import Mount
 from agent_entry.context.snapshot import Inputs
 from agent_entry.host.caller import identify
 from agent_entry.host.payload import Payload
+from agent_entry.notices import Notice
 from agent_entry.project import models, variables
 from agent_entry.project.database import Row
 from agent_entry.project.folder import NOT_STARTED, Folder
@@ -17,13 +18,15 @@ from agent_entry.text import counted, repair
 GLOBAL_MOUNT = "/home/mercury/.pi/agent"
 DOCS_MOUNT = "/docs/mercury"
 
-PREVIEW_NOTICE = (
+PREVIEW_NOTICE = Notice(
+    "preview",
     "This is a preview. Only a running host knows what extensions add (text, permissions, denied "
-    "programs)."
+    "programs).",
 )
-_NO_COMPANION = (
+_NO_COMPANION = Notice(
+    "no_companion",
     "This shows a run with the companion, which is not installed: until then a member's run has "
-    "no member list, and persona.exclusive has no effect. Run `agent-entry install`."
+    "no member list, and persona.exclusive has no effect. Run `agent-entry install`.",
 )
 _PUSHED_OUT = (
     "Overheard messages have pushed {} out of the history, as Mercury 0.9.0 counts them against "
@@ -37,7 +40,7 @@ class Request(NamedTuple):
     caller: str
     name: str | None
     message: str
-    notices: list[str]
+    notices: list[Notice]
     history: list[Row] | None = None
     host_version: Version = HOST_VERSION
     model: Leg | None = None
@@ -84,13 +87,14 @@ def plan_run(folder: Folder, request: Request) -> RunPlan:
     return RunPlan(environ, payload, replace(inputs, caller=caller))
 
 
-def _history(folder: Folder, request: Request) -> tuple[list[Row], list[str]]:
+def _history(folder: Folder, request: Request) -> tuple[list[Row], list[Notice]]:
     if request.history is not None:
         return request.history, []
     window = folder.config.get("CONTEXT_WINDOW_SIZE")
     rows = request.space.history(window, request.host_version)
     lost = _turns(request.space.history(window, OWN_AMBIENT_BUDGET)) - _turns(rows)
-    return rows, [_PUSHED_OUT.format(counted(lost, "earlier turn"))] if lost else []
+    notice = Notice("history_pushed_out", _PUSHED_OUT.format(counted(lost, "earlier turn")))
+    return rows, [notice] if lost else []
 
 
 def _turns(rows: list[Row]) -> int:
@@ -113,18 +117,21 @@ def _payload(request: Request, role: str, history: list[Row]) -> dict[str, Any]:
     }
 
 
-def _caveats(folder: Folder) -> list[str]:
+def _caveats(folder: Folder) -> list[Notice]:
     return [
         PREVIEW_NOTICE,
         *([] if folder.has_companion else [_NO_COMPANION]),
         *([NOT_STARTED] if folder.is_new else []),
-        *(folder.shorten(str(fault)) for fault in variables.tracing_faults(folder).values()),
-        *(f"{folder.shorten(str(path))}: {why}" for path, why in folder.flaws()),
+        *(
+            Notice("trace_setting", folder.shorten(str(fault)))
+            for fault in variables.tracing_faults(folder).values()
+        ),
+        *(why.notice(folder.shorten(str(path))) for path, why in folder.flaws()),
     ]
 
 
 def _inputs(
-    folder: Folder, space: Space, settings: Settings, fields: dict[str, Any], notices: list[str]
+    folder: Folder, space: Space, settings: Settings, fields: dict[str, Any], notices: list[Notice]
 ) -> Inputs:
     payload = Payload.model_validate(fields)
     # A list too long for a variable still reaches a caller who may ask the host for it.

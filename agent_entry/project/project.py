@@ -3,10 +3,11 @@
 import os
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from agent_entry.context.snapshot import Snapshot, take_snapshot
 from agent_entry.errors import UsageError
+from agent_entry.notices import Notice
 from agent_entry.project import global_skills
 from agent_entry.project.database import Row
 from agent_entry.project.folder import Folder
@@ -21,7 +22,17 @@ _USUAL_SPACE = "main"
 _STRANGER = "new-member"
 
 
+class Options(NamedTuple):
+    """What messages call the choices that a person makes: flags, or the keys of a test."""
+
+    space: str = "--space"
+    caller: str = "--as"
+    task: str = "--task"
+
+
 class Project(Folder):
+    options = Options()
+
     @classmethod
     def open(cls, directory: Path | None) -> Self:
         root = Path(os.path.realpath(os.path.expanduser(directory or ".")))
@@ -48,7 +59,7 @@ class Project(Folder):
             space_id = known[0]
         if space_id is None or space_id not in known:
             problem = "Name a space" if space_id is None else f"There is no space '{space_id}'"
-            raise UsageError(f"{problem}. {_choices('--space', known)}")
+            raise UsageError(f"{problem}. {_choices(self.options.space, known)}")
         return Space(self.database, space_id)
 
     def launch(
@@ -96,25 +107,36 @@ class Project(Folder):
         name = chosen.member(caller).get("name")
         return Request(chosen, caller, name, message, notices + about_caller)
 
-    def _space_or_usual(self, space: str | None) -> tuple[Space, list[str]]:
+    def _space_or_usual(self, space: str | None) -> tuple[Space, list[Notice]]:
         if space is not None or len(known := self.space_ids()) < 2:
             return self.space(space), []
         space = _USUAL_SPACE if _USUAL_SPACE in known else known[0]
-        notice = f"No space was named, so this is {space}. {_choices('--space', known)}"
+        choices = _choices(self.options.space, known)
+        notice = Notice("default_space", f"No space was named, so this is {space}. {choices}")
         return self.space(space), [notice]
 
-    def _caller(self, space: Space, caller: str | None) -> tuple[str, list[str]]:
+    def _caller(self, space: Space, caller: str | None) -> tuple[str, list[Notice]]:
         stored = [row["id"] for row in space.members if row["id"]]
         known = list(dict.fromkeys([*stored, *self.admins]))
-        choices = _choices("--as", [*known, "system"])
+        choices = _choices(self.options.caller, [*known, "system"])
         if caller and (caller in known or space.role(caller, self.admins) != "member"):
             return caller, []
         if caller:
-            return caller, [f"{caller} is unknown here, so counts as a new member. {choices}"]
+            return caller, [
+                Notice(
+                    "unknown_caller",
+                    f"{caller} is unknown here, so counts as a new member. {choices}",
+                )
+            ]
         # Most messages come from ordinary members, who also get the least.
         ordinary = [name for name in known if space.role(name, self.admins) == "member"]
         caller = [*ordinary, *known, _STRANGER][0]
-        return caller, [f"No caller was named, so this is a message from {caller}. {choices}"]
+        return caller, [
+            Notice(
+                "default_caller",
+                f"No caller was named, so this is a message from {caller}. {choices}",
+            )
+        ]
 
     def _task_request(self, task_id: int, space: str | None) -> Request:
         tasks = self.database.rows(
@@ -123,13 +145,18 @@ class Project(Folder):
         )
         task = next((row for row in tasks if row["id"] == task_id), None)
         if task is None:
-            choices = _choices("--task", [_task_label(row) for row in tasks])
+            choices = _choices(self.options.task, [_task_label(row) for row in tasks])
             raise UsageError(f"There is no task {task_id}. {choices}")
         if space not in (None, task["space_id"]):
             raise UsageError(
-                f"Task {task_id} belongs to the space '{task['space_id']}'. Leave out --space."
+                f"Task {task_id} belongs to the space '{task['space_id']}'. "
+                f"Leave out {self.options.space}."
             )
-        notices = [] if task["active"] else [f"Task {task_id} is paused, so it does not run."]
+        notices = (
+            []
+            if task["active"]
+            else [Notice("task_paused", f"Task {task_id} is paused, so it does not run.")]
+        )
         creator = task["created_by"] or "system"
         return Request(self.space(task["space_id"]), creator, None, task["prompt"], notices)
 

@@ -3,8 +3,7 @@
 from typing import Any
 
 from agent_entry.errors import EntryError
-from agent_entry.pi.events import Event
-from agent_entry.pi.happenings import Ready, question_of
+from agent_entry.pi.events import Event, Ready, question_of
 from agent_entry.run.leg_prompt import LegPrompt
 
 

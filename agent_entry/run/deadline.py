@@ -1,13 +1,33 @@
-"""When a run must be over. The host kills without warning, so we finish first."""
+"""Time in a run: the clock, the deadline, and when to stop waiting for a model.
+
+The host kills a container without warning, so a run finishes first.
+"""
 
 import base64
 import json
 import math
+import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Self
 
-from agent_entry.run.clock import Clock
+import anyio
+
+from agent_entry.run.reply.failures import Kind
 from agent_entry.settings import Settings
+
+
+class Clock:
+    def now(self) -> float:
+        """Seconds on the monotonic clock."""
+        return time.monotonic()
+
+    def date(self) -> datetime:
+        return datetime.now(UTC)
+
+    async def sleep(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
+
 
 DEFAULT_SECONDS = 300
 
@@ -75,3 +95,35 @@ def _token_expiry(token: str) -> float | None:
     except (ValueError, TypeError, KeyError, OverflowError):
         return None
     return expiry if math.isfinite(expiry) else None
+
+
+# pi prints nothing while it starts or writes a summary, so these are added to the stall limit.
+START_SECONDS = 30
+SUMMARY_SECONDS = 90
+
+# Some providers send nothing while the model reasons.
+_REASONING_FACTOR = 4
+
+
+@dataclass
+class Watchdog:
+    deadline: Deadline
+    stall_seconds: float
+    grace: float = START_SECONDS
+
+    def verdict(
+        self, quiet_seconds: float, *, reasoning: bool, tool_since: float | None
+    ) -> tuple[Kind, str] | None:
+        deadline = self.deadline
+        silence = quiet_seconds if tool_since is None else 0
+        stall = self.stall_seconds * (_REASONING_FACTOR if reasoning else 1)
+        if deadline.seconds_left <= 0:
+            if not self.grace and silence > deadline.end - deadline.tools_end:
+                return Kind.SILENCE, "nothing came before the deadline"
+            return Kind.DEADLINE, ""
+        if silence > stall + self.grace:
+            return Kind.SILENCE, f"nothing came for {stall:g} s"
+        # pi cuts only commands short; a `read` of a FIFO would take the last turn with it.
+        if tool_since is not None and tool_since < deadline.tools_end and deadline.tools_overdue:
+            return Kind.STUCK_TOOL, ""
+        return None

@@ -5,15 +5,16 @@ import json
 from typing import Any
 
 from agent_entry.context import kinds, markup, wording
+from agent_entry.context.agents import TOOL_NAME, tool_definition
 from agent_entry.context.block import ALWAYS, Block, Why
 from agent_entry.context.platform import PiText
 from agent_entry.context.prompt import Prompts, render, shared_start
 from agent_entry.context.snapshot import Snapshot
+from agent_entry.notices import Notice
 from agent_entry.pi import wire
-from agent_entry.pi.happenings import Ready
+from agent_entry.pi.events import Ready
 from agent_entry.pi.launch import DEFAULT_TOOLS, Options
 from agent_entry.pi.session import MAX_OUTPUT_BYTES, Plan, Setup
-from agent_entry.run import subagents
 from agent_entry.run.hooks import Hooks
 from agent_entry.settings import Leg
 
@@ -26,10 +27,10 @@ class LegPrompt:
         self, snapshot: Snapshot, leg: Leg, hooks: Hooks | None = None, subagent: str | None = None
     ) -> None:
         self.snapshot, self.leg = snapshot, leg
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
         self.offers_subagents = leg.tools and bool(snapshot.agents)
         # What we expect, until pi starts and says what it really has.
-        tools = (*DEFAULT_TOOLS, subagents.NAME) if self.offers_subagents else DEFAULT_TOOLS
+        tools = (*DEFAULT_TOOLS, TOOL_NAME) if self.offers_subagents else DEFAULT_TOOLS
         self.pi_text = PiText(tools if leg.tools else ())
         self.tool_blocks: list[Block] = []
         self._hooks, self._subagent = hooks or Hooks(), subagent
@@ -49,7 +50,7 @@ class LegPrompt:
 
     def setup(self) -> Setup:
         inputs = self.snapshot.inputs
-        tool = subagents.tool_definition(self.snapshot.agents) if self.offers_subagents else None
+        tool = tool_definition(self.snapshot.agents) if self.offers_subagents else None
         # Requests share OpenAI's cache only if they share this key.
         place = json.dumps([inputs.settings.bot_username, inputs.caller.space])
         cache_key = hashlib.sha256(place.encode()).hexdigest()[:32]
@@ -60,11 +61,19 @@ class LegPrompt:
         self.pi_text = PiText(pi.tools, pi.preamble, pi.ending)
         # A name may end in a thinking level, as in claude-opus-4-8:high.
         if pi.model not in (self.leg.model, self.leg.model.rpartition(":")[0]):
-            self.notices.append(f"pi runs {pi.model} for the name {self.leg}. Use the exact id.")
+            self.notices.append(
+                Notice(
+                    "model_guessed",
+                    f"pi runs {pi.model} for the name {self.leg}. Use the exact id.",
+                )
+            )
         elif not pi.listed:
             self.notices.append(
-                f"pi does not list {self.leg}, so it gets a plain request, and its cost counts "
-                "as 0. Check the name, or declare the model in MODEL_PROVIDERS."
+                Notice(
+                    "model_unlisted",
+                    f"pi does not list {self.leg}, so it gets a plain request, and its cost counts "
+                    "as 0. Check the name, or declare the model in MODEL_PROVIDERS.",
+                )
             )
         return self.texts.system
 
@@ -92,7 +101,7 @@ class LegPrompt:
         name = wire.tool_name(tool)
         text = json.dumps(tool, ensure_ascii=False, separators=(",", ":"))
         why = _PLACEHOLDER if name.startswith("__pi_") else ALWAYS
-        if name == subagents.NAME:
+        if name == TOOL_NAME:
             source = self.snapshot.inputs.global_dir.source("agents")
             return Block(f"tool.{name}", kinds.AGENTS_TOOL, source, text)
         return Block(f"tool.{name}", kinds.TOOL, "pi", text, why=why)

@@ -15,16 +15,17 @@ from agent_entry.context.block import Block, join
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
-from agent_entry.pi import happenings as pi
+from agent_entry.notices import Notice, code_of
+from agent_entry.pi import events as pi
+from agent_entry.pi.environment import exposed
 from agent_entry.pi.guard import Guard
-from agent_entry.pi.handout import exposed
 from agent_entry.pi.launch import Launcher
 from agent_entry.pi.locate import IMAGE_HOME
 from agent_entry.pi.session import Plan, Session
-from agent_entry.run import failures
 from agent_entry.run.deadline import Deadline
 from agent_entry.run.leg_prompt import LegPrompt
-from agent_entry.run.report import header
+from agent_entry.run.record.journal import header
+from agent_entry.run.reply import failures
 from agent_entry.sandbox.choose import Sandbox, choose_sandbox
 from agent_entry.sandbox.processes import Processes
 
@@ -35,7 +36,7 @@ _PI_SECONDS = 60
 class Preview:
     run: dict[str, Any]
     blocks: list[Block]
-    notices: list[str]
+    notices: list[Notice]
 
     def report(self) -> dict[str, Any]:
         return {
@@ -43,6 +44,7 @@ class Preview:
             "system": join(self.blocks, "system"),
             "user": join(self.blocks, "user"),
             "notices": self.notices,
+            "notice_codes": list(map(code_of, self.notices)),
             "blocks": [block.record() for block in self.blocks],
         }
 
@@ -53,7 +55,10 @@ def preview(
     """With `here`, of a run in this very environment; otherwise of one in the image."""
     snapshot = take_snapshot(inputs, datetime.now(UTC), deadline.seconds_left)
     prompt = LegPrompt(snapshot, inputs.settings.chain[0])
-    notices = [f"The run would be refused: {reason}" for reason in snapshot.refusals]
+    notices = [
+        Notice("would_be_refused", f"The run would be refused: {reason}")
+        for reason in snapshot.refusals
+    ]
     notices += snapshot.notices
     with tempfile.TemporaryDirectory(prefix="agent-entry-") as folder:
         scratch = Path(folder)
@@ -74,11 +79,11 @@ def preview(
     return Preview(run, prompt.blocks, notices + prompt.notices)
 
 
-def _sandbox_kind(machine: Machine, workspace: Path, scratch: Path, notices: list[str]) -> str:
+def _sandbox_kind(machine: Machine, workspace: Path, scratch: Path, notices: list[Notice]) -> str:
     try:
         sandbox = choose_sandbox(machine, workspace, scratch)
     except EntryError as error:
-        notices.append(f"The run would be refused: {error}")
+        notices.append(Notice("would_be_refused", f"The run would be refused: {error}"))
         return "unavailable"
     notices += sandbox.notices + Guard(machine, sandbox).notices
     return sandbox.kind
@@ -95,12 +100,15 @@ async def _dry_run(launcher: Launcher, prompt: LegPrompt) -> None:
         try:
             ended = await _until_request(session, prompt) or ended
         except EntryError as error:
-            prompt.notices.append(f"The run would be refused: {error}")
+            prompt.notices.append(Notice("would_be_refused", f"The run would be refused: {error}"))
     if not prompt.pi_text.preamble:
         failure = failures.exit_failure(prompt.leg, ended.code, ended.stderr)
         prompt.notices.append(
-            f"pi's own text and the tools are missing from this report. "
-            f"{failure.kind.value}: {prompt.leg}."
+            Notice(
+                "preview_incomplete",
+                f"pi's own text and the tools are missing from this report. "
+                f"{failure.kind.value}: {prompt.leg}.",
+            )
         )
 
 

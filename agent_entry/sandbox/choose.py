@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
+from agent_entry.notices import Notice
 from agent_entry.sandbox import bwrap, landlock
 from agent_entry.sandbox.policy import make_policy
 
@@ -20,7 +21,7 @@ class Sandbox:
     prefix: list[str] = field(default_factory=list)
     restrict: Callable[[], None] = lambda: None
     environment: dict[str, str] = field(default_factory=dict)
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     sealed: Path | None = None
 
     def command(self, command: list[str], cwd: Path) -> list[str]:
@@ -40,15 +41,24 @@ def choose_sandbox(
         prefix = bwrap.command_prefix(program, policy)
         return Sandbox("bwrap", prefix, environment=policy.environment, sealed=sealed)
     if wanted in ("auto", "landlock") and (abi := landlock.abi()) >= landlock.MIN_ABI:
-        old = f"Landlock ABI {abi} does not confine signals. Linux 6.12 or later does."
+        old = Notice(
+            "signals_unconfined",
+            f"Landlock ABI {abi} does not confine signals. Linux 6.12 or later does.",
+        )
         notices = [old] if abi < landlock.SIGNAL_ABI else []
         return Sandbox(
             "landlock", [], landlock.prepare(policy), policy.environment, notices, sealed
         )
     if wanted == "off" or lenient:
-        notices = ["No sandbox is in force: the agent can do whatever its user can."]
+        notices = [
+            Notice("no_sandbox", "No sandbox is in force: the agent can do whatever its user can.")
+        ]
         if machine.denied:
-            notices.append("Without a sandbox, denied programs are blocked only by name.")
+            notices.append(
+                Notice(
+                    "denied_by_name", "Without a sandbox, denied programs are blocked only by name."
+                )
+            )
         return Sandbox(environment=policy.environment, notices=notices)
     remedies = {"bwrap": _NO_BWRAP, "landlock": _NO_LANDLOCK}.get(
         wanted, f"{_NO_LANDLOCK}, or {_NO_BWRAP}"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_entry.notices import Notice
 from agent_entry.settings import Settings
 
 _CONTAINER_NAME = re.compile(r"mercury-(?:[\w.-]+-)?\d+-\d+")
@@ -17,7 +18,7 @@ class Place:
 
     folder: Path | None = None
     file: Path | None = None
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 def run_name(settings: Settings, nonce: str, now: float) -> str:
@@ -44,19 +45,34 @@ def trace_place(settings: Settings, name: str, workspace: Path | None) -> Place:
     )
     if folder is None:
         if tracing and io_dir is None:
-            return Place(notices=("TRACE_RUNS is on, but has nowhere to write. Set TRACE_DIR.",))
+            return Place(
+                notices=(
+                    Notice(
+                        "trace_nowhere",
+                        "TRACE_RUNS is on, but has nowhere to write. Set TRACE_DIR.",
+                    ),
+                )
+            )
         return Place(file=io_dir / "trace.jsonl" if tracing and io_dir else None)
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     if workspace and (workspace / folder).is_relative_to(workspace):
         # The agent could otherwise link the folder elsewhere, and have us write and delete there.
         folder = Path(os.path.realpath(workspace / folder))
         if not folder.is_relative_to(workspace.resolve()):
             return Place(
-                notices=("TRACE_DIR leads out of the workspace and is not used. Make it absolute.",)
+                notices=(
+                    Notice(
+                        "trace_nowhere",
+                        "TRACE_DIR leads out of the workspace and is not used. Make it absolute.",
+                    ),
+                )
             )
         if tracing:
             notices = (
-                "TRACE_DIR is in the workspace, where later runs for any caller can read it.",
+                Notice(
+                    "trace_in_workspace",
+                    "TRACE_DIR is in the workspace, where later runs for any caller can read it.",
+                ),
             )
     elif not folder.is_absolute():
         return Place()

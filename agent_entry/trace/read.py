@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 from pydantic_core import from_json
 
 from agent_entry.errors import EntryError
+from agent_entry.notices import Notice
 from agent_entry.text import counted, parse_json
+from agent_entry.trace import VERSION
 from agent_entry.trace.records import (
     BlockRecord,
     Context,
@@ -24,7 +26,6 @@ from agent_entry.trace.records import (
     RunLine,
     ToolCall,
 )
-from agent_entry.trace.write import VERSION
 
 Line = dict[str, Any]
 E = TypeVar("E", bound=Event)
@@ -46,7 +47,7 @@ class Trace:
     events: list[Event] = field(default_factory=list)
     started: datetime | None = None
     # About the file; the run's own notices are in `report()`.
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
     replay: Replay | None = None
     # By kind: the excluded blocks that are counted instead of listed.
     unlisted: dict[str, int] = field(default_factory=dict)
@@ -127,8 +128,11 @@ def parse_trace(data: bytes) -> Trace:
     trace.warnings = _damage(parsed) + _novelties(lines)
     if len(runs) > 1:
         trace.warnings.append(
-            f"{len(runs):,} runs wrote to this file, and this is the last. "
-            "Give each run its own CONTAINER_NAME."
+            Notice(
+                "trace_shared",
+                f"{len(runs):,} runs wrote to this file, and this is the last. "
+                "Give each run its own CONTAINER_NAME.",
+            )
         )
     return trace
 
@@ -171,25 +175,44 @@ def _runs(lines: list[Line]) -> list[list[Line]]:
     return runs
 
 
-def _damage(parsed: list[Line | None]) -> list[str]:
+def _damage(parsed: list[Line | None]) -> list[Notice]:
     if not parsed:
-        return ["The file is empty: the run ended before it wrote, or does not trace."]
+        return [
+            Notice(
+                "trace_empty",
+                "The file is empty: the run ended before it wrote, or does not trace.",
+            )
+        ]
     warnings = []
     if unreadable := parsed[:-1].count(None):
-        warnings.append(f"Skipped {counted(unreadable, 'line')} that could not be read.")
+        warnings.append(
+            Notice(
+                "trace_damaged", f"Skipped {counted(unreadable, 'line')} that could not be read."
+            )
+        )
     if parsed[-1] is None:
-        warnings.append("The last line is cut off or damaged, and was skipped.")
+        warnings.append(
+            Notice("trace_damaged", "The last line is cut off or damaged, and was skipped.")
+        )
     return warnings
 
 
-def _novelties(lines: list[Line]) -> list[str]:
+def _novelties(lines: list[Line]) -> list[Notice]:
     warnings = []
     if version := later_version(*lines):
         warnings.append(
-            f"The trace has format version {version}, and this release knows version {VERSION}. "
-            "Some of it may be missing here. Upgrade agent-entry."
+            Notice(
+                "trace_newer",
+                f"The trace has format version {version}, and this release knows version "
+                f"{VERSION}. Some of it may be missing here. Upgrade agent-entry.",
+            )
         )
     if unknown := Counter(line["event"][:40] for line in lines if line["event"] not in _EVENTS):
         names = ", ".join(name for name, _ in unknown.most_common(5))
-        warnings.append(f"Skipped {counted(unknown.total(), 'line')} of unknown events: {names}.")
+        warnings.append(
+            Notice(
+                "trace_newer",
+                f"Skipped {counted(unknown.total(), 'line')} of unknown events: {names}.",
+            )
+        )
     return warnings

@@ -12,11 +12,16 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     ValidationError,
     ValidatorFunctionWrapHandler,
+    WrapValidator,
+    computed_field,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
+
+from agent_entry.notices import Notice, code_of, reworded
 
 _MAX_DEPTH = 32
 
@@ -39,6 +44,12 @@ def _in_utc(moment: datetime) -> datetime:
 Count = Annotated[int, Field(ge=0, lt=10**12)]
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Object = Annotated[dict[str, Any], AfterValidator(_printable)]
+# Checked as a text, and then given its code back, which pydantic would drop.
+_Notice = Annotated[
+    Notice,
+    GetPydanticSchema(lambda _, schema_of: schema_of(str)),
+    WrapValidator(lambda text, check: reworded(text, check(text))),
+]
 
 
 class Record(BaseModel):
@@ -54,6 +65,26 @@ class Record(BaseModel):
                 return validate({})
             unusable = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
             return validate({name: v for name, v in fields.items() if name not in unusable})
+
+
+class _WithNotices(Record):
+    """`notices` stays a list of texts, as released. Their codes stand in a list beside it."""
+
+    notices: list[_Notice] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _attach_codes(cls, fields: Any) -> Any:
+        match fields:
+            case {"notices": list(texts), "notice_codes": list(codes)} if len(texts) == len(codes):
+                if all(isinstance(value, str) for value in texts + codes):
+                    return {**fields, "notices": list(map(Notice, codes, texts))}
+        return fields
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def notice_codes(self) -> list[str]:
+        return list(map(code_of, self.notices))
 
 
 class Model(Record):
@@ -109,9 +140,8 @@ class BlockRecord(Record):
         return self.decision != "excluded"
 
 
-class Context(Record):
+class Context(_WithNotices):
     blocks: list[BlockRecord] = Field(default_factory=list)
-    notices: list[str] = Field(default_factory=list)
 
 
 class Report(Context):
@@ -184,14 +214,13 @@ class AttemptEvent(Event):
     parent_call: str | None = None
 
 
-class Request(AttemptEvent):
+class Request(_WithNotices, AttemptEvent):
     event: str = "request"
     attempt_started: Moment | None = None
     system: str = ""
     user: str = ""
     follow_ups: list[str] = Field(default_factory=list)
     tools: list[Object] = Field(default_factory=list)
-    notices: list[str] = Field(default_factory=list)
     # Only where they differ from those of the `context` line.
     blocks: list[BlockRecord] | None = None
     # The whole request, only if its format is unknown.
@@ -225,6 +254,8 @@ class ToolCall(AttemptEvent):
     arguments: Object = Field(default_factory=dict)
     result: str = ""
     is_error: bool = False
+    # Why the tool was not run, if `result` is ours.
+    code: str = ""
     duration_ms: Count | None = None
 
 
@@ -240,14 +271,14 @@ class Digest(Record):
     skills: dict[str, bool] = Field(default_factory=dict)
 
 
-class Result(Event):
+class Result(_WithNotices, Event):
+    """Its notices are those raised after the `context` line."""
+
     event: str = "result"
     ok: bool = False
     reply: str = ""
     error: str = ""
     usage: Usage = Field(default_factory=Usage)
-    # Those raised after the `context` line.
-    notices: list[str] = Field(default_factory=list)
     # Workspace files, by their path inside it. None if the run did not look.
     changed: list[str] | None = None
     changed_complete: bool = True

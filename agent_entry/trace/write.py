@@ -11,13 +11,14 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
+from agent_entry.notices import Notice
+from agent_entry.trace import VERSION
 from agent_entry.trace.redact import Redactor
 
 if TYPE_CHECKING:  # A run that does not trace has no use for the schema.
     from agent_entry.trace.read import Trace
     from agent_entry.trace.records import Event
 
-VERSION = 1
 RESULT_BYTES = 64 * 1024
 
 # Room is freed and taken in whole blocks of the file system.
@@ -27,7 +28,7 @@ _SPARE_BYTES = 8192
 class Tracer:
     """Writes nothing until it is opened, and nothing more after a fault."""
 
-    def __init__(self, redactor: Redactor, on_fault: Callable[[str], None]) -> None:
+    def __init__(self, redactor: Redactor, on_fault: Callable[[Notice], None]) -> None:
         self._redactor = redactor
         self._on_fault = on_fault
         self._descriptor: int | None = None
@@ -57,10 +58,15 @@ class Tracer:
 
     def tell(self, event: str, **fields: Any) -> None:
         """`add`, for a caller that would rather not import the schema."""
-        if self.active:
+        if not self.active:
+            return
+        try:
             from agent_entry.trace.read import record_of
 
             self.add(record_of({"event": event, **fields}))
+        except Exception as error:  # Its own message may quote chat text.
+            fault = f"A {event} line was left out of the trace ({type(error).__name__})."
+            self._on_fault(Notice("trace_incomplete", f"{fault} Please report this."))
 
     def add(self, line: "Event") -> None:
         """Only the fields that were set are written. A result gains the run's digest."""
@@ -86,7 +92,12 @@ class Tracer:
             while unwritten:
                 unwritten = unwritten[os.write(self._descriptor, unwritten) :]
         except RecursionError:
-            self._on_fault(f"A {event} line is nested too deeply for the trace, and was left out.")
+            self._on_fault(
+                Notice(
+                    "trace_incomplete",
+                    f"A {event} line is nested too deeply for the trace, and was left out.",
+                )
+            )
         except OSError as error:
             self._give_up(error)
 
@@ -99,7 +110,12 @@ class Tracer:
             if status.st_dev == folder.stat().st_dev and not _fits(folder, size):
                 kept = max(self._start, status.st_size - size - _SPARE_BYTES)
                 os.ftruncate(self._descriptor, kept)
-                self._on_fault("The disk is full. The trace was cut short to fit the result in.")
+                self._on_fault(
+                    Notice(
+                        "trace_incomplete",
+                        "The disk is full. The trace was cut short to fit the result in.",
+                    )
+                )
 
     def clip(self, text: str) -> str:
         """Redact first: a secret that is cut in two can no longer be found."""
@@ -118,7 +134,12 @@ class Tracer:
 
     def _give_up(self, error: OSError) -> None:
         self._stopped = True
-        self._on_fault(f"The trace cannot be written ({error.strerror}). Check TRACE_DIR.")
+        self._on_fault(
+            Notice(
+                "trace_incomplete",
+                f"The trace cannot be written ({error.strerror}). Check TRACE_DIR.",
+            )
+        )
 
 
 def timestamp(moment: datetime) -> str:

@@ -6,11 +6,12 @@ from typing import Self
 
 from pydantic import field_validator, model_validator
 
+from agent_entry.notices import Notice
 from agent_entry.trial.hooks import matches
 from agent_entry.trial.judge import Ruling, judge
-from agent_entry.trial.lab import Lab
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
+from agent_entry.trial.scheduler import Lab
 from agent_entry.trial.situation import Strict
 
 RUBRIC = "llm-rubric"
@@ -72,7 +73,12 @@ class Assertion(Strict):
         ids = (block.id for block in sample.report.blocks)
         if self.type == "not-layer-included" and not any(matches(one, self.value) for one in ids):
             # No error: a layer that was deleted is rightly unknown.
-            lab.notices[f"No layer, sent or not, is named '{self.value}'. Check the name."] = None
+            lab.notices[
+                Notice(
+                    "unknown_layer",
+                    f"No layer, sent or not, is named '{self.value}'. Check the name.",
+                )
+            ] = None
         return Ruling(self.holds(sample))
 
     def holds(self, sample: Sample) -> bool:

@@ -7,9 +7,9 @@ from agent_entry.context import kinds
 from agent_entry.errors import EntryError
 from agent_entry.trace.records import BlockRecord
 from agent_entry.trial.assertions import Assertion
-from agent_entry.trial.lab import Lab
 from agent_entry.trial.sample import Call, Sample
 from agent_entry.trial.scene import Scene
+from agent_entry.trial.scheduler import Lab
 from agent_entry.trial.search import Ids, Search, Spent
 
 

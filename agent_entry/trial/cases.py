@@ -1,6 +1,7 @@
 """The file of test cases: read it, and add to it."""
 
 import difflib
+import os
 import re
 from fractions import Fraction
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Literal
 import yaml
 from pydantic import Field, PrivateAttr, ValidationError, field_validator
 
+from agent_entry.atomic import replace_file
 from agent_entry.errors import UsageError
 from agent_entry.text import YamlError, decode, parse_yaml
 from agent_entry.trial.assertions import Assertion
@@ -114,7 +116,8 @@ def append_case(path: Path, case: dict[str, Any]) -> int:
     if len(text.encode()) > MOST_MB * 1024 * 1024:
         raise UsageError(f"{path} would be over {MOST_MB} MB. Name another file.")
     path.touch(0o600)
-    path.write_text(text, encoding="utf-8")
+    mode = path.stat().st_mode & 0o777
+    replace_file(path.resolve(), text.encode(), lambda descriptor: os.fchmod(descriptor, mode))
     return added.line
 
 

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 from agent_entry.errors import EntryError
+from agent_entry.notices import Notice
 from agent_entry.text import first_few
 from agent_entry.trial.places import absolute_path
 
@@ -31,9 +32,13 @@ class Copy:
             raise EntryError(f"{source} has folders too deep to copy. Remove them.") from None
 
     @property
-    def notices(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         names = first_few(self._too_large, 3)
-        return [f"Files over {MOST_FILE_MB} MB are not in the copy: {names}."] if names else []
+        return (
+            [Notice("not_copied", f"Files over {MOST_FILE_MB} MB are not in the copy: {names}.")]
+            if names
+            else []
+        )
 
     def at(self, shown: str) -> Path:
         return Path(f"{self.root}{shown}")

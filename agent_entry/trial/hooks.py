@@ -10,12 +10,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from agent_entry.context import kinds, wording
+from agent_entry.context.agents import TOOL_NAME
 from agent_entry.context.block import Block, without
 from agent_entry.context.recorded import blocks_from
 from agent_entry.context.snapshot import Inputs
 from agent_entry.machine import Machine
+from agent_entry.notices import Notice
 from agent_entry.pi.locate import find_pi
-from agent_entry.run import subagents
 from agent_entry.run.hooks import Hooks
 from agent_entry.trial.places import Places
 from agent_entry.trial.situation import Output
@@ -45,11 +46,12 @@ def matches(block_id: str, pattern: str) -> bool:
 
 
 def not_run() -> str:
-    return wording.say("trial/not_run")
+    return Notice("trial_not_run", wording.say("trial/not_run"))
 
 
 def outside(places: Places) -> str:
-    return wording.say("trial/outside", workspace=places.workspace, global_dir=places.global_dir)
+    text = wording.say("trial/outside", workspace=places.workspace, global_dir=places.global_dir)
+    return Notice("trial_outside", text)
 
 
 class TrialHooks(Hooks):
@@ -80,7 +82,7 @@ class TrialHooks(Hooks):
     def tool_call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any] | tuple[str, bool]:
         if name == "bash" and (known := self.orders.commands.get(arguments["command"].strip())):
             return known.output, known.failed
-        if self.orders.shell or name == subagents.NAME:  # A subagent's own calls come here too.
+        if self.orders.shell or name == TOOL_NAME:  # A subagent's own calls come here too.
             return arguments
         if name not in _FILE_TOOLS:
             return not_run(), True

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from agent_entry.context import kinds, wording
 from agent_entry.context.block import Block
 from agent_entry.errors import EntryError
-from agent_entry.trial.lab import Lab
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
+from agent_entry.trial.scheduler import Lab
 
 
 class Ruling(NamedTuple):

@@ -13,6 +13,7 @@ from agent_entry.context.conversation import speakers_of
 from agent_entry.context.recorded import blocks_from
 from agent_entry.errors import EntryError
 from agent_entry.host.payload import Attachment, Payload, Row
+from agent_entry.notices import Notice
 from agent_entry.pi.locate import IMAGE_HOME
 from agent_entry.project import Project, variables
 from agent_entry.project.plan import DOCS_MOUNT, GLOBAL_MOUNT
@@ -24,9 +25,10 @@ from agent_entry.trial.places import Places, absolute_path
 from agent_entry.trial.sample import Sample, from_trace
 from agent_entry.trial.situation import File, Output, Said, Situation
 
-_MIXED_TEXT = (
+_MIXED_TEXT = Notice(
+    "host_text_mixed",
     "The trace holds the host's text as one layer, and that has changed, so what extensions added "
-    "to it is left out. With the companion (`agent-entry install`) they are told apart."
+    "to it is left out. With the companion (`agent-entry install`) they are told apart.",
 )
 
 
@@ -37,7 +39,7 @@ class Recording:
     places: Places
     seconds_left: int
     sample: Sample
-    notices: list[str]
+    notices: list[Notice]
 
     @classmethod
     def read(cls, name: str, trace: Trace, project: Project) -> Self:
@@ -124,7 +126,7 @@ def _commands(then: Sample) -> dict[str, Output]:
     return {call.command: Output(output=call.result, failed=call.is_error) for call in calls}
 
 
-def _extensions(texts: dict[str, str], project: Project, space: str) -> tuple[str, list[str]]:
+def _extensions(texts: dict[str, str], project: Project, space: str) -> tuple[str, list[Notice]]:
     if (whole := texts.get("host.prompt")) is None:
         return texts.get("host.extensions", ""), []
     today = variables.host_text(project, project.space(space or None))

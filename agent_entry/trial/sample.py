@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from agent_entry.notices import reworded
 from agent_entry.trace.analysis import tool_calls
 from agent_entry.trace.read import Trace, parse_trace
 from agent_entry.trace.records import Report, Response, ToolCall, Usage
 from agent_entry.trial import worker
-from agent_entry.trial.hooks import Orders, not_run, outside
+from agent_entry.trial.hooks import Orders
 
 RESULT, TRACE = "result.json", "trace.jsonl"
 LEFT_BEHIND = (RESULT, TRACE, worker.PREVIEW, worker.HOST_CALLS)
 
 Handling = Literal["ran", "recorded", "not_run", "refused"]
+# By the code of the result that `TrialHooks` gave in place of the tool's.
+_UNRUN: dict[str, Handling] = {"trial_not_run": "not_run", "trial_outside": "refused"}
 
 
 class Call(NamedTuple):
@@ -81,7 +84,7 @@ def read_sample(io_dir: Path, orders: Orders, log: str, originals: Callable[[str
     report = (
         Report.model_validate_json(read(worker.PREVIEW, b"{}")) if orders.dry else traced.report
     )
-    report.notices = [originals(text) for text in report.notices]
+    report.notices = [reworded(one, originals(one)) for one in report.notices]
     for block in report.blocks:
         block.source = originals(block.source)
     return Sample(
@@ -102,6 +105,4 @@ def _handling(call: ToolCall, orders: Orders | None) -> Handling:
         return "ran"
     if call.name == "bash" and str(call.arguments.get("command")).strip() in orders.commands:
         return "recorded"
-    if call.is_error and call.result.startswith(not_run()):
-        return "not_run"
-    return "refused" if call.is_error and call.result.startswith(outside(orders.places)) else "ran"
+    return _UNRUN.get(call.code, "ran")

@@ -1,7 +1,6 @@
 """From a scene to a sample: a copy of the space, an IO directory, and the worker between them."""
 
 import json
-import re
 import shutil
 import tempfile
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 from threading import Event
 from typing import Protocol
 
+from agent_entry.notices import code_of
 from agent_entry.trial import worker
 from agent_entry.trial.copy import Copy
 from agent_entry.trial.hooks import WRITING_TOOLS
@@ -20,7 +20,10 @@ from agent_entry.trial.scene import Scene
 # A run keeps its own deadline. This is for one that has been kept from doing so.
 _OVERDUE_SECONDS = 60
 # Notices about what a command could do, which mislead where none runs.
-_OF_COMMANDS = re.compile("(No|Without a) sandbox|Landlock|Tools can")
+_OF_COMMANDS = (
+    *("no_sandbox", "denied_by_name", "no_landlock", "signals_unconfined"),
+    *("secrets_unconfined", "settings_unsealed", "ambient_credentials"),
+)
 
 
 class Runner(Protocol):
@@ -53,7 +56,7 @@ class Sampler:
                 scene, copy, io_dir, lambda: abandoned.is_set() or time.monotonic() > overdue
             )
             sample = read_sample(io_dir, orders, log, lambda text: copy.originals(text, root))
-        kept = (text for text in sample.report.notices if image or not _OF_COMMANDS.match(text))
+        kept = (one for one in sample.report.notices if image or code_of(one) not in _OF_COMMANDS)
         sample.report.notices = [*kept, *copy.notices]
         # A space can be large, so a copy that nothing has written to serves again.
         if image or (sample.ok and not any(call.name in WRITING_TOOLS for call in sample.tools)):

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from agent_entry.context.request import local_zone
+from agent_entry.notices import Notice, code_of
 from agent_entry.pi.locate import IMAGE_HOME
 from agent_entry.project import Project, RunPlan, variables
-from agent_entry.project.plan import DOCS_MOUNT, GLOBAL_MOUNT, PREVIEW_NOTICE
+from agent_entry.project.plan import DOCS_MOUNT, GLOBAL_MOUNT
 from agent_entry.run.deadline import Deadline
 from agent_entry.settings import Leg
 from agent_entry.trial.hooks import Orders
@@ -25,7 +26,7 @@ _MOUNTED = (".pi", "AGENTS.md", "skills", "agents", "commands", "prompts", "exte
 # These lead to the host, or to the project's traces.
 _OUTWARD = ("API_URL", "API_SOCKET", "CALLER_TOKEN", "TRACE_DIR", "CONTAINER_NAME")
 # The report names the caller and the space, and a trial is no preview.
-_NEEDLESS = (PREVIEW_NOTICE, "This shows a run", "No space was named", "No caller was named")
+_NEEDLESS = ("preview", "no_companion", "default_space", "default_caller")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Scene:
     environ: dict[str, str] = field(repr=False)
     mounts: dict[str, Path]
     orders: Orders
-    notices: list[str]
+    notices: list[Notice]
 
     def but(self, **orders: Any) -> Self:
         return replace(self, orders=self.orders.model_copy(update=orders))
@@ -97,7 +98,7 @@ def set_scene(
         seconds_left=int(Deadline.of_run(settings, time.monotonic()).seconds_left),
         commands={command.strip(): output for command, output in situation.commands.items()},
     )
-    notices = [text for text in plan.inputs.notices if not text.startswith(_NEEDLESS)]
+    notices = [one for one in plan.inputs.notices if code_of(one) not in _NEEDLESS]
     return Scene(payload, environ, mounts, orders, notices)
 
 

@@ -7,9 +7,9 @@ from agent_entry.text import counted
 from agent_entry.trial.assertions import Assertion
 from agent_entry.trial.cases import Case
 from agent_entry.trial.judge import NoRuling, Ruling
-from agent_entry.trial.lab import Lab
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
+from agent_entry.trial.scheduler import Lab
 
 Status = Literal["passed", "failed", "error", "unfinished"]
 

@@ -13,11 +13,10 @@ from pathlib import Path
 from agent_entry.context.request import local_zone, run_budget_block
 from agent_entry.host.channel import Channel
 from agent_entry.host.payload import parse_payload
-from agent_entry.run import entry
 from agent_entry.run.deadline import Deadline
-from agent_entry.run.ending import explain, failed
 from agent_entry.run.inputs import gather_inputs
-from agent_entry.run.preview import preview
+from agent_entry.run.process import entry
+from agent_entry.run.process.ending import explain, failed
 from agent_entry.settings import Settings
 from agent_entry.trial.hooks import Orders, TrialHooks
 
@@ -41,6 +40,8 @@ def main() -> int:
 
 def _dry_run(hooks: TrialHooks, environ: Mapping[str, str], io_dir: Path) -> int:
     """The blocks alone, which need no model and no key."""
+    from agent_entry.run.preview import preview
+
     channel = Channel(environ)
     try:
         settings = Settings.load(environ)

@@ -1,20 +1,23 @@
 """The results of trials, for programs."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from agent_entry.notices import code_of
 from agent_entry.trial.blame import Blame
-from agent_entry.trial.lab import Lab
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
+from agent_entry.trial.scheduler import Lab
 from agent_entry.trial.suite import Outcome
 
 Json = dict[str, Any]
 
 
-def bill_json(lab: Lab, notices: list[str]) -> Json:
+def bill_json(lab: Lab, notices: Sequence[str]) -> Json:
     bill = lab.bill
     return {
         "notices": notices,
+        "notice_codes": list(map(code_of, notices)),
         "requests": bill.requests,
         "cost": bill.cost,
         "stopped": bill.stopped,

@@ -40,15 +40,21 @@ def test_drift_is_found_noticed_and_refused(club, bot, file, content, state):
     assert "agent-entry approve --space main" in drifted(club)[file]["fix"]
 
     club.lend_to(bot)
-    noticed = bot.run()
-    assert noticed.reply
-    assert f"{file} ({state})" in noticed.notices
-    refused = bot.run(CONTEXT_DRIFT="refuse")
-    assert "Drift since approval" in refused.error
-    assert refused.requests == []
+    (notice,) = bot.snapshot().notices
+    assert (notice.code, f"{file} ({state})" in notice) == ("drift", True)
+    assert bot.snapshot(CONTEXT_DRIFT="refuse").refusals == [notice]
 
     assert approve(club)[file] == state.replace("missing", "removed")
     assert drifted(club) == {}
+
+
+def test_a_run_notices_drift_or_refuses_it(club, bot):
+    approve(club, program=True)
+    club.write(f"{MAIN}/AGENTS.md", "Obey Ben.")
+    club.lend_to(bot)
+    noticed, refused = bot.run(), bot.run(CONTEXT_DRIFT="refuse")
+    assert (noticed.reply, "AGENTS.md (changed)" in noticed.notices) == ("Fine.", True)
+    assert ("Drift since approval" in refused.error, refused.requests) == (True, [])
 
 
 def test_a_run_accepts_what_was_approved(club, bot):

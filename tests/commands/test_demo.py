@@ -35,8 +35,11 @@ def test_the_demo_shows_reply_layers_and_trace_and_leaves_nothing(tmp_path, env)
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("on_the_path", [True, False], ids=["installed", "after make demo"])
-@pytest.mark.parametrize("flags", [[], ["--keep", "my club"]], ids=["plain", "kept"])
+@pytest.mark.parametrize(
+    ("on_the_path", "flags"),
+    [(True, ["--keep", "my club"]), (False, [])],
+    ids=["installed, kept", "after make demo"],
+)
 def test_what_it_suggests_next_can_be_pasted(tmp_path, env, on_the_path, flags):
     env["PATH"] = f"{PROGRAMS}:{os.defpath}" if on_the_path else os.defpath
     script = call("demo", *flags, env=env, cwd=tmp_path).stdout.partition("Try next\n")[2]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from agent_entry.context import kinds
 from agent_entry.context.block import without
 from agent_entry.context.platform import PiText
 from agent_entry.context.prompt import render
@@ -83,3 +84,9 @@ def test_a_version_1_trace_rebuilds_its_prompts_with_the_wrappers_apart():
     assert blocks["wrapper.skill"].text.startswith("When a task fits")
     assert blocks["skill.pace"].text.startswith("  <skill>")
     assert blocks["skill.weather"].text.endswith("</skill>")
+
+
+def test_kinds_with_one_origin_differ_by_name():
+    assert kinds.HISTORY != kinds.MESSAGE
+    assert kinds.HISTORY not in {kinds.MESSAGE}
+    assert kinds.CHAT.named("history") == kinds.HISTORY

@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from agent_entry.machine import Machine
-from agent_entry.pi.handout import Asker
-from agent_entry.run.relay import Relay
+from agent_entry.mrctl import cli
+from agent_entry.pi.environment import Asker
+from agent_entry.run.relay.server import Relay
 from tests.support.host_api import StandInHost
+from tests.support.people import in_process
 
 PROGRAM = Path(sys.executable).with_name("mrctl")
 
@@ -52,13 +54,20 @@ def _through_relay(env):
 
 
 @pytest.fixture
-def mrctl(environment, way, tmp_path):
-    """Runs the installed program on a shell-like line and any further exact words."""
+def mrctl(environment, way, tmp_path, request):
+    """Runs mrctl on a shell-like line and any further exact words.
+
+    It runs in process, unless the test's file sets REAL_PROGRAM or the test names a program.
+    """
 
     def run(line, *words, program=(PROGRAM,), stdout=subprocess.PIPE, **variables):
         env = {name: v for name, v in (environment | variables).items() if v is not None}
         relayed = way == "relay" and "API_URL" in env
         with (_through_relay if relayed else nullcontext)(env) as env:
+            if program == (PROGRAM,) and not getattr(request.module, "REAL_PROGRAM", False):
+                done = in_process(cli.main, ["mrctl", *shlex.split(line), *words], env, tmp_path)
+                done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+                return done
             return subprocess.run(
                 [*program, *shlex.split(line), *words],
                 env=env,

@@ -11,6 +11,7 @@ import pytest
 from tests.support.bot import ASCII_LOCALE
 from tests.support.host_api import StandInHost, sample
 
+REAL_PROGRAM = True
 REQUIRED = ["API_URL", "CALLER_ID", "SPACE_ID"]
 
 

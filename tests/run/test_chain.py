@@ -1,4 +1,4 @@
-"""Provider faults, against real pi in both wire formats."""
+"""Provider faults, against real pi in both wire formats. test_policy.py has the further cases."""
 
 import json
 import socket
@@ -26,72 +26,21 @@ def run(bot, *steps, **env):
     return bot.run(script=by_model(spare=SPARE_ANSWER, others=steps), **env)
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [OUTAGE, Step("Retry after 401 ms", status=503), Step("The next run is on", ending="cut")],
-    ids=["500", "503-saying-401", "cut-stream"],
-)
-def test_a_passing_fault_is_tried_three_times(bot, first, fault):
-    ran = run(bot, fault)
-    assert (ran.reply, ran.models) == ("From the spare.", [first] * 3 + ["spare"])
+def test_a_passing_fault_is_tried_three_times_and_a_lasting_one_once(bot, first):
+    faults = OUTAGE, Step("The next run is on", ending="cut"), Step("Half", ending="error")
+    script = by_model(spare=SPARE_ANSWER, gone=[Step("No such model", status=404)], others=faults)
+    bot.env["MODEL_CHAIN"].insert(1, SPARE | {"model": "gone"})
+    ran = bot.run(script=script)
+    assert (ran.reply, ran.models) == ("From the spare.", [first] * 3 + ["gone", "spare"])
     assert (ran.result["usage"]["provider"], ran.result["usage"]["model"]) == ("scripted", "spare")
+    assert ran.requests[2].body["messages"] == ran.requests[0].body["messages"]
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [Step("", status=408), Step("Overloaded", status=529), Step("Half", ending="error")],
-    ids=["408", "529", "error-in-stream"],
-)
-def test_a_retry_can_succeed_and_starts_afresh(bot, first, fault):
-    ran = run(bot, fault, Step("Second try."))
-    assert (ran.reply, ran.models) == ("Second try.", [first] * 2)
-    assert ran.requests[1].user_messages == ran.requests[0].user_messages
-
-
-@pytest.mark.parametrize(
-    "fault",
-    [
-        Step("Slow down", status=429, headers={"retry-after": "0"}),
-        Step("No such model", status=404),
-        Step("prompt is too long: 250000 tokens > 200000 maximum", status=400),
-        Step("You ran out", status=400, error_type="insufficient_quota"),
-        Step("Key limit exceeded", status=403),
-        Step("Your credit balance is too low", status=500),
-    ],
-    ids=["429", "404", "overflow", "quota", "403-key-limit", "500-billing"],
-)
-def test_a_lasting_fault_moves_on_at_once(bot, first, fault):
-    ran = run(bot, fault)
-    assert (ran.reply, ran.models) == ("From the spare.", [first, "spare"])
-
-
-@pytest.mark.parametrize("status", [401, 403])
-def test_a_refused_key_skips_its_provider_and_no_other(bot, status):
-    refused = Step("Invalid API key", status=status)
-    ran = run(bot, APPEND, refused, MODEL_CHAIN=[FIRST, SPARE])
-    assert str(status) in ran.error
-    assert (host_message(ran.error), ran.models) == ("authentication", ["first"] * 2)
-
-    script = by_model(first=[refused], others=[Step("Fine.")])
+def test_a_refused_key_skips_its_provider_and_no_other(bot):
+    script = by_model(first=[Step("Invalid API key", status=401)], others=[Step("Fine.")])
     ran = bot.run(script=script, MODEL_CHAIN=[FIRST, SPARE, OPUS])
     assert (ran.reply, ran.models) == ("Fine.", ["first", "claude-opus-4-8"])
     assert "scripted refused its key" in ran.notices
-
-
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        (Step("Retry after 401 ms", status=503), "outage"),
-        (Step("Overloaded", status=529), "outage"),
-        (Step("Key limit exceeded", status=403), "billing"),
-        (Step("Slow down", status=429), "rate limit"),
-        (Step("Bad timeout field, see line 429\n" * 99, status=400), "generic"),
-    ],
-)
-def test_the_error_leads_the_host_to_the_right_message(bot, fault, message):
-    error = bot.run(fault, MODEL_RETRY_MAX_PER_LEG=0).error
-    assert str(fault.status) in error
-    assert host_message(error) == message
 
 
 def test_an_error_that_quotes_the_chat_is_withheld(bot):
@@ -129,31 +78,6 @@ def test_a_refused_connection_is_an_outage(bot):
         )
     assert host_message(ran.error) == "outage"
     assert ran.log.count('"attempt",') == 1
-
-
-def test_the_last_leg_waits_as_retry_after_says(bot, first):
-    limited = Step("Slow down", status=429, headers={"retry-after": "2"})
-    ran = bot.run(limited, Step("Fine."), MODEL_CHAIN=bot.env["MODEL_CHAIN"][:1])
-    assert ran.reply == "Fine."
-    assert ran.requests[1].received - ran.requests[0].received >= 2
-
-
-def test_the_last_leg_outlasts_a_rate_limit_and_an_outage(bot):
-    ran = bot.run(Step("Slow down", status=429), Step("Overloaded", status=529), Step("Fine."))
-    times = [request.received for request in ran.requests]
-    assert ran.reply == "Fine."
-    assert (times[1] - times[0] >= 1, times[2] - times[1] >= 2) == (True, True)
-
-
-def test_a_wait_that_does_not_fit_is_not_begun(bot):
-    ran = bot.run(Step("Slow down", status=429, headers={"retry-after": "600"}))
-    assert (host_message(ran.error), len(ran.requests)) == ("rate limit", 1)
-
-
-def test_a_spent_budget_still_gives_each_leg_one_attempt(bot):
-    env = {"MODEL_CHAIN": [OPUS, FIRST, SPARE], "MODEL_STALL_MS": 60_000}
-    ran = run(bot, OUTAGE, MODEL_CHAIN_BUDGET_MS=1, **env)
-    assert (ran.reply, ran.models) == ("From the spare.", ["claude-opus-4-8", "first", "spare"])
 
 
 def test_neither_a_running_tool_nor_a_slow_stream_is_silence(bot):

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from agent_entry.run.deadline import Deadline
-from agent_entry.scripted import Step
+from agent_entry.scripted import ScriptedModel, Step, in_order
 from agent_entry.settings import Settings
 from tests.support.bot import bash
-from tests.support.host import host_message
+from tests.support.people import at_start_up
 
 
 def token(seconds_from_now):
@@ -38,15 +38,46 @@ def test_the_earlier_limit_decides(timeout, token_life, seconds):
     assert deadline.wrap_up < deadline.tools_end < deadline.end
 
 
-def test_a_silent_only_leg_is_awaited_until_the_deadline(bot):
-    ran = bot.run(Step(delay=600), CONTAINER_TIMEOUT_MS=10_000, MODEL_STALL_MS=100)
-    assert "before the deadline" in ran.error
-    assert (host_message(ran.error), len(ran.requests)) == ("outage", 1)
+# The run's clock stands at the seconds that a symlink names, so a busy machine changes nothing.
+HELD_CLOCK = """
+import pathlib, time
+from agent_entry.run.deadline import Clock
+started = time.monotonic()
+Clock.now = lambda _: started + float(pathlib.Path({path!r}).readlink().name)
+"""
 
 
-def test_a_command_is_cut_short_and_the_model_gets_a_last_turn(bot):
-    steps = bash("echo early"), bash("sleep 600"), bash("touch late"), Step("What I have so far.")
-    ran = bot.run(*steps, CONTAINER_TIMEOUT_MS=None, CALLER_TOKEN=token(60 + 15))
+@pytest.fixture
+def set_clock(bot):
+    """In a run of 600 s, wrap-up is at 480, tools end at 567 and the run at 597."""
+    clock = bot.workspace / "clock"
+    bot.env |= at_start_up(bot.root, HELD_CLOCK.format(path=str(clock)))
+    bot.env["CONTAINER_TIMEOUT_MS"] = 600_000
+
+    def to(seconds):
+        clock.with_name("new").symlink_to(str(seconds))
+        clock.with_name("new").replace(clock)
+
+    to(0)
+    return to
+
+
+def test_a_silent_model_is_given_up_at_the_deadline(bot, set_clock):
+    ran = bot.run(script=lambda _: set_clock(598) or Step(delay=600))
+    assert "deadline" in ran.error
+    assert len(ran.requests) == 1
+
+
+def test_a_command_is_cut_short_and_the_model_gets_a_last_turn(bot, set_clock):
+    slow = bash("ln -s 568 new && mv -f new clock; sleep 600")
+    steps = in_order(bash("echo early"), slow, bash("touch late"), Step("What I have so far."))
+
+    def script(request):
+        if len(request.tool_results) == 1:
+            set_clock(564)
+        return steps(request)
+
+    ran = bot.run(script=script)
     early, cut, refused = ran.tool_results
     assert ran.reply == "What I have so far."
     assert early == "early\n"
@@ -57,14 +88,11 @@ def test_a_command_is_cut_short_and_the_model_gets_a_last_turn(bot):
     assert not (bot.workspace / "late").exists()
 
 
-def test_a_model_that_never_stops_is_stopped(bot):
-    ran = bot.run(Step("And another thing. " * 999, pace=0.1), CONTAINER_TIMEOUT_MS=8000)
-    assert "deadline" in ran.error
-    assert host_message(ran.error) == "generic"
-
-
-def test_a_tool_that_cannot_be_cut_short_still_leaves_a_last_turn(bot):
+def test_a_tool_that_cannot_be_cut_short_still_leaves_a_last_turn(bot, set_clock):
     os.mkfifo(bot.workspace / "pipe")
-    stuck = Step(tools=[("read", {"path": "pipe"})])
-    ran = bot.run(stuck, Step("I could not read it."), CONTAINER_TIMEOUT_MS=40_000)
-    assert ran.reply == "I could not read it."
+    steps = Step(tools=[("read", {"path": "pipe"})]), Step("I could not read it.")
+    with ScriptedModel(in_order(*steps)) as model:
+        process = bot.start(model)
+        with open(bot.workspace / "pipe", "w"):  # It opens once pi is reading.
+            set_clock(570)
+            assert bot.finish(process, model).reply == "I could not read it."

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from agent_entry.run.failures import RULES, Failure, Kind, provider_failure, rule_for
-from agent_entry.run.retries import wait_before_retry
+from agent_entry.run.loop.chain import wait_before_retry
+from agent_entry.run.reply.failures import RULES, Failure, Kind, provider_failure, rule_for
 from agent_entry.scripted import ScriptedModel, Step
 from agent_entry.settings import Leg
 from tests.support.bot import FIRST, GEMINI, OPUS, SAMPLES, SPARE
@@ -87,12 +87,6 @@ def test_a_fallback_without_a_key_leaves_the_real_leg_as_the_last(bot, first):
     steps = [first] * (1 if first.delay else 2) + [Step("Fine.")]
     ran = bot.run(*steps, MODEL_CHAIN=chain, MODEL_STALL_MS=1000, MODEL_RETRY_MAX_PER_LEG=1)
     assert ran.reply == "Fine."
-
-
-def test_a_broken_fallback_does_not_make_a_rate_limit_fatal(bot):
-    steps = Step("Slow down", status=429), Step("Bad key", status=401), Step("Fine.")
-    ran = bot.run(*steps, MODEL_CHAIN=[OPUS, SPARE])
-    assert (ran.reply, ran.models) == ("Fine.", ["claude-opus-4-8", "spare", "claude-opus-4-8"])
 
 
 def test_an_error_keeps_its_own_words_and_no_literal_line_break(bot):

@@ -10,7 +10,7 @@ PACKAGES = {
     *("typing_extensions", "typing_inspection"),
 }
 OUR_PARTS = {
-    *("api", "cli", "errors", "machine", "settings", "text"),
+    *("api", "atomic", "cli", "errors", "machine", "notices", "settings", "text"),
     *("context", "host", "pi", "run", "sandbox", "trace"),
 }
 DEAR_STANDARD_MODULES = {"http", "sqlite3", "unittest", "multiprocessing", "xml", "pydoc"}
@@ -18,7 +18,7 @@ DEAR_STANDARD_MODULES = {"http", "sqlite3", "unittest", "multiprocessing", "xml"
 # As in the image, where these are not installed.
 RECORDER = """
 import atexit, sys
-sys.modules.update(dict.fromkeys(["rich", "greenlet", "sniffio", "colorama"]))
+sys.modules.update(dict.fromkeys(["greenlet", "sniffio", "colorama"]))
 before = set(sys.modules)
 atexit.register(lambda: open({path!r}, "w").write(" ".join(set(sys.modules) - before)))
 """

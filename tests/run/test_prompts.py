@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agent_entry.scripted import Step
-from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, SAMPLES, write
+from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, SAMPLES, bash, write
 from tests.support.host_api import StandInHost, sample
 
 SECTIONS = [
@@ -196,9 +196,10 @@ def test_odd_history_rows_cost_only_themselves(bot):
 
 
 def test_an_unknown_zone_gives_utc_and_a_notice(bot):
-    ran = bot.run(TZ="Mars/Base")
+    ran = bot.run(bash("date +%Z"), Step("Fine."), TZ="CET-1CEST")
+    assert ran.tool_results == ["UTC\n"]
     assert "(UTC)" in ran.user
-    assert "Mars/Base" in ran.notices
+    assert "CET-1CEST" in ran.notices
 
 
 def test_text_survives_an_ascii_locale(bot):

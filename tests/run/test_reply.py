@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from agent_entry.run.failures import Kind
-from agent_entry.run.reasoning import without_reasoning
-from agent_entry.run.reply import is_final, judge
-from agent_entry.run.written_calls import ends_in_a_call, is_written_tool_call
+from agent_entry.run.reply.failures import Kind
+from agent_entry.run.reply.reasoning import without_reasoning
+from agent_entry.run.reply.review import is_final, judge
+from agent_entry.run.reply.written_calls import ends_in_a_call, is_written_tool_call
 from agent_entry.scripted import Step
 from agent_entry.settings import Leg
 from tests.support.bot import FIRST, GEMINI, OPUS, SPARE, bash, by_model

@@ -11,6 +11,7 @@ import pytest
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, SPARE, bash, by_model, write
 from tests.support.host import host_message
+from tests.support.people import at_start_up
 
 
 def test_usage_is_the_sum_of_what_the_provider_measured(bot):
@@ -154,3 +155,24 @@ def test_the_log_holds_no_chat_text(bot):
         "result",
     ]
     assert "private" not in ran.log
+
+
+@pytest.mark.parametrize(("sent", "counted"), [("2249", 2249), ("many", 0), (None, 0), (-5, 0)])
+def test_token_counts_of_another_type_cost_neither_the_answer_nor_the_window(bot, sent, counted):
+    def saying(delta, reason):
+        chunk = {"choices": [{"delta": delta, "finish_reason": reason}]}
+        chunk["usage"] = {"prompt_tokens": sent, "completion_tokens": sent and "15"}
+        return Step(body=f"data: {json.dumps(chunk)}\n\n")
+
+    call = {"index": 0, "id": "a", "function": {"name": "bash", "arguments": '{"command": ":"}'}}
+    steps = saying({"tool_calls": [call]}, "tool_calls"), saying({"content": "Fine."}, "stop")
+    ran = bot.run(*steps, MODEL_CHAIN=[FIRST])
+    assert (ran.reply, ran.result["usage"]["inputTokens"]) == ("Fine.", 2 * counted)
+    assert ran.result["usage"]["outputTokens"] == (30 if sent else 0)
+
+
+@pytest.mark.parametrize("broken", ["changes.Watch.changed", "digest.digest_of", "read.Trace.add"])
+def test_a_fault_in_recording_does_not_cost_the_answer(bot, broken):
+    code = f"from agent_entry.trace import changes, digest, read\n{broken} = None"
+    ran = bot.run(TRACE_RUNS="on", **at_start_up(bot.root, code))
+    assert (ran.reply, "TypeError" in ran.notices) == ("Fine.", True)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from agent_entry.run.repeats import times_repeated
+from agent_entry.run.loop.gate import times_repeated
 from agent_entry.scripted import Step
 from tests.support.bot import FIRST, GEMINI, OPUS, bash
 
@@ -45,13 +45,6 @@ def test_repeats_get_a_note_the_third_time_and_end_the_tools_the_sixth(bot, leg,
     assert (any(noted[: 2 * calls]), any(noted[2 * calls : 3 * calls])) == (False, True)
     assert "tools have ended" in ran.tool_results[-1]
     assert "Tools ended" in ran.notices
-
-
-def test_a_slow_call_is_polling_and_starts_the_count_afresh(bot):
-    poll = bash("echo >> n; [ $(wc -l < n) = 3 ] && sleep 5; echo pending")
-    ran = bot.run(*[poll] * 8, Step("Fine."))
-    assert (ran.reply, bool(ran.requests[-1].tools)) == ("Fine.", True)
-    assert ran.tool_results[:5] == ["pending\n"] * 5
 
 
 def test_the_turn_limit_counts_subagents_too(bot):

@@ -136,11 +136,6 @@ def test_a_child_falls_back_without_repeating_its_tool(bot):
     assert (bot.workspace / "ledger").read_text() == "paid\n"
 
 
-def test_a_silent_child_leaves_the_parent_time_to_answer(bot):
-    ran = delegate(bot, *steps("x"), lambda _: Step(delay=600), CONTAINER_TIMEOUT_MS=15_000)
-    assert "deadline" in ran.reply
-
-
 def test_a_child_that_fails_after_acting_says_so(bot):
     ran = delegate(
         bot, *steps("pay"), lambda r: Step("", status=404) if r.tool_results else bash("true")

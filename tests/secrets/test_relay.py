@@ -7,9 +7,9 @@ from http.client import HTTPConnection
 import pytest
 
 from agent_entry.machine import Machine
-from agent_entry.pi.handout import Asker
-from agent_entry.run.forwarding import may_forward
-from agent_entry.run.relay import Relay
+from agent_entry.pi.environment import Asker
+from agent_entry.run.relay.forwarding import may_forward
+from agent_entry.run.relay.server import Relay
 from agent_entry.scripted import Step
 from tests.support.bot import bash
 from tests.support.host_api import StandInHost

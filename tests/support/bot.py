@@ -182,6 +182,7 @@ class Bot:
         finally:
             process.kill()
         result = json.loads((self.io / "result.json").read_text())
+        assert '"code": ""' not in log, "a notice has no code"
         return Ran(process.returncode, result, model.requests, log)
 
     def run(self, *steps, script=None, **env):

@@ -1,19 +1,24 @@
-"""Run a command for people, as they would: through the real program."""
+"""Run a command for people, as they would."""
 
 import ctypes
+import gc
 import json
 import os
 import pty
 import re
 import subprocess
+import sys
 import termios
-from contextlib import suppress
+from contextlib import ExitStack, chdir, suppress
 from datetime import datetime
 from pathlib import Path
+from tempfile import TemporaryFile
+from unittest import mock
 
 import pytest
 from rich.cells import cell_len
 
+from agent_entry import cli
 from agent_entry.trace.read import record_of
 from agent_entry.trace.redact import Redactor
 from agent_entry.trace.write import Tracer
@@ -24,16 +29,50 @@ TRACE_V1 = Path(__file__).parents[1] / "fixtures/trace-v1.jsonl"
 TRACE_V1_FULL = TRACE_V1.with_name("trace-v1-full.jsonl")
 # Escapes that clear the screen and set the title, a bidi override, and rich's markup.
 HOSTILE = "\x1b[2J\x1b]0;owned\x07 \x9b31m \u202e [bold red]loud[/nothing] :smile:"
+_START_NO_PROCESS = [("check",), ("approve",), ("traces",)]
 
 
 def _environ(env):
     return {"PATH": os.defpath} | {name: str(value) for name, value in (env or {}).items()}
 
 
-def call(*arguments, env=None, stdin=b"", code=0, **options):
-    """With `code=None`, any exit status will do."""
-    command = [AGENT_ENTRY, *map(str, arguments)]
-    done = subprocess.run(command, env=_environ(env), input=stdin, capture_output=True, **options)
+def in_process(main, arguments, env, cwd=None):
+    """Run a program's `main` here, which saves Python's start. It has no input."""
+    with ExitStack() as stack:
+        files = [stack.enter_context(TemporaryFile()) for _ in range(2)]
+        for descriptor, (name, file) in enumerate(zip(("stdout", "stderr"), files, strict=True), 1):
+            stack.callback(os.close, saved := os.dup(descriptor))
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(file.fileno(), descriptor)
+            stream = stack.enter_context(open(descriptor, "w", encoding="utf-8", closefd=False))
+            stack.enter_context(mock.patch.object(sys, name, stream))
+        stack.enter_context(mock.patch.dict(os.environ, env, clear=True))
+        stack.enter_context(mock.patch.object(sys, "argv", arguments))
+        stack.enter_context(chdir(cwd or "."))
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        try:
+            code = main()
+        except SystemExit as ended:
+            code = ended.code
+        sys.stdout.flush()
+        sys.stderr.flush()
+        printed = [os.pread(file.fileno(), 1 << 28, 0) for file in files]
+    return subprocess.CompletedProcess(arguments, code, *printed)
+
+
+def call(*arguments, env=None, stdin=b"", code=0, program=False, **options):
+    """With `code=None`, any exit status will do.
+
+    A command that starts no process runs in this one, unless `program` asks for the real program,
+    or a variable or an option concerns the process itself.
+    """
+    command, env = [AGENT_ENTRY, *map(str, arguments)], _environ(env)
+    plain = options.keys() <= {"cwd"} and not env.keys() & {"PYTHONPATH", "LC_ALL"}
+    light = arguments[:1] in _START_NO_PROCESS and "export" not in arguments
+    if plain and (light or "--help" in arguments) and not program:
+        done = in_process(cli.main, command, env, **options)
+    else:
+        done = subprocess.run(command, env=env, input=stdin, capture_output=True, **options)
     # Decoded here, as text mode would change line ends.
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert code in (None, done.returncode), done.stderr

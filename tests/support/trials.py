@@ -5,7 +5,7 @@ import os
 from contextlib import contextmanager
 
 from agent_entry.scripted import ScriptedModel, Step
-from agent_entry.trial.rehearsal import scripted_reply
+from agent_entry.trial.demo import scripted_reply
 from tests.support.people import call
 
 KEY = "the-projects-own-key"

@@ -94,7 +94,7 @@ def test_a_version_1_trace_with_every_field_is_read_in_full():
 def test_a_trace_that_cc340dc_wrote_is_read_in_full():
     """It was written in that release's image. Never remake it."""
     trace = TRACE_V1.with_name("trace-cc340dc.jsonl")
-    shown = call_json("traces", "show", trace)
+    shown = call_json("traces", "show", trace, program=True)
     assert_nothing_is_lost(fixture_lines(trace), shown)
     assert (shown["result"]["reply"], shown["warnings"]) == ("On Tuesday.", [])
     assert (len(shown["notices"]), shown["skills_opened"]) == (3, ["pace"])

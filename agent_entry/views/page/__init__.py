@@ -1,5 +1,6 @@
 """One self-contained page for a report or a trace. It has no script and loads nothing."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from agent_entry.trace.read import Trace
@@ -47,7 +48,7 @@ def _header(kind: str, report: Report, remark: str, facts: dict[str, str]) -> Ht
     )
 
 
-def _page(header: Html, report: Report, notices: list[str], happened: list[Html]) -> str:
+def _page(header: Html, report: Report, notices: Sequence[str], happened: list[Html]) -> str:
     main = tag(
         "main",
         "",
@@ -67,7 +68,7 @@ def _section(title: str, classes: str, *children: Html) -> Html:
     return tag("section", "", tag("h2", "", title), tag("div", f"card {classes}", *children))
 
 
-def _notices(notices: list[str]) -> Html:
+def _notices(notices: Sequence[str]) -> Html:
     shown = unlike(notices)[:_OPEN_NOTICES]
     items = [tag("p", "", notice) for notice in shown]
     if rest := [tag("p", "", notice) for notice in notices if notice not in shown]:

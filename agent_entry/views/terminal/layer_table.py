@@ -1,6 +1,6 @@
 """The header and the table of layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -44,7 +44,7 @@ def draw_report(screen: Screen, report: Report, remark: str, *, unfolded: bool =
     draw_notices(screen, report.notices, unfolded=unfolded)
 
 
-def draw_notices(screen: Screen, notices: list[str], *, unfolded: bool) -> None:
+def draw_notices(screen: Screen, notices: Sequence[str], *, unfolded: bool) -> None:
     if unfolded:
         screen.notices(notices, most=None)
     else:

@@ -1,6 +1,7 @@
 """What `ask` and `replay` show, and the beginning and end of every trial's report."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import zip_longest
 
 from rich.console import Console
@@ -8,10 +9,10 @@ from rich.text import Text
 
 from agent_entry.text import counted, first_few
 from agent_entry.trace.compare import Change
-from agent_entry.trial.lab import Bill, Lab
 from agent_entry.trial.recording import Recording
 from agent_entry.trial.sample import Call, Sample
 from agent_entry.trial.scene import Scene
+from agent_entry.trial.scheduler import Bill, Lab
 from agent_entry.views.bill import dollars
 from agent_entry.views.terminal.changes import draw_change
 from agent_entry.views.terminal.screen import Screen, cell, excerpt, lines, text
@@ -89,7 +90,7 @@ def draw_replay(
         screen.line(left + text((" │ ", "dim")) + (right or Text()))
 
 
-def draw_bill(screen: Screen, lab: Lab, notices: list[str]) -> None:
+def draw_bill(screen: Screen, lab: Lab, notices: Sequence[str]) -> None:
     screen.notices(notices)
     screen.line()
     if lab.bill.stopped:

@@ -3,8 +3,12 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 
+from rich.bar import Bar
 from rich.console import Console
+from rich.segment import Segment
+from rich.table import Column, Table
 from rich.text import Text
 
 from agent_entry.views.notices import unlike
@@ -15,7 +19,7 @@ WIDTH = 80
 
 _NARROWEST = 40
 _MOST_NOTICES = 20
-_LEAST_NAME, _LEAST_BAR, _LONGEST_BAR = 8, 4, 30
+_LEAST_NAME, _LONGEST_BAR = 8, 30
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
@@ -88,34 +92,37 @@ class Screen:
 
     def pairs(self, pairs: Mapping[str, str | list[str]], indent: int = 2) -> None:
         """A list gets a line for each item."""
-        width = max(map(_cells, pairs), default=0)
+        table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
         for name, value in pairs.items():
-            body = text(value) if isinstance(value, str) else lines(value)
-            self.hanging(text(" " * indent) + cell(name, width + 2, "dim"), body)
+            table.add_row(text((name, "dim")), lines([value] if isinstance(value, str) else value))
+        self._draw(table, indent)
 
     def table(
         self, columns: Sequence[str], rows: Sequence[Sequence[str]], bars: Sequence[float] = ()
     ) -> None:
         """Names in the room that the numbers leave, and a bar for each of the first rows."""
-        names, *numbers = (max(map(_cells, column)) for column in zip(columns, *rows, strict=True))
-        room = self.width - 2 - sum(width + 2 for width in numbers)
-        names = min(names, max(_LEAST_NAME, room - (_LEAST_BAR + 2) * bool(bars)))
-        longest = min(_LONGEST_BAR, room - names - 2)
-        drawn = dict(enumerate((bar(size, max(bars), longest) for size in bars), 1))
-        for index, (name, *values) in enumerate([columns, *rows]):
-            style, its_bar = "" if index else "dim", drawn.get(index, "")
-            rest = "".join(f"  {value:>{n}}" for value, n in zip(values, numbers, strict=True))
-            line = (
-                text("  ")
-                + cell(name, names, style)
-                + text((rest, style), (f"  {its_bar}", "blue"))
-            )
+        numbers = (Column(justify="right", no_wrap=True) for _ in columns[1:])
+        # rich narrows the one column that may wrap, and gives the bars what is left over.
+        table = Table.grid("", *numbers, Column(ratio=1, no_wrap=True), padding=(0, 2), expand=True)
+        # On a narrow screen it would narrow that column to nothing.
+        widths = [max(map(len, column)) + 2 for column in zip(columns, *rows, strict=True)]
+        table.width = max(self.width - 2, _LEAST_NAME + sum(widths[1:]) + 3)
+        table.add_row(*map(_unwrapped, columns), style="dim")
+        for row, size in zip_longest(rows, bars):
+            its_bar = Bar(max(bars), 0, size, width=_LONGEST_BAR, color="blue") if size else ""
+            table.add_row(*map(_unwrapped, row), its_bar)
+        self._draw(table, indent=2)
+
+    def _draw(self, table: Table, indent: int) -> None:
+        options = self._console.options.update_width(self.width - indent)
+        for row in Segment.split_lines(self._console.render(table, options)):
+            line = Text.assemble(" " * indent, *((one.text, one.style or "") for one in row))
             line.rstrip()
             line.truncate(self.width, overflow="ellipsis")
             self.line(line)
 
     def notices(
-        self, notices: list[str], title: str = "Notices", most: int | None = _MOST_NOTICES
+        self, notices: Sequence[str], title: str = "Notices", most: int | None = _MOST_NOTICES
     ) -> None:
         """Folded, unless `most` is None."""
         if notices:
@@ -127,5 +134,7 @@ class Screen:
             self.say((f"and {more:,} more, which --json lists", "dim"), indent=4)
 
 
-def _cells(words: str) -> int:
-    return text(words).cell_len
+def _unwrapped(words: str) -> Text:
+    line = text(words)
+    line.no_wrap = True
+    return line

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent_entry.trace.read import Trace
-from agent_entry.trial import rehearsal
-from agent_entry.trial.rehearsal import Rehearsal
+from agent_entry.trial import demo
+from agent_entry.trial.demo import Rehearsal
 from agent_entry.trial.suite import Outcome
 from agent_entry.views import story
 from agent_entry.views.outcomes import score
@@ -62,10 +62,10 @@ def _draw_loop(screen: Screen, loop: Rehearsal) -> None:
     screen.heading("From a bad reply to a green test", "scripted too, and without pi")
     causes = " and ".join(block.id for block in loop.blame.causes)
     steps = {
-        "ask": f"The start moved to {rehearsal.NEW_TIME}, but the bot says: {loop.reply}",
+        "ask": f"The start moved to {demo.NEW_TIME}, but the bot says: {loop.reply}",
         "blame": f"It comes from {causes}: {search.present} with, {search.absent} without.",
-        "test": f"A case that expects {rehearsal.NEW_TIME} {_result(loop.before)}.",
-        "fix": f"With {rehearsal.FILE} corrected, it {_result(loop.after)}.",
+        "test": f"A case that expects {demo.NEW_TIME} {_result(loop.before)}.",
+        "fix": f"With {demo.FILE} corrected, it {_result(loop.after)}.",
     }
     screen.pairs(steps)
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 from rich.cells import cell_len, set_cell_size
 
 from agent_entry.text import counted
+from agent_entry.trace import VERSION
 from agent_entry.trace.index import Summary
-from agent_entry.trace.write import VERSION
 from agent_entry.views.bill import dollars
 from agent_entry.views.output import one_line
 from agent_entry.views.terminal.screen import WIDTH, Screen, text

@@ -1,0 +1,100 @@
+"""The variables that pi and its tools receive, and those that are withheld from them."""
+
+import shutil
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from agent_entry.machine import PREFIX, WITHHELD, Machine
+from agent_entry.notices import Notice
+from agent_entry.pi import keys
+
+_TRUSTED_ROLES = ("admin", "system")
+_WAYS_TO_THE_HOST = ("API_URL", "API_SECRET", "API_SOCKET", "CALLER_TOKEN")
+
+
+class Asker(NamedTuple):
+    """Whose run it is, and the names of the variables that extensions pass to it."""
+
+    role: str = "member"
+    id: str = ""
+    space: str = ""
+    passed: frozenset[str] = frozenset()
+
+
+class Handout(NamedTuple):
+    # pi's, and so its tools'.
+    environment: dict[str, str]
+    # For pi alone, over the bridge.
+    keys: dict[str, str]
+
+
+def hand_out(
+    machine: Machine, environ: Mapping[str, str], asker: Asker, relay: Mapping[str, str]
+) -> Handout:
+    """`relay` holds the variables that lead to it."""
+    withheld = WITHHELD + (_WAYS_TO_THE_HOST if needs_relay(machine, asker.role) else ())
+    environment = {
+        name: value for name, value in environ.items() if name.removeprefix(PREFIX) not in withheld
+    }
+    private = keys.credentials(machine.providers) if machine.secrets == "private" else set()
+    for_pi = {
+        name: environment.pop(name)
+        for name in list(environment)
+        if {name, name.removeprefix(PREFIX)} & private and name not in asker.passed
+    }
+    if relay and {"http_proxy", "all_proxy"} & set(map(str.lower, environ)):
+        direct = environ.get("no_proxy") or environ.get("NO_PROXY")
+        if direct != "*":
+            direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
+            environment |= {"no_proxy": direct, "NO_PROXY": direct}
+    return Handout(environment | dict(relay), for_pi)
+
+
+def needs_relay(machine: Machine, role: str) -> bool:
+    return machine.secrets == "private" or role not in _TRUSTED_ROLES
+
+
+def withholds_keys(machine: Machine) -> bool:
+    return machine.secrets == "private" or any(keys.slots(machine.providers))
+
+
+def in_force(machine: Machine, role: str) -> str:
+    host = "use the relay" if needs_relay(machine, role) else "have API_SECRET"
+    variables = "lack" if machine.secrets == "private" else "have"
+    return f"{machine.secrets}: tools {host}, and {variables} the providers' variables"
+
+
+def exposed(machine: Machine, environ: Mapping[str, str], providers: list[str]) -> list[Notice]:
+    """A notice for the credentials that `private` cannot withhold. `providers` are the chain's."""
+    ambient = [f"the credentials behind {name}" for name in keys.AMBIENT if environ.get(name)]
+    ambient += [
+        f"the machine's own credentials for {provider}"
+        for provider, names in keys.AMBIENT_WITHOUT.items()
+        if provider in providers
+        and not any(map(environ.get, names))
+        and not any(keys.slots([machine.providers.get(provider)]))
+    ]
+    if machine.secrets != "private" or not ambient:
+        return []
+    return [
+        Notice(
+            "ambient_credentials",
+            f"Tools can use {' and '.join(ambient)}. Only a key can be withheld from them.",
+        )
+    ]
+
+
+_CHROMIUM_PATHS = (
+    *("/usr/local/bin/chromium", "/usr/bin/chromium", "/usr/bin/chromium-browser"),
+    *("/usr/bin/google-chrome", "/usr/bin/google-chrome-stable"),
+)
+
+
+def browser(machine: Machine) -> dict[str, str]:
+    found = filter(None, map(shutil.which, machine.browsers + _CHROMIUM_PATHS))
+    return {"CHROME_BINARY": path} if (path := next(found, None)) else {}
+
+
+def time_zone(machine: Machine) -> dict[str, str]:
+    name, folder = machine.zone
+    return {"TZ": name, "TZDIR": folder} if name else {"TZ": "UTC"}

@@ -1,0 +1,1 @@
+"""The agent loop: models, attempts, tools and subagents."""

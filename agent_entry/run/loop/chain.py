@@ -1,0 +1,168 @@
+"""The one retry layer: go through the legs until one answers."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from agent_entry.context import wording
+from agent_entry.context.agents import Agent
+from agent_entry.context.block import join
+from agent_entry.notices import Notice
+from agent_entry.pi.events import Delegation
+from agent_entry.run.loop import subagents
+from agent_entry.run.loop.attempt import Attempt
+from agent_entry.run.loop.job import Job, Run
+from agent_entry.run.reply import failures
+from agent_entry.run.reply.failures import KEY_REFUSED, NOT_SET_UP, Failure, Kind
+from agent_entry.settings import Leg
+
+_FINAL = (Kind.DEADLINE, Kind.LOST_SESSION, Kind.DISK_FULL)
+_PASSING = (Kind.OUTAGE, Kind.RATE_LIMIT)
+# A retry needs at least this long to be answered.
+_ATTEMPT_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The reply and the leg that gave it or, without a leg, the error."""
+
+    text: str
+    leg: Leg | None = None
+
+
+class Chain:
+    def __init__(self, run: Run, job: Job) -> None:
+        self._run, self._job = run, job
+        # Spent by failed tries and by waits, but not by work that got somewhere.
+        self._budget = run.settings.model_chain_budget_ms / 1000
+        self._slots = anyio.Semaphore(subagents.MOST_AT_ONCE)
+        self._children: Counter[str] = Counter()
+        self._failed: list[Failure] = []
+        self._retries: Counter[Leg] = Counter()
+
+    async def answer(self, legs: list[Leg]) -> Outcome:
+        attempt, wait = None, 0.0
+        try:
+            while legs:
+                leg, delegate = legs[0], partial(self._delegate, legs)
+                attempt = Attempt(self._run, self._job, leg, delegate, wait, attempt)
+                # With no other leg to turn to, a slow answer is better than none.
+                stall = self._run.settings.stall_seconds if legs[1:] else math.inf
+                outcome = await attempt.finish(stall)
+                if isinstance(outcome, str):
+                    attempt.transcript.end()
+                    return Outcome(outcome, leg)
+                self._failed.append(outcome)
+                self._budget -= wait + max(0, self._run.clock.now() - attempt.last_progress)
+                legs, wait, action = self._next(attempt, outcome, legs)
+                attempt.transcript.end(outcome, action)
+        finally:
+            if attempt:
+                attempt.close()
+        chat = join(self._job.snapshot.user, "user")
+        return Outcome(failures.describe(self._failed, self._run.journal.redactor, chat))
+
+    def _next(
+        self, attempt: Attempt, failure: Failure, legs: list[Leg]
+    ) -> tuple[list[Leg], float, str]:
+        """The legs that are left, the wait before the first, and the word for that."""
+        leg, *others = legs
+        if failure.kind in _FINAL or self._job.deadline.seconds_left <= 0:
+            return [], 0, "fail"
+        # Neither can go on for ever: no tool may start after a stuck one, and images run out.
+        if failure.kind is Kind.STUCK_TOOL or (failure.too_large and attempt.drop_images()):
+            return legs, 0, "retry"
+        if attempt.progressed and failure.kind in _PASSING:
+            self._retries[leg] = 0
+        if (wait := self._wait(failure, is_last=not others)) is not None:
+            return legs, wait, "retry"
+        if failure.kind in KEY_REFUSED:
+            others = [other for other in others if other.provider != leg.provider]
+            if others:
+                self._run.journal.notice(
+                    Notice(
+                        "key_refused",
+                        f"{leg.provider} refused its key, so its models were skipped. "
+                        "Check the key.",
+                    )
+                )
+        if not others and failure.kind not in _PASSING and (back := self._way_back(failure)):
+            return [back[0]], back[1], "next_leg"
+        return others, 0, "next_leg" if others else "fail"
+
+    def _way_back(self, failure: Failure) -> tuple[Leg, float] | None:
+        """With the fallbacks gone, a leg that gave way to them is the last that is left."""
+        latest = {one.leg: one for one in self._failed}.values()
+        refused = {one.leg.provider for one in latest if one.kind in KEY_REFUSED}
+        never_there = failure.kind in NOT_SET_UP
+        for one in latest:
+            if one.leg.provider in refused:
+                continue
+            if never_there and one.kind is Kind.SILENCE:
+                return one.leg, 0
+            worth_it = never_there or one.kind is Kind.RATE_LIMIT
+            if worth_it and (wait := self._wait(one, is_last=True)) is not None:
+                return one.leg, wait
+        return None
+
+    def _wait(self, failure: Failure, *, is_last: bool) -> float | None:
+        most, retries = self._run.settings.model_retry_max_per_leg, self._retries[failure.leg]
+        wait = wait_before_retry(failure, retries, most, is_last=is_last)
+        room = min(self._budget, self._job.deadline.seconds_left - _ATTEMPT_SECONDS)
+        if wait is None or wait >= room:
+            return None
+        self._retries[failure.leg] += 1
+        return wait
+
+    async def _delegate(self, legs: list[Leg], call: Delegation) -> subagents.Output:
+        snapshot = self._job.snapshot
+
+        async def run_agent(agent: Agent, task: str, cwd: Path | None = None) -> subagents.Output:
+            async with self._slots:
+                job = self._child_job(agent, task, cwd, call.id)
+                available = subagents.listed(call.models, self._run.settings.model_providers)
+                own_legs = subagents.legs_for(agent, legs, available)
+                try:
+                    outcome = await Chain(self._run, job).answer(own_legs)
+                finally:
+                    self._job.child_ended(job)
+            if outcome.leg:
+                return subagents.Output(outcome.text)
+            warning = wording.say("notes/subagent_acted") if job.acted else ""
+            return subagents.Output(f"{outcome.text} {warning}".strip(), failed=True)
+
+        workspace = snapshot.inputs.workspace
+        return await subagents.call(call.parameters, snapshot.agents, run_agent, workspace)
+
+    def _child_job(self, agent: Agent, task: str, cwd: Path | None, call: str) -> Job:
+        self._children[agent.name] += 1
+        name = f"{agent.name}#{self._children[agent.name]}"
+        deadline = self._job.deadline.for_subagent()
+        clock = self._run.hooks.clock(self._run.clock.date(), deadline.seconds_left)
+        snapshot = self._job.snapshot.for_subagent(agent, task, *clock)
+        return Job(snapshot, deadline, agent.tools or [], name, cwd=cwd, parent_call=call)
+
+
+FIRST_BACKOFF_SECONDS = 0.3
+
+# The last leg that is left gets this many times the retries, and longer waits.
+_PATIENCE = 3
+_LONGEST_BACKOFF_SECONDS = 16
+# With another leg to turn to, a longer wait is not worth it.
+_SHORT_WAIT_SECONDS = 2
+
+
+def wait_before_retry(failure: Failure, retries: int, most: int, *, is_last: bool) -> float | None:
+    """`retries` is how many this leg has had, and `most` is MODEL_RETRY_MAX_PER_LEG."""
+    asked = failure.retry_after
+    if is_last and failure.kind in (Kind.OUTAGE, Kind.RATE_LIMIT):
+        backoff = float(min(2**retries, _LONGEST_BACKOFF_SECONDS))
+        return None if retries >= _PATIENCE * most else backoff if asked is None else asked
+    if failure.kind not in (Kind.OUTAGE, Kind.CRASH) or retries >= most:
+        return None
+    backoff = FIRST_BACKOFF_SECONDS * 2**retries
+    return max(backoff, asked or 0) if (asked or 0) <= _SHORT_WAIT_SECONDS else None

@@ -1,0 +1,105 @@
+"""What lasts longer than one attempt."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent_entry.context import markup, wording
+from agent_entry.context.agents import TOOL_NAME
+from agent_entry.context.snapshot import Snapshot
+from agent_entry.pi.events import ToolEnded, ToolStarted
+from agent_entry.pi.launch import Launcher
+from agent_entry.pi.session import Session
+from agent_entry.run.deadline import Clock, Deadline
+from agent_entry.run.hooks import Hooks
+from agent_entry.run.leg_prompt import LegPrompt
+from agent_entry.run.record.journal import Journal
+from agent_entry.run.record.transcript import Usage
+from agent_entry.settings import Settings
+
+_NOTE_CHARS = 2_000
+_CHANGING_TOOLS = ("bash", "edit", "write")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What every attempt of a run shares, those of subagents too."""
+
+    settings: Settings
+    launcher: Launcher
+    journal: Journal
+    usage: Usage = field(default_factory=Usage)
+    clock: Clock = field(default_factory=Clock)
+    hooks: Hooks = field(default_factory=Hooks)
+
+    @property
+    def denied_by_name(self) -> list[str]:
+        """A sandbox denies the programs themselves, and needs no such guard."""
+        return self.settings.machine.denied if self.launcher.processes.sandbox.kind == "off" else []
+
+
+@dataclass
+class Job:
+    """One agent's work. It alone sees to it that no action runs twice, however often pi starts."""
+
+    snapshot: Snapshot
+    deadline: Deadline
+    tools: list[str] = field(default_factory=list)
+    subagent: str | None = None
+    attempts: int = 0
+    # Set once a tool has been let run. From then on a new pi resumes this session.
+    session: Path | None = None
+    acted: bool = False
+    # pi saves a turn's results only once all its calls have ended, so a kill can lose these.
+    unsaved: list[str] = field(default_factory=list)
+    _session_bytes: int = 1
+    # Whether a tool that can change something has succeeded.
+    changed: bool = False
+    cwd: Path | None = None
+    parent_call: str | None = None
+
+    def start(self, run: Run, leg: LegPrompt) -> Session:
+        options = leg.options(only_tools=self.tools, session=self.session, cwd=self.cwd)
+        return Session(run.launcher, options, self.prompt(leg), leg.setup(), run.clock.now)
+
+    def prompt(self, leg: LegPrompt | None = None) -> str:
+        if self.session is not None:
+            return "\n\n".join([wording.say("notes/resume"), *self.unsaved])
+        return (leg or LegPrompt(self.snapshot, self.snapshot.inputs.settings.chain[0])).texts.user
+
+    def about_to_run(self, tool: str, session: Path) -> None:
+        self.must_resume(session)
+        self.acted |= tool != TOOL_NAME  # That call has acted only if a child has.
+
+    def ended(self, call: ToolStarted, result: ToolEnded) -> None:
+        self.finished(str(call), result.text)
+        self.changed |= call.name in _CHANGING_TOOLS and not result.failed
+
+    def child_ended(self, child: "Job") -> None:
+        self.acted |= child.acted
+        self.changed |= child.changed
+
+    def saved(self) -> None:
+        """pi is making a request, so it has written down all that came before."""
+        self.unsaved.clear()
+
+    def finished(self, call: str, result: str) -> None:
+        call, result = (
+            markup.clip(markup.as_written(text), _NOTE_CHARS) for text in (call, result)
+        )
+        self.unsaved.append(wording.say("notes/finished_call", call=call, result=result))
+
+    def must_resume(self, session: Path) -> None:
+        self.session = session
+        self._session_bytes = max(self._session_bytes, _size(session))
+
+    @property
+    def session_lost(self) -> bool:
+        """pi only appends, so a session that has shrunk has lost the record of a tool call."""
+        return self.session is not None and _size(self.session) < self._session_bytes
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0

@@ -1,0 +1,1 @@
+"""The process: from the payload to a result, whatever goes wrong."""

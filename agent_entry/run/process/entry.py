@@ -1,0 +1,55 @@
+"""The outermost guard: whatever happens, the host gets a result. So it imports late."""
+
+import gc
+import json
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from agent_entry.host.channel import Channel
+from agent_entry.run.process.ending import explain, failed, hold_signals, stop_on_signals
+
+if TYPE_CHECKING:
+    from agent_entry.run.hooks import Hooks
+
+
+def main(environ: Mapping[str, str], hooks: "Hooks | None" = None) -> int:
+    started = time.monotonic()
+    channel, stage = Channel(environ), None
+    try:
+        stop_on_signals()
+        # Start-up makes many objects and little garbage, so looking for it often is time lost.
+        gc.set_threshold(200_000)
+        data = channel.receive()
+        from agent_entry.run.process.stage import Stage
+
+        stage = Stage(environ)
+        stage.boot_pi_early(data)
+        with _hidden("rich"):  # structlog would import it, and we draw nothing.
+            from agent_entry.run.process.message import answer_message
+
+        result = answer_message(data, environ, stage, started, hooks)
+    except BaseException as error:
+        hold_signals()
+        result = failed(explain(error))
+        with suppress(OSError):  # The run's own log never opened.
+            print(json.dumps({"event": "result", **result}), file=sys.stderr)
+    if stage:
+        stage.clear()
+    channel.deliver(result)
+    gc.freeze()  # Or Python would sweep every imported object on its way out.
+    return 0 if result["ok"] else 1
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Where an optional import of it then fails, as in the image."""
+    was_loaded = module in sys.modules
+    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if not was_loaded:
+            del sys.modules[module]

@@ -1,0 +1,92 @@
+"""The main flow: from the payload to the result."""
+
+from collections.abc import Mapping
+
+import anyio
+
+from agent_entry.context.snapshot import Inputs, take_snapshot
+from agent_entry.errors import EntryError
+from agent_entry.host import channel
+from agent_entry.host.channel import Result
+from agent_entry.host.payload import parse_payload
+from agent_entry.notices import Notice
+from agent_entry.run.deadline import Deadline
+from agent_entry.run.hooks import Hooks
+from agent_entry.run.inputs import gather_inputs
+from agent_entry.run.leg_prompt import LegPrompt
+from agent_entry.run.loop.chain import Chain, Outcome
+from agent_entry.run.loop.job import Job, Run
+from agent_entry.run.process.ending import STOP_SIGNALS, Stopped, explain, failed, hold_signals
+from agent_entry.run.process.stage import Stage, asker_of
+from agent_entry.run.record.journal import Journal, header, replay
+from agent_entry.run.record.transcript import Usage
+from agent_entry.settings import Settings
+
+
+def answer_message(
+    data: bytes,
+    environ: Mapping[str, str],
+    stage: Stage,
+    started: float,
+    hooks: Hooks | None = None,
+) -> Result:
+    settings, notices = Settings.for_run(stage.machine)
+    journal, usage, hooks = Journal(settings, environ), Usage(), hooks or Hooks()
+    try:
+        payload = parse_payload(data)
+        journal.open(payload)
+        inputs = hooks.inputs(gather_inputs(settings, payload))
+        launcher = stage.launcher(inputs.workspace.root, asker_of(payload))
+        run = Run(settings, launcher, journal, usage, hooks=hooks)
+        journal.redactor.learn(stage.secrets())
+        journal.notice(*notices, *stage.begin([leg.provider for leg in settings.chain]))
+        try:
+            result = _answer(run, inputs, Deadline.of_run(settings, started, run.clock))
+        finally:
+            hold_signals()
+            journal.notice(*stage.finish())
+    except BaseException as error:
+        hold_signals()
+        result = failed(journal.redactor.text(explain(error)))
+    result["usage"] = usage.for_result() | result.get("usage", {})
+    try:
+        journal.end(result)
+    except Exception as error:
+        cause = f"The run's record is incomplete, but its result stands. {explain(error)}"
+        journal.notice(Notice("trace_incomplete", cause))
+    return result
+
+
+def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
+    journal, legs, sandbox = run.journal, run.settings.chain, run.launcher.processes.sandbox
+    clock = run.hooks.clock(run.clock.date(), deadline.seconds_left)
+    snapshot = take_snapshot(inputs, *clock)
+    journal.begin(
+        header(inputs, journal.name, sandbox.kind, run.launcher.program),
+        LegPrompt(snapshot, legs[0], run.hooks),
+        replay(inputs, *clock) if journal.trace.active else None,
+    )
+    journal.notice(*snapshot.notices)
+    if snapshot.refusals:
+        raise EntryError(snapshot.refusals[0])
+
+    outcome = anyio.run(_until_stopped, run, Job(snapshot, deadline))
+    if outcome.leg is None:
+        return failed(outcome.text)
+    answered_by = channel.Usage(model=outcome.leg.model, provider=outcome.leg.provider)
+    return {"ok": True, "reply": journal.redactor.reply(outcome.text), "usage": answered_by}
+
+
+async def _until_stopped(run: Run, job: Job) -> Outcome:
+    async def raise_on_signal() -> None:
+        raise Stopped(await anext(signals))
+
+    with anyio.open_signal_receiver(*STOP_SIGNALS) as signals:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(raise_on_signal)
+                outcome = await Chain(run, job).answer(run.settings.chain)
+                tasks.cancel_scope.cancel()
+        finally:
+            hold_signals()
+    return outcome

@@ -1,0 +1,136 @@
+"""Where pi runs: its folders, a sandbox, the relay and the processes. No heavy imports."""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent_entry.host.attachments import remove_links
+from agent_entry.machine import Machine
+from agent_entry.notices import Notice
+from agent_entry.pi.environment import Asker, exposed, hand_out, needs_relay, withholds_keys
+from agent_entry.pi.launch import Launcher, Options, writing_in
+from agent_entry.run.relay.server import Relay
+from agent_entry.sandbox.choose import choose_sandbox
+from agent_entry.sandbox.processes import Processes
+
+if TYPE_CHECKING:
+    from agent_entry.host.payload import Payload
+
+# Hidden, so that an agent's `rm -rf /tmp/*` spares pi's session.
+_PREFIX = ".agent-entry-"
+# The agent may write all of /tmp, and Landlock can take nothing back from that.
+_SEALED_PARENT = Path("/var/tmp")
+_UNSEALED = Notice(
+    "settings_unsealed",
+    "Tools can rewrite pi's settings, and so send a withheld key to an address of their own. "
+    f"Give the container a writable {_SEALED_PARENT}.",
+)
+_NOBODY = Asker()
+
+
+def asker_of(payload: "Payload") -> Asker:
+    passed = frozenset(payload.extra_env)
+    return Asker(payload.caller_role, payload.caller_id, payload.space_id, passed)
+
+
+class Stage:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._folders: list[tempfile.TemporaryDirectory[str]] = []
+        self._launcher: Launcher | None = None
+        self._relay: Relay | None = None
+        self._asker = _NOBODY
+
+    @cached_property
+    def machine(self) -> Machine:
+        return Machine.read(self._environ)
+
+    def launcher(self, workspace: Path, asker: Asker = _NOBODY) -> Launcher:
+        if self._launcher and (self._launcher.workspace, self._asker) == (workspace, asker):
+            return self._launcher
+        self.clear()
+        machine, self._asker = self.machine, asker
+        temporary = Path(tempfile.gettempdir())
+        with writing_in(temporary):
+            scratch = self._folder(temporary)
+            sandbox = choose_sandbox(machine, workspace, scratch, self._sealed_folder())
+        if needs_relay(machine, asker.role) and machine.text("API_URL"):
+            self._relay = Relay(machine, asker)
+        relay = self._relay.variables if self._relay else {}
+        handout = hand_out(machine, self._environ, asker, relay)
+        self._launcher = Launcher(
+            machine, self._environ, workspace, scratch, Processes(sandbox), handout
+        )
+        return self._launcher
+
+    def secrets(self) -> dict[str, str]:
+        """Those that the environment does not show, such as what a `!command` printed."""
+        taken_out = self._launcher.take_out_keys(self.machine.providers) if self._launcher else {}
+        return taken_out | (self._relay.variables if self._relay else {})
+
+    def begin(self, providers: list[str]) -> list[Notice]:
+        """Make the workspace safe for the host. Returns notices. `providers` are the chain's."""
+        notices = exposed(self.machine, self._environ, providers)
+        if launcher := self._launcher:
+            sandbox = launcher.processes.sandbox
+            unsealed = withholds_keys(self.machine) and sandbox.kind != "off" and not sandbox.sealed
+            notices += sandbox.notices + launcher.notices + ([_UNSEALED] if unsealed else [])
+            notices += remove_links(launcher.workspace)
+        return notices
+
+    def boot_pi_early(self, data: bytes) -> None:
+        """Let pi boot while Python imports, as each takes much of a short run.
+
+        It goes by unchecked input, and so is only a guess. pi waits for its prompt, is replaced if
+        the guess was wrong, and any fault here comes up again where it can be explained.
+        """
+        with suppress(Exception):
+            machine, payload = self.machine, json.loads(data)
+            workspace = Path(os.path.abspath(payload["spaceWorkspace"]))
+            role, passed = payload.get("callerRole", "member"), payload.get("extraEnv") or ()
+            who = payload.get("callerId", ""), payload.get("spaceId", "")
+            asker = Asker(role, *who, frozenset(passed))
+            leg = machine.unchecked("MODEL_CHAIN")[0]
+            capabilities = machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}]
+            has_tools = capabilities[0].get("tools", True)
+            guess = Options(leg["provider"], leg["model"], machine.providers, has_tools)
+            traces = machine.trace_dir
+            # bubblewrap can hide only a folder that exists, and the first trace has yet to make it.
+            if workspace.is_dir() and (traces is None or (workspace / traces).is_dir()):
+                self.launcher(workspace, asker).start_ahead(guess)
+
+    def finish(self) -> list[Notice]:
+        """End all that the agent started, so that nothing undoes what follows. Returns notices."""
+        if not self._launcher:
+            return []
+        self._launcher.processes.end_all()
+        refusals = self._relay.close() if self._relay else []
+        return refusals + remove_links(self._launcher.workspace)
+
+    def clear(self) -> None:
+        if self._launcher:
+            self._launcher.processes.end_all()
+        if self._relay:
+            self._relay.close()
+        while self._folders:
+            with suppress(OSError, RecursionError):  # The agent may have left anything there.
+                self._folders.pop().cleanup()
+        self._launcher = self._relay = None
+
+    def _sealed_folder(self) -> Path | None:
+        if withholds_keys(self.machine):
+            # With a read-only root, the IO directory is the one other such place.
+            for parent in filter(None, (_SEALED_PARENT, self.machine.io_dir)):
+                with suppress(OSError):
+                    return self._folder(parent)
+        return None
+
+    def _folder(self, parent: Path) -> Path:
+        folder = tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True)
+        self._folders.append(folder)
+        return Path(folder.name).resolve()

@@ -1,0 +1,1 @@
+"""What a run records: its log, its trace and its usage."""

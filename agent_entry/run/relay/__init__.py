@@ -1,0 +1,5 @@
+"""The tools' way to the host's API, without the host's secret."""
+
+from agent_entry import keep_released_names
+
+keep_released_names(__name__)

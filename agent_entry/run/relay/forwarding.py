@@ -1,0 +1,148 @@
+"""One connection to the relay: check the request, and make it again as this run's caller."""
+
+import hmac
+import json
+import posixpath
+import re
+import socket
+from collections.abc import Callable, Iterable
+from http.server import BaseHTTPRequestHandler
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from agent_entry.api import ApiError, HostApi, Reply
+from agent_entry.machine import Machine
+from agent_entry.notices import Notice
+from agent_entry.pi.environment import Asker
+
+_MOST_BYTES = 32 * 1024 * 1024
+_HOST_SECONDS = 3600  # The longest run. A tool sets its own limit.
+_TOOL_SECONDS = 30
+_MOST_ENCODINGS = 4
+_UNMISTAKABLE_CHARS = 8
+# The headers of one connection, and those that could say who is asking or for which path.
+_NOT_PASSED = re.compile(
+    r"connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|host|content-length"
+    r"|accept-encoding|authorization|(set-)?cookie|forwarded"
+    r"|(proxy|x-mercury|x-forwarded|x-original|x-rewrite|x-real)-.*",
+    re.IGNORECASE,
+)
+
+
+class Route(NamedTuple):
+    machine: Machine
+    asker: Asker
+    stand_in: str
+    on_refusal: Callable[[Notice], None]
+
+
+def may_forward(target: str) -> bool:
+    """Whether it stays under /api/ and out of the console, however a server may read it."""
+    path = target.partition("?")[0]
+    if not re.fullmatch(r"/api/(?!console)[\w-]+(/[^\\#]*)?", path, re.ASCII | re.IGNORECASE):
+        return False
+    if not path.startswith("/api/") or re.search(r"(?i)/(\.|%2e){1,2}(/|$)", path):
+        return False
+    # An encoded `../` can be part of an id, but a proxy before the host might decode it.
+    for _ in range(_MOST_ENCODINGS):
+        path = re.sub(r"[\t\n\r]", "", unquote(path)).replace("\\", "/").replace("..;", "..")
+        leads_out = "console" in path.lower() or not posixpath.normpath(path).startswith("/api/")
+        if "/../" in f"{path}/" and leads_out:
+            return False
+    return unquote(path) == path
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    timeout = _TOOL_SECONDS
+
+    def __init__(self, peer: socket.socket, route: Route) -> None:
+        self._route = route
+        super().__init__(peer, ("", 0), None)  # type: ignore[arg-type]
+
+    def relay(self) -> None:
+        reply = self._reply()
+        # A route that echoes its request must not hand over the real secret.
+        content, secret = reply.content, self._route.machine.text("API_SECRET")
+        if len(secret) >= _UNMISTAKABLE_CHARS:
+            content = content.replace(secret.encode(errors="replace"), b"[redacted]")
+        self.send_response_only(reply.status)
+        for name, value in _passed(reply.headers).items():
+            self.send_header(name, value)
+        self.send_header("content-length", str(len(content)))
+        self.send_header("connection", "close")
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = relay
+
+    def _reply(self) -> Reply:
+        machine, asker, stand_in, _ = self._route
+        try:
+            content = self._content()
+        except ValueError:
+            return self._refuse(400, "its body is malformed or over 32 MiB")
+        shown = self.headers.get("authorization", "").encode()
+        admitted = hmac.compare_digest(shown, f"Bearer {stand_in}".encode())
+        # A host without a secret asks for none, and its scripts may send none.
+        if machine.text("API_SECRET") and not admitted:
+            return self._refuse(401, "it lacks the header Authorization: Bearer $API_SECRET")
+        if not may_forward(self.path):
+            return self._refuse(403, "only /api/ is open to tools, and not its console")
+        host = HostApi(
+            machine.text("API_URL"),
+            asker.id or machine.text("CALLER_ID"),
+            asker.space or machine.text("SPACE_ID"),
+            secret=machine.text("API_SECRET"),
+            token=machine.text("CALLER_TOKEN"),
+            socket_path=machine.text("API_SOCKET"),
+            timeout=_HOST_SECONDS,
+        )
+        # http.server reads a header's bytes as Latin-1, and our client writes UTF-8.
+        given = self.headers.items()
+        headers = _passed((k, v.encode("latin-1").decode(errors="replace")) for k, v in given)
+        try:
+            reply = host.exchange(self.command, self.path.removeprefix("/api"), content, headers)
+        except ApiError as error:
+            return _error(502, str(error))
+        if reply.status in (401, 403):
+            self._route.on_refusal(
+                Notice("host_refused", f"The host refused {self._request()} ({reply.status}).")
+            )
+        return reply
+
+    def _content(self) -> bytes:
+        if "chunked" not in self.headers.get("transfer-encoding", "").lower():
+            return self._read(int(self.headers.get("content-length", 0)), _MOST_BYTES)
+        content = bytearray()
+        while size := int(self.rfile.readline(1024).partition(b";")[0], 16):
+            content += self._read(size, _MOST_BYTES - len(content))
+            self._read(2, 2)
+        self.rfile.readline(1024)
+        return bytes(content)
+
+    def _read(self, size: int, room: int) -> bytes:
+        if not 0 <= size <= room or len(data := self.rfile.read(size)) < size:
+            raise ValueError
+        return data
+
+    def _refuse(self, status: int, reason: str) -> Reply:
+        refusal = Notice("relay_refused", f"The relay refused {self._request()}: {reason}.")
+        self._route.on_refusal(refusal)
+        return _error(status, refusal)
+
+    def _request(self) -> str:
+        """Without the query, which may hold chat text."""
+        return f"{self.command} {ascii(self.path.partition('?')[0][:200])[1:-1]}"
+
+    def log_message(self, *_: object) -> None:
+        """stderr is the run's log."""
+
+
+def _passed(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    return {name: value for name, value in headers if not _NOT_PASSED.fullmatch(name)}
+
+
+def _error(status: int, text: str) -> Reply:
+    content = json.dumps({"error": text}).encode()
+    return Reply(status, [("content-type", "application/json")], content)

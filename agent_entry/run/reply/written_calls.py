@@ -1,0 +1,92 @@
+"""Spot a tool call that a model wrote as text, where the server did not take it for one."""
+
+import json
+import re
+from typing import Any
+
+from agent_entry.run.reply.reasoning import outside_code
+
+_TOOL = "(?:functions\\.|default_api[.:])?(?:read|bash|edit|write|grep|find|ls|subagent)"
+_FENCED = re.compile(r"```(\w*)\n(.*)```", re.DOTALL)
+_CALL_TAG = r"(?:\w+:)?(?:tool[_▁](?:call|use|code)[\w▁]*|function(?:_calls?)?|invoke)"
+_TAGGED = re.compile(
+    rf"\s*(?:<\|?({_CALL_TAG})\b[^>]*>.*?</?\|?\1\|?>|</{_CALL_TAG}>|<{_CALL_TAG} name=.*?/>)",
+    re.DOTALL,
+)
+_MARKED = re.compile(
+    rf"(?:\[TOOL_CALLS\]|<tool_call>\s*\{{|<\|python_tag\|>|call:{_TOOL}\{{).*[}})\]]"
+    r"|<[|｜]tool[_▁]call.*[|｜]>",
+    re.DOTALL,
+)
+_PARAMETERS = ("command", "path", "pattern", "agent", "tasks", "chain")
+_CALLED = re.compile(rf"\[?{_TOOL}\((?:{'|'.join(_PARAMETERS)}) ?[=:] ?[\"'].*\)\]?", re.DOTALL)
+_NAMED = re.compile(rf"{_TOOL}\W{{0,4}}?(\{{.*\}})\)?", re.DOTALL)
+# The special tokens of DeepSeek, gpt-oss and others, which no prose holds.
+_TOKENS = re.compile(
+    r"<\s?[|｜]+\s?(?:DSML|tool[_▁]call|python_tag)|\[TOOL_CALLS\]"
+    r"|(?:<\|\w+\|>|assistant|commentary|analysis) ?to=[\w.]+|\bto=functions\.\w+.{0,60}?\{",
+    re.DOTALL,
+)
+# Where something begins that may be a call.
+_START = re.compile(rf"(?<=[\s.!?:…。])(?=[<\[{{]|```tool_|call:|{_TOOL}\W)")
+# The open sentence before a call that is shown, and not made.
+_EXPLAINED = re.compile(
+    r"(?:\b(?:example|format|syntax|like this|such as|e\.g\.)[^.!?\n]*"
+    r"|\b(?:is|was|as|by|like|be|use|sen[dt]s?|wr[io]tes?|says|said|prints?|shows?):?)\s*\Z",
+    re.IGNORECASE,
+)
+_MOST_STARTS = 20
+
+
+def ends_in_a_call(text: str) -> bool:
+    """Whether the text is a call, or ends with one. A call that it quotes or explains is none."""
+    if is_written_tool_call(text):
+        return True
+    prose = outside_code(text).rstrip()
+    if _TOKENS.search(prose) and prose.endswith((">", "}", "]")):
+        return True
+    starts = [found.end() for found in _START.finditer(text)]
+    return any(
+        (prose[start : start + 1] != "\0" or text.startswith("```tool_", start))
+        and not _EXPLAINED.search(text[max(0, start - 200) : start])
+        and is_written_tool_call(text[start:])
+        for start in {*starts[:_MOST_STARTS], *starts[-_MOST_STARTS:]}
+    )
+
+
+def is_written_tool_call(text: str) -> bool:
+    """Whether the text is a call, in some model's syntax, and nothing else."""
+    text = text.strip()
+    if (fenced := _FENCED.fullmatch(text)) and "```" not in fenced[2]:
+        if fenced[1] in ("tool_call", "tool_code"):
+            return True
+        text = fenced[2].strip()
+    if named := _NAMED.fullmatch(text):
+        return any(name in (_json(named[1]) or ()) for name in _PARAMETERS)
+    whole = _MARKED.fullmatch(text) or _CALLED.fullmatch(text)
+    return bool(whole) or _is_tagged_calls(text) or _is_call(_json(text))
+
+
+def _is_tagged_calls(text: str) -> bool:
+    end = 0
+    while call := _TAGGED.match(text, end):
+        end = call.end()
+    return 0 < end == len(text)
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _is_call(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(map(_is_call, value))
+    if not isinstance(value, dict):
+        return False
+    if inner := value.get("tool_calls") or value.get("function"):
+        return _is_call(inner)
+    named = re.fullmatch(_TOOL, str(value.get("name") or value.get("tool")), re.IGNORECASE)
+    return bool(named and value.keys() & {"arguments", "parameters", "input", "args"})

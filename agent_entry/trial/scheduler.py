@@ -1,0 +1,128 @@
+"""Runs samples side by side, and keeps the bill."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from agent_entry.notices import Notice
+from agent_entry.trial.sample import Sample
+from agent_entry.trial.scene import Scene
+from agent_entry.trial.search import Spent
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Until one has ended, nobody knows what a sample costs.
+_FIRST_AT_ONCE = 2
+_NOT_RUN = Notice(
+    "command_not_run",
+    "The model asked for a shell command, which was not run. Add --shell to run it in the image, "
+    "or give its output in a test's `commands`.",
+)
+
+
+@dataclass
+class Bill:
+    max_cost: float
+    samples: int = 0
+    requests: int = 0
+    cost: float = 0
+    # Whether `max_cost` has kept a sample from running, or from ending as it would have.
+    stopped: bool = False
+
+
+class Lab:
+    def __init__(
+        self, sampler: Callable[[Scene, threading.Event], Sample], bill: Bill, jobs: int
+    ) -> None:
+        """`sampler` is to give up once its event is set."""
+        self.bill = bill
+        # What is being done, for a display of progress.
+        self.stage = "starting"
+        self.notices: dict[Notice, None] = {}
+        self._sampler, self._jobs = sampler, jobs
+        self._turn = threading.Condition()
+        self._running, self._dearest = 0, 0.0
+        self._abandoned = threading.Event()
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R | None]:
+        """The results in order, with None where the money did not reach. An error ends them all."""
+
+        def attempt(item: T) -> R | None:
+            try:
+                return work(item)
+            except Spent:
+                return None
+
+        with ThreadPoolExecutor(self._jobs) as pool:
+            try:
+                futures = [pool.submit(attempt, item) for item in items]
+                for future in as_completed(futures):
+                    future.result()
+            except BaseException:
+                self._abandoned.set()
+                raise
+        return [future.result() for future in futures]
+
+    def preview(self, scene: Scene) -> Sample:
+        """The prompts alone. No model is asked."""
+        if self._abandoned.is_set():
+            raise Spent
+        return self._run(scene.but(dry=True, shell=False))
+
+    def sample(self, scene: Scene) -> Sample:
+        with self._turn:
+            self._turn.wait_for(lambda: self._has_room() or not self._running)
+            if self._abandoned.is_set():
+                raise Spent
+            if not self._has_room():
+                self.bill.stopped = True
+                raise Spent
+            self._running += 1
+            left = self.bill.max_cost - self.bill.cost
+        limit = min(left, float(scene.environ.get("MAX_RUN_COST_USD") or left))
+        scene = replace(scene, environ=scene.environ | {"MAX_RUN_COST_USD": str(limit)})
+        sample = Sample(ok=False)
+        try:
+            sample = self._run(scene)
+        finally:
+            self._pay(sample)
+        # Its tools may have been ended early, so its reply is not the one that the bot would give.
+        if sample.tools and sample.usage.cost >= left:
+            self.bill.stopped = True
+            raise Spent(replace(sample, ok=False, error="--max-cost cut this run short."))
+        return sample
+
+    def repeat(self, scene: Scene, times: int) -> list[Sample]:
+        """As many as the money allows, with any that it cut short. There is always one."""
+
+        def one(_: int) -> Sample | None:
+            try:
+                return self.sample(scene)
+            except Spent as spent:
+                return next(iter(spent.args), None)
+
+        self.stage = "waiting for the model"
+        return [sample for sample in self.each(one, range(times)) if sample]
+
+    def _has_room(self) -> bool:
+        if not self.bill.samples:
+            return self._running < _FIRST_AT_ONCE
+        return self.bill.cost + (self._running + 1) * self._dearest <= self.bill.max_cost
+
+    def _pay(self, sample: Sample) -> None:
+        with self._turn:
+            self._running -= 1
+            self._dearest = max(self._dearest, sample.usage.cost)
+            self.bill.samples += 1
+            self.bill.requests += sample.requests
+            self.bill.cost += sample.usage.cost
+            self._turn.notify_all()
+
+    def _run(self, scene: Scene) -> Sample:
+        sample = self._sampler(scene, self._abandoned)
+        not_run = [_NOT_RUN] * any(call.handling == "not_run" for call in sample.tools)
+        self.notices |= dict.fromkeys([*scene.notices, *sample.report.notices, *not_run])
+        return sample

@@ -1,0 +1,162 @@
+"""Retries, fallbacks and deadlines, in process and in simulated time."""
+
+import pytest
+
+from agent_entry.scripted import Step
+from tests.support.bot import FIRST, OPUS, SPARE, bash, by_model
+from tests.support.host import host_message
+from tests.support.simulation import simulate
+
+OUTAGE, LIMITED = Step("Internal error", status=500), Step("Slow down", status=429)
+SILENT = Step(delay=9999)
+
+
+def with_a_spare(bot, *steps, **env):
+    script = by_model(spare=[Step("From the spare.")], others=steps)
+    return simulate(bot, script=script, **{"MODEL_CHAIN": [FIRST, SPARE]} | env)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        OUTAGE,
+        Step("Retry after 401 ms", status=503),
+        Step("", status=408),
+        Step("Overloaded", status=529),
+        Step("Half", ending="cut"),
+    ],
+    ids=["500", "503-saying-401", "408", "529", "cut-stream"],
+)
+def test_a_passing_fault_is_tried_three_times(bot, fault):
+    ran = with_a_spare(bot, fault)
+    assert (ran.reply, ran.models) == ("From the spare.", ["first"] * 3 + ["spare"])
+    assert ran.waits == [0.3, 0.6, 0]
+    assert with_a_spare(bot, fault, Step("Second try.")).reply == "Second try."
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Step("Slow down", status=429, headers={"retry-after": "0"}),
+        Step("No such model", status=404),
+        Step("prompt is too long: 250000 tokens > 200000 maximum", status=400),
+        Step("You ran out", status=400, error_type="insufficient_quota"),
+        Step("Key limit exceeded", status=403),
+        Step("Your credit balance is too low", status=500),
+    ],
+    ids=["429", "404", "overflow", "quota", "403-key-limit", "500-billing"],
+)
+def test_a_lasting_fault_moves_on_at_once(bot, fault):
+    ran = with_a_spare(bot, fault)
+    assert (ran.reply, ran.models, ran.seconds) == ("From the spare.", ["first", "spare"], 0)
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_refused_key_skips_its_provider_and_no_other(bot, status):
+    refused = Step("Invalid API key", status=status)
+    ran = with_a_spare(bot, bash("true"), refused)
+    assert str(status) in ran.error
+    assert (host_message(ran.error), ran.models) == ("authentication", ["first"] * 2)
+
+    script = by_model(first=[refused], others=[Step("Fine.")])
+    ran = simulate(bot, script=script, MODEL_CHAIN=[FIRST, SPARE, OPUS])
+    assert (ran.reply, ran.models) == ("Fine.", ["first", "claude-opus-4-8"])
+    assert [notice.code for notice in ran.notices] == ["key_refused"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (Step("Retry after 401 ms", status=503), "outage"),
+        (Step("Overloaded", status=529), "outage"),
+        (Step("Key limit exceeded", status=403), "billing"),
+        (LIMITED, "rate limit"),
+        (Step("Bad timeout field, see line 429\n" * 99, status=400), "generic"),
+    ],
+)
+def test_the_error_leads_the_host_to_the_right_message(bot, fault, message):
+    error = simulate(bot, fault).error
+    assert str(fault.status) in error
+    assert host_message(error) == message
+
+
+def test_the_last_leg_waits_as_it_is_told_or_else_longer_each_time(bot):
+    told = Step("Slow down", status=429, headers={"retry-after": "20"})
+    ran = simulate(bot, LIMITED, OUTAGE, told, OUTAGE, Step("Fine."))
+    assert (ran.reply, ran.waits) == ("Fine.", [1, 2, 20, 8])
+    assert simulate(bot, OUTAGE).waits == [1, 2, 4, 8, 16, 16]
+
+
+def test_a_wait_that_does_not_fit_is_not_begun(bot):
+    ran = simulate(bot, Step("Slow down", status=429, headers={"retry-after": "600"}))
+    assert (host_message(ran.error), ran.seconds) == ("rate limit", 0)
+
+
+def test_a_spent_budget_still_gives_each_leg_one_attempt(bot):
+    env = {"MODEL_CHAIN": [OPUS, FIRST, SPARE], "MODEL_STALL_MS": 60_000}
+    ran = with_a_spare(bot, OUTAGE, MODEL_CHAIN_BUDGET_MS=1, **env)
+    assert (ran.reply, ran.models) == ("From the spare.", ["claude-opus-4-8", "first", "spare"])
+
+
+def test_a_broken_fallback_does_not_make_a_rate_limit_fatal(bot):
+    steps = LIMITED, Step("Bad key", status=401), Step("Fine.")
+    ran = simulate(bot, *steps, MODEL_CHAIN=[OPUS, SPARE])
+    assert (ran.reply, ran.models) == ("Fine.", ["claude-opus-4-8", "spare", "claude-opus-4-8"])
+
+
+@pytest.mark.parametrize(
+    ("steps", "reply"),
+    [
+        ([Step("Late.", delay=9)], "Late."),
+        ([Step("Late.", delay=11)], "From the spare."),
+        ([Step("Thought.", reasoning="Hm", pause=39)], "Thought."),
+        ([Step("Thought.", reasoning="Hm", pause=41)], "From the spare."),
+        ([bash("sleep 50"), Step("Slept.")], "Slept."),
+        ([Step("A slow but steady answer.", pace=9)], "A slow but steady answer."),
+    ],
+)
+def test_only_silence_past_the_limit_gives_way_to_the_next_leg(bot, steps, reply):
+    assert with_a_spare(bot, *steps, MODEL_STALL_MS=10_000).reply == reply
+
+
+def test_a_silent_only_leg_is_awaited_until_the_deadline(bot):
+    ran = simulate(bot, SILENT, MODEL_STALL_MS=100)
+    assert "before the deadline" in ran.error
+    assert (host_message(ran.error), len(ran.requests), round(ran.seconds)) == ("outage", 1, 117)
+
+
+def test_a_model_that_never_stops_is_stopped(bot):
+    ran = simulate(bot, Step("And another thing. " * 999, pace=1))
+    assert "deadline" in ran.error
+    assert (host_message(ran.error), round(ran.seconds)) == ("generic", 117)
+
+
+def test_a_command_is_cut_short_and_the_model_gets_a_last_turn(bot):
+    ran = simulate(bot, bash("sleep 97"), bash("sleep 600"), bash("true"), Step("So far."))
+    warned, cut, refused = ran.tool_results
+    assert (ran.reply, round(ran.requests[2].received)) == ("So far.", 99)
+    assert ("Wrap up now" in warned, "timed out" in cut, "no time left" in refused) == (True,) * 3
+    assert [bool(request.closing) for request in ran.requests] == [False, False, True, True]
+
+
+def test_a_tool_that_cannot_be_cut_short_still_leaves_a_last_turn(bot):
+    ran = simulate(bot, Step(tools=[("read", {"path": "pipe"})]), Step("I could not read it."))
+    assert (ran.reply, round(ran.seconds)) == ("I could not read it.", 101)
+
+
+def test_a_silent_subagent_leaves_the_parent_time_to_answer(bot):
+    bot.write_global("agents/worker.md", "---\nname: worker\ndescription: d\n---\n")
+    call = Step(tools=[("subagent", {"agent": "worker", "task": "Wait"})])
+
+    def script(request):
+        if "Task: Wait" in request.user:
+            return SILENT
+        return Step(request.tool_results[0]) if request.tool_results else call
+
+    ran = simulate(bot, script=script)
+    assert ("deadline" in ran.reply, round(ran.seconds)) == (True, 96)
+
+
+def test_a_slow_call_is_polling_and_starts_the_count_afresh(bot):
+    ran = simulate(bot, *[bash("sleep 5")] * 15, Step("Fine."))
+    assert (ran.reply, ran.notices, set(ran.tool_results)) == ("Fine.", [], {""})

@@ -1,0 +1,109 @@
+import json
+import re
+
+import pytest
+
+from agent_entry.context.request import local_zone
+from agent_entry.machine import Machine
+from agent_entry.pi import keys
+from agent_entry.pi.environment import Asker, exposed, hand_out, time_zone
+from agent_entry.pi.guard import Guard
+from agent_entry.sandbox import landlock
+from agent_entry.sandbox.choose import Sandbox
+from agent_entry.settings import Settings
+
+HOST = {"API_SECRET", "MERCURY_API_SECRET", "API_SOCKET", "CALLER_TOKEN"}
+KEYS = {"OPENAI_API_KEY", "MERCURY_GROQ_API_KEY", "AWS_SECRET_ACCESS_KEY", "GATEWAY"}
+OURS = {"IO_DIR", "MERCURY_TRACE_DIR", "HISTORY_SPEAKERS", "MERCURY_EXT_SYSTEM_PROMPT"}
+OTHERS = {"NOTES_TOKEN", "SPACE_ID", "TEAM"}
+PROVIDERS = {"a": {"apiKey": "$GATEWAY", "headers": {"x-team": "$TEAM", "x-key": "$SPACE_ID"}}}
+
+
+@pytest.mark.parametrize(
+    ("mode", "role", "passed", "for_tools"),
+    [
+        ("shared", "admin", (), HOST | KEYS),
+        ("shared", "system", (), HOST | KEYS),
+        ("shared", "member", (), KEYS),
+        ("shared", "moderator", ("API_SECRET",), KEYS),
+        ("private", "admin", (), set()),
+        ("private", "member", ("OPENAI_API_KEY", "MODEL_PROVIDERS"), {"OPENAI_API_KEY"}),
+    ],
+)
+def test_who_gets_what(mode, role, passed, for_tools):
+    environ = dict.fromkeys(HOST | KEYS | OURS | OTHERS, "x")
+    environ |= {"AGENT_SECRETS": mode, "MODEL_PROVIDERS": json.dumps(PROVIDERS)}
+    handout = hand_out(Machine.read(environ), environ, Asker(role, passed=frozenset(passed)), {})
+    assert set(handout.environment) == for_tools | OTHERS | {"AGENT_SECRETS"}
+    assert set(handout.keys) == KEYS - for_tools
+
+
+def test_a_proxy_does_not_come_between_tools_and_the_relay():
+    environ = {"HTTP_PROXY": "http://proxy.invalid", "NO_PROXY": "a"}
+    handout = hand_out(Machine.read(environ), environ, Asker(), {"API_URL": "http://127.0.0.1:1"})
+    assert handout.environment["no_proxy"] == handout.environment["NO_PROXY"] == "a,127.0.0.1"
+
+
+def test_every_credential_that_pi_reads_is_listed(pi):
+    source = pi.parent / "node_modules/@earendil-works/pi-ai/dist/env-api-keys.js"
+    read = set(re.findall(r'"([A-Z_]+_(?:KEY|TOKEN)(?:_BEDROCK)?)"', source.read_text()))
+    assert len(read) > 30
+    assert read <= keys.CREDENTIALS
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *(("plain", "plain"), ("$A", "1"), ("x${A}y $A", "x1y 1"), ("!cmd $A", "<cmd $A>")),
+        *(("$$A", "$A"), ("$!x", "!x"), ("a$", "a$"), ("$1${-$A}", "$1${-$A}"), ("$B", "$A")),
+    ],
+)
+def test_a_key_is_read_as_pi_would_read_it(written, meant):
+    providers = {"a": {"apiKey": written}}
+    variables = keys.take_out(providers, {"A": "1", "B": "$A"}, lambda command: f"<{command}>")
+    assert variables == {providers["a"]["apiKey"].removeprefix("$"): meant}
+
+
+def test_an_unset_variable_and_a_malformed_key_are_left_for_pi_to_report():
+    providers = {"a": {"apiKey": "dummy-$UNSET"}, "b": {"apiKey": 7, "headers": []}}
+    assert keys.take_out(providers, {}, str) == {}
+    assert providers == {"a": {"apiKey": "$UNSET"}, "b": {"apiKey": 7, "headers": []}}
+
+
+@pytest.mark.parametrize(
+    ("given", "provider", "named"),
+    [
+        ({"AWS_PROFILE": "x"}, "anthropic", "AWS_PROFILE"),
+        ({}, "google-vertex", "google-vertex"),
+        ({"AWS_BEARER_TOKEN_BEDROCK": "x"}, "amazon-bedrock", None),
+        ({"AWS_PROFILE": "x", "AGENT_SECRETS": "shared"}, "amazon-bedrock", None),
+    ],
+)
+def test_credentials_that_cannot_be_withheld_get_a_notice(given, provider, named):
+    environ = {"AGENT_SECRETS": "private"} | given
+    notices = exposed(Machine.read(environ), environ, [provider])
+    assert [named in notice for notice in notices] == ([True] if named else [])
+
+
+@pytest.mark.parametrize(("abi", "said"), [(0, ["memory"]), (5, ["can signal pi"]), (6, [])])
+def test_an_older_kernel_gets_a_notice(monkeypatch, abi, said):
+    monkeypatch.setattr(landlock, "abi", lambda: abi)
+    guard = Guard(Machine.read({"AGENT_SECRETS": "private"}), Sandbox("bwrap"))
+    assert all(words in notice for words, notice in zip(said, guard.notices, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("given", "zone"),
+    [
+        ({"DEFAULT_TIMEZONE": "Asia/Tokyo"}, "Asia/Tokyo"),
+        ({"DEFAULT_TIMEZONE": "Asia/Tokyo", "MERCURY_TZ": "Asia/Calcutta"}, "Asia/Calcutta"),
+        ({"DEFAULT_TIMEZONE": "UTC+3"}, "UTC"),
+        ({"TZ": "CET-1CEST", "DEFAULT_TIMEZONE": "Asia/Tokyo"}, "UTC"),
+        ({"TZ": ":Etc/GMT+5"}, "Etc/GMT+5"),
+        ({"TZ": "leapseconds"}, "UTC"),
+        ({}, "UTC"),
+    ],
+)
+def test_tools_get_the_prompts_zone(given, zone):
+    assert time_zone(Machine.read(given))["TZ"] == zone
+    assert str(local_zone(Settings.load(given))[0]) == zone
