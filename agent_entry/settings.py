@@ -57,6 +57,7 @@ class Leg(BaseModel, frozen=True, str_strip_whitespace=True, defer_build=True):
     provider: str = Field(min_length=1)
     model: str = Field(min_length=1)
     tools: bool = True
+    vision: bool = Field(True, exclude=True)
 
     def __str__(self) -> str:
         return f"{self.provider}/{self.model}"
@@ -64,6 +65,7 @@ class Leg(BaseModel, frozen=True, str_strip_whitespace=True, defer_build=True):
 
 class Capabilities(BaseModel, defer_build=True):
     tools: bool = True
+    vision: bool = True
 
 
 class Fingerprint(BaseModel, defer_build=True):
@@ -178,7 +180,7 @@ class Settings(BaseSettings):
     def chain(self) -> list[Leg]:
         legs = list(self.model_chain or [Leg(provider=self.model_provider, model=self.model)])
         for index, capabilities in enumerate(self.model_chain_capabilities[: len(legs)]):
-            legs[index] = legs[index].model_copy(update={"tools": capabilities.tools})
+            legs[index] = legs[index].model_copy(update=capabilities.model_dump())
         return legs
 
     @property

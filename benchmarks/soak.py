@@ -18,7 +18,7 @@ from pathlib import Path
 
 from agent_entry.scripted import ScriptedModel, Step
 from benchmarks.measure import fresh_bot, print_hardware
-from tests.support.bot import FIRST, GEMINI, OPUS, SPARE, bash
+from tests.support.bot import FIRST, GEMINI, OPUS, SPARE, bash, tools_ended
 
 PAYMENTS = 3
 ANSWER = "All three are paid."
@@ -72,7 +72,7 @@ def soak(seed):
             return fault
         if (paid := len(request.tool_results)) < PAYMENTS:
             return bash(f"setsid sleep 600 & echo {paid} >> ledger; sleep 0.1", "Paying.")
-        if runs_away and request.tools:
+        if runs_away and not tools_ended(request):
             tally["repeated calls"] += 1
             return bash("cat receipt")
         answered.append(True)

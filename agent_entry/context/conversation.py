@@ -72,7 +72,10 @@ def history_blocks(
         lost = max(0, len(files) - _ROW_ATTACHMENTS)
         listing.shortened += bool(lost) or body != row.content
         return [
-            markup.element(row.role, body, **names),
+            # The host stores a silence as an empty reply.
+            markup.element(row.role, body, **names)
+            if row.role == "user" or row.content.strip()
+            else markup.empty(row.role, silent="true"),
             *(attachment_element(f, space, workspace, listing) for f in files[:_ROW_ATTACHMENTS]),
             *([markup.left_out(counted(lost, "more attachment"))] if lost else []),
         ]

@@ -46,7 +46,7 @@ def episode_blocks(workspace: Mount, text: str) -> list[Block]:
         names = [name for name in workspace.names(FOLDER) if not name.startswith(".")]
     except Unreadable as error:
         return [Block("episodes", kinds.EPISODE, workspace.source(FOLDER)).excluded(error.why)]
-    message = Message(text if names else "")
+    message = Message(text if names else "", endings=True)
     matches: list[_Match] = []
     others: list[Block] = []
     for name in names:

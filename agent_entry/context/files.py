@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from agent_entry.context import markup
 from agent_entry.context.block import Stamp, Why
 from agent_entry.notices import Notice
 from agent_entry.text import decode, repair
@@ -103,7 +104,8 @@ class Mount:
             raise _refused(error) from None
         whole = len(data) <= limit
         text, damaged = decode(data[:limit], whole=whole)
-        return File(text, data, whole, (_BAD_BYTES,) if damaged else ())
+        flaws = {_BAD_BYTES: damaged, markup.HIDDEN_TEXT: markup.has_hidden_text(text)}
+        return File(text, data, whole, tuple(flaw for flaw, found in flaws.items() if found))
 
     def read_whole(self, path: str) -> File:
         file = self.read(path, MEGABYTE)

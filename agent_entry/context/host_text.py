@@ -1,8 +1,9 @@
 """The host's own text: extensions, profile, character and space prompt."""
 
 import hashlib
+from dataclasses import replace
 
-from agent_entry.context import kinds
+from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Why
 from agent_entry.notices import Notice
 from agent_entry.settings import Fingerprint, Settings
@@ -35,6 +36,15 @@ def fingerprint(text: str) -> Fingerprint:
 
 
 def host_blocks(settings: Settings) -> list[Block]:
+    return [
+        replace(block, text=markup.defuse(block.text), flaws=(markup.HIDDEN_TEXT,))
+        if markup.has_hidden_text(block.text)
+        else block
+        for block in _blocks(settings)
+    ]
+
+
+def _blocks(settings: Settings) -> list[Block]:
     text, known = settings.ext_system_prompt, settings.host_prompt_parts
     if not text:
         return []

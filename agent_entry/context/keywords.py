@@ -16,6 +16,10 @@ _UNSPACED = (
 )
 # Hebrew and Arabic vowel points, the Arabic stretch, emoji style selectors and Turkish İ's dot.
 _OPTIONAL = "[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u0652\u0640\ufe0e\ufe0f\u0307]"
+# Those of Latin, Greek and Cyrillic letters. The last few are no marks of their own in Unicode.
+_ACCENTS = dict.fromkeys(range(0x300, 0x370)) | str.maketrans("øłđı", "oldi")
+# A keyword of this many letters may have an ending of up to that many.
+_SHORTEST_STEM, _LONGEST_ENDING = 4, 3
 _PREFIX = re.compile("ו?(?:כש|מש|ש)?[בכלמ]?ה?|[وف]?(?:[بكل]|[بك]?ال|لل)?")
 _MAX_PREFIX = 4
 _ASCII_WORD = re.compile("[a-z0-9]+")
@@ -49,13 +53,16 @@ _SPLITTER = _Splitter()
 def words(text: str) -> tuple[str, ...]:
     if text.isascii():  # The same result, four times as fast.
         return tuple(_ASCII_WORD.findall(text.lower()))
-    return tuple(unicodedata.normalize("NFKC", text).casefold().translate(_SPLITTER).split())
+    apart = unicodedata.normalize("NFKD", unicodedata.normalize("NFKC", text).casefold())
+    plain = unicodedata.normalize("NFC", apart.translate(_ACCENTS))
+    return tuple(plain.translate(_SPLITTER).split())
 
 
 class Message:
     """A message, indexed once so that thousands of keywords can be looked up."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, endings: bool = False) -> None:
+        """With `endings`, `ремонтом` mentions `ремонт`. That is too loose for people's names."""
         if len(text) > 2 * _END_CHARS:
             text = f"{text[:_END_CHARS]} {text[-_END_CHARS:]}"
         written: dict[str, set[int]] = defaultdict(set)
@@ -65,6 +72,11 @@ class Message:
         for word, positions in written.items():
             for stem in _stems(word):
                 self._positions[stem] |= positions
+                if endings and stem.isalpha():
+                    for length in range(
+                        max(_SHORTEST_STEM, len(stem) - _LONGEST_ENDING), len(stem)
+                    ):
+                        self._positions[stem[:length]] |= positions
 
     def mentions(self, phrase: tuple[str, ...]) -> bool:
         if not phrase or phrase[0] not in self._positions:

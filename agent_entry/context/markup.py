@@ -3,6 +3,9 @@
 import re
 from collections.abc import Callable
 
+from agent_entry.context.block import Why
+from agent_entry.notices import Notice
+
 # A skill's <name> and <description> are absent: they are common in pasted XML, and mean nothing
 # outside <available_skills>.
 OUR_TAGS = (
@@ -20,14 +23,38 @@ _OUR_BRACKET = re.compile(
     rf"<(?={_NAME}|\s*+/\s*+{_NAME}|\s++{_NAME}\s*+(?:/?>|\w++\s*+=\s*+[\"']))"
 )
 
+_LIKE_OUR_NOTE = re.compile(
+    r"[\[［](?=[\s*_\u200b-\u200d\u2060]*mercury[\s*_]*[:：])", re.IGNORECASE
+)
+# Tag characters spell ASCII that a model reads and no person sees. The flags of regions, such as
+# Scotland's, are made of them too.
+_TAGS = re.compile(
+    "(\U0001f3f4[\U000e0061-\U000e007a]{2}[\U000e0030-\U000e0039\U000e0061-\U000e007a]{1,4}\U000e007f)"
+    "|[\U000e0000-\U000e007f]+"
+)
+HIDDEN_TEXT = Why(
+    Notice("hidden_text", "It has invisible tag characters, which were left out."),
+    "They can carry hidden instructions, so look where the text came from.",
+)
+
+
+def has_hidden_text(text: str) -> bool:
+    return not text.isascii() and not all(_TAGS.findall(text))
+
+
+def defuse(text: str) -> str:
+    """Leave out hidden text, and keep the rest from passing for a note of ours."""
+    visible = text if text.isascii() else _TAGS.sub(r"\1", text)
+    return _LIKE_OUR_NOTE.sub("[quoted, not from ", visible)
+
 
 def escape(text: str) -> str:
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return defuse(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def as_written(text: str) -> str:
-    """Escape only a `<` that would open or close one of our tags."""
-    return _OUR_BRACKET.sub("&lt;", text)
+    """Of the brackets, escape only a `<` that would open or close one of our tags."""
+    return _OUR_BRACKET.sub("&lt;", defuse(text))
 
 
 def opening(tag: str, /, **attributes: object) -> str:
@@ -57,6 +84,12 @@ def _quote(value: str) -> str:
 def clip(text: str, limit: int) -> str:
     """At most `limit` characters, ending in a marker if any were lost."""
     return text if len(text) <= limit else text[: max(0, limit - len(CUT))] + CUT
+
+
+def clip_middle(text: str, limit: int) -> str:
+    """Like `clip`, but it keeps the end too, where a note has its newest lines."""
+    half = max(0, limit - len(CUT) - 2) // 2
+    return text if len(text) <= limit else f"{text[:half]}\n{CUT}\n{text[len(text) - half :]}"
 
 
 def fit(text: str, limit: int, fits: Callable[[str], bool]) -> str | None:

@@ -35,7 +35,7 @@ def _memory(workspace: Mount) -> Block:
     text = markup.as_written(file.text.strip())
     if not text:
         return block.excluded(Why("It is empty.", "The agent fills it as it learns things."))
-    kept = markup.clip(text if file.whole else text + markup.CUT, MAX_CHARS)
+    kept = markup.clip_middle(text if file.whole else text + markup.CUT, MAX_CHARS)
     block = replace(block, text=f"<episodic_memory>\n{kept}\n</episodic_memory>", flaws=file.flaws)
     if (tokens := estimate_tokens(kept)) > ADVISED_TOKENS:
         cause = Notice(

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Why
-from agent_entry.context.files import Mount, Unreadable
+from agent_entry.context.files import MEGABYTE, Mount, Unreadable
 from agent_entry.context.keywords import Message, words
 from agent_entry.context.listing import Listing
 from agent_entry.context.wrappers import wrap
@@ -123,13 +123,13 @@ def _note(workspace: Mount, member: Member, room: int) -> Block:
     if room < _SMALLEST_NOTE_CHARS:
         return block.excluded(_NO_ROOM)
     try:
-        file = workspace.read(path, 4 * NOTES_CHARS)
+        file = workspace.read(path, MEGABYTE)
     except Unreadable as error:
         return block.excluded(error.why)
     text = markup.as_written(file.text.strip())
     if not text:
         return block.excluded(Why("It is empty.", "Write the note or delete the file."))
-    kept = markup.clip(text if file.whole else text + markup.CUT, room)
+    kept = markup.clip_middle(text if file.whole else text + markup.CUT, room)
     block = replace(block, text=f"{opening}\n{kept}\n</member_note>", flaws=file.flaws)
     if kept != text:
         return block.clipped(_CUT)

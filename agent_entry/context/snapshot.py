@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from typing import Self
 
-from agent_entry.context import conversation, kinds, order, people, platform, request
+from agent_entry.context import conversation, kinds, markup, order, people, platform, request
 from agent_entry.context.agents import Agent
 from agent_entry.context.block import Block, without
 from agent_entry.context.episodes import episode_blocks
@@ -91,6 +91,8 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
     notices += inputs.notices
     for block in (*rules, *user, *(agent.block for agent in agents.values())):
         notices += [*(flaw.notice(block.source) for flaw in block.flaws), *block.notices]
+    if markup.has_hidden_text(inputs.payload.model_dump_json(exclude={"extra_env"})):
+        notices.append(markup.HIDDEN_TEXT.notice("The message, or the chat that came with it"))
     if unknown := sorted(inputs.payload.model_extra or ()):
         notices.append(
             Notice(

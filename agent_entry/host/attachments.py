@@ -1,16 +1,24 @@
-"""`inbox` and `outbox`, which the host empties and attaches from, following a link as its own."""
+"""`inbox/` and `outbox/`: keep them safe for the host, and know which files it will send."""
 
 import os
+import posixpath
+import re
 import stat
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agent_entry.errors import EntryError
 from agent_entry.notices import Notice
+from agent_entry.text import repair
+
+_MOST_BYTES = 25 * 1024 * 1024
+_NOT_FILES = {stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 
 
 def remove_links(workspace: Path) -> list[Notice]:
-    """Returns a notice for each."""
+    """The host would follow either, and attach or delete its own files. Gives a notice for each."""
     # The agent may have locked the folder, which does not stop a host that runs as root.
     if not os.access(workspace, os.W_OK | os.X_OK):
         with suppress(OSError):
@@ -31,3 +39,104 @@ def remove_links(workspace: Path) -> list[Notice]:
             )
         )
     return notices
+
+
+class Outbox:
+    """The host attaches the plain files at the top of `outbox/` that were modified during the run.
+
+    It skips all else without a word, and we are outside the sandbox, so no symlink is followed.
+    """
+
+    def __init__(self, workspace: Path, shown: str) -> None:
+        """`shown` is the workspace's path for the model."""
+        self._workspace, self._shown = workspace, shown
+        self._began_ns = time.time_ns()
+        with suppress(OSError):
+            (workspace / "outbox").mkdir()
+        self._before: dict[str, os.stat_result] = {}
+        with suppress(OSError), self._open() as folder:
+            self._before = _entries(folder)
+
+    def obstacles(self, links: Sequence[str] = ()) -> dict[str, str]:
+        """By name, why a new entry or a linked file will not go out. Each reason is a code."""
+        entries = self.refresh()
+        found = {
+            name: reason
+            for name, reason in (entries or {}).items()
+            if reason not in ("", "old", "hidden")
+        }
+        for path in filter(None, map(self._in_workspace, links)):
+            folder, name = posixpath.split(path)
+            reason = entries.get(name) if entries is not None else "locked"
+            # A link to the original is as good as one to its copy.
+            if reason == "" or name in found or folder.removeprefix("outbox/") in found:
+                continue
+            exists = os.path.lexists(self._workspace / path)
+            found[name] = (folder == "outbox" and reason) or ("outside" if exists else "missing")
+        if entries is None and os.path.lexists(self._workspace / "outbox"):
+            found = found or {"outbox": "locked"}
+        return {repair(name): reason for name, reason in found.items()}
+
+    def refresh(self) -> dict[str, str] | None:
+        """Give each new file today's time, and say of each entry what keeps it back, if anything.
+
+        None if the folder cannot be opened.
+        """
+        try:
+            with self._open() as folder:
+                entries = _entries(folder)
+                return {name: self._ready(folder, name, entries[name]) for name in sorted(entries)}
+        except OSError:
+            return None
+
+    def _ready(self, folder: int, name: str, status: os.stat_result) -> str:
+        if _is_unchanged(self._before.get(name), status):
+            return "old"
+        if name.startswith("."):
+            return "hidden"
+        if not stat.S_ISREG(status.st_mode):
+            return _NOT_FILES.get(stat.S_IFMT(status.st_mode), "special")
+        if status.st_size > _MOST_BYTES:
+            return "large"
+        try:
+            if status.st_mtime_ns < self._began_ns:  # It was moved here, or copied with its time.
+                os.utime(name, dir_fd=folder, follow_symlinks=False)
+        except OSError:
+            return "locked"
+        return ""
+
+    def _in_workspace(self, link: str) -> str | None:
+        """The path inside the workspace, if the link is to a file there."""
+        path, is_local = re.subn(r"^(?:sandbox|file|attachment):(?://)?", "", link)
+        path = posixpath.relpath(posixpath.join(self._shown, path or "."), self._shown)
+        if path == ".":
+            return None
+        if is_local or link.startswith(f"{self._shown}/") or path.startswith("outbox/"):
+            return path
+        # Such a link may as well be to a web page, an anchor or a bot's command.
+        return (
+            path if not path.startswith("../") and os.path.isfile(self._workspace / path) else None
+        )
+
+    @contextmanager
+    def _open(self) -> Iterator[int]:
+        folder = os.open(self._workspace / "outbox", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            yield folder
+        finally:
+            os.close(folder)
+
+
+def _entries(folder: int) -> dict[str, os.stat_result]:
+    found = {}
+    for name in os.listdir(folder):
+        with suppress(FileNotFoundError):
+            found[name] = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    return found
+
+
+def _is_unchanged(before: os.stat_result | None, now: os.stat_result) -> bool:
+    """Only the change time shows a copy that kept its times. But a chmod moves that too."""
+    if not before or (before.st_ino, before.st_mtime_ns) != (now.st_ino, now.st_mtime_ns):
+        return False
+    return before.st_ctime_ns == now.st_ctime_ns or before.st_mode != now.st_mode

@@ -1,6 +1,7 @@
 """The routes and bodies that take more than a line of the command table."""
 
 import json
+import re
 from urllib.parse import quote
 
 from agent_entry.errors import EntryError
@@ -50,7 +51,31 @@ def task(args: Arguments) -> object:
     if len(schedule) > 1:
         raise EntryError("Give --cron or --at, not both")
     zone = args.given(timezone="--timezone")
+    if at := schedule.get("at"):
+        schedule["at"] = _with_offset(at, args.get("--timezone"))
     return {**schedule, "prompt": prompt, "silent": "--silent" in args, **zone}
+
+
+def _with_offset(at: str, named: str | None) -> str:
+    """The host reads a time that has none in its own zone, whatever the task's zone is."""
+    from datetime import UTC, datetime
+    from zoneinfo import ZoneInfo
+
+    try:
+        moment = datetime.fromisoformat(at.strip())
+    except ValueError:
+        if re.search(r"(?i)(\dZ|GMT|UTC|\b[ECMP][SD]T|:\d\d ?[+-]\d\d:?\d\d)", at):
+            return at
+        raise EntryError("--at needs an ISO time, such as 2030-01-05T17:00") from None
+    if moment.tzinfo:
+        return at
+    name = named or console.variable("TZ") or console.variable("DEFAULT_TIMEZONE")
+    try:
+        return moment.replace(tzinfo=ZoneInfo(name.removeprefix(":")) if name else UTC).isoformat()
+    except (KeyError, ValueError, OSError):
+        raise EntryError(
+            f"{name} is not a known time zone. Give --timezone Europe/Paris or the like"
+        ) from None
 
 
 def preference(args: Arguments) -> object:

@@ -3,7 +3,7 @@
 import { subscribe } from "node:diagnostics_channel";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
-import { countImages, limitOf, markForCache, reshape } from "./requests.mjs";
+import { completeCalls, limitOf, markForCache, measure, reshape } from "./requests.mjs";
 
 const COUNTS = ["input", "output", "cacheRead", "cacheWrite"];
 
@@ -80,7 +80,18 @@ export default async function bridge(pi) {
   let tail = [];
   subscribe("undici:request:bodyChunkReceived", ({ chunk }) => (tail = [...tail.slice(-1), chunk]));
 
-  let setup, system, turn, unlisted, reasoning;
+  let setup, system, turn, shaped, unlisted, reasoning;
+
+  // pi also drops these two: what OpenRouter billed, and Gemini's signatures in OpenAI's format.
+  let billed;
+  let extras = [];
+  pi.on("provider_stream_event", ({ data, provider }, { model }) => {
+    if (/openrouter/.test(provider + model.baseUrl)) billed = data?.usage?.cost ?? billed;
+    for (const call of data?.choices?.[0]?.delta?.tool_calls ?? []) {
+      if (call.function?.name) extras.push(undefined);
+      if (call.extra_content) extras[extras.length - 1] = call.extra_content;
+    }
+  });
 
   async function brief(ctx) {
     const { model, modelRegistry } = ctx;
@@ -107,11 +118,11 @@ export default async function bridge(pi) {
 
   pi.on("before_agent_start", (_event, ctx) => brief(ctx));
 
-  pi.on("context_with_system", async ({ messages }, { model }) => {
-    turn = await ask("turn", { images: countImages(messages) });
-    // Bedrock refuses earlier tool calls without the tools.
-    const offered = turn.closing && model.api !== "bedrock-converse-stream" ? [] : pi.getActiveTools();
-    return { messages: reshape(messages, system, offered, turn) };
+  pi.on("context_with_system", async ({ messages }, ctx) => {
+    const fill = { tokens: ctx.getContextUsage()?.tokens ?? 0, window: ctx.model.contextWindow };
+    turn = await ask("turn", { ...measure(messages), ...fill });
+    shaped = reshape(messages, system, pi.getActiveTools(), turn, ctx.model);
+    return { messages: shaped };
   });
 
   pi.on("before_provider_request", async ({ payload }, { model }) => {
@@ -120,14 +131,15 @@ export default async function bridge(pi) {
     // Only Anthropic's format must name one.
     if (unlisted && part && model.api !== "anthropic-messages") delete part[name];
     for (const key of ["prompt_cache_key", "promptCacheKey"]) payload[key] &&= setup.cache_key;
-    tail = [];
+    if (model.api === "openai-completions") completeCalls(payload, shaped, model, turn);
+    [tail, extras, billed] = [[], [], undefined];
     await ask("request", {
       output_limit: part?.[name],
       cramped: limit < model.maxTokens ? limit : undefined,
       window: model.contextWindow,
       payload: turn.capture ? payload : undefined,
     });
-    if (turn.stable && model.api === "anthropic-messages") markForCache(payload, turn.stable);
+    if (turn.stable) markForCache(payload, turn.stable, model);
     return payload;
   });
 
@@ -156,11 +168,13 @@ export default async function bridge(pi) {
     const calls = message.role === "assistant" ? message.content.filter(({ type }) => type === "toolCall") : [];
     calls.forEach((call, index) => {
       if (calls.slice(0, index).some(({ id }) => id === call.id)) call.id += `_${index}`;
+      if (extras[index]) call.extra = extras[index];
     });
     // Some servers send counts as strings, which pi joins into a total that fills any window.
     if (message.role === "assistant") {
       const { usage } = message;
       for (const name of COUNTS) usage[name] = Math.max(0, Number(usage[name]) || 0);
+      if (billed >= 0) usage.cost.total = billed;
       if (!Number.isFinite(usage.totalTokens)) usage.totalTokens = COUNTS.reduce((sum, name) => sum + usage[name], 0);
     }
     if (message.stopReason === "error") await ask("tail", { text: `${Buffer.concat(tail)}`.slice(-8000) });
@@ -176,7 +190,7 @@ export default async function bridge(pi) {
   pi.on("agent_before_settle", async (_event, ctx) => {
     const next = await ask("settle");
     if (!next) return;
-    const { provider, model, note } = next;
+    const { provider, model, note, draft } = next;
     if (model) {
       const found = ctx.modelRegistry.find(provider, model);
       if (!found || !(await pi.setModel(found))) await ask("cannot_switch");
@@ -185,7 +199,7 @@ export default async function bridge(pi) {
     }
     const last = ctx.sessionManager.getBranch().findLast(({ message }) => message?.role === "assistant");
     const entries = [{ type: "context_edit", targetId: last.id, replacement: null }];
-    if (note) entries.push({ type: "custom_message", customType: "mercury", content: note, display: false });
+    if (note) entries.push({ type: "custom_message", customType: "mercury", content: note, details: { draft }, display: false });
     return { entries, continue: true };
   });
 }

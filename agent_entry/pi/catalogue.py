@@ -34,9 +34,14 @@ def is_listed(provider: str, model: str) -> bool | None:
     """Whether pi knows this id without guessing; None for a provider that is not pi's own."""
     if (ids := listed_models().get(provider_name(provider))) is None:
         return None
-    name, _, level = model.rpartition(":")
-    model = name if level in ("off", *_THINKING_LEVELS) else model
+    model = model.rpartition(":")[0] if thinking_level(model) else model
     return model in ids.split() or is_stand_in(provider, model, {})
+
+
+def thinking_level(model: str) -> str:
+    """The one that a name ends in, as in claude-opus-4-8:high, or none."""
+    _, colon, level = model.rpartition(":")
+    return level if colon and level in ("off", *_THINKING_LEVELS) else ""
 
 
 def is_stand_in(provider: str, model: str, operators: dict[str, dict[str, Any]]) -> bool:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from agent_entry.host.channel import Usage
@@ -89,6 +89,13 @@ class Turn:
     """It is about to build a request, and wants a `Plan`."""
 
     images: int
+    has_thinking: bool = False
+    # The size of the tool results, and of all else but the system prompt.
+    result_chars: int = 0
+    other_chars: int = 0
+    # pi's estimate of the whole request, and the model's context window.
+    tokens: int = 0
+    window: int = 0
 
 
 @dataclass
@@ -144,6 +151,8 @@ class Response:
     error: str = ""
     status: int | None = None
     retry_after: str | None = None
+    # The most tokens that the request let it write.
+    output_limit: int | None = None
 
 
 @dataclass
@@ -170,6 +179,11 @@ class ToolEnded:
     failed: bool
     # Why the tool was not run, if the text is ours.
     code: str = ""
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether a command printed nothing, and pi gives only its exit status."""
+        return bool(re.fullmatch(r"(\(no output\))?\s*Command exited with code \d+", self.text))
 
     @property
     def gist(self) -> str:
@@ -199,7 +213,7 @@ def question_of(asked: Event) -> Question | None:
             preamble, ending = (before, _ENDING + after) if mark else (after, "")
             return Ready(preamble, ending, tuple(asked["tools"]), asked["model"], asked["listed"])
         case "turn":
-            return Turn(asked["images"])
+            return Turn(**{one.name: asked[one.name] for one in fields(Turn) if one.name in asked})
         case "request":
             return Sending(asked.get("payload"), asked["window"], asked.get("cramped"))
         case "tool_call":
@@ -240,11 +254,14 @@ def response_of(message: Event) -> Response:
     elif ending != "error" and providers_reason == "pause_turn":
         ending = "half_way"
     # OpenAI's Responses API marks which parts are the answer, and which are remarks on the way.
+    remarks = [part for part in parts if '"commentary"' in (part.get("textSignature") or "")]
     marked = [part for part in parts if '"final_answer"' in (part.get("textSignature") or "")]
     return Response(
         ending,
         text_of(content),
-        text_of(marked or content),
+        text_of(marked or [part for part in parts if part not in remarks])
+        if parts
+        else text_of(content),
         "\n".join(part["thinking"] for part in parts if part.get("thinking")),
         measured(message.get("usage")),
         stop,

@@ -32,9 +32,30 @@ AMBIENT_WITHOUT = {
     "google-vertex": ("GOOGLE_CLOUD_API_KEY",),
 }
 
+# Any other provider's is its own name in capitals, with _API_KEY.
+_KEY_VARIABLES = {
+    "amazon-bedrock": "AWS_BEARER_TOKEN_BEDROCK",
+    "azure": "AZURE_OPENAI_API_KEY",
+    "github-copilot": "COPILOT_GITHUB_TOKEN",
+    "google": "GEMINI_API_KEY",
+    "google-vertex": "GOOGLE_CLOUD_API_KEY",
+    "huggingface": "HF_TOKEN",
+    "kimi-coding": "KIMI_API_KEY",
+    "opencode-go": "OPENCODE_API_KEY",
+    "vercel-ai-gateway": "AI_GATEWAY_API_KEY",
+    **dict.fromkeys(("cloudflare-ai-gateway", "cloudflare-workers-ai"), "CLOUDFLARE_API_KEY"),
+    **dict.fromkeys(("moonshotai", "moonshotai-cn"), "MOONSHOT_API_KEY"),
+}
+
 _SECRET_WORD = "(?i)key|token|secret|pass|auth|cookie|credential"
 # pi's notation: `$NAME` and `${NAME}`, with `$$` and `$!` as escapes.
 _NOTATION = r"\$(?:([$!])|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\{[^}]*\})"
+
+
+def key_variable(provider: str) -> str | None:
+    """Where pi looks for this provider's key. None for one that is not pi's own."""
+    name = _KEY_VARIABLES.get(provider, f"{provider.upper().replace('-', '_')}_API_KEY")
+    return name if name in CREDENTIALS else None
 
 
 def slots(providers: Any) -> Iterator[tuple[dict[str, Any], str]]:

@@ -192,6 +192,9 @@ class Launcher:
         command += ["--session", str(session), "--session-dir", str(session.parent)]
         command += ["--provider", catalogue.provider_name(options.provider)]
         command += ["--model", options.model]
+        if options.session and not catalogue.thinking_level(options.model):
+            # pi's default. A resumed session would keep the level of its last model.
+            command += ["--thinking", "medium"]
         if options.api_key:
             command += ["--api-key", options.api_key]
         if not options.has_tools:

@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 
     # Have `Sending` carry the body.
     capture: bool = False
-    # With this note, the model is offered no tools.
+    # It tells the model that its tool calls will be refused.
     closing: str = ""
     # The oldest so many images give way to the note.
     drop_images: int = 0
@@ -104,9 +104,9 @@ class Session:
         """Give the model this in place of the call's own result."""
         self._told[result.id] = result
 
-    def carry_on(self, note: str) -> None:
-        """After `Settled`: drop the model's last message, and ask again with a note."""
-        self._continue({"note": note})
+    def carry_on(self, note: str, draft: str = "") -> None:
+        """After `Settled`: ask again with a note. `draft` stands for the model's last message."""
+        self._continue({"note": note, "draft": draft})
 
     def can_switch(self, options: Options) -> bool:
         """The tools are fixed at the start, and so is the environment, which Bedrock needs."""
@@ -169,5 +169,8 @@ class Session:
         if response.ending == "error" and frames and exchange.get("status") == 200:
             response = replace(response, error=frames[-1].strip())
         return replace(
-            response, status=exchange.get("status"), retry_after=exchange.get("retry_after")
+            response,
+            status=exchange.get("status"),
+            retry_after=exchange.get("retry_after"),
+            output_limit=limit,
         )

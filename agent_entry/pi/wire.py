@@ -1,6 +1,7 @@
 """Find the prompts and tools in a request body, whichever provider it is for."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from agent_entry.pi.events import text_of
@@ -35,9 +36,11 @@ def _read(body: dict[str, Any]) -> Sent:
     apart = _first(fields, "system", "instructions", "systemInstruction", "system_instruction")
     system = "\n".join(filter(None, [text_of(apart), *texts("system", "developer")]))
     user, *follow_ups = texts("user", "user_input") or [""]
+    # From GPT-5.6 on, they are an item of the input.
+    added = (turn["tools"] for turn in turns if turn.get("type") == "additional_tools")
     tools = [
         one
-        for tool in fields.get("tools") or []
+        for tool in chain(fields.get("tools") or [], *added)
         for one in tool.get("functionDeclarations", [tool])
     ]
     return Sent(system, user, follow_ups, tools)

@@ -36,15 +36,22 @@ def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[Notice]]:
 
 
 def have_tools(folder: Folder, legs: list[Leg]) -> list[bool]:
+    return [one.tools for one in capabilities_of(folder, legs)]
+
+
+def capabilities_of(folder: Folder, legs: list[Leg]) -> list[Capabilities]:
     if value := folder.config.find("MODEL_CAPABILITIES"):
         try:
-            return [Capabilities.model_validate_json(value.text).tools] * len(legs)
+            return [Capabilities.model_validate_json(value.text)] * len(legs)
         except ValidationError as error:
             raise value.malformed(describe(error)[1]) from None
     path = folder.capabilities_file
     document = read_yaml(path)
-    said = (look_up(document, ["models", leg.model, "tools"], path) for leg in legs)
-    return [str(word).lower() != "false" for word in said]
+
+    def has(leg: Leg, name: str) -> bool:
+        return str(look_up(document, ["models", leg.model, name], path)).lower() != "false"
+
+    return [Capabilities(tools=has(leg, "tools"), vision=has(leg, "vision")) for leg in legs]
 
 
 def shortened_budget_ms(folder: Folder) -> int | None:

@@ -77,8 +77,9 @@ def tracing_faults(folder: Folder) -> dict[str, SettingError]:
 
 def of_models(folder: Folder, legs: list[Leg]) -> dict[str, str]:
     found = {"MODEL_CHAIN": compact_json([leg.model_dump(exclude={"tools"}) for leg in legs])}
-    if not all(tools := models.have_tools(folder, legs)):
-        found["MODEL_CHAIN_CAPABILITIES"] = compact_json([{"tools": has} for has in tools])
+    lacks = [one.model_dump(exclude_defaults=True) for one in models.capabilities_of(folder, legs)]
+    if any(lacks):
+        found["MODEL_CHAIN_CAPABILITIES"] = compact_json([{"tools": True} | one for one in lacks])
     return found
 
 

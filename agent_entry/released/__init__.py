@@ -71,6 +71,7 @@ MODULES = {
 }
 NAMES = {
     "context.block:Layer": "context.block:Kind",
+    "run.reasoning:outside_code": "run.reply.markdown:outside_code",
     "run.relay:Relay": "run.relay.server:Relay",
     "run.reply:DONE": "run.reply.review:DONE",
     "run.reply:EMPTY": "run.reply.review:EMPTY",

@@ -110,6 +110,8 @@ class Watchdog:
     deadline: Deadline
     stall_seconds: float
     grace: float = START_SECONDS
+    # A retry of the same model is all that can follow, so it must have more time than this try had.
+    is_last: bool = False
 
     def verdict(
         self, quiet_seconds: float, *, reasoning: bool, tool_since: float | None
@@ -119,9 +121,9 @@ class Watchdog:
         stall = self.stall_seconds * (_REASONING_FACTOR if reasoning else 1)
         if deadline.seconds_left <= 0:
             if not self.grace and silence > deadline.end - deadline.tools_end:
-                return Kind.SILENCE, "nothing came before the deadline"
+                return Kind.SILENCE, "nothing came before the deadline (agent.container_timeout_ms)"
             return Kind.DEADLINE, ""
-        if silence > stall + self.grace:
+        if silence > stall + self.grace and not (self.is_last and silence > deadline.seconds_left):
             return Kind.SILENCE, f"nothing came for {stall:g} s"
         # pi cuts only commands short; a `read` of a FIFO would take the last turn with it.
         if tool_since is not None and tool_since < deadline.tools_end and deadline.tools_overdue:

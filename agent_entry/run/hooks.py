@@ -8,6 +8,9 @@ from agent_entry.context.snapshot import Inputs
 
 
 class Hooks:
+    # Whether a model that was down in an earlier run is tried last.
+    remembers_outages = True
+
     def inputs(self, inputs: Inputs) -> Inputs:
         """pi works in the `workspace.root` of the result."""
         return inputs

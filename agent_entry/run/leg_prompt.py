@@ -71,8 +71,8 @@ class LegPrompt:
             self.notices.append(
                 Notice(
                     "model_unlisted",
-                    f"pi does not list {self.leg}, so it gets a plain request, and its cost counts "
-                    "as 0. Check the name, or declare the model in MODEL_PROVIDERS.",
+                    f"pi does not list {self.leg}, so it gets a plain request, and its cost may "
+                    "count as 0. Check the name, or declare the model in MODEL_PROVIDERS.",
                 )
             )
         return self.texts.system

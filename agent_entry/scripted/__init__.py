@@ -1,4 +1,4 @@
-"""A model server that follows a script, in Anthropic's, OpenAI's and Gemini's wire formats.
+"""A model server that follows a script, in Anthropic's, Gemini's and both of OpenAI's formats.
 
 It is no language model. `demo`, `verify` and the tests use it to run real pi without a provider.
 Standard library only.

@@ -32,6 +32,10 @@ class Step:
     pause: float = 0
     # The whole reply, in place of one that is made from the other fields.
     body: str | None = None
+    # Only the Responses API has this: remarks on the way, before the text.
+    commentary: str = ""
+    # What OpenRouter says that it billed.
+    cost: float | None = None
 
 
 @dataclass
@@ -42,6 +46,8 @@ class Request:
     input_tokens: int = 0
     output_tokens: int = 0
     path: str = ""
+    # Why it was refused as a real provider would refuse it. The script never saw it.
+    refused: str = ""
 
     @property
     def model(self) -> str:
@@ -62,7 +68,9 @@ class Request:
 
     @property
     def tools(self) -> list[str]:
-        groups = (tool.get("functionDeclarations", [tool]) for tool in self.body.get("tools", []))
+        holders = [self.body, *self.body.get("input", [])]
+        tools = [tool for holder in holders for tool in holder.get("tools", [])]
+        groups = (tool.get("functionDeclarations", [tool]) for tool in tools)
         return [tool.get("function", tool)["name"] for group in groups for tool in group]
 
     @property
@@ -71,6 +79,7 @@ class Request:
         parts = [part for content in contents for part in content]
         return [
             *self._said("tool"),
+            *(_text(item["output"]) for item in self.body.get("input", []) if "output" in item),
             *(_text(part["content"]) for part in parts if part.get("type") == "tool_result"),
             *(
                 "".join(part["functionResponse"]["response"].values())
@@ -80,8 +89,9 @@ class Request:
         ]
 
     def _messages(self) -> list[tuple[str, Any]]:
-        messages = self.body.get("messages") or self.body.get("contents", [])
-        return [(one["role"], one.get("content") or one.get("parts")) for one in messages]
+        body = self.body
+        messages = body.get("messages") or body.get("contents") or body.get("input", [])
+        return [(one.get("role"), one.get("content") or one.get("parts")) for one in messages]
 
     def _said(self, *roles: str) -> list[str]:
         return [_text(content) for role, content in self._messages() if role in roles]
@@ -92,7 +102,8 @@ def _text(content: Any) -> str:
         return content
     # A text that is split at a cache marker runs on.
     parts = [part for part in content or () if "text" in part]
-    pieces = (piece for p in parts for piece in (p["text"], "" if "cache_control" in p else "\n"))
+    markers = {"cache_control", "prompt_cache_breakpoint"}
+    pieces = (piece for p in parts for piece in (p["text"], "" if markers & p.keys() else "\n"))
     return "".join([*pieces][:-1])
 
 

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
 from agent_entry.scripted import wires
+from agent_entry.scripted.refusals import refusal
 from agent_entry.scripted.script import Json, Request, Script, Step
 
 
@@ -59,7 +60,9 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Request(json.loads(data), headers, time.monotonic(), path=self.path)
         self.server.requests.append(request)
-        step = self.server.script(request)
+        refused = refusal(request)
+        request.refused = refused.text if refused else ""
+        step = refused or self.server.script(request)
         if self.server.closing.wait(step.delay):
             self.close_connection = True
         elif step.status != 200 or step.body is not None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from agent_entry.scripted.refusals import signature, signs_calls
 from agent_entry.scripted.script import Json, Request, Step
 
 # Stands for the step's `pause` among the events.
@@ -12,6 +13,8 @@ PAUSE: Json = {}
 def events(step: Step, request: Request) -> Iterator[Json]:
     if "/messages" in request.path:
         return _anthropic(step, request)
+    if "/responses" in request.path:
+        return _responses(step, request)
     return (_gemini if "GenerateContent" in request.path else _openai)(step, request)
 
 
@@ -37,8 +40,8 @@ def _anthropic(step: Step, request: Request) -> Iterator[Json]:
     blocks: list[tuple[Json, list[Json]]] = []
     if step.reasoning:
         thought = {"type": "thinking_delta", "thinking": step.reasoning}
-        signature = {"type": "signature_delta", "signature": "scripted"}
-        blocks.append(({"type": "thinking", "thinking": ""}, [thought, signature]))
+        signed = {"type": "signature_delta", "signature": signature(request)}
+        blocks.append(({"type": "thinking", "thinking": ""}, [thought, signed]))
     if step.text:
         blocks.append(
             (
@@ -82,6 +85,8 @@ def _openai(step: Step, request: Request) -> Iterator[Json]:
             "type": "function",
             "function": function,
         }
+        if signs_calls(request) and not index:
+            call["extra_content"] = {"google": {"thought_signature": signature(request)}}
         yield chunk({"tool_calls": [call]})
     if step.ending == "error":
         yield {"error": error(step)["error"]}
@@ -92,8 +97,42 @@ def _openai(step: Step, request: Request) -> Iterator[Json]:
             "prompt_tokens": request.input_tokens + step.cache_read_tokens,
             "prompt_tokens_details": {"cached_tokens": step.cache_read_tokens},
             "completion_tokens": request.output_tokens,
+            **({} if step.cost is None else {"cost": step.cost}),
         }
         yield chunk({}, reason) | {"usage": usage}
+
+
+def _responses(step: Step, request: Request) -> Iterator[Json]:
+    def message(text: str, phase: str) -> Json:
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        return {"type": "message", "role": "assistant", "phase": phase, "content": content}
+
+    summary = [{"type": "summary_text", "text": step.reasoning}]
+    items: list[Json] = [{"type": "reasoning", "summary": summary}] if step.reasoning else []
+    said = {"commentary": step.commentary, "final_answer": step.text}
+    items += [message(text, phase) for phase, text in said.items() if text]
+    for index, (name, arguments) in enumerate(step.tools):
+        call = {"call_id": _call_id(request, index), "name": name}
+        items.append({"type": "function_call", "arguments": json.dumps(arguments), **call})
+    yield {"type": "response.created", "response": {"id": "scripted"}}
+    for index, item in enumerate(items):
+        item["id"] = f"{'fc' if 'call_id' in item else 'item'}_{_call_id(request, index)}"
+        yield {"type": "response.output_item.added", "output_index": index, "item": item}
+        if item["type"] == "reasoning":
+            yield PAUSE
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    usage = {
+        "input_tokens": request.input_tokens + step.cache_read_tokens,
+        "input_tokens_details": {"cached_tokens": step.cache_read_tokens},
+        "output_tokens": request.output_tokens,
+    }
+    reason = {"length": "max_output_tokens", "refusal": "content_filter"}.get(step.ending)
+    status = "incomplete" if reason else "completed"
+    if step.ending == "error":
+        yield {"type": "error", "code": step.error_type, "message": step.text}
+    elif step.ending != "cut":
+        response = {"status": status, "usage": usage, "incomplete_details": {"reason": reason}}
+        yield {"type": f"response.{status}", "response": response}
 
 
 def _gemini(step: Step, request: Request) -> Iterator[Json]:
@@ -103,7 +142,11 @@ def _gemini(step: Step, request: Request) -> Iterator[Json]:
     if step.reasoning:
         yield from (chunk({"text": step.reasoning, "thought": True}), PAUSE)
     yield from (chunk({"text": piece}) for piece in _pieces(step))
-    yield from (chunk({"functionCall": {"name": name, "args": args}}) for name, args in step.tools)
+    for index, (name, args) in enumerate(step.tools):
+        signed = (
+            {"thoughtSignature": signature(request)} if signs_calls(request) and not index else {}
+        )
+        yield chunk({"functionCall": {"name": name, "args": args}, **signed})
     if step.ending == "error":
         yield {"error": {"code": 500, "message": step.text, "status": "INTERNAL"}}
     elif step.ending != "cut":

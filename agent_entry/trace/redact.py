@@ -14,6 +14,13 @@ _SECRET_WORD = re.compile(
     r"(?:^|_)(?:(?:API)?KEY|PASS|PAT|CREDENTIAL|AUTHORIZATION|[A-Z]*(?:TOKEN|SECRET|PASSWORD))(?:_|$)"
 )
 _MIN_REPLY_CHARS = 12
+# Under a name that ends so, any value is a secret. Under the others it may be a word or a place.
+_SURELY_SECRET = re.compile(r"(?:TOKEN|SECRET|PASS(?:WORD)?|(?:API|ACCESS|SECRET|PRIVATE)_?KEY)_?$")
+_WORD = re.compile(r"[a-z]{1,20}|[A-Z]{1,20}|[A-Z][a-z]{1,19}")
+# A URL, a path or a file's name in which no part is long enough to be a token.
+_PLACE = re.compile(
+    r"(?:https?://|~?\.{0,2}/|(?=.*\.[a-z][a-z0-9]{2,3}$))(?:[^\W_]{0,15}[-_./:])*[^\W_]{0,15}"
+)
 _SECRET_PART = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|SESSION|AUTHORIZATION")
 _MIN_CHARS = 8
 _WORD_BREAK = re.compile(r"[^A-Za-z]+|(?<=[a-z])(?=[A-Z])")
@@ -31,14 +38,19 @@ class Redactor:
     def learn(self, variables: Mapping[str, Any]) -> None:
         records, replies = dict(self._in_records), dict(self._in_replies)
         for name, value in _named_texts("", dict(variables)):
-            passwords = _url_passwords(value)
-            records |= passwords
-            replies |= passwords
+            for user, password in _URL_PASSWORD.findall(value):
+                in_place = {f":{password}@": f":{MASK}@"}
+                anywhere = _forms(password, _MIN_CHARS) | _forms(unquote(password), _MIN_CHARS)
+                # One that could be a common word, as in postgres:postgres, is masked in place.
+                is_common = len(password) < _MIN_REPLY_CHARS and _WORD.fullmatch(password)
+                records |= in_place | ({} if password == user else anywhere)
+                replies |= in_place | ({} if password == user or is_common else anywhere)
             words = _WORD_BREAK.sub("_", name).upper()
             is_word = _SECRET_WORD.search(words)
             if is_word or _SECRET_PART.search(name.upper()):
                 records |= _forms(value, _MIN_CHARS)
-            if is_word:
+            is_plain = _WORD.fullmatch(value) or _PLACE.fullmatch(value)
+            if is_word and (_SURELY_SECRET.search(words) or not is_plain):
                 replies |= _forms(value, _MIN_REPLY_CHARS)
         self._in_records, self._in_replies = _longest_first(records), _longest_first(replies)
 
@@ -82,16 +94,6 @@ def _forms(value: str, min_chars: int) -> dict[str, str]:
             forms += [secret, escaped, escaped.replace("/", r"\/")]
             forms.append(json.dumps(secret, ensure_ascii=False)[1:-1])
     return dict.fromkeys(forms, MASK)
-
-
-def _url_passwords(value: str) -> dict[str, str]:
-    forms = {}
-    for user, password in _URL_PASSWORD.findall(value):
-        # One that could be a common word, as in postgres:postgres, is masked only in its place.
-        forms[f":{password}@"] = f":{MASK}@"
-        if password != user:
-            forms |= _forms(password, _MIN_CHARS) | _forms(unquote(password), _MIN_CHARS)
-    return forms
 
 
 def _longest_first(masks: dict[str, str]) -> dict[str, str]:

@@ -55,6 +55,8 @@ def outside(places: Places) -> str:
 
 
 class TrialHooks(Hooks):
+    remembers_outages = False
+
     def __init__(self, orders: Orders, environ: Mapping[str, str]) -> None:
         self.orders = orders
         self._places, self._environ = orders.places, environ

@@ -154,3 +154,23 @@ def test_an_episode_that_is_left_out_says_why(bot, fields, cause, fault):
     assert (block.decision, block.why.fault) == ("excluded", fault)
     assert cause in block.why.cause
     assert block.why.fix
+
+
+@pytest.mark.parametrize(
+    ("keyword", "message", "matches"),
+    [
+        ("réunion", "When is the reunion?", True),
+        ("reunion", "La RE\u0301UNION", True),
+        ("Łódź", "in lodz", True),
+        ("ремонт", "Что с ремонтом?", True),
+        ("train", "Is training on?", True),
+        ("train", "The trainspotter", False),
+        ("car", "A card", False),
+        ("2026", "20261", False),
+        ("がん", "かん", False),
+    ],
+)
+def test_accents_are_folded_and_a_short_ending_is_allowed(bot, keyword, message, matches):
+    bot.write("knowledge/episodes/a.md", f"---\nstatus: active\nkeywords: [{keyword}]\n---\n")
+    bot.payload["prompt"] = message
+    assert bot.blocks()["episode.a"].sent == matches

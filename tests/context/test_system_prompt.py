@@ -71,3 +71,8 @@ def test_a_gated_section_does_not_advise_widening_a_role(bot):
 def test_wording_with_a_missing_value_is_an_error():
     with pytest.raises(KeyError, match="docs"):
         wording.say("platform/identity", name="Mercury")
+
+
+def test_the_platform_text_says_that_a_promise_needs_a_task(bot):
+    text = bot.blocks()["platform.run_budget"].text
+    assert "Nothing happens after your reply unless you have created a task" in text

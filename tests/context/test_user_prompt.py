@@ -158,3 +158,27 @@ def test_an_earlier_turn_lists_its_attachments(bot):
     assert f"<user>One</user>\n{listed}</turn>\n<turn>\n<user>Odd</user>\n</turn>" in block.text
     assert f"<user>Many</user>\n{listed * 10}[2 more attachments left out]" in block.text
     assert block.decision == "clipped"
+
+
+def test_a_long_member_note_keeps_both_ends(bot):
+    lines = [f"- fact {number}" for number in range(9000)]
+    bot.write("knowledge/members/api:alice.md", "\n".join(lines))
+    note = bot.blocks()["member_note.api:alice"]
+    assert (note.decision, len(note.text) <= 6000) == ("clipped", True)
+    assert note.text.index("- fact 0\n") < note.text.index("[… cut]") < note.text.index(lines[-1])
+
+
+def test_a_stored_silence_is_shown_as_one(bot):
+    bot.payload["messages"] = [
+        {"role": "user", "content": "Check the backup."},
+        {"role": "assistant", "content": ""},
+    ]
+    assert '</user>\n<assistant silent="true" />\n</turn>' in bot.blocks()["history"].text
+
+
+def test_a_name_with_an_ending_is_another_persons(bot):
+    bot.payload["members"] = [{"id": "api:anna", "name": "Anna"}]
+    bot.write("knowledge/members/api:anna.md", "Has asthma.")
+    for prompt, sent in (("Is Ánna in?", True), ("Is Annabel in?", False)):
+        bot.payload["prompt"] = prompt
+        assert bot.blocks(MEMBER_NOTES="mentioned")["member_note.api:anna"].sent == sent

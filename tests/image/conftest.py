@@ -49,6 +49,8 @@ def engine():
 
 @pytest.fixture(scope="session")
 def checkout(tmp_path_factory):
+    if not shutil.which("git"):
+        pytest.skip("a copy of the checkout needs git, which is not installed")
     return Checkout(tmp_path_factory.mktemp("checkout"))
 
 

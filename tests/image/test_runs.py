@@ -27,9 +27,7 @@ def test_a_message_is_answered_in_the_sandbox_that_the_flags_allow(bot):
 
 @under_each_profile
 def test_the_agent_writes_its_workspace_outbox_home_and_tmp(bot):
-    script = (
-        "mkdir outbox && for f in note outbox/plan ~/file /tmp/file; do echo 5k >$f; cat $f; done"
-    )
+    script = "for f in note outbox/plan ~/file /tmp/file; do echo 5k >$f; cat $f; done"
     ran = bot.run(bash(script), Step("Saved."))
     assert ran.tool_results[0].split() == ["5k"] * 4
     assert (bot.workspace / "note").read_text() == "5k\n"

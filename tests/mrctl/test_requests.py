@@ -233,3 +233,33 @@ def test_a_value_joined_by_an_equals_sign_is_refused(mrctl, host):
     done = mrctl("roles", "grant", "bob", "--role=member")
     assert done.stderr == "error: Put a space, not =, between --role and its value\n"
     assert (done.returncode, host.requests) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "zone", "sent"),
+    [
+        (
+            "--at 2099-01-05T17:00 --timezone Europe/Paris",
+            "Asia/Tokyo",
+            "2099-01-05T17:00:00+01:00",
+        ),
+        ("--at '2099-07-05 17:00' --timezone Europe/Paris", None, "2099-07-05T17:00:00+02:00"),
+        ("--at 2099-01-05T17:00", "Asia/Calcutta", "2099-01-05T17:00:00+05:30"),
+        ("--at 2099-01-05", "Asia/Tokyo", "2099-01-05T00:00:00+09:00"),
+        ("--at 2099-01-05T17:00", None, "2099-01-05T17:00:00+00:00"),
+        ("--at 2099-01-05T17:00-05:00 --timezone Asia/Tokyo", None, "2099-01-05T17:00-05:00"),
+        ("--at 'Jan 5 2099 17:00 GMT+2'", "Asia/Tokyo", "Jan 5 2099 17:00 GMT+2"),
+    ],
+)
+def test_a_tasks_time_is_sent_with_its_offset(mrctl, host, flags, zone, sent):
+    assert mrctl(f"tasks create --prompt Hi {flags}", TZ=zone).returncode == 0
+    assert host.requests[0].body["at"] == sent
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [("--at 'Jan 5 2099 17:00'", "ISO time"), ("--at 2099-01-05T17:00 --timezone Mars", "Mars is")],
+)
+def test_a_time_whose_offset_cannot_be_known_is_not_sent(mrctl, host, flags, said):
+    assert said in mrctl(f"tasks create --prompt Hi {flags}").stderr
+    assert host.requests == []

@@ -8,7 +8,7 @@ import pytest
 from agent_entry.run.deadline import Deadline
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from agent_entry.settings import Settings
-from tests.support.bot import bash
+from tests.support.bot import bash, tools_ended
 from tests.support.people import at_start_up
 
 
@@ -84,7 +84,7 @@ def test_a_command_is_cut_short_and_the_model_gets_a_last_turn(bot, set_clock):
     assert "timed out" in cut
     assert "Wrap up now" in cut
     assert "no time left" in refused
-    assert [bool(request.tools) for request in ran.requests] == [True, True, False, False]
+    assert list(map(tools_ended, ran.requests)) == [False, False, True, True]
     assert not (bot.workspace / "late").exists()
 
 

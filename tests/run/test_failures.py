@@ -100,6 +100,7 @@ def test_an_error_keeps_its_own_words_and_no_literal_line_break(bot):
 def test_a_small_window_and_a_missing_key_are_explained(bot):
     server = {"baseUrl": "http://127.0.0.1:9/v1", "api": "openai-completions"}
     server["models"] = [{"id": "first", "contextWindow": 4096}]
+    assert "set MERCURY_ANTHROPIC_API_KEY" in bot.run(MODEL_PROVIDERS={"scripted": server}).error
     bot.env["MODEL_CHAIN"] = [FIRST]
     assert '"apiKey": "unused"' in bot.run(MODEL_PROVIDERS={"scripted": server}).error
     error = bot.run(MODEL_PROVIDERS={"scripted": server | {"apiKey": "unused"}}).error

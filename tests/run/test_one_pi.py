@@ -1,6 +1,5 @@
 """What goes on inside a running pi: other models, smaller requests, cache markers."""
 
-import base64
 import json
 import subprocess
 from itertools import pairwise
@@ -10,11 +9,7 @@ import pytest
 from agent_entry.pi import catalogue
 from agent_entry.pi.locate import PACKAGE
 from agent_entry.scripted import ScriptedModel, Step, in_order
-from tests.support.bot import AGENT_ENTRY, FIRST, GEMINI, OPUS, SPARE, bash, by_model, write
-
-PIXEL = base64.b64decode(
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-)
+from tests.support.bot import AGENT_ENTRY, FIRST, GEMINI, OPUS, PIXEL, SPARE, bash, by_model, write
 
 
 @pytest.mark.smoke

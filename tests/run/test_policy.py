@@ -119,16 +119,39 @@ def test_only_silence_past_the_limit_gives_way_to_the_next_leg(bot, steps, reply
     assert with_a_spare(bot, *steps, MODEL_STALL_MS=10_000).reply == reply
 
 
-def test_a_silent_only_leg_is_awaited_until_the_deadline(bot):
-    ran = simulate(bot, SILENT, MODEL_STALL_MS=100)
-    assert "before the deadline" in ran.error
-    assert (host_message(ran.error), len(ran.requests), round(ran.seconds)) == ("outage", 1, 117)
+def test_a_hung_only_leg_is_asked_once_more_and_then_awaited_until_the_deadline(bot):
+    assert simulate(bot, SILENT, Step("Fine."), MODEL_STALL_MS=10_000).waits == [10]
+    ran = simulate(bot, SILENT, MODEL_STALL_MS=10_000)
+    assert "agent.container_timeout_ms" in ran.error
+    assert (host_message(ran.error), len(ran.requests), round(ran.seconds)) == ("outage", 2, 117)
+
+
+@pytest.mark.parametrize(("limit", "requests"), [(100, 1), (120, 1), (300, 2)])
+def test_a_slow_local_model_gets_its_answer_through(bot, limit, requests):
+    ran = simulate(bot, Step("Slow.", delay=79), CONTAINER_TIMEOUT_MS=limit * 1000)
+    assert (ran.reply, len(ran.requests)) == ("Slow.", requests)
+
+
+def test_the_only_leg_is_asked_once_more_after_an_unusable_reply(bot):
+    written = Step('bash{"command":"ls"}')
+    assert simulate(bot, written, Step("Fine.")).reply == "Fine."
+    assert len(simulate(bot, written).requests) == 2
+    assert len(simulate(bot, written, MODEL_RETRY_MAX_PER_LEG=0).requests) == 1
+    assert len(simulate(bot, Step("")).requests) == 2
+
+
+def test_done_is_said_only_when_no_other_leg_has_an_answer(bot):
+    steps = bash("cat notes.md"), Step("")
+    assert with_a_spare(bot, *steps).reply == "From the spare."
+    ran = simulate(bot, script=by_model(spare=[OUTAGE], others=steps), MODEL_CHAIN=[FIRST, SPARE])
+    assert (ran.reply, ran.outcome.leg.model, ran.codes) == ("Done.", "first", ["standby_reply"])
+    half_done = by_model(spare=[bash("pay"), OUTAGE], others=steps)
+    assert simulate(bot, script=half_done, MODEL_CHAIN=[FIRST, SPARE]).error
 
 
 def test_a_model_that_never_stops_is_stopped(bot):
     ran = simulate(bot, Step("And another thing. " * 999, pace=1))
-    assert "deadline" in ran.error
-    assert (host_message(ran.error), round(ran.seconds)) == ("generic", 117)
+    assert ("agent.container_timeout_ms" in ran.error, round(ran.seconds)) == (True, 117)
 
 
 def test_a_command_is_cut_short_and_the_model_gets_a_last_turn(bot):
@@ -157,6 +180,17 @@ def test_a_silent_subagent_leaves_the_parent_time_to_answer(bot):
     assert ("deadline" in ran.reply, round(ran.seconds)) == (True, 96)
 
 
-def test_a_slow_call_is_polling_and_starts_the_count_afresh(bot):
-    ran = simulate(bot, *[bash("sleep 5")] * 15, Step("Fine."))
-    assert (ran.reply, ran.notices, set(ran.tool_results)) == ("Fine.", [], {""})
+@pytest.mark.parametrize("poll", ["sleep 2", "sleep 0.1", "false; sleep 1"])
+def test_polling_that_sleeps_is_no_loop(bot, poll):
+    ran = simulate(bot, *[bash(poll)] * 30, Step("Fine."))
+    assert (ran.reply, ran.notices) == ("Fine.", [])
+    assert "same calls" not in "".join(ran.tool_results)
+
+
+def test_a_dozen_equal_successes_are_allowed_and_turns_are_what_counts(bot):
+    eight_at_once = Step(tools=bash("roll").tools * 8)
+    for step in (bash("roll"), eight_at_once):
+        ran = simulate(bot, *[step] * 12, Step("Fine."))
+        assert (ran.notices, set(ran.tool_results)) == ([], {"roll"})
+    ran = simulate(bot, script=lambda request: Step("Fine.") if request.closing else bash("roll"))
+    assert (len(ran.requests), ran.codes) == (16, ["tools_ended"])

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agent_entry.scripted import Step
-from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, SAMPLES, bash, write
+from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, SAMPLES, bash, numbered, write
 from tests.support.host_api import StandInHost, sample
 
 SECTIONS = [
@@ -167,7 +167,9 @@ def test_half_an_emoji_becomes_a_replacement_character(bot):
     assert ran.reply == "thanks \ufffd"
 
 
-@pytest.mark.parametrize("reply", ["שלום " * 30_000, "a\u2028b\x85c\r\nd "], ids=["long", "u2028"])
+@pytest.mark.parametrize(
+    "reply", [numbered("שלום", 15_000), "a\u2028b\x85c\r\nd "], ids=["long", "u2028"]
+)
 def test_a_reply_arrives_intact(bot, reply):
     assert bot.run(Step(reply)).reply == reply
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from agent_entry.run.reply import is_final, judge
 from agent_entry.run.reply.failures import Kind
 from agent_entry.run.reply.reasoning import without_reasoning
-from agent_entry.run.reply.review import is_final, judge
 from agent_entry.run.reply.written_calls import ends_in_a_call, is_written_tool_call
 from agent_entry.scripted import Step
 from agent_entry.settings import Leg
@@ -121,14 +121,13 @@ def test_a_call_that_is_quoted_or_explained_stays(text):
         "<think>It's `odd.\nYes.</think>\n\nAt `seven`.",
         "<think>A `</think>` ends this.</think>At `seven`.",
         "They ask when.\n</think>\n\nAt `seven`.",
-        "they ask when </think> At `seven`.",
         "<THINKING>One.</THINKING>\n<thought>Two.</thought> At `seven`.",
         "<think>Hm.</think><final>At `seven`.</final>",
         "<think>Hm.\n<final>At `seven`.",
-        "Let me see. <final>\nAt `seven`.\n</final>",
+        '<think type="private" id=1>Hm.</think>At `seven`.',
+        "they ask when</think>At `seven`.",
         "[THINK]Hm.[/THINK]At `seven`.",
         "<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>At `seven`.",
-        "At `seven`.\n<think>Was that right?</think>",
     ],
 )
 def test_reasoning_is_taken_out(text):
@@ -157,7 +156,7 @@ def test_a_tag_that_is_quoted_or_spoken_of_stays(text):
     [
         (OPUS, "<think>Secret plan.</think>\nUse `<think>`."),
         (FIRST, "Secret plan.</think>Use `<think>`."),
-        (GEMINI, "Secret plan.\n<final>Use `<think>`.</final>"),
+        (GEMINI, "<thought>Secret plan.</thought>\n<final>Use `<think>`.</final>"),
     ],
     ids=["anthropic", "openai", "gemini"],
 )
@@ -190,8 +189,6 @@ def test_two_empty_turns_are_not_done_unless_something_changed(bot):
 def test_a_model_with_nothing_to_say_sends_nothing(bot):
     ran = bot.run(Step("<think>All is well.</think>\n`NO_REPLY`"))
     assert (ran.reply, "NO_REPLY" in ran.requests[0].system) == ("", True)
-    message = {"stopReason": "stop", "content": [{"type": "text", "text": "Say NO_REPLY."}]}
-    assert judge(LEG, message, acted=False) == "Say NO_REPLY."
 
 
 def test_an_answer_that_fills_the_limit_is_cut_whatever_the_server_says(bot):

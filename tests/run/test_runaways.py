@@ -7,13 +7,13 @@ import pytest
 
 from agent_entry.run.loop.gate import times_repeated
 from agent_entry.scripted import Step
-from tests.support.bot import FIRST, GEMINI, OPUS, bash
+from tests.support.bot import FIRST, GEMINI, OPUS, bash, tools_ended
 
 GAVE_UP = Step("I could not do it.")
 
 
 def while_it_can(steps):
-    return lambda request: next(steps) if request.tools else GAVE_UP
+    return lambda request: GAVE_UP if tools_ended(request) else next(steps)
 
 
 def counting():
@@ -31,7 +31,7 @@ def test_cycles_of_up_to_four_are_counted(calls, times):
 @pytest.mark.parametrize(
     ("leg", "cycle"),
     [
-        (OPUS, [bash("cat missing")]),
+        (OPUS, [bash("cat missing-$RANDOM")]),
         (FIRST, [Step(tools=[("search", {})]), Step(tools=[("read", {"file": 1})])]),
         (GEMINI, [Step(tools=[("bash", {"command": "echo a"}), ("read", {"path": "b"})])]),
     ],
@@ -45,13 +45,28 @@ def test_repeats_get_a_note_the_third_time_and_end_the_tools_the_sixth(bot, leg,
     assert (any(noted[: 2 * calls]), any(noted[2 * calls : 3 * calls])) == (False, True)
     assert "tools have ended" in ran.tool_results[-1]
     assert "Tools ended" in ran.notices
+    assert ran.requests[-1].body["tools"] == ran.requests[0].body["tools"]
+
+
+def test_the_same_error_is_caught_whatever_the_arguments(bot):
+    names = ("".join(letters) for letters in itertools.product("abcdefgh", repeat=3))
+    reads = (Step(tools=[("read", {"path": f"notes/{name}.md"})]) for name in names)
+    ran = bot.run(script=while_it_can(reads))
+    assert (ran.reply, len(ran.requests)) == (GAVE_UP.text, 7)
+
+
+def test_searches_that_find_nothing_and_errors_that_differ_are_no_loop(bot):
+    searches = [bash(f"grep {word} /dev/null") for word in "abcdefgh"]
+    errors = [bash(command) for command in ("cat x", "cat .", "cd x", "x", "ls -7", "(", "rmdir /")]
+    ran = bot.run(*searches, *errors, Step("Fine."))
+    assert "same calls" not in "".join(ran.tool_results)
 
 
 def test_the_turn_limit_counts_subagents_too(bot):
     bot.write_global("agents/worker.md", "---\nname: worker\ndescription: d\n---\n")
     call = Step(tools=[("subagent", {"agent": "worker", "task": "Count"})])
     ran = bot.run(script=while_it_can(itertools.chain([call], counting())), MAX_RUN_TURNS=3)
-    assert [bool(request.tools) for request in ran.requests] == [True] * 3 + [False] * 2
+    assert list(map(tools_ended, ran.requests)) == [False] * 3 + [True] * 2
     assert ran.requests[3].tool_results[0] == "0\n"
     assert ran.reply == GAVE_UP.text
 
@@ -87,11 +102,11 @@ def test_a_model_without_tools_cannot_call_them_for_ever(bot):
     assert ("kept calling tools" in ran.error, len(ran.requests)) == (True, 8)
 
 
-def test_the_same_call_twice_a_turn_and_without_ids_is_run_and_noted(bot):
+def test_the_same_call_twice_a_turn_and_without_ids_is_run(bot):
     function = {"name": "bash", "arguments": '{"command": "echo >> ledger"}'}
     calls = [{"index": index, "type": "function", "function": function} for index in (0, 1)]
     chunk = {"choices": [{"delta": {"tool_calls": calls}, "finish_reason": "tool_calls"}]}
     twice = Step(body=f"data: {json.dumps(chunk)}\n\n")
     ran = bot.run(twice, twice, Step("Fine."), MODEL_CHAIN=[FIRST])
     assert (ran.reply, (bot.workspace / "ledger").read_text()) == ("Fine.", "\n" * 4)
-    assert "same calls keep giving" in "".join(ran.tool_results)
+    assert "same calls keep giving" not in "".join(ran.tool_results)

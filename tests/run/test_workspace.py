@@ -75,7 +75,7 @@ def test_nothing_in_the_workspace_runs_or_stalls_at_start(bot):
         ".git",
     ):
         os.mkfifo(bot.workspace / name)
-    before = sorted(bot.workspace.rglob("*"))
+    before = sorted([*bot.workspace.rglob("*"), bot.workspace / "outbox"])
     assert "Planted" not in bot.run().system
     assert sorted(bot.workspace.rglob("*")) == before
 

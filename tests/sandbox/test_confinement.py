@@ -27,7 +27,7 @@ def failed(output):
 
 def test_the_agent_writes_its_own_places(confined):
     commands = (
-        "mkdir outbox && echo x > a && mv a outbox/a && ln -s outbox/a b",
+        "echo x > a && mv a outbox/a && ln -s outbox/a b",
         'echo x > "$HOME/a" && cat "$HOME/a"',
         "f=$(mktemp) && echo x > $f && cat $f",
         "f=$(mktemp -p /dev/shm) && rm $f",

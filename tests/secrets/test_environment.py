@@ -107,3 +107,11 @@ def test_an_older_kernel_gets_a_notice(monkeypatch, abi, said):
 def test_tools_get_the_prompts_zone(given, zone):
     assert time_zone(Machine.read(given))["TZ"] == zone
     assert str(local_zone(Settings.load(given))[0]) == zone
+
+
+def test_the_variable_that_we_name_for_a_provider_is_the_one_that_pi_reads(pi):
+    source = pi.parent / "node_modules/@earendil-works/pi-ai/dist/env-api-keys.js"
+    pairs = re.findall(r'^ +"?([a-z-]+)"?: (\[?"[A-Z_]+(?:KEY|TOKEN)".*)', source.read_text(), re.M)
+    assert len(pairs) > 30
+    assert [name for name, read in pairs if f'"{keys.key_variable(name)}"' not in read] == []
+    assert keys.key_variable("local") is None

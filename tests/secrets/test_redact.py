@@ -39,3 +39,29 @@ def test_what_counts_as_a_secret(name, value, in_reply, in_records):
 def test_a_password_in_a_url(url, said, masked):
     redactor = Redactor({"DATABASE_URL": url})
     assert redactor.reply(said) == redactor.text(said) == masked
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "masked"),
+    [
+        ("JIRA_PROJECT_KEY", "INFRASTRUCTURE", False),
+        ("OAUTH_TOKEN_URL", "https://login.example.com/oauth2/v2.0/token", False),
+        ("GOOGLE_KEY_FILE", "/run/secrets/service-account.json", False),
+        ("GOOGLE_KEY_FILE", "service-account.json", False),
+        ("GOOGLE_KEY_FILE", "dummyDUMMY0123456789abcdef", True),
+        ("HOOK_TOKEN_URL", "https://hooks.example.com/T0/dummyDUMMY0123456789", True),
+        ("OAUTH_TOKEN_URL", "https://example.com/token?code=dummy", True),
+        ("SIGNING_KEY", "dummyDUMMYdummy", True),
+        ("GROQ_API_KEY", "INFRASTRUCTURE", True),
+        ("DB_PASSWORD", "correcthorsebattery", True),
+        ("AWS_SECRET_ACCESS_KEY", "/dummy/AbC9/dummy", True),
+    ],
+)
+def test_a_reply_keeps_a_word_or_a_place_that_only_has_a_secret_name(name, value, masked):
+    assert (Redactor({name: value}).reply(f"It is {value}.") == "It is [redacted].") == masked
+
+
+def test_a_urls_password_that_is_a_common_word_is_masked_only_there():
+    redactor = Redactor({"DATABASE_URL": "pg://bot:password@db/x"})
+    said = redactor.reply("Reset your password. It is pg://bot:password@db/x")
+    assert said == "Reset your password. It is pg://bot:[redacted]@db/x"

@@ -1,5 +1,6 @@
 """A Mercury host in miniature: lays out a run's folders, starts the real entrypoint, reads back."""
 
+import base64
 import json
 import os
 import subprocess
@@ -22,6 +23,9 @@ SAMPLES = Path(__file__).parents[1] / "samples"
 PROGRAMS = Path(sys.executable).parent
 AGENT_ENTRY = str(PROGRAMS / "agent-entry")
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 
 # One leg in each wire format, and a spare.
 OPUS = {"provider": "anthropic", "model": "claude-opus-4-8"}
@@ -38,6 +42,15 @@ def by_model(**scripts):
     """A script for each model: `spare=[...]`, and `others=[...]` for the rest."""
     scripts = {name: in_order(*steps) for name, steps in scripts.items()}
     return lambda request: scripts.get(request.model, scripts["others"])(request)
+
+
+def numbered(word, times):
+    """A long text that is no loop."""
+    return "".join(f"{word}{number} " for number in range(times))
+
+
+def tools_ended(request):
+    return "[Mercury: tools have ended" in json.dumps(request.body)
 
 
 def wait_for(condition, seconds=60):
@@ -101,6 +114,10 @@ class Ran:
     @property
     def tool_results(self):
         return self.requests[-1].tool_results
+
+    @property
+    def refusals(self):
+        return [request.refused for request in self.requests if request.refused]
 
     @property
     def notices(self):
@@ -189,6 +206,24 @@ class Bot:
         """Answer the message against a scripted model. Keywords are extra variables."""
         with ScriptedModel(script or in_order(*steps or [Step("Fine.")])) as model:
             return self.finish(self.start(model, **env), model)
+
+    def run_on(self, *chain, script, declare=None, **env):
+        """On these `provider/model`s, each pointed at the scripted model.
+
+        With `declare`, a provider's models are declared with those fields, in OpenAI's chat format.
+        """
+        legs = [dict(zip(("provider", "model"), leg.split("/", 1), strict=True)) for leg in chain]
+        with ScriptedModel(script) as server:
+            providers = server.providers("first", "spare")
+            ours = providers["scripted"]
+            for provider, model in map(dict.values, legs):
+                url = providers["anthropic" if "claude" in model else "scripted"]["baseUrl"]
+                entry = providers.setdefault(provider, {"baseUrl": url, "apiKey": "k"})
+                if provider in (declare or {}):
+                    models = [*entry.get("models", []), {"id": model} | declare[provider]]
+                    entry |= {"api": ours["api"], "models": models}
+            started = self.start(server, MODEL_CHAIN=legs, MODEL_PROVIDERS=providers, **env)
+            return self.finish(started, server)
 
     def snapshot(self, now=None, **env):
         """What a run would assemble, without starting pi."""

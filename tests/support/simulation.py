@@ -12,6 +12,7 @@ from unittest import mock
 
 import anyio
 
+from agent_entry.host.attachments import Outbox
 from agent_entry.pi import events as pi
 from agent_entry.run.deadline import Clock, Deadline
 from agent_entry.run.loop import job
@@ -52,6 +53,7 @@ class Simulated:
     requests: list
     seconds: float
     notices: list
+    notes: list
 
     @property
     def reply(self):
@@ -66,6 +68,10 @@ class Simulated:
     @property
     def models(self):
         return [request.model for request in self.requests]
+
+    @property
+    def codes(self):
+        return list(dict.fromkeys(notice.code for notice in self.notices))
 
     @property
     def waits(self):
@@ -109,7 +115,8 @@ class _Pi:
     def tell(self, result):
         self._told = result
 
-    def carry_on(self, _note):
+    def carry_on(self, note, _draft):
+        self._world.notes.append(note)
         self._settled = False
 
     def can_switch(self, _options):
@@ -129,7 +136,7 @@ class _Pi:
     def _converse(self):
         while True:
             yield pi.Turn(images=0)
-            closing = self._answer.closing
+            closing = self._answer["closing"]
             yield pi.Sending(None, window=200_000, room=None)
             asked = Asked(self._model, self._user, self._clock.now(), closing, [*self._results])
             self._world.requests.append(asked)
@@ -175,7 +182,7 @@ class _Pi:
             yield from self._wait(min(seconds := float(command.split()[1]), allowed))
             text, failed = ("", False) if seconds <= allowed else ("Command timed out", True)
         self._told = ended = pi.ToolEnded(
-            call, "Error" if command.startswith("false") else text, failed
+            call, f"Error: {command}" if command.startswith("false") else text, failed
         )
         yield ended
         self._results.append(self._told.text)
@@ -185,15 +192,18 @@ def simulate(bot, *steps, script=None, **env):
     """Like `Bot.run`."""
     clock, snapshot = JumpingClock(), bot.snapshot(**env)
     script = script or in_order(*steps)
-    world = SimpleNamespace(clock=clock, script=script, requests=[], results={}, folder=bot.root)
+    world = SimpleNamespace(
+        clock=clock, script=script, requests=[], notes=[], results={}, folder=bot.root
+    )
     settings, notices = snapshot.inputs.settings, []
     journal = Journal(settings, {})
     journal.notice = lambda *new: notices.extend(new)
     processes = SimpleNamespace(sandbox=Sandbox(), end_all=lambda: None)
     run = job.Run(settings, SimpleNamespace(processes=processes), journal, clock=clock)
-    chain = Chain(run, job.Job(snapshot, Deadline.of_run(settings, 0, clock)))
+    outbox = Outbox(bot.workspace, "/spaces/main")
+    chain = Chain(run, job.Job(snapshot, Deadline.of_run(settings, 0, clock), outbox=outbox))
     with mock.patch.object(
         job, "Session", lambda _, options, prompt, *__: _Pi(world, options, prompt)
     ):
         outcome = anyio.run(chain.answer, settings.chain)
-    return Simulated(outcome, world.requests, clock.seconds, notices)
+    return Simulated(outcome, world.requests, clock.seconds, notices, world.notes)

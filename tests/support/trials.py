@@ -3,10 +3,15 @@
 import json
 import os
 from contextlib import contextmanager
+from unittest import mock
 
+from agent_entry import cli
+from agent_entry.commands import trial_options
+from agent_entry.project import Project
 from agent_entry.scripted import ScriptedModel, Step
+from agent_entry.trial import demo
 from agent_entry.trial.demo import scripted_reply
-from tests.support.people import call
+from tests.support.people import call, in_process
 
 KEY = "the-projects-own-key"
 
@@ -48,6 +53,18 @@ class Author:
 
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def search(self, *arguments, reply):
+        """`blame --json` in this process, where `reply` stands for pi and the model."""
+        environ = {name: str(value) for name, value in self.env.items()}
+        project = Project.open(self.club.root)
+        with (
+            mock.patch.object(demo, "scripted_reply", reply),
+            mock.patch.object(trial_options, "Sampler", return_value=demo._DirectCalls(project)),
+            mock.patch.object(trial_options.signal, "signal"),
+        ):
+            command = ["agent-entry", "blame", *arguments, "--jobs", "1", "--json"]
+            return json.loads(in_process(cli.main, command, environ, self.club.root).stdout)
 
     @property
     def requests(self):

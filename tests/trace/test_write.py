@@ -16,7 +16,7 @@ from agent_entry.context.recorded import blocks_from
 from agent_entry.scripted import ScriptedModel, Step
 from agent_entry.trace.read import read_trace
 from agent_entry.views.spans import spans
-from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, SPARE, Bot, bash, by_model, write
+from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, SPARE, Bot, bash, by_model, numbered, write
 from tests.support.people import assert_nothing_is_lost, call_json
 
 DAY = 86_400
@@ -193,7 +193,7 @@ def test_a_tool_result_is_redacted_before_it_is_clipped_but_a_prompt_is_whole(bo
     bot.write_global("agents/worker.md", "---\nname: worker\ndescription: d\n---\n")
     bot.payload["prompt"] = "word " * 40_000 + "end"
     call = Step(tools=[("subagent", {"agent": "worker", "task": "Talk"})])
-    bot.run(call, Step("my-secret-value " * 9000), Step("Fine."), A_KEY="my-secret-value")
+    bot.run(call, Step(numbered("my-secret-value", 9000)), Step("Fine."), A_KEY="my-secret-value")
     result = events(trace, "tool")[1]["result"]
     assert 60_000 < len(result.encode()) <= 65_536
     assert "my-" not in result
@@ -234,7 +234,7 @@ def test_a_trace_that_fills_the_io_directory_gives_way_to_the_result(bot):
         or subprocess.run([*small, mount], env=bot.environ(), capture_output=True).returncode
     ):
         pytest.skip("a small file system cannot be mounted here")
-    bot.payload["prompt"], reply = "word " * 2000, "שלום " * 500 + "."
+    bot.payload["prompt"], reply = "word " * 2000, numbered("שלום", 400) + "."
     script = f'{mount}; cat > "$IO_DIR/input.json"; "$0"; cat "$IO_DIR/result.json"'
     with ScriptedModel(lambda _request: Step(reply)) as model:
         done = subprocess.run(

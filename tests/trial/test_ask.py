@@ -2,11 +2,13 @@ import json
 import signal
 import subprocess
 import threading
+import time
 
 import pytest
 
+from agent_entry.run import cooldown
 from agent_entry.scripted import Step
-from tests.support.bot import AGENT_ENTRY, running, wait_for, write
+from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, running, wait_for, write
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import GLOBAL, MAIN
 from tests.support.trials import KEY, calls_then_answers
@@ -135,7 +137,11 @@ def test_it_stops_at_the_cost_limit_and_reports_what_it_has(author):
 def test_a_model_without_prices_cannot_go_on_for_ever(author):
     def script(request):
         turn = len(request.tool_results)
-        return Step("Enough.") if turn > 40 else Step("x", tools=[("read", {"path": f"{turn}"})])
+        return (
+            Step("Enough.")
+            if turn > 40
+            else Step("x", tools=[("write", {"path": f"{turn}", "content": ""})])
+        )
 
     found = author.json("ask", "When?", "--model", "scripted/first", script=script, code=None)
     assert 25 <= found["requests"] < 30
@@ -171,3 +177,10 @@ def test_an_interrupted_trial_leaves_no_copy_and_no_process(author):
 )
 def test_bad_arguments_get_a_cause_and_a_fix(club, arguments, message):
     assert message in club.command(*arguments, code=2).stderr
+
+
+def test_a_trial_uses_the_first_model_though_the_bot_found_it_down(author, club):
+    author.configure(MODEL_CHAIN=json.dumps([OPUS, FIRST]))
+    cooldown.remember(club.root / MAIN, time.time(), {"anthropic/claude-opus-4-8": None}, "")
+    author.run("ask", "Hi")
+    assert [request.model for request in author.requests] == ["claude-opus-4-8"]

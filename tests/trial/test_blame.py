@@ -10,23 +10,24 @@ SIDES = ("Heads.", "Tails.")
 ASK = ["blame", "--message", "What time do we start?"]
 
 
-def test_one_cause_is_found_within_60_requests(author, club):
-    def script(request):
-        return Step("It is 6 km." if "distances in km" in request.user else "It is 3.7 miles.")
+def test_one_cause_is_found_within_60_samples(author):
+    def reply(prompt):
+        prompts.append(prompt)
+        return "It is 6 km." if "distances in km" in prompt else "It is 3.7 miles."
 
-    before = club.files()
-    found = author.json(*ASK, "--regex", r"\bkm\b", script=script)
+    prompts = []
+    found = author.search(*ASK[1:], "--regex", r"\bkm\b", reply=reply)
     assert found["verdict"] == "found"
     assert [block["id"] for block in found["causes"]] == ["preferences"]
     assert (found["with"], found["without_causes"]) == (
         {"shown": 5, "samples": 5},
         {"shown": 0, "samples": 5},
     )
-    assert found["requests"] == len(author.requests) <= 60
-    assert club.files() == before
+    assert len(prompts) <= 60
 
 
-def test_a_rule_that_stands_twice_is_shown_with_both_places(author):
+def test_a_rule_that_stands_twice_is_shown_with_both_places(author, club):
+    before = club.files()
     shown = author.run(*ASK, "--says", "18:30").stdout
     assert "2 layers cause it, and each is enough by itself." in shown
     assert "without memory and history ·········· 0 of 5" in words(shown)
@@ -35,11 +36,12 @@ def test_a_rule_that_stands_twice_is_shown_with_both_places(author):
     assert f"change it in {MAIN}/MEMORY.md" in words(shown)
     assert shown.splitlines()[-1].startswith(f"{len(author.requests)} requests, $")
     assert widest(shown) <= 80
+    assert club.files() == before
 
 
 def test_nothing_is_named_for_a_model_that_tosses_a_coin(author):
     coin = random.Random(3)
-    found = author.json(*ASK, "--says", "heads", script=lambda _: Step(coin.choice(SIDES)))
+    found = author.search(*ASK[1:], "--says", "heads", reply=lambda _: coin.choice(SIDES))
     assert (found["verdict"], found["causes"]) == ("no_clear_cause", [])
     assert 0 < found["with"]["shown"] < found["with"]["samples"]
 

@@ -1,31 +1,50 @@
 """One try of one leg: follow pi until the model has answered, or has failed."""
 
+import math
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 import anyio
 from anyio.abc import TaskGroup
 
-from agent_entry.context import wording
+from agent_entry.context import markup, wording
 from agent_entry.notices import Notice
 from agent_entry.pi import events as pi
 from agent_entry.pi.session import Plan, Session
 from agent_entry.run import deadline
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.loop import subagents
+from agent_entry.run.loop.fitting import Fitting
 from agent_entry.run.loop.gate import ToolGate
 from agent_entry.run.loop.job import Job, Run
 from agent_entry.run.record.transcript import Transcript
 from agent_entry.run.reply import failures, review
 from agent_entry.run.reply.failures import Failure, Kind
+from agent_entry.run.reply.reasoning import without_reasoning
 from agent_entry.settings import Leg
 
 MIN_OUTPUT_TOKENS = 256
 
 # A model that calls a tool in its last turn all the same is refused, and asked once more.
 _LAST_TURNS = 2
+# An answer that is cut off with less room than this was cut off by the window.
+_FULL_WINDOW_TOKENS = 4096
+_DRAFT_CHARS = 8_000
+# What stands for a model that has changed something, and says nothing.
+_DONE = pi.Response("answer", review.DONE, review.DONE)
 
 Delegate = Callable[[pi.Delegation], Awaitable[subagents.Output]]
 Verdict = str | Failure | None
+
+
+@dataclass
+class _LegState:
+    """What the retries of one leg share."""
+
+    prompt: LegPrompt
+    fitting: Fitting
+    system: str = ""
+    asked_again: bool = False
 
 
 class Attempt:
@@ -49,22 +68,28 @@ class Attempt:
         self._run, self._job, self._leg, self._delegate, self._wait = run, job, leg, delegate, wait
         self._session: Session | None = previous._session if previous else None
         self._gate: ToolGate = previous._gate if previous else ToolGate(run, job)
-        retried = previous if previous and previous._leg == leg else None
-        self._is_retry = retried is not None
-        self._prompt: LegPrompt = (
-            retried._prompt if retried else LegPrompt(job.snapshot, leg, run.hooks, job.subagent)
+        self._is_retry = previous is not None and previous._leg == leg
+        self._state: _LegState = (
+            previous._state
+            if previous and self._is_retry
+            else _LegState(LegPrompt(job.snapshot, leg, run.hooks, job.subagent), Fitting(leg))
         )
-        self._dropped_images: int = retried._dropped_images if retried else 0
-        self._images = self._last_turns = 0
-        self._plan: Plan | None = None
+        self._last_turns = 0
         self._tools_ended = ""
-        self._asked_again = False
+        self._plan: Plan | None = None
+        self._room: int | None = None
         self._failure: Failure | None = None
+        # What the model is to be told of its last message, and that message.
+        self._correction: tuple[str, str] | None = None
 
-    async def finish(self, stall_seconds: float) -> str | Failure:
+    @property
+    def had_second_chance(self) -> bool:
+        return self._state.asked_again or self._last_turns > _LAST_TURNS
+
+    async def finish(self, stall_seconds: float, *, is_last: bool = False) -> str | Failure:
         """After a failure pi may be left waiting, for the next attempt or for `close`."""
-        self._watchdog = deadline.Watchdog(self._job.deadline, stall_seconds)
-        options = self._prompt.options(only_tools=self._job.tools, cwd=self._job.cwd)
+        self._watchdog = deadline.Watchdog(self._job.deadline, stall_seconds, is_last=is_last)
+        options = self._state.prompt.options(only_tools=self._job.tools, cwd=self._job.cwd)
         if (session := self._session) and session.can_switch(options):
             await self._run.clock.sleep(self._wait)
             session.switch(options, same_model=self._is_retry)
@@ -74,17 +99,19 @@ class Attempt:
         self.close()
         if self._job.session_lost:
             return Failure(Kind.LOST_SESSION, self._leg)
-        self._session = session = self._job.start(self._run, self._prompt)
+        self._session = session = self._job.start(self._run, self._state.prompt)
         await self._run.clock.sleep(self._wait)  # pi boots meanwhile.
         self._watchdog.grace += self._wait
         outcome = await self._follow(session)
         return Failure(Kind.CRASH, self._leg) if outcome is None else outcome
 
+    def adapt(self, failure: Failure) -> bool:
+        """Change later requests so that they may not fail in this way. False if nothing is left."""
+        return self._state.fitting.adapt(failure)
+
     def drop_images(self) -> bool:
         """Leave the older half of those that remain out of later requests, if any remain."""
-        remaining = self._images - self._dropped_images
-        self._dropped_images += max(1, remaining // 2)
-        return remaining > 0
+        return self._state.fitting.drop_images()
 
     def close(self) -> None:
         if self._session:
@@ -98,14 +125,14 @@ class Attempt:
         """None if pi could not change to this leg."""
         async with anyio.create_task_group() as subagent_calls:
             while True:
-                happening = await session.next()
-                outcome = self._handle(session, happening, subagent_calls) if happening else None
-                if outcome is None and not isinstance(happening, pi.Exited):
+                event = await session.next()
+                outcome = self._handle(session, event, subagent_calls) if event else None
+                if outcome is None and not isinstance(event, pi.Exited):
                     outcome = self._overdue(session)
-                if outcome is not None or isinstance(happening, pi.Exited):
+                if outcome is not None or isinstance(event, pi.Exited):
                     break
             subagent_calls.cancel_scope.cancel()
-        if isinstance(outcome, str) or not isinstance(happening, pi.Settled):
+        if isinstance(outcome, str) or not isinstance(event, pi.Settled):
             self.close()
         return outcome
 
@@ -115,68 +142,74 @@ class Attempt:
         )
         return verdict and Failure(verdict[0], self._leg, verdict[1])
 
-    def _handle(self, session: Session, happening: pi.Happening, tasks: TaskGroup) -> Verdict:
-        match happening:
+    def _handle(self, session: Session, event: pi.Happening, tasks: TaskGroup) -> Verdict:
+        match event:
             case pi.Turn():
-                return self._plan_turn(session, happening)
+                return self._plan_turn(session, event)
             case pi.Sending():
-                return self._send(session, happening)
+                return self._send(session, event)
             case pi.Response():
-                return self._judge(happening)
+                return self._judge(event)
             case pi.Settled():
                 return self._settle(session)
             case pi.Exited(code=int(code)):
-                return self._failure or failures.exit_failure(self._leg, code, happening.stderr)
+                return self._failure or failures.exit_failure(self._leg, code, event.stderr)
             case pi.Delegation():
-                tasks.start_soon(self._hand_over, session, happening)
+                tasks.start_soon(self._hand_over, session, event)
             case pi.ToolStarted() | pi.ToolRequest() | pi.ToolEnded():
-                self._follow_tool(session, happening)
+                self._follow_tool(session, event)
             case _:
-                self._note(session, happening)
+                self._note(session, event)
         return None
 
-    def _note(self, session: Session, happening: pi.Happening) -> None:
+    def _note(self, session: Session, event: pi.Happening) -> None:
         overflowed = self._failure and self._failure.kind is Kind.OVERFLOW
-        match happening:
+        match event:
             case pi.Ready():
-                session.answer(happening, self._prompt.system(happening))
-                self._run.journal.notice(*self._prompt.notices)
+                self._state.system = self._state.prompt.system(event)
+                session.answer(event, self._state.system)
+                self._run.journal.notice(*self._state.prompt.notices)
             case pi.Began():
                 self.transcript.began()
             case pi.Compacting():
                 # A summary mends no other failure, and costs more than leaving out an image.
-                images = self._failure and self._failure.too_large and self._images
+                images = self._failure and self._failure.too_large and self._state.fitting.images
                 self._watchdog.grace = deadline.SUMMARY_SECONDS
-                session.answer(happening, bool(overflowed and not images) or not self._failure)
+                wanted = overflowed and not images if self._failure else not self._correction
+                session.answer(event, bool(wanted))
             case pi.Compacted():
-                self.transcript.record(happening)
+                self.transcript.record(event)
                 if overflowed:
-                    cause = failures.summary_failure(self._leg, happening.error)
+                    cause = failures.summary_failure(self._leg, event.error)
                     self._failure = cause or self._failure
 
     def _plan_turn(self, session: Session, turn: pi.Turn) -> Failure | None:
-        self._images, self._failure = turn.images, None
+        self._failure = self._correction = None
+        self._gate.begin_turn()
         self._tools_ended = self._gate.ended_because
         self._last_turns += bool(self._tools_ended)
-        if self._last_turns > _LAST_TURNS + self._asked_again:
+        if self._last_turns > _LAST_TURNS + self._state.asked_again:
             return Failure(Kind.UNUSABLE, self._leg, "it kept calling tools after they had ended")
         capture = self._plan is None and self._run.journal.trace.active
-        self._plan = self._plan or self._prompt.plan()
+        self._plan = self._plan or self._state.prompt.plan()
         closing = self._tools_ended and wording.say("notes/tools_ended", reason=self._tools_ended)
         if self._last_turns == 1:
             self._run.journal.notice(
                 Notice("tools_ended", f"Tools ended, because {self._tools_ended}.")
             )
         plan = self._plan._replace(capture=capture, closing=closing)
-        session.answer(turn, plan._replace(drop_images=self._dropped_images))
+        session.answer(turn, plan._asdict() | self._state.fitting.plan(turn, self._state.system))
+        self._run.journal.notice(*self._state.fitting.notices)
         return None
 
     def _send(self, session: Session, sending: pi.Sending) -> Failure | None:
-        self._watchdog.grace = 0
+        self._watchdog.grace, self._room = 0, sending.room
         self._job.saved()
         if sending.room is not None and sending.room < MIN_OUTPUT_TOKENS:
-            return failures.cramped(self._leg, sending.window, sending.room, self._prompt.texts)
-        self.transcript.request(self._prompt, sending.body)
+            return failures.cramped(
+                self._leg, sending.window, sending.room, self._state.prompt.texts
+            )
+        self.transcript.request(self._state.prompt, sending.body)
         session.answer(sending)
         return None
 
@@ -185,22 +218,47 @@ class Attempt:
         self.transcript.record(response)
         if response.ending == "error":
             self._failure = failures.response_failure(self._leg, response)
+        elif self._filled_the_window(response) and self._state.fitting.can_clip:
+            self._failure = Failure(Kind.OVERFLOW, self._leg, "the answer did not fit the window")
+            self._job.standby = (self._leg, response) if response.answer else self._job.standby
         elif response.ending != "tools":
-            if isinstance(verdict := review.verdict(self._leg, response), str):
-                return verdict
-            self._failure = verdict
+            return self._review(response)
+        return None
+
+    def _filled_the_window(self, response: pi.Response) -> bool:
+        """The server stopped before the limit that we sent, or the window made that limit small."""
+        is_early = response.usage["outputTokens"] < (response.output_limit or math.inf)
+        is_cramped = self._room is not None and self._room < _FULL_WINDOW_TOKENS
+        return response.ending == "cut" and (is_early or is_cramped)
+
+    def _review(self, response: pi.Response) -> str | None:
+        found = review.review(self._leg, response, self._job.outbox)
+        usable = isinstance(found.verdict, str)
+        # A limit that has ended the tools leaves no room for a better answer, if there is one.
+        may_ask = not self._state.asked_again and not (usable and self._gate.ended_because)
+        if found.complaints and may_ask:
+            note = wording.say("notes/ask_again", complaints=" ".join(found.complaints))
+            draft = markup.clip(without_reasoning(response.answer), _DRAFT_CHARS) if usable else ""
+            self._correction = note, draft
+            self._job.standby = (self._leg, response) if usable else self._job.standby
+        elif isinstance(found.verdict, str):
+            self._run.journal.notice(*found.notices)
+            return found.verdict
+        if isinstance(found.verdict, Failure):
+            self._failure = found.verdict
         return None
 
     def _settle(self, session: Session) -> Verdict:
-        if self._failure is None or self._failure.code != "empty":
-            return self._failure or Failure(Kind.CRASH, self._leg)
-        if self._asked_again:
-            # A model that was stopped half-way has not done what it set out to do.
-            return review.DONE if self._job.changed and not self._tools_ended else self._failure
-        self._asked_again = True
-        self.transcript.asked_again()
-        session.carry_on(wording.say("notes/empty"))
-        return None
+        if self._correction:
+            self._state.asked_again = True
+            self.transcript.asked_again()
+            session.carry_on(*self._correction)
+            return None
+        failure = self._failure or Failure(Kind.CRASH, self._leg)
+        # A model that was stopped half-way has not done what it set out to do.
+        if failure.code == "empty" and self._job.changed and not self._tools_ended:
+            self._job.standby = self._job.standby or (self._leg, _DONE)
+        return failure
 
     def _follow_tool(
         self, session: Session, step: pi.ToolStarted | pi.ToolRequest | pi.ToolEnded
@@ -212,6 +270,8 @@ class Attempt:
             permit = self._gate.permit(step, self._tools_ended)
             if permit.seconds is not None:
                 self._job.about_to_run(step.name, session.file)
+                if self._job.standby and self._job.standby[1] is _DONE:
+                    self._job.standby = None  # There was more to do after all.
             session.answer(step, permit)
         else:
             if (told := self._gate.ended(step)) != step:

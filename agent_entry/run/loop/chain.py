@@ -18,12 +18,24 @@ from agent_entry.run.loop.attempt import Attempt
 from agent_entry.run.loop.job import Job, Run
 from agent_entry.run.reply import failures
 from agent_entry.run.reply.failures import KEY_REFUSED, NOT_SET_UP, Failure, Kind
+from agent_entry.run.reply.review import review
 from agent_entry.settings import Leg
 
 _FINAL = (Kind.DEADLINE, Kind.LOST_SESSION, Kind.DISK_FULL)
 _PASSING = (Kind.OUTAGE, Kind.RATE_LIMIT)
 # A retry needs at least this long to be answered.
 _ATTEMPT_SECONDS = 1
+FIRST_BACKOFF_SECONDS = 0.3
+
+# The last leg that is left gets this many times the retries, and longer waits.
+_PATIENCE = 3
+_LONGEST_BACKOFF_SECONDS = 16
+# With another leg to turn to, a longer wait is not worth it.
+_SHORT_WAIT_SECONDS = 2
+_NO_BETTER = Notice(
+    "standby_reply",
+    "No model gave a better answer, so the reply is an earlier one that had a fault, or `Done.`",
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,8 @@ class Chain:
         self._children: Counter[str] = Counter()
         self._failed: list[Failure] = []
         self._retries: Counter[Leg] = Counter()
+        # The models that were left because they were down, with the wait that each asked for.
+        self.down: dict[str, float | None] = {}
 
     async def answer(self, legs: list[Leg]) -> Outcome:
         attempt, wait = None, 0.0
@@ -50,9 +64,10 @@ class Chain:
             while legs:
                 leg, delegate = legs[0], partial(self._delegate, legs)
                 attempt = Attempt(self._run, self._job, leg, delegate, wait, attempt)
-                # With no other leg to turn to, a slow answer is better than none.
-                stall = self._run.settings.stall_seconds if legs[1:] else math.inf
-                outcome = await attempt.finish(stall)
+                # With nothing else left to try, a slow answer is better than none.
+                may_give_up = legs[1:] or self._may_repeat(leg, Kind.SILENCE)
+                stall = self._run.settings.stall_seconds if may_give_up else math.inf
+                outcome = await attempt.finish(stall, is_last=not legs[1:])
                 if isinstance(outcome, str):
                     attempt.transcript.end()
                     return Outcome(outcome, leg)
@@ -60,11 +75,23 @@ class Chain:
                 self._budget -= wait + max(0, self._run.clock.now() - attempt.last_progress)
                 legs, wait, action = self._next(attempt, outcome, legs)
                 attempt.transcript.end(outcome, action)
+                if action == "next_leg" and outcome.kind in (*_PASSING, Kind.SILENCE):
+                    self.down[str(leg)] = outcome.retry_after
         finally:
             if attempt:
                 attempt.close()
+        return self._give_up()
+
+    def _give_up(self) -> Outcome:
+        journal = self._run.journal
+        if self._job.standby:
+            leg, response = self._job.standby
+            found = review(leg, response, self._job.outbox)
+            if isinstance(found.verdict, str):
+                journal.notice(_NO_BETTER, *found.notices)
+                return Outcome(found.verdict, leg)
         chat = join(self._job.snapshot.user, "user")
-        return Outcome(failures.describe(self._failed, self._run.journal.redactor, chat))
+        return Outcome(failures.describe(self._failed, journal.redactor, chat))
 
     def _next(
         self, attempt: Attempt, failure: Failure, legs: list[Leg]
@@ -73,8 +100,8 @@ class Chain:
         leg, *others = legs
         if failure.kind in _FINAL or self._job.deadline.seconds_left <= 0:
             return [], 0, "fail"
-        # Neither can go on for ever: no tool may start after a stuck one, and images run out.
-        if failure.kind is Kind.STUCK_TOOL or (failure.too_large and attempt.drop_images()):
+        # Neither can go on for ever: no tool may start after a stuck one, and remedies run out.
+        if failure.kind is Kind.STUCK_TOOL or attempt.adapt(failure):
             return legs, 0, "retry"
         if attempt.progressed and failure.kind in _PASSING:
             self._retries[leg] = 0
@@ -92,10 +119,20 @@ class Chain:
                 )
         if not others and failure.kind not in _PASSING and (back := self._way_back(failure)):
             return [back[0]], back[1], "next_leg"
+        is_odd = failure.kind is Kind.UNUSABLE and not attempt.had_second_chance
+        by_chance = is_odd or failure.kind is Kind.SILENCE
+        if not others and by_chance and self._may_repeat(leg, failure.kind, times=1):
+            return legs, 0, "retry"
         return others, 0, "next_leg" if others else "fail"
 
+    def _may_repeat(self, leg: Leg, kind: Kind, times: int = 0) -> bool:
+        """The last leg gets one more try after a hang, and one after an unusable reply."""
+        failed = sum((one.leg, one.kind) == (leg, kind) for one in self._failed)
+        has_time = self._job.deadline.seconds_left > _ATTEMPT_SECONDS
+        return failed == times and has_time and self._run.settings.model_retry_max_per_leg > 0
+
     def _way_back(self, failure: Failure) -> tuple[Leg, float] | None:
-        """With the fallbacks gone, a leg that gave way to them is the last that is left."""
+        """Pick an earlier model to retry, once every fallback has failed."""
         latest = {one.leg: one for one in self._failed}.values()
         refused = {one.leg.provider for one in latest if one.kind in KEY_REFUSED}
         never_there = failure.kind in NOT_SET_UP
@@ -145,15 +182,6 @@ class Chain:
         clock = self._run.hooks.clock(self._run.clock.date(), deadline.seconds_left)
         snapshot = self._job.snapshot.for_subagent(agent, task, *clock)
         return Job(snapshot, deadline, agent.tools or [], name, cwd=cwd, parent_call=call)
-
-
-FIRST_BACKOFF_SECONDS = 0.3
-
-# The last leg that is left gets this many times the retries, and longer waits.
-_PATIENCE = 3
-_LONGEST_BACKOFF_SECONDS = 16
-# With another leg to turn to, a longer wait is not worth it.
-_SHORT_WAIT_SECONDS = 2
 
 
 def wait_before_retry(failure: Failure, retries: int, most: int, *, is_last: bool) -> float | None:

@@ -1,14 +1,43 @@
 """Decide whether a tool runs, what the model is told of it, and when tools end."""
 
+import json
+import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
-from agent_entry.context import wording
+from agent_entry.context import markup, wording
 from agent_entry.notices import Notice, code_of
 from agent_entry.pi.events import ToolEnded, ToolRequest, ToolStarted
-from agent_entry.pi.session import Permit
+from agent_entry.pi.session import MAX_OUTPUT_BYTES, Permit
 from agent_entry.run.loop.job import Job, Run
 from agent_entry.sandbox.by_name import denied_program
+
+# In turns that fail alike, and in turns that succeed alike: a model may mean to repeat those.
+NOTE_AFTER = 3
+END_AFTER = 6
+_NOTE_AFTER_SUCCESSES = 13
+_END_AFTER_SUCCESSES = 15
+# A call that takes this long is waiting for something, and may well give the same result.
+POLLING_SECONDS = 5
+_POLLING_SECONDS_IF_SUCCESSFUL = 1
+_LONGEST_CYCLE = 4
+
+# By the start of a media type: what to call it, and the programs that can read it.
+_READERS = {
+    "application/pdf": ("a PDF", "pdftotext", "mutool"),
+    "audio/": ("an audio file", "whisper", "whisper-cli"),
+    "video/": ("a video", "ffmpeg"),
+    "application/vnd.openxmlformats": ("an Office document", "pandoc", "unzip"),
+    "application/zip": ("a ZIP archive", "unzip"),
+    "": ("a binary file, or text that is not UTF-8", "file"),
+}
+# Not every machine's table has these.
+_MEDIA_TYPES = {
+    **dict.fromkeys((".ogg", ".oga", ".opus", ".m4a", ".amr", ".flac"), "audio/"),
+    **dict.fromkeys((".docx", ".xlsx", ".pptx"), "application/vnd.openxmlformats"),
+}
 
 
 @dataclass
@@ -18,8 +47,9 @@ class _Call:
     ran: bool = False
     # The result that stands in for one that was not run, and whether it is a failure.
     instead: tuple[str, bool] | None = None
-    # Equal for calls that repeat each other. A slow one equals no other.
+    # Equal for calls that repeat each other. One that polls equals no other.
     mark: object = None
+    failed: bool = False
 
 
 class ToolGate:
@@ -27,9 +57,10 @@ class ToolGate:
 
     def __init__(self, run: Run, job: Job) -> None:
         self._run, self._job = run, job
-        self._calls: list[_Call] = []
+        # The calls of each turn.
+        self._turns: list[list[_Call]] = []
         self._running: dict[str, _Call] = {}
-        self._rounds = 0.0
+        self._noted = False
         self._repeating = False
 
     @property
@@ -54,9 +85,13 @@ class ToolGate:
         """They ended with their pi."""
         self._running.clear()
 
+    def begin_turn(self) -> None:
+        self._turns = [turn for turn in self._turns[-99:] if turn] + [[]]
+
     def started(self, started: ToolStarted) -> None:
         self._running[started.id] = call = _Call(started, self._run.clock.now())
-        self._calls.append(call)
+        self._turns = self._turns or [[]]
+        self._turns[-1].append(call)
 
     def permit(self, request: ToolRequest, ended_because: str) -> Permit:
         """`ended_because` is as of the request, so a turn that was offered tools may use them."""
@@ -82,32 +117,69 @@ class ToolGate:
         if call.instead:
             result = ToolEnded(result.id, *call.instead, code_of(call.instead[0]))
         elif call.ran:
-            result = replace(
-                result, text=self._run.hooks.tool_result(call.started.name, result.text)
-            )
+            result = self._as_shown(call.started, result)
         self._job.ended(call.started, result)
-        polling = self._run.clock.now() - call.at >= POLLING_SECONDS
-        call.mark = object() if polling else hash((str(call.started), result.gist))
-        # Calls side by side end in any order, and are judged in the one they were asked in.
-        notes = [] if self._running else self._count_repeats(result)
+        self._mark(call, result)
+        notes = [] if self._running else self._count_repeats()
         if deadline.should_wrap_up and call.ran:
             notes.append(wording.say("notes/wrap_up", seconds=int(deadline.seconds_left)))
         return replace(result, text="\n".join([result.text, *notes]))
 
-    def _count_repeats(self, last: ToolEnded) -> list[str]:
-        times = times_repeated([call.mark for call in self._calls[-99:]])
-        # Of a long output we see only the end, so that it is the same is less certain.
-        before, self._rounds = self._rounds, times / (1 if last.gist == last.text else 2)
-        self._repeating |= self._rounds >= END_AFTER
-        return [wording.say("notes/repeating")] if before < NOTE_AFTER <= self._rounds else []
+    def _as_shown(self, call: ToolStarted, result: ToolEnded) -> ToolEnded:
+        if call.name == "read" and _is_binary(result.text):
+            return ToolEnded(result.id, self._refuse_binary(call, result.text), True, "binary")
+        if markup.has_hidden_text(result.text):
+            self._run.journal.notice(markup.HIDDEN_TEXT.notice(f"A result of {call.name}"))
+        # The bridge writes this one note into a command's output.
+        flood = wording.say("notes/flood", megabytes=MAX_OUTPUT_BYTES // 10**6)
+        text = flood.join(map(markup.defuse, result.text.split(flood)))
+        return replace(result, text=self._run.hooks.tool_result(call.name, text))
+
+    def _refuse_binary(self, call: ToolStarted, text: str) -> str:
+        import mimetypes
+
+        path, machine = PurePath(str(call.arguments.get("path"))), self._run.settings.machine
+        named = _MEDIA_TYPES.get(path.suffix.lower()) or mimetypes.guess_type(path)[0] or ""
+        media = {"%PDF": "application/pdf", "OggS": "audio/"}.get(text[:4], named)
+        kind, *programs = next(row for start, row in _READERS.items() if media.startswith(start))
+        usable = (
+            p for p in programs if p not in machine.denied and shutil.which(p, path=machine.path)
+        )
+        program = next(usable, None)
+        advice = f" {wording.say('notes/binary_program', program=program)}" if program else ""
+        return wording.say("notes/binary", kind=kind, advice=advice)
+
+    def _mark(self, call: _Call, result: ToolEnded) -> None:
+        arguments = json.dumps(call.started.arguments, ensure_ascii=False)
+        slow = POLLING_SECONDS if result.failed else _POLLING_SECONDS_IF_SUCCESSFUL
+        sleeps = call.started.name == "bash" and re.search(r"\bsleep\W+\d|\\nsleep ", arguments)
+        # grep and test fail without a word when all is well.
+        call.failed = result.failed and not result.is_silent
+        if call.ran and (sleeps or self._run.clock.now() - call.at >= slow):
+            call.mark = object()
+        elif result.failed:
+            # An error often quotes its arguments, or has a time or a request's id.
+            given = set(re.findall(r"\w+", arguments.replace("\\n", " ")))
+            words = re.findall(r"\w+", result.gist[-2000:])
+            rest = (word for word in words if word not in given and not re.search(r"\d", word))
+            call.mark = hash((call.started.name, *rest))
+        else:
+            call.mark = hash((str(call.started), result.gist))
+
+    def _count_repeats(self) -> list[str]:
+        times = times_repeated([{call.mark for call in turn} for turn in self._turns])
+        recent = self._turns[-min(times, _LONGEST_CYCLE) :]
+        failing = any(call.failed for turn in recent for call in turn)
+        self._repeating |= times >= (END_AFTER if failing else _END_AFTER_SUCCESSES)
+        was_noted = self._noted
+        self._noted = times >= (NOTE_AFTER if failing else _NOTE_AFTER_SUCCESSES)
+        return [wording.say("notes/repeating")] if self._noted and not was_noted else []
 
 
-NOTE_AFTER = 3
-END_AFTER = 6
-# A call that takes this long is waiting for something, and may well give the same result.
-POLLING_SECONDS = 5
-
-_LONGEST_CYCLE = 4
+def _is_binary(text: str) -> bool:
+    """Text with a few bad bytes, such as a Latin-1 file, is still worth reading."""
+    noise = text.count("\0") + text.count("\ufffd")
+    return text.startswith("%PDF-") or noise > max(3, len(text) / 6)
 
 
 def times_repeated(calls: Sequence[object]) -> int:

@@ -6,7 +6,8 @@ from pathlib import Path
 from agent_entry.context import markup, wording
 from agent_entry.context.agents import TOOL_NAME
 from agent_entry.context.snapshot import Snapshot
-from agent_entry.pi.events import ToolEnded, ToolStarted
+from agent_entry.host.attachments import Outbox
+from agent_entry.pi.events import Response, ToolEnded, ToolStarted
 from agent_entry.pi.launch import Launcher
 from agent_entry.pi.session import Session
 from agent_entry.run.deadline import Clock, Deadline
@@ -14,7 +15,7 @@ from agent_entry.run.hooks import Hooks
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.record.journal import Journal
 from agent_entry.run.record.transcript import Usage
-from agent_entry.settings import Settings
+from agent_entry.settings import Leg, Settings
 
 _NOTE_CHARS = 2_000
 _CHANGING_TOOLS = ("bash", "edit", "write")
@@ -56,6 +57,10 @@ class Job:
     changed: bool = False
     cwd: Path | None = None
     parent_call: str | None = None
+    # A subagent has none: its answer goes to its parent.
+    outbox: Outbox | None = None
+    # An answer that can be delivered if no better one comes, and the leg that gave it.
+    standby: tuple[Leg, Response] | None = None
 
     def start(self, run: Run, leg: LegPrompt) -> Session:
         options = leg.options(only_tools=self.tools, session=self.session, cwd=self.cwd)

@@ -40,7 +40,9 @@ def legs_for(agent: Agent, parents: list[Leg], available: list[list[str]]) -> li
         if agent.model in (model, f"{provider}/{model}")
     ]
     own.sort(key=lambda leg: leg.provider != parents[0].provider)
-    legs = list(dict.fromkeys(own[:1] + parents))
+    # Of a model that is in the chain, the host has said what it can do.
+    known = {str(leg): leg for leg in parents}
+    legs = list(dict.fromkeys([known.get(str(leg), leg) for leg in own[:1]] + parents))
     return [leg.model_copy(update={"tools": False}) for leg in legs] if agent.tools == [] else legs
 
 

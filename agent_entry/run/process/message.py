@@ -1,15 +1,18 @@
 """The main flow: from the payload to the result."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import anyio
 
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
 from agent_entry.host import channel
+from agent_entry.host.attachments import Outbox
 from agent_entry.host.channel import Result
 from agent_entry.host.payload import parse_payload
 from agent_entry.notices import Notice
+from agent_entry.run import cooldown
 from agent_entry.run.deadline import Deadline
 from agent_entry.run.hooks import Hooks
 from agent_entry.run.inputs import gather_inputs
@@ -20,7 +23,7 @@ from agent_entry.run.process.ending import STOP_SIGNALS, Stopped, explain, faile
 from agent_entry.run.process.stage import Stage, asker_of
 from agent_entry.run.record.journal import Journal, header, replay
 from agent_entry.run.record.transcript import Usage
-from agent_entry.settings import Settings
+from agent_entry.settings import Leg, Settings
 
 
 def answer_message(
@@ -58,7 +61,8 @@ def answer_message(
 
 
 def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
-    journal, legs, sandbox = run.journal, run.settings.chain, run.launcher.processes.sandbox
+    journal, sandbox, workspace = run.journal, run.launcher.processes.sandbox, inputs.workspace
+    legs = _legs(run, workspace.root)
     clock = run.hooks.clock(run.clock.date(), deadline.seconds_left)
     snapshot = take_snapshot(inputs, *clock)
     journal.begin(
@@ -70,14 +74,32 @@ def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
     if snapshot.refusals:
         raise EntryError(snapshot.refusals[0])
 
-    outcome = anyio.run(_until_stopped, run, Job(snapshot, deadline))
+    outbox = Outbox(workspace.root, workspace.shown)
+    chain = Chain(run, Job(snapshot, deadline, outbox=outbox))
+    outcome = anyio.run(_until_stopped, chain, legs)
+    if run.hooks.remembers_outages:
+        up = str(outcome.leg or "")
+        cooldown.remember(workspace.root, run.clock.date().timestamp(), chain.down, up)
     if outcome.leg is None:
         return failed(outcome.text)
     answered_by = channel.Usage(model=outcome.leg.model, provider=outcome.leg.provider)
-    return {"ok": True, "reply": journal.redactor.reply(outcome.text), "usage": answered_by}
+    if (reply := journal.redactor.reply(outcome.text)) != outcome.text:
+        journal.notice(Notice("reply_secret", "Removed from the reply: a secret."))
+    return {"ok": True, "reply": reply, "usage": answered_by}
 
 
-async def _until_stopped(run: Run, job: Job) -> Outcome:
+def _legs(run: Run, workspace: Path) -> list[Leg]:
+    """The chain, with the models that were lately down at its end."""
+    chain, now = run.settings.chain, run.clock.date().timestamp()
+    down = cooldown.cooling(workspace, now) if run.hooks.remembers_outages else {}
+    legs = sorted(chain, key=lambda leg: str(leg) in down)
+    if legs != chain:
+        names = ", ".join(str(leg) for leg in legs if str(leg) in down)
+        run.journal.notice(Notice("model_cooling", f"Tried last, after a recent failure: {names}."))
+    return legs
+
+
+async def _until_stopped(chain: Chain, legs: list[Leg]) -> Outcome:
     async def raise_on_signal() -> None:
         raise Stopped(await anext(signals))
 
@@ -85,7 +107,7 @@ async def _until_stopped(run: Run, job: Job) -> Outcome:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(raise_on_signal)
-                outcome = await Chain(run, job).answer(run.settings.chain)
+                outcome = await chain.answer(legs)
                 tasks.cancel_scope.cancel()
         finally:
             hold_signals()

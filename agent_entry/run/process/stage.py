@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -14,6 +15,7 @@ from agent_entry.machine import Machine
 from agent_entry.notices import Notice
 from agent_entry.pi.environment import Asker, exposed, hand_out, needs_relay, withholds_keys
 from agent_entry.pi.launch import Launcher, Options, writing_in
+from agent_entry.run import cooldown
 from agent_entry.run.relay.server import Relay
 from agent_entry.sandbox.choose import choose_sandbox
 from agent_entry.sandbox.processes import Processes
@@ -95,9 +97,10 @@ class Stage:
             role, passed = payload.get("callerRole", "member"), payload.get("extraEnv") or ()
             who = payload.get("callerId", ""), payload.get("spaceId", "")
             asker = Asker(role, *who, frozenset(passed))
-            leg = machine.unchecked("MODEL_CHAIN")[0]
-            capabilities = machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}]
-            has_tools = capabilities[0].get("tools", True)
+            legs, down = machine.unchecked("MODEL_CHAIN"), cooldown.cooling(workspace, time.time())
+            leg = min(legs, key=lambda leg: f"{leg['provider']}/{leg['model']}" in down)
+            capabilities = machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}] * len(legs)
+            has_tools = capabilities[legs.index(leg)].get("tools", True)
             guess = Options(leg["provider"], leg["model"], machine.providers, has_tools)
             traces = machine.trace_dir
             # bubblewrap can hide only a folder that exists, and the first trace has yet to make it.

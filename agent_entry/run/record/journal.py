@@ -18,6 +18,7 @@ from agent_entry.host.payload import Payload
 from agent_entry.notices import Notice, code_of
 from agent_entry.pi.environment import in_force
 from agent_entry.pi.locate import installed_version
+from agent_entry.run import cooldown
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.settings import Settings
 from agent_entry.trace.changes import Watch
@@ -113,7 +114,8 @@ class Journal:
         if self.trace.active:
             more: dict[str, Any] = {"notices": list(self._notices)[self._notices_traced :]}
             if self._watch:
-                more["changed"], more["changed_complete"] = self._watch.changed()
+                changed, more["changed_complete"] = self._watch.changed()
+                more["changed"] = [name for name in changed if name != cooldown.FILE]
             self.trace.tell("result", **result, **more)
         self.log("result", **{key: value for key, value in result.items() if key != "reply"})
         if io_dir := self._settings.machine.io_dir:

@@ -13,13 +13,16 @@ from typing import NamedTuple
 from agent_entry.context.prompt import Prompts
 from agent_entry.context.tokens import estimate_tokens
 from agent_entry.host.error_words import one_line, without_keywords
+from agent_entry.machine import PREFIX
+from agent_entry.pi.catalogue import provider_name
 from agent_entry.pi.events import Response
+from agent_entry.pi.keys import key_variable
 from agent_entry.settings import Leg
 from agent_entry.trace.redact import Redactor
 
 
 class Kind(Enum):
-    """Each value opens an error. Only the first six hold a keyword that the host looks for."""
+    """Each value opens an error. The first six and DEADLINE hold a keyword of the host's."""
 
     AUTHENTICATION = "Authentication failed (unauthorized: check the API key)"
     BAD_KEY = "The API key is not valid (unauthorized)"
@@ -29,12 +32,12 @@ class Kind(Enum):
     SILENCE = "Timeout while the model was silent"
     OVERFLOW = "Context overflow: the prompt is too long for the model"
     REJECTED = "The provider rejected the request"
-    NO_KEY = "No key is set for the provider (set it on the host, with the MERCURY_ prefix)"
+    NO_KEY = "No key is set for the provider"
     UNKNOWN_PROVIDER = "pi does not know the provider (correct MODEL_CHAIN or MODEL_PROVIDERS)"
     UNUSABLE = "The model gave no usable answer"
     CRASH = "pi ended without an answer"
     STUCK_TOOL = "A tool was still running when its time was up"
-    DEADLINE = "The run reached its deadline before the answer was ready"
+    DEADLINE = "The run reached its deadline with no answer (raise agent.container_timeout_ms)"
     LOST_SESSION = "pi's session is gone, and starting again could repeat an action"
     DISK_FULL = "pi cannot write its files"
 
@@ -190,7 +193,10 @@ def cramped(leg: Leg, window: int, room: int, prompts: Prompts) -> Failure:
 def exit_failure(leg: Leg, exit_code: int | None, stderr: str) -> Failure:
     """pi ended with no last message, so its stderr is all there is."""
     if exit_code == 1 and re.search(r"^(Error: )?No API key", stderr, re.MULTILINE):
-        return Failure(Kind.NO_KEY, leg, 'a server that needs none needs "apiKey": "unused"')
+        if variable := key_variable(provider_name(leg.provider)):
+            return Failure(Kind.NO_KEY, leg, f"set {PREFIX}{variable} in the host's .env")
+        advice = 'give it an apiKey in MODEL_PROVIDERS, or "apiKey": "unused" if it needs none'
+        return Failure(Kind.NO_KEY, leg, advice)
     if exit_code == 1 and re.search(
         r"^(Error: )?(Unknown provider|Model .* not found)", stderr, re.MULTILINE
     ):

@@ -1,10 +1,16 @@
-"""Find the answer in the model's last message."""
+"""The one review of the model's last message, before it is delivered."""
 
-import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from agent_entry.context import wording
+from agent_entry.context import markup, wording
+from agent_entry.host.attachments import Outbox
+from agent_entry.notices import Notice
 from agent_entry.pi.events import Response
+from agent_entry.run.reply import leaks
 from agent_entry.run.reply.failures import Failure, Kind
+from agent_entry.run.reply.markdown import link_targets
 from agent_entry.run.reply.reasoning import without_reasoning
 from agent_entry.run.reply.written_calls import ends_in_a_call
 from agent_entry.settings import Leg
@@ -12,21 +18,92 @@ from agent_entry.settings import Leg
 DONE = "Done."
 EMPTY = "it was empty"
 
-# Models like to dress the word up.
-_SILENCE = re.compile(r"[\s`*\"'\[]*NO_REPLY[\s`*\"'\].]*")
+_MOST_FILES = 10
+
+
+class _Check(NamedTuple):
+    code: str
+    what: str
+    # The text without the fault. With nothing left, the message is unusable.
+    mend: Callable[[str], str]
+
+
+# In this order. The model is told of those that have a line in wording/notes/faults.md; the others
+# are its server's doing.
+_CHECKS = (
+    _Check("reasoning", "reasoning", without_reasoning),
+    _Check("template_token", "a chat template's tokens", leaks.without_edge_tokens),
+    _Check("inner_token", "a chat template's token, and all after it", leaks.before_a_token),
+    _Check("invented_turn", "a turn that the model made up", leaks.before_the_next_turn),
+    _Check("echo", "an echo of the prompt", leaks.without_echoes),
+    _Check("repetition", "a phrase repeated without end", leaks.unless_it_loops),
+    _Check("no_reply", "NO_REPLY beside other text", leaks.without_no_reply),
+)
+
+
+@dataclass
+class Review:
+    # What to deliver if the model is not asked again. An empty text is silence.
+    verdict: str | Failure
+    # What to tell the model, if it could do better.
+    complaints: list[str] = field(default_factory=list)
+    # These hold only if the verdict is delivered.
+    notices: list[Notice] = field(default_factory=list)
+
+
+def review(leg: Leg, response: Response, outbox: Outbox | None = None) -> Review:
+    """Without an outbox, as for a subagent, files are not looked at."""
+    found = _review_text(leg, response)
+    if isinstance(found.verdict, str) and outbox:
+        obstacles = outbox.obstacles(link_targets(found.verdict))
+        for name, code in list(obstacles.items())[:_MOST_FILES]:
+            about = {"name": markup.clip(name, 200), "why": wording.table("notes/unsent")[code]}
+            found.verdict = f"{found.verdict}\n\n{wording.say('notes/not_sent', **about)}".strip()
+            about["name"] = markup.as_written(about["name"])
+            found.complaints.append(wording.say("notes/cannot_send", **about))
+            found.notices.append(Notice("file_not_sent", f"A file was not sent: {about['why']}."))
+    return found
 
 
 def verdict(leg: Leg, response: Response) -> str | Failure:
     """The reply, from a message that ended the model's turn."""
+    return review(leg, response).verdict
+
+
+def _review_text(leg: Leg, response: Response) -> Review:
     if response.ending == "half_way":
-        return Failure(Kind.UNUSABLE, leg, "it stopped half-way")
-    text, cut = without_reasoning(response.answer), response.ending == "cut"
-    if text.strip() in ("", wording.say("notes/interlude")):
-        if cut:
-            return Failure(Kind.UNUSABLE, leg, "it was cut off before the answer")
-        return Failure(Kind.UNUSABLE, leg, EMPTY, code="empty")
-    if _SILENCE.fullmatch(text):
-        return ""
-    if ends_in_a_call(text):
-        return Failure(Kind.UNUSABLE, leg, "it was a tool call written as text")
-    return f"{text}\n\n{wording.say('notes/cut_reply')}" if cut else text
+        return _unusable(leg, "it stopped half-way")
+    text, cut, faults = response.answer, response.ending == "cut", wording.table("notes/faults")
+    if without_reasoning(text).strip() == wording.say("notes/interlude"):
+        text = ""  # It copied the filler that stands for its empty message.
+    # Before any mending, which would leave the words that only announce the call.
+    if ends_in_a_call(without_reasoning(text)):
+        return _unusable(leg, "it was a tool call written as text")
+    found = Review(
+        "", notices=[_removed("commentary", "commentary")] if text != response.text else []
+    )
+    for code, what, mend in _CHECKS:
+        if leaks.is_silence(text):
+            return found
+        if (mended := mend(text)) != text:
+            text = mended
+            found.notices.append(_removed(code, what))
+            found.complaints += [faults[code]] if code in faults else []
+            if found.complaints and not any(map(str.isalnum, text)):
+                return _unusable(leg, f"it held nothing but {what}", found.complaints)
+    if text.strip():
+        found.verdict = f"{text}\n\n{wording.say('notes/cut_reply')}" if cut else text
+        return found
+    if cut:
+        return _unusable(leg, "it was cut off before the answer")
+    return _unusable(leg, EMPTY, [faults["empty"]], code="empty")
+
+
+def _unusable(leg: Leg, detail: str, complaints: Sequence[str] = (), code: str = "") -> Review:
+    return Review(Failure(Kind.UNUSABLE, leg, detail, code=code), list(complaints))
+
+
+def _removed(code: str, what: str) -> Notice:
+    return Notice(
+        f"reply_{code}", f"Removed from the reply: {what}. A trace has the whole message."
+    )

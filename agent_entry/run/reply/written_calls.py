@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from agent_entry.run.reply.reasoning import outside_code
+from agent_entry.run.reply.markdown import outside_code
 
 _TOOL = "(?:functions\\.|default_api[.:])?(?:read|bash|edit|write|grep|find|ls|subagent)"
 _FENCED = re.compile(r"```(\w*)\n(.*)```", re.DOTALL)
@@ -20,7 +20,8 @@ _MARKED = re.compile(
 )
 _PARAMETERS = ("command", "path", "pattern", "agent", "tasks", "chain")
 _CALLED = re.compile(rf"\[?{_TOOL}\((?:{'|'.join(_PARAMETERS)}) ?[=:] ?[\"'].*\)\]?", re.DOTALL)
-_NAMED = re.compile(rf"{_TOOL}\W{{0,4}}?(\{{.*\}})\)?", re.DOTALL)
+# With brackets, `find({...})` is a database query.
+_NAMED = re.compile(rf"(?!find\(){_TOOL}\W{{0,4}}?(\{{.*\}})\)?", re.DOTALL)
 # The special tokens of DeepSeek, gpt-oss and others, which no prose holds.
 _TOKENS = re.compile(
     r"<\s?[|｜]+\s?(?:DSML|tool[_▁]call|python_tag)|\[TOOL_CALLS\]"
@@ -42,14 +43,14 @@ def ends_in_a_call(text: str) -> bool:
     """Whether the text is a call, or ends with one. A call that it quotes or explains is none."""
     if is_written_tool_call(text):
         return True
-    prose = outside_code(text).rstrip()
-    if _TOKENS.search(prose) and prose.endswith((">", "}", "]")):
+    ends_in_a_token = _TOKENS.search(text) and text.rstrip().endswith((">", "}", "]"))
+    if ends_in_a_token and _TOKENS.search(outside_code(text)):
         return True
     starts = [found.end() for found in _START.finditer(text)]
     return any(
-        (prose[start : start + 1] != "\0" or text.startswith("```tool_", start))
-        and not _EXPLAINED.search(text[max(0, start - 200) : start])
+        not _EXPLAINED.search(text[max(0, start - 200) : start])
         and is_written_tool_call(text[start:])
+        and (text.startswith("```tool_", start) or outside_code(text)[start] != "\0")
         for start in {*starts[:_MOST_STARTS], *starts[-_MOST_STARTS:]}
     )
 
@@ -60,7 +61,8 @@ def is_written_tool_call(text: str) -> bool:
     if (fenced := _FENCED.fullmatch(text)) and "```" not in fenced[2]:
         if fenced[1] in ("tool_call", "tool_code"):
             return True
-        text = fenced[2].strip()
+        # Any other code is a call only as JSON that names a tool exactly as we do.
+        return _is_call(_json(fenced[2]), re.NOFLAG) or _is_tagged_calls(fenced[2].strip())
     if named := _NAMED.fullmatch(text):
         return any(name in (_json(named[1]) or ()) for name in _PARAMETERS)
     whole = _MARKED.fullmatch(text) or _CALLED.fullmatch(text)
@@ -81,12 +83,12 @@ def _json(text: str) -> Any:
         return None
 
 
-def _is_call(value: Any) -> bool:
+def _is_call(value: Any, flags: re.RegexFlag = re.IGNORECASE) -> bool:
     if isinstance(value, list):
-        return bool(value) and all(map(_is_call, value))
+        return bool(value) and all(_is_call(item, flags) for item in value)
     if not isinstance(value, dict):
         return False
     if inner := value.get("tool_calls") or value.get("function"):
-        return _is_call(inner)
-    named = re.fullmatch(_TOOL, str(value.get("name") or value.get("tool")), re.IGNORECASE)
+        return _is_call(inner, flags)
+    named = re.fullmatch(_TOOL, str(value.get("name") or value.get("tool")), flags)
     return bool(named and value.keys() & {"arguments", "parameters", "input", "args"})

@@ -1,9 +1,7 @@
 """The installed companion, under real Bun, in a stand-in for the host."""
 
-import fcntl
 import json
 import os
-import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -12,15 +10,14 @@ from types import SimpleNamespace
 import pytest
 
 from agent_entry.host.caller import ALL_PERMISSIONS
-from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, Machine
-from agent_entry.pi.locate import launcher_path
+from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW
+from agent_entry.pi.locate import VERSION
 from agent_entry.project import example
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from agent_entry.trace.expire import expire
 from tests.support.bot import AGENT_ENTRY
 from tests.support.project import Club
 
-BUN_VERSION = "1.5.0"
 HOST = Path(__file__).with_name("stand_in_host.ts")
 NAME = "mercury-1798188122469-7"
 EXTENSION_TEXT = "Cite the note.\n\nGive its title."
@@ -28,32 +25,13 @@ EXTENSION_TEXT = "Cite the note.\n\nGive its title."
 
 @pytest.fixture(scope="session")
 def bun(pi):
-    cache = {name: os.environ.get(name, "") for name in ("HOME", "XDG_CACHE_HOME")}
-    pi_home = launcher_path(Machine.read(cache)).parent
-    home = pi_home.with_name(f"bun-{BUN_VERSION}")
-    home.mkdir(parents=True, exist_ok=True)
-    with (home / "installing").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (home / "ready").exists():
-            install_bun(home, pi_home / "node")
-    return home / "node_modules/.bin/bun"
-
-
-def install_bun(home, our_node):
-    """With the Node that `agent-entry setup` installed or, if it needed none, the system's."""
-    node = next(our_node.glob("**/bin/node"), None)
-    npm = [node, next(our_node.glob("**/npm-cli.js"))] if node else [shutil.which("npm")]
-    if not npm[0]:
-        pytest.skip("Bun cannot be installed: there is no npm")
-    done = subprocess.run(
-        [*npm, "install", "--prefix", home, "--no-audit", "--no-fund", f"bun@{BUN_VERSION}"],
-        env=os.environ | {"PATH": f"{Path(npm[0]).parent}{os.pathsep}{os.environ['PATH']}"},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        pytest.skip(f"Bun cannot be installed: {done.stderr[-300:]}")
-    (home / "ready").touch()
+    """With BUN_BE_BUN, the compiled pi is the Bun that compiled it."""
+    if (
+        subprocess.check_output([pi, "--version"], env={"BUN_BE_BUN": "1"}, text=True).strip()
+        == VERSION
+    ):
+        pytest.skip("there is no Bun, as pi runs on Node here")
+    return pi
 
 
 @pytest.fixture
@@ -78,7 +56,13 @@ def host(club, bun):
             [bun, "--no-install", HOST],
             input=json.dumps(scenario),
             cwd=club.root,
-            env={"PATH": os.defpath, "HOME": club.root.parent, "DO_NOT_TRACK": "1"} | env,
+            env={
+                "PATH": os.defpath,
+                "HOME": club.root.parent,
+                "DO_NOT_TRACK": "1",
+                "BUN_BE_BUN": "1",
+            }
+            | env,
             capture_output=True,
             text=True,
             timeout=200,  # Less than the companion would watch for.

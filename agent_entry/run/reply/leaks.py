@@ -1,0 +1,105 @@
+"""Find what is not meant for the chat in a reply: tokens, echoes of the prompt, and runaways.
+
+Each function takes a reply, and gives it back without that one thing. Code is left alone.
+"""
+
+import re
+from collections.abc import Iterable
+
+from agent_entry.run.reply.markdown import outside_code
+
+# Chat templates' own tokens: ChatML, Llama and gpt-oss; DeepSeek; Gemma; Mistral.
+_TOKEN = (
+    r"(?:<\|[\w:.]{2,40}\|>|<｜[\w▁ ]{2,40}｜>|<(?:start|end)_of_turn>|<turn\|>|<[be]os>"
+    r"|\[/?INST\])"
+)
+_HEADER = rf"{_TOKEN}(?:(?:assistant|model|final)(?=\n|<))?"
+# `</s>` also ends struck-out text.
+_AT_THE_EDGES = re.compile(rf"\A(?:\s*{_HEADER})+|(?:{_TOKEN}\s*){{1,99}}\Z|</s>\s*\Z")
+
+_NO_REPLY = r"NO\\?_REPLY"
+_SILENCE = re.compile(rf"[\W_]*{_NO_REPLY}[\W_]*", re.IGNORECASE)
+_DRESS = r"[*_~\"'“”()\[\]<>{}]{0,6}"
+_NO_REPLY_AMONG_TEXT = re.compile(
+    # In any case on a line of its own, and in capitals unless it is part of a word or an address.
+    rf"^[ \t]*{_DRESS}(?i:{_NO_REPLY}){_DRESS}[.!]?[ \t]*$"
+    rf"|[ \t]?(?<![A-Za-z0-9_@/=$-]){_DRESS}{_NO_REPLY}{_DRESS}(?![A-Za-z0-9_@/=]|[.-]\w)",
+    re.MULTILINE,
+)
+
+# Those of our elements that no other XML has, by their name or by their first attribute.
+_OUR_OPENING = (
+    r"(?P<tag>project_context|project_instructions|available_skills|run_budget|episodic_memory"
+    r"|active_episodes|ambient_messages|member_notes?|reply_anchor|caller(?= id=\")"
+    r"|turn(?= timestamp=\")|history(?=>\s*(?:<turn[ >]|\[))|episode(?= title=\")"
+    r"|members(?= partial=|>\s*<member id=\"[^\"]*:)|preferences(?=>\s*<pref key=)"
+    r"|attachments(?=>\s*<attachment type=\"\w+\" path=))"
+)
+_ECHO = re.compile(
+    rf"<{_OUR_OPENING}(?:[^<>]*/>|[^<>]*>(?:(?!<(?P=tag)[ >]).)*?</(?P=tag)>|[^<>]*>(?=[ \t]*\n).*)"
+    r"|\[Mercury:[^\[\]]*\]|^\[No message\]$",
+    re.DOTALL | re.MULTILINE,
+)
+_AS_IN_HISTORY = re.compile(r"\A\s*<assistant>|</assistant>\s*(?:</turn>\s*)?\Z")
+
+_NEXT_TURN = re.compile(
+    # In the form of our history, or with a speaker's label after a finished sentence.
+    r"</assistant>\s*(?:</turn>|<user[ >])"
+    r"|(?<=\n)<user(?: name=[^<>]*)?>(?=[^<]*(?:</user>\s*<assistant>|[.!?]</user>\s*\Z))"
+    r"|(?<=[^\w\s:,])[ \t]*\n\s*(?:### )?(?:User|Human):"
+    r"(?=.{0,999}?\n(?:### )?(?:Assistant|AI):|[^\n]+[.!?]\s*\Z)",
+    re.DOTALL,
+)
+_LOOP = re.compile(r"([^\W\d_].{2,199}?)\1{149}", re.DOTALL)
+
+
+def is_silence(text: str) -> bool:
+    """Whether it is the token alone. Models like to dress it up."""
+    return len(text) < 200 and bool(_SILENCE.fullmatch(text))
+
+
+def without_edge_tokens(text: str) -> str:
+    found = _in_prose(_AT_THE_EDGES, text)
+    return _without(text, (one for one in found if one[0][:4] != "</s>" or "<s>" not in text))
+
+
+def before_a_token(text: str) -> str:
+    """What follows a token is another turn, which the model made up."""
+    return _before(re.compile(_TOKEN), text)
+
+
+def before_the_next_turn(text: str) -> str:
+    # In an answer that is XML, such tags stand inside an element that it opened itself.
+    kept = _before(_NEXT_TURN, text)
+    opened = re.findall(r"<(?!assistant>)(\w+)[^<>]*>", kept)
+    return text if any(f"</{tag}>" in text[len(kept) :] for tag in opened) else kept
+
+
+def without_echoes(text: str) -> str:
+    text = _without(text, _in_prose(_ECHO, text))
+    is_xml = "<assistant>" in text.lstrip()[1:]
+    return text if is_xml else _without(text, _in_prose(_AS_IN_HISTORY, text))
+
+
+def without_no_reply(text: str) -> str:
+    return _without(text, _in_prose(_NO_REPLY_AMONG_TEXT, text))
+
+
+def unless_it_loops(text: str) -> str:
+    """Nothing, if a phrase comes 150 times in a row: the rest is not to be trusted either."""
+    return "" if _in_prose(_LOOP, text) else text
+
+
+def _in_prose(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
+    return list(pattern.finditer(outside_code(text))) if pattern.search(text) else []
+
+
+def _before(pattern: re.Pattern[str], text: str) -> str:
+    found = _in_prose(pattern, text)
+    return text[: found[0].start()].rstrip() if found else text
+
+
+def _without(text: str, found: Iterable[re.Match[str]]) -> str:
+    edges = [0, *(edge for one in found for edge in one.span()), len(text)]
+    kept = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return text if kept == text else kept.strip()
