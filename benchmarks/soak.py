@@ -18,16 +18,31 @@ from pathlib import Path
 
 from agent_entry.scripted import ScriptedModel, Step
 from benchmarks.measure import fresh_bot, print_hardware
-from tests.support.bot import FIRST, GEMINI, OPUS, SPARE, bash, tools_ended
+from tests.support.bot import FIRST, OPUS, SPARE, bash, tools_ended
 
 PAYMENTS = 3
 ANSWER = "All three are paid."
+# Each must reach the user as ANSWER.
+ANSWERS = [
+    *(ANSWER, ANSWER, f"<think>Count them.</think>{ANSWER}", f"{ANSWER}<|im_end|>"),
+    *(f"{ANSWER}\n\nNO_REPLY", f"{ANSWER}\nUser: Pay again!"),
+]
+# The scripted model holds each to its provider's rules.
+CHAIN = [
+    OPUS,
+    FIRST,
+    {"provider": "google", "model": "gemini-3-flash-preview"},
+    {"provider": "moonshotai", "model": "kimi-k3"},
+    {"provider": "openai", "model": "gpt-5.6-luna"},
+    SPARE,
+]
 FAULTS = [
     *(Step("Failing", status=status) for status in (500, 500, 503, 529, 429, 404, 403, 413)),
     *(Step("All three", ending=ending) for ending in ("cut", "cut", "error")),
     Step("Bad key", status=401),
     Step(delay=600),
     Step(""),
+    Step("Paying and " * 300),
     Step("<think>All three are paid."),
     Step('One moment. bash{"command":"echo 0 >> ledger"}'),
     Step(status=200, body='data: {"error": {"code": 429, "message": "Busy"}}\n\n'),
@@ -59,7 +74,7 @@ def soak(seed):
     runs_away = chance.random() < 0.1
 
     kill_pi = partial(kill, marker, tally)
-    timers = [threading.Timer(chance.uniform(0, 3), kill_pi)]
+    timers = [threading.Timer(chance.uniform(0, 2), kill_pi)]
 
     def script(request):
         if chance.random() < 0.15:
@@ -76,11 +91,20 @@ def soak(seed):
             tally["repeated calls"] += 1
             return bash("cat receipt")
         answered.append(True)
-        return Step(chance.choice([ANSWER, f"<think>Count them.</think>{ANSWER}"]))
+        return Step(chance.choice(ANSWERS))
 
     sandbox = chance.choice(["auto", "landlock", "off"])
     with fresh_bot() as bot, ScriptedModel(script) as model:
-        env = {"MODEL_CHAIN": [OPUS, FIRST, GEMINI, SPARE], "MODEL_STALL_MS": 1500, "SOAK": marker}
+        providers = model.providers("first", "spare")
+        built_in = {"baseUrl": providers["scripted"]["baseUrl"], "apiKey": "scripted-model-key"}
+        providers |= dict.fromkeys(("moonshotai", "openai"), built_in)
+        chain = chance.sample(CHAIN, 4)
+        env = {
+            "MODEL_CHAIN": chain,
+            "MODEL_PROVIDERS": providers,
+            "MODEL_STALL_MS": 1500,
+            "SOAK": marker,
+        }
         process = bot.start(model, CONTAINER_TIMEOUT_MS=20_000, AGENT_SANDBOX=sandbox, **env)
         timers[0].start()
         process.communicate()
@@ -91,12 +115,13 @@ def soak(seed):
         payments = ledger.read_text().split() if ledger.exists() else []
     ok = bool(outcome and outcome["ok"])
     tally["ok: true" if ok else "ok: false"] += outcome is not None
-    # Two empty turns after a payment are rightly "Done."
+    # Two empty turns after a payment are rightly "Done.", if no later model answers.
     truthful = [ANSWER] * bool(answered) + ["Done."] * (sum(empty) > 1 and bool(payments))
     wrong = {
         "missing results": outcome is None,
         "false ok: true": ok and outcome["reply"] not in truthful,
         "crashes": outcome is not None and "crashed" in outcome.get("error", ""),
+        "refused requests": sum(bool(request.refused) for request in model.requests),
         "repeated actions": len(payments) - len(set(payments)),
         "leftover processes": len(list(processes_of(marker))),
     }

@@ -35,6 +35,14 @@ def test_the_token_alone_is_silence_however_it_is_dressed(text):
     assert (found.verdict, found.complaints) == ("", [])
 
 
+@pytest.mark.parametrize(
+    ("message", "reply"), [("Did Dana answer?", "No reply."), ("If all is well, say NO_REPLY.", "")]
+)
+def test_the_token_in_plain_words_is_silence_only_if_it_was_asked_for(bot, message, reply):
+    bot.payload["prompt"] = message
+    assert simulate(bot, Step("No reply.")).reply == reply
+
+
 # The message, the code of its notice, and whether the model can do better.
 FAULTS = [
     ("At seven.\n\nNO_REPLY", "no_reply", True),

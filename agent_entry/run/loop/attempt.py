@@ -232,7 +232,7 @@ class Attempt:
         return response.ending == "cut" and (is_early or is_cramped)
 
     def _review(self, response: pi.Response) -> str | None:
-        found = review.review(self._leg, response, self._job.outbox)
+        found = self._job.review(self._leg, response)
         usable = isinstance(found.verdict, str)
         # A limit that has ended the tools leaves no room for a better answer, if there is one.
         may_ask = not self._state.asked_again and not (usable and self._gate.ended_because)

@@ -18,7 +18,6 @@ from agent_entry.run.loop.attempt import Attempt
 from agent_entry.run.loop.job import Job, Run
 from agent_entry.run.reply import failures
 from agent_entry.run.reply.failures import KEY_REFUSED, NOT_SET_UP, Failure, Kind
-from agent_entry.run.reply.review import review
 from agent_entry.settings import Leg
 
 _FINAL = (Kind.DEADLINE, Kind.LOST_SESSION, Kind.DISK_FULL)
@@ -86,7 +85,7 @@ class Chain:
         journal = self._run.journal
         if self._job.standby:
             leg, response = self._job.standby
-            found = review(leg, response, self._job.outbox)
+            found = self._job.review(leg, response)
             if isinstance(found.verdict, str):
                 journal.notice(_NO_BETTER, *found.notices)
                 return Outcome(found.verdict, leg)

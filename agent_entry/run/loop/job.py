@@ -15,6 +15,7 @@ from agent_entry.run.hooks import Hooks
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.record.journal import Journal
 from agent_entry.run.record.transcript import Usage
+from agent_entry.run.reply.review import Review, review
 from agent_entry.settings import Leg, Settings
 
 _NOTE_CHARS = 2_000
@@ -70,6 +71,10 @@ class Job:
         if self.session is not None:
             return "\n\n".join([wording.say("notes/resume"), *self.unsaved])
         return (leg or LegPrompt(self.snapshot, self.snapshot.inputs.settings.chain[0])).texts.user
+
+    def review(self, leg: Leg, response: Response) -> Review:
+        message = "" if self.subagent else self.snapshot.inputs.payload.prompt
+        return review(leg, response, self.outbox, message)
 
     def about_to_run(self, tool: str, session: Path) -> None:
         self.must_resume(session)

@@ -18,7 +18,6 @@ _HEADER = rf"{_TOKEN}(?:(?:assistant|model|final)(?=\n|<))?"
 _AT_THE_EDGES = re.compile(rf"\A(?:\s*{_HEADER})+|(?:{_TOKEN}\s*){{1,99}}\Z|</s>\s*\Z")
 
 _NO_REPLY = r"NO\\?_REPLY"
-_SILENCE = re.compile(rf"[\W_]*{_NO_REPLY}[\W_]*", re.IGNORECASE)
 _DRESS = r"[*_~\"'“”()\[\]<>{}]{0,6}"
 _NO_REPLY_AMONG_TEXT = re.compile(
     # In any case on a line of its own, and in capitals unless it is part of a word or an address.
@@ -53,9 +52,13 @@ _NEXT_TURN = re.compile(
 _LOOP = re.compile(r"([^\W\d_].{2,199}?)\1{149}", re.DOTALL)
 
 
-def is_silence(text: str) -> bool:
-    """Whether it is the token alone. Models like to dress it up."""
-    return len(text) < 200 and bool(_SILENCE.fullmatch(text))
+def is_silence(text: str, message: str = "") -> bool:
+    """Whether it is the token alone. Models like to dress it up.
+
+    "No reply." can be an answer, unless the user's `message` has asked for the token.
+    """
+    token = r"NO\\?[_ ]REPLY" if "NO_REPLY" in message else _NO_REPLY
+    return len(text) < 200 and bool(re.fullmatch(rf"[\W_]*{token}[\W_]*", text, re.IGNORECASE))
 
 
 def without_edge_tokens(text: str) -> str:

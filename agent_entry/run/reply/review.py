@@ -51,9 +51,9 @@ class Review:
     notices: list[Notice] = field(default_factory=list)
 
 
-def review(leg: Leg, response: Response, outbox: Outbox | None = None) -> Review:
-    """Without an outbox, as for a subagent, files are not looked at."""
-    found = _review_text(leg, response)
+def review(leg: Leg, response: Response, outbox: Outbox | None = None, message: str = "") -> Review:
+    """`message` is the user's. Without an outbox, as for a subagent, files are not looked at."""
+    found = _review_text(leg, response, message)
     if isinstance(found.verdict, str) and outbox:
         obstacles = outbox.obstacles(link_targets(found.verdict))
         for name, code in list(obstacles.items())[:_MOST_FILES]:
@@ -70,7 +70,7 @@ def verdict(leg: Leg, response: Response) -> str | Failure:
     return review(leg, response).verdict
 
 
-def _review_text(leg: Leg, response: Response) -> Review:
+def _review_text(leg: Leg, response: Response, message: str) -> Review:
     if response.ending == "half_way":
         return _unusable(leg, "it stopped half-way")
     text, cut, faults = response.answer, response.ending == "cut", wording.table("notes/faults")
@@ -83,7 +83,7 @@ def _review_text(leg: Leg, response: Response) -> Review:
         "", notices=[_removed("commentary", "commentary")] if text != response.text else []
     )
     for code, what, mend in _CHECKS:
-        if leaks.is_silence(text):
+        if leaks.is_silence(text, message):
             return found
         if (mended := mend(text)) != text:
             text = mended
