@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from functools import cached_property
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, Self
@@ -159,23 +158,6 @@ class Machine:
     def providers(self) -> dict[str, Any]:
         return found if isinstance(found := self.unchecked("MODEL_PROVIDERS"), dict) else {}
 
-    @cached_property
-    def zone(self) -> tuple[str, str]:
-        """The bot's time zone and the folder that defines it, for the prompt and the tools alike.
-
-        Both are empty for UTC, which also stands in for a name that no folder has.
-        """
-        name = (self.text("TZ") or self.text("DEFAULT_TIMEZONE")).removeprefix(":")
-        if re.fullmatch(r"[\w+-]+(/[\w+-]+)*", name, re.ASCII):
-            # Debian leaves out the older names, such as Asia/Calcutta. The tzdata package has them.
-            package = PathFinder.find_spec("tzdata")
-            packaged = package.submodule_search_locations if package else None
-            for folder in (f"{root}/zoneinfo" for root in ("/usr/share", *(packaged or ()))):
-                with suppress(OSError), open(f"{folder}/{name}", "rb") as file:
-                    if file.read(4) == b"TZif":
-                        return name, folder
-        return "", ""
-
     def unchecked(self, name: str) -> Any:
         """A JSON setting, or None. What is wrong with it is for `Settings` to say."""
         try:
@@ -202,6 +184,23 @@ def _winners(environ: Mapping[str, str]) -> dict[str, str]:
 def variable(environ: Mapping[str, str], name: str) -> str:
     """Its value under either spelling. A blank variable is an unset one."""
     return environ.get(name, "").strip() or environ.get(PREFIX + name, "").strip()
+
+
+def find_zone(tz: str, default_timezone: str) -> tuple[str, str]:
+    """The bot's time zone and the folder that defines it, for the prompt and the tools alike.
+
+    Both are empty for UTC, which also stands in for a name that no folder has.
+    """
+    name = (tz or default_timezone).strip().removeprefix(":")
+    if re.fullmatch(r"[\w+-]+(/[\w+-]+)*", name, re.ASCII):
+        # Debian leaves out the older names, such as Asia/Calcutta. The tzdata package has them.
+        package = PathFinder.find_spec("tzdata")
+        packaged = package.submodule_search_locations if package else None
+        for folder in (f"{root}/zoneinfo" for root in ("/usr/share", *(packaged or ()))):
+            with suppress(OSError), open(f"{folder}/{name}", "rb") as file:
+                if file.read(4) == b"TZif":
+                    return name, folder
+    return "", ""
 
 
 def pi_variables(environ: Mapping[str, str]) -> dict[str, str]:

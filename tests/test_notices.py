@@ -1,5 +1,7 @@
 import copy
 
+import yaml
+
 from agent_entry.notices import Notice, code_of
 from agent_entry.scripted import Step
 from agent_entry.trace.read import parse_trace
@@ -35,3 +37,9 @@ def test_notices_are_folded_by_code_and_not_by_their_words():
     crowd = [Notice("not_utf8", f"File {number}") for number in range(9)]
     rare = [Notice(f"kind_{number}", f"{number}: all end in these words") for number in range(9)]
     assert unlike(crowd + rare) == rare + crowd[:2]
+
+
+def test_a_dump_holds_plain_texts():
+    dumped = Report(notices=[Notice("drift", "It changed.")]).model_dump()
+    assert "- It changed." in yaml.safe_dump(dumped)
+    assert Report.model_validate(dumped).notice_codes == ["drift"]

@@ -105,3 +105,9 @@ def test_a_blocks_layer_is_the_triple_that_it_was(bot):
     message = bot.blocks()["message"]
     assert message.layer == layers.CHAT == ("user", "chat members", "next run")
     assert copy.deepcopy(message).kind.name == "message"
+
+
+def test_a_star_import_from_a_module_that_became_a_package_gives_its_names():
+    names = {}
+    exec("from agent_entry.run.reply import *; from agent_entry.run.relay import *", names)
+    assert {"verdict", "DONE", "Relay"} <= names.keys()

@@ -8,6 +8,7 @@ from agent_entry.context import kinds, markup, wording
 from agent_entry.context.block import Block
 from agent_entry.context.listing import Listing
 from agent_entry.host.payload import Attachment, Preference
+from agent_entry.machine import find_zone
 from agent_entry.notices import Notice
 from agent_entry.settings import Settings
 
@@ -20,18 +21,15 @@ _TRAILING = " \t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".joi
 
 
 def local_zone(settings: Settings) -> tuple[tzinfo, list[Notice]]:
-    machine = settings.machine
-    if name := machine.zone[0]:
+    if name := find_zone(settings.tz, settings.default_timezone)[0]:
         return ZoneInfo(name), []
-    return UTC, [
-        Notice(
-            "unknown_zone",
-            f"{variable} names no known zone ('{machine.text(variable)[:80]}'), so times are in "
-            "UTC. Use a name such as Europe/Paris.",
-        )
-        for variable in ("TZ", "DEFAULT_TIMEZONE")
-        if machine.text(variable)
-    ][:1]
+    if not (given := settings.tz or settings.default_timezone):
+        return UTC, []
+    text = (
+        f"{'TZ' if settings.tz else 'DEFAULT_TIMEZONE'} names no known zone ('{given[:80]}'), "
+        "so times are in UTC. Use a name such as Europe/Paris."
+    )
+    return UTC, [Notice("unknown_zone", text)]
 
 
 def run_budget_block(now: datetime, seconds_left: float) -> Block:

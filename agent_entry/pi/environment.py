@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from agent_entry.machine import PREFIX, WITHHELD, Machine
+from agent_entry.machine import PREFIX, WITHHELD, Machine, find_zone
 from agent_entry.notices import Notice
 from agent_entry.pi import keys
 
@@ -96,5 +96,5 @@ def browser(machine: Machine) -> dict[str, str]:
 
 
 def time_zone(machine: Machine) -> dict[str, str]:
-    name, folder = machine.zone
+    name, folder = find_zone(machine.text("TZ"), machine.text("DEFAULT_TIMEZONE"))
     return {"TZ": name, "TZDIR": folder} if name else {"TZ": "UTC"}

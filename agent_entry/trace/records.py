@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     GetPydanticSchema,
+    PlainSerializer,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -49,6 +50,7 @@ _Notice = Annotated[
     Notice,
     GetPydanticSchema(lambda _, schema_of: schema_of(str)),
     WrapValidator(lambda text, check: reworded(text, check(text))),
+    PlainSerializer(str, return_type=str),
 ]
 
 

@@ -3,7 +3,9 @@
 import difflib
 import os
 import re
+from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -116,9 +118,14 @@ def append_case(path: Path, case: dict[str, Any]) -> int:
     if len(text.encode()) > MOST_MB * 1024 * 1024:
         raise UsageError(f"{path} would be over {MOST_MB} MB. Name another file.")
     path.touch(0o600)
-    mode = path.stat().st_mode & 0o777
-    replace_file(path.resolve(), text.encode(), lambda descriptor: os.fchmod(descriptor, mode))
+    replace_file(path.resolve(), text.encode(), partial(_keep_access, path.stat()))
     return added.line
+
+
+def _keep_access(old: os.stat_result, descriptor: int) -> None:
+    os.fchmod(descriptor, old.st_mode & 0o777)
+    with suppress(PermissionError):
+        os.fchown(descriptor, old.st_uid, old.st_gid)
 
 
 class _Dumper(yaml.SafeDumper):

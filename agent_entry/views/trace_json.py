@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agent_entry.notices import code_of
 from agent_entry.trace import analysis
 from agent_entry.trace.compare import Comparison
 from agent_entry.trace.index import Summary
@@ -39,6 +40,7 @@ def trace_json(name: str, trace: Trace) -> Json:
             for call, tokens in analysis.heaviest_results(trace)
         ],
         "warnings": trace.warnings,
+        "warning_codes": list(map(code_of, trace.warnings)),
     }
 
 

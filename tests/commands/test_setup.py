@@ -62,6 +62,13 @@ def test_a_failed_download_is_explained_and_leaves_no_launcher(environment, tmp_
     assert list(tmp_path.rglob("pi")) == []
 
 
+def test_a_failed_upgrade_leaves_the_earlier_install(environment):
+    home = Path(environment["XDG_CACHE_HOME"], "agent-entry/pi-1.10.0")
+    earlier = [write(home / name, "earlier") for name in ("pi", "node/bin/node", f"{PACKAGE}/a")]
+    assert setup(environment | {"PIP_NO_INDEX": "1"}).returncode == 1
+    assert [path.read_text() for path in earlier] == ["earlier"] * 3
+
+
 def test_a_run_never_installs_pi(bot):
     assert "agent-entry setup" in bot.run(PI_BIN=None).error
     assert list((bot.root / "home").iterdir()) == []

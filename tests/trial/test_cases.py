@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -158,3 +160,11 @@ def test_each_type_and_its_negation(kind, true, false):
         for value in (true, false)
     ]
     assert found == [True, False, False, True]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write a file for another owner")
+def test_a_file_keeps_its_owner_and_mode_when_a_case_is_added(tmp_path):
+    (file := tmp_path / "cases.yaml").touch(0o640)
+    os.chown(file, 1000, 1000)
+    append_case(file, {"vars": {"message": "Hi"}, "assert": [{"type": "contains", "value": "a"}]})
+    assert (file.stat().st_uid, file.stat().st_mode & 0o777) == (1000, 0o640)

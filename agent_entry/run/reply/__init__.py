@@ -2,4 +2,6 @@
 
 from agent_entry import keep_released_names
 
+__all__ = ["DONE", "EMPTY", "is_final", "judge", "verdict"]
+
 keep_released_names(__name__)

@@ -22,7 +22,7 @@ from agent_entry.trace.redact import Redactor
 
 
 class Kind(Enum):
-    """Each value opens an error. The first six and DEADLINE hold a keyword of the host's."""
+    """Each value opens an error. Only the first six hold a keyword that the host looks for."""
 
     AUTHENTICATION = "Authentication failed (unauthorized: check the API key)"
     BAD_KEY = "The API key is not valid (unauthorized)"
@@ -32,12 +32,12 @@ class Kind(Enum):
     SILENCE = "Timeout while the model was silent"
     OVERFLOW = "Context overflow: the prompt is too long for the model"
     REJECTED = "The provider rejected the request"
-    NO_KEY = "No key is set for the provider"
+    NO_KEY = "No key is set for the provider (set it on the host, with the MERCURY_ prefix)"
     UNKNOWN_PROVIDER = "pi does not know the provider (correct MODEL_CHAIN or MODEL_PROVIDERS)"
     UNUSABLE = "The model gave no usable answer"
     CRASH = "pi ended without an answer"
     STUCK_TOOL = "A tool was still running when its time was up"
-    DEADLINE = "The run reached its deadline with no answer (raise agent.container_timeout_ms)"
+    DEADLINE = "The run reached its deadline before the answer was ready"
     LOST_SESSION = "pi's session is gone, and starting again could repeat an action"
     DISK_FULL = "pi cannot write its files"
 
@@ -194,7 +194,7 @@ def exit_failure(leg: Leg, exit_code: int | None, stderr: str) -> Failure:
     """pi ended with no last message, so its stderr is all there is."""
     if exit_code == 1 and re.search(r"^(Error: )?No API key", stderr, re.MULTILINE):
         if variable := key_variable(provider_name(leg.provider)):
-            return Failure(Kind.NO_KEY, leg, f"set {PREFIX}{variable} in the host's .env")
+            return Failure(Kind.NO_KEY, leg, f"set {PREFIX}{variable} in .env")
         advice = 'give it an apiKey in MODEL_PROVIDERS, or "apiKey": "unused" if it needs none'
         return Failure(Kind.NO_KEY, leg, advice)
     if exit_code == 1 and re.search(
@@ -239,6 +239,8 @@ def describe(failures: list[Failure], redactor: Redactor, chat: str) -> str:
     telling = [f for f in failures if f.kind not in NOT_SET_UP]
     failure = (telling or failures)[-1]
     label = failure.kind.value
+    if failure.kind is Kind.DEADLINE:  # The host will take this name for a timeout, as it is one.
+        label += " (raise agent.container_timeout_ms)"
     status = f", {_status(failure)}" if failure.status else ""
     detail = _detail(redactor.text(failure.detail), chat)
     others = ", ".join(dict.fromkeys(str(f.leg) for f in failures if f.leg != failure.leg))

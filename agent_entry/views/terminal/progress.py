@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
 _TICK_SECONDS = 0.1
@@ -25,12 +27,15 @@ def progress(stage: Callable[[], str], detail: Callable[[], str] = str) -> Itera
             seconds, name = time.monotonic() - started, stage()
             line = ", ".join(filter(None, (name, detail(), f"{seconds:.0f} s")))
             if console.is_interactive:
-                spinner.update(Text(line))
+                spinner.update(text=Text(line[: console.width - 3]))
             elif logged != (logged := (name, seconds // _LOG_SECONDS)):
                 print(f"… {line}", file=sys.stderr, flush=True)
 
     thread = threading.Thread(target=show, daemon=True)
-    with console.status("") as spinner:
+    spinner = Spinner("dots")
+    # Not `Status`, which would take stdout over as well.
+    with Live(spinner, console=console, transient=True, redirect_stdout=False):
+        console.show_cursor()  # A signal could leave it hidden.
         thread.start()
         try:
             yield

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 
-from rich.bar import Bar
 from rich.console import Console
 from rich.segment import Segment
 from rich.table import Column, Table
@@ -19,7 +18,8 @@ WIDTH = 80
 
 _NARROWEST = 40
 _MOST_NOTICES = 20
-_LEAST_NAME, _LONGEST_BAR = 8, 30
+_LEAST_NAME, _LEAST_BAR, _LONGEST_BAR = 8, 4, 30
+_UNLIMITED = 10_000
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
@@ -92,29 +92,32 @@ class Screen:
 
     def pairs(self, pairs: Mapping[str, str | list[str]], indent: int = 2) -> None:
         """A list gets a line for each item."""
-        table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+        table = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
         for name, value in pairs.items():
             table.add_row(text((name, "dim")), lines([value] if isinstance(value, str) else value))
-        self._draw(table, indent)
+        self._draw(table, indent, self.width - indent)
 
     def table(
         self, columns: Sequence[str], rows: Sequence[Sequence[str]], bars: Sequence[float] = ()
     ) -> None:
         """Names in the room that the numbers leave, and a bar for each of the first rows."""
-        numbers = (Column(justify="right", no_wrap=True) for _ in columns[1:])
-        # rich narrows the one column that may wrap, and gives the bars what is left over.
-        table = Table.grid("", *numbers, Column(ratio=1, no_wrap=True), padding=(0, 2), expand=True)
-        # On a narrow screen it would narrow that column to nothing.
-        widths = [max(map(len, column)) + 2 for column in zip(columns, *rows, strict=True)]
-        table.width = max(self.width - 2, _LEAST_NAME + sum(widths[1:]) + 3)
-        table.add_row(*map(_unwrapped, columns), style="dim")
-        for row, size in zip_longest(rows, bars):
-            its_bar = Bar(max(bars), 0, size, width=_LONGEST_BAR, color="blue") if size else ""
-            table.add_row(*map(_unwrapped, row), its_bar)
-        self._draw(table, indent=2)
+        widths = [
+            max(text(one).cell_len for one in each) for each in zip(columns, *rows, strict=True)
+        ]
+        room = self.width - 2 - sum(width + 2 for width in widths[1:])
+        # rich would narrow the names to nothing, for the sake of the numbers and the bars.
+        names = min(widths[0], max(_LEAST_NAME, room - (_LEAST_BAR + 2 if bars else 0)))
+        longest = min(_LONGEST_BAR, room - names - 2)
+        numbers = (Column(justify="right") for _ in columns[1:])
+        table = Table.grid("", *numbers, "", padding=(0, 2))
+        table.add_row(cell(columns[0], names), *map(text, columns[1:]), style="dim")
+        for (name, *values), size in zip_longest(rows, bars):
+            its_bar = text((bar(size, max(bars), longest), "blue")) if size else ""
+            table.add_row(cell(name, names), *map(text, values), its_bar)
+        self._draw(table, indent=2, width=_UNLIMITED)
 
-    def _draw(self, table: Table, indent: int) -> None:
-        options = self._console.options.update_width(self.width - indent)
+    def _draw(self, table: Table, indent: int, width: int) -> None:
+        options = self._console.options.update_width(width)
         for row in Segment.split_lines(self._console.render(table, options)):
             line = Text.assemble(" " * indent, *((one.text, one.style or "") for one in row))
             line.rstrip()
@@ -132,9 +135,3 @@ class Screen:
             self.hanging(text(("  ! ", "yellow")), text(notice))
         if more := len(notices) - len(shown):
             self.say((f"and {more:,} more, which --json lists", "dim"), indent=4)
-
-
-def _unwrapped(words: str) -> Text:
-    line = text(words)
-    line.no_wrap = True
-    return line
