@@ -72,7 +72,7 @@ class Message:
         for word, positions in written.items():
             for stem in _stems(word):
                 self._positions[stem] |= positions
-                if endings and stem.isalpha():
+                if endings and not any(map(str.isdigit, stem)):
                     for length in range(
                         max(_SHORTEST_STEM, len(stem) - _LONGEST_ENDING), len(stem)
                     ):

@@ -14,6 +14,12 @@ from agent_entry.notices import Notice
 from agent_entry.text import repair
 
 _MOST_BYTES = 25 * 1024 * 1024
+# A link with no scheme or host name, to the kind of file that a reply brings.
+_FILE = re.compile(
+    r"(?:(?:\.{0,2}|[^./:]+)/[^:]*|[^/:]+)\.(?:pdf|csv|txt|md|json|ics|zip|docx|xlsx|pptx"
+    r"|png|jpe?g|gif|svg|webp|mp[34]|ogg|wav)",
+    re.IGNORECASE,
+)
 _NOT_FILES = {stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 
 
@@ -111,7 +117,12 @@ class Outbox:
         path = posixpath.relpath(posixpath.join(self._shown, path or "."), self._shown)
         if path == ".":
             return None
-        if is_local or link.startswith(f"{self._shown}/") or path.startswith("outbox/"):
+        if (
+            is_local
+            or link.startswith(f"{self._shown}/")
+            or path.startswith("outbox/")
+            or _FILE.fullmatch(link)
+        ):
             return path
         # Such a link may as well be to a web page, an anchor or a bot's command.
         return (

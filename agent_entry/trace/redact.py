@@ -14,12 +14,19 @@ _SECRET_WORD = re.compile(
     r"(?:^|_)(?:(?:API)?KEY|PASS|PAT|CREDENTIAL|AUTHORIZATION|[A-Z]*(?:TOKEN|SECRET|PASSWORD))(?:_|$)"
 )
 _MIN_REPLY_CHARS = 12
-# Under a name that ends so, any value is a secret. Under the others it may be a word or a place.
-_SURELY_SECRET = re.compile(r"(?:TOKEN|SECRET|PASS(?:WORD)?|(?:API|ACCESS|SECRET|PRIVATE)_?KEY)_?$")
-_WORD = re.compile(r"[a-z]{1,20}|[A-Z]{1,20}|[A-Z][a-z]{1,19}")
-# A URL, a path or a file's name in which no part is long enough to be a token.
-_PLACE = re.compile(
-    r"(?:https?://|~?\.{0,2}/|(?=.*\.[a-z][a-z0-9]{2,3}$))(?:[^\W_]{0,15}[-_./:])*[^\W_]{0,15}"
+# Under such a name a value may be no secret: it says where one is, or is a key as in a lookup.
+_MAYBE_PLAIN = re.compile(
+    r".*_(?:URL|URI|ENDPOINT|FILE|PATH|DIR|TYPE|NAME)"
+    r"|(?!.*(?:API|ACCESS|SECRET|PRIVATE|CRYPT|SIGN|MASTER|LICENSE|AUTH|TOKEN|PASS)).*_KEY"
+)
+# One word; or a URL, a path or a file's name with no UUID, and no part as long as a token.
+_PLAIN = re.compile(
+    r"[a-z]{1,20}|[A-Z]{1,20}|[A-Z][a-z]{1,19}|(?!.*[0-9a-f]{4}-[0-9a-f]{12})"
+    r"(?:https?://|~?\.{0,2}/|(?=[^:]*\.[a-z][a-z0-9]{2,3}$))(?:[^\W_]{0,15}[-_./:])*[^\W_]{0,15}"
+)
+_COMMON_PASSWORDS = (
+    *("password", "changeme", "postgres", "database", "administrator", "development"),
+    *("production", "localhost", "internal", "insecure", "whatever"),
 )
 _SECRET_PART = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|SESSION|AUTHORIZATION")
 _MIN_CHARS = 8
@@ -42,15 +49,14 @@ class Redactor:
                 in_place = {f":{password}@": f":{MASK}@"}
                 anywhere = _forms(password, _MIN_CHARS) | _forms(unquote(password), _MIN_CHARS)
                 # One that could be a common word, as in postgres:postgres, is masked in place.
-                is_common = len(password) < _MIN_REPLY_CHARS and _WORD.fullmatch(password)
+                is_common = password.lower() in _COMMON_PASSWORDS
                 records |= in_place | ({} if password == user else anywhere)
                 replies |= in_place | ({} if password == user or is_common else anywhere)
             words = _WORD_BREAK.sub("_", name).upper()
             is_word = _SECRET_WORD.search(words)
             if is_word or _SECRET_PART.search(name.upper()):
                 records |= _forms(value, _MIN_CHARS)
-            is_plain = _WORD.fullmatch(value) or _PLACE.fullmatch(value)
-            if is_word and (_SURELY_SECRET.search(words) or not is_plain):
+            if is_word and not (_MAYBE_PLAIN.fullmatch(words) and _PLAIN.fullmatch(value)):
                 replies |= _forms(value, _MIN_REPLY_CHARS)
         self._in_records, self._in_replies = _longest_first(records), _longest_first(replies)
 

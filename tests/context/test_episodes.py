@@ -163,6 +163,7 @@ def test_an_episode_that_is_left_out_says_why(bot, fields, cause, fault):
         ("reunion", "La RE\u0301UNION", True),
         ("Łódź", "in lodz", True),
         ("ремонт", "Что с ремонтом?", True),
+        ("किताब", "किताबें", True),
         ("train", "Is training on?", True),
         ("train", "The trainspotter", False),
         ("car", "A card", False),

@@ -194,3 +194,12 @@ def test_a_dozen_equal_successes_are_allowed_and_turns_are_what_counts(bot):
         assert (ran.notices, set(ran.tool_results)) == ([], {"roll"})
     ran = simulate(bot, script=lambda request: Step("Fine.") if request.closing else bash("roll"))
     assert (len(ran.requests), ran.codes) == (16, ["tools_ended"])
+
+
+def test_the_same_error_between_changes_that_succeed_is_a_loop_too(bot):
+    def script(request):
+        turn = len(request.tool_results)
+        return Step("Fine.") if request.closing else bash("false" if turn % 2 else f"edit {turn}")
+
+    ran = simulate(bot, script=script)
+    assert (len(ran.requests), ran.codes) == (25, ["tools_ended"])

@@ -198,6 +198,11 @@ def test_results_that_overflow_the_window_are_clipped(bot, three_reads, declared
         assert (f"{name} line 0999" in result, "window is full" in result) == (True, True)
 
 
+def test_a_long_answer_that_the_server_cuts_is_no_full_window(bot, three_reads):
+    ran = bot.run(three_reads, Step("A long answer", ending="length", output_tokens=8192))
+    assert ("was cut off" in ran.reply, len(ran.requests)) == (True, 2)
+
+
 def test_in_a_full_window_the_newest_result_comes_first_and_in_a_large_one_all_stay(
     bot, three_reads
 ):

@@ -27,7 +27,12 @@ def reviewed(text, outbox=None):
     "text",
     [
         *("NO_REPLY", "__NO_REPLY__", "(no_reply)", "NO\\_REPLY", "**NO_REPLY.**", "`NO_REPLY`"),
-        *("```\nNO_REPLY\n```", "<think>Nothing new.</think>[NO_REPLY]", "NO_REPLY<|im_end|>"),
+        *(
+            "```\nNO_REPLY\n```",
+            "<think>Nothing new.</think>[NO_REPLY]",
+            "NO_REPLY<|im_end|>",
+            "NO_REPLY\nNO_REPLY",
+        ),
     ],
 )
 def test_the_token_alone_is_silence_however_it_is_dressed(text):
@@ -45,6 +50,18 @@ def test_the_token_in_plain_words_is_silence_only_if_it_was_asked_for(bot, messa
 
 # The message, the code of its notice, and whether the model can do better.
 FAULTS = [
+    *(
+        (f"At seven.{end}", "no_reply", True)
+        for end in (" (no_reply)", "\n\n- no_reply", " <NO_REPLY/>", "NO_REPLY")
+    ),
+    ("At seven.\n**User:** And Friday?\n**Assistant:** Six.", "invented_turn", True),
+    ("At seven.\nAlice: Thanks!\nAssistant: Any time.", "invented_turn", True),
+    *(
+        (f"{words}</think>{gap}At seven.", "reasoning", False)
+        for words in ('Say "7"', "Hm (ok)", "我需要回答", "Надо ответить")
+        for gap in ("", "\n\n")
+    ),
+    ("Answer: 7 </think>\n\nAt seven.", "reasoning", False),
     ("At seven.\n\nNO_REPLY", "no_reply", True),
     ("NO_REPLY\nAt seven.", "no_reply", True),
     ("At seven. __NO_REPLY__", "no_reply", True),
@@ -91,7 +108,8 @@ def test_a_fault_is_mended_with_a_notice(text, code, asks):
         "<|im_end|>",
         '<caller id="api:a" />',
         "[No message]",
-        "NO_REPLY NO_REPLY",
+        "Sorry:\n```\n" + "I am sorry. " * 500,
+        ("We " + " ".join(map(str, range(99))) + "\n") * 300,
     ],
     ids=lambda text: text[:20],
 )
@@ -101,6 +119,13 @@ def test_with_nothing_left_the_model_is_asked_and_then_the_message_is_unusable(t
 
 
 GOOD = [
+    "There are two roles.\n\nAdmin: can change settings.\nUser: can only read.",
+    "I created the account.\n\nUser: alice (she must change her password).",
+    "**Sample dialogue**\n\nUser: Hi!\nAssistant: Hello.\nUser: Bye!\nAssistant: Bye.",
+    "The <eos> token ends it, and Llama 2 wraps prompts in [INST] and [/INST].",
+    "See [Mercury: Facts](https://example.com/facts.pdf), or [this](example.com/a.pdf).",
+    "Set config.NO_REPLY or ПОЧТАNO_REPLY to 1.",
+    "모델은 </think>를 씁니다.",
     "1. Wrap it:\n\n   ```xml\n   <thinking>Plan.</thinking>\n   ```\n2. Send it.",
     "- Steps\n    - Wrap it:\n      ```\n      </thinking>\n      NO_REPLY\n      ```",
     "> ```\n> <|im_end|>\n> ```",
@@ -185,6 +210,16 @@ def test_asking_again_never_costs_the_answer(bot, second, reply, codes):
     assert (ran.reply, ran.codes, len(ran.notes)) == (reply, codes, 1)
 
 
+def test_silence_does_not_take_back_an_answer_that_had_another_fault(bot):
+    ran = simulate(bot, Step("It is 42. See [this](r.csv)."), Step("NO_REPLY"))
+    assert ran.reply.endswith("(r.csv).\n\n[r.csv was not sent, because it does not exist.]")
+
+
+def test_an_answer_from_before_an_action_is_not_delivered_after_it(bot):
+    steps = Step("Nothing is deleted. NO_REPLY"), bash("rm -r x"), Step("No", status=400)
+    assert "rejected" in simulate(bot, *steps).error
+
+
 def test_a_run_at_its_limit_mends_without_asking(bot):
     ran = simulate(bot, Step(MIXED), MAX_RUN_TURNS=1)
     assert (ran.reply, ran.notes) == ("Backup done.", [])
@@ -243,6 +278,11 @@ def test_if_nothing_changes_the_user_is_told(bot):
         ("ln -s ../notes.md outbox/a", [], {"a": "symlink"}),
         ("mkfifo outbox/a", [], {"a": "special"}),
         ("touch outbox/.a", ["outbox/.a"], {".a": "hidden"}),
+        (
+            "true",
+            ["a.pdf", "./b.png", "/no/c.csv"],
+            dict.fromkeys(["a.pdf", "b.png", "c.csv"], "missing"),
+        ),
         ("true", ["./notes.md"], {"notes.md": "outside"}),
         ("true", ["file:///spaces/main/notes.md"], {"notes.md": "outside"}),
         (
@@ -277,9 +317,10 @@ def test_only_new_files_get_a_new_time_and_no_link_is_followed(bot):
 
 
 def test_an_image_and_a_reference_are_links_and_code_is_not(bot):
-    text = "![a](outbox/a%20b.png) [c][1] `[d](outbox/d)`\n\n[1]: outbox/c"
+    text = "![a](outbox/a%20b.png) [c][1] [e](outbox/e f.txt) `[d](outbox/d)`\n\n[1]: outbox/c#L1"
     found = reviewed(text, Outbox(bot.workspace, "/spaces/main"))
     assert [complaint.split(" cannot")[0] for complaint in found.complaints] == [
         "The file a b.png",
         "The file c",
+        "The file e f.txt",
     ]

@@ -58,7 +58,8 @@ def test_the_same_error_is_caught_whatever_the_arguments(bot):
 def test_searches_that_find_nothing_and_errors_that_differ_are_no_loop(bot):
     searches = [bash(f"grep {word} /dev/null") for word in "abcdefgh"]
     errors = [bash(command) for command in ("cat x", "cat .", "cd x", "x", "ls -7", "(", "rmdir /")]
-    ran = bot.run(*searches, *errors, Step("Fine."))
+    progress = [bash("echo >> n; echo $((9 - $(wc -l < n))) failed; false")] * 7
+    ran = bot.run(*searches, *errors, *progress, Step("Fine."))
     assert "same calls" not in "".join(ran.tool_results)
 
 

@@ -51,6 +51,12 @@ def test_a_password_in_a_url(url, said, masked):
         ("GOOGLE_KEY_FILE", "dummyDUMMY0123456789abcdef", True),
         ("HOOK_TOKEN_URL", "https://hooks.example.com/T0/dummyDUMMY0123456789", True),
         ("OAUTH_TOKEN_URL", "https://example.com/token?code=dummy", True),
+        *(
+            (name, "correcthorsebattery", True)
+            for name in ("DB_PASSWORD_PROD", "ENCRYPTION_KEY", "SECRET_KEY_BASE", "GITHUB_PAT")
+        ),
+        ("HOOK_SECRET_URL", "https://example.com/01234567-89ab-cdef-0123-456789abcdef", True),
+        ("X_CREDENTIAL", "admin:DummyPw.xyz9", True),
         ("SIGNING_KEY", "dummyDUMMYdummy", True),
         ("GROQ_API_KEY", "INFRASTRUCTURE", True),
         ("DB_PASSWORD", "correcthorsebattery", True),
@@ -65,3 +71,9 @@ def test_a_urls_password_that_is_a_common_word_is_masked_only_there():
     redactor = Redactor({"DATABASE_URL": "pg://bot:password@db/x"})
     said = redactor.reply("Reset your password. It is pg://bot:password@db/x")
     assert said == "Reset your password. It is pg://bot:[redacted]@db/x"
+
+
+def test_any_other_password_of_a_url_is_masked_everywhere():
+    assert (
+        Redactor({"URL": "pg://bot:xkqzjwpfhd@db"}).reply("It is xkqzjwpfhd") == "It is [redacted]"
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 from anyio.abc import TaskGroup
@@ -220,19 +220,26 @@ class Attempt:
             self._failure = failures.response_failure(self._leg, response)
         elif self._filled_the_window(response) and self._state.fitting.can_clip:
             self._failure = Failure(Kind.OVERFLOW, self._leg, "the answer did not fit the window")
-            self._job.standby = (self._leg, response) if response.answer else self._job.standby
+            if response.answer:
+                self._job.stand_by(self._leg, response)
         elif response.ending != "tools":
             return self._review(response)
         return None
 
     def _filled_the_window(self, response: pi.Response) -> bool:
-        """The server stopped before the limit that we sent, or the window made that limit small."""
-        is_early = response.usage["outputTokens"] < (response.output_limit or math.inf)
+        """A server that is set to a smaller window than pi knows shows it by stopping at once."""
+        written = response.usage["outputTokens"]
+        at_once = written < min(MIN_OUTPUT_TOKENS, response.output_limit or math.inf)
         is_cramped = self._room is not None and self._room < _FULL_WINDOW_TOKENS
-        return response.ending == "cut" and (is_early or is_cramped)
+        return response.ending == "cut" and (at_once or is_cramped)
 
     def _review(self, response: pi.Response) -> str | None:
         found = self._job.review(self._leg, response)
+        if found.verdict == "" and (standby := self._job.standby) and standby[1] is not _DONE:
+            earlier = self._job.review(*standby)
+            # Only a model that was told to choose may take back its answer with silence.
+            if isinstance(earlier.verdict, str) and not earlier.has("reply_no_reply"):
+                found = replace(earlier, complaints=[])
         usable = isinstance(found.verdict, str)
         # A limit that has ended the tools leaves no room for a better answer, if there is one.
         may_ask = not self._state.asked_again and not (usable and self._gate.ended_because)
@@ -240,7 +247,8 @@ class Attempt:
             note = wording.say("notes/ask_again", complaints=" ".join(found.complaints))
             draft = markup.clip(without_reasoning(response.answer), _DRAFT_CHARS) if usable else ""
             self._correction = note, draft
-            self._job.standby = (self._leg, response) if usable else self._job.standby
+            if usable:
+                self._job.stand_by(self._leg, response, waits_for_a_file=found.has("file_not_sent"))
         elif isinstance(found.verdict, str):
             self._run.journal.notice(*found.notices)
             return found.verdict
@@ -256,8 +264,9 @@ class Attempt:
             return None
         failure = self._failure or Failure(Kind.CRASH, self._leg)
         # A model that was stopped half-way has not done what it set out to do.
-        if failure.code == "empty" and self._job.changed and not self._tools_ended:
-            self._job.standby = self._job.standby or (self._leg, _DONE)
+        is_done = failure.code == "empty" and self._job.changed and not self._tools_ended
+        if is_done and not self._job.standby:
+            self._job.stand_by(self._leg, _DONE)
         return failure
 
     def _follow_tool(
@@ -270,8 +279,6 @@ class Attempt:
             permit = self._gate.permit(step, self._tools_ended)
             if permit.seconds is not None:
                 self._job.about_to_run(step.name, session.file)
-                if self._job.standby and self._job.standby[1] is _DONE:
-                    self._job.standby = None  # There was more to do after all.
             session.answer(step, permit)
         else:
             if (told := self._gate.ended(step)) != step:

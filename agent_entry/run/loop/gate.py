@@ -23,6 +23,7 @@ _END_AFTER_SUCCESSES = 15
 POLLING_SECONDS = 5
 _POLLING_SECONDS_IF_SUCCESSFUL = 1
 _LONGEST_CYCLE = 4
+_TIME_OR_ID = re.compile(r"\d+:\d\d[\d:.]*|\b\d+(?:\.\d+)? ?m?s\b|\b(?=\w*\d)\w{3,}")
 
 # By the start of a media type: what to call it, and the programs that can read it.
 _READERS = {
@@ -160,9 +161,8 @@ class ToolGate:
         elif result.failed:
             # An error often quotes its arguments, or has a time or a request's id.
             given = set(re.findall(r"\w+", arguments.replace("\\n", " ")))
-            words = re.findall(r"\w+", result.gist[-2000:])
-            rest = (word for word in words if word not in given and not re.search(r"\d", word))
-            call.mark = hash((call.started.name, *rest))
+            words = re.findall(r"\w+", _TIME_OR_ID.sub("", result.gist[-2000:]))
+            call.mark = hash((call.started.name, *(word for word in words if word not in given)))
         else:
             call.mark = hash((str(call.started), result.gist))
 
@@ -170,6 +170,11 @@ class ToolGate:
         times = times_repeated([{call.mark for call in turn} for turn in self._turns])
         recent = self._turns[-min(times, _LONGEST_CYCLE) :]
         failing = any(call.failed for turn in recent for call in turn)
+        # The same error may also come between changes that succeed, but do not help.
+        errors = [{call.mark for call in turn if call.failed} for turn in self._turns]
+        again = max((sum(mark in turn for turn in errors) for mark in errors[-1]), default=0)
+        if again // 2 > times:
+            times, failing = again // 2, True
         self._repeating |= times >= (END_AFTER if failing else _END_AFTER_SUCCESSES)
         was_noted = self._noted
         self._noted = times >= (NOTE_AFTER if failing else _NOTE_AFTER_SUCCESSES)

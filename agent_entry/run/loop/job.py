@@ -62,6 +62,7 @@ class Job:
     outbox: Outbox | None = None
     # An answer that can be delivered if no better one comes, and the leg that gave it.
     standby: tuple[Leg, Response] | None = None
+    _standby_expires: bool = True
 
     def start(self, run: Run, leg: LegPrompt) -> Session:
         options = leg.options(only_tools=self.tools, session=self.session, cwd=self.cwd)
@@ -76,8 +77,14 @@ class Job:
         message = "" if self.subagent else self.snapshot.inputs.payload.prompt
         return review(leg, response, self.outbox, message)
 
+    def stand_by(self, leg: Leg, response: Response, *, waits_for_a_file: bool = False) -> None:
+        self.standby, self._standby_expires = (leg, response), not waits_for_a_file
+
     def about_to_run(self, tool: str, session: Path) -> None:
         self.must_resume(session)
+        # An answer from before this action may no longer be true, unless the action sends its file.
+        if self.standby and self._standby_expires and tool in (*_CHANGING_TOOLS, TOOL_NAME):
+            self.standby = None
         self.acted |= tool != TOOL_NAME  # That call has acted only if a child has.
 
     def ended(self, call: ToolStarted, result: ToolEnded) -> None:

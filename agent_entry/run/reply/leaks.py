@@ -4,6 +4,7 @@ Each function takes a reply, and gives it back without that one thing. Code is l
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from agent_entry.run.reply.markdown import outside_code
@@ -20,11 +21,15 @@ _AT_THE_EDGES = re.compile(rf"\A(?:\s*{_HEADER})+|(?:{_TOKEN}\s*){{1,99}}\Z|</s>
 _NO_REPLY = r"NO\\?_REPLY"
 _DRESS = r"[*_~\"'“”()\[\]<>{}]{0,6}"
 _NO_REPLY_AMONG_TEXT = re.compile(
-    # In any case on a line of its own, and in capitals unless it is part of a word or an address.
-    rf"^[ \t]*{_DRESS}(?i:{_NO_REPLY}){_DRESS}[.!]?[ \t]*$"
-    rf"|[ \t]?(?<![A-Za-z0-9_@/=$-]){_DRESS}{_NO_REPLY}{_DRESS}(?![A-Za-z0-9_@/=]|[.-]\w)",
+    # In any case at the end of a line that is otherwise finished, and in capitals anywhere, unless
+    # it is part of a word or an address.
+    rf"(?:^[ \t>-]*|(?<=[.!?。])[ \t]+){_DRESS}(?i:{_NO_REPLY})/?{_DRESS}[.!]?[ \t]*$"
+    rf"|[ \t]?(?<![\w@/=$-])(?<![a-z]\.){_DRESS}{_NO_REPLY}{_DRESS}(?![\w@/=]|[.-]\w)"
+    rf"|(?<=[a-z]\.){_NO_REPLY}\Z",
     re.MULTILINE,
 )
+# A sentence may name a token.
+_INNER_TOKEN = re.compile(rf"(?<!\w ){_TOKEN}|{_TOKEN}(?! \w|[.,?!])")
 
 # Those of our elements that no other XML has, by their name or by their first attribute.
 _OUR_OPENING = (
@@ -36,17 +41,17 @@ _OUR_OPENING = (
 )
 _ECHO = re.compile(
     rf"<{_OUR_OPENING}(?:[^<>]*/>|[^<>]*>(?:(?!<(?P=tag)[ >]).)*?</(?P=tag)>|[^<>]*>(?=[ \t]*\n).*)"
-    r"|\[Mercury:[^\[\]]*\]|^\[No message\]$",
+    r"|\[Mercury:[^\[\]]*\](?!\()|^\[No message\]$",
     re.DOTALL | re.MULTILINE,
 )
 _AS_IN_HISTORY = re.compile(r"\A\s*<assistant>|</assistant>\s*(?:</turn>\s*)?\Z")
 
 _NEXT_TURN = re.compile(
-    # In the form of our history, or with a speaker's label after a finished sentence.
+    # In the form of our history, or with speakers' labels.
     r"</assistant>\s*(?:</turn>|<user[ >])"
     r"|(?<=\n)<user(?: name=[^<>]*)?>(?=[^<]*(?:</user>\s*<assistant>|[.!?]</user>\s*\Z))"
-    r"|(?<=[^\w\s:,])[ \t]*\n\s*(?:### )?(?:User|Human):"
-    r"(?=.{0,999}?\n(?:### )?(?:Assistant|AI):|[^\n]+[.!?]\s*\Z)",
+    r"|\n(?:### |\*\*)?(?:\w[\w ]{0,30}:(?=[^\n]*\n+(?:### |\*\*)?Assistant:)"
+    r"|Human:(?=[^\n]+\s*\Z)|User:(?=[^\n]+\?\s*\Z))",
     re.DOTALL,
 )
 _LOOP = re.compile(r"([^\W\d_].{2,199}?)\1{149}", re.DOTALL)
@@ -58,7 +63,7 @@ def is_silence(text: str, message: str = "") -> bool:
     "No reply." can be an answer, unless the user's `message` has asked for the token.
     """
     token = r"NO\\?[_ ]REPLY" if "NO_REPLY" in message else _NO_REPLY
-    return len(text) < 200 and bool(re.fullmatch(rf"[\W_]*{token}[\W_]*", text, re.IGNORECASE))
+    return len(text) < 200 and bool(re.fullmatch(rf"(?:[\W_]*{token})+[\W_]*", text, re.IGNORECASE))
 
 
 def without_edge_tokens(text: str) -> str:
@@ -68,12 +73,16 @@ def without_edge_tokens(text: str) -> str:
 
 def before_a_token(text: str) -> str:
     """What follows a token is another turn, which the model made up."""
-    return _before(re.compile(_TOKEN), text)
+    return _before(_INNER_TOKEN, text)
 
 
 def before_the_next_turn(text: str) -> str:
-    # In an answer that is XML, such tags stand inside an element that it opened itself.
     kept = _before(_NEXT_TURN, text)
+    last_line = kept.rpartition("\n")[2]
+    # A heading, a colon or an earlier speaker introduces a dialogue that is meant.
+    if re.match(r"#|\*\*.*\*\*$|.*:\W*$|\W*(?:User|Human|Assistant):", last_line):
+        return text
+    # In an answer that is XML, such tags stand inside an element that it opened itself.
     opened = re.findall(r"<(?!assistant>)(\w+)[^<>]*>", kept)
     return text if any(f"</{tag}>" in text[len(kept) :] for tag in opened) else kept
 
@@ -90,7 +99,10 @@ def without_no_reply(text: str) -> str:
 
 def unless_it_loops(text: str) -> str:
     """Nothing, if a phrase comes 150 times in a row: the rest is not to be trusted either."""
-    return "" if _in_prose(_LOOP, text) else text
+    # Code that never ends is no code that was meant.
+    loops = _LOOP.search(text) if text.count("```") % 2 else _in_prose(_LOOP, text)
+    long_lines = Counter(line for line in text.split("\n") if len(line) >= 200)
+    return "" if loops or max(long_lines.values(), default=0) >= 20 else text
 
 
 def _in_prose(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:

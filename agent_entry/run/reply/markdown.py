@@ -42,7 +42,9 @@ def link_targets(text: str) -> list[str]:
         return []
     children = (child for token in _tokens(text) for child in token.children or ())
     targets = (child.attrs.get("href") or child.attrs.get("src") for child in children)
-    return [unquote(str(target)) for target in targets if target]
+    # To CommonMark a target with a space is no link, but the model meant one.
+    spaced = re.findall(r"\]\(([^()<>\"\n\0 ]+ [^()<>\"\n\0]+\.\w+)\)", outside_code(text))
+    return [unquote(re.split("[#?]", str(target))[0]) for target in targets if target] + spaced
 
 
 @lru_cache(maxsize=4)

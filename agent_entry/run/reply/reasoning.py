@@ -17,8 +17,13 @@ _CLOSING = re.compile(
     rf"</{_NAME}\s*>|\[/THINK\]|◁/think▷|<channel\|>|<\|channel\|>final<\|message\|>", re.IGNORECASE
 )
 _FINAL = re.compile(r"<final(?:\s[^<>]*)?>(.*?)(?:</final>|\Z)", re.DOTALL | re.IGNORECASE)
-# A closing tag that is in use follows the end of a line, a sentence or a Latin word.
-_BREAK = re.compile(r"(?:(?:\A|[\n.!?…。！？؟।])[ \t]*|[A-Za-z0-9])\Z")
+# What stands around a closing tag that a sentence names, with \0 for the tag: quotes or emphasis,
+# words with spaces, or the letters of a script that has no spaces.
+_UNSPACED = r"[\u0e00-\u0fff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+_NAMED = (
+    r"[\"'“‘«„(*_「（]\0[\"'”’»“)*_」）]|[\w,] \0(?: +\S|[.,;:?!])"
+    rf"|(?:{_UNSPACED}|\w )\0 ?(?:{_UNSPACED}|[，。、])"
+)
 _MOST_BLOCKS = 20
 
 
@@ -44,11 +49,12 @@ def _after_lone_closing(text: str) -> str:
     closing = _CLOSING.search(prose)
     if not closing or _OPENING.search(prose, 0, closing.start()):
         return text
-    before, after = text[: closing.start()][-80:], text[closing.end() :]
-    # A sentence that begins with the tag goes on in lower case, or in a script that has none.
-    word = re.match(r" +(\w)", after)
-    goes_on = word and word[1].isalpha() and not word[1].isupper()
-    return after if _BREAK.search(before) and not goes_on else text
+    before, after = text[: closing.start()][-2:], text[closing.end() :]
+    # A sentence that begins with the tag goes on in lower case.
+    is_named = re.search(_NAMED, f"{before}\0{after[:3]}") or (
+        after[:1] == " " and after[1:2].islower()
+    )
+    return text if is_named else after
 
 
 def _after_block(text: str, start: int) -> str:

@@ -50,6 +50,9 @@ class Review:
     # These hold only if the verdict is delivered.
     notices: list[Notice] = field(default_factory=list)
 
+    def has(self, code: str) -> bool:
+        return any(notice.code == code for notice in self.notices)
+
 
 def review(leg: Leg, response: Response, outbox: Outbox | None = None, message: str = "") -> Review:
     """`message` is the user's. Without an outbox, as for a subagent, files are not looked at."""
