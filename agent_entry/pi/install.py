@@ -18,7 +18,7 @@ from agent_entry.errors import EntryError
 from agent_entry.machine import Machine, pi_variables
 from agent_entry.pi.compile_cache import warm_up
 from agent_entry.pi.compiler import compile_pi
-from agent_entry.pi.locate import PACKAGE, VERSION, find_pi, launcher_path
+from agent_entry.pi.locate import IMAGE_HOME, PACKAGE, VERSION, find_pi, launcher_path
 
 OLDEST_NODE = (22, 19)
 
@@ -51,7 +51,7 @@ def ensure_pi(environ: Mapping[str, str]) -> Path:
 
 def install_pi(launcher: Path, environ: Mapping[str, str]) -> Path:
     """Beside the launcher go `pi-node`, which runs pi on Node, and `conda/bin` with rg and fd."""
-    if _is_current(launcher):
+    if launcher.parent == IMAGE_HOME or _is_current(launcher):  # The image's build made that one.
         return launcher
     home = launcher.parent
     home.mkdir(parents=True, exist_ok=True)
