@@ -16,7 +16,10 @@ def test_pi_killed_at_the_memory_limit_names_the_limit(bot):
     # The read tool runs inside pi, and takes in the whole of what begins as a photo.
     photo = bash(r"printf '\xff\xd8\xff\xe0' >big.jpg; truncate -s 400M big.jpg")
     steps = photo, Step(tools=[("read", {"path": "big.jpg"})]), Step("Read.")
-    assert "memory limit" in bot.run(*steps, MODEL_RETRY_MAX_PER_LEG=0).error
+    on_node = {"PI_BIN": "/usr/local/bin/pi", "MODEL_RETRY_MAX_PER_LEG": 0}
+    assert "memory limit" in bot.run(*steps, **on_node).error
+    # The compiled pi sees that it would not fit.
+    assert "not enough memory" in bot.run(*steps).tool_results[1]
 
 
 def test_a_tool_that_fills_tmp_does_not_lose_the_answer(bot):
