@@ -7,10 +7,10 @@ READY := .venv/.ready
 demo: $(READY)
 	@$(BIN)/agent-entry demo
 
-# Three workers keep two cores busy, as many tests wait for a limit to pass.
+# Four workers keep two cores busy, as many tests wait for a limit to pass.
 test: $(READY)
 	$(BIN)/agent-entry setup
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup
 
 quick: $(READY)
 	$(BIN)/agent-entry setup

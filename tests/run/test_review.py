@@ -75,6 +75,7 @@ FAULTS = [
     ("At seven.</s>", "template_token", False),
     ("At seven.<|im_end|>\n<|im_start|>user\nAnd Friday?", "inner_token", True),
     ("At seven.\n\nUser: And on Friday?\nAssistant: At six.", "invented_turn", True),
+    ("At seven.\nUser: Pay again!", "invented_turn", True),
     ("At seven.\nHuman: Thanks a lot!", "invented_turn", True),
     (
         'At seven.</assistant>\n</turn>\n<turn timestamp="1">\n<user>Hi</user>',
@@ -119,6 +120,7 @@ def test_with_nothing_left_the_model_is_asked_and_then_the_message_is_unusable(t
 
 
 GOOD = [
+    "There are two roles.\nAdmin: Can change settings.\nUser: Can only read.",
     "There are two roles.\n\nAdmin: can change settings.\nUser: can only read.",
     "I created the account.\n\nUser: alice (she must change her password).",
     "**Sample dialogue**\n\nUser: Hi!\nAssistant: Hello.\nUser: Bye!\nAssistant: Bye.",

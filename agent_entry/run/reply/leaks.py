@@ -51,7 +51,7 @@ _NEXT_TURN = re.compile(
     r"</assistant>\s*(?:</turn>|<user[ >])"
     r"|(?<=\n)<user(?: name=[^<>]*)?>(?=[^<]*(?:</user>\s*<assistant>|[.!?]</user>\s*\Z))"
     r"|\n(?:### |\*\*)?(?:\w[\w ]{0,30}:(?=[^\n]*\n+(?:### |\*\*)?Assistant:)"
-    r"|Human:(?=[^\n]+\s*\Z)|User:(?=[^\n]+\?\s*\Z))",
+    r"|Human:(?=[^\n]+\s*\Z)|User:(?=[^\n]+\?\s*\Z| [^\Wa-z][^\n]*[.!]\s*\Z))",
     re.DOTALL,
 )
 _LOOP = re.compile(r"([^\W\d_].{2,199}?)\1{149}", re.DOTALL)
@@ -80,7 +80,7 @@ def before_the_next_turn(text: str) -> str:
     kept = _before(_NEXT_TURN, text)
     last_line = kept.rpartition("\n")[2]
     # A heading, a colon or an earlier speaker introduces a dialogue that is meant.
-    if re.match(r"#|\*\*.*\*\*$|.*:\W*$|\W*(?:User|Human|Assistant):", last_line):
+    if re.match(r"#|\*\*.*\*\*$|.*:\W*$|\W*\w+:\W", last_line):
         return text
     # In an answer that is XML, such tags stand inside an element that it opened itself.
     opened = re.findall(r"<(?!assistant>)(\w+)[^<>]*>", kept)
