@@ -2,11 +2,13 @@
 
 import copy
 import json
+import shlex
 import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
 
+import anyio
 import pytest
 
 from agent_entry.mrctl.commands import COMMANDS
@@ -111,3 +113,24 @@ def test_a_star_import_from_a_module_that_became_a_package_gives_its_names():
     names = {}
     exec("from agent_entry.run.reply import *; from agent_entry.run.relay import *", names)
     assert {"verdict", "DONE", "Relay"} <= names.keys()
+
+
+def test_a_pi_process_can_hand_another_models_conversation_to_gemini(pi_on_node):
+    from agent_entry import pi
+    from agent_entry.released.pi_process import PiProcess
+
+    async def plan():
+        return await PiProcess(None, None, None)._answer({"type": "turn"}, None)
+
+    messages = [
+        {"role": "user", "content": "List the files."},
+        {"role": "assistant", "model": "other", "content": [{"type": "toolCall", "id": "1"}]},
+        {"role": "toolResult", "toolCallId": "1", "content": []},
+    ]
+    arguments = json.dumps([messages, "", [], anyio.run(plan), {"id": "gemini-3-pro"}])
+    module = Path(pi.__file__).with_name("requests.mjs").as_uri()
+    script = f"""import {{ reshape }} from "{module}";
+        console.log(reshape(...{arguments}).at(-1).content[0].text);"""
+    node = shlex.split(pi_on_node.read_text())[-3]  # The machine may have none of its own.
+    said = subprocess.check_output([node, "--input-type=module"], input=script, text=True)
+    assert "have already run" in said

@@ -5,6 +5,7 @@ from typing import Any
 
 import anyio
 
+from agent_entry.context import wording
 from agent_entry.pi.events import Event
 from agent_entry.pi.launch import Started
 from agent_entry.pi.process import Pipes
@@ -54,7 +55,7 @@ class PiProcess:
                 return Setup(answer["subagent"]).for_bridge(started)
             case "turn":
                 capture, self._capture = self._capture, False
-                return Plan(capture=capture)._asdict()
+                return Plan(capture=capture)._asdict() | {"notes": wording.table("notes/requests")}
             case "tool_call":
                 command = {"command": question["input"].get("command", "")}
                 answer = await self._on_question(question | command)
