@@ -54,8 +54,7 @@ class LegPrompt:
         # Requests share OpenAI's cache only if they share this key.
         place = json.dumps([inputs.settings.bot_username, inputs.caller.space])
         cache_key = hashlib.sha256(place.encode()).hexdigest()[:32]
-        flood = wording.say("notes/flood", megabytes=MAX_OUTPUT_BYTES // 10**6)
-        return Setup(tool, cache_key, flood)
+        return Setup(tool, cache_key, flood_note())
 
     def system(self, pi: Ready) -> str:
         self.pi_text = PiText(pi.tools, pi.preamble, pi.ending)
@@ -105,3 +104,8 @@ class LegPrompt:
             source = self.snapshot.inputs.global_dir.source("agents")
             return Block(f"tool.{name}", kinds.AGENTS_TOOL, source, text)
         return Block(f"tool.{name}", kinds.TOOL, "pi", text, why=why)
+
+
+def flood_note() -> str:
+    """The one note that the bridge writes into a command's output."""
+    return wording.say("notes/flood", megabytes=MAX_OUTPUT_BYTES // 10**6)

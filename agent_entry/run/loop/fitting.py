@@ -6,11 +6,11 @@ from typing import Any
 from agent_entry.context import wording
 from agent_entry.notices import Notice
 from agent_entry.pi.events import Turn
-from agent_entry.run.reply.failures import Failure, Kind
+from agent_entry.run.reply.failures import PI_MARGIN_TOKENS, Failure, Kind
 from agent_entry.settings import Leg
 
 # What pi keeps back, and some room for the answer.
-_RESERVED_TOKENS = 4096 + 2048
+_RESERVED_TOKENS = PI_MARGIN_TOKENS + 2048
 # Fewer than pi reckons with, so that pi too finds that a clipped request fits.
 _CHARS_PER_TOKEN = 3
 # Clipping less text than this would not help.

@@ -10,7 +10,8 @@ from pathlib import PurePath
 from agent_entry.context import markup, wording
 from agent_entry.notices import Notice, code_of
 from agent_entry.pi.events import ToolEnded, ToolRequest, ToolStarted
-from agent_entry.pi.session import MAX_OUTPUT_BYTES, Permit
+from agent_entry.pi.session import Permit
+from agent_entry.run.leg_prompt import flood_note
 from agent_entry.run.loop.job import Job, Run
 from agent_entry.sandbox.by_name import denied_program
 
@@ -131,8 +132,7 @@ class ToolGate:
             return ToolEnded(result.id, self._refuse_binary(call, result.text), True, "binary")
         if markup.has_hidden_text(result.text):
             self._run.journal.notice(markup.HIDDEN_TEXT.notice(f"A result of {call.name}"))
-        # The bridge writes this one note into a command's output.
-        flood = wording.say("notes/flood", megabytes=MAX_OUTPUT_BYTES // 10**6)
+        flood = flood_note()
         text = flood.join(map(markup.defuse, result.text.split(flood)))
         return replace(result, text=self._run.hooks.tool_result(call.name, text))
 

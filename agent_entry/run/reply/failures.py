@@ -140,7 +140,7 @@ _STATUS_BY_TYPE = {
 _ERROR_TYPE = rf'"(?:type|code)":\s*"({"|".join(_STATUS_BY_TYPE)})"'
 _RETRY_DELAY = r"retryDelay\W+([0-9.]+)s"
 # What pi keeps free in the window, beside the prompt and the answer.
-_PI_MARGIN_TOKENS = 4096
+PI_MARGIN_TOKENS = 4096
 
 
 def response_failure(leg: Leg, response: Response) -> Failure:
@@ -184,7 +184,7 @@ def cramped(leg: Leg, window: int, room: int, prompts: Prompts) -> Failure:
     return Failure(
         Kind.OVERFLOW,
         leg,
-        f"the window is {window:,} tokens, pi keeps {_PI_MARGIN_TOKENS:,} back and the prompts "
+        f"the window is {window:,} tokens, pi keeps {PI_MARGIN_TOKENS:,} back and the prompts "
         f"take about {tokens:,} before tools, which left {room:,} for the answer. Raise the "
         "server's window, and contextWindow in MODEL_PROVIDERS",
     )
