@@ -10,7 +10,7 @@ const COUNTS = ["input", "output", "cacheRead", "cacheWrite"];
 const channel = new Socket({ fd: 3 });
 const waiting = new Map();
 let lastId = 0;
-// This answer is written before pi starts, so that pi's boot need not wait for Python's.
+// This answer is written as pi is spawned, so that pi's boot need not wait for Python's.
 const atBoot = new Promise((resolve) => waiting.set(0, resolve));
 
 // Without the entrypoint there would be no prompt, no deadline and nobody to take the answer.
