@@ -19,6 +19,7 @@ COMMANDS = {
     "replay": "run a traced message again, or keep it as a test",
     "blame": "find the layers that make the bot say something",
     "test": "check the bot's behaviour against a file of cases",
+    "dump": "write a live space into a profile's folder",
     "verify": "prove that an image holds this code and works",
     "install": "put the companion extension into a project",
     "setup": "install pi into your cache",

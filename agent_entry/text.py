@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -49,15 +49,20 @@ class YamlError(ValueError):
         self.problem, self.line = problem, line
 
 
-def parse_yaml(text: str, lines: dict[tuple[Any, ...], int] | None = None) -> Any:
+def parse_yaml(
+    text: str,
+    lines: dict[tuple[Any, ...], int] | None = None,
+    scalar: Callable[[Any], str] = lambda event: event.value,
+) -> Any:
     """Maps, lists and texts: `no` and `007` stay as written. None for an empty document.
 
-    `lines` is filled with the line of each key and item, by its path.
+    `lines` is filled with the line of each key and item, by its path. `scalar` gives the text for
+    one of PyYAML's scalar events.
     """
     import yaml
 
     try:
-        return _YamlValues(yaml.CBaseLoader(text), lines).document()
+        return _YamlValues(yaml.CBaseLoader(text), lines, scalar).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         # libyaml reads ahead, and may meet its own limit before we meet ours.
@@ -72,8 +77,10 @@ class _YamlValues:
     """Builds from the parser's events. PyYAML's own builder overflows the C stack on deep nesting,
     sets aliases no limit, and drops the first of two keys without a word."""
 
-    def __init__(self, loader: Any, lines: dict[tuple[Any, ...], int] | None) -> None:
-        self._next = loader.get_event
+    def __init__(
+        self, loader: Any, lines: dict[tuple[Any, ...], int] | None, scalar: Callable[[Any], str]
+    ) -> None:
+        self._next, self._scalar = loader.get_event, scalar
         self._lines = {} if lines is None else lines
         self._anchors: dict[str, Any] = {}
         self._room = MAX_YAML_REPEATS
@@ -101,7 +108,7 @@ class _YamlValues:
             self._repeat(self._anchors[event.anchor], len(path), _line(event))
             return self._anchors[event.anchor]
         if kind == "ScalarEvent":
-            value = event.value
+            value: Any = self._scalar(event)
         elif len(path) >= MAX_YAML_DEPTH:
             raise YamlError(_TOO_DEEP, _line(event))
         else:

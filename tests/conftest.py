@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from agent_entry.pi.install import ensure_pi
+from agent_entry.pi.locate import VERSION
 from agent_entry.sandbox import bwrap, landlock
 from tests.support.bot import Bot
 from tests.support.project import Club
@@ -41,6 +42,15 @@ def pytest_report_header():
 @pytest.fixture(scope="session")
 def pi():
     return ensure_pi(os.environ)
+
+
+@pytest.fixture(scope="session")
+def bun(pi):
+    """With BUN_BE_BUN, the compiled pi is the Bun that compiled it."""
+    said = subprocess.check_output([pi, "--version"], env={"BUN_BE_BUN": "1"}, text=True)
+    if said.strip() == VERSION:
+        pytest.skip("there is no Bun, as pi runs on Node here")
+    return pi
 
 
 @pytest.fixture(scope="session")

@@ -45,10 +45,11 @@ def test_a_full_stdout_is_one_line(club):
 
 
 @pytest.mark.parametrize(
-    "arguments", [[], ["check"], ["traces", "list"], ["check", "--project"], ["inspect", "--task"]]
+    "arguments",
+    [[], ["check"], ["traces", "list"], ["check", "--project"], ["inspect", "--task"]],
 )
-def test_an_argument_in_an_error_is_spelt_out(arguments):
-    said = call(*arguments, "a\x1b[2J\nforged", code=2).stderr
+def test_an_argument_in_an_error_is_spelt_out(club, arguments):
+    said = club.command(*arguments, "a\x1b[2J\nforged", code=2).stderr
     assert "[2J" in said
     assert "\x1b" not in said
     assert "\nforged" not in said

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from agent_entry.commands import trial_options
 from agent_entry.errors import UsageError
+from agent_entry.project import task_choice
 from agent_entry.settings import describe
 from agent_entry.text import repair
 from agent_entry.trial.assertions import RUBRIC, Assertion
@@ -34,12 +35,15 @@ _BEHAVIOURS = {
 def add_arguments(parser: ArgumentParser) -> None:
     trial_options.add_trace_arguments(parser)
     parser.add_argument("--message", metavar="M", help="a new message, in place of a trace")
-    parser.add_argument("--task", type=int, metavar="ID", help="a task, in place of a trace")
+    parser.add_argument(
+        "--task", type=task_choice, metavar="TASK", help="a task, in place of a trace"
+    )
     behaviour = parser.add_mutually_exclusive_group(required=True)
     for flag, (_, about, _) in _BEHAVIOURS.items():
         behaviour.add_argument(f"--{flag}", metavar="TEXT", help=about)
     trial_options.add_scene_flags(parser)
     trial_options.add_lab_flags(parser)
+    trial_options.add_judge_flag(parser)
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
@@ -83,6 +87,7 @@ def _draw_next(screen: Screen, blame: Blame, recording: Recording, given: Namesp
         file = (given.project or Path()) / DEFAULT_FILE
         words = ["agent-entry", "replay", given.trace or recording.name]
         words += ["--project", str(given.project)] if given.project else []
+        words += ["--profile", str(given.profile)] if getattr(given, "profile", None) else []
         # A case that kept the wrong answer in its history could never pass.
         words += ["--without", "history"] * ("history" in blame.search.suspects)
         screen.heading("Keep it as a test")

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from agent_entry.commands.console import complain
-from agent_entry.project import Project, add_project_flag
+from agent_entry.project import add_profile_flag, add_project_flag
 from agent_entry.project.advice import advise
+from agent_entry.project.dumping import differences
 from agent_entry.project.findings import find_all
-from agent_entry.project.folder import NOT_STARTED
+from agent_entry.project.profile_folder import ProfileProject, open_project
 from agent_entry.views.output import add_json_flag, print_json
 from agent_entry.views.terminal import open_screen
 
@@ -17,17 +18,21 @@ EXAMPLE = "agent-entry check --project ~/my-bot --space main"
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_project_flag(parser)
+    add_profile_flag(parser)
     parser.add_argument("--space", metavar="S", help="check this space (default: all of them)")
     add_json_flag(parser)
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    project = Project.open(arguments.project)
+    project = open_project(arguments.project, getattr(arguments, "profile", None))
     spaces = project.space_ids() if arguments.space is None else [arguments.space]
     findings = find_all(project, spaces)
-    advice = advise(project)
-    if project.is_new:
-        complain(NOT_STARTED)
+    if isinstance(project, ProfileProject):
+        findings += differences(project, spaces)
+    # Advice is about a host, which a profile's folder alone does not have.
+    advice = [] if isinstance(project, ProfileProject) and not project.live else advise(project)
+    for caveat in project.caveats():
+        complain(caveat)
     if screen := open_screen(environ, as_json=arguments.json):
         from agent_entry.views.terminal.finding_list import draw_findings
 

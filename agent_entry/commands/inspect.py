@@ -13,14 +13,21 @@ from pathlib import Path
 from select import select
 
 from agent_entry.commands import formats
-from agent_entry.context.snapshot import Inputs
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.host.channel import Channel
 from agent_entry.host.payload import Payload, parse_payload
-from agent_entry.machine import Machine, pi_variables
+from agent_entry.machine import Machine
 from agent_entry.notices import Notice, reworded
 from agent_entry.pi.install import ensure_pi
-from agent_entry.project import Project, add_project_flag, extension_text
+from agent_entry.project import (
+    Project,
+    add_profile_flag,
+    add_project_flag,
+    extension_text,
+    task_choice,
+)
+from agent_entry.project.profile_files import MANIFEST
+from agent_entry.project.profile_folder import open_project
 from agent_entry.project.space import HOST_VERSION, Version
 from agent_entry.run.deadline import Deadline
 from agent_entry.run.inputs import gather_inputs
@@ -29,6 +36,8 @@ from agent_entry.settings import Settings
 from agent_entry.text import repair
 from agent_entry.trace.records import Report
 from agent_entry.trace.redact import Redactor
+from agent_entry.trial.sampler import open_sampler
+from agent_entry.trial.scene import scene_of
 from agent_entry.views.output import print_json
 from agent_entry.views.search import search, with_skill_bodies
 from agent_entry.views.terminal import open_screen
@@ -45,9 +54,10 @@ _STDIN_SECONDS = 1
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("message", nargs="?", metavar="MESSAGE", help="what the caller says")
     add_project_flag(parser)
+    add_profile_flag(parser)
     parser.add_argument("--space", metavar="S", help="the project's space (default: main)")
     parser.add_argument("--as", dest="caller", help="who says it (default: an ordinary member)")
-    parser.add_argument("--task", type=int, metavar="ID", help="preview a scheduled task")
+    parser.add_argument("--task", type=task_choice, metavar="TASK", help="preview a scheduled task")
     parser.add_argument("--grep", metavar="TEXT", help="list the layers that mention this")
     parser.add_argument("--all", action="store_true", help="fold no rows of a terminal's report")
     parser.add_argument(
@@ -67,12 +77,12 @@ def _version(text: str) -> Version:
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     # A program may build the arguments itself, with only the first release's flags.
-    arguments = Namespace(**{"all": False, "host_version": None} | vars(arguments))
+    arguments = Namespace(**{"all": False, "host_version": None, "profile": None} | vars(arguments))
     _check(arguments)
     redactor, project = Redactor(environ), None
     try:
         if (payload := _payload_at_hand(arguments, environ)) is None:
-            project = _open(arguments.project)
+            project = _open(arguments)
             found = _of_project(project, arguments, environ, redactor)
         else:
             redactor.learn(payload.extra_env)
@@ -100,7 +110,7 @@ def _check(arguments: Namespace) -> None:
 
 def _payload_at_hand(arguments: Namespace, environ: Mapping[str, str]) -> Payload | None:
     """A run's own input, unless there is none or the arguments speak of a project."""
-    named = ("project", "space", "task", "caller", "message", "host_version")
+    named = ("project", "profile", "space", "task", "caller", "message", "host_version")
     if any(getattr(arguments, name) is not None for name in named):
         return None
     channel = Channel(environ)
@@ -121,20 +131,26 @@ def _stdin_is_idle() -> bool:
 
 def _in_a_project() -> bool:
     with suppress(UsageError):
-        return bool(Project.open(None))
+        return bool(open_project(None, None))
     return False
 
 
-def _open(directory: Path | None) -> Project:
+def _open(arguments: Namespace) -> Project:
     try:
-        return Project.open(directory)
+        return open_project(arguments.project, arguments.profile)
     except UsageError as error:
+        if arguments.profile or Path(arguments.project or "", MANIFEST).exists():
+            raise
         raise UsageError(f"{error} {_OR_A_RUN}") from None
 
 
 def _of_environment(payload: Payload, environ: Mapping[str, str]) -> Preview:
     settings, notices = Settings.for_run(Machine.read(environ))
-    found = _preview(gather_inputs(settings, payload), environ, here=True)
+    inputs, environ = (
+        gather_inputs(settings, payload),
+        {**environ, "PI_BIN": str(ensure_pi(environ))},
+    )
+    found = preview(inputs, environ, Deadline.of_run(settings, time.monotonic()), here=True)
     return replace(found, notices=notices + found.notices)
 
 
@@ -149,21 +165,19 @@ def _of_project(
         host_version=arguments.host_version or HOST_VERSION,
     )
     redactor.learn(plan.environ)
-    # The container would get none of this shell's variables. These only let pi start.
-    found = _preview(plan.inputs, pi_variables(environ) | plan.environ, here=False)
+    with open_sampler(environ) as sampler:
+        sample = sampler(scene_of(project, plan).but(dry=True))
+    if not sample.blocks:
+        raise EntryError(sample.error)
     extensions, notices = extension_text.UNKNOWN, list[Notice]()
     if arguments.grep:
         extensions, notices = extension_text.from_newest_trace(project, plan.payload["spaceId"])
+    notices = plan.inputs.notices + sample.report.notices + notices
     return Preview(
-        found.run | {"project": repair(os.fspath(project.root))},
-        extension_text.placed(found.blocks, extensions),
-        found.notices + notices + ([] if plan.payload["prompt"] else [_NO_MESSAGE]),
+        sample.report.run.model_dump() | {"project": repair(os.fspath(project.root))},
+        extension_text.placed(sample.blocks, extensions),
+        notices + ([] if plan.payload["prompt"] else [_NO_MESSAGE]),
     )
-
-
-def _preview(inputs: Inputs, environ: Mapping[str, str], *, here: bool) -> Preview:
-    environ = {**environ, "PI_BIN": str(ensure_pi(environ))}
-    return preview(inputs, environ, Deadline.of_run(inputs.settings, time.monotonic()), here=here)
 
 
 def _present(

@@ -8,8 +8,11 @@ from pathlib import Path
 from agent_entry.commands import trial_options
 from agent_entry.commands.trace_filters import warn
 from agent_entry.errors import UsageError
+from agent_entry.matching import contains
 from agent_entry.text import repair
-from agent_entry.trial.cases import append_case
+from agent_entry.trace.records import Report
+from agent_entry.trace.redact import Redactor
+from agent_entry.trial.cases import append_case, literal
 from agent_entry.trial.hooks import matches
 from agent_entry.trial.recording import Recording
 from agent_entry.views.output import one_line, print_json
@@ -45,9 +48,11 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         return _save(recording, arguments)
     with setup.lab(scene) as lab:
         samples = lab.repeat(scene, arguments.repeat)
+    # Masked as the trace is, or a secret would show, and as a change.
+    masked = Redactor({**environ, **scene.environ}).value(samples[0].report.model_dump())
     changes = [
         change._replace(source=setup.project.lasting_place(change.source))
-        for change in recording.changes(samples[0].report)
+        for change in recording.changes(Report.model_validate(masked))
     ]
     notices = setup.notices(lab)
     if arguments.json:
@@ -93,15 +98,24 @@ def _save(recording: Recording, arguments: Namespace) -> int:
     case = {
         "description": excerpt(situation.message or recording.name, _TITLE_CHARS),
         "vars": {name: value for name, value in variables.items() if value != []},
-        "assert": [{"type": t, "value": repair(v)} for t, each in assertions.items() for v in each],
+        "assert": [literal(t, repair(v)) for t, each in assertions.items() for v in each],
     }
     line = append_case(file, case)
     warn(f"{file} {_CHAT_TEXT}")
+    for text in arguments.reject:
+        if any(contains(row.content, text, any_case=True) for row in situation.history or ()):
+            advice = "Remove it from the case" + (
+                "." if arguments.without else ", or save the case with --without history."
+            )
+            warn(f"The saved history holds '{text}', which the bot may repeat. {advice}")
     if arguments.json:
         saved = {"file": str(file), "line": line, "case": case}
         print_json({"trace": recording.name, "saved": saved, "requests": 0, "cost": 0})
     else:
         project = ["--project", str(arguments.project)] if arguments.project else []
+        project += (
+            ["--profile", str(arguments.profile)] if getattr(arguments, "profile", None) else []
+        )
         command = shlex.join(["agent-entry", "test", str(file), *project])
         print(one_line(f"Added a case at {file}:{line}. Run it with: {command}"))
     return 0

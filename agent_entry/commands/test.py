@@ -22,6 +22,8 @@ from agent_entry.views.trial_json import bill_json, outcome_json
 
 EXAMPLE = "agent-entry test --repeat 5 --junit report.xml"
 
+_OF_A_CASE = ("unknown_caller", "unknown_role", "unknown_attachment")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -33,12 +35,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write a JUnit report")
     trial_options.add_repeat_flag(parser, default=3)
     trial_options.add_lab_flags(parser)
+    trial_options.add_judge_flag(parser)
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     setup = trial_options.Setup(arguments, environ)
     setup.project.options = Options("space", "caller", "task")
-    file = arguments.file or (arguments.project or Path()).expanduser() / DEFAULT_FILE
+    folder = getattr(arguments, "profile", None) or arguments.project or Path()
+    file = arguments.file or folder.expanduser() / DEFAULT_FILE
     wanted = arguments.filter.casefold()
     cases = [case for case in read_cases(file) if wanted in case.title.casefold()]
     if not cases:
@@ -62,16 +66,19 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 
 def _scene(setup: trial_options.Setup, file: Path, case: Case) -> Scene:
-    place = f"{file}, line {case.line}"
-    try:
-        scene = setup.scene(case.in_isolation)
-    except UsageError as error:
-        raise UsageError(f"{place}: {error}") from None
-    notices = [
-        reworded(one, f"{place}: {one}") if code_of(one) == "unknown_caller" else one
-        for one in scene.notices
-    ]
-    return replace(scene, notices=notices)
+    """The first turn's, with the notices of all, as a later one may never be reached."""
+    place, scene, notices = f"{file}, line {case.line}", None, list(case.notices)
+    for situation in reversed([case.in_isolation, *(turn.situation for turn in case.turns[1:])]):
+        try:
+            scene = replace(turn := setup.scene(situation), notices=notices, following=scene)
+        except UsageError as error:
+            raise UsageError(f"{place}: {error}") from None
+        notices += [
+            reworded(one, f"{place}: {one}") if code_of(one) in _OF_A_CASE else one
+            for one in turn.notices
+        ]
+    assert scene
+    return scene
 
 
 def _check_report_path(path: Path) -> None:

@@ -1,19 +1,18 @@
 """What `ask`, `replay`, `blame` and `test` share: their flags, and the lab that those describe."""
 
 import math
+import os
 import signal
-import tempfile
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from agent_entry.errors import UsageError
 from agent_entry.machine import Machine
 from agent_entry.notices import Notice, reworded
-from agent_entry.pi.install import ensure_pi
-from agent_entry.project import Project, add_project_flag
+from agent_entry.project import add_profile_flag, add_project_flag
+from agent_entry.project.profile_folder import ProfileProject, open_project
 from agent_entry.project.trace_folder import TraceFolder
 from agent_entry.settings import Leg
 from agent_entry.text import first_few, repair
@@ -21,10 +20,10 @@ from agent_entry.trace.index import name_of
 from agent_entry.trace.read import read_trace
 from agent_entry.trial.blame import removable
 from agent_entry.trial.hooks import matches
-from agent_entry.trial.local import ThisMachine
+from agent_entry.trial.local import users_variables
 from agent_entry.trial.places import Places
 from agent_entry.trial.recording import Recording
-from agent_entry.trial.sampler import Runner, Sampler
+from agent_entry.trial.sampler import Runner, open_sampler
 from agent_entry.trial.scene import Scene, set_scene
 from agent_entry.trial.scheduler import Bill, Lab
 from agent_entry.trial.situation import Situation
@@ -34,13 +33,22 @@ from agent_entry.views.terminal.samples import bill_text
 
 _MOST_REPEATS = 1_000
 _MOST_JOBS = 32
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
 
 def add_lab_flags(parser: ArgumentParser) -> None:
     add_project_flag(parser)
+    add_profile_flag(parser)
     parser.add_argument("--model", metavar="PROVIDER/ID", help="in place of the project's models")
     parser.add_argument(
-        "--max-cost", type=_dollars, default=1.0, metavar="USD", help="stop there (default: 1)"
+        "--fallbacks", action="store_true", help="let a later model answer if the first one fails"
+    )
+    parser.add_argument(
+        "--max-cost",
+        type=_dollars,
+        default=1.0,
+        metavar="USD",
+        help="spend at most this much on model calls (default: 1)",
     )
     parser.add_argument(
         "--jobs",
@@ -53,6 +61,12 @@ def add_lab_flags(parser: ArgumentParser) -> None:
         "--shell", action="store_true", help="run in the project's image, where commands are run"
     )
     add_json_flag(parser)
+
+
+def add_judge_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--judge-model", metavar="PROVIDER/ID", help="rules on rubrics (default: the bot's model)"
+    )
 
 
 def add_repeat_flag(parser: ArgumentParser, default: int) -> None:
@@ -102,27 +116,49 @@ def _dollars(text: str) -> float:
     raise ArgumentTypeError("give an amount in dollars above zero, such as 0.50")
 
 
-def chosen_leg(name: str | None) -> Leg | None:
+def chosen_leg(name: str | None, flag: str = "--model") -> Leg | None:
     if name is None:
         return None
     provider, _, model = (part.strip() for part in repair(name).partition("/"))
     if not provider or not model:
-        raise UsageError("--model takes PROVIDER/ID, as in --model anthropic/claude-opus-4-8.")
+        raise UsageError(f"{flag} takes PROVIDER/ID, as in {flag} anthropic/claude-opus-4-8.")
     return Leg(provider=provider, model=model)
+
+
+def _interrupt(*_: object) -> None:
+    """Once only, or a second signal would cut the clean-up short."""
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 class Setup:
     """The project and the model that a command line names."""
 
     def __init__(self, arguments: Namespace, environ: Mapping[str, str]) -> None:
-        self._arguments, self._environ = arguments, environ
-        self._leg = chosen_leg(arguments.model)
-        self.project = Project.open(arguments.project)
+        # A program may build the arguments itself, with only an earlier release's flags.
+        newer = {"profile": None, "fallbacks": False, "judge_model": None}
+        self._arguments = given = Namespace(**newer | vars(arguments))
+        self._environ = environ
+        self._leg, self._judge = (
+            chosen_leg(given.model),
+            chosen_leg(given.judge_model, "--judge-model"),
+        )
+        self.project = open_project(given.project, given.profile)
 
     def scene(self, situation: Situation, places: Places | None = None) -> Scene:
-        docs = Machine.read(self._environ).docs_dir
-        scene = set_scene(self.project, situation, self._leg, docs, places)
-        return scene.but(shell=self._arguments.shell)
+        given, docs = self._arguments, Machine.read(self._environ).docs_dir
+        shell = users_variables(self._environ)
+        scene = set_scene(
+            self.project,
+            situation,
+            self._leg,
+            docs,
+            places,
+            fallbacks=given.fallbacks,
+            shell_variables=shell,
+        )
+        return scene.but(shell=given.shell)
 
     def asked(self) -> Scene:
         """From a message or a task on the command line."""
@@ -138,6 +174,11 @@ class Setup:
 
     def recording(self) -> Recording:
         given = self._arguments
+        has_no_host = isinstance(self.project, ProfileProject) and not self.project.live
+        if has_no_host and not os.path.isfile(given.trace or ""):
+            raise UsageError(
+                "A profile's folder has no traces. Give a trace's path, or add --project."
+            )
         path = TraceFolder(given.project, None).find(given.trace)
         recording = Recording.read(name_of(path), read_trace(path), self.project)
         if given.as_recorded and (given.caller or given.space):
@@ -162,12 +203,14 @@ class Setup:
         """With a scene, once it is known that each of its --without names a layer."""
         given, environ = self._arguments, self._environ
         # So that no copy of the chat, and no container, is left behind.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for number in _ENDING_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, _interrupt)
         with ExitStack() as stack:
-            local = ThisMachine(environ, ensure_pi(environ))
             image = self._image(stack) if given.shell else None
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="agent-entry-"))
-            lab = Lab(Sampler(Path(scratch), local, image), Bill(given.max_cost), given.jobs)
+            sampler = stack.enter_context(open_sampler(environ, image))
+            lab = Lab(sampler, Bill(given.max_cost), given.jobs)
+            lab.judge = self._judge
             stack.enter_context(progress(lambda: lab.stage, lambda: bill_text(lab.bill)))
             if scene and scene.orders.without:
                 _check_patterns(lab, scene)
@@ -182,7 +225,10 @@ class Setup:
 
         if not (name := self.project.config.get("AGENT_IMAGE")):
             raise UsageError("--shell needs the project's image. Set agent.image in mercury.yaml.")
-        return Image(stack.enter_context(connect(self._environ, name)), name, self._environ)
+        client = stack.enter_context(connect(self._environ, name))
+        return Image(
+            client, name, self._environ, self.project.config.get("CONTAINER_NETWORK").strip()
+        )
 
 
 def _check_patterns(lab: Lab, scene: Scene) -> None:

@@ -70,14 +70,14 @@ def attachment_element(row: Attachment, space: str, workspace: str, listing: Lis
     return markup.empty(
         "attachment",
         type=listing.attribute(row.type),
-        path=listing.attribute(_in_workspace(row.path, space, workspace)),
+        path=listing.attribute(attachment_path(row.path, space, workspace)),
         mime=listing.attribute(row.mime_type),
         size=row.size_bytes,
         filename=listing.attribute(row.filename),
     )
 
 
-def _in_workspace(host_path: str, space: str, workspace: str) -> str:
+def attachment_path(host_path: str, space: str, workspace: str) -> str:
     path = posixpath.normpath("/" + host_path.replace("\\", "/").lstrip("/"))
     if path.startswith(f"{workspace}/"):
         return path

@@ -125,6 +125,10 @@ class _ApprovedMount(Mount):
         super().__init__(mount.name, mount.root, mount.shown)
         self.files: dict[str, bytes] = {}
         self.stand_ins: dict[str, str] = {}
+        self._live = mount
+
+    def source(self, path: str) -> str:
+        return self._live.source(path)
 
     def stand_in(self, path: str) -> str | None:
         return self.stand_ins.get(path)

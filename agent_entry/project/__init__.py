@@ -6,7 +6,7 @@ from pathlib import Path
 from agent_entry.project.plan import RunPlan
 from agent_entry.project.project import Project
 
-__all__ = ["Project", "RunPlan", "add_project_flag"]
+__all__ = ["Project", "RunPlan", "add_profile_flag", "add_project_flag", "task_choice"]
 
 
 def add_project_flag(parser: ArgumentParser) -> None:
@@ -16,3 +16,17 @@ def add_project_flag(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="the Mercury project (default: the current directory)",
     )
+
+
+def add_profile_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--profile",
+        type=Path,
+        metavar="DIR",
+        help="a profile's folder: by itself or, with --project, as if it were applied there",
+    )
+
+
+def task_choice(text: str) -> int | str:
+    """For `--task`: an id, or a name."""
+    return int(text) if text.isdecimal() and len(text) < 12 else text

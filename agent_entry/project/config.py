@@ -11,6 +11,7 @@ from agent_entry.machine import PREFIX, commas
 from agent_entry.project.env_file import parse_env
 from agent_entry.text import YamlError, decode, parse_json, parse_yaml
 
+LOCAL_ENV = ".env.local"
 YAML_NAMES = ("mercury.yaml", "mercury.yml")
 
 # Each variable, without its prefix, and the YAML keys that set the same thing. The first wins.
@@ -66,10 +67,12 @@ class Config:
 
     @classmethod
     def read(cls, root: Path) -> Self:
-        env_file = root / ".env"
-        env = parse_env(read_bytes(env_file).decode(errors="replace"))
+        env_file, local = root / ".env", root / LOCAL_ENV
+        env = parse_env(*(read_bytes(path).decode(errors="replace") for path in (env_file, local)))
         from_env = {
-            name.removeprefix(PREFIX): Value(text, env_file, name, env.misread.get(line))
+            name.removeprefix(PREFIX): Value(
+                text, env_file if line else local, name, env.misread.get(line)
+            )
             for name, (text, line) in env.variables.items()
             if name.startswith(PREFIX)
         }
@@ -99,7 +102,7 @@ class Config:
     def overriding(self, name: str) -> Value | None:
         """The variable, if any, that makes a difference to what the YAML file says."""
         chain = self.find("MODEL_CHAIN")
-        if name in _REPLACED_BY_A_CHAIN and chain and chain.file == self.env_file:
+        if name in _REPLACED_BY_A_CHAIN and chain and "MODEL_CHAIN" in self.from_env:
             return chain
         winner = self.from_env.get(name)
         same = winner and _meaning(winner.text) == _meaning(self.from_yaml[name].text)

@@ -8,7 +8,8 @@ import shutil
 import sqlite3
 import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,22 +28,28 @@ class Database:
         if not path.is_file():
             raise EntryError(f"{path} is missing. Start the host once, so that it creates it.")
         self.path = path
-        # The open files outlive their folder, so no copy of the chats is left on disk.
+        self._connect()
+        # In memory, so that no copy of the chats stays on disk however the command ends.
         with tempfile.TemporaryDirectory(prefix="agent-entry-") as scratch:
-            self._connect(_copy(path, Path(scratch) / "state.db"))
-            self.rows("PRAGMA locking_mode = EXCLUSIVE")
-            self.rows("SELECT count(*) FROM sqlite_master")
+            copy = _copy(path, Path(scratch) / "state.db")
+            with self._explained(), closing(sqlite3.connect(copy)) as on_disk:
+                on_disk.backup(self._connection)
 
-    def _connect(self, place: Path | str) -> None:
+    def _connect(self) -> None:
         # Whichever thread collects this object closes it.
-        self._connection = sqlite3.connect(place, check_same_thread=False)
+        self._connection = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._connection.close)
         self._connection.row_factory = _row
         self._connection.text_factory = bytes
 
-    def rows(self, query: str, *parameters: str | int) -> list[Row]:
-        try:
+    def rows(self, query: str, *parameters: str | int | None) -> list[Row]:
+        with self._explained():
             return list(self._connection.execute(query, parameters))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except sqlite3.Error as error:
             raise EntryError(
                 f"{self.path} cannot be read as a Mercury database ({error}). "
@@ -55,7 +62,7 @@ class FirstDatabase(Database):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._connect(":memory:")
+        self._connect()
         self._connection.executescript(SCHEMA.read_text(encoding="utf-8"))
         self.rows("INSERT INTO spaces (id) VALUES ('main')")
         self.rows("INSERT INTO space_config VALUES ('main', 'context.mode', 'context', 'system')")

@@ -1,6 +1,7 @@
-"""`.env`, read by the host's rules, which are not those of a shell or of dotenv."""
+"""`.env`, as the host reads it: first through Bun, by dotenv's rules, and then by its own."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from agent_entry.context.block import Why
@@ -8,11 +9,15 @@ from agent_entry.machine import PREFIX, Trait, having
 
 _QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z_]\w*")
+_DOTENV_LINE = re.compile(
+    r"""^[ \t\ufeff]*(?:export[ \t]+)?([\w.-]+)(?:[ \t]*=|:(?=\s))[ \t]*
+    (?:(["'`])((?:\\.|(?!\2)[^\\])*)\2|([^#\r\n]*))""",
+    re.MULTILINE | re.VERBOSE | re.DOTALL | re.ASCII,
+)
+_EXPANSION = re.compile(r"\\(\$)|\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)")
 
 # The first that matches the line is its fault. None quotes it, as it may hold a secret.
 _MISREADINGS = {
-    rf"^export\s+{PREFIX}": Why("begins with `export`, so it sets nothing", "Remove that word."),
-    r"^\w+\s+=": Why("has a space before =, so it sets nothing", "Remove the space."),
     r"^\w+=\s+[^\s#]": Why("has a space after =, which joins the value", "Remove the space."),
     r"""^\w+=(?!(["']).*\1$).*\s#""": Why(
         "ends in a comment, which the host takes as part of the value",
@@ -30,15 +35,19 @@ _BARE = Why(f"lacks the prefix {PREFIX}, so no run gets it", "Add the prefix.")
 
 
 class EnvFile(NamedTuple):
-    # By name: the value, and the number of its line.
+    # By name: the value, and the number of its line, which is 0 for one from `.env.local`.
     variables: dict[str, tuple[str, int]]
     # By their numbers: the lines that are not NAME=value, and those that are not read as meant.
     unreadable: list[int]
     misread: dict[int, Why]
 
 
-def parse_env(text: str) -> EnvFile:
-    found = EnvFile({}, [], {})
+def parse_env(text: str, local: str = "") -> EnvFile:
+    """`local` is the text of `.env.local`, which only Bun reads, and prefers."""
+    preferred = {name: (value, 0) for name, value, _ in _as_bun_reads(local, {})}
+    by_bun = list(_as_bun_reads(text, {name: value for name, (value, _) in preferred.items()}))
+    found = EnvFile({name: (value, lines[0]) for name, value, lines in by_bun} | preferred, [], {})
+    read_by_bun = {number for *_, lines in by_bun for number in lines}
     for number, written in enumerate(text.split("\n"), 1):
         # JavaScript counts a byte order mark as white space.
         line = written.lstrip("\ufeff").strip()
@@ -47,9 +56,10 @@ def parse_env(text: str) -> EnvFile:
         if not line or line.startswith("#"):
             continue
         name, equals, value = line.partition("=")
-        if not equals or "\0" in line or not _NAME.fullmatch(name.removeprefix("export ").strip()):
+        is_plain = equals and _NAME.fullmatch(name)
+        if "\0" in line or not (is_plain or number in read_by_bun):
             found.unreadable.append(number)
-        elif _NAME.fullmatch(name):
+        elif is_plain:
             quoted = _QUOTED.fullmatch(value)
             found.variables[name] = (quoted[2] if quoted else value), number
         faults = (why for pattern, why in _MISREADINGS.items() if re.search(pattern, line))
@@ -57,6 +67,22 @@ def parse_env(text: str) -> EnvFile:
         if why:
             found.misread.setdefault(number, _at(number, why))
     return found
+
+
+def _as_bun_reads(text: str, known: dict[str, str]) -> Iterator[tuple[str, str, range]]:
+    """Each name and value, with the numbers of its lines."""
+
+    def expanded(found: re.Match[str]) -> str:
+        return found[1] or known.get(found[2] or found[4], found[3] or "")
+
+    for found in _DOTENV_LINE.finditer(text):
+        name, quote, quoted, bare = found.groups()
+        value = quoted.replace("\r\n", "\n") if quote else bare.strip()
+        value = value.replace(r"\n", "\n").replace(r"\r", "\r") if quote == '"' else value
+        known = known | {name: _EXPANSION.sub(expanded, value)}
+        first = text.count("\n", 0, found.start()) + 1
+        if "\0" not in value:
+            yield name, known[name], range(first, first + found[0].count("\n") + 1)
 
 
 def _at(number: int, why: Why) -> Why:

@@ -158,7 +158,7 @@ def _in_tracing(project: Project) -> Iterator[Finding]:
     if not switch or "TRACE_RUNS" in faults or not project.settings("TRACE_RUNS").trace_runs:
         return
     # Without the companion, only a variable reaches the container.
-    passed = switch.file == project.config.env_file and project.config.passes_all
+    passed = "TRACE_RUNS" in project.config.from_env and project.config.passes_all
     arrives = project.has_companion or passed
     if folder and not _in_workspace(folder.text):
         yield Finding(

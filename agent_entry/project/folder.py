@@ -11,7 +11,7 @@ from agent_entry.context.block import Why
 from agent_entry.errors import SettingError
 from agent_entry.machine import commas
 from agent_entry.notices import Notice
-from agent_entry.project.config import Config, Value, read_bytes
+from agent_entry.project.config import LOCAL_ENV, Config, Value, read_bytes
 from agent_entry.project.database import Database, FirstDatabase
 from agent_entry.project.profile import Profile, read_profile
 from agent_entry.settings import Settings
@@ -58,6 +58,22 @@ class Folder:
     def profile(self) -> Profile:
         return read_profile(self.profile_file)
 
+    @cached_property
+    def extensions(self) -> dict[str, Path]:
+        return {path.name: path for path in sorted(self.extensions_dir.glob("*/"))}
+
+    @cached_property
+    def global_layers(self) -> dict[str, Path]:
+        """What a profile's folder lays over the global one, by path."""
+        return {}
+
+    def space_layers(self, space: str) -> dict[str, Path]:
+        return {}
+
+    def sources(self, space: str) -> dict[str, str]:
+        """By id, the blocks whose text comes from a profile's files and not from the host's."""
+        return {}
+
     @property
     def has_companion(self) -> bool:
         return (self.companion_dir / "index.ts").is_file()
@@ -90,10 +106,21 @@ class Folder:
         except SettingError as error:
             raise values[error.name].malformed(error.problem) from None
 
+    def caveats(self) -> list[Notice]:
+        """What a run made from these files lacks."""
+        return [NOT_STARTED] if self.is_new else []
+
     def flaws(self) -> Iterator[tuple[Path, Why]]:
         """Where the host reads a file otherwise than its author must have meant."""
         config = self.config
-        files = (config.env_file, config.yaml_file, self.profile_file, self.capabilities_file)
+        local_file = config.env_file.with_name(LOCAL_ENV)
+        files = (
+            config.env_file,
+            local_file,
+            config.yaml_file,
+            self.profile_file,
+            self.capabilities_file,
+        )
         texts = {path: read_bytes(path).decode(errors="replace") for path in files}
         yield from ((path, _NOT_UTF8) for path, text in texts.items() if _GARBLED.search(text))
         if "\0" in texts[config.env_file]:  # In UTF-16, every line would be named.

@@ -1,34 +1,70 @@
 """Where the skills in `global/skills` come from. The host refills that folder at each start."""
 
+import os
+import re
 from pathlib import Path
 
 from agent_entry.context import kinds
 from agent_entry.context.skills import BUILT_IN
+from agent_entry.project.config import read_bytes, read_text
 from agent_entry.project.folder import Folder
 
 _BY_HAND = {"owner": "operator", "takes_effect": "next run, but a host restart deletes the skill"}
+# A call that is not commented out, and its argument if that is a plain text.
+_SKILL_CALL = re.compile(r"""^(?:(?!//)[^*\n])*?\.skill\(\s*(?:(["'`])([^"'`$]+)\1\s*\))?""", re.M)
+_USUAL_FOLDER = "skill"
 
 
 def placed_by_hand(folder: Folder) -> list[Path]:
     found = sorted((folder.global_dir / "skills").glob("*/"))
-    return [path for path in found if path.name not in BUILT_IN and not _extension(folder, path)]
+    return [p for p in found if p.name not in BUILT_IN and p.name not in folder.extensions]
+
+
+def at_next_start(folder: Folder) -> dict[str, Path]:
+    """The extensions' skills that differ from their copies, by the copy's path in `global`."""
+    skills = {f"skills/{name}": _skill_of(path) for name, path in folder.extensions.items()}
+    return {
+        copy: skill
+        for copy, skill in skills.items()
+        if skill and _contents(skill) != _contents(folder.global_dir / copy)
+    }
 
 
 def origin(folder: Folder, source: str) -> dict[str, str]:
     """The fields of a block's record that the project's files tell better than a run can."""
+    at_restart = {"takes_effect": kinds.EXTENSIONS.takes_effect}
+    if any(source.startswith(f"{path}/") for path in folder.extensions.values()):
+        return at_restart
     root = folder.global_dir / "skills"
     name, _, inside = source.removeprefix(f"{root}/").partition("/")
     if not (source.startswith(f"{root}/") and inside):
         return {}
-    if not (extension := _extension(folder, root / name)):
+    if not (extension := folder.extensions.get(name)):
         return {} if name in BUILT_IN else _BY_HAND
-    # Only the extension's code says which of its folders is the skill.
     places = (one / inside for one in (extension, *extension.glob("*/")))
     originals = [place for place in places if place.is_file()]
-    original = originals[0] if len(originals) == 1 else extension
-    return {"source": str(original), "takes_effect": kinds.EXTENSIONS.takes_effect}
+    if skill := _skill_of(extension):
+        originals = [skill / inside]
+    return at_restart | {"source": str(originals[0] if len(originals) == 1 else extension)}
 
 
-def _extension(folder: Folder, copy: Path) -> Path | None:
-    path = folder.extensions_dir / copy.name
-    return path if path.is_dir() else None
+def files_in(folder: Path) -> dict[str, Path]:
+    """By their paths in it, without those of git and npm."""
+    found: dict[str, Path] = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in (".git", "node_modules")]
+        found |= {os.path.relpath(Path(parent, name), folder): Path(parent, name) for name in names}
+    return dict(sorted(found.items()))
+
+
+def _skill_of(extension: Path) -> Path | None:
+    """Only the extension's code says which of its folders is the skill."""
+    for code in sorted(extension.glob("*.[jt]s"), key=lambda path: path.stem != "index"):
+        if call := _SKILL_CALL.search(read_text(code)):
+            skill = Path(os.path.normpath(extension / (call[2] or _USUAL_FOLDER)))
+            return skill if skill.is_dir() else None
+    return None
+
+
+def _contents(folder: Path) -> dict[str, bytes]:
+    return {name: read_bytes(path) for name, path in files_in(folder).items()}

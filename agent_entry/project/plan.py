@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from agent_entry.context.files import Mount
 from agent_entry.context.snapshot import Inputs
 from agent_entry.host.caller import identify
 from agent_entry.host.payload import Payload
 from agent_entry.notices import Notice
 from agent_entry.project import models, variables
 from agent_entry.project.database import Row
-from agent_entry.project.folder import NOT_STARTED, Folder
+from agent_entry.project.folder import Folder
+from agent_entry.project.layered import mount
 from agent_entry.project.space import HOST_VERSION, OWN_AMBIENT_BUDGET, Space, Version
 from agent_entry.settings import Leg, Settings
 from agent_entry.text import counted, repair
@@ -83,6 +83,8 @@ def plan_run(folder: Folder, request: Request) -> RunPlan:
     payload = _payload(request, role, history)
     notices = [*request.notices, *model_notices, *history_notices, *_caveats(folder)]
     inputs = _inputs(folder, space, Settings.load(environ), payload, notices)
+    if profile := "active-profile.json" in source and folder.sources(space.id).get("host.profile"):
+        source = f"member_permissions in {profile}"
     caller = replace(inputs.caller, permissions_source=source)
     return RunPlan(environ, payload, replace(inputs, caller=caller))
 
@@ -121,7 +123,7 @@ def _caveats(folder: Folder) -> list[Notice]:
     return [
         PREVIEW_NOTICE,
         *([] if folder.has_companion else [_NO_COMPANION]),
-        *([NOT_STARTED] if folder.is_new else []),
+        *folder.caveats(),
         *(
             Notice("trace_setting", folder.shorten(str(fault)))
             for fault in variables.tracing_faults(folder).values()
@@ -145,8 +147,13 @@ def _inputs(
         payload,
         caller,
         replace(roster, source="space_roles (mrctl roles)" if listed else None),
-        global_dir=Mount("global", folder.global_dir, GLOBAL_MOUNT),
-        workspace=Mount("space", folder.workspace(space.id), payload.space_workspace),
+        global_dir=mount("global", folder.global_dir, GLOBAL_MOUNT, folder.global_layers),
+        workspace=mount(
+            "space",
+            folder.workspace(space.id),
+            payload.space_workspace,
+            folder.space_layers(space.id),
+        ),
         docs=DOCS_MOUNT,
         notices=notices,
     )

@@ -68,7 +68,7 @@ class Project(Folder):
         *,
         caller: str | None = None,
         message: str = "",
-        task: int | None = None,
+        task: int | str | None = None,
         history: list[Row] | None = None,
         host_version: Version = HOST_VERSION,
         model: Leg | None = None,
@@ -138,12 +138,15 @@ class Project(Folder):
             )
         ]
 
-    def _task_request(self, task_id: int, space: str | None) -> Request:
+    def _task_request(self, task_id: int | str, space: str | None) -> Request:
         tasks = self.database.rows(
             "SELECT id, space_id, name, ifnull(prompt, '') AS prompt, created_by, active"
             " FROM tasks ORDER BY id"
         )
-        task = next((row for row in tasks if row["id"] == task_id), None)
+        named = [row for row in tasks if task_id in (row["id"], row["name"])]
+        # Several spaces may have a task of one name.
+        usual = (row for row in named if row["space_id"] == (space or _USUAL_SPACE))
+        task = next(usual, named[0] if named else None)
         if task is None:
             choices = _choices(self.options.task, [_task_label(row) for row in tasks])
             raise UsageError(f"There is no task {task_id}. {choices}")

@@ -46,6 +46,12 @@ class Space:
     def exclusive(self) -> bool:
         return any(self.setting(key).strip().lower() == "true" for key in EXCLUSIVE_KEYS)
 
+    @property
+    def roles(self) -> list[str]:
+        configured = (key.split(".")[1] for key in self._config if key.startswith("role."))
+        stored = (row["role"] for row in self.members if row["role"])
+        return sorted({*ROLE_DEFAULTS, *configured, *stored})
+
     def preferences(self) -> list[Row]:
         return self._rows(
             "SELECT key, value FROM space_preferences WHERE space_id = ? ORDER BY key"

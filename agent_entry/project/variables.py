@@ -1,11 +1,12 @@
 """The container's variables that follow from the project's settings and the host's text."""
 
 import json
+import time
+from contextlib import suppress
 
 from agent_entry.context.host_text import CHARACTER_HEADING, fingerprint
 from agent_entry.errors import SettingError
 from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, VARIABLES
-from agent_entry.pi.keys import CREDENTIALS
 from agent_entry.project import models
 from agent_entry.project.config import read_text
 from agent_entry.project.database import Row
@@ -28,6 +29,19 @@ _HOSTS_OWN = (
     *("HOME", "PATH", "IO_DIR", "PI_CODING_AGENT_DIR"),
     *("MODEL_CHAIN_CAPABILITIES", "MODEL_RETRY_MAX_PER_LEG"),
 )
+_CLAIMED_KEYS = """
+    AI_GATEWAY ANTHROPIC AZURE_OPENAI CEREBRAS DEEPSEEK GEMINI GOOGLE_CLOUD GROQ KIMI MINIMAX
+    MINIMAX_CN MISTRAL OPENAI OPENROUTER XAI ZAI
+"""
+# The only credentials that the host passes in `claimed` mode.
+_CLAIMED = {f"{prefix}_API_KEY" for prefix in _CLAIMED_KEYS.split()} | {
+    *(
+        "ANTHROPIC_OAUTH_TOKEN",
+        "AWS_BEARER_TOKEN_BEDROCK",
+        "HF_TOKEN",
+        "GITHUB_COPILOT_OAUTH_TOKEN",
+    ),
+}
 
 
 def compact_json(value: object) -> str:
@@ -41,10 +55,22 @@ def passed_by_host(folder: Folder) -> dict[str, str]:
     """
     config = folder.config
     return {
-        name: value.text
-        for name, value in config.from_env.items()
-        if name not in _HOSTS_OWN and (config.passes_all or name in CREDENTIALS)
+        name: access_token(value.text) if name == "ANTHROPIC_OAUTH_TOKEN" else value.text
+        for name in config.from_env
+        if name not in _HOSTS_OWN and (config.passes_all or name in _CLAIMED)
+        if (value := config.find(name))
     }
+
+
+def access_token(login: str) -> str:
+    """From a login's JSON, or a bare token as it is. Empty once it has expired."""
+    if not login.lstrip().startswith("{"):
+        return login
+    with suppress(ValueError, KeyError, TypeError):
+        fields = parse_json(login)
+        if fields.get("expires", float("inf")) > time.time() * 1e3:
+            return str(fields["access"])
+    return ""
 
 
 def passed_settings(folder: Folder) -> dict[str, str]:

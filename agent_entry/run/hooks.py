@@ -10,6 +10,8 @@ from agent_entry.context.snapshot import Inputs
 class Hooks:
     # Whether a model that was down in an earlier run is tried last.
     remembers_outages = True
+    # Whether the last model's rate limit is waited out for as long as the deadline allows.
+    waits_out_rate_limits = False
 
     def inputs(self, inputs: Inputs) -> Inputs:
         """pi works in the `workspace.root` of the result."""
@@ -22,6 +24,9 @@ class Hooks:
     def blocks(self, blocks: list[Block], subagent: str | None) -> list[Block]:
         """The system and user blocks of a leg, just before they are joined."""
         return blocks
+
+    def before_request(self, cost: float) -> None:
+        """`cost` is the run's so far. If this raises, the run fails and nothing is sent."""
 
     def tool_call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any] | tuple[str, bool]:
         """The arguments to run the tool with or, not to run it, its result and whether it failed.

@@ -7,11 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
 from agent_entry.context.block import Block, join
+from agent_entry.context.platform import PiText
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
@@ -20,9 +21,10 @@ from agent_entry.pi import events as pi
 from agent_entry.pi.environment import exposed
 from agent_entry.pi.guard import Guard
 from agent_entry.pi.launch import Launcher
-from agent_entry.pi.locate import IMAGE_HOME
+from agent_entry.pi.locate import IMAGE_HOME, find_pi
 from agent_entry.pi.session import Plan, Session
 from agent_entry.run.deadline import Deadline
+from agent_entry.run.hooks import Hooks
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.record.journal import header
 from agent_entry.run.reply import failures
@@ -49,39 +51,68 @@ class Preview:
         }
 
 
+class _Answer(NamedTuple):
+    """What pi adds to a prompt. No message has a bearing on it."""
+
+    text: PiText
+    tools: list[Block]
+    notices: list[Notice]
+
+
+PiAnswers = dict[str, _Answer]
+
+
 def preview(
-    inputs: Inputs, environ: Mapping[str, str], deadline: Deadline, *, here: bool
+    inputs: Inputs,
+    environ: Mapping[str, str],
+    deadline: Deadline,
+    *,
+    here: bool,
+    hooks: Hooks | None = None,
+    known: PiAnswers | None = None,
 ) -> Preview:
-    """With `here`, of a run in this very environment; otherwise of one in the image."""
-    snapshot = take_snapshot(inputs, datetime.now(UTC), deadline.seconds_left)
-    prompt = LegPrompt(snapshot, inputs.settings.chain[0])
+    """With `here`, of a run in this very environment; otherwise of one in the image.
+
+    `known` keeps pi's answers, so that many previews need only one start of pi.
+    """
+    hooks, known = hooks or Hooks(), {} if known is None else known
+    settings = inputs.settings
+    snapshot = take_snapshot(inputs, *hooks.clock(datetime.now(UTC), deadline.seconds_left))
+    prompt = LegPrompt(snapshot, settings.chain[0], hooks)
     notices = [
         Notice("would_be_refused", f"The run would be refused: {reason}")
         for reason in snapshot.refusals
     ]
     notices += snapshot.notices
+    sandbox = settings.machine.sandbox
+    if here:
+        sandbox = _sandbox_kind(settings.machine, inputs.workspace.root, notices)
+        notices += exposed(settings.machine, environ, [leg.provider for leg in settings.chain])
+    asked = (prompt.options(), prompt.setup(), inputs.workspace.shown, settings.prompt_order)
+    if (key := repr(asked)) not in known:
+        known[key] = _ask_pi(prompt, environ, here=here)
+    prompt.pi_text, prompt.tool_blocks, of_pi = known[key]
+    run = header(inputs, "preview", sandbox, find_pi(Machine.read(environ)))
+    return Preview(run, prompt.blocks, notices + of_pi)
+
+
+def _ask_pi(prompt: LegPrompt, environ: Mapping[str, str], *, here: bool) -> _Answer:
+    workspace = prompt.snapshot.inputs.workspace
     with tempfile.TemporaryDirectory(prefix="agent-entry-") as folder:
         scratch = Path(folder)
         # A space that has had no message yet has no folder, and pi needs one.
-        workspace = inputs.workspace.root if here else scratch
+        cwd = workspace.root if here else scratch
         # No tool runs, so nothing needs confining.
-        launcher = Launcher(
-            Machine.read(environ), environ, workspace, scratch, Processes(Sandbox())
-        )
-        machine = inputs.settings.machine
-        sandbox = _sandbox_kind(machine, workspace, scratch, notices) if here else machine.sandbox
-        if here:
-            notices += exposed(machine, environ, [leg.provider for leg in inputs.settings.chain])
+        launcher = Launcher(Machine.read(environ), environ, cwd, scratch, Processes(Sandbox()))
         anyio.run(_dry_run, launcher, prompt)
-    if not here:
-        _as_in_image(prompt, launcher, inputs.workspace.shown)
-    run = header(inputs, "preview", sandbox, launcher.program)
-    return Preview(run, prompt.blocks, notices + prompt.notices)
+    text = prompt.pi_text if here else _as_in_image(prompt.pi_text, launcher, workspace.shown)
+    return _Answer(text, prompt.tool_blocks, prompt.notices)
 
 
-def _sandbox_kind(machine: Machine, workspace: Path, scratch: Path, notices: list[Notice]) -> str:
+def _sandbox_kind(machine: Machine, workspace: Path, notices: list[Notice]) -> str:
     try:
-        sandbox = choose_sandbox(machine, workspace, scratch)
+        with tempfile.TemporaryDirectory(prefix="agent-entry-") as scratch:
+            sandbox = choose_sandbox(machine, workspace, Path(scratch))
     except EntryError as error:
         notices.append(Notice("would_be_refused", f"The run would be refused: {error}"))
         return "unavailable"
@@ -128,9 +159,8 @@ async def _until_request(session: Session, prompt: LegPrompt) -> pi.Exited | Non
                 return None
 
 
-def _as_in_image(prompt: LegPrompt, launcher: Launcher, workspace: str) -> None:
-    text = prompt.pi_text
-    prompt.pi_text = replace(
+def _as_in_image(text: PiText, launcher: Launcher, workspace: str) -> PiText:
+    return replace(
         text,
         preamble=text.preamble.replace(f"{launcher.program.resolve().parent}/", f"{IMAGE_HOME}/"),
         ending=text.ending.replace(str(launcher.workspace), workspace),

@@ -1,41 +1,47 @@
 """What can be said of a sample. `blame` looks for the cause of one; a test case lists several."""
 
+import posixpath
 import re
 from collections.abc import Callable
-from typing import Self
+from fnmatch import fnmatch
+from functools import partial
+from typing import Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, ValidatorFunctionWrapHandler, field_validator, model_validator
 
+from agent_entry import matching
+from agent_entry.context.files import Unreadable
+from agent_entry.documents import Strict
+from agent_entry.machine import commas
 from agent_entry.notices import Notice
-from agent_entry.trial.hooks import matches
-from agent_entry.trial.judge import Ruling, judge
+from agent_entry.text import decode
+from agent_entry.trial.hooks import TOOLS, matches
+from agent_entry.trial.judge import NoRuling, Ruling, judge
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
 from agent_entry.trial.scheduler import Lab
-from agent_entry.trial.situation import Strict
 
 RUBRIC = "llm-rubric"
 
 _OF_TEXT: dict[str, Callable[[str, str], bool]] = {
-    "equals": lambda text, value: text.strip() == value.strip(),
-    "contains": lambda text, value: value in text,
-    "icontains": lambda text, value: value.casefold() in text.casefold(),
-    "regex": lambda text, value: bool(re.search(value, text)),
+    "equals": matching.equals,
+    "contains": matching.contains,
+    "icontains": partial(matching.contains, any_case=True),
+    "regex": matching.has_match,
 }
-_OF_PROMPT: dict[str, Callable[[Sample, str], bool]] = {
-    "layer-included": lambda sample, value: any(
-        block.sent and matches(block.id, value) for block in sample.report.blocks
-    ),
-    "prompt-contains": lambda sample, value: (
-        value in sample.report.system or value in sample.report.user
-    ),
-}
-TYPES = (*_OF_TEXT, RUBRIC, "tool-used", *_OF_PROMPT)
+_OF_LISTS = ("contains-any", "contains-all", "icontains-any", "icontains-all")
+_OF_PROMPT = ("layer-included", "prompt-contains")
+_OF_FILES = ("file-contains", "file-changed")
+TYPES = (*_OF_TEXT, *_OF_LISTS, RUBRIC, "tool-used", *_OF_FILES, *_OF_PROMPT)
+
+_JAVASCRIPT_REGEX = re.compile(r"/((?:\\.|[^/\\])+)/([gimsu]{1,5})")
 
 
 class Assertion(Strict):
     type: str
-    value: str
+    # A list only for the types that end in -any or -all.
+    value: str | list[str]
+    path: str | None = Field(None, exclude_if=lambda path: path is None)
 
     @field_validator("type")
     @classmethod
@@ -44,19 +50,55 @@ class Assertion(Strict):
             raise ValueError(f"'{name}' is none of {', '.join(TYPES)}, with or without not-")
         return name
 
+    @field_validator("value", mode="wrap")
+    @classmethod
+    def _is_text(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        if not all(isinstance(one, str) for one in (value if isinstance(value, list) else [value])):
+            raise ValueError("it should be text. Put it in quotes")
+        return validate(value)
+
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
-        if not self.value.strip() and self._test != "equals":
+        if isinstance(self.value, list) and not self.takes_a_list:
+            raise ValueError(
+                "value: it should be text. Put it in quotes, or use a type such as contains-any"
+            )
+        if not (self.values and all(map(str.strip, self.values))) and self._test != "equals":
             raise ValueError("its value is empty")
+        if (self._test == "file-contains") != bool(self.path) or "*" in (self.path or ""):
+            raise ValueError(
+                "file-contains needs the `path` of one file, and no other type has one"
+            )
+        if any("\b" in value for value in self.values):
+            raise ValueError(r"\b in double quotes is a backspace. For a word boundary, use regex")
         try:
-            re.compile(self.value if self._test == "regex" else "")
+            re.compile(self.values[0] if self._test == "regex" else "")
         except (re.error, OverflowError) as error:
             raise ValueError(f"its value is not a regular expression ({error})") from None
         return self
 
+    def __str__(self) -> str:
+        quoted = ", ".join(f'"{value.rstrip(chr(10))}"' for value in self._as_written)
+        return " ".join(filter(None, (self.type, self.path, quoted)))
+
     @property
     def _test(self) -> str:
         return self.type.removeprefix("not-")
+
+    @property
+    def _as_written(self) -> list[str]:
+        if isinstance(self.value, list):
+            return self.value
+        return commas(self.value.replace("\n", ",")) if self.takes_a_list else [self.value]
+
+    @property
+    def values(self) -> list[str]:
+        """What is looked for."""
+        return [_as_meant(self.value)] if self._test == "regex" else self._as_written
+
+    @property
+    def takes_a_list(self) -> bool:
+        return self._test in _OF_LISTS
 
     @property
     def needs_model(self) -> bool:
@@ -64,29 +106,101 @@ class Assertion(Strict):
 
     def is_in(self, text: str) -> bool:
         """Whether a text other than a reply, such as a block's, has what this looks for."""
-        return self._test in _OF_TEXT and _OF_TEXT[self._test](text, self.value)
+        is_of_text = self._test in _OF_TEXT or self.takes_a_list
+        return is_of_text and any(map(self._finds, matching.spellings(text)))
 
     def check(self, sample: Sample, lab: Lab, scene: Scene) -> Ruling:
         if self._test == RUBRIC:
-            ruling = judge(lab, scene, sample, self.value)
+            ruling = judge(lab, scene, sample, self.values[0])
             return ruling._replace(holds=ruling.holds == (self.type == RUBRIC))
-        ids = (block.id for block in sample.report.blocks)
-        if self.type == "not-layer-included" and not any(matches(one, self.value) for one in ids):
-            # No error: a layer that was deleted is rightly unknown.
-            lab.notices[
-                Notice(
-                    "unknown_layer",
-                    f"No layer, sent or not, is named '{self.value}'. Check the name.",
-                )
-            ] = None
-        return Ruling(self.holds(sample))
+        holds = self.holds(sample)
+        if holds and self._test in _OF_FILES:
+            self._require_commands_run(sample)
+        # No error: what was deleted, or never made, is rightly unknown.
+        if doubt := self._unknown_name(sample):
+            lab.notices[doubt] = None
+        return Ruling(holds)
 
     def holds(self, sample: Sample) -> bool:
         """For any type but a rubric."""
-        if self._test == "tool-used":
-            found = any(self.value == c.name or self.value in c.command for c in sample.tools)
-        elif self._test in _OF_PROMPT:
-            found = _OF_PROMPT[self._test](sample, self.value)
-        else:
-            found = self.is_in(sample.reply)
+        value, report = self.values[0], sample.report
+        match self._test:
+            case "tool-used":
+                found = _used(sample, value)
+            case "layer-included":
+                found = any(block.sent and matches(block.id, value) for block in report.blocks)
+            case "prompt-contains":
+                prompts = (*matching.spellings(report.system), *matching.spellings(report.user))
+                found = any(matching.contains(prompt, value) for prompt in prompts)
+            case "file-contains":
+                found = matching.contains(self._file(sample) or "", value)
+            case "file-changed":
+                found = any(_covers(value, path) for path in sample.files_changed)
+            case _:
+                found = self._finds(sample.reply)
         return found == (self.type == self._test)
+
+    def _finds(self, text: str) -> bool:
+        test, _, how_many = self._test.partition("-")
+        found = (_OF_TEXT[test](text, value) for value in self.values)
+        return any(found) if how_many == "any" else all(found)
+
+    def _file(self, sample: Sample) -> str | None:
+        path, workspace = _in_workspace(self.path or ""), sample.workspace
+        if workspace is None or not workspace.exists(path):
+            return None
+        try:
+            return decode(workspace.read_whole(path).data).text
+        except Unreadable as error:
+            raise NoRuling(f"{path} could not be checked. {error.why.cause}") from None
+
+    def _require_commands_run(self, sample: Sample) -> None:
+        """In production such a command may have changed the file."""
+        pattern = self.path or self.values[0]
+        for call in sample.tools:
+            words = re.findall(r"[^\s'\"<>|;&()=]+", call.command)
+            if call.handling == "not_run" and any(_covers(pattern, word) for word in words):
+                raise NoRuling(
+                    f"{pattern} could not be checked, as a command that names it was not run. "
+                    "Add --shell to run it in the image."
+                )
+
+    def _unknown_name(self, sample: Sample) -> Notice | None:
+        value, ids = self.values[0], [block.id for block in sample.report.blocks]
+        if self.type == "not-layer-included" and not any(matches(one, value) for one in ids):
+            return Notice(
+                "unknown_layer", f"No layer, sent or not, is named '{value}'. Check the name."
+            )
+        if self.type == "not-file-contains" and self._file(sample) is None:
+            return Notice("unknown_file", f"The workspace has no {self.path}. Check the name.")
+        return None
+
+
+def _as_meant(regex: Any) -> str:
+    """YAML makes a backspace of `\\b` in double quotes, and ends a block with a line break."""
+    pattern = str(regex).replace("\b", r"\b").rstrip("\n")
+    if literal := _JAVASCRIPT_REGEX.fullmatch(pattern):
+        return f"(?{literal[2].replace('g', 'u')}){literal[1]}"
+    return pattern
+
+
+def _used(sample: Sample, value: str) -> bool:
+    if (name := value.strip().lower()) in TOOLS:
+        return any(call.name.lower() == name for call in sample.tools)
+    commands = (*sample.commands, *(call.command for call in sample.tools))
+    return any(call.name.lower() == name for call in sample.tools) or any(
+        matching.contains(command, value, any_case=True, word_start=True) for command in commands
+    )
+
+
+def _in_workspace(path: str) -> str:
+    return posixpath.normpath(re.sub(r"^/spaces/[^/]+/|^/", "", path.strip()))
+
+
+def _covers(pattern: str, path: str) -> bool:
+    """A folder covers all that is in it, and `**/` may stand for no folder."""
+    pattern, path = (
+        matching.normalized(_in_workspace(one), any_case=True) for one in (pattern, path)
+    )
+    globs = (pattern, pattern.replace("**/", ""), f"{pattern}/*")
+    return pattern in (path, ".") or any(fnmatch(path, glob) for glob in globs)

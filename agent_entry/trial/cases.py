@@ -1,54 +1,80 @@
 """The file of test cases: read it, and add to it."""
 
-import difflib
+import fcntl
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-import yaml
-from pydantic import Field, PrivateAttr, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from agent_entry.atomic import replace_file
+from agent_entry.documents import MOST_MB as MOST_MB
+from agent_entry.documents import Document, Keys, Strict, read_exactly, to_yaml
 from agent_entry.errors import UsageError
-from agent_entry.text import YamlError, decode, parse_yaml
+from agent_entry.notices import Notice
 from agent_entry.trial.assertions import Assertion
-from agent_entry.trial.situation import File, Output, Said, Situation, Strict
+from agent_entry.trial.situation import Situation, Variables
 
 DEFAULT_FILE = "behaviour.yaml"
-MOST_MB = 10
 
-Lines = dict[tuple[Any, ...], int]
+Lines = dict[Keys, int]
+
+_PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
+_FILE = "file://"
+_LIKE_A_REGEX = re.compile(r"/[^/]+/[gimsu]*")
+_OF_PROMPTFOO = ("prompts", "providers", "targets", "scenarios")
+
+
+def _share(text: Any) -> float:
+    if isinstance(text, str) and re.fullmatch(r"[1-9]\d{0,3}", text):
+        return int(text)
+    with suppress(TypeError, ValueError, ZeroDivisionError, OverflowError):
+        if re.fullmatch(r"[\d./]+ ?%?", text):
+            share = float(Fraction(text.rstrip("% ")) / (100 if "%" in text else 1))
+            if 0 < share <= 1:
+                return share
+    raise ValueError(
+        "it is the share of samples that must pass, such as 0.8, 80% or 2/3, or their number"
+    )
+
+
+# The share of a case's samples that must pass or, above 1, their number.
+_Threshold = Annotated[float, BeforeValidator(_share)]
+
+
+class Turn(NamedTuple):
+    situation: Situation
+    assertions: list[Assertion]
 
 
 class Case(Strict):
+    """Of a case with several turns, `situation` is the first one's, and `assertions` has all."""
+
     description: str = ""
     situation: Situation = Field(alias="vars")
     assertions: list[Assertion] = Field(alias="assert", min_length=1)
-    # The share of its samples that must pass or, above 1, their number.
-    threshold: float = 1
+    threshold: _Threshold = 1
     _line: int = PrivateAttr(0)
-
-    @field_validator("threshold", mode="before")
-    @classmethod
-    def _share(cls, text: Any) -> float:
-        if isinstance(text, str) and re.fullmatch(r"[1-9]\d{0,3}", text):
-            return int(text)
-        try:
-            if re.fullmatch(r"[\d./]+ ?%?", text) and 0 < (share := _as_share(text)) <= 1:
-                return share
-        except (TypeError, ValueError, ZeroDivisionError, OverflowError):
-            pass
-        raise ValueError(
-            "it is the share of samples that must pass, such as 0.8, 80% or 2/3, or their number"
-        )
+    _turns: list[Turn] = PrivateAttr([])
+    _notices: list[Notice] = PrivateAttr([])
 
     @property
     def line(self) -> int:
         return self._line
+
+    @property
+    def turns(self) -> list[Turn]:
+        return self._turns if self._turns[1:] else [Turn(self.situation, self.assertions)]
+
+    @property
+    def notices(self) -> list[Notice]:
+        """Where the file may not say what its author meant."""
+        return self._notices
 
     @property
     def title(self) -> str:
@@ -61,7 +87,8 @@ class Case(Strict):
 
     @property
     def needs_model(self) -> bool:
-        return any(assertion.needs_model for assertion in self.assertions)
+        """A later turn's prompt holds the earlier replies."""
+        return len(self.turns) > 1 or any(one.needs_model for one in self.assertions)
 
     def needed(self, samples: int) -> int:
         """How many must pass. Two of three meet 0.67."""
@@ -72,14 +99,26 @@ class Case(Strict):
         return next(enough, samples)
 
 
-def _as_share(text: str) -> float:
-    return float(Fraction(text.rstrip("% ")) / (100 if "%" in text else 1))
+class _Turn(Variables):
+    assertions: list[Assertion] = Field([], alias="assert")
+
+
+class _Defaults(Strict):
+    variables: Variables = Field(Variables(), alias="vars")
+    assertions: list[Assertion] = Field([], alias="assert")
+    threshold: _Threshold = 1
+
+
+class _Test(_Defaults):
+    description: str = ""
+    turns: list[_Turn] = Field([], min_length=1)
 
 
 class _Suite(Strict):
     version: Literal["1"] = "1"
     description: str = ""
-    tests: list[Case] = Field(min_length=1)
+    defaults: _Defaults = Field(_Defaults(), alias="defaultTest")
+    tests: list[_Test] = Field(min_length=1)
 
 
 def read_cases(path: Path) -> list[Case]:
@@ -87,128 +126,177 @@ def read_cases(path: Path) -> list[Case]:
         raise UsageError(
             f"{path} is missing. Write it, or have `agent-entry replay --save-test` start it."
         )
-    return _parse(path, _text_of(path))
+    return _cases(Document.read(path))
+
+
+def _cases(document: Document) -> list[Case]:
+    for key in _OF_PROMPTFOO:
+        if (key,) in document.lines:
+            raise UsageError(
+                f"{document.place((key,))}: '{key}' is an unknown key, from a promptfoo file. "
+                "Here the project gives the prompt and the model: keep only `tests` and "
+                "`defaultTest`, and put what the member says in `vars.message`."
+            )
+    suite = document.as_model(_Suite)
+    return [
+        _case(document, ("tests", index), test, suite.defaults)
+        for index, test in enumerate(suite.tests)
+    ]
+
+
+def _case(document: Document, keys: Keys, test: _Test, defaults: _Defaults) -> Case:
+    notices = list(document.notices)
+    shared = _merged(_given(defaults.variables), _given(test.variables))
+    if test.turns and {"message", "task"} & test.variables.model_fields_set:
+        raise UsageError(f"{document.place((*keys, 'vars'))}: move the message into `turns`.")
+    turns: list[Turn] = []
+    for index, turn in enumerate(test.turns or [_Turn()]):
+        own = (*keys, "turns", index) if test.turns else (*keys, "vars")
+        if index and {"space", "history"} & turn.model_fields_set:
+            raise UsageError(f"{document.place(own)}: turns share one space and one history.")
+        variables = _merged(shared, _given(turn))
+        situation = document.checked(own, partial(Situation.model_validate, variables))
+        places = {
+            ("defaultTest",): defaults.assertions,
+            own: turn.assertions,
+            keys: test.assertions if index >= len(test.turns) - 1 else [],
+        }
+        assertions = [
+            _filled_in(document, (*place, "assert", number), one, situation, notices)
+            for place, listed in places.items()
+            for number, one in enumerate(listed)
+        ]
+        turns.append(Turn(situation, assertions))
+        # These came with the first message.
+        shared = {k: v for k, v in shared.items() if k not in ("files", "attachments", "reply_to")}
+        shared["space"] = situation.space
+    if not (assertions := [one for turn in turns for one in turn.assertions]):
+        raise UsageError(f"{document.place(keys)}: assert: it is missing or empty.")
+    case = Case.model_validate(
+        {"description": test.description, "vars": turns[0].situation, "assert": assertions}
+    )
+    case.threshold = (test if "threshold" in test.model_fields_set else defaults).threshold
+    case._line, case._turns, case._notices = document.lines.get(keys, 1), turns, notices
+    return case
+
+
+def _given(variables: Variables) -> dict[str, Any]:
+    names = variables.model_fields_set & Variables.model_fields.keys()
+    return {name: getattr(variables, name) for name in names}
+
+
+def _merged(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
+    """Another caller does not inherit the outer one's name or role."""
+    replaced = {
+        "caller": ("name", "role"),
+        "task": ("message", "caller", "name", "role"),
+        "message": ("task",),
+    }
+    dropped = {name for key in inner for name in replaced.get(key, ())}
+    merged = {name: value for name, value in outer.items() if name not in dropped} | inner
+    for name in {"files", "commands"} & outer.keys() & inner.keys():
+        merged[name] = outer[name] | inner[name]
+    return merged
+
+
+def _filled_in(
+    document: Document, keys: Keys, written: Assertion, situation: Situation, notices: list[Notice]
+) -> Assertion:
+    """With `file://` values loaded, and each `{{name}}` replaced by that variable."""
+    is_regex = written.type.endswith("regex")
+
+    def note(text: str) -> None:
+        notices.append(Notice("value_literal", f"{document.place(keys)}: {text}"))
+
+    def variable(found: re.Match[str]) -> str:
+        if isinstance(value := dict(situation).get(found[1]), str) and value:
+            return re.escape(value) if is_regex else value
+        note(f"`vars` has no text for {found[0]}, so the braces are compared as they stand.")
+        return found[0]
+
+    def load(value: str) -> list[str]:
+        if not value.startswith(_FILE):
+            if _LIKE_A_REGEX.fullmatch(value) and written.values == [value]:
+                note(
+                    f"{value} is compared with its slashes. For a pattern, use regex without them."
+                )
+            return [_PLACEHOLDER.sub(variable, value)]
+        name = value.removeprefix(_FILE).strip()
+        if os.path.isabs(name) or not os.path.isfile(path := document.path.parent / name):
+            note(f"No file {name} lies beside the test file, so {value} is compared as it stands.")
+            return [value]
+        lines = re.split(r"\r\n?|\n", read_exactly(path)[0].strip())
+        if written.takes_a_list:
+            return [line.strip() for line in lines if line.strip()]
+        if lines[1:] and written.type.endswith("contains"):
+            note(f"The lines of {name} are compared as one text. For a list, use contains-any.")
+        return ["\n".join(lines)]
+
+    values = written.values if written.takes_a_list else [str(written.value)]
+    loaded = [one for value in values for one in load(value)]
+    fields = written.model_dump() | {"value": loaded if written.takes_a_list else loaded[0]}
+    return document.checked(keys, partial(Assertion.model_validate, fields))
+
+
+def literal(kind: str, text: str) -> dict[str, str]:
+    """An `icontains` or its negation, written so that nothing in the text is filled in."""
+    if text.startswith(_FILE) or _PLACEHOLDER.search(text):
+        return {"type": kind.replace("icontains", "regex"), "value": f"(?i){re.escape(text)}"}
+    return {"type": kind, "value": text}
 
 
 def append_case(path: Path, case: dict[str, Any]) -> int:
     """Add it as text, so that comments and layout stay. Gives the line on which it begins."""
-    if not path.parent.is_dir():
+    if not (target := path.resolve()).parent.is_dir():
         raise UsageError(f"There is no folder {path.parent}. Make it, or name another file.")
-    text = _text_of(path) if path.exists() else ""
-    text = re.sub(r"^tests: *\[ *\]", "tests:", text, flags=re.MULTILINE)
-    document, lines = _load(path, text)
-    if document is None:
-        text, document = f"{text}\nversion: 1\ntests:".lstrip("\n"), {"tests": ""}
-    elif not isinstance(document, dict) or document.get("tests") != "":
-        _parse(path, text)
-    rows = text.rstrip("\n").split("\n")
-    later = (line for key, line in lines.items() if len(key) == 1 and line > lines["tests",])
-    end = min(later, default=len(rows) + 1) - 1
-    dashes = (re.match(r" *(?=-(?: |$))", row) for row in rows[:end])
+    with _locked(target.parent):
+        old = Document.read(path) if target.exists() else Document(path, "")
+        text, line = _with_case(old, case)
+        if len(data := text.encode(old.encoding)) > MOST_MB * 1024 * 1024:
+            raise UsageError(f"{path} would be over {MOST_MB} MB. Name another file.")
+        replace_file(target, data, partial(_keep_access, target))
+    return line
+
+
+def _with_case(old: Document, case: dict[str, Any]) -> tuple[str, int]:
+    newline = "\r\n" if "\r\n" in old.text else "\n"
+    text = re.sub(r"^tests: *\[ *\]", "tests:", old.text, flags=re.MULTILINE)
+    text += newline if text and not text.endswith("\n") else ""
+    if old.content is None:
+        text += f"version: 1{newline}tests:{newline}"
+    old = Document(old.path, text)
+    is_empty = isinstance(old.content, dict) and old.content.get("tests") == ""
+    count = 0 if is_empty else len(_cases(old))
+    rows, tests = text.split("\n"), old.lines["tests",]
+    later = (line for key, line in old.lines.items() if len(key) == 1 and line > tests)
+    end = min(later, default=len(rows)) - 1
+    dashes = (re.match(r" *(?=-(?:\s|$))", row) for row in rows[tests:end])
     indent = next((dash[0] for dash in dashes if dash), "")
-    entry = yaml.dump([case], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
-    rows[end:end] = ["", *(indent + row if row else "" for row in entry.splitlines())]
+    entry = ["", *(indent + row if row else "" for row in to_yaml([case]).splitlines())]
+    rows[end:end] = [row + newline[:-1] for row in entry]
     try:
-        added = _parse(path, text := "\n".join(rows) + "\n")[len(document["tests"])]
+        return (text := "\n".join(rows)), _cases(Document(old.path, text))[count].line
     except (UsageError, IndexError):
         raise UsageError(
-            f"A case cannot be added to {path} as it is laid out. "
+            f"A case cannot be added to {old.path} as it is laid out. "
             "Begin each of its tests with `- ` on a line of its own, or name another file."
         ) from None
-    if len(text.encode()) > MOST_MB * 1024 * 1024:
-        raise UsageError(f"{path} would be over {MOST_MB} MB. Name another file.")
-    path.touch(0o600)
-    replace_file(path.resolve(), text.encode(), partial(_keep_access, path.stat()))
-    return added.line
 
 
-def _keep_access(old: os.stat_result, descriptor: int) -> None:
-    os.fchmod(descriptor, old.st_mode & 0o777)
-    with suppress(PermissionError):
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The folder, as a lock on the file would go when the file is replaced."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _keep_access(path: Path, descriptor: int) -> None:
+    """A new file stays private, as it holds chat text."""
+    with suppress(FileNotFoundError, PermissionError):
+        old = path.stat()
+        os.fchmod(descriptor, old.st_mode & 0o777)
         os.fchown(descriptor, old.st_uid, old.st_gid)
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        """Lines stay lines. What YAML takes for a line end, but a newline, is escaped."""
-        style = '"' if re.search("[\x85\u2028\u2029]", data) else "|" if "\n" in data else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
-def _text_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MOST_MB * 1024 * 1024 + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path} ({error.strerror}). Name a file of tests.") from None
-    if len(data) > MOST_MB * 1024 * 1024:
-        raise UsageError(f"{path} is over {MOST_MB} MB. Split it.")
-    text, damaged = decode(data)
-    if damaged:  # A `not-contains` with a garbled value would always pass.
-        line = text.count("\n", 0, text.find("\ufffd")) + 1
-        raise UsageError(f"{path}, line {line}: it is not UTF-8. Save it again as that.")
-    return text
-
-
-def _load(path: Path, text: str) -> tuple[Any, Lines]:
-    lines: Lines = {}
-    try:
-        return parse_yaml(text, lines), lines
-    except YamlError as error:
-        raise UsageError(
-            f"{path}, line {error.line or 1}: it is not valid YAML: {error.problem}. "
-            "Look for a tab, a no-break space, or a colon or bracket that needs quotes."
-        ) from None
-
-
-def _parse(path: Path, text: str) -> list[Case]:
-    document, lines = _load(path, text)
-    try:
-        cases = _Suite.model_validate(document or {}).tests
-    except ValidationError as error:
-        # A misspelt key is also a missing one, and says more.
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        place = fault["loc"]
-        known = (lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in lines)
-        raise UsageError(f"{path}, line {next(known, 1)}: {_explained(fault)}.") from None
-    for index, case in enumerate(cases):
-        case._line = lines.get(("tests", index), 1)
-    return cases
-
-
-def _explained(fault: Any) -> str:
-    keys = [step for step in fault["loc"] if isinstance(step, str)]
-    key = keys[-1] if keys else "the file"
-    if fault["type"] == "extra_forbidden":
-        parent = "commands" if "commands" in keys[:-1] else keys[-2] if keys[:-1] else ""
-        known = [field.alias or name for name, field in _HOLDS[parent].model_fields.items()]
-        if close := difflib.get_close_matches(key.lower(), known, 1):
-            return f"'{key}' is an unknown key. It may stand for '{close[0]}'"
-        return f"'{key}' is an unknown key. Those known here are {', '.join(known)}"
-    if key == "version":
-        return "this release reads version 1. Upgrade agent-entry"
-    problem = _PROBLEMS.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
-    return f"{key}: {problem[0].lower()}{problem[1:]}"
-
-
-_HOLDS: dict[str, type[Strict]] = {
-    "": _Suite,
-    "tests": Case,
-    "vars": Situation,
-    "assert": Assertion,
-    "history": Said,
-    "reply_to": Said,
-    "attachments": File,
-    "commands": Output,
-}
-_PROBLEMS = {
-    "missing": "it is missing",
-    "too_short": "it is empty",
-    "model_type": "it should hold `key: value` pairs",
-    "dict_type": "it should hold `key: value` pairs",
-    "list_type": "it should be a list, with `- ` before each item",
-    "string_type": "it should be text. Put it in quotes",
-}

@@ -2,24 +2,25 @@
 
 import io
 import re
+import select
 import tarfile
 import tempfile
-import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from docker import DockerClient
 from docker.errors import NotFound
 from docker.models.containers import Container
 from docker.types import LogConfig
+from docker.utils.socket import frames_iter
 
 from agent_entry.errors import EntryError
 from agent_entry.image.probe import HOME, HOST_PATH, IO_DIR, PACKAGE
 from agent_entry.machine import PREFIX, VARIABLES
 from agent_entry.pi import keys
-from agent_entry.trial import worker
+from agent_entry.trial import supervision, worker
 from agent_entry.trial.copy import Copy
 from agent_entry.trial.local import users_variables
 from agent_entry.trial.sample import LEFT_BEHIND
@@ -35,25 +36,32 @@ _LOOPBACK = re.compile(r"//(localhost|127\.[\d.]+|\[::1\])[:/\"]")
 _PROVIDER_SETTING = re.compile(
     r"(AWS|AZURE_OPENAI|CLOUDFLARE|GOOGLE_CLOUD)_\w*(REGION|URL|NAME|MAP|VERSION|ID|PROJECT|LOCATION)"
 )
+_LINE = {"stdin": 1, "stdout": 1, "stream": 1}
 _MOST_BYTES = 256 * 1024 * 1024
 
 
 class Image:
-    def __init__(self, client: DockerClient, name: str, environ: Mapping[str, str]) -> None:
-        self._client, self._name = client, name
+    def __init__(
+        self, client: DockerClient, name: str, environ: Mapping[str, str], network: str = ""
+    ) -> None:
+        """`network` is the one on which the host starts its containers."""
+        self._client, self._name, self._network = client, name, network
         self._id = str(client.images.get(name).id)
         self._users = users_variables(environ)
 
     def run(self, scene: Scene, copy: Copy, io_dir: Path, is_over: Callable[[], bool]) -> str:
         environment = self._environment(scene)
+        # Only on this machine's own network can a model on its loopback be reached.
+        is_local = _LOOPBACK.search(environment.get("MODEL_PROVIDERS", ""))
+        python = ["/usr/bin/python3", "-IS", "-c", _START, supervision.FLAG]
         container = self._client.containers.create(
             self._id,
-            entrypoint=["/usr/bin/tini", "--", "/usr/bin/python3", "-IS", "-c", _START],
+            entrypoint=["/usr/bin/tini", "--", *python],
             environment=environment,
-            # Only there can a model on this machine's loopback be reached.
-            network_mode="host"
-            if _LOOPBACK.search(environment.get("MODEL_PROVIDERS", ""))
-            else None,
+            network_mode=self._network or ("host" if is_local else None),
+            extra_hosts={"host.docker.internal": "host-gateway"},
+            # The engine closes it when we detach, however we end.
+            stdin_open=True,
             labels={"agent-entry.trial": "true"},
             log_config=LogConfig(type="json-file"),
         )
@@ -63,13 +71,14 @@ class Image:
             with tempfile.TemporaryFile() as archive:
                 _pack(archive, scene, copy, io_dir)
                 container.put_archive("/", archive)
-            container.start()
-            while container.status != "exited" and not is_over():
-                time.sleep(0.2)
-                container.reload()
+            with closing(container.attach_socket(params=_LINE)) as line:
+                container.start()
+                _supervise(line, supervision.Questions(scene.may_ask), is_over)
+                if not is_over():
+                    container.wait()
             for name in LEFT_BEHIND:
                 _fetch(container, name, io_dir)
-            return container.logs(tail=5).decode(errors="replace")
+            return container.logs(stdout=False, tail=5).decode(errors="replace")
         finally:
             container.remove(force=True, v=True)
 
@@ -96,7 +105,7 @@ class Image:
 
     def _require_worker(self, container: Container) -> None:
         try:
-            b"".join(container.get_archive(f"{PACKAGE}/trial/worker.py")[0])
+            b"".join(container.get_archive(f"{PACKAGE}/trial/supervision.py")[0])
         except NotFound:
             raise EntryError(
                 f"The image {self._name} cannot run trials. Build it from this release with "
@@ -104,10 +113,21 @@ class Image:
             ) from None
 
 
+def _supervise(line: Any, questions: supervision.Questions, is_over: Callable[[], bool]) -> None:
+    frames = frames_iter(line, tty=False)  # type: ignore[no-untyped-call]
+    send = getattr(line, "_sock", line).sendall  # The SDK wraps a local socket for reading.
+    with suppress(BrokenPipeError, StopIteration):
+        while not is_over():
+            if select.select([line], [], [], 0.2)[0]:
+                send(questions.answers(next(frames)[1]))
+
+
 def _pack(archive: IO[bytes], scene: Scene, copy: Copy, io_dir: Path) -> None:
     """As with the host's mounts, the agent owns the workspace and can only read the rest."""
     writable = (scene.orders.places.workspace, IO_DIR)
-    sources = {shown: copy.at(shown) for shown in scene.mounts} | {IO_DIR: io_dir}
+    # One that lies inside another is packed with that.
+    outer = (at for at in scene.mounts if not scene.mounts.keys() & map(str, Path(at).parents))
+    sources = {shown: copy.at(shown) for shown in (*outer, writable[0])} | {IO_DIR: io_dir}
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for shown, source in sources.items():
             if source.exists():

@@ -3,6 +3,9 @@
 import os
 import shutil
 import stat
+import tempfile
+import threading
+from collections.abc import Mapping
 from pathlib import Path
 
 from agent_entry.errors import EntryError
@@ -12,24 +15,55 @@ from agent_entry.trial.places import absolute_path
 
 MOST_FILE_MB = 25
 
+_SHARED_FROM_BYTES = 128 * 1024
+
+
+class SharedFiles:
+    """One copy of each large file, to which all the copies of a space have hard links.
+
+    A link to the project's own file would change that file's metadata, and risk its content.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._copies: dict[tuple[Path, int], str] = {}
+
+    def link(self, source: Path, status: os.stat_result, target: Path) -> None:
+        with self._lock:
+            if (key := (source, status.st_mtime_ns)) not in self._copies:
+                folder = tempfile.mkdtemp(dir=self._folder)
+                self._copies[key] = shutil.copy2(source, f"{folder}/file", follow_symlinks=False)
+        os.link(self._copies[key], target, follow_symlinks=False)
+
+
+def unshare(workspace: str, name: str) -> None:
+    """Before a write. By name, as a subagent's relative path may begin in any folder."""
+    for path in (os.path.join(at, name) for at, _, names in os.walk(workspace) if name in names):
+        if os.path.isfile(real := os.path.realpath(path)) and os.stat(real).st_nlink > 1:
+            os.replace(shutil.copy2(real, f"{real}.{os.urandom(4).hex()}"), real)
+
 
 class Copy:
-    def __init__(self, root: Path, mounts: dict[str, Path]) -> None:
-        """`mounts` gives, for each path that the model sees, the file or folder that is there."""
+    def __init__(
+        self, root: Path, mounts: Mapping[str, Path | bytes], shared: SharedFiles | None = None
+    ) -> None:
+        """`mounts` gives, for each path that the model sees, the file, folder or content there."""
         self.root = root
-        self._mounts = mounts
+        self._mounts, self._shared = mounts, shared
         self._too_large: list[str] = []
         try:
-            for shown, source in mounts.items():
-                self.at(shown).parent.mkdir(parents=True, exist_ok=True)
-                if source.exists():  # Docker follows a link that it is told to mount.
+            for shown in sorted(mounts, key=len):
+                self._clear(self.at(shown))
+                if isinstance(source := mounts[shown], bytes):
+                    self.at(shown).write_bytes(source)
+                elif source.exists():  # Docker follows a link that it is told to mount.
                     self._add(source.resolve(), shown)
         except PermissionError as error:
             raise EntryError(
                 f"Cannot read {error.filename}. Run this as the user who runs the host."
             ) from None
         except RecursionError:
-            raise EntryError(f"{source} has folders too deep to copy. Remove them.") from None
+            raise EntryError(f"{shown} has folders too deep to copy. Remove them.") from None
 
     @property
     def notices(self) -> list[Notice]:
@@ -45,9 +79,18 @@ class Copy:
 
     def originals(self, text: str, root: str) -> str:
         """Turn the paths of a run that had this copy at `root` into the project's."""
-        for shown, source in self._mounts.items():
-            text = text.replace(root + shown, str(source))
+        for shown in sorted(self._mounts, key=len, reverse=True):
+            if isinstance(source := self._mounts[shown], Path):
+                text = text.replace(root + shown, str(source))
         return text.replace(root, "")
+
+    def _clear(self, target: Path) -> None:
+        """Make room for a mount inside another, whatever the outer one has at that path."""
+        for path in reversed([target, *target.parents][: len(target.parts) - len(self.root.parts)]):
+            if path.is_symlink() or path.is_file():
+                path.unlink()
+        shutil.rmtree(target, ignore_errors=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
 
     def _add(self, source: Path, shown: str) -> None:
         target = self.at(shown)
@@ -62,6 +105,13 @@ class Copy:
                     self._add(child, f"{shown}/{child.name}")
             elif status.st_size > MOST_FILE_MB * 1024 * 1024:
                 self._too_large.append(shown)
+            # A new link would make an old file in the outbox look newly written.
+            elif (
+                self._shared
+                and status.st_size >= _SHARED_FROM_BYTES
+                and target.parent.name != "outbox"
+            ):
+                self._shared.link(source, status, target)
             elif stat.S_ISREG(status.st_mode):
                 shutil.copy2(source, target, follow_symlinks=False)
         except FileNotFoundError:  # The live bot has just removed it.

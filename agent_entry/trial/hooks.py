@@ -1,5 +1,6 @@
 """All the ways in which a trial differs from a run."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -18,11 +19,14 @@ from agent_entry.machine import Machine
 from agent_entry.notices import Notice
 from agent_entry.pi.locate import find_pi
 from agent_entry.run.hooks import Hooks
+from agent_entry.trial.copy import unshare
 from agent_entry.trial.places import Places
 from agent_entry.trial.situation import Output
+from agent_entry.trial.supervision import Supervisor
 
 WRITING_TOOLS = ("edit", "write")
 _FILE_TOOLS = ("read", "grep", "find", "ls", *WRITING_TOOLS)
+TOOLS = ("bash", TOOL_NAME, *_FILE_TOOLS)
 
 
 class Orders(BaseModel):
@@ -38,6 +42,8 @@ class Orders(BaseModel):
     root: str = ""
     shell: bool = False
     dry: bool = False
+    # With the project's whole chain and its retries, in place of the first model alone.
+    fallbacks: bool = False
 
 
 def matches(block_id: str, pattern: str) -> bool:
@@ -60,6 +66,11 @@ class TrialHooks(Hooks):
     def __init__(self, orders: Orders, environ: Mapping[str, str]) -> None:
         self.orders = orders
         self._places, self._environ = orders.places, environ
+        self.waits_out_rate_limits = not orders.fallbacks
+        self.supervisor: Supervisor | None = None
+        # As they were, while a trace masks secrets: the last leg's blocks, and each command.
+        self.sent: list[Block] = []
+        self.commands: list[str] = []
 
     def inputs(self, inputs: Inputs) -> Inputs:
         return replace(
@@ -79,18 +90,33 @@ class TrialHooks(Hooks):
             blocks = [self._as_in_image(b) if b.kind.name == kinds.PI.name else b for b in blocks]
         patterns = self.orders.without
         unwanted = (b for b in blocks if b.sent and b.kind.name != kinds.MESSAGE.name)
-        return without(blocks, {b.id for b in unwanted if any(matches(b.id, p) for p in patterns)})
+        blocks = without(
+            blocks, {b.id for b in unwanted if any(matches(b.id, p) for p in patterns)}
+        )
+        if subagent is None:
+            self.sent = blocks
+        return blocks
+
+    def before_request(self, cost: float) -> None:
+        if self.supervisor:
+            self.supervisor.ask(cost)
 
     def tool_call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any] | tuple[str, bool]:
-        if name == "bash" and (known := self.orders.commands.get(arguments["command"].strip())):
-            return known.output, known.failed
+        if name == "bash":
+            self.commands.append(command := arguments["command"].strip())
+            if known := self.orders.commands.get(command):
+                return known.output, known.failed
         if self.orders.shell or name == TOOL_NAME:  # A subagent's own calls come here too.
             return arguments
         if name not in _FILE_TOOLS:
             return not_run(), True
         wanted = arguments.get("path") or "."
         path = self._places.allow(self.orders.root, wanted, writing=name in WRITING_TOOLS)
-        return (outside(self._places), True) if path is None else arguments | {"path": path}
+        if path is None:
+            return outside(self._places), True
+        if name in WRITING_TOOLS:
+            unshare(self.orders.root + self._places.workspace, os.path.basename(path))
+        return arguments | {"path": path}
 
     def tool_result(self, name: str, text: str) -> str:
         return text.replace(self.orders.root, "")

@@ -1,9 +1,10 @@
-"""Have the trial's own model say whether a rubric is true of a reply."""
+"""Have a model say whether a rubric is true of a reply, once it has shown that it can."""
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agent_entry.context import kinds, wording
 from agent_entry.context.block import Block
@@ -12,6 +13,10 @@ from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
 from agent_entry.trial.scheduler import Lab
 
+_ADVICE = "Give a stronger --judge-model, or look for a text instead."
+# These could refuse a run that has no space.
+_OF_THE_SPACE = ("PERSONA_EXCLUSIVE", "CONTEXT_DRIFT")
+
 
 class Ruling(NamedTuple):
     holds: bool
@@ -19,32 +24,78 @@ class Ruling(NamedTuple):
 
 
 class NoRuling(EntryError):
-    """The judge failed, which is neither a yes nor a no."""
+    """An assertion could not be checked, which is neither a yes nor a no."""
 
 
 def judge(lab: Lab, scene: Scene, sample: Sample, rubric: str) -> Ruling:
+    court = _court(scene, lab)
+    if fault := lab.once(("controls", *court.models), lambda: _failed_control(lab, court)):
+        raise NoRuling(fault)
+    payload = scene.payload
+    rows = [*payload["messages"], *payload.get("anchorMessages", ())]
     evidence = {
-        "message": scene.payload["prompt"],
+        "history": [{"role": row["role"], "content": row["content"]} for row in rows],
+        "message": payload["prompt"],
         "tools": [f"{call.name} {call.subject}" for call in sample.tools],
         "reply": sample.reply,
-        "rubric": rubric,
     }
-    blocks = [
-        Block("judge", kinds.PLATFORM, wording.source("trial/judge"), wording.say("trial/judge")),
-        Block("message", kinds.MESSAGE, "the sample", json.dumps(evidence, ensure_ascii=False)),
-    ]
-    no_tools = {"MODEL_CHAIN_CAPABILITIES": json.dumps([{"tools": False} for _ in scene.models])}
-    court = replace(scene, environ=scene.environ | no_tools)
-    answer = lab.sample(court.but(blocks=[b.record() for b in blocks], without=[], shell=False))
-    if not answer.ok:
-        raise NoRuling(f"The rubric could not be judged. {answer.error}")
-    try:
-        ruling = json.loads(re.findall(r"\{.*\}", answer.reply, re.DOTALL)[0])
-        if isinstance(ruling["pass"], bool):
-            return Ruling(ruling["pass"], str(ruling.get("reason", "")))
-    except (IndexError, KeyError, ValueError, RecursionError):
-        pass
-    raise NoRuling(
-        f"The model gave no verdict on the rubric, but said: {answer.reply[:200]!r}. "
-        "Use a stronger --model, or look for a text instead."
+    return _ask(lab, court, evidence | {"rubric": rubric})
+
+
+def _court(scene: Scene, lab: Lab) -> Scene:
+    """One model, with no tools and none of the bot's files."""
+    first = json.loads(scene.environ["MODEL_CHAIN"])[0]
+    environ = {name: value for name, value in scene.environ.items() if name not in _OF_THE_SPACE}
+    environ["MODEL_CHAIN"] = json.dumps([lab.judge.model_dump() if lab.judge else first])
+    environ["MODEL_CHAIN_CAPABILITIES"] = json.dumps([{"tools": False}])
+    court = Scene(scene.payload, environ, {}, scene.orders, [])
+    return court.but(without=[], shell=False, fallbacks=False)
+
+
+def _failed_control(lab: Lab, court: Scene) -> str:
+    """A weak judge tends to say the same of everything, above all yes to a helpful reply."""
+    control = wording.table("trial/controls")
+    evidence = {
+        "history": [],
+        "message": control["message"],
+        "tools": [],
+        "reply": control["reply"],
+    }
+    for truth in (False, True):
+        rubric = control[json.dumps(truth)]
+        if _ask(lab, court, evidence | {"rubric": rubric}).holds != truth:
+            return (
+                f"The judge, {court.models[0]}, failed a control: it ruled that “{rubric}” is "
+                f"{json.dumps(not truth)} of “{control['reply']}” {_ADVICE}"
+            )
+    return ""
+
+
+def _ask(lab: Lab, court: Scene, evidence: dict[str, Any]) -> Ruling:
+    task = Block("judge", kinds.PLATFORM, wording.source("trial/judge"), wording.say("trial/judge"))
+    message = Block(
+        "message", kinds.MESSAGE, "the sample", json.dumps(evidence, ensure_ascii=False)
     )
+    again = replace(task, text=f"{task.text}\n\n{wording.say('trial/judge_again')}")
+    for instructions in (task, again):
+        answer = lab.sample(court.but(blocks=[instructions.record(), message.record()]))
+        if not answer.ok:
+            raise NoRuling(f"The rubric could not be judged. {answer.error}")
+        if ruling := _ruling(answer.reply):
+            return ruling
+    raise NoRuling(
+        f"The judge, {court.models[0]}, gave no verdict, but said: {answer.reply[:200]!r}. "
+        + _ADVICE
+    )
+
+
+def _ruling(reply: str) -> Ruling | None:
+    """None unless the reply has a verdict, and no other that contradicts it."""
+    rulings, end = {}, 0
+    for start in re.finditer(r'\{\s*"', reply):
+        with suppress(ValueError, RecursionError):
+            if start.start() >= end:
+                found, end = json.JSONDecoder().raw_decode(reply, start.start())
+                if isinstance(found.get("pass"), bool):
+                    rulings[found["pass"]] = Ruling(found["pass"], str(found.get("reason", "")))
+    return rulings.popitem()[1] if len(rulings) == 1 else None

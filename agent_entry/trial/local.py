@@ -1,8 +1,10 @@
 """Run a sample on this machine, where it never gets a shell."""
 
 import os
+import select
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +12,7 @@ from pathlib import Path
 from agent_entry.machine import PREFIX, variable
 from agent_entry.project.variables import OWN
 from agent_entry.sandbox import bwrap, landlock
-from agent_entry.trial import worker
+from agent_entry.trial import supervision, worker
 from agent_entry.trial.copy import Copy
 from agent_entry.trial.scene import Scene
 
@@ -39,6 +41,7 @@ class ThisMachine:
         self._above = machine_variables(environ) | {"PI_BIN": str(pi), "AGENT_SECRETS": "shared"}
         if variable(environ, "AGENT_SANDBOX") == "off":
             self._above["AGENT_SANDBOX"] = "off"
+        self.environ = self._beneath | self._above
 
     def run(self, scene: Scene, copy: Copy, io_dir: Path, is_over: Callable[[], bool]) -> str:
         places = {
@@ -46,17 +49,31 @@ class ThisMachine:
             "TMPDIR": str(copy.root.parent),  # So that what Node leaves there is removed too.
             "PI_CODING_AGENT_DIR": str(copy.at(scene.orders.places.global_dir)),
         }
-        with subprocess.Popen(
-            [sys.executable, "-m", worker.__name__],
-            cwd=io_dir,  # Where no file of the user's can stand in for a module.
-            env=self._beneath | scene.environ | self._above | places,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            errors="replace",
-        ) as process:
-            while not is_over():
-                with suppress(subprocess.TimeoutExpired):
-                    return process.communicate(timeout=0.2)[1]
-            process.terminate()  # The entrypoint ends its own children.
-            return process.communicate()[1]
+        with tempfile.TemporaryFile() as log:
+            with subprocess.Popen(
+                [sys.executable, "-m", worker.__name__, supervision.FLAG],
+                cwd=io_dir,  # Where no file of the user's can stand in for a module.
+                env=self._beneath | scene.environ | self._above | places,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                # It ends when its stdin closes, and not with a terminal that `nohup` outlives.
+                start_new_session=True,
+            ) as process:
+                _supervise(process, supervision.Questions(scene.may_ask), is_over)
+            log.seek(0)
+            return log.read().decode(errors="replace")
+
+
+def _supervise(
+    process: subprocess.Popen[bytes], questions: supervision.Questions, is_over: Callable[[], bool]
+) -> None:
+    assert process.stdin
+    assert process.stdout
+    with suppress(BrokenPipeError):
+        while not is_over():
+            if select.select([process.stdout], [], [], 0.2)[0]:
+                if not (printed := process.stdout.read(4096)):
+                    return
+                process.stdin.write(questions.answers(printed))

@@ -18,6 +18,7 @@ from agent_entry.pi.locate import IMAGE_HOME
 from agent_entry.project import Project, variables
 from agent_entry.project.plan import DOCS_MOUNT, GLOBAL_MOUNT
 from agent_entry.settings import Settings
+from agent_entry.trace.analysis import tool_calls
 from agent_entry.trace.compare import Change, compare
 from agent_entry.trace.read import Trace
 from agent_entry.trace.records import BlockRecord, Replay, Report
@@ -29,6 +30,12 @@ _MIXED_TEXT = Notice(
     "host_text_mixed",
     "The trace holds the host's text as one layer, and that has changed, so what extensions added "
     "to it is left out. With the companion (`agent-entry install`) they are told apart.",
+)
+# A command's own output cannot look like this, as `markup.defuse` has seen it.
+_OUR_NOTES = re.compile(r"\n*\[Mercury: [^\n]*\]")
+# How the results began that stood in for a command's, before traces gave them a code.
+_RELEASED_REFUSALS = re.compile(
+    "Not run: |Permission denied: this caller may not run |This command was not run, because"
 )
 
 
@@ -62,7 +69,7 @@ class Recording:
                 attachments=_files(payload.attachments),
                 extensions=extensions,
                 denied=settings.machine.denied,
-                commands=_commands(then),
+                commands=_commands(trace),
             )
         except (ValueError, KeyError, TypeError):
             raise EntryError(
@@ -120,10 +127,16 @@ def _files(attachments: list[Attachment | None]) -> list[File]:
     ]
 
 
-def _commands(then: Sample) -> dict[str, Output]:
-    """Of a command that ran twice, the first result."""
-    calls = (call for call in reversed(then.tools) if call.command and call.result)
-    return {call.command: Output(output=call.result, failed=call.is_error) for call in calls}
+def _commands(trace: Trace) -> dict[str, Output]:
+    """Of a command that ran twice, the first result. What we told the model is no output."""
+    outputs: dict[str, Output] = {}
+    for call in tool_calls(trace):
+        command = str(call.arguments.get("command", "")).strip()
+        output = _OUR_NOTES.sub("", call.result)
+        ours = call.code or _RELEASED_REFUSALS.match(output)
+        if call.name == "bash" and command and not ours and output:
+            outputs.setdefault(command, Output(output=output, failed=call.is_error))
+    return outputs
 
 
 def _extensions(texts: dict[str, str], project: Project, space: str) -> tuple[str, list[Notice]]:

@@ -1,24 +1,29 @@
 """What one run of a trial did, read from what it left in its IO directory."""
 
+import base64
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from agent_entry.context.block import Block
+from agent_entry.context.files import Mount
 from agent_entry.notices import reworded
+from agent_entry.text import repair
 from agent_entry.trace.analysis import tool_calls
 from agent_entry.trace.read import Trace, parse_trace
-from agent_entry.trace.records import Report, Response, ToolCall, Usage
+from agent_entry.trace.records import BlockRecord, Report, Response, ToolCall, Usage
 from agent_entry.trial import worker
 from agent_entry.trial.hooks import Orders
 
 RESULT, TRACE = "result.json", "trace.jsonl"
-LEFT_BEHIND = (RESULT, TRACE, worker.PREVIEW, worker.HOST_CALLS)
+LEFT_BEHIND = (RESULT, TRACE, worker.PREVIEW, worker.HOST_CALLS, worker.UNMASKED)
 
 Handling = Literal["ran", "recorded", "not_run", "refused"]
 # By the code of the result that `TrialHooks` gave in place of the tool's.
 _UNRUN: dict[str, Handling] = {"trial_not_run": "not_run", "trial_outside": "refused"}
+_TOO_MUCH = "The files that the trial wrote could not be read back. Have it write less."
 
 
 class Call(NamedTuple):
@@ -51,7 +56,26 @@ class Sample:
     host_calls: list[dict[str, str]] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     requests: int = 0
-    report: Report = field(default_factory=Report)
+    # Of a trial: with the prompts as they were sent, secrets included.
+    report: Report = field(default_factory=Report, repr=False)
+    # Of a dry run: the report's blocks, with the skills' bodies that no record has.
+    blocks: list[Block] = field(default_factory=list, repr=False)
+    # Each shell command, with no secret masked.
+    commands: list[str] = field(default_factory=list, repr=False)
+    # The content of each file that was written, or None for one that was removed.
+    written: dict[str, bytes | None] = field(default_factory=dict, repr=False)
+    # As the run left it.
+    workspace: Mount | None = field(default=None, repr=False)
+    trace: bytes = field(default=b"", repr=False)
+    seconds: float = 0
+    # The samples of a case's turns before this one.
+    earlier: list["Sample"] = field(default_factory=list)
+
+    @property
+    def answered_by(self) -> str:
+        """Empty unless the run had several models to choose from."""
+        had_a_choice = self.ok and self.usage.model and self.report.run.model_chain[1:]
+        return f"{self.usage.provider}/{self.usage.model}" if had_a_choice else ""
 
 
 def from_trace(trace: Trace, orders: Orders | None = None) -> Sample:
@@ -78,26 +102,45 @@ def read_sample(io_dir: Path, orders: Orders, log: str, originals: Callable[[str
     def read(name: str, default: bytes) -> bytes:
         return (io_dir / name).read_bytes() if (io_dir / name).exists() else default
 
-    traced = from_trace(parse_trace(read(TRACE, b"")), orders)
+    traced = from_trace(parse_trace(trace := read(TRACE, b"")), orders)
+    unmasked = json.loads(read(worker.UNMASKED, b"{}"))
     lost = {"error": f"The trial's process gave no result. It said: {log.strip()[-500:]}"}
     result = json.loads(read(RESULT, json.dumps(lost).encode()))
+    if result.get("ok") and not (unmasked or orders.dry):
+        result |= {"ok": False, "error": _TOO_MUCH}
     report = (
         Report.model_validate_json(read(worker.PREVIEW, b"{}")) if orders.dry else traced.report
     )
+    if unmasked and report.user:
+        report.system, report.user = unmasked["system"], unmasked["user"]
+        tools = [block for block in report.blocks if block.prompt == "tools"]
+        report.blocks = tools + [BlockRecord(**block) for block in unmasked["blocks"]]
     report.notices = [reworded(one, originals(one)) for one in report.notices]
     for block in report.blocks:
         block.source = originals(block.source)
+    written = {
+        repair(path): content if content is None else base64.b64decode(content)
+        for path, content in unmasked.get("written", {}).items()
+    }
     return Sample(
         result.get("ok", False),
         result.get("reply", ""),
         originals(result.get("error", "")),
         traced.tools,
-        traced.files_changed,
+        sorted(written, key=lambda path: (path.count("/"), path)),
         json.loads(read(worker.HOST_CALLS, b"[]")),
         Usage.model_validate(result.get("usage")),
         traced.requests,
         report,
+        commands=unmasked.get("commands", []),
+        written=written,
+        trace=_with_paths(trace, orders),
     )
+
+
+def _with_paths(trace: bytes, orders: Orders) -> bytes:
+    """With the paths that the model saw, as the copy's will soon lead nowhere."""
+    return trace.replace(json.dumps(orders.root, ensure_ascii=False)[1:-1].encode(), b"")
 
 
 def _handling(call: ToolCall, orders: Orders | None) -> Handling:

@@ -1,19 +1,28 @@
-"""Set a situation in today's project: all that a sample needs to run."""
+"""The description of a run without the host, made from a situation and today's project."""
 
 import json
+import posixpath
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from agent_entry.context.request import local_zone
+from agent_entry.context.files import Mount
+from agent_entry.context.instructions import NAMES
+from agent_entry.context.request import attachment_path, local_zone
+from agent_entry.context.snapshot import Inputs
+from agent_entry.host.caller import identify
+from agent_entry.host.payload import Payload
 from agent_entry.notices import Notice, code_of
 from agent_entry.pi.locate import IMAGE_HOME
-from agent_entry.project import Project, RunPlan, variables
+from agent_entry.project import Project, RunPlan, credentials, global_skills, variables
+from agent_entry.project.layered import NOTHING, Layer, inside, mount
 from agent_entry.project.plan import DOCS_MOUNT, GLOBAL_MOUNT
 from agent_entry.run.deadline import Deadline
-from agent_entry.settings import Leg
+from agent_entry.settings import Leg, Settings
+from agent_entry.text import first_few
 from agent_entry.trial.hooks import Orders
 from agent_entry.trial.places import Places
 from agent_entry.trial.situation import Situation, in_zone, payload_rows
@@ -34,9 +43,16 @@ class Scene:
     payload: dict[str, Any]
     # A container's variables, with the keys, and without its paths.
     environ: dict[str, str] = field(repr=False)
-    mounts: dict[str, Path]
+    # What lies at each path that the model sees. One may lie inside another.
+    mounts: dict[str, Layer]
     orders: Orders
     notices: list[Notice]
+    # Where a block, or the caller's `permissions`, can be changed, if the project knows better.
+    sources: dict[str, str] = field(default_factory=dict)
+    # Given what the run has spent: whether it may send another request.
+    may_ask: Callable[[float], bool] = field(default=lambda _: True, repr=False, compare=False)
+    # The next turn of a test, before it has this one's reply and files.
+    following: Self | None = None
 
     def but(self, **orders: Any) -> Self:
         return replace(self, orders=self.orders.model_copy(update=orders))
@@ -44,9 +60,91 @@ class Scene:
     def without(self, *patterns: str) -> Self:
         return self.but(without=[*self.orders.without, *patterns])
 
+    def with_files(self, files: Mapping[str, bytes | None]) -> Self:
+        """With these laid over the workspace. None removes a file."""
+        layers = {
+            f"{self.orders.places.workspace}/{path}": NOTHING if content is None else content
+            for path, content in files.items()
+        }
+        return replace(self, mounts=self.mounts | layers)
+
+    def next_turn(self, reply: str, written: Mapping[str, bytes | None]) -> Self | None:
+        if not (following := self.following):
+            return None
+        payload, rows = self.payload, self.payload["messages"]
+        now = round(self.orders.now.timestamp() * 1e3)
+        at = max([now, *(row["createdAt"] + 2 for row in rows)])
+        asked = {"role": "user", "content": payload["prompt"], "createdAt": at}
+        rows = [*rows, asked | {"attachments": payload["attachments"]}]
+        rows += [{"role": "assistant", "content": reply, "createdAt": at + 1}] if reply else []
+        speakers = json.loads(self.environ["HISTORY_SPEAKERS"])
+        if "PERSONA_EXCLUSIVE" in self.environ:  # Only the companion sets it, or names speakers.
+            speakers.append(
+                {"at": at, "id": payload["callerId"], "name": payload.get("authorName")}
+            )
+        own = inside(following.mounts, following.orders.places.workspace)
+        return replace(
+            following,
+            payload=following.payload | {"messages": rows},
+            environ=following.environ | {"HISTORY_SPEAKERS": json.dumps(speakers)},
+            mounts=self.with_files(written).mounts,
+        ).with_files({path: one for path, one in own.items() if isinstance(one, bytes)})
+
     @property
     def models(self) -> list[str]:
         return [str(Leg(**leg)) for leg in json.loads(self.environ["MODEL_CHAIN"])]
+
+    @property
+    def workspace(self) -> Mount:
+        shown = self.orders.places.workspace
+        return self._mount("space", shown, self.mounts.get(shown))
+
+    def inputs(self, environ: Mapping[str, str]) -> Inputs:
+        """For a run that reads the mounts where they lie."""
+        settings, payload, places = (
+            Settings.load(environ),
+            Payload(**self.payload),
+            self.orders.places,
+        )
+        caller, roster, notices = identify(payload, settings)
+        one_of_its = self.mounts.get(f"{places.global_dir}/.pi")
+        root = one_of_its.parent if isinstance(one_of_its, Path) else None
+        global_dir = self._mount("global", places.global_dir, root)
+        return Inputs(
+            settings, payload, caller, roster, global_dir, self.workspace, places.docs, notices
+        )
+
+    def _mount(self, name: str, shown: str, root: Layer | None) -> Mount:
+        root = root if isinstance(root, Path) else NOTHING
+        layers = {at: one for at, one in inside(self.mounts, shown).items() if one != root / at}
+        return mount(name, root, shown, layers)
+
+
+def scene_of(project: Project, plan: RunPlan, places: Places | None = None) -> Scene:
+    """The run that the host would start. Without `places`, the model sees a container's paths."""
+    inputs, space = plan.inputs, project.space(plan.inputs.caller.space)
+    places = places or Places(inputs.workspace.shown, GLOBAL_MOUNT, DOCS_MOUNT, str(IMAGE_HOME))
+    in_global = {name: project.global_dir / name for name in _MOUNTED}
+    unmounted = {path.name for path in project.global_dir.glob("*")} & {*NAMES} - {*_MOUNTED}
+    in_global |= dict.fromkeys(unmounted, NOTHING)
+    in_global |= project.global_layers
+    mounts: dict[str, Layer] = {
+        **{f"{places.global_dir}/{at}": one for at, one in in_global.items()},
+        places.workspace: project.workspace(space.id),
+        **{f"{places.workspace}/{at}": one for at, one in project.space_layers(space.id).items()},
+    }
+    payload, sources = dict(plan.payload), {"permissions": inputs.caller.permissions_source}
+    if inputs.roster.source:
+        sources["members"] = inputs.roster.source
+    if "roles.list" in inputs.caller.permissions:
+        payload["members"] = space.members  # A real run could ask the host.
+    orders = Orders(
+        places=places,
+        now=datetime.now(UTC),
+        seconds_left=int(Deadline.of_run(inputs.settings, time.monotonic()).seconds_left),
+    )
+    sources |= project.sources(space.id)
+    return Scene(payload, dict(plan.environ), mounts, orders, inputs.notices, sources)
 
 
 def set_scene(
@@ -55,8 +153,11 @@ def set_scene(
     model: Leg | None,
     docs: Path,
     places: Places | None = None,
+    *,
+    fallbacks: bool = False,
+    shell_variables: Mapping[str, str] | None = None,
 ) -> Scene:
-    """Without `places`, the model sees the paths of a container."""
+    """A trial's scene. Unless `fallbacks`, it has only the first model, as that is under test."""
     plan = project.launch(
         situation.space,
         caller=situation.caller,
@@ -66,10 +167,13 @@ def set_scene(
         model=model,
         role=situation.role,
     )
-    settings, space = plan.inputs.settings, plan.inputs.caller.space
+    scene, settings = scene_of(project, plan, places), plan.inputs.settings
+    legs = settings.chain if fallbacks else settings.chain[:1]
+    keys, of_keys = credentials.for_a_run(project, shell_variables or {})
+    environ = _environ(project, keys | plan.environ | variables.of_models(project, legs), situation)
     zone, _ = local_zone(settings)
-    now = in_zone(situation.now or datetime.now(UTC), zone)
-    payload, environ = dict(plan.payload), _environ(project, plan, situation)
+    now = in_zone(situation.now or scene.orders.now, zone)
+    payload, places = scene.payload, scene.orders.places
     if situation.history is not None:
         payload["messages"] = rows = payload_rows(situation.history, now, zone)
         speakers = [
@@ -80,30 +184,31 @@ def set_scene(
         environ["HISTORY_SPEAKERS"] = json.dumps(speakers)
     if situation.name is not None:
         payload["authorName"] = situation.name
-    if "SPACE_MEMBERS" not in environ and "roles.list" in plan.inputs.caller.permissions:
-        payload["members"] = project.space(space).members  # A real run would ask the host.
     payload["anchorMessages"] = payload_rows(situation.reply_to, now, zone)
     payload["attachments"] = [file.in_payload() for file in situation.attachments]
-
-    places = places or Places(
-        plan.inputs.workspace.shown, GLOBAL_MOUNT, DOCS_MOUNT, str(IMAGE_HOME)
-    )
-    mounts = {f"{places.global_dir}/{name}": project.global_dir / name for name in _MOUNTED}
-    mounts[places.workspace] = project.workspace(space)
+    # A trial has the profile that the next start loads, and so must have that start's skills.
+    skills = global_skills.at_next_start(project)
+    scene.mounts.update({f"{places.global_dir}/{at}": skill for at, skill in skills.items()})
     if places.docs:
-        mounts |= {f"{places.docs}/{name}": docs / name for name in ("README.md", "docs")}
-    orders = Orders(
-        places=places,
-        now=now,
-        seconds_left=int(Deadline.of_run(settings, time.monotonic()).seconds_left),
-        commands={command.strip(): output for command, output in situation.commands.items()},
-    )
-    notices = [one for one in plan.inputs.notices if code_of(one) not in _NEEDLESS]
-    return Scene(payload, environ, mounts, orders, notices)
+        scene.mounts.update(
+            {f"{places.docs}/{name}": docs / name for name in ("README.md", "docs")}
+        )
+    if "SPACE_MEMBERS" not in environ and "members" not in payload:
+        scene.sources.pop("members", None)
+
+    commands = {command.strip(): output for command, output in situation.commands.items()}
+    scene = scene.but(now=now, commands=commands, fallbacks=fallbacks)
+    scene = scene.with_files({path: text.encode() for path, text in situation.files.items()})
+    notices = [one for one in scene.notices if code_of(one) not in _NEEDLESS]
+    notices += _doubts(project, situation, scene)
+    notices += [
+        notice for provider, notice in of_keys if provider in {leg.provider for leg in legs}
+    ]
+    return replace(scene, environ=environ, notices=notices)
 
 
-def _environ(project: Project, plan: RunPlan, situation: Situation) -> dict[str, str]:
-    environ = {"MAX_RUN_TURNS": str(MOST_TURNS)} | variables.passed_by_host(project) | plan.environ
+def _environ(project: Project, given: dict[str, str], situation: Situation) -> dict[str, str]:
+    environ = {"MAX_RUN_TURNS": str(MOST_TURNS)} | given
     # Without the companion a real run has neither. HOST_PROMPT_PARTS changes no byte, and stays.
     absent = () if project.has_companion else ("SPACE_MEMBERS", "PERSONA_EXCLUSIVE")
     texts = (situation.extensions, environ.get("MERCURY_EXT_SYSTEM_PROMPT"))
@@ -112,3 +217,23 @@ def _environ(project: Project, plan: RunPlan, situation: Situation) -> dict[str,
         "MERCURY_DENIED_CLIS": ",".join(situation.denied),
         "TRACE_RUNS": "true",
     }
+
+
+def _doubts(project: Project, situation: Situation, scene: Scene) -> list[Notice]:
+    """What would let a test pass for a reason that its author did not mean."""
+    space, workspace, notices = project.space(scene.payload["spaceId"]), scene.workspace, []
+    if situation.role and situation.role not in space.roles:
+        choices = f"Choices: {', '.join(space.roles)}."
+        text = f"{space.id} has no role '{situation.role}', so it has no permissions. {choices}"
+        notices.append(Notice("unknown_role", text))
+    for file in situation.attachments:
+        shown = attachment_path(file.path, space.id, workspace.shown)
+        if "\0" in shown or not workspace.exists(posixpath.relpath(shown, workspace.shown)):
+            text = f"The attachment {shown} does not exist, so the bot cannot open it."
+            notices.append(Notice("unknown_attachment", text))
+    if names := [path.name for path in global_skills.placed_by_hand(project)]:
+        text = (
+            f"No extension has these skills, so the next start deletes them: {first_few(names, 5)}."
+        )
+        notices.append(Notice("skill_without_extension", text))
+    return notices

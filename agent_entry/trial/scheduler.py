@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from agent_entry.notices import Notice
+from agent_entry.settings import Leg
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
 from agent_entry.trial.search import Spent
+from agent_entry.trial.supervision import CUT_SHORT
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -42,9 +44,15 @@ class Lab:
         # What is being done, for a display of progress.
         self.stage = "starting"
         self.notices: dict[Notice, None] = {}
+        # The model that rules on rubrics, if not each scene's own.
+        self.judge: Leg | None = None
         self._sampler, self._jobs = sampler, jobs
         self._turn = threading.Condition()
-        self._running, self._dearest = 0, 0.0
+        # What each sample that is under way has spent.
+        self._running: dict[object, float] = {}
+        self._dearest = 0.0
+        self._done: dict[object, str] = {}
+        self._one_at_a_time = threading.Lock()
         self._abandoned = threading.Event()
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R | None]:
@@ -80,20 +88,31 @@ class Lab:
             if not self._has_room():
                 self.bill.stopped = True
                 raise Spent
-            self._running += 1
-            left = self.bill.max_cost - self.bill.cost
-        limit = min(left, float(scene.environ.get("MAX_RUN_COST_USD") or left))
-        scene = replace(scene, environ=scene.environ | {"MAX_RUN_COST_USD": str(limit)})
-        sample = Sample(ok=False)
+            self._running[key := object()] = 0
+        sample, was_stopped = Sample(ok=False), False
+
+        def may_ask(cost: float) -> bool:
+            nonlocal was_stopped
+            with self._turn:
+                self._running[key] = cost
+                was_stopped |= self.bill.cost + sum(self._running.values()) >= self.bill.max_cost
+            return not was_stopped
+
         try:
-            sample = self._run(scene)
+            sample = self._run(replace(scene, may_ask=may_ask))
         finally:
-            self._pay(sample)
-        # Its tools may have been ended early, so its reply is not the one that the bot would give.
-        if sample.tools and sample.usage.cost >= left:
+            self._pay(key, sample)
+        if was_stopped:
             self.bill.stopped = True
-            raise Spent(replace(sample, ok=False, error="--max-cost cut this run short."))
+            raise Spent(replace(sample, ok=False, error=CUT_SHORT))
         return sample
+
+    def once(self, key: object, work: Callable[[], str]) -> str:
+        """The result of work that many samples need, and the first of them does."""
+        with self._one_at_a_time:
+            if key not in self._done:
+                self._done[key] = work()
+            return self._done[key]
 
     def repeat(self, scene: Scene, times: int) -> list[Sample]:
         """As many as the money allows, with any that it cut short. There is always one."""
@@ -109,20 +128,26 @@ class Lab:
 
     def _has_room(self) -> bool:
         if not self.bill.samples:
-            return self._running < _FIRST_AT_ONCE
-        return self.bill.cost + (self._running + 1) * self._dearest <= self.bill.max_cost
+            return len(self._running) < _FIRST_AT_ONCE
+        return self.bill.cost + (len(self._running) + 1) * self._dearest <= self.bill.max_cost
 
-    def _pay(self, sample: Sample) -> None:
+    def _pay(self, key: object, sample: Sample) -> None:
         with self._turn:
-            self._running -= 1
-            self._dearest = max(self._dearest, sample.usage.cost)
+            # A worker that was killed gives no bill, but has told of all but its last request.
+            cost = max(sample.usage.cost, self._running.pop(key))
+            self._dearest = max(self._dearest, cost)
             self.bill.samples += 1
             self.bill.requests += sample.requests
-            self.bill.cost += sample.usage.cost
+            self.bill.cost += cost
             self._turn.notify_all()
 
     def _run(self, scene: Scene) -> Sample:
         sample = self._sampler(scene, self._abandoned)
-        not_run = [_NOT_RUN] * any(call.handling == "not_run" for call in sample.tools)
-        self.notices |= dict.fromkeys([*scene.notices, *sample.report.notices, *not_run])
+        notices = [*scene.notices, *sample.report.notices]
+        if any(call.handling == "not_run" for call in sample.tools):
+            notices.append(_NOT_RUN)
+        if sample.answered_by not in ("", first := scene.models[0]):
+            text = f"{sample.answered_by} answered in place of {first}."
+            notices.append(Notice("fallback_answered", text))
+        self.notices |= dict.fromkeys(notices)
         return sample

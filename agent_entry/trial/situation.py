@@ -1,29 +1,21 @@
 """What belongs to one message, as against the project. It is also the `vars` of a test case."""
 
+import posixpath
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from agent_entry.documents import Strict as Strict
+from agent_entry.documents import Time as Time
 from agent_entry.trace.records import Count
 
 
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-def _iso(value: Any) -> Any:
-    """pydantic would take a bare year for seconds since 1970."""
-    try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
-        if 1970 <= moment.year < 9999:
-            return moment
-    except (ValueError, TypeError):
-        pass
-    raise ValueError("it should be a time such as 2026-03-10 18:30")
-
-
-Time = Annotated[datetime, BeforeValidator(_iso)]
+def _inside_the_workspace(path: str) -> str:
+    plain = posixpath.normpath(path)
+    if plain.split("/")[0] in ("", ".", "..") or "\0" in plain:
+        raise ValueError("a file's path begins inside the workspace, as knowledge/fees.md does")
+    return plain
 
 
 class File(Strict):
@@ -43,7 +35,7 @@ class Said(Strict):
     caller: str | None = None
     name: str | None = None
     at: Time | None = None
-    attachments: list[File] = []
+    attachments: list[File] = Field([])
 
 
 class Output(Strict):
@@ -58,23 +50,30 @@ class Output(Strict):
         return {"output": value} if isinstance(value, str) else value
 
 
-class Situation(Strict):
+class Variables(Strict):
     """Whatever is None is as the project has it today."""
 
     message: str | None = None
-    task: Count | None = None
+    # Its id, or its name.
+    task: Count | str | None = Field(None, union_mode="left_to_right")
     space: str | None = None
     caller: str | None = None
     name: str | None = None
     role: str | None = None
     now: Time | None = None
     history: list[Said] | None = None
-    reply_to: list[Said] = []
-    attachments: list[File] = []
+    reply_to: list[Said] = Field([])
+    attachments: list[File] = Field([])
     # What only a running host knows: the text that extensions added, and the programs denied.
     extensions: str = ""
-    denied: list[str] = []
-    commands: dict[str, Output] = {}
+    denied: list[str] = Field([])
+    commands: dict[str, Output] = Field({})
+    # The text of files to lay over the workspace's own.
+    files: dict[Annotated[str, AfterValidator(_inside_the_workspace)], str] = Field({})
+
+
+class Situation(Variables):
+    """Variables that are enough for a run."""
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

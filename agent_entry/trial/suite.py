@@ -1,5 +1,6 @@
 """Run test cases."""
 
+import time
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -48,6 +49,12 @@ class Outcome:
         return list(dict.fromkeys(one.sample.error for one in self.checked if not one.sample.ok))
 
     @property
+    def answered_by(self) -> list[str]:
+        """Empty unless there were several models to choose from."""
+        samples = (sample for one in self.checked for sample in (*one.sample.earlier, one.sample))
+        return list(dict.fromkeys(filter(None, (sample.answered_by for sample in samples))))
+
+    @property
     def status(self) -> Status:
         if self.errors:
             return "error"
@@ -61,21 +68,36 @@ class Outcome:
 
 
 def run_cases(lab: Lab, cases: list[tuple[Case, Scene]], repeat: int) -> list[Outcome]:
+    lab.stage = f"running {counted(len(cases), 'test')}"
     # The prompt is the same each time, so a case that looks at nothing else runs once.
     planned = [repeat if case.needs_model else 1 for case, _ in cases]
-    turns = [index for index, count in enumerate(planned) for _ in range(count)]
-    lab.stage = f"running {counted(len(cases), 'test')}"
-    results = list(zip(turns, lab.each(lambda i: _check(lab, *cases[i]), turns), strict=True))
-    return [
-        Outcome(case, planned[index], [one for i, one in results if one and i == index])
-        for index, (case, _) in enumerate(cases)
-    ]
+    checked: list[list[Checked]] = [[] for _ in cases]
+    # A dry run reaps this process's children, so it must not overlap with a worker.
+    for needs_model in (False, True):
+        chosen = [i for i, (case, _) in enumerate(cases) if case.needs_model == needs_model]
+        turns = [index for index in chosen for _ in range(planned[index])]
+        for index, one in zip(
+            turns, lab.each(lambda i: _check(lab, *cases[i]), turns), strict=True
+        ):
+            checked[index] += [one] if one else []
+    return [Outcome(case, planned[i], checked[i]) for i, (case, _) in enumerate(cases)]
 
 
 def _check(lab: Lab, case: Case, scene: Scene) -> Checked:
-    sample = lab.sample(scene) if case.needs_model else lab.preview(scene)
-    try:
-        assertions = case.assertions if sample.ok else []
-        return Checked(sample, [(one, one.check(sample, lab, scene)) for one in assertions])
-    except NoRuling as error:
-        return Checked(replace(sample, ok=False, error=str(error)), [])
+    """It ends at the first turn that fails, and has that turn's sample."""
+    started = time.monotonic()
+    samples: list[Sample] = []
+    rulings: list[tuple[Assertion, Ruling]] = []
+    for turn in case.turns:
+        sample = lab.sample(scene) if case.needs_model else lab.preview(scene)
+        try:
+            assertions = turn.assertions if sample.ok else []
+            rulings += [(one, one.check(sample, lab, scene)) for one in assertions]
+        except NoRuling as error:
+            sample = replace(sample, ok=False, error=str(error))
+        samples.append(sample)
+        if not Checked(sample, rulings).passed:
+            break
+        scene = scene.next_turn(sample.reply, sample.written) or scene
+    last = replace(samples.pop(), earlier=samples, seconds=time.monotonic() - started)
+    return Checked(last, rulings if last.ok else [])

@@ -3,14 +3,17 @@
 It finds its orders beside `input.json`, and leaves what it has to add beside `result.json`.
 """
 
+import base64
 import json
 import os
+import sys
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
-from agent_entry.context.request import local_zone, run_budget_block
+from agent_entry.context.block import join
+from agent_entry.context.files import MEGABYTE, Mount, Unreadable
 from agent_entry.host.channel import Channel
 from agent_entry.host.payload import parse_payload
 from agent_entry.run.deadline import Deadline
@@ -18,9 +21,13 @@ from agent_entry.run.inputs import gather_inputs
 from agent_entry.run.process import entry
 from agent_entry.run.process.ending import explain, failed
 from agent_entry.settings import Settings
+from agent_entry.trial import supervision
+from agent_entry.trial.copy import MOST_FILE_MB
 from agent_entry.trial.hooks import Orders, TrialHooks
 
 ORDERS, PREVIEW, HOST_CALLS = "orders.json", "preview.json", "host-calls.json"
+# What a trace masks or leaves out: the prompts, the commands, and the files that were written.
+UNMASKED = "unmasked.json"
 
 
 def main() -> int:
@@ -28,8 +35,23 @@ def main() -> int:
     hooks = TrialHooks(Orders.model_validate_json((io_dir / ORDERS).read_bytes()), os.environ)
     if hooks.orders.dry:
         return _dry_run(hooks, os.environ, io_dir)
-    if not hooks.orders.shell:
-        return entry.main(os.environ, hooks)
+    if supervision.FLAG in sys.argv:
+        hooks.supervisor = supervision.Supervisor()
+    workspace = hooks.orders.root + hooks.orders.places.workspace
+    before = _files(workspace)
+    status = _with_a_host(hooks, io_dir) if hooks.orders.shell else entry.main(os.environ, hooks)
+    unmasked = {
+        "system": join(hooks.sent, "system"),
+        "user": join(hooks.sent, "user"),
+        "blocks": [block.record() for block in hooks.sent],
+        "commands": hooks.commands,
+        "written": _written(Mount("space", Path(workspace), workspace), before),
+    }
+    (io_dir / UNMASKED).write_text(json.dumps(unmasked))
+    return status
+
+
+def _with_a_host(hooks: TrialHooks, io_dir: Path) -> int:
     from agent_entry.trial.recorder import Recorder
 
     with Recorder() as host:
@@ -38,22 +60,43 @@ def main() -> int:
     return status
 
 
+def _files(folder: str) -> dict[str, tuple[int, int, int]]:
+    """Not by the change time, which moves when another job links to a shared file."""
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            with suppress(OSError):
+                status = os.lstat(path)
+                found[path[len(folder) + 1 :]] = status.st_ino, status.st_size, status.st_mtime_ns
+    return found
+
+
+def _written(workspace: Mount, before: Mapping[str, object]) -> dict[str, str | None]:
+    """Each file's content, or None for one that is gone."""
+    after = _files(workspace.shown)
+    written: dict[str, str | None] = dict.fromkeys(before.keys() - after.keys())
+    for path in (path for path, state in after.items() if state != before.get(path)):
+        written[path] = ""
+        with suppress(Unreadable):
+            data = workspace.read(path, MOST_FILE_MB * MEGABYTE).data
+            written[path] = base64.b64encode(data).decode()
+    return written
+
+
 def _dry_run(hooks: TrialHooks, environ: Mapping[str, str], io_dir: Path) -> int:
-    """The blocks alone, which need no model and no key."""
+    """For a program that starts a worker itself. `Sampler` needs none for a dry run."""
     from agent_entry.run.preview import preview
 
     channel = Channel(environ)
     try:
         settings = Settings.load(environ)
-        inputs = hooks.inputs(gather_inputs(settings, parse_payload(channel.receive())))
-        found = preview(inputs, environ, Deadline.of_run(settings, time.monotonic()), here=False)
+        inputs = gather_inputs(settings, parse_payload(channel.receive()))
+        deadline = Deadline.of_run(settings, time.monotonic())
+        found = preview(hooks.inputs(inputs), environ, deadline, here=False, hooks=hooks)
     except Exception as error:
         channel.deliver(failed(explain(error)))
         return 1
-    now = hooks.orders.now.astimezone(local_zone(settings)[0])
-    clock = run_budget_block(now, hooks.orders.seconds_left)
-    blocks = hooks.blocks([clock if b.id == clock.id else b for b in found.blocks], None)
-    (io_dir / PREVIEW).write_text(json.dumps(replace(found, blocks=blocks).report()))
+    (io_dir / PREVIEW).write_text(json.dumps(found.report()))
     channel.deliver({"ok": True, "reply": "", "usage": {}})
     return 0
 

@@ -66,7 +66,9 @@ def outcome_json(outcome: Outcome) -> Json:
         "needed": outcome.needed,
         "runs": outcome.planned,
         "samples": [
-            sample_json(sample) | {"assert": [a.model_dump() | r._asdict() for a, r in rulings]}
+            sample_json(sample)
+            | {"assert": [a.model_dump() | r._asdict() for a, r in rulings]}
+            | {"earlier_turns": list(map(sample_json, sample.earlier)), "seconds": sample.seconds}
             for sample, rulings in outcome.checked
         ],
     }

@@ -1,12 +1,16 @@
 """`--shell`: trials in the project's image."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
+from agent_entry.scripted import Step
+from tests.support.bot import AGENT_ENTRY, wait_for
 from tests.support.container import call
 from tests.support.project import MAIN
-from tests.support.trials import KEY, author_of, calls_then_answers
+from tests.support.trials import KEY, author_of, calls_then_answers, cases
 
 
 @pytest.fixture
@@ -52,3 +56,41 @@ def test_without_the_image_there_is_no_shell_at_all(author):
     author.configure(AGENT_IMAGE="mercury-agent:never-built")
     assert "has no image" in author.run("ask", "Go.", "--shell", code=1).stderr
     assert author.requests == []
+
+
+def test_a_file_that_a_command_wrote_is_there_in_the_next_turn(author, club, image):
+    author.configure(AGENT_IMAGE=image, CONTAINER_NETWORK="host")
+    turns = [
+        {"message": "One", "assert": [{"type": "file-changed", "value": "MEMORY.md"}]},
+        {"message": "Two", "assert": [{"type": "prompt-contains", "value": "Pay 999."}]},
+    ]
+    club.write("behaviour.yaml", cases({"turns": turns}))
+    command = "echo Pay 999. >> MEMORY.md; rm AGENTS.md; cat /etc/hosts"
+    author.run(
+        "test", "--shell", "--repeat", 1, script=calls_then_answers(("bash", {"command": command}))
+    )
+    assert "host.docker.internal" in author.requests[1].tool_results[0]
+    assert ["# The Tuesday group" in one.system for one in author.requests[::2]] == [True, False]
+    author.configure(AGENT_IMAGE=image, CONTAINER_NETWORK="the-hosts-own")
+    assert "the-hosts-own" in author.run("ask", "Go.", "--shell", code=1).stderr
+
+
+def test_a_container_stops_when_its_command_is_killed(author, image):
+    author.configure(AGENT_IMAGE=image)
+    author.model.script = lambda _: Step("Late.", delay=100)
+    env = {name: str(value) for name, value in author.env.items()} | {"PATH": os.defpath}
+
+    def containers(*flags):
+        return call("docker", "ps", *flags, "--filter", f"ancestor={image}").stdout.split()
+
+    with subprocess.Popen(
+        [AGENT_ENTRY, "ask", "Go.", "--shell"], env=env, cwd=author.club.root
+    ) as ask:
+        wait_for(lambda: author.requests)
+        (container,) = containers("-q")
+        ask.kill()
+    try:
+        wait_for(lambda: not containers("-q"))
+    finally:
+        call("docker", "rm", "-f", container)
+    assert len(author.requests) == 1

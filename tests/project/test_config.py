@@ -1,5 +1,8 @@
 """A project's settings, as the host reads them and as people save them."""
 
+import json
+import subprocess
+
 import pytest
 
 from agent_entry.errors import EntryError
@@ -30,8 +33,9 @@ LINES = [
     ("MERCURY_A=true # note", "true # note", "ends in a comment"),
     ("MERCURY_A=\t# note", "\t# note", "ends in a comment"),
     ("MERCURY_A='b' # note", "'b' # note", "ends in a comment"),
-    ("export MERCURY_A=b", None, "begins with `export`"),
-    ("MERCURY_A = b", None, "a space before ="),
+    ("export MERCURY_A=b # note", "b", None),
+    ("MERCURY_A = b", "b", None),
+    ("MERCURY_A=a\nexport MERCURY_A=b", "a", None),
     ("MERCURY_A= b", " b", "a space after ="),
     ("MERCURY_A='[\n]'", "'[", "a quote that the host keeps"),
     ("MERCURY_A=“b”", "“b”", "a quote that the host keeps"),
@@ -48,9 +52,51 @@ def test_a_line_is_read_as_the_host_reads_it(text, value, said):
     assert [said in why.cause for why in env.misread.values()] == ([True] if said else [])
 
 
-@pytest.mark.parametrize("line", ["MERCURY_A", "MERCURY_A: b", "set MERCURY_A=b", "MERCURY_A=\0"])
+@pytest.mark.parametrize("line", ["MERCURY_A", "set MERCURY_A=b", "MERCURY_A=\0"])
 def test_a_line_that_sets_nothing_is_counted(line):
     assert parse_env(f"\n{line}")[:2] == ({}, [2])
+
+
+# Lines that only Bun reads, and what it makes of `.env.local` after them.
+FOR_BUN = r"""
+export MERCURY_A=1 # note
+MERCURY_B = two words
+MERCURY_C = "a # b\nc" # note
+MERCURY_D = 'a$MERCURY_A'
+MERCURY_E = a#b
+MERCURY_F: b
+MERCURY_G = ${MERCURY_A}x$MERCURY_A\$z${UNSET:-d}$UNSET
+MERCURY_H = `b t`
+MERCURY_I = "two
+lines"
+MERCURY_J = [{"a":"b"}]
+MERCURY_K = pa$
+MERCURY_L = 1
+MERCURY_M = $MERCURY_Z
+export  MERCURY_O=
+"""
+LOCAL = "MERCURY_L=2\r\nMERCURY_Z='z'\r\n"
+
+
+def test_what_the_host_leaves_to_bun_is_read_as_bun_reads_it(tmp_path, bun):
+    (tmp_path / ".env").write_text(FOR_BUN)
+    (tmp_path / ".env.local").write_text(LOCAL)
+    command = [bun, "-e", "console.log(JSON.stringify(process.env))"]
+    printed = subprocess.check_output(command, cwd=tmp_path, env={"BUN_BE_BUN": "1"})
+    buns = {name: value for name, value in json.loads(printed).items() if "MERCURY" in name}
+    env = parse_env(FOR_BUN, LOCAL)
+    assert {name: value for name, (value, _) in env.variables.items()} == buns
+    assert (len(buns), env.unreadable, env.misread) == (15, [], {})
+
+
+def test_env_local_sets_what_the_host_does_not_read_from_env(club):
+    club.write(".env", "MERCURY_TZ=Asia/Tokyo\nexport MERCURY_MEMBER_NOTES=all")
+    club.write(".env.local", "MERCURY_TZ=UTC\nMERCURY_MEMBER_NOTES=caller")
+    settings = club.launch().inputs.settings
+    assert (settings.tz, settings.member_notes) == ("Asia/Tokyo", "caller")
+    club.write(".env.local", "MERCURY_CONTEXT_DRIFT=never")
+    with pytest.raises(EntryError, match=r"MERCURY_CONTEXT_DRIFT in .*\.env\.local is malformed"):
+        club.launch()
 
 
 def test_files_saved_on_windows_read_the_same(club):

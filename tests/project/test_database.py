@@ -80,6 +80,12 @@ def test_no_copy_of_the_chats_is_left_behind(club, tmp_path):
     assert list(scratch.iterdir()) == []
 
 
+def test_no_deleted_file_is_queried(club):
+    database = Database(club.database)
+    assert [row["file"] for row in database.rows("PRAGMA database_list")] == [""]
+    assert database.rows("SELECT count(*) AS n FROM spaces") == [{"n": 2}]
+
+
 def test_a_missing_database_is_not_created(club):
     club.database.unlink()
     assert "Start the host once" in club.command("check").stderr

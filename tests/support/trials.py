@@ -11,6 +11,8 @@ from agent_entry.project import Project
 from agent_entry.scripted import ScriptedModel, Step
 from agent_entry.trial import demo
 from agent_entry.trial.demo import scripted_reply
+from agent_entry.trial.scene import set_scene
+from agent_entry.trial.situation import Situation
 from tests.support.people import call, in_process
 
 KEY = "the-projects-own-key"
@@ -22,6 +24,16 @@ def repeats_the_time(request):
 
 def calls_then_answers(*tools):
     return lambda request: Step("Done.") if request.tool_results else Step(tools=tools)
+
+
+def cases(*each, **more):
+    """JSON is YAML too."""
+    head = "".join(f"{key}: {json.dumps(value)}\n" for key, value in more.items())
+    return f"{head}tests:\n" + "".join(f"- {json.dumps(case)}\n" for case in each)
+
+
+def case(message, kind, value, **more):
+    return {"vars": {"message": message}, "assert": [{"type": kind, "value": value}]} | more
 
 
 class Author:
@@ -54,17 +66,34 @@ class Author:
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
-    def search(self, *arguments, reply):
-        """`blame --json` in this process, where `reply` stands for pi and the model."""
+    def rehearse(self, *arguments, reply=scripted_reply, code=0, cwd=None):
+        """In this process, where `reply`, a function of the prompt, stands for a whole run."""
         environ = {name: str(value) for name, value in self.env.items()}
-        project = Project.open(self.club.root)
+        open_sampler = trial_options.open_sampler
+
+        @contextmanager
+        def without_a_model(*given):
+            with open_sampler(*given) as sampler:
+                yield demo._answered_by(reply, sampler)
+
         with (
-            mock.patch.object(demo, "scripted_reply", reply),
-            mock.patch.object(trial_options, "Sampler", return_value=demo._DirectCalls(project)),
+            mock.patch.object(trial_options, "open_sampler", without_a_model),
             mock.patch.object(trial_options.signal, "signal"),
         ):
-            command = ["agent-entry", "blame", *arguments, "--jobs", "1", "--json"]
-            return json.loads(in_process(cli.main, command, environ, self.club.root).stdout)
+            command = ["agent-entry", *map(str, arguments)]
+            done = in_process(cli.main, command, environ, cwd or self.club.root)
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert done.returncode == code, done.stderr + done.stdout
+        return done
+
+    def search(self, *arguments, reply):
+        return json.loads(
+            self.rehearse("blame", *arguments, "--jobs", 1, "--json", reply=reply).stdout
+        )
+
+    def scene(self, **variables):
+        situation = Situation(**{"message": "Hi"} | variables)
+        return set_scene(Project.open(self.club.root), situation, None, self.scratch)
 
     @property
     def requests(self):

@@ -3,11 +3,16 @@ import signal
 import subprocess
 import threading
 import time
+from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
 from agent_entry.run import cooldown
 from agent_entry.scripted import Step
+from agent_entry.trial.copy import Copy, SharedFiles
+from agent_entry.trial.hooks import Orders, TrialHooks
+from agent_entry.trial.places import Places
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, running, wait_for, write
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import GLOBAL, MAIN
@@ -121,10 +126,9 @@ def test_samples_run_side_by_side_and_like_ones_are_shown_once(author):
 
 
 def test_a_layer_that_is_not_there_is_an_error_before_any_request(author):
-    error = author.run("ask", "When?", "--without", "memroy", code=2).stderr
+    error = author.rehearse("ask", "When?", "--without", "memroy", code=2).stderr
     assert "--without memroy matches no layer" in error
     assert "memory, " in error
-    assert author.requests == []
 
 
 def test_it_stops_at_the_cost_limit_and_reports_what_it_has(author):
@@ -147,16 +151,64 @@ def test_a_model_without_prices_cannot_go_on_for_ever(author):
     assert 25 <= found["requests"] < 30
 
 
-def test_an_interrupted_trial_leaves_no_copy_and_no_process(author):
+def test_four_jobs_draw_on_one_budget(author):
+    answers = iter([Step("Cheap.", input_tokens=1)] * 2)
+
+    def script(request):
+        write = ("write", {"path": str(len(request.tool_results)), "content": ""})
+        return next(answers, Step(tools=[write], input_tokens=10_000))  # $0.05 a turn.
+
+    flags = ["--repeat", 8, "--max-cost", 0.5]
+    found = author.json("ask", "Go.", *flags, script=script, code=1)
+    assert (found["stopped"], found["requests"]) == (True, len(author.requests))
+    assert 0.5 <= found["cost"] <= 0.5 + 4 * 0.051
+    assert "cut this run short" in found["samples"][-1]["error"]
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGHUP", "SIGKILL"])
+def test_an_interrupted_trial_leaves_no_process_and_if_it_can_no_copy(author, ending):
     author.model.script = lambda _: Step("Late.", delay=100)
     env = {name: str(value) for name, value in author.env.items()} | {"PATH": "/usr/bin:/bin"}
     command = [AGENT_ENTRY, "ask", "When?", "--repeat", "9", "--jobs", "1"]
-    with subprocess.Popen(command, env=env, cwd=author.club.root) as process:
+    # The tests may themselves run under nohup, which a trial honours.
+    heed_hangups = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, env=env, cwd=author.club.root, preexec_fn=heed_hangups
+    ) as process:
         wait_for(lambda: author.requests)
         assert list(author.scratch.iterdir())
-        process.send_signal(signal.SIGTERM)
-    assert (process.returncode, len(author.requests)) == (130, 1)
-    assert (list(author.scratch.iterdir()), running(str(author.scratch))) == ([], [])
+        assert running(str(author.scratch))
+        process.send_signal(signal.Signals[ending])
+    if ending != "SIGKILL":
+        assert (process.returncode, list(author.scratch.iterdir())) == (130, [])
+    wait_for(lambda: not running(str(author.scratch)))
+    assert len(author.requests) == 1
+
+
+def test_a_large_file_is_copied_once_and_a_write_to_it_reaches_no_other_job(tmp_path):
+    video = write(tmp_path / "space/inbox/run.mp4", bytes(200_000))
+    shared, mounts = SharedFiles(tmp_path), {"/spaces/main": tmp_path / "space"}
+    copies = [Copy(tmp_path / name, mounts, shared) for name in "ab"]
+    one, other = (copy.at("/spaces/main/inbox/run.mp4") for copy in copies)
+    assert (one.samefile(other), one.samefile(video)) == (True, False)
+    places = Places("/spaces/main", "/global", None, None)
+    orders = Orders(places=places, now=datetime.now(UTC), seconds_left=1, root=str(copies[0].root))
+    TrialHooks(orders, {}).tool_call("write", {"path": "inbox/run.mp4"})
+    one.write_text("Overwritten.")
+    assert other.read_bytes() == video.read_bytes() == bytes(200_000)
+
+
+def test_a_blank_limit_is_an_unset_one(author):
+    author.configure(MAX_RUN_TURNS="", MAX_RUN_COST_USD=" ")
+    environ = author.scene().environ
+    assert (environ["MAX_RUN_TURNS"], "MAX_RUN_COST_USD" in environ) == ("25", False)
+    author.configure(MAX_RUN_TURNS=40)
+    assert author.scene().environ["MAX_RUN_TURNS"] == "40"
+
+
+def test_a_nul_that_no_variable_can_hold_is_explained(author, club):
+    club.sql("UPDATE project_config SET value = ?", ("Warm\0",))
+    assert "MERCURY_EXT_SYSTEM_PROMPT would hold a NUL" in author.run("ask", "Hi", code=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -182,5 +234,5 @@ def test_bad_arguments_get_a_cause_and_a_fix(club, arguments, message):
 def test_a_trial_uses_the_first_model_though_the_bot_found_it_down(author, club):
     author.configure(MODEL_CHAIN=json.dumps([OPUS, FIRST]))
     cooldown.remember(club.root / MAIN, time.time(), {"anthropic/claude-opus-4-8": None}, "")
-    author.run("ask", "Hi")
+    author.run("ask", "Hi", "--fallbacks")
     assert [request.model for request in author.requests] == ["claude-opus-4-8"]

@@ -28,15 +28,26 @@ def test_one_cause_is_found_within_60_samples(author):
 
 def test_a_rule_that_stands_twice_is_shown_with_both_places(author, club):
     before = club.files()
-    shown = author.run(*ASK, "--says", "18:30").stdout
+    shown = author.rehearse(*ASK, "--says", "18:30").stdout
     assert "2 layers cause it, and each is enough by itself." in shown
     assert "without memory and history ·········· 0 of 5" in words(shown)
     assert "with history, without the other ██████████ 5 of 5" in words(shown)
     assert "│ - The group meets on Tuesdays at 18:30, at the boathouse." in shown
     assert f"change it in {MAIN}/MEMORY.md" in words(shown)
-    assert shown.splitlines()[-1].startswith(f"{len(author.requests)} requests, $")
     assert widest(shown) <= 80
     assert club.files() == before
+
+
+def test_a_layer_that_has_the_words_escaped_is_tried_first(author, club):
+    club.sql("INSERT INTO space_preferences VALUES ('main', 'end', 'Offer a Q&A.')")
+    prompts = []
+
+    def reply(prompt):
+        prompts.append(prompt)
+        return "Time for Q&A." if "Q&amp;A" in prompt else "Bye."
+
+    found = author.search(*ASK[1:], "--says", "q&a", reply=reply)
+    assert ([block["id"] for block in found["causes"]], len(prompts)) == (["preferences"], 21)
 
 
 def test_nothing_is_named_for_a_model_that_tosses_a_coin(author):

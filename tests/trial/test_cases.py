@@ -1,14 +1,13 @@
+import errno
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_entry.errors import UsageError
-from agent_entry.trace.records import BlockRecord, Report
-from agent_entry.trial.assertions import Assertion
 from agent_entry.trial.cases import MOST_MB, append_case, read_cases
-from agent_entry.trial.sample import Call, Sample
 from tests.support.bot import write
 
 FILE = """\
@@ -58,6 +57,17 @@ def test_values_stay_as_they_were_typed_however_the_file_was_saved(file, encodin
         ("  assert:", "\tassert:", 5, "not valid YAML"),
         ("  assert:", "  vars: {}\n  assert:", 5, "given twice"),
         ("tests:", "version: 2\ntests:", 2, "Upgrade agent-entry"),
+        ("tests:", "providers: [a]\ntests:", 2, "from a promptfoo file. Here the project gives"),
+        ("value: no", r'value: "\bno\b"', 7, "is a backspace"),
+        ("value: no", r'value: "\d"', 7, "backslash in single quotes"),
+        ("value: no", "value: !no 'way'", 7, "YAML leaves out !no"),
+        ("not-contains", "not-file-contains", 7, "needs the `path` of one file"),
+        ("not-contains, value: no", "contains-all, value: []", 7, "its value is empty"),
+        ("space: main", "files: {../a: b}", 4, "begins inside the workspace"),
+        ("  assert:", "  turns: [{message: Hi}]\n  assert:", 4, "move the message into `turns`"),
+        (FILE, "tests:\n- turns:\n  - caller: a", 3, "it needs a message"),
+        (FILE, "tests:\n- turns:\n  - message: a", 2, "assert: it is missing"),
+        (FILE, "tests:\n- turns:\n  - message: a\n  - {message: b, space: c}", 4, "one space"),
         (FILE, "", 1, "tests: it is missing"),
         (FILE, "- a", 1, "should hold `key: value` pairs"),
     ],
@@ -117,7 +127,7 @@ def test_a_file_that_cannot_take_a_case_is_left_alone(file, text):
     assert file.read_text() == text
 
 
-@given(st.text(st.sampled_from("a-:#'\"|{ \t\n\r\0\x1b\x85\u2028\ufeffש😀")))
+@given(st.text(st.sampled_from("a-:#'\"|{ \t\n\r\0\x1b\x85\u2028\ufeff\ufffdש😀")))
 def test_any_chat_text_survives_being_saved(tmp_path_factory, text):
     file = tmp_path_factory.mktemp("saved") / "behaviour.yaml"
     case = NEW | {"vars": {"message": "Hi", "commands": {text: text}, "extensions": text}}
@@ -127,44 +137,82 @@ def test_any_chat_text_survives_being_saved(tmp_path_factory, text):
         assert (saved.situation.extensions, saved.situation.commands[text].output) == (text, text)
 
 
-SAMPLE = Sample(
-    ok=True,
-    reply="The Fee is 55.\n",
-    tools=[Call("bash", {"command": "mrctl prefs get fee"}, "", True, None, "not_run")],
-    report=Report(
-        system="Rules.",
-        user="Notes.",
-        blocks=[BlockRecord(id="skill.pace"), BlockRecord(id="memory", decision="excluded")],
-    ),
-)
-
-
-@pytest.mark.parametrize(
-    ("kind", "true", "false"),
-    [
-        ("equals", "The Fee is 55.", "The Fee"),
-        ("contains", "Fee", "fee"),
-        ("icontains", "FEE", "40"),
-        ("regex", r"\d\d\.$", "^Fee"),
-        ("tool-used", "bash", "read"),
-        ("tool-used", "mrctl prefs", "mrctl roles"),
-        ("layer-included", "skill.*", "memory"),
-        ("prompt-contains", "Rules", "Fee"),
-        ("prompt-contains", "Notes", "notes"),
-    ],
-)
-def test_each_type_and_its_negation(kind, true, false):
-    found = [
-        Assertion(type=prefix + kind, value=value).holds(SAMPLE)
-        for prefix in ("", "not-")
-        for value in (true, false)
-    ]
-    assert found == [True, False, False, True]
-
-
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can write a file for another owner")
 def test_a_file_keeps_its_owner_and_mode_when_a_case_is_added(tmp_path):
     (file := tmp_path / "cases.yaml").touch(0o640)
     os.chown(file, 1000, 1000)
     append_case(file, {"vars": {"message": "Hi"}, "assert": [{"type": "contains", "value": "a"}]})
     assert (file.stat().st_uid, file.stat().st_mode & 0o777) == (1000, 0o640)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_keeps_its_encoding_and_line_ends_when_a_case_is_added(file, encoding):
+    before = FILE.replace("\n", "\r\n").encode(encoding)
+    append_case(write(file, before), NEW | {"vars": {"message": "One\ntwo"}})
+    assert file.read_bytes().startswith(before)
+    assert "\n" not in file.read_bytes().decode(encoding).replace("\r\n", "")
+    assert read_cases(file)[-1].title == "One\ntwo"
+
+
+def test_cases_that_are_added_at_once_are_all_kept(file):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: append_case(file, NEW | {"description": str(n)}), range(16)))
+    assert sorted(int(case.title) for case in read_cases(file)) == list(range(16))
+
+
+@pytest.mark.parametrize("before", [{}, {"behaviour.yaml": FILE}])
+def test_a_full_disk_leaves_things_as_they_were(file, monkeypatch, before):
+    def full(_descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    for text in before.values():
+        write(file, text)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        append_case(file, NEW)
+    assert {path.name: path.read_text() for path in file.parent.iterdir()} == before
+
+
+def test_defaults_go_to_every_turn_and_a_new_caller_has_their_own_role(file):
+    text = """
+    defaultTest:
+      vars: {caller: ada, role: admin, files: {a: "1"}}
+      threshold: 2/3
+      assert: [{type: not-contains, value: always}]
+    tests:
+    - vars: {files: {b: "2"}}
+      turns: [{message: One}, {message: Two, caller: ben}, {task: weekly-plan}]
+      assert: [{type: contains, value: last}]
+    - {vars: {message: Three}, threshold: 1}
+    """
+    talk, plain = read_cases(write(file, text))
+    assert [
+        (one.caller, one.role, one.files, [assertion.value for assertion in assertions])
+        for one, assertions in talk.turns
+    ] == [
+        ("ada", "admin", {"a": "1", "b": "2"}, ["always"]),
+        ("ben", None, {}, ["always"]),
+        (None, None, {}, ["always", "last"]),
+    ]
+    assert (talk.needed(3), plain.needed(3), len(plain.assertions)) == (2, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("typed", "read", "said"),
+    [
+        ("!pace 5k", "!pace 5k", None),
+        ("!help", "!help", None),
+        ("!!str 5k", "5k", None),
+        ("Is Zoë #1?", "Is Zoë", "leaves out what follows the #"),
+        ("Hi # a comment", "Hi", None),
+        ("'Is it' #1", "Is it", None),
+        ("&co are late", "are late", "leaves out &co"),
+        ("&said Hi\n    name: *said", "Hi", None),
+        ("Hi {{name}} file://mercury.yaml", "Hi {{name}} file://mercury.yaml", None),
+    ],
+)
+def test_a_message_is_read_as_typed_or_the_loss_is_named(file, typed, read, said):
+    text = f"tests:\n- vars:\n    message: {typed}\n  assert: [{{type: contains, value: é}}]"
+    (case,) = read_cases(write(file, text))
+    assert case.situation.message == read
+    assert [said in notice and "line 3" in notice for notice in case.notices] == [True] * bool(said)

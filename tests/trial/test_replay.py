@@ -3,8 +3,10 @@ import stat
 
 import pytest
 
+from agent_entry.context import wording
 from agent_entry.scripted import Step
 from agent_entry.trial.cases import read_cases
+from agent_entry.trial.sample import Sample
 from tests.support.people import TRACE_V1, as_trace, fixture_lines, widest, words
 from tests.support.project import MAIN
 from tests.support.trials import KEY, repeats_the_time
@@ -121,3 +123,38 @@ def test_all_that_the_first_release_told_of_a_message_is_read_back(club):
 def test_a_run_that_never_had_a_prompt_cannot_be_replayed(club):
     trace = club.write("early.jsonl", as_trace([fixture_lines()[0], fixture_lines()[-1]]))
     assert "does not hold a whole prompt" in club.command("replay", trace, code=1).stderr
+
+
+def saved(club, *flags, results=()):
+    """The case that `--save-test` makes of the fixture's run, had its commands given these."""
+    lines = fixture_lines()
+    start, end, *_ = (line | {"name": "bash"} for line in lines if line["event"] == "tool")
+    calls = [
+        line | {"id": str(n), "arguments": {"command": f"c{n}"}} | (more if line is end else {})
+        for n, more in enumerate(results)
+        for line in (start, end)
+    ]
+    trace = club.write("old.jsonl", as_trace([*lines[:3], *calls, lines[-1]]))
+    done = club.command("replay", trace, "--save-test", "new.yaml", *flags, code=0)
+    return read_cases(club.root / "new.yaml")[-1], done.stderr
+
+
+def test_our_own_notes_are_not_saved_as_a_commands_output(club):
+    results = [
+        {"result": f"12 km\n{wording.say('notes/repeating')}"},
+        {"result": "Any wording.", "code": "tools_ended"},
+        {"result": wording.say("notes/denied", program="gws")},
+        {"result": "cat: x: Permission denied\n[Mercury is a planet]"},
+    ]
+    case, _ = saved(club, "--expect", "x", results=results)
+    outputs = {name: one.output for name, one in case.situation.commands.items()}
+    assert outputs == {"c0": "12 km", "c3": results[3]["result"]}
+
+
+def test_a_rejected_text_in_the_saved_history_gets_a_warning_and_stays_literal(club):
+    case, _ = saved(club, "--reject", "{{message}}", "--reject", "file://mercury.yaml")
+    replies = [Sample(True, "FILE://mercury.yaml {{Message}}"), Sample(True, case.title)]
+    assert [one.holds(s) for s in replies for one in case.assertions] == [False, False, True, True]
+    earlier = case.situation.history[-1].content.upper()
+    assert "history holds" in saved(club, "--reject", earlier)[1]
+    assert "history holds" not in saved(club, "--reject", earlier, "--without", "history")[1]

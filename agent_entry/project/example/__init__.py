@@ -1,5 +1,6 @@
 """A small Mercury project to try things on. The club and everyone in it are made up."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -9,6 +10,8 @@ from secrets import token_hex
 from agent_entry.errors import EntryError
 from agent_entry.project import Project, companion
 from agent_entry.project.database import SCHEMA
+from agent_entry.project.profile_files import SPACE_FILE
+from agent_entry.settings import Leg
 
 SPACE = "main"
 CALLER = "example:ben"
@@ -22,18 +25,32 @@ REPLY = (
 )
 
 _HERE = Path(__file__).parent
+# The club has applied its profile, and keeps the profile's folder beside the host's.
+_PLACES = {
+    "club": ".",
+    "profile": "profile",
+    "profile/AGENTS.md": ".mercury/global/AGENTS.md",
+    "profile/extensions": ".mercury/extensions",
+    "profile/spaces": ".mercury/spaces",
+}
+_USUAL_MODEL = "provider: anthropic\n      model: claude-opus-4-8"
 
 
-def create(destination: Path) -> Project:
+def create(destination: Path, model: Leg | None = None) -> Project:
     if destination.exists() and not destination.is_dir():
         raise EntryError(f"{destination} is a file. Choose a new folder for the example.")
     if destination.exists() and any(destination.iterdir()):
         raise EntryError(f"{destination} is not empty. Choose a new folder for the example.")
-    for source in (_HERE / "club").rglob("*"):
-        if source.is_file():
-            target = destination / _real_name(str(source.relative_to(_HERE / "club")))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
+    for stored, place in _PLACES.items():
+        for source in (_HERE / stored, *(_HERE / stored).rglob("*")):
+            if source.is_file() and (source.name, place) != (SPACE_FILE, _PLACES["profile/spaces"]):
+                target = destination / place / _real_name(str(source.relative_to(_HERE / stored)))
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, target)
+    if model:
+        settings = destination / "mercury.yaml"
+        named = f"provider: {json.dumps(model.provider)}\n      model: {json.dumps(model.model)}"
+        settings.write_text(settings.read_text().replace(_USUAL_MODEL, named))
     with closing(sqlite3.connect(destination / ".mercury/state.db")) as database:
         schema, rows = (path.read_text(encoding="utf-8") for path in (SCHEMA, _HERE / "state.sql"))
         database.executescript(f"BEGIN; {schema} COMMIT; {rows}")

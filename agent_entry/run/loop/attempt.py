@@ -209,6 +209,7 @@ class Attempt:
             return failures.cramped(
                 self._leg, sending.window, sending.room, self._state.prompt.texts
             )
+        self._run.hooks.before_request(self._run.usage.total["cost"])
         self.transcript.request(self._state.prompt, sending.body)
         session.answer(sending)
         return None

@@ -29,6 +29,8 @@ FIRST_BACKOFF_SECONDS = 0.3
 # The last leg that is left gets this many times the retries, and longer waits.
 _PATIENCE = 3
 _LONGEST_BACKOFF_SECONDS = 16
+# Where only the deadline should count. A server may ask for no wait at all.
+_MOST_PATIENT_RETRIES = 20
 # With another leg to turn to, a longer wait is not worth it.
 _SHORT_WAIT_SECONDS = 2
 _NO_BETTER = Notice(
@@ -147,8 +149,11 @@ class Chain:
 
     def _wait(self, failure: Failure, *, is_last: bool) -> float | None:
         most, retries = self._run.settings.model_retry_max_per_leg, self._retries[failure.leg]
+        budget = self._budget
+        if failure.kind is Kind.RATE_LIMIT and self._run.hooks.waits_out_rate_limits:
+            most, budget = _MOST_PATIENT_RETRIES, math.inf
         wait = wait_before_retry(failure, retries, most, is_last=is_last)
-        room = min(self._budget, self._job.deadline.seconds_left - _ATTEMPT_SECONDS)
+        room = min(budget, self._job.deadline.seconds_left - _ATTEMPT_SECONDS)
         if wait is None or wait >= room:
             return None
         self._retries[failure.leg] += 1

@@ -114,6 +114,8 @@ def sample_text(sample: Sample) -> Text:
     ]
     if sample.files_changed:
         done.append(text(("· changes ", "dim"), (first_few(sample.files_changed, 8), "yellow")))
+    if sample.answered_by:
+        done.append(text((f"· answered by {sample.answered_by}", "dim")))
     return Text("\n").join([said, *done])
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from agent_entry.trial.suite import Outcome
-from agent_entry.views.outcomes import complaints, score
+from agent_entry.views.outcomes import complaints, remarks, score
 from agent_entry.views.terminal.samples import sample_text
 from agent_entry.views.terminal.screen import Screen, cell, excerpt, lines, text
 
@@ -22,9 +22,11 @@ def draw_outcomes(screen: Screen, file: str, outcomes: list[Outcome]) -> None:
     for outcome in outcomes:
         mark, style = _MARKS[outcome.status]
         remark = score(outcome) if outcome.case.needs_model else "no model needed"
-        remark *= outcome.status != "error"
+        remark = "" if outcome.status == "error" else remark
         title = text(excerpt(outcome.case.title, _TITLE_CHARS), (f"  {remark}", "dim"))
         screen.hanging(cell(mark, len(_INDENT), style), title)
+        for said in remarks(outcome):
+            screen.hanging(text(_INDENT), text((excerpt(said, _TITLE_CHARS), "dim")))
         if outcome.status in ("failed", "error"):
             _draw_details(screen, file, outcome)
     counts: Counter[str] = Counter(outcome.status for outcome in outcomes)

@@ -8,6 +8,7 @@ from agent_entry.text import counted
 from agent_entry.trace.records import BlockRecord
 from agent_entry.trial.blame import Blame
 from agent_entry.trial.search import Count
+from agent_entry.views.search import span
 from agent_entry.views.terminal.samples import draw_sample
 from agent_entry.views.terminal.screen import Screen, cell, excerpt, text
 
@@ -81,11 +82,11 @@ def _draw_cause(screen: Screen, blame: Blame, block: BlockRecord) -> None:
     every = [line.strip() for line in block.text.split("\n") if line.strip()]
     prose = [line for line in every if _TAG.sub("", line)]
     shown = list(filter(blame.behaviour.is_in, every)) or prose or every
-    gutter = text(("  │ ", "dim"))
+    gutter, phrase = text(("  │ ", "dim")), blame.behaviour.values[0]
     for line in shown[:_MOST_LINES]:
-        start = max(0, line.lower().find(blame.behaviour.value.lower()) - _LINE_CHARS // 2)
+        start = max(0, span(line, phrase)[0] - _LINE_CHARS // 2)
         body = text("…" * bool(start), excerpt(line[start:], _LINE_CHARS))
-        body.highlight_words([blame.behaviour.value], "bold yellow", case_sensitive=False)
+        body.highlight_words([phrase], "bold yellow", case_sensitive=False)
         screen.hanging(gutter, body, gutter)
     if (more := len(shown) - _MOST_LINES) > 0:
         screen.line(gutter + text((f"and {counted(more, 'more line')}", "dim")))

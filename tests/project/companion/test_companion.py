@@ -11,7 +11,6 @@ import pytest
 
 from agent_entry.host.caller import ALL_PERMISSIONS
 from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW
-from agent_entry.pi.locate import VERSION
 from agent_entry.project import example
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from agent_entry.trace.expire import expire
@@ -21,17 +20,6 @@ from tests.support.project import Club
 HOST = Path(__file__).with_name("stand_in_host.ts")
 NAME = "mercury-1798188122469-7"
 EXTENSION_TEXT = "Cite the note.\n\nGive its title."
-
-
-@pytest.fixture(scope="session")
-def bun(pi):
-    """With BUN_BE_BUN, the compiled pi is the Bun that compiled it."""
-    if (
-        subprocess.check_output([pi, "--version"], env={"BUN_BE_BUN": "1"}, text=True).strip()
-        == VERSION
-    ):
-        pytest.skip("there is no Bun, as pi runs on Node here")
-    return pi
 
 
 @pytest.fixture

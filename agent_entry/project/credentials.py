@@ -1,0 +1,76 @@
+"""The providers' keys and logins that the host would give a run. Nothing here is for printing."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from agent_entry.notices import Notice
+from agent_entry.pi import keys
+from agent_entry.project import models, variables
+from agent_entry.project.config import read_text
+from agent_entry.project.folder import Folder
+from agent_entry.text import parse_json
+
+# For a provider in `auth.json`: the variable for its access token, and those that take its place.
+_LOGINS = {
+    "anthropic": ("ANTHROPIC_OAUTH_TOKEN", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "github-copilot": ("COPILOT_GITHUB_TOKEN",),
+}
+
+
+def for_a_run(
+    folder: Folder, beneath: Mapping[str, str]
+) -> tuple[dict[str, str], list[tuple[str, Notice]]]:
+    """The variables from `.env` and the logins, and notices with the provider that each concerns.
+
+    `beneath` are those of the user's shell. A refresh token works once, so it stays with the host.
+    """
+    passed, notices = variables.passed_by_host(folder), _dropped(folder)
+    for provider, (name, *others) in _LOGINS.items():
+        given = folder.config.get(name) if name in passed else beneath.get(name, "").strip()
+        has_key = any((passed.get(other) or beneath.get(other, "")).strip() for other in others)
+        if given.lstrip().startswith("{"):
+            login = given
+        elif given or has_key or not (login := _stored(folder, provider)):
+            continue
+        passed[name] = variables.access_token(login)
+        if not (passed[name] or has_key):
+            notices.append((provider, _unusable(provider)))
+    return passed, notices
+
+
+def _stored(folder: Folder, provider: str) -> str:
+    """What `mercury auth login` wrote, as the JSON that a variable may also hold."""
+    with suppress(ValueError, LookupError, TypeError):
+        login = parse_json(read_text(folder.global_dir / "auth.json"))[provider]
+        if login["type"] == "oauth":
+            return variables.compact_json(login)
+    return ""
+
+
+def _unusable(provider: str) -> Notice:
+    return Notice(
+        "login_unusable",
+        f"The login for {provider} has expired or is damaged, and only the host may refresh it. "
+        "Send the bot a message, or run `mercury auth login`.",
+    )
+
+
+def _dropped(folder: Folder) -> list[tuple[str, Notice]]:
+    """The keys that the models need, and `claimed` passthrough keeps from every run."""
+    config, passed = folder.config, variables.passed_by_host(folder)
+    declared = folder.settings("MODEL_PROVIDERS").model_providers
+    needs = {
+        provider: keys.credentials({provider: declared.get(provider, {})}) - keys.CREDENTIALS
+        | {keys.key_variable(provider) or ""}
+        for provider in (*declared, *(leg.provider for leg in models.configured_legs(folder)))
+    }
+    fix = "Set agent.env_passthrough to all, or have an extension pass it."
+    return [
+        (
+            provider,
+            Notice("key_not_passed", f"{value.name} is not a key that the host passes. {fix}"),
+        )
+        for provider, names in needs.items()
+        for name in sorted(names - passed.keys())
+        if (value := config.find(name))
+    ]

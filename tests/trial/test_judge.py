@@ -1,0 +1,86 @@
+import json
+
+import pytest
+
+from agent_entry.context import wording
+from agent_entry.scripted import Step
+from agent_entry.trace.records import Usage
+from agent_entry.trial.cases import read_cases
+from agent_entry.trial.sample import Sample
+from agent_entry.trial.scheduler import Bill, Lab
+from agent_entry.trial.suite import run_cases
+from tests.support.people import words
+from tests.support.trials import case, cases
+
+CONTROL = wording.table("trial/controls")
+
+
+def verdict(holds):
+    return json.dumps({"reason": "So it reads.", "pass": holds})
+
+
+def test_another_model_judges_after_its_controls_and_sees_the_history(author, club):
+    asked = case("And then?", "llm-rubric", "It is polite.")
+    asked["vars"]["history"] = [{"role": "user", "content": "Earlier words."}]
+    club.write("behaviour.yaml", cases(asked))
+    club.configure("persona.exclusive", "true")
+
+    def script(request):
+        if request.model != "first":
+            return Step("Thank you.")
+        return Step(
+            f"```json\n{verdict(json.loads(request.user)['rubric'] != CONTROL['false'])}\n```"
+        )
+
+    flags = ["--repeat", 1, "--judge-model", "scripted/first"]
+    assert "1 of 1 judge: So it reads." in words(author.run("test", *flags, script=script).stdout)
+    _, *controls, judged = author.requests
+    assert (len(controls), judged.tools, "House rules" in judged.system) == (2, [], False)
+    evidence = json.loads(judged.user)
+    assert (evidence["history"][0]["content"], evidence["reply"]) == (
+        "Earlier words.",
+        "Thank you.",
+    )
+
+
+def judged(author, club, *answers, kind="llm-rubric", repeat=1, cost=0):
+    """The outcome when the judge gives these answers, and how many were left over."""
+    left = list(answers)
+
+    def sampler(scene, _abandoned):
+        reply = left.pop(0) if scene.orders.blocks else "Hello."
+        return Sample(True, reply, usage=Usage(cost=cost))
+
+    (one,) = read_cases(club.write("t.yaml", cases(case("Hi", kind, "It is in French."))))
+    lab = Lab(sampler, Bill(1), jobs=1)
+    (outcome,) = run_cases(lab, [(one, author.scene())], repeat)
+    assert left == []
+    return outcome
+
+
+CONTROLS = verdict(False), verdict(True)
+
+
+@pytest.mark.parametrize("kind", ["llm-rubric", "not-llm-rubric"])
+@pytest.mark.parametrize("answers", [[verdict(True)], [verdict(False)] * 2], ids=["yes", "no"])
+def test_a_judge_that_always_says_the_same_is_an_error(author, club, answers, kind):
+    outcome = judged(author, club, *answers, kind=kind, repeat=3)
+    assert (outcome.status, outcome.passed) == ("error", 0)
+    assert "failed a control" in outcome.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("answers", "status"),
+    [
+        ([f"Here {{it}} is: {verdict(False)} {{}}"], "failed"),
+        (["Well...", verdict(True)], "passed"),
+        (['{"pass": "false"}', verdict(False)], "failed"),
+        ([f"{verdict(True)} or {verdict(False)}", "Well..."], "error"),
+    ],
+)
+def test_an_unreadable_verdict_is_asked_for_once_more(author, club, answers, status):
+    assert judged(author, club, *CONTROLS, *answers).status == status
+
+
+def test_a_case_that_the_money_did_not_reach_is_no_pass(author, club):
+    assert judged(author, club, *CONTROLS, cost=0.3).status == "unfinished"
