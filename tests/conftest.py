@@ -30,7 +30,8 @@ def pytest_addoption(parser):
 def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
         if item.config.getoption("quick") and not item.get_closest_marker("smoke"):
-            patch.setattr(subprocess, "Popen", lambda *_, **__: pytest.skip("it starts a process"))
+            for starter in ("subprocess.Popen", "tests.support.forked.run"):
+                patch.setattr(starter, lambda *_, **__: pytest.skip("it starts a process"))
         return (yield)
 
 
@@ -61,8 +62,10 @@ def pi_on_node(pi):
 
 
 @pytest.fixture
-def bot(tmp_path, pi):
-    return Bot(tmp_path, pi, "auto" if any(SANDBOXES.values()) else "off")
+def bot(request, tmp_path, pi):
+    bot = Bot(tmp_path, pi, "auto" if any(SANDBOXES.values()) else "off")
+    bot.program = any(map(request.node.get_closest_marker, ("program", "smoke")))
+    return bot
 
 
 @pytest.fixture(params=SANDBOXES)
@@ -70,7 +73,7 @@ def confined(request, bot):
     """The bot, once under each sandbox."""
     if not SANDBOXES[request.param]:
         pytest.skip(f"{request.param} does not work on this machine")
-    bot.env["AGENT_SANDBOX"] = request.param
+    bot.env["AGENT_SANDBOX"], bot.program = request.param, True
     return bot
 
 

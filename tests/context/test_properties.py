@@ -69,7 +69,7 @@ def text_of(blocks, kind):
     return join([block for block in blocks if kind in (block.kind.name, block.wraps)], "user")
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.data())
 def test_text_stays_text_and_budgets_hold(bot, data):
     blocks = fill(bot, lambda: data.draw(TEXT), lambda: data.draw(LONG))

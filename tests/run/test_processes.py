@@ -10,7 +10,10 @@ import pytest
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import SPARE, bash, running, wait_for, write
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")
+pytestmark = [
+    pytest.mark.program,
+    pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc"),
+]
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from agent_entry.scripted import ScriptedModel, Step
 from tests.support.bot import bash, write
 from tests.support.host_api import StandInHost, sample
 
+pytestmark = pytest.mark.program
+
 
 def outputs(bot, *commands, **env):
     calls = Step(tools=[("bash", {"command": command}) for command in commands])

@@ -12,6 +12,8 @@ from agent_entry.sandbox import landlock
 from agent_entry.sandbox.choose import Sandbox
 from agent_entry.settings import Settings
 
+pytestmark = pytest.mark.program
+
 HOST = {"API_SECRET", "MERCURY_API_SECRET", "API_SOCKET", "CALLER_TOKEN"}
 KEYS = {"OPENAI_API_KEY", "MERCURY_GROQ_API_KEY", "AWS_SECRET_ACCESS_KEY", "GATEWAY"}
 OURS = {"IO_DIR", "MERCURY_TRACE_DIR", "HISTORY_SPEAKERS", "MERCURY_EXT_SYSTEM_PROMPT"}

@@ -11,6 +11,8 @@ from tests.support.bot import FIRST, OPUS, bash, by_model
 from tests.support.host_api import StandInHost, sample
 from tests.support.people import call_json
 
+pytestmark = pytest.mark.program
+
 SECRETS = {
     "API_SECRET": "dummy-host-secret",
     "ANTHROPIC_API_KEY": "dummy-anthropic-key",

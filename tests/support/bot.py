@@ -18,6 +18,7 @@ from agent_entry.pi.launch import DEFAULT_TOOLS
 from agent_entry.run.inputs import gather_inputs
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from agent_entry.settings import Settings
+from tests.support import forked
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 PROGRAMS = Path(sys.executable).parent
@@ -130,6 +131,8 @@ class Bot:
 
     def __init__(self, root, pi, sandbox):
         self.root = root
+        # Whether `run` starts the real program, and not a fork of it.
+        self.program = True
         self.io, self.workspace, self.global_dir = (
             root / "io",
             root / "spaces/main",
@@ -184,10 +187,10 @@ class Bot:
     def write_input(self):
         given = self.payload
         write(self.io / "input.json", given if isinstance(given, bytes) else json.dumps(given))
+        (self.io / "result.json").unlink(missing_ok=True)
 
     def start(self, model, *arguments, **env):
         self.write_input()
-        (self.io / "result.json").unlink(missing_ok=True)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
             [AGENT_ENTRY, *arguments], env=self.environ(model, **env), text=True, **pipes
@@ -198,14 +201,24 @@ class Bot:
             _, log = process.communicate(timeout=150)
         finally:
             process.kill()
+        return self._ran(process.returncode, log, model)
+
+    def _ran(self, code, log, model):
         result = json.loads((self.io / "result.json").read_text())
         assert '"code": ""' not in log, "a notice has no code"
-        return Ran(process.returncode, result, model.requests, log)
+        return Ran(code, result, model.requests, log)
+
+    def _run(self, model, **env):
+        if self.program or not forked.suits(environ := self.environ(model, **env)):
+            return self.finish(self.start(model, **env), model)
+        self.write_input()
+        done = forked.run([AGENT_ENTRY], environ)
+        return self._ran(done.returncode, done.stderr.decode(), model)
 
     def run(self, *steps, script=None, **env):
         """Answer the message against a scripted model. Keywords are extra variables."""
         with ScriptedModel(script or in_order(*steps or [Step("Fine.")])) as model:
-            return self.finish(self.start(model, **env), model)
+            return self._run(model, **env)
 
     def run_on(self, *chain, script, declare=None, **env):
         """On these `provider/model`s, each pointed at the scripted model.
@@ -222,8 +235,7 @@ class Bot:
                 if provider in (declare or {}):
                     models = [*entry.get("models", []), {"id": model} | declare[provider]]
                     entry |= {"api": ours["api"], "models": models}
-            started = self.start(server, MODEL_CHAIN=legs, MODEL_PROVIDERS=providers, **env)
-            return self.finish(started, server)
+            return self._run(server, MODEL_CHAIN=legs, MODEL_PROVIDERS=providers, **env)
 
     def snapshot(self, now=None, **env):
         """What a run would assemble, without starting pi."""

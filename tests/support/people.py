@@ -22,6 +22,7 @@ from agent_entry import cli
 from agent_entry.trace.read import record_of
 from agent_entry.trace.redact import Redactor
 from agent_entry.trace.write import Tracer
+from tests.support import forked
 from tests.support.bot import AGENT_ENTRY, write
 
 TRACE_V1 = Path(__file__).parents[1] / "fixtures/trace-v1.jsonl"
@@ -63,14 +64,16 @@ def in_process(main, arguments, env, cwd=None):
 def call(*arguments, env=None, stdin=b"", code=0, program=False, **options):
     """With `code=None`, any exit status will do.
 
-    A command that starts no process runs in this one, unless `program` asks for the real program,
-    or a variable or an option concerns the process itself.
+    A command that starts no process runs in this one, and any other in a fork. It is the real
+    program if `program` asks for that, or a variable or an option concerns the process itself.
     """
     command, env = [AGENT_ENTRY, *map(str, arguments)], _environ(env)
-    plain = options.keys() <= {"cwd"} and not env.keys() & {"PYTHONPATH", "LC_ALL"}
+    plain = options.keys() <= {"cwd"} and forked.suits(env) and not program
     light = arguments[:1] in _START_NO_PROCESS and "export" not in arguments
-    if plain and (light or "--help" in arguments) and not program:
+    if plain and (light or "--help" in arguments):
         done = in_process(cli.main, command, env, **options)
+    elif plain:
+        done = forked.run(command, env, stdin=stdin, **options)
     else:
         done = subprocess.run(command, env=env, input=stdin, capture_output=True, **options)
     # Decoded here, as text mode would change line ends.

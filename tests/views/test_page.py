@@ -10,7 +10,7 @@ from agent_entry.scripted import Step
 from tests.support.bot import Bot, bash, write
 from tests.support.people import TRACE_V1, call, call_json
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 
 ATTACK = (
     '"></code></pre><script>document.title = "owned"</script>'
