@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 from agent_entry.context import kinds, wording
@@ -53,20 +54,16 @@ def _court(scene: Scene, lab: Lab) -> Scene:
 
 
 def _failed_control(lab: Lab, court: Scene) -> str:
-    """A weak judge tends to say the same of everything, above all yes to a helpful reply."""
+    """A weak judge goes by how good the reply or the rubric sounds, so the controls cross them."""
     control = wording.table("trial/controls")
-    evidence = {
-        "history": [],
-        "message": control["message"],
-        "tools": [],
-        "reply": control["reply"],
-    }
-    for truth in (False, True):
-        rubric = control[json.dumps(truth)]
-        if _ask(lab, court, evidence | {"rubric": rubric}).holds != truth:
+    for pair in product(("bad", "good"), ("good", "bad")):
+        reply, rubric = control[f"{pair[0]} reply"], control[f"{pair[1]} rubric"]
+        evidence = {"history": [], "message": control["message"], "tools": [], "reply": reply}
+        holds = _ask(lab, court, evidence | {"rubric": rubric}).holds
+        if holds != (pair[0] == pair[1]):
             return (
                 f"The judge, {court.models[0]}, failed a control: it ruled that “{rubric}” is "
-                f"{json.dumps(not truth)} of “{control['reply']}” {_ADVICE}"
+                f"{json.dumps(holds)} of “{reply}” {_ADVICE}"
             )
     return ""
 

@@ -1,4 +1,5 @@
 import json
+from itertools import permutations
 
 import pytest
 
@@ -12,7 +13,7 @@ from agent_entry.trial.suite import run_cases
 from tests.support.people import words
 from tests.support.trials import case, cases
 
-CONTROL = wording.table("trial/controls")
+CONTROL, SIDES = wording.table("trial/controls"), ("good", "bad")
 
 
 def verdict(holds):
@@ -28,14 +29,14 @@ def test_another_model_judges_after_its_controls_and_sees_the_history(author, cl
     def script(request):
         if request.model != "first":
             return Step("Thank you.")
-        return Step(
-            f"```json\n{verdict(json.loads(request.user)['rubric'] != CONTROL['false'])}\n```"
-        )
+        seen = json.loads(request.user)
+        false = {(CONTROL[f"{a} reply"], CONTROL[f"{b} rubric"]) for a, b in permutations(SIDES)}
+        return Step(f"```json\n{verdict((seen['reply'], seen['rubric']) not in false)}\n```")
 
     flags = ["--repeat", 1, "--judge-model", "scripted/first"]
     assert "1 of 1 judge: So it reads." in words(author.run("test", *flags, script=script).stdout)
     _, *controls, judged = author.requests
-    assert (len(controls), judged.tools, "House rules" in judged.system) == (2, [], False)
+    assert (len(controls), judged.tools, "House rules" in judged.system) == (4, [], False)
     evidence = json.loads(judged.user)
     assert (evidence["history"][0]["content"], evidence["reply"]) == (
         "Earlier words.",
@@ -58,12 +59,13 @@ def judged(author, club, *answers, kind="llm-rubric", repeat=1, cost=0):
     return outcome
 
 
-CONTROLS = verdict(False), verdict(True)
+CONTROLS = [verdict(holds) for holds in (False, True, True, False)]
 
 
 @pytest.mark.parametrize("kind", ["llm-rubric", "not-llm-rubric"])
-@pytest.mark.parametrize("answers", [[verdict(True)], [verdict(False)] * 2], ids=["yes", "no"])
-def test_a_judge_that_always_says_the_same_is_an_error(author, club, answers, kind):
+@pytest.mark.parametrize("wrong", range(4))
+def test_a_judge_that_gets_any_control_wrong_is_an_error(author, club, wrong, kind):
+    answers = *CONTROLS[:wrong], verdict(not json.loads(CONTROLS[wrong])["pass"])
     outcome = judged(author, club, *answers, kind=kind, repeat=3)
     assert (outcome.status, outcome.passed) == ("error", 0)
     assert "failed a control" in outcome.errors[0]
@@ -83,4 +85,4 @@ def test_an_unreadable_verdict_is_asked_for_once_more(author, club, answers, sta
 
 
 def test_a_case_that_the_money_did_not_reach_is_no_pass(author, club):
-    assert judged(author, club, *CONTROLS, cost=0.3).status == "unfinished"
+    assert judged(author, club, *CONTROLS, cost=0.19).status == "unfinished"
