@@ -14,6 +14,7 @@ COMMANDS = {
     "inspect": "show every input that a run receives, with no model call",
     "check": "find what will go wrong in a project",
     "approve": "record the instructions and skills of a space as approved",
+    "memory": "show who changed the bot's memory, and undo it",
     "traces": "list, show, compare, sum up, export and prune past runs",
     "ask": "try a message on a copy of a space, where nobody hears the reply",
     "replay": "run a traced message again, or keep it as a test",

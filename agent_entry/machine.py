@@ -84,6 +84,8 @@ VARIABLES = {
     "PATH": Trait.RUN,
     "PERSONA_EXCLUSIVE": Trait.RUN,
     "PI_CODING_AGENT_DIR": Trait.RUN,
+    "PROVIDER_VARIABLES": Trait.RUN | Trait.WITHHELD,
+    "SCHEDULED_TASK": Trait.RUN | Trait.WITHHELD,
     "SPACE_ID": Trait.RUN,
     "SPACE_MEMBERS": Trait.RUN | Trait.WITHHELD,
     "XDG_CACHE_HOME": Trait.RUN,

@@ -66,6 +66,10 @@ class Leg(BaseModel, frozen=True, str_strip_whitespace=True, defer_build=True):
 class Capabilities(BaseModel, defer_build=True):
     tools: bool = True
     vision: bool = True
+    # Only skills ask for these.
+    audio_input: bool = True
+    audio_output: bool = True
+    extended_thinking: bool = True
 
 
 class Fingerprint(BaseModel, defer_build=True):
@@ -96,6 +100,7 @@ class Settings(BaseSettings):
     caller_permissions: CommaList | None = None
     space_members: Annotated[list[Any] | None, Json] = None
     history_speakers: Annotated[list[Any] | None, Json] = None
+    scheduled_task: Annotated[str, Trimmed] = ""
     api_url: str = ""
     api_socket: str = ""
     api_secret: str = Field("", repr=False)
@@ -180,7 +185,9 @@ class Settings(BaseSettings):
     def chain(self) -> list[Leg]:
         legs = list(self.model_chain or [Leg(provider=self.model_provider, model=self.model)])
         for index, capabilities in enumerate(self.model_chain_capabilities[: len(legs)]):
-            legs[index] = legs[index].model_copy(update=capabilities.model_dump())
+            legs[index] = legs[index].model_copy(
+                update=capabilities.model_dump(include={"tools", "vision"})
+            )
         return legs
 
     @property

@@ -1,13 +1,17 @@
 """`agent-entry approve`: record the instructions, skills and agents of a space, or restore them."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 
 from agent_entry.context import approval
-from agent_entry.project import Project, add_project_flag
-from agent_entry.project.approving import approve, restore
-from agent_entry.text import counted
+from agent_entry.context.snapshot import Inputs
+from agent_entry.errors import UsageError
+from agent_entry.project import Project, add_project_flag, stored_text
+from agent_entry.project.approving import approve, choices, restore
+from agent_entry.text import counted, first_few
 from agent_entry.views.output import add_json_flag, print_json
 from agent_entry.views.terminal import open_screen
 
@@ -17,10 +21,18 @@ _LEFT = "Other spaces get the global files too, so those marked left are yours t
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="*",
+        metavar="PATH",
+        help=f"only this file or folder, or one of: {', '.join(stored_text.NAMES)}",
+    )
     add_project_flag(parser)
     parser.add_argument("--space", metavar="S", help="the space (needed if there are several)")
     parser.add_argument(
-        "--restore", action="store_true", help="put the approved text back, and the rest aside"
+        "--restore",
+        action="store_true",
+        help="restore the approved files; changed ones are moved to .pi/unapproved",
     )
     add_json_flag(parser)
 
@@ -30,27 +42,57 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     space = project.space(arguments.space).id
     inputs = project.launch(space).inputs
     restoring = getattr(arguments, "restore", False)
-    changes = restore(inputs, project.space_ids()) if restoring else approve(inputs)
+    only = _chosen(getattr(arguments, "paths", []), project, inputs)
+    if restoring and (stored := sorted({*(only or ())} & {*stored_text.NAMES})):
+        raise UsageError(
+            f"Nothing was restored: the host's database holds the {stored[0]}, and agent-entry "
+            "never writes there. `agent-entry check` shows what to change back."
+        )
+    changes = (
+        restore(inputs, project.space_ids(), only) if restoring else approve(inputs, project, only)
+    )
+    settings = {one.source: one.change for one in changes if one.source in stored_text.NAMES}
     files = [
         {"file": project.shorten(source), "change": change}
         | ({"aside": project.shorten(aside)} if aside else {})
         for source, change, aside in changes
+        if source not in settings
     ]
     counts = Counter(file["change"] for file in files)
     record = project.shorten(str(project.global_dir / approval.record_path(space)))
     if not (screen := open_screen(environ, as_json=arguments.json)):
-        print_json({"space": space, "record": record, "files": files})
+        print_json({"space": space, "record": record, "files": files, "settings": settings})
         return 1 if counts["left"] else 0
     for file in files:
         screen.pairs({f"{file['change']:<9}": file["file"]}, indent=0)
         if "aside" in file:
             screen.say((f"What stood there is in {file['aside']}", "dim"), indent=2)
+    for name, change in settings.items():
+        screen.pairs({f"{change:<9}": f"{name}, in the database"}, indent=0)
     if restoring:
         done = f"Restored {counted(counts['restored'], 'file')} for {space}"
         screen.say(f"{done}, and moved {counted(counts['moved'], 'new file')} aside.")
     else:
         kept = counted(len(files) - counts["removed"], "file")
-        screen.say(f"Approved {kept} for {space}, in {record}")
+        more = f" and {counted(len(settings), 'setting')}," if settings else ""
+        screen.say(f"Approved {kept} for {space},{more} in {record}")
     if counts["left"]:
         screen.say(_LEFT)
     return 1 if counts["left"] else 0
+
+
+def _chosen(paths: list[str], project: Project, inputs: Inputs) -> set[str] | None:
+    """A path may begin here, in the project or in the workspace."""
+    if not paths:
+        return None
+    known, chosen = choices(inputs, project), {*paths} & {*stored_text.NAMES}
+    for path in sorted({*paths} - chosen):
+        for start in (Path.cwd(), inputs.workspace.root, project.root):
+            place = os.path.join(os.path.normpath(start / path), "")
+            if found := {key for source, key in known.items() if f"{source}/".startswith(place)}:
+                break
+        if not (found and path.strip()):
+            names = [*map(project.shorten, known), *stored_text.NAMES]
+            raise UsageError(f"Approval does not cover '{path}'. Choices: {first_few(names, 30)}.")
+        chosen |= found
+    return chosen

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 from agent_entry.commands import trial_options
+from agent_entry.commands.inspect import add_reply_flag
 from agent_entry.project import task_choice
 from agent_entry.views.output import print_json
 from agent_entry.views.terminal.samples import draw_bill, draw_question, draw_samples
@@ -18,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--task", type=task_choice, metavar="TASK", help="run a scheduled task instead"
     )
+    add_reply_flag(parser)
     trial_options.add_scene_flags(parser)
     trial_options.add_repeat_flag(parser, default=1)
     trial_options.add_lab_flags(parser)

@@ -16,6 +16,7 @@ from agent_entry.trial.assertions import RUBRIC, Assertion
 from agent_entry.trial.blame import Blame
 from agent_entry.trial.cases import DEFAULT_FILE
 from agent_entry.trial.recording import Recording
+from agent_entry.trial.remedy import remedy_for
 from agent_entry.views.output import print_json
 from agent_entry.views.terminal.samples import draw_bill, draw_question
 from agent_entry.views.terminal.screen import Screen, text
@@ -58,12 +59,19 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         blame = Blame(lab, scene, behaviour)
         blame.run()
     notices = setup.notices(lab)
+    flags = ["--project", str(arguments.project)] if arguments.project else []
+    space = scene.payload["spaceId"]
+    # A trace's layers are not today's files.
+    remedies = {
+        block.id: remedy_for(setup.project, space, block, behaviour, flags)
+        for block in ([] if arguments.as_recorded else blame.causes)
+    }
     if arguments.json:
-        print_json(scene_json(scene) | blame_json(blame) | bill_json(lab, notices))
+        print_json(scene_json(scene) | blame_json(blame, remedies) | bill_json(lab, notices))
     else:
         screen = Screen(environ)
         draw_question(screen, title, scene)
-        draw_verdict(screen, blame, setup.project.as_edited)
+        draw_verdict(screen, blame, setup.project.as_edited, remedies)
         if recording and not blame.error:
             _draw_next(screen, blame, recording, arguments)
         draw_bill(screen, lab, notices)

@@ -30,7 +30,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     if isinstance(project, ProfileProject):
         findings += differences(project, spaces)
     # Advice is about a host, which a profile's folder alone does not have.
-    advice = [] if isinstance(project, ProfileProject) and not project.live else advise(project)
+    advice = advise(project, spaces) if project.hosted else []
     for caveat in project.caveats():
         complain(caveat)
     if screen := open_screen(environ, as_json=arguments.json):

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
@@ -14,6 +14,18 @@ from agent_entry.views.output import one_line
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         super().error(one_line(message))  # It quotes the arguments as they were given.
+
+
+def add_action(actions: Any, command: str, purpose: str, example: str) -> ArgumentParser:
+    """`command` has two words, such as `traces list`."""
+    parser: ArgumentParser = actions.add_parser(
+        command.split()[1],
+        help=purpose,
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
+        epilog=f"example:\n  agent-entry {command} {example}",
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    return parser
 
 
 def complain(message: str) -> None:

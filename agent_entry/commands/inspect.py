@@ -8,11 +8,13 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC
 from io import UnsupportedOperation
 from pathlib import Path
 from select import select
 
 from agent_entry.commands import formats
+from agent_entry.commands.console import complain
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.host.channel import Channel
 from agent_entry.host.payload import Payload, parse_payload
@@ -33,11 +35,12 @@ from agent_entry.run.deadline import Deadline
 from agent_entry.run.inputs import gather_inputs
 from agent_entry.run.preview import Preview, preview
 from agent_entry.settings import Settings
-from agent_entry.text import repair
+from agent_entry.text import first_few, repair
 from agent_entry.trace.records import Report
 from agent_entry.trace.redact import Redactor
 from agent_entry.trial.sampler import open_sampler
 from agent_entry.trial.scene import scene_of
+from agent_entry.trial.situation import Said, payload_rows
 from agent_entry.views.output import print_json
 from agent_entry.views.search import search, with_skill_bodies
 from agent_entry.views.terminal import open_screen
@@ -58,6 +61,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--space", metavar="S", help="the project's space (default: main)")
     parser.add_argument("--as", dest="caller", help="who says it (default: an ordinary member)")
     parser.add_argument("--task", type=task_choice, metavar="TASK", help="preview a scheduled task")
+    add_reply_flag(parser)
     parser.add_argument("--grep", metavar="TEXT", help="list the layers that mention this")
     parser.add_argument("--all", action="store_true", help="fold no rows of a terminal's report")
     parser.add_argument(
@@ -77,7 +81,9 @@ def _version(text: str) -> Version:
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     # A program may build the arguments itself, with only the first release's flags.
-    arguments = Namespace(**{"all": False, "host_version": None, "profile": None} | vars(arguments))
+    arguments = Namespace(
+        **{"all": False, "host_version": None, "profile": None, "reply_to": None} | vars(arguments)
+    )
     _check(arguments)
     redactor, project = Redactor(environ), None
     try:
@@ -110,7 +116,7 @@ def _check(arguments: Namespace) -> None:
 
 def _payload_at_hand(arguments: Namespace, environ: Mapping[str, str]) -> Payload | None:
     """A run's own input, unless there is none or the arguments speak of a project."""
-    named = ("project", "profile", "space", "task", "caller", "message", "host_version")
+    named = ("project", "profile", "space", "task", "caller", "message", "host_version", "reply_to")
     if any(getattr(arguments, name) is not None for name in named):
         return None
     channel = Channel(environ)
@@ -165,8 +171,11 @@ def _of_project(
         host_version=arguments.host_version or HOST_VERSION,
     )
     redactor.learn(plan.environ)
+    scene = scene_of(project, plan).but(dry=True)
+    if anchor := replied_to(arguments):
+        scene.payload["anchorMessages"] = payload_rows(anchor, scene.orders.now, UTC)
     with open_sampler(environ) as sampler:
-        sample = sampler(scene_of(project, plan).but(dry=True))
+        sample = sampler(scene)
     if not sample.blocks:
         raise EntryError(sample.error)
     extensions, notices = extension_text.UNKNOWN, list[Notice]()
@@ -190,6 +199,12 @@ def _present(
 
         formats.write_page(arguments.html, report_page(_for_people(report, project), remark))
     if arguments.prompt:
+        others = [name for name in project.extensions if name != "agent-entry"] if project else []
+        if others and arguments.only != "user":
+            complain(
+                f"agent-entry: Any text that extensions add ({first_few(others, 5)}) is missing "
+                "here, as only a running host knows it. `traces show --prompt` has it."
+            )
         formats.print_prompts(report.system, report.user, arguments.only)
     elif arguments.html and not arguments.json:
         return
@@ -224,3 +239,22 @@ def _for_people(report: Report, project: Project | None) -> Report:
     if project is None:
         return report
     return report.model_copy(update={"blocks": list(map(project.as_edited, report.blocks))})
+
+
+def add_reply_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--reply-to",
+        type=repair,
+        metavar="TEXT",
+        help="the message replies to these words of the bot",
+    )
+
+
+def replied_to(arguments: Namespace) -> list[Said]:
+    if (text := getattr(arguments, "reply_to", None)) is None:
+        return []
+    if not text.strip():
+        raise UsageError("--reply-to is empty. Give the words that the message replies to.")
+    if arguments.task is not None:
+        raise UsageError("A task replies to nothing. Leave out --reply-to.")
+    return [Said(role="assistant", content=text)]

@@ -23,6 +23,7 @@ def add_filters(parser: ArgumentParser) -> None:
     add("--caller", metavar="ID", help="for this caller, by id or name")
     add("--since", metavar="WHEN", help="such as 90m, 12h, 7d, 2w, 2026-03-01 or 2026-03-01T09:00")
     add("--failed", action="store_true", help="failed, or left no result")
+    add("--notices", action="store_true", help="raised a notice")
     add("--grep", metavar="TEXT", help="the message, the reply or a tool call holds TEXT")
     add("--changed", metavar="PATH", help="changed this file or folder of the workspace")
     add("--limit", type=int, metavar="N", help="only the newest N")
@@ -32,7 +33,9 @@ def selected(arguments: Namespace, traces: TraceFolder) -> list[TraceFile]:
     """Newest first. `--limit` is left to the caller, who may want to count what it cuts."""
     if arguments.limit is not None and arguments.limit < 1:
         raise UsageError("--limit must be 1 or more.")
-    selection, files = _selection(arguments), newest_first(traces.folder)
+    selection, files = _selection(arguments), newest_first(traces.folder, every_run=True)
+    if getattr(arguments, "notices", False):
+        files = [file for file in files if file.notices]
     if selection.changed is not None:
         others = filter(selection._replace(changed=None).takes, files)
         if unsure := sum(not knows_its_changes(file) for file in others):
@@ -53,7 +56,7 @@ def runs_among(files: list[TraceFile]) -> list[TraceFile]:
 
 
 def is_filtered(arguments: Namespace) -> bool:
-    return _selection(arguments) != Selection()
+    return _selection(arguments) != Selection() or getattr(arguments, "notices", False)
 
 
 def why_none(arguments: Namespace, traces: TraceFolder) -> str:

@@ -3,11 +3,13 @@
 import gc
 import math
 import time
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
+from datetime import UTC
 from pathlib import Path
 
 from agent_entry.commands import formats, trace_export
+from agent_entry.commands.console import add_action
 from agent_entry.commands.trace_filters import add_filters, runs_among, selected, warn, why_none
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.notices import Notice, reworded
@@ -34,13 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="list|show|diff|stats|export|prune")
 
     def add(name: str, action: Action, purpose: str, example: str) -> ArgumentParser:
-        one = actions.add_parser(
-            name,
-            help=purpose,
-            description=f"{purpose[0].upper()}{purpose[1:]}.",
-            epilog=f"example:\n  agent-entry traces {name} {example}",
-            formatter_class=RawDescriptionHelpFormatter,
-        )
+        one = add_action(actions, f"traces {name}", purpose, example)
         where = one.add_mutually_exclusive_group()
         where.add_argument("--project", type=Path, metavar="DIR", help="default: this directory")
         where.add_argument("--dir", type=Path, help="a folder of traces, in place of a project")
@@ -74,27 +70,31 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 def _list(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
     found = selected(arguments, traces)
-    shown = [file.summary() for file in found[: arguments.limit]]
+    files = found[: arguments.limit]
+    shown = [file.summary() for file in files]
     if not (screen := open_screen(environ, as_json=arguments.json)):
-        print_json([summary_json(summary) for summary in shown])
+        print_json(
+            [summary_json(one, file.notices) for one, file in zip(shown, files, strict=True)]
+        )
         return
     from agent_entry.views.terminal.trace_list import draw_list
 
     if found:
-        draw_list(screen, shown, len(found))
+        draw_list(screen, shown, len(found), [bool(file.notices) for file in files])
     else:
         screen.say(why_none(arguments, traces))
 
 
 def _stats(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
     files = runs_among(selected(arguments, traces)[: arguments.limit])
+    zone = traces.zone(environ) if arguments.by == "day" else UTC
     if not (screen := open_screen(environ, as_json=arguments.json)):
-        print_json([group._asdict() for group in stats.groups(files, arguments.by)])
+        print_json([group._asdict() for group in stats.groups(files, arguments.by, zone)])
         return
     from agent_entry.views.terminal.trace_stats import draw_stats
 
     if files:
-        draw_stats(screen, files, arguments.by)
+        draw_stats(screen, files, arguments.by, zone)
     else:
         screen.say(why_none(arguments, traces))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from agent_entry.commands.inspect import replied_to
 from agent_entry.errors import UsageError
 from agent_entry.machine import Machine
 from agent_entry.notices import Notice, reworded
@@ -168,7 +169,11 @@ class Setup:
         if given.task is None and not (given.message or "").strip():
             raise UsageError("Give a message, in quotes, or --task ID.")
         situation = Situation.model_construct(
-            message=given.message, task=given.task, space=given.space, caller=given.caller
+            message=given.message,
+            task=given.task,
+            space=given.space,
+            caller=given.caller,
+            reply_to=replied_to(given),
         )
         return self.scene(situation).without(*given.without)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from agent_entry.errors import UsageError
 from agent_entry.image import IMAGE, manifest
-from agent_entry.image.checks import check_derived, check_image, check_selected
+from agent_entry.image.checks import check_derived, check_image, check_selected, check_started
 from agent_entry.image.engine import open_image
 from agent_entry.image.running_host import derived_image, derived_repository
-from agent_entry.project import Project, add_project_flag
+from agent_entry.project import Project, add_project_flag, startup
 from agent_entry.views.output import add_json_flag, inert, print_json
 from agent_entry.views.terminal.checks import show
 from agent_entry.views.terminal.screen import Screen
@@ -61,6 +61,9 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         if arguments.host and not named:
             repository = derived_repository(project.config.get("AGENT_ID") if project else "")
             checks += [check_derived(other, image) for other in image.others(repository)]
+    if arguments.host and project and project.has_companion:
+        waiting = [project.shorten(str(one.file)) for one in startup.waiting(project)]
+        checks.append(check_started(startup.loaded(project) is not None, waiting))
     ok = all(check.ok for check in checks)
     if arguments.json:
         rows = [asdict(check) for check in checks]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from agent_entry.context import kinds
 from agent_entry.context.block import Approval, Block, Why
@@ -61,19 +61,23 @@ def record_path(space: str) -> str:
 
 
 def record_text(space: str, blocks: list[Block], now: datetime, covers: Sequence[str] = ()) -> str:
-    files = dict(sorted(block.stamp for block in blocks if block.stamp and block.sent))
+    files = dict(block.stamp for block in blocks if block.stamp and block.sent)
+    return as_text(space, now, covers=list(covers), files=files)
+
+
+def as_text(space: str, now: datetime, files: dict[str, str], **more: object) -> str:
     record = {
         "v": VERSION,
         "space": space,
         "approved_at": now.isoformat(timespec="seconds"),
-        **({"covers": covers} if covers else {}),
-        "files": files,
+        **{name: value for name, value in more.items() if value},
+        "files": dict(sorted(files.items())),
     }
     return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
 
 
-def read_record(global_dir: Mount, workspace: Mount, space: str) -> Record | None:
-    """None if the space has never been approved. Raises `Unreadable`."""
+def read_fields(global_dir: Mount, space: str) -> dict[str, Any] | None:
+    """As it is stored. None if the space has never been approved. Raises `Unreadable`."""
     if not global_dir.exists(record_path(space)):
         return None
     try:
@@ -84,11 +88,38 @@ def read_record(global_dir: Mount, workspace: Mount, space: str) -> Record | Non
         raise Unreadable("It lists no files.", "")
     if record.get("v") != VERSION:
         raise Unreadable("This release does not know its version.", "")
-    files = [Approved.named(k, str(v), global_dir, workspace) for k, v in record["files"].items()]
-    for _, path, sha256 in files:
-        if {"", ".", ".."} & set(path.split("/")) or "\0" in path or not sha256.isalnum():
+    record = {"until_restart": {}, "settings": {}} | record
+    for section in ("files", "until_restart", "settings"):
+        if not isinstance(record[section], dict) or not all(
+            map(_is_entry, record[section].items())
+        ):
             raise Unreadable("It has an entry that is not a file and its hash.", "")
-    return Record(files, isinstance(covers := record.get("covers"), list) and AGENTS in covers)
+    return record
+
+
+def _is_entry(entry: tuple[str, object]) -> bool:
+    key, sha256 = entry
+    return not ({"", ".", ".."} & set(key.split("/")) or "\0" in key) and str(sha256).isalnum()
+
+
+def read_record(global_dir: Mount, workspace: Mount, space: str) -> Record | None:
+    """None if the space has never been approved. Raises `Unreadable`."""
+    if (record := read_fields(global_dir, space)) is None:
+        return None
+    files = {
+        k: Approved.named(k, str(v), global_dir, workspace) for k, v in record["files"].items()
+    }
+    # `files` has the extensions' skills as the host's next start copies them. Until then, the
+    # copies that were there at the approval count too.
+    for key, sha256 in record["until_restart"].items():
+        if (copy := Approved.named(key, str(sha256), global_dir, workspace)).in_place():
+            files[key] = copy
+        elif sha256 is None and not copy.mount.exists(copy.path):
+            files.pop(key, None)
+    if not all(file.path for file in files.values()):
+        raise Unreadable("It has an entry that is not a file and its hash.", "")
+    covers = record.get("covers")
+    return Record(list(files.values()), isinstance(covers, list) and AGENTS in covers)
 
 
 def command(space: str) -> str:
@@ -137,17 +168,20 @@ def _lost(file: Approved, workspace: Mount, space: str) -> Block:
 
 def diffs(global_dir: Mount, workspace: Mount, space: str) -> dict[str, list[str]]:
     """By source: how each changed or lost file differs from its kept text, as a unified diff."""
-    import difflib
-
     found = {}
     with suppress(Unreadable):
         record = read_record(global_dir, workspace, space)
         for file in record.files if record else ():
             if not file.in_place() and (kept := file.kept(workspace)):
                 texts = (kept, _bytes(file.mount, file.path) or b"")
-                old, new = (decode(data).text.splitlines() for data in texts)
-                found[file.source] = list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]
+                found[file.source] = diff(*(decode(data).text for data in texts))
     return found
+
+
+def diff(old: str, new: str) -> list[str]:
+    import difflib
+
+    return list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm=""))[2:]
 
 
 def _bytes(mount: Mount, path: str) -> bytes | None:

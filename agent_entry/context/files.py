@@ -85,7 +85,7 @@ class Mount:
 
     def inner_folder(self, path: str) -> str:
         """A folder's path in the mount, without links."""
-        return f"{self._inside(self._real(path))}/".removeprefix(self._real_prefix)
+        return f"{self._inside(self.real_folder(path))}/".removeprefix(self._real_prefix)
 
     def names(self, folder: str) -> list[str]:
         """The sorted entries of a folder; none if it does not exist."""

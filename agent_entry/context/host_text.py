@@ -9,7 +9,11 @@ from agent_entry.notices import Notice
 from agent_entry.settings import Fingerprint, Settings
 
 CHARACTER_HEADING = "## Bot Character (set by the owner — applies to all conversations)"
-EXCLUSIVE = Why("This space has an exclusive persona.", "Unset persona.exclusive to send it.")
+END_EXCLUSIVE = (
+    "To end the exclusive persona, set agent-entry.persona_exclusive to false with `mrctl config "
+    "set`, and persona.exclusive, if it is set, in the host's console."
+)
+EXCLUSIVE = Why("This space has an exclusive persona.", END_EXCLUSIVE)
 
 # In the order in which the host joins them.
 _PARTS = {

@@ -6,14 +6,20 @@ from dataclasses import replace
 from agent_entry.context import kinds, markup
 from agent_entry.context.block import Block, Kind, Why
 from agent_entry.context.files import Mount, Unreadable, misnamed
-from agent_entry.context.host_text import EXCLUSIVE
+from agent_entry.context.host_text import END_EXCLUSIVE, EXCLUSIVE
 from agent_entry.context.wrappers import wrap
 from agent_entry.notices import Notice
 
 # In order of precedence, as in pi.
 NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
+NO_PERSONA = "no_persona"
 
-_LOOKALIKE = re.compile(r"(?i)(agents?|claude)(\.override)?(\.md|\.markdown|\.txt)+")
+_NOT_READ = Why(
+    "Other agents read a file of this name, but Mercury does not.",
+    "Move its text into AGENTS.md.",
+    fault=True,
+)
+_NEAR_MISS = re.compile(r"(?i)(agents?|claude|soul)(\.override)?(\.md|\.markdown|\.txt)+")
 _MISNAMED = Why("Its name is not exactly AGENTS.md.", "Rename it, or merge the two.", fault=True)
 _DANGLING = Why(Notice("dangling_link", "It is a link to nothing."), "Put the file itself there.")
 
@@ -29,10 +35,11 @@ def instruction_blocks(
     else:
         shared = [block.excluded(EXCLUSIVE) if block.sent else block for block in shared]
         if not any(block.sent for block in own):
-            refusals.append(
-                f"PERSONA_EXCLUSIVE is on, but {workspace.source('AGENTS.md')} is missing "
-                "or empty. Write the persona there, or unset persona.exclusive."
+            text = (
+                f"The persona is exclusive, but {workspace.source('AGENTS.md')} is missing or "
+                f"empty. Write the persona there. {END_EXCLUSIVE}"
             )
+            refusals.append(Notice(NO_PERSONA, text))
     return wrap(shared + own), refusals
 
 
@@ -58,9 +65,12 @@ def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
             chosen = name
         plain = block.sent or len(present) == 1
         blocks.append(block if plain else replace(block, id=f"{block.id}.{name}"))
-    for name in misnamed(mount, _LOOKALIKE, NAMES):
+    sent = "".join(block.text for block in blocks if block.sent)
+    for name in misnamed(mount, _NEAR_MISS, NAMES):
         block = Block(f"instructions.{mount.name}.{name}", kind, mount.source(name))
-        blocks.append(block.excluded(_MISNAMED))
+        # The instructions may well tell the model to open it.
+        soul = _NOT_READ._replace(fault=name not in sent)
+        blocks.append(block.excluded(soul if name.lower().startswith("soul") else _MISNAMED))
     return blocks, refusals
 
 

@@ -44,6 +44,7 @@ SPACE_AGENT = SPACE_FILE.named("agent")
 RUN = Kind("user", "host", _NEXT_RUN)
 CALLER = RUN.named("caller")
 RUN_BUDGET = RUN.named("run_budget")
+SCHEDULED_TASK = RUN.named("scheduled_task")
 
 MEMORY = Kind("user", "agent", _NEXT_RUN).named("memory")
 EPISODE = MEMORY.named("episode")

@@ -12,7 +12,7 @@ OUR_TAGS = (
     *("project_context", "project_instructions", "available_skills", "caller", "run_budget"),
     *("episodic_memory", "active_episodes", "episode", "history", "turn", "user", "assistant"),
     *("ambient_messages", "message", "members", "member", "member_notes", "member_note"),
-    *("preferences", "pref", "attachments", "attachment", "reply_anchor"),
+    *("preferences", "pref", "attachments", "attachment", "reply_anchor", "scheduled_task"),
 )
 CUT = "[… cut]"
 

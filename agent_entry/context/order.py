@@ -14,7 +14,7 @@ _USER_ORDER = [*_LASTING] + [
     for kind in (
         *(kinds.MEMBERS, kinds.MEMBER_NOTE),
         *(kinds.HISTORY, kinds.AMBIENT),
-        *(kinds.EPISODE, kinds.ATTACHMENTS, kinds.CALLER, kinds.RUN_BUDGET),
+        *(kinds.EPISODE, kinds.ATTACHMENTS, kinds.CALLER, kinds.RUN_BUDGET, kinds.SCHEDULED_TASK),
         *(kinds.PLATFORM, kinds.REPLY_ANCHOR, kinds.MESSAGE),
     )
 ]

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
 from agent_entry.context import kinds, markup, wording
-from agent_entry.context.block import Block
+from agent_entry.context.block import Block, Why
 from agent_entry.context.listing import Listing
 from agent_entry.host.payload import Attachment, Preference
 from agent_entry.machine import find_zone
@@ -42,6 +42,14 @@ def run_budget_block(now: datetime, seconds_left: float) -> Block:
     )
     source = "the clock, TZ and CONTAINER_TIMEOUT_MS"
     return Block("run_budget", kinds.RUN_BUDGET, source, markup.element("run_budget", text))
+
+
+def task_blocks(task: str) -> list[Block]:
+    if not task:
+        return []
+    text = markup.element("scheduled_task", wording.say("scheduled_task"), task=task)
+    why = Why("The caller and the message are those of a scheduled task.")
+    return [Block("scheduled_task", kinds.SCHEDULED_TASK, "the companion", text, why=why)]
 
 
 def preference_blocks(preferences: list[Preference | None]) -> list[Block]:

@@ -20,6 +20,7 @@ BUILT_IN = (
 
 _DESCRIPTION_CHARS = 8_192
 _NAME_CHARS = 200
+_NEEDS_KEYS = ("requires", "capabilities")
 _MISPLACED = Why("Skills are not read from there.", "Move it to a space's .pi/skills.", fault=True)
 _CODE = re.compile(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^`\n]++)`")
 _COMMAND = re.compile(r"(?:^|[|;&]|\$\()[ \t$]*+([\w.-]++)(?=[ \t]|$)", re.MULTILINE)
@@ -32,6 +33,14 @@ def skill_blocks(global_dir: Mount, workspace: Mount, denied: list[str]) -> list
     for path, why in find_skills(workspace, ".pi/skills", {".agents/skills": _MISPLACED}):
         catalogue.add(workspace, kinds.SKILL, path, why)
     return wrap(catalogue.blocks, dropped=catalogue.dropped)
+
+
+def needs(skill: Block) -> list[str]:
+    """The capabilities of a model that its frontmatter asks for."""
+    if not any(f"{key}:" in skill.on_demand for key in _NEEDS_KEYS):
+        return []
+    document = frontmatter.parse(skill.on_demand)
+    return [need.lower() for key in _NEEDS_KEYS for need in document.items(key)]
 
 
 def _global_kind(path: str) -> Kind:

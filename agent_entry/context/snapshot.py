@@ -11,16 +11,20 @@ from agent_entry.context.block import Block, without
 from agent_entry.context.episodes import episode_blocks
 from agent_entry.context.files import Mount
 from agent_entry.context.host_text import host_blocks
+from agent_entry.context.instructions import NO_PERSONA
 from agent_entry.context.memory import memory_blocks
 from agent_entry.context.platform import PiText
 from agent_entry.context.rule_files import read_rule_files
 from agent_entry.host.caller import Caller, Roster
 from agent_entry.host.payload import Payload
-from agent_entry.notices import Notice
+from agent_entry.notices import Notice, code_of, reworded
 from agent_entry.settings import Settings
 
 # A subagent shares what the parent knows, but not its conversation.
-_CONVERSATION = [k.name for k in (kinds.HISTORY, kinds.AMBIENT, kinds.REPLY_ANCHOR, kinds.MESSAGE)]
+_CONVERSATION = [
+    k.name
+    for k in (kinds.HISTORY, kinds.AMBIENT, kinds.REPLY_ANCHOR, kinds.SCHEDULED_TASK, kinds.MESSAGE)
+]
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,11 @@ class Inputs:
     workspace: Mount
     docs: str | None
     notices: list[Notice]
+
+    @property
+    def task(self) -> str:
+        """The scheduled task, if any. A run with an author's name only has the same words."""
+        return "" if self.payload.author_name else markup.clip(self.settings.scheduled_task, 200)
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,10 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
     user = _with_unique_ids(_user_blocks(inputs, now.astimezone(zone), zone, seconds_left))
 
     notices += inputs.notices
+    if NO_PERSONA in map(code_of, refusals) and inputs.caller.role == "admin":
+        # Or nobody could have the bot undo the setting.
+        cause = refusals.pop(list(map(code_of, refusals)).index(NO_PERSONA))
+        notices.append(reworded(cause, f"{cause} Until then, only an admin gets an answer."))
     for block in (*rules, *user, *(agent.block for agent in agents.values())):
         notices += [*(flaw.notice(block.source) for flaw in block.flaws), *block.notices]
     if markup.has_hidden_text(inputs.payload.model_dump_json(exclude={"extra_env"})):
@@ -112,6 +125,7 @@ def _user_blocks(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: floa
     return [
         people.caller_block(inputs.caller),
         request.run_budget_block(now, seconds_left),
+        *request.task_blocks(inputs.task),
         *memory_blocks(workspace),
         *episode_blocks(workspace, payload.prompt),
         *conversation.history_blocks(

@@ -65,6 +65,14 @@ def check_selected(name: str, selected: str, env_file: Path) -> Check:
     return _judge("project", "selects this image", [] if same else [problem], fix)
 
 
+def check_started(is_recorded: bool, waiting: list[str]) -> Check:
+    problems = [f"{file} has changed since the host started." for file in waiting]
+    if not is_recorded:
+        problems.insert(0, "The companion is installed, but has recorded no start of the host.")
+    fix = "Run `agent-entry install`, and restart the host."
+    return _judge("host", "has loaded the companion, and today's files", problems, fix)
+
+
 def _judge(name: str, success: str, problems: list[str], fix: str = _REBUILD) -> Check:
     if problems:
         return Check(name, False, counted(len(problems), "problem"), problems, fix)

@@ -1,6 +1,7 @@
 """Which models pi lists, and what becomes of those that it does not."""
 
 import json
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ _DELISTED_ANTHROPIC = [
     }
     for model in ("claude-sonnet-4-5", "claude-sonnet-4-5-20250929")
 ]
+_RETIREMENTS = {("anthropic", one["id"]): date(2026, 11, 30) for one in _DELISTED_ANTHROPIC}
 _THINKING_LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
 # Anthropic's format needs an output limit, and every model that speaks it allows this much.
 _PLAIN_OUTPUT_TOKENS = 8192
@@ -36,6 +38,13 @@ def is_listed(provider: str, model: str) -> bool | None:
         return None
     model = model.rpartition(":")[0] if thinking_level(model) else model
     return model in ids.split() or is_stand_in(provider, model, {})
+
+
+def retired_on(provider: str, model: str, today: date) -> date | None:
+    """The day that its provider announced, if that has come."""
+    model = model.rpartition(":")[0] if thinking_level(model) else model
+    day = _RETIREMENTS.get((provider, model))
+    return day if day and day <= today else None
 
 
 def thinking_level(model: str) -> str:

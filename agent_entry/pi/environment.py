@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from agent_entry.machine import PREFIX, WITHHELD, Machine, find_zone
+from agent_entry.machine import PREFIX, WITHHELD, Machine, commas, find_zone
 from agent_entry.notices import Notice
 from agent_entry.pi import keys
 
@@ -37,10 +37,12 @@ def hand_out(
         name: value for name, value in environ.items() if name.removeprefix(PREFIX) not in withheld
     }
     private = keys.credentials(machine.providers) if machine.secrets == "private" else set()
+    # An extension passes a variable for the tools' sake, but the companion does so for pi's.
+    for_tools = asker.passed - set(commas(machine.text("PROVIDER_VARIABLES")))
     for_pi = {
         name: environment.pop(name)
         for name in list(environment)
-        if {name, name.removeprefix(PREFIX)} & private and name not in asker.passed
+        if {name, name.removeprefix(PREFIX)} & private and name not in for_tools
     }
     if relay and {"http_proxy", "all_proxy"} & set(map(str.lower, environ)):
         direct = environ.get("no_proxy") or environ.get("NO_PROXY")

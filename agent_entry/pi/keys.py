@@ -86,6 +86,11 @@ def credentials(providers: Any) -> set[str]:
     }
 
 
+def named(providers: Any) -> set[str]:
+    """Every variable that a key or header in MODEL_PROVIDERS draws on."""
+    return {used for holder, name in slots(providers) for used in _named_in(holder[name])}
+
+
 def _named_in(value: str) -> list[str]:
     found = re.findall(_NOTATION, value, re.ASCII)
     return [bare or braced for _, bare, braced in found if bare or braced]

@@ -4,18 +4,22 @@ from collections.abc import Iterator
 
 from agent_entry.machine import PREFIX
 from agent_entry.pi.catalogue import is_listed
-from agent_entry.project import companion, models
+from agent_entry.project import companion, models, startup
 from agent_entry.project.findings import INSTALL, Finding
 from agent_entry.project.project import Project
+from agent_entry.text import counted
+from agent_entry.trace.index import TraceFile, newest_first
 
+_MOST_NOTICES = 20
 _OPEN_WITHOUT = {
     "API_SECRET": "the host's API and dashboard are open to any container",
     "CHAT_API_KEY": "any container can post to the host's /chat under any caller's id",
 }
 
 
-def advise(project: Project) -> list[Finding]:
+def advise(project: Project, spaces: list[str] | None = None) -> list[Finding]:
     advice = [*_on_secrets(project), *_on_models(project), *_on_companion(project)]
+    advice += _on_notices(project, spaces)
     for one in advice:
         one.file = project.shorten(one.file)
     return advice
@@ -42,9 +46,7 @@ def _on_secrets(project: Project) -> Iterator[Finding]:
 
 
 def _on_models(project: Project) -> Iterator[Finding]:
-    config = project.config
     providers = project.settings("MODEL_PROVIDERS").model_providers
-    named = config.find("MODEL_CHAIN") or config.find("MODEL") or config.find("MODEL_FALLBACK")
     for leg in dict.fromkeys(models.configured_legs(project)):
         listed = providers.get(leg.provider, {}).get("models")
         declared = isinstance(listed, list) and any(
@@ -53,7 +55,7 @@ def _on_models(project: Project) -> Iterator[Finding]:
         if not declared and is_listed(leg.provider, leg.model) is False:
             yield Finding(
                 "model",
-                str(named.file if named else config.env_file),
+                str(models.file_of(project)),
                 f"pi does not list {leg}, so its limits and prices are unknown.",
                 f"Check the id, or declare the model in {PREFIX}MODEL_PROVIDERS.",
             )
@@ -63,3 +65,34 @@ def _on_companion(project: Project) -> Iterator[Finding]:
     if project.has_companion and companion.outdated_files(project.companion_dir):
         cause = "It is not this release's companion, so runs may get less than a preview shows."
         yield Finding("companion", str(project.companion_dir), cause, INSTALL)
+    elif project.has_companion and startup.loaded(project) is None:
+        cause = "The companion is installed, but no host has started with it yet."
+        fix = "Restart the host. If this stays, look for agent-entry in the host's log."
+        yield Finding("companion", str(project.companion_dir), cause, fix)
+
+
+def _on_notices(project: Project, spaces: list[str] | None) -> list[Finding]:
+    """They are in the past, so nothing that the operator mends would clear a finding."""
+    folder = str(project.traces_dir)
+    try:
+        files = newest_first(project.traces_dir, every_run=True)
+    except NotADirectoryError:  # A finding, if it matters.
+        return []
+    except OSError as error:
+        cause = f"The traces cannot be read ({error.strerror}), so their notices are not shown."
+        return [Finding("notice", folder, cause, "Run this as the user who runs the host.")]
+    by_code: dict[str, list[TraceFile]] = {}
+    for file in files:
+        for code in file.notices if spaces is None or file.run.space in (*spaces, "") else ():
+            by_code.setdefault(code, []).append(file)
+    return [
+        Finding(
+            "notice",
+            folder,
+            f"{counted(len(runs), 'run')} raised a notice like this, the last on "
+            f"{runs[0].started:%Y-%m-%d at %H:%M} UTC: {runs[0].notices[code]}",
+            "See those runs with `agent-entry traces list --notices`.",
+            sorted({file.run.space for file in runs} - {""}),
+        )
+        for code, runs in sorted(by_code.items(), key=lambda pair: -len(pair[1]))[:_MOST_NOTICES]
+    ]

@@ -1,23 +1,25 @@
 """Approve what a space receives, and put it back."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from agent_entry.context import approval
+from agent_entry.context import approval, mount_writer
 from agent_entry.context.block import Block
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
-from agent_entry.project import mount_writer
+from agent_entry.project import Project, global_skills, stored_text
 from agent_entry.project.atomic import publish
+from agent_entry.project.layered import mount
 from agent_entry.text import first_few
 
 ASIDE_FOLDER = ".pi/unapproved"
 
-_CHANGES = {"approved": "unchanged", "changed": "changed", "missing": "removed"}
+_DRAFT = ".approved"
 
 
 class Change(NamedTuple):
@@ -27,30 +29,119 @@ class Change(NamedTuple):
     aside: str | None = None
 
 
-def approve(inputs: Inputs) -> list[Change]:
-    blocks, refusals = _as_they_are(inputs)
-    if refusals:
-        raise EntryError(f"Nothing was approved, as runs would be refused. {refusals[0]}")
+def approve(
+    inputs: Inputs, project: Project | None = None, only: Collection[str] | None = None
+) -> list[Change]:
+    """With `project`, also its database's text, and the skills that its next start copies.
+
+    `only` has keys that `choices` gives. The rest of the record then stays as it is.
+    """
     workspace, space = inputs.workspace, inputs.caller.space
-    files = [_file(inputs, block) for block in blocks if block.stamp and block.sent]
-    for file in files:
-        if data := file.in_place():
+    today, coming = (_sent(one) for one in (inputs, _at_next_start(inputs, project)))
+    old = _fields(inputs, required=only is not None)
+    new: dict[str, dict[str, Any]] = {
+        "files": {key: file.sha256 for key, file in coming.items()},
+        "until_restart": {
+            key: sha256
+            for key in sorted(today.keys() | coming.keys())
+            if (sha256 := _sha256(today, key)) != _sha256(coming, key)
+        },
+        "settings": stored_text.hashes(project, project.space(space)) if project else {},
+    }
+
+    def is_chosen(key: str) -> bool:
+        return only is None or key in only
+
+    record = {
+        section: {key: one for key, one in old.get(section, {}).items() if not is_chosen(key)}
+        | {key: one for key, one in entries.items() if is_chosen(key)}
+        for section, entries in new.items()
+    }
+    for key, file in (*today.items(), *coming.items()):
+        if is_chosen(key) and (data := file.in_place()):
             mount_writer.write(workspace, file.kept_path, data)
-    record = approval.record_text(space, blocks, datetime.now(UTC), [approval.AGENTS])
-    publish(inputs.global_dir.root / approval.record_path(space), record)
+    if project:
+        stored_text.keep(project, project.space(space), list(filter(is_chosen, stored_text.NAMES)))
+    covers = [approval.AGENTS] if only is None else old.get("covers")
+    text = approval.as_text(space, datetime.now(UTC), covers=covers, **record)
+    publish(inputs.global_dir.root / approval.record_path(space), text)
     with suppress(Unreadable):
-        _drop_kept_text(workspace, but={file.sha256 for file in files})
+        _drop_kept_text(
+            workspace, but={*record["files"].values(), *record["until_restart"].values()}
+        )
+    before = old.get("files", {}) | old.get("settings", {})
+    after = new["files"] | new["settings"]
+    sources = {key: key for key in after} | {key: file.source for key, file in coming.items()}
     return [
-        Change(block.source, _CHANGES.get(block.approval or "", "new"))
-        for block in blocks
-        if (block.stamp and block.sent) or block.approval
+        Change(
+            sources.get(key) or _named(inputs, key).source, _change(before.get(key), after.get(key))
+        )
+        for key in after | before
+        if is_chosen(key) and (project or key not in stored_text.NAMES)
     ]
 
 
-def restore(inputs: Inputs, spaces: list[str]) -> list[Change]:
+def choices(inputs: Inputs, project: Project) -> dict[str, str]:
+    """The key of all that is or can be approved, by the path or name that a person would give."""
+    recorded = {key: _named(inputs, key) for key in _fields(inputs).get("files", {})}
+    views = (inputs, _at_next_start(inputs, project))
+    present = [
+        (block.source, block.stamp.key)
+        for view in views
+        for block in _as_they_are(view)[0]
+        if block.stamp
+    ]
+    return {file.source: key for key, file in recorded.items()} | dict(present)
+
+
+def _at_next_start(inputs: Inputs, project: Project | None) -> Inputs:
+    live, skills = inputs.global_dir, global_skills.at_next_start(project) if project else {}
+    return (
+        replace(inputs, global_dir=mount(live.name, live.root, live.shown, skills))
+        if skills
+        else inputs
+    )
+
+
+def _sent(inputs: Inputs) -> dict[str, approval.Approved]:
+    blocks, refusals = _as_they_are(inputs)
+    if refusals:
+        raise EntryError(f"Nothing was approved, as runs would be refused. {refusals[0]}")
+    return {block.stamp.key: _file(inputs, block) for block in blocks if block.stamp and block.sent}
+
+
+def _sha256(files: dict[str, approval.Approved], key: str) -> str | None:
+    return files[key].sha256 if key in files else None
+
+
+def _change(before: str | None, after: str | None) -> str:
+    if before is None or after is None:
+        return "removed" if before else "new"
+    return "unchanged" if before == after else "changed"
+
+
+def _fields(inputs: Inputs, *, required: bool = False) -> dict[str, Any]:
+    with suppress(Unreadable):
+        if fields := approval.read_fields(inputs.global_dir, inputs.caller.space):
+            return fields
+    if required:
+        raise EntryError(
+            "Nothing was approved: the space has no usable record, so its other files would "
+            f"count as new. Review them all, and run {approval.command(inputs.caller.space)}."
+        )
+    return {}
+
+
+def restore(inputs: Inputs, spaces: list[str], only: Collection[str] | None = None) -> list[Change]:
     """Nothing is deleted: what was not approved is moved aside, in its own mount."""
     workspace, space = inputs.workspace, inputs.caller.space
-    differing = [file for file in _recorded(inputs, space, required=True) if not file.in_place()]
+    sources = {_named(inputs, key).source for key in only or ()}
+
+    def is_chosen(source: str) -> bool:
+        return only is None or source in sources
+
+    recorded = _recorded(inputs, space, required=True)
+    differing = [file for file in recorded if is_chosen(file.source) and not file.in_place()]
     # Every space gets a global file, so one space's record must not undo another's.
     others = [file for other in spaces if other != space for file in _recorded(inputs, other)]
     taken = {file.source for file in others if file.mount is not workspace and file.in_place()}
@@ -61,14 +152,24 @@ def restore(inputs: Inputs, spaces: list[str]) -> list[Change]:
             f"been altered. Undo the change, or review it and run {approval.command(space)}."
         )
     aside = f"{ASIDE_FOLDER}/{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
+    # All texts are written before any file moves, so that a full disk leaves each in place.
+    try:
+        for file, data in wanted:
+            mount_writer.write(file.mount, f"{aside}/{file.path}{_DRAFT}", data or b"")
+    except EntryError as error:
+        for file, _ in wanted:
+            with suppress(EntryError):
+                mount_writer.remove(file.mount, f"{aside}/{file.path}{_DRAFT}")
+        raise EntryError(f"Nothing was restored. {error}") from None
     changes = []
-    for file, data in wanted:
+    for file, _ in wanted:
         moved = _move_aside(file, aside) if file.mount.exists(file.path) else None
-        mount_writer.write(file.mount, file.path, data or b"")
+        mount_writer.move(file.mount, f"{aside}/{file.path}{_DRAFT}", file.path)
         changes.append(Change(file.source, "restored", moved))
     # A file that is moved away may have hidden another of the same name.
     while True:
         drifted = [b for b in _as_they_are(inputs)[0] if b.approval not in (None, "approved")]
+        drifted = [block for block in drifted if is_chosen(block.source)]
         new = [_file(inputs, block) for block in drifted if block.approval == "new"]
         if not (new := [file for file in new if file.mount is workspace]):
             return changes + [Change(block.source, "left") for block in drifted]
@@ -80,6 +181,8 @@ def _as_they_are(inputs: Inputs) -> tuple[list[Block], list[str]]:
     fresh = replace(
         inputs,
         settings=inputs.settings.model_copy(update={"context_drift": "notice"}),
+        # An admin is spared some refusals.
+        caller=replace(inputs.caller, role="member"),
         # A mount remembers where its links led.
         global_dir=replace(inputs.global_dir),
         workspace=replace(inputs.workspace),
@@ -91,6 +194,10 @@ def _as_they_are(inputs: Inputs) -> tuple[list[Block], list[str]]:
 def _file(inputs: Inputs, block: Block) -> approval.Approved:
     assert block.stamp
     return approval.Approved.named(*block.stamp, inputs.global_dir, inputs.workspace)
+
+
+def _named(inputs: Inputs, key: str) -> approval.Approved:
+    return approval.Approved.named(key, "", inputs.global_dir, inputs.workspace)
 
 
 def _recorded(inputs: Inputs, space: str, *, required: bool = False) -> list[approval.Approved]:
@@ -111,7 +218,7 @@ def _move_aside(file: approval.Approved, folder: str) -> str:
     return file.mount.source(f"{folder}/{file.path}")
 
 
-def _drop_kept_text(workspace: Mount, but: set[str]) -> None:
+def _drop_kept_text(workspace: Mount, but: set[str | None]) -> None:
     for name in workspace.names(approval.KEPT_FOLDER):
         path = f"{approval.KEPT_FOLDER}/{name}"
         if re.fullmatch("[0-9a-f]{64}", name) and name not in but and not workspace.is_folder(path):

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from agent_entry.context.block import Why
+from agent_entry.machine import PREFIX, VARIABLES
 from agent_entry.notices import Notice
 from agent_entry.pi import keys
 from agent_entry.project import models, variables
@@ -55,22 +57,34 @@ def _unusable(provider: str) -> Notice:
     )
 
 
-def _dropped(folder: Folder) -> list[tuple[str, Notice]]:
-    """The keys that the models need, and `claimed` passthrough keeps from every run."""
+def dropped_keys(folder: Folder) -> dict[str, list[str]]:
+    """The keys in `.env` that `claimed` passthrough keeps from runs, with the providers of each."""
     config, passed = folder.config, variables.passed_by_host(folder)
     declared = folder.settings("MODEL_PROVIDERS").model_providers
     needs = {
-        provider: keys.credentials({provider: declared.get(provider, {})}) - keys.CREDENTIALS
-        | {keys.key_variable(provider) or ""}
+        provider: keys.named([declared.get(provider)]) - set(VARIABLES)
+        | {keys.key_variable(provider) or "", *keys.AMBIENT_WITHOUT.get(provider, ())}
         for provider in (*declared, *(leg.provider for leg in models.configured_legs(folder)))
     }
-    fix = "Set agent.env_passthrough to all, or have an extension pass it."
+    dropped = set(keys.CREDENTIALS).union(*needs.values()) - passed.keys()
+    return {
+        name: [provider for provider in needs if name in needs[provider]]
+        for name in sorted(filter(config.find, dropped))
+    }
+
+
+def why_dropped(folder: Folder, name: str) -> Why:
+    cause = f"{PREFIX}{name} reaches no run, as the host passes only the keys that it knows."
+    fix = "Set agent.env_passthrough to all, or name it in MODEL_PROVIDERS, as in "
+    fix += f'"apiKey": "${name}"' + (
+        "." if folder.has_companion else ", and install the companion."
+    )
+    return Why(Notice("key_not_passed", cause), fix)
+
+
+def _dropped(folder: Folder) -> list[tuple[str, Notice]]:
     return [
-        (
-            provider,
-            Notice("key_not_passed", f"{value.name} is not a key that the host passes. {fix}"),
-        )
-        for provider, names in needs.items()
-        for name in sorted(names - passed.keys())
-        if (value := config.find(name))
+        (provider, why_dropped(folder, name).notice(folder.config.env_file.name))
+        for name, providers in dropped_keys(folder).items()
+        for provider in providers
     ]

@@ -6,12 +6,18 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
-from agent_entry.context import approval, kinds
+from agent_entry.context import approval, kinds, skills
 from agent_entry.context.block import Block
+from agent_entry.context.host_text import END_EXCLUSIVE
+from agent_entry.context.memory_history import FOLDER as HISTORY
+from agent_entry.context.memory_history import History
 from agent_entry.context.request import local_zone
-from agent_entry.context.snapshot import Snapshot, take_snapshot
+from agent_entry.context.snapshot import Inputs, Snapshot, take_snapshot
+from agent_entry.errors import EntryError, SettingError
 from agent_entry.machine import PREFIX
-from agent_entry.project import global_skills, models, variables
+from agent_entry.pi.catalogue import retired_on
+from agent_entry.project import credentials, global_skills, models, startup, stored_text, variables
+from agent_entry.project.config import read_text
 from agent_entry.project.project import Project
 from agent_entry.project.space import Space
 
@@ -43,13 +49,20 @@ class Finding:
 
 
 def find_all(project: Project, spaces: list[str]) -> list[Finding]:
+    """From here on, `project` is without its malformed settings."""
+    malformed = list(_set_aside_malformed(project))
     merged: dict[tuple[str, ...], Finding] = {}
     for space in spaces:
         # A global file is met once in each space, and reported once.
         for finding in _in_space(project, project.space(space)):
             key = (finding.file, finding.cause, *finding.diff)
             merged.setdefault(key, finding).spaces.append(space)
-    findings = [*_in_settings(project), *_in_tracing(project), *merged.values()]
+    findings = [*malformed, *_in_settings(project), *_in_models(project), *_in_tracing(project)]
+    findings += [
+        Finding("restart", str(file), cause, "Restart the host to load it.")
+        for file, cause in startup.waiting(project.hosted)
+    ]
+    findings += merged.values()
     findings += _in_global_skills(project, spaces)
     for finding in findings:
         finding.file, finding.cause = map(project.shorten, (finding.file, finding.cause))
@@ -67,6 +80,15 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
     agents = [agent.block for agent in snapshot.agents.values()]
     for block in snapshot.rules + snapshot.user + agents:
         yield from _in_block(block, diffs.get(block.source, []))
+    yield from _in_approval(project, space, inputs)
+    yield from _in_needs(project, snapshot)
+    try:
+        History(inputs.workspace)
+    except EntryError as error:
+        cause = "The history of memory cannot be read."
+        yield Finding(
+            "memory", inputs.workspace.source(HISTORY), cause, project.shorten(str(error))
+        )
     for notice in models.legs_of(project, space)[1]:
         fix = "Add that model to the chain, or set model.active to one that is in it."
         yield Finding("setting", str(project.database.path), notice, fix)
@@ -80,6 +102,32 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
         )
     if space.exclusive:
         yield from _in_persona(project, snapshot)
+
+
+def _in_approval(project: Project, space: Space, inputs: Inputs) -> Iterator[Finding]:
+    record, mode = approval.record_path(space.id), inputs.settings.context_drift
+    if mode != "notice" and project.hosted and not inputs.global_dir.exists(record):
+        cause = f"CONTEXT_DRIFT is {mode}, but without this record nothing is checked."
+        fix = f"Review the space's files, and {_APPROVE}"
+        yield Finding("approval", inputs.global_dir.source(record), cause, fix)
+    for name, diff in stored_text.drift(project, space, inputs).items():
+        cause = f"The approved text of the {name} has changed."
+        fix = f"Undo that, or review it and run `agent-entry approve {name} --space SPACE`."
+        yield Finding("approval", str(project.database.path), cause, fix, diff=diff)
+
+
+def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
+    """A model further down the chain is only a stand-in, so it may well lack something."""
+    settings = snapshot.inputs.settings
+    lacks = [c.model_dump(exclude_defaults=True) for c in settings.model_chain_capabilities[:1]]
+    declared = {block.source: skills.needs(block) for block in snapshot.rules if block.sent}
+    declared |= {str(path): global_skills.needs(path) for path in project.extensions.values()}
+    for source, needs in declared.items():
+        if unmet := [need for need in needs if lacks and need in lacks[0]]:
+            cause = f"It needs {' and '.join(unmet)}, which {settings.chain[0]} lacks."
+            yield Finding(
+                "skill", source, cause, "Choose a model that has it, or remove the skill."
+            )
 
 
 def _in_block(block: Block, diff: list[str]) -> Iterator[Finding]:
@@ -112,9 +160,40 @@ def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding(
             "persona",
             snapshot.inputs.workspace.source("AGENTS.md"),
-            "persona.exclusive is set and this file gives no persona, so runs are refused.",
-            "Write the persona there, or unset persona.exclusive.",
+            "The persona is exclusive and this file gives none, so only an admin gets an answer.",
+            f"Write the persona there. {END_EXCLUSIVE}",
         )
+
+
+def _set_aside_malformed(project: Project) -> Iterator[Finding]:
+    """Each would fail every run. Without them, the rest can still be checked."""
+    config = project.config
+    while True:
+        try:
+            variables.passed_settings(project)
+            models.capabilities_of(project, models.configured_legs(project))
+            return
+        except SettingError as error:
+            places = (config.from_env, config.from_yaml)
+            faulty = [(p, name) for p in places for name in p if str(p[name]) == error.name]
+            if not faulty:
+                raise
+            value = faulty[0][0].pop(faulty[0][1])
+            cause = f"{value.name} is malformed, so every run fails: {error.problem}."
+            yield Finding("setting", str(value.file), cause, "Correct it, and restart the host.")
+
+
+def _in_models(project: Project) -> Iterator[Finding]:
+    config = project.config
+    for leg in dict.fromkeys(models.configured_legs(project)):
+        if day := retired_on(leg.provider, leg.model, datetime.now(UTC).date()):
+            cause = f"Its provider retired {leg} on {day}."
+            yield Finding("model", str(models.file_of(project)), cause, "Choose a newer model.")
+    code = "".join(read_text(path / "index.ts") for path in project.extensions.values())
+    for name, providers in credentials.dropped_keys(project).items():
+        if providers or name not in code:  # An extension may claim it for its own use.
+            why = credentials.why_dropped(project, name)
+            yield Finding("setting", str(config.from_env[name].file), why.cause, why.fix)
 
 
 def _in_settings(project: Project) -> Iterator[Finding]:

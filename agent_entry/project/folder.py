@@ -75,6 +75,11 @@ class Folder:
         return {}
 
     @property
+    def hosted(self) -> "Folder | None":
+        """The folder from which a host is started, if there is one."""
+        return self
+
+    @property
     def has_companion(self) -> bool:
         return (self.companion_dir / "index.ts").is_file()
 

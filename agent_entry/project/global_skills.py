@@ -12,6 +12,7 @@ from agent_entry.project.folder import Folder
 _BY_HAND = {"owner": "operator", "takes_effect": "next run, but a host restart deletes the skill"}
 # A call that is not commented out, and its argument if that is a plain text.
 _SKILL_CALL = re.compile(r"""^(?:(?!//)[^*\n])*?\.skill\(\s*(?:(["'`])([^"'`$]+)\1\s*\))?""", re.M)
+_REQUIRES_CALL = re.compile(r"^(?:(?!//)[^*\n])*?\.requires\(\s*\[([^]]*)\]", re.M)
 _USUAL_FOLDER = "skill"
 
 
@@ -28,6 +29,12 @@ def at_next_start(folder: Folder) -> dict[str, Path]:
         for copy, skill in skills.items()
         if skill and _contents(skill) != _contents(folder.global_dir / copy)
     }
+
+
+def needs(extension: Path) -> list[str]:
+    """The capabilities of a model that its code asks for."""
+    calls = (_REQUIRES_CALL.search(read_text(code)) for code in extension.glob("*.[jt]s"))
+    return [need for call in calls if call for need in re.findall(r"\w+", call[1])]
 
 
 def origin(folder: Folder, source: str) -> dict[str, str]:

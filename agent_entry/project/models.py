@@ -1,5 +1,7 @@
 """The models that the host gives a run, what each can do, and how long they may be tried."""
 
+from pathlib import Path
+
 from pydantic import ValidationError
 
 from agent_entry.notices import Notice
@@ -19,6 +21,12 @@ def configured_legs(folder: Folder) -> list[Leg]:
     if provider and model and not config.get("MODEL_CHAIN"):
         legs.append(Leg(provider=provider, model=model))
     return legs
+
+
+def file_of(folder: Folder) -> Path:
+    """The one that names the models."""
+    named = filter(None, map(folder.config.find, ("MODEL_CHAIN", "MODEL", "MODEL_FALLBACK")))
+    return next((value.file for value in named), folder.config.env_file)
 
 
 def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[Notice]]:
@@ -51,7 +59,7 @@ def capabilities_of(folder: Folder, legs: list[Leg]) -> list[Capabilities]:
     def has(leg: Leg, name: str) -> bool:
         return str(look_up(document, ["models", leg.model, name], path)).lower() != "false"
 
-    return [Capabilities(tools=has(leg, "tools"), vision=has(leg, "vision")) for leg in legs]
+    return [Capabilities(**{n: has(leg, n) for n in Capabilities.model_fields}) for leg in legs]
 
 
 def shortened_budget_ms(folder: Folder) -> int | None:

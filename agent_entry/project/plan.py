@@ -26,7 +26,8 @@ PREVIEW_NOTICE = Notice(
 _NO_COMPANION = Notice(
     "no_companion",
     "This shows a run with the companion, which is not installed: until then a member's run has "
-    "no member list, and persona.exclusive has no effect. Run `agent-entry install`.",
+    "no member list, a task is not told that it is one, and persona.exclusive has no effect. "
+    "Run `agent-entry install`.",
 )
 _PUSHED_OUT = (
     "Overheard messages have pushed {} out of the history, as Mercury 0.9.0 counts them against "
@@ -59,7 +60,7 @@ class RunPlan:
     inputs: Inputs
 
 
-def plan_run(folder: Folder, request: Request) -> RunPlan:
+def plan_run(folder: Folder, request: Request, task: str = "") -> RunPlan:
     space = request.space
     role = request.role or space.role(request.caller, folder.admins)
     permissions, source = space.permissions(role, folder.profile)
@@ -72,6 +73,7 @@ def plan_run(folder: Folder, request: Request) -> RunPlan:
         "CALLER_ID": request.caller,
         "CALLER_PERMISSIONS": ",".join(permissions),
         "PERSONA_EXCLUSIVE": str(space.exclusive).lower(),
+        **({"SCHEDULED_TASK": task} if task else {}),
     }
     members = variables.compact_json(space.members)
     if len(members.encode()) <= variables.MAX_VARIABLE_BYTES:

@@ -111,6 +111,10 @@ class ProfileProject(Project):
         return (self.live.extensions if self.live else {}) | self.own_extensions
 
     @property
+    def hosted(self) -> Project | None:
+        return self.live
+
+    @property
     def has_companion(self) -> bool:
         return self.live.has_companion if self.live else True
 

@@ -2,13 +2,14 @@
 
 import os
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from agent_entry.context.snapshot import Snapshot, take_snapshot
 from agent_entry.errors import UsageError
 from agent_entry.notices import Notice
-from agent_entry.project import global_skills
+from agent_entry.project import global_skills, startup
 from agent_entry.project.database import Row
 from agent_entry.project.folder import Folder
 from agent_entry.project.plan import Request, RunPlan, plan_run
@@ -80,13 +81,17 @@ class Project(Folder):
         the project's own.
         """
         if task is None:
-            request = self._message_request(space, caller, message)
+            request, label = self._message_request(space, caller, message), ""
         else:
-            request = self._task_request(task, space)
+            request, label = self._task_request(task, space)
         request = request._replace(
-            history=history, host_version=host_version, model=model, role=role
+            notices=request.notices + self._waiting,
+            history=history,
+            host_version=host_version,
+            model=model,
+            role=role,
         )
-        return plan_run(self, request)
+        return plan_run(self, request, label)
 
     def snapshot(self, space: str) -> Snapshot:
         """The blocks of a run in this space, for questions that no message has a bearing on."""
@@ -100,6 +105,13 @@ class Project(Folder):
         """With that place for its source, and the owner and effect that go with it."""
         place = {"source": self.lasting_place(block.source)}
         return block.model_copy(update=global_skills.origin(self, block.source) | place)
+
+    @cached_property
+    def _waiting(self) -> list[Notice]:
+        if not (files := [self.shorten(str(one.file)) for one in startup.waiting(self.hosted)]):
+            return []
+        text = f"The live bot may differ until the host restarts and loads {first_few(files, 5)}."
+        return [Notice("restart_needed", text)]
 
     def _message_request(self, space: str | None, caller: str | None, message: str) -> Request:
         chosen, notices = self._space_or_usual(space)
@@ -138,7 +150,8 @@ class Project(Folder):
             )
         ]
 
-    def _task_request(self, task_id: int | str, space: str | None) -> Request:
+    def _task_request(self, task_id: int | str, space: str | None) -> tuple[Request, str]:
+        """With the task's id and name, as the companion gives them."""
         tasks = self.database.rows(
             "SELECT id, space_id, name, ifnull(prompt, '') AS prompt, created_by, active"
             " FROM tasks ORDER BY id"
@@ -161,7 +174,8 @@ class Project(Folder):
             else [Notice("task_paused", f"Task {task_id} is paused, so it does not run.")]
         )
         creator = task["created_by"] or "system"
-        return Request(self.space(task["space_id"]), creator, None, task["prompt"], notices)
+        request = Request(self.space(task["space_id"]), creator, None, task["prompt"], notices)
+        return request, f"{task['id']} {task['name'] or ''}".strip()
 
 
 def _task_label(task: Row) -> str:

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Mapping
+from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_entry.errors import EntryError, UsageError
+from agent_entry.machine import PREFIX
 from agent_entry.text import first_few
 from agent_entry.trace.expire import is_trace
 from agent_entry.trace.index import name_of, newest_first, trace_files
 
 if TYPE_CHECKING:
     from agent_entry.project import Project
+    from agent_entry.settings import Settings
 
 _LISTED = 5
 
@@ -40,12 +43,21 @@ class TraceFolder:
         return self._folder or self._project.traces_dir
 
     def ttl_days(self, environ: Mapping[str, str]) -> float:
+        return self._settings(environ, "TRACE_TTL_DAYS").trace_ttl_days
+
+    def zone(self, environ: Mapping[str, str]) -> tzinfo:
+        """The bot's."""
+        from agent_entry.context.request import local_zone
+
+        return local_zone(self._settings(environ, "TZ", "DEFAULT_TIMEZONE"))[0]
+
+    def _settings(self, environ: Mapping[str, str], *names: str) -> "Settings":
+        """The project's or, for a bare folder, those of the environment."""
         if not self._folder:
-            return self._project.trace_ttl_days
+            return self._project.settings(*names)
         from agent_entry.settings import Settings
 
-        own = {name: value for name, value in environ.items() if name.endswith("TRACE_TTL_DAYS")}
-        return Settings.load(own).trace_ttl_days
+        return Settings.load({n: v for n, v in environ.items() if n.removeprefix(PREFIX) in names})
 
     def older_than(self, moment: float) -> int:
         old = (entry for entry in trace_files(self.folder) if entry.stat().st_mtime < moment)

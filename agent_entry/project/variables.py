@@ -7,6 +7,7 @@ from contextlib import suppress
 from agent_entry.context.host_text import CHARACTER_HEADING, fingerprint
 from agent_entry.errors import SettingError
 from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, VARIABLES
+from agent_entry.pi import keys
 from agent_entry.project import models
 from agent_entry.project.config import read_text
 from agent_entry.project.database import Row
@@ -42,6 +43,8 @@ _CLAIMED = {f"{prefix}_API_KEY" for prefix in _CLAIMED_KEYS.split()} | {
         "GITHUB_COPILOT_OAUTH_TOKEN",
     ),
 }
+# What the companion leaves to the host, even if MODEL_PROVIDERS names it.
+NEVER_FOR_PROVIDERS = sorted({*_HOSTS_OWN, *_CLAIMED, *VARIABLES})
 
 
 def compact_json(value: object) -> str:
@@ -51,13 +54,17 @@ def compact_json(value: object) -> str:
 def passed_by_host(folder: Folder) -> dict[str, str]:
     """What the host passes on from `.env`, with the providers' keys, so not for printing.
 
-    In `claimed` mode that is those keys alone, as only a running host knows what extensions claim.
+    In `claimed` mode that is those keys, and what the companion adds for MODEL_PROVIDERS. Only a
+    running host knows what other extensions claim.
     """
-    config = folder.config
+    config, claimed = folder.config, _CLAIMED
+    if folder.has_companion and not config.passes_all:
+        named = keys.named(folder.settings("MODEL_PROVIDERS").model_providers)
+        claimed = claimed | named - set(NEVER_FOR_PROVIDERS)
     return {
         name: access_token(value.text) if name == "ANTHROPIC_OAUTH_TOKEN" else value.text
         for name in config.from_env
-        if name not in _HOSTS_OWN and (config.passes_all or name in _CLAIMED)
+        if name not in _HOSTS_OWN and (config.passes_all or name in claimed)
         if (value := config.find(name))
     }
 

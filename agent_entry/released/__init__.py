@@ -22,6 +22,7 @@ MODULES = {
     "pi.handout": "pi.environment",
     "pi.happenings": "pi.events",
     "pi.surroundings": "pi.environment",
+    "project.mount_writer": "context.mount_writer",
     "run.attempt": "run.loop.attempt",
     "run.chain": "run.loop.chain",
     "run.clock": "run.deadline",

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from agent_entry.context import kinds, markup, wording
+from agent_entry.context import kinds, markup, skills, wording
 from agent_entry.context.agents import TOOL_NAME, tool_definition
 from agent_entry.context.block import ALWAYS, Block, Why
 from agent_entry.context.platform import PiText
@@ -16,9 +16,10 @@ from agent_entry.pi.events import Ready
 from agent_entry.pi.launch import DEFAULT_TOOLS, Options
 from agent_entry.pi.session import MAX_OUTPUT_BYTES, Plan, Setup
 from agent_entry.run.hooks import Hooks
-from agent_entry.settings import Leg
+from agent_entry.settings import Capabilities, Leg
 
 _REMINDER_CHARS = 20_000
+_REMINDED = (kinds.CALLER.name, kinds.SCHEDULED_TASK.name, kinds.MESSAGE.name)
 _PLACEHOLDER = Why("pi adds it for newer Claude models. It cannot be called.")
 
 
@@ -43,6 +44,19 @@ class LegPrompt:
     @property
     def texts(self) -> Prompts:
         return render(self.blocks)
+
+    @property
+    def unmet_needs(self) -> list[Notice]:
+        settings, leg = self.snapshot.inputs.settings, self.leg
+        declared = dict(zip(settings.chain, settings.model_chain_capabilities, strict=False))
+        has = declared.get(leg, Capabilities(tools=leg.tools, vision=leg.vision)).model_dump()
+        return [
+            Notice("skill_unmet", f"{skill.source} needs {need}, which {leg} lacks.")
+            for skill in self.snapshot.rules
+            if skill.sent
+            for need in skills.needs(skill)
+            if has.get(need) is False
+        ]
 
     def options(self, **particulars: Any) -> Options:
         leg, providers = self.leg, self.snapshot.inputs.settings.model_providers
@@ -87,7 +101,7 @@ class LegPrompt:
         )
 
     def reminder(self) -> str:
-        kept = (b for b in self.blocks if b.sent and b.kind.name in ("caller", "message"))
+        kept = (b for b in self.blocks if b.sent and b.kind.name in _REMINDED)
         texts = (markup.clip(block.text, _REMINDER_CHARS) for block in kept)
         return "\n\n".join([wording.say("notes/reminder"), *texts])
 

@@ -83,7 +83,7 @@ def preview(
         Notice("would_be_refused", f"The run would be refused: {reason}")
         for reason in snapshot.refusals
     ]
-    notices += snapshot.notices
+    notices += snapshot.notices + prompt.unmet_needs
     sandbox = settings.machine.sandbox
     if here:
         sandbox = _sandbox_kind(settings.machine, inputs.workspace.root, notices)

@@ -6,6 +6,7 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
+from agent_entry.context import memory_history
 from agent_entry.text import repair
 
 # The limits of each of the two looks, and of the list.
@@ -58,7 +59,8 @@ def _look(root: str) -> tuple[dict[str, _State], bool]:
                     if room < 0 or time.monotonic() > give_up:
                         return files, False
                     if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
+                        if entry.path != root + memory_history.FOLDER:
+                            folders.append(entry.path)
                     else:
                         status = entry.stat(follow_symlinks=False)
                         files[entry.path] = _State(status.st_size, status.st_ctime_ns)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from agent_entry.text import repair
 from agent_entry.trace.digest import digest_of, summed
 from agent_entry.trace.expire import is_trace
-from agent_entry.trace.read import later_version, parse_line, parse_trace, record_of
+from agent_entry.trace.read import later_version, parse_line, parse_trace, record_of, split_runs
 from agent_entry.trace.records import Digest, Result, RunLine, Usage
 
 _MESSAGE_CHARS = 200
@@ -50,12 +50,14 @@ class Gist(NamedTuple):
 
 
 class TraceFile:
-    def __init__(self, entry: Path | os.DirEntry[str]) -> None:
-        self.path, self.name = os.fspath(entry), name_of(entry)
+    def __init__(self, entry: Path | os.DirEntry[str], part: bytes | None = None) -> None:
+        """`part` is the lines of one run, where the file holds several."""
+        self.path, self.name, self._part = os.fspath(entry), name_of(entry), part
         status = entry.stat()
         first = last = None
         with suppress(PermissionError):
-            first, last = map(parse_line, _end_lines(self.path, status.st_size))
+            lines = part.split(b"\n") if part else _end_lines(self.path, status.st_size)
+            first, last = parse_line(lines[0]), parse_line(lines[-1])
         self._fault: Status | None = None
         if not (first or last):
             self._fault = "unreadable" if status.st_size else "empty"
@@ -78,7 +80,22 @@ class TraceFile:
         """To the host, a run that was killed has failed too."""
         return self.status in ("failed", "unfinished")
 
+    @cached_property
+    def notices(self) -> dict[str, str]:
+        """The first of each code."""
+        known = self.gist.digest.notices
+        return (digest_of(parse_trace(self.read())).notices or {}) if known is None else known
+
+    def runs(self) -> list["TraceFile"]:
+        """Only a run that began the file writes a digest."""
+        if not self.is_run or "digest" in (self._last or {}):
+            return [self]
+        parts = split_runs(self.read())
+        return [TraceFile(Path(self.path), part) for part in parts] if parts[1:] else [self]
+
     def read(self) -> bytes:
+        if self._part:
+            return self._part
         with suppress(FileNotFoundError, PermissionError), open(self.path, "rb") as file:
             return file.read()
         return b""
@@ -93,7 +110,7 @@ class TraceFile:
         data = self.read() if self.is_run else b""
         if self._last and self._last["event"] == "result":
             # Prompts are half the work, and each has a response that tells all that we need.
-            data = b"\n".join(line for line in data.split(b"\n") if not _REQUEST.match(line))
+            data = b"\n".join(line for line in data.split(b"\n") if not _is_plain_request(line))
         trace = parse_trace(data)
         message = trace.message[:_MESSAGE_CHARS]
         return Gist(trace.result, digest_of(trace), message, is_whole=not trace.warnings)
@@ -115,6 +132,10 @@ class TraceFile:
         )
 
 
+def _is_plain_request(line: bytes) -> bool:
+    return bool(_REQUEST.match(line)) and b'"notices":["' not in line
+
+
 def trace_files(folder: Path) -> list[os.DirEntry[str]]:
     """A project has no such folder before its first traced run."""
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
@@ -131,11 +152,12 @@ def name_of(file: Path | os.DirEntry[str]) -> str:
     return repair(file.name.removesuffix(".jsonl"))
 
 
-def newest_first(folder: Path) -> list[TraceFile]:
+def newest_first(folder: Path, *, every_run: bool = False) -> list[TraceFile]:
+    """With `every_run`, a file comes once for each run that wrote to it."""
     found = []
     for entry in trace_files(folder):
         with suppress(FileNotFoundError):  # A run may expire it at this very moment.
-            found.append(TraceFile(entry))
+            found += TraceFile(entry).runs() if every_run else [TraceFile(entry)]
     return sorted(found, key=lambda file: (file.started, file.name), reverse=True)
 
 

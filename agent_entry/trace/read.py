@@ -1,12 +1,13 @@
 """From any bytes to a trace. What cannot be read becomes a warning, never an error."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from agent_entry.errors import EntryError
 from agent_entry.notices import Notice
@@ -30,6 +31,7 @@ from agent_entry.trace.records import (
 Line = dict[str, Any]
 E = TypeVar("E", bound=Event)
 
+_BEGINS_OR_ENDS = re.compile(rb'"event": ?"(run|result)"')
 _EVENTS: dict[str, type[Event]] = {
     "run": RunLine,
     "context": ContextLine,
@@ -135,6 +137,15 @@ def parse_trace(data: bytes) -> Trace:
             )
         )
     return trace
+
+
+def split_runs(data: bytes) -> list[bytes]:
+    """The lines of each run that wrote to a file."""
+    if _BEGINS_OR_ENDS.findall(data) in ([], [b"run"], [b"result"], [b"run", b"result"]):
+        return [data]
+    lines = [line for line in map(parse_line, data.split(b"\n")) if line]
+    runs = _runs(lines)
+    return [b"\n".join(map(to_json, run)) for run in runs] if runs[1:] else [data]
 
 
 def parse_line(data: bytes) -> Line | None:

@@ -113,6 +113,8 @@ class Header(Record):
     build: str = ""
     # What is in force: who has the host's secret and the providers' keys.
     secrets: str = ""
+    # The scheduled task's id and name, if the companion recognised one.
+    task: str = ""
 
 
 class BlockRecord(Record):
@@ -271,6 +273,8 @@ class Digest(Record):
     layers: dict[str, Count] = Field(default_factory=dict)
     # Each skill on offer, and whether it was opened.
     skills: dict[str, bool] = Field(default_factory=dict)
+    # The first notice of each code. None in an earlier release's digest.
+    notices: dict[str, str] | None = None
 
 
 class Result(_WithNotices, Event):

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 from agent_entry.trace.digest import summed
@@ -11,6 +12,7 @@ from agent_entry.trace.records import Usage
 GROUPINGS: dict[str, Callable[[TraceFile], str]] = {
     "space": lambda file: file.run.space,
     "caller": lambda file: file.run.caller,
+    "task": lambda file: file.run.task,
     "model": lambda file: file.gist.digest.leg,
     "day": lambda file: file.started.date().isoformat(),
 }
@@ -40,11 +42,12 @@ class Weight(NamedTuple):
     tokens_estimated: int
 
 
-def groups(files: list[TraceFile], by: str) -> list[Group]:
+def groups(files: list[TraceFile], by: str, zone: tzinfo = UTC) -> list[Group]:
     """Days in order; others with the dearest first."""
     runs, usages = defaultdict(list), defaultdict(list)
     for file in files:
-        name, gist = GROUPINGS[by](file), file.gist
+        day = file.started.astimezone(zone).date().isoformat()
+        name, gist = day if by == "day" else GROUPINGS[by](file), file.gist
         runs[name].append(file)
         # A run counts under one model, but each model that it used bears its own tokens.
         by_leg = gist.digest.usage if by == "model" else {}

@@ -69,6 +69,7 @@ class Recording:
                 attachments=_files(payload.attachments),
                 extensions=extensions,
                 denied=settings.machine.denied,
+                scheduled=settings.scheduled_task,
                 commands=_commands(trace),
             )
         except (ValueError, KeyError, TypeError):

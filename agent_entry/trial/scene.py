@@ -34,6 +34,7 @@ MOST_TURNS = 25
 _MOUNTED = (".pi", "AGENTS.md", "skills", "agents", "commands", "prompts", "extensions")
 # These lead to the host, or to the project's traces.
 _OUTWARD = ("API_URL", "API_SOCKET", "CALLER_TOKEN", "TRACE_DIR", "CONTAINER_NAME")
+_FROM_THE_COMPANION = ("SPACE_MEMBERS", "PERSONA_EXCLUSIVE", "SCHEDULED_TASK")
 # The report names the caller and the space, and a trial is no preview.
 _NEEDLESS = ("preview", "no_companion", "default_space", "default_caller")
 
@@ -182,8 +183,8 @@ def set_scene(
             if said.name or said.caller
         ]
         environ["HISTORY_SPEAKERS"] = json.dumps(speakers)
-    if situation.name is not None:
-        payload["authorName"] = situation.name
+    if situation.name is not None or situation.scheduled:
+        payload["authorName"] = "" if situation.scheduled else situation.name
     payload["anchorMessages"] = payload_rows(situation.reply_to, now, zone)
     payload["attachments"] = [file.in_payload() for file in situation.attachments]
     # A trial has the profile that the next start loads, and so must have that start's skills.
@@ -209,8 +210,9 @@ def set_scene(
 
 def _environ(project: Project, given: dict[str, str], situation: Situation) -> dict[str, str]:
     environ = {"MAX_RUN_TURNS": str(MOST_TURNS)} | given
-    # Without the companion a real run has neither. HOST_PROMPT_PARTS changes no byte, and stays.
-    absent = () if project.has_companion else ("SPACE_MEMBERS", "PERSONA_EXCLUSIVE")
+    environ |= {"SCHEDULED_TASK": situation.scheduled} if situation.scheduled else {}
+    # Without the companion a real run has none. HOST_PROMPT_PARTS changes no byte, and stays.
+    absent = () if project.has_companion else _FROM_THE_COMPANION
     texts = (situation.extensions, environ.get("MERCURY_EXT_SYSTEM_PROMPT"))
     return {name: value for name, value in environ.items() if name not in _OUTWARD + absent} | {
         "MERCURY_EXT_SYSTEM_PROMPT": "\n\n".join(filter(None, texts)),

@@ -67,6 +67,8 @@ class Variables(Strict):
     # What only a running host knows: the text that extensions added, and the programs denied.
     extensions: str = ""
     denied: list[str] = Field([])
+    # For a message that stands for a task which the project may no longer have: the task's name.
+    scheduled: str = ""
     commands: dict[str, Output] = Field({})
     # The text of files to lay over the workspace's own.
     files: dict[Annotated[str, AfterValidator(_inside_the_workspace)], str] = Field({})

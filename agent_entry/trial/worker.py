@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from agent_entry.context import memory_history
 from agent_entry.context.block import join
 from agent_entry.context.files import MEGABYTE, Mount, Unreadable
 from agent_entry.host.channel import Channel
@@ -63,7 +64,9 @@ def _with_a_host(hooks: TrialHooks, io_dir: Path) -> int:
 def _files(folder: str) -> dict[str, tuple[int, int, int]]:
     """Not by the change time, which moves when another job links to a shared file."""
     found = {}
-    for parent, _, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder):
+        if parent == folder and memory_history.FOLDER in folders:
+            folders.remove(memory_history.FOLDER)
         for path in (os.path.join(parent, name) for name in names):
             with suppress(OSError):
                 status = os.lstat(path)

@@ -4,12 +4,16 @@ import logging
 from datetime import UTC, datetime, timedelta
 from logging.handlers import BufferingHandler
 
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+from requests import Response, Session
 
 from agent_entry import __version__
 from agent_entry.errors import EntryError
@@ -30,7 +34,11 @@ class Collector:
         # The SDK tells of a failure only in its log, where it may also quote a secret header.
         self._log = BufferingHandler(capacity=1000)
         logging.getLogger("opentelemetry").addHandler(self._log)
-        self._exporter = OTLPSpanExporter(url)
+        # It also takes any reply below 400 for a success, so we read the reply ourselves.
+        session = Session()
+        self._replies: list[Response] = []
+        session.hooks["response"].append(lambda reply, **_: self._replies.append(reply))
+        self._exporter = OTLPSpanExporter(url, session=session)
         self._resource = Resource.create()
         if str(self._resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
             self._resource = self._resource.merge(Resource({SERVICE_NAME: _SCOPE.name}))
@@ -50,16 +58,47 @@ class Collector:
 
     def flush(self) -> None:
         self._log.flush()
-        if self._batch and self._exporter.export(self._batch) is not SpanExportResult.SUCCESS:
+        if not self._batch:
+            return
+        if self._exporter.export(self._batch) is not SpanExportResult.SUCCESS:
             said = self._log.buffer[0].getMessage().rstrip(".") if self._log.buffer else "no reason"
-            took = f"took {counted(self.sent, 'span')}, and no more" if self.sent else "got nothing"
+            raise self._failure(said.partition(", retrying in")[0])
+        reply = self._replies.pop()
+        self._replies.clear()
+        if (answer := _answer(reply)) is None:
+            kind = reply.headers.get("Content-Type", "unknown")[:80]
+            raise self._failure(f"the reply is not OTLP: status {reply.status_code}, type {kind}")
+        if rejected := answer.partial_success.rejected_spans:
+            reason = answer.partial_success.error_message[:300] or "It gave no reason"
             raise EntryError(
-                f"The collector {took} ({said.partition(', retrying in')[0]}). "
-                "Check that it takes OTLP over HTTP at that address, "
-                "and that OTEL_EXPORTER_OTLP_HEADERS holds its key if it needs one."
+                f"The collector rejected {rejected:,} of the first "
+                f"{counted(self.sent + len(self._batch), 'span')}, and no more were sent. "
+                f"{reason.rstrip('.')}. See its log and its limits."
             )
         self.sent += len(self._batch)
         self._batch, self._chars = [], 0
+
+    def _failure(self, cause: str) -> EntryError:
+        took = f"took {counted(self.sent, 'span')}, and no more" if self.sent else "got nothing"
+        return EntryError(
+            f"The collector {took} ({cause}). Check that it takes OTLP over HTTP at that address, "
+            "and that OTEL_EXPORTER_OTLP_HEADERS holds its key if it needs one."
+        )
+
+
+def _answer(reply: Response) -> ExportTraceServiceResponse | None:
+    """None for anything else, such as a login page or a redirect to one."""
+    kind, answer = reply.headers.get("Content-Type", ""), ExportTraceServiceResponse()
+    if reply.status_code >= 300 or "html" in kind:
+        return None
+    try:
+        if "json" in kind and reply.content:
+            json_format.Parse(reply.content, answer)
+        else:
+            answer.ParseFromString(reply.content)
+    except (DecodeError, json_format.ParseError, ValueError):
+        return None
+    return answer
 
 
 def _readable(span: Span, run: str, resource: Resource) -> ReadableSpan:

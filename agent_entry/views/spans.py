@@ -15,6 +15,15 @@ from agent_entry.trace.write import timestamp
 Attributes = dict[str, str | int | float | list[str] | None]
 
 _RUN = "run"
+# Where the convention's name is not pi's.
+_PROVIDERS = {
+    "amazon-bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "google-vertex": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+    **dict.fromkeys(("azure", "azure-openai-responses"), "azure.ai.openai"),
+}
 
 
 class Fault(NamedTuple):
@@ -102,7 +111,7 @@ def _chats(trace: Trace, run: Span) -> Iterator[Span]:
         provider, _, model = response.leg.partition("/")
         usage, finish = response.usage, response.stop_reason or "error"
         attributes: Attributes = {
-            "gen_ai.provider.name": provider,
+            "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
             "gen_ai.request.model": model,
             "gen_ai.conversation.id": trace.run.space,
             "gen_ai.response.finish_reasons": [finish],

@@ -12,8 +12,9 @@ from agent_entry.trace.write import timestamp
 Json = dict[str, Any]
 
 
-def summary_json(summary: Summary) -> Json:
-    return summary._asdict() | {"started": timestamp(summary.started)}
+def summary_json(summary: Summary, notices: dict[str, str] | None = None) -> Json:
+    texts = list((notices or {}).values())
+    return summary._asdict() | {"started": timestamp(summary.started), "notices": texts}
 
 
 def trace_json(name: str, trace: Trace) -> Json:

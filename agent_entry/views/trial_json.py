@@ -1,10 +1,11 @@
 """The results of trials, for programs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agent_entry.notices import code_of
 from agent_entry.trial.blame import Blame
+from agent_entry.trial.remedy import Remedy
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
 from agent_entry.trial.scheduler import Lab
@@ -42,19 +43,27 @@ def sample_json(sample: Sample) -> Json:
     }
 
 
-def blame_json(blame: Blame) -> Json:
+def blame_json(blame: Blame, remedies: Mapping[str, Remedy] | None = None) -> Json:
     search = blame.search
     return {
         "verdict": None if blame.error else search.verdict,
         "why": None if blame.error else search.why or None,
         "error": blame.error or None,
-        "causes": [block.model_dump() for block in blame.causes],
+        "causes": [
+            block.model_dump() | _remedy_json((remedies or {}).get(block.id, Remedy()))
+            for block in blame.causes
+        ],
         "with": search.present._asdict(),
         "without_causes": search.absent._asdict() if blame.causes else None,
         "alone": {one: count._asdict() for one, count in search.alone.items()},
         "p": search.chance,
         "example": blame.example and sample_json(blame.example),
     }
+
+
+def _remedy_json(remedy: Remedy) -> Json:
+    written = [entry.json() for entry in remedy.written]
+    return {"written": written, "remark": remedy.remark or None, "commands": remedy.commands}
 
 
 def outcome_json(outcome: Outcome) -> Json:

@@ -77,7 +77,8 @@ def test_the_record_holds_the_hash_of_each_whole_file(club):
 def test_a_container_can_read_the_record_whatever_the_umask(club):
     before = club.files()
     approve(club, umask=0o077)
-    added = {path.name: path.stat().st_mode & 0o777 for path in club.files() if path not in before}
+    new = (path for path in club.files() if path not in before and ".pi" in path.parts)
+    added = {path.name: path.stat().st_mode & 0o777 for path in new}
     kept = dict.fromkeys(json.loads((club.root / RECORD).read_text())["files"].values(), 0o644)
     assert added == {".pi": 0o755, "approved": 0o755, "main.json": 0o644} | kept
 

@@ -1,9 +1,12 @@
 import json
 import shutil
+from datetime import date
+from unittest import mock
 
 import pytest
 
-from tests.support.people import as_in_the_image, widest
+from agent_entry.pi.catalogue import retired_on
+from tests.support.people import as_in_the_image, widest, words
 from tests.support.project import GLOBAL, MAIN, skill
 
 EPISODE = f"{MAIN}/knowledge/episodes/new.md"
@@ -18,12 +21,14 @@ def only(findings):
 def advice(club):
     report = json.loads(club.command("check", "--json", code=0).stdout)
     assert report["findings"] == []
-    return [one["cause"] for one in report["advice"]]
+    return [one["cause"] for one in report["advice"] if "no host has started" not in one["cause"]]
 
 
 def test_the_example_is_clean(club):
     done = club.command("check")
-    assert (done.returncode, done.stdout, done.stderr) == (0, "No findings in 2 spaces.\n", "")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.endswith("\nNo findings in 2 spaces.\n")
+    assert done.stdout.count("advice") == done.stdout.count("no host has started with it") == 1
 
 
 FILE_FAULTS = {
@@ -110,7 +115,7 @@ def test_a_change_since_approval_is_shown_as_a_diff(club):
     club.write(f"{MAIN}/AGENTS.md", "Be kind.\n")
     club.command("approve", "--space", "main", code=0)
     club.write(f"{MAIN}/AGENTS.md", "Be rude.\x1b[2J\n" + "More.\n" * 100)
-    finding = only(club.findings())
+    finding = only(club.findings("--space", "main"))
     assert finding["diff"][1:3] == ["-Be kind.", "+Be rude.\x1b[2J"]
     assert finding["diff"].count("+More.") == 100
     assert "approve --space main --restore" in finding["fix"]
@@ -238,12 +243,12 @@ def test_a_folder_that_is_no_project_says_what_is_missing(club, folder, said):
 UNUSABLE = {
     "yaml": ("mercury.yaml", "server:\n  port: 1\n\ttoken: hunter2\n", "YAML at line 3"),
     "section": ("mercury.yaml", "agent:\n  image:\xa0hunter2\n", "a plain space"),
-    "chain": ("mercury.yaml", "model:\n  chain: [hunter2]\n", "model.chain in "),
-    "switch": (".env", "MERCURY_CONTEXT_DRIFT=hunter2", "MERCURY_CONTEXT_DRIFT in "),
+    "chain": ("mercury.yaml", "model:\n  chain: [hunter2]\n", "model.chain is malformed"),
+    "switch": (".env", "MERCURY_CONTEXT_DRIFT=hunter2", "MERCURY_CONTEXT_DRIFT is malformed"),
     "providers": (".env", 'MERCURY_MODEL_PROVIDERS={"key": "hunter2",}', "not valid JSON"),
     "config file": (".env", "MERCURY_CONFIG_FILE=other.yaml", "other.yaml, which is missing"),
     "repeated key": ("mercury.yaml", "agent: {}\nagent: hunter2\n", "YAML at line 2"),
-    "capabilities": (".env", "MERCURY_MODEL_CAPABILITIES=hunter2", "MERCURY_MODEL_CAPABILITIES in"),
+    "capabilities": (".env", "MERCURY_MODEL_CAPABILITIES=hunter2", "MERCURY_MODEL_CAPABILITIES is"),
     "profile": (".mercury/active-profile.json", '{"name": "x",}', "not valid JSON"),
     "empty profile": (".mercury/active-profile.json", "", "not valid JSON"),
     "permissions": (".mercury/active-profile.json", '{"memberPermissions": 1}', "valid list"),
@@ -258,7 +263,79 @@ def test_an_unusable_file_is_named_but_not_quoted(club, file, text, said):
     club.write(file, text)
     done = club.command("check")
     assert done.returncode == 1
-    assert file in done.stderr
-    assert said in done.stderr
-    assert "hunter2" not in done.stderr
+    shown = words(done.stdout + done.stderr)
+    assert file in shown
+    assert said in shown
+    assert "hunter2" not in shown
     assert "Traceback" not in done.stderr
+
+
+def test_without_the_companion_a_skill_that_waits_for_a_restart_is_found(club):
+    club.remove_companion()
+    club.write("mercury.yaml", "")
+    club.write(".mercury/extensions/pace/skill/SKILL.md", skill("pace", "New."))
+    assert [(one["kind"], one["file"]) for one in club.findings()] == [
+        ("restart", ".mercury/extensions/pace/skill")
+    ]
+
+
+def test_every_malformed_setting_is_reported_at_once_with_the_other_findings(club):
+    names = ("CONTEXT_DRIFT", "AGENT_SANDBOX", "MAX_RUN_TURNS", "MODEL_CHAIN", "MODEL_PROVIDERS")
+    club.write(".env", "".join(f"MERCURY_{name}=hunter2\n" for name in names))
+    club.write("mercury.yaml", "model: {chain: [1]}")
+    club.write(f"{MAIN}/SOUL.md", "Be bold.")
+    findings = club.findings()
+    assert {one["cause"].split(" is malformed")[0] for one in findings} == {
+        *(f"MERCURY_{name}" for name in names),
+        "model.chain",
+        "Other agents read a file of this name, but Mercury does not.",
+    }
+    assert "hunter2" not in json.dumps(findings)
+
+
+def test_a_soul_file_that_the_instructions_name_is_no_fault(club):
+    club.write(f"{MAIN}/SOUL.md", "Be bold.")
+    club.write(f"{MAIN}/AGENTS.md", "First read SOUL.md.")
+    assert club.findings() == []
+
+
+@pytest.mark.parametrize(
+    ("model", "day", "is_retired"),
+    [
+        ("claude-sonnet-4-5", date(2026, 11, 30), True),
+        ("claude-sonnet-4-5-20250929:high", date(2027, 1, 1), True),
+        ("claude-sonnet-4-5", date(2026, 11, 29), False),
+        ("claude-sonnet-4-6", date(2027, 1, 1), False),
+    ],
+)
+def test_a_model_is_a_finding_from_the_day_that_it_retires(club, model, day, is_retired):
+    club.write("mercury.yaml", f"model: {{provider: anthropic, model: '{model}'}}")
+    with mock.patch(
+        "agent_entry.project.findings.retired_on", lambda *leg: retired_on(*leg[:2], day)
+    ):
+        assert [one["kind"] for one in club.findings()] == ["model"] * is_retired
+
+
+def test_a_key_that_the_host_would_drop_is_found_unless_something_passes_it(club):
+    keys = ("FIREWORKS_API_KEY", "OPENAI_API_KEY", "GATEWAY", "AWS_ACCESS_KEY_ID")
+    lines = [f"MERCURY_{name}=hunter2" for name in keys]
+    club.write(".env", "\n".join([*lines, 'MERCURY_MODEL_PROVIDERS={"g": {"apiKey": "$GATEWAY"}}']))
+    club.write(".mercury/extensions/s3/index.ts", 'm.env({ from: "MERCURY_AWS_ACCESS_KEY_ID" })')
+    assert club.findings() == []
+    club.write("mercury.yaml", "agent: {env_passthrough: claimed}")
+    assert only(club.findings())["cause"].startswith("MERCURY_FIREWORKS_API_KEY reaches no run")
+    club.remove_companion()
+    assert "MERCURY_GATEWAY reaches no run" in words(club.command("check").stdout)
+
+
+def test_a_skill_that_needs_what_the_model_lacks_is_found(club):
+    club.write(f"{SKILLS}/see/SKILL.md", "---\ndescription: d\nrequires: [tools, Vision]\n---\n")
+    club.write(f"{SKILLS}/say/SKILL.md", skill("say") + "requires: [vision]")
+    code = '// m.requires(["vision"])\nm.requires(["audio_input"]);'
+    club.write(".mercury/extensions/hear/index.ts", code)
+    assert club.findings() == []
+    club.write(".env", 'MERCURY_MODEL_CAPABILITIES={"vision": false, "audio_input": false}')
+    assert {one["file"]: one["cause"].split(",")[0] for one in club.findings()} == {
+        f"{SKILLS}/see/SKILL.md": "It needs vision",
+        ".mercury/extensions/hear": "It needs audio_input",
+    }

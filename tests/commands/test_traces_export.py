@@ -6,7 +6,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 
 from tests.support.bot import write
 from tests.support.people import (
@@ -23,7 +26,7 @@ pytestmark = pytest.mark.slow
 
 
 class Collector(HTTPServer):
-    status = 200
+    status, kind, body = 200, "application/x-protobuf", b""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -42,7 +45,9 @@ class Handler(BaseHTTPRequestHandler):
         body = gzip.decompress(body) if self.headers["Content-Encoding"] else body
         self.server.received.append((self.path, self.headers, body))
         self.send_response(self.server.status)
+        self.send_header("Content-Type", self.server.kind)
         self.end_headers()
+        self.wfile.write(self.server.body)
 
     def log_message(self, *_):
         pass
@@ -149,3 +154,36 @@ def test_without_the_sdk_it_says_where_to_run(collector, tmp_path):
     env = at_start_up(tmp_path, "import sys\nsys.modules['opentelemetry'] = None")
     error = call("traces", "export", TRACE_V1, "--otlp", collector.url, env=env, code=1).stderr
     assert "outside the image" in error
+
+
+def partly(rejected):
+    fields = {"rejected_spans": rejected, "error_message": "Too old"}
+    return ExportTraceServiceResponse(partial_success=fields).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "body", "said"),
+    [
+        (200, "text/html", b"<h1>Log in</h1>", "not OTLP: status 200, type text/html"),
+        (302, "text/plain", b"", "not OTLP: status 302"),
+        (200, "text/plain", b"Please log in", "not OTLP"),
+        (200, "application/json", b'{"error": "Log in"}', "not OTLP"),
+        (200, "application/x-protobuf", partly(3), "rejected 3 of the first 12 spans"),
+        (200, "application/json", b'{"partialSuccess": {"rejectedSpans": "2"}}', "rejected 2"),
+        (200, "application/x-protobuf", partly(0), "Sent 1 trace"),
+        (202, "application/json", b"{}", "Sent 1 trace"),
+    ],
+    ids=range(8),
+)
+def test_sent_is_said_only_of_spans_that_a_collector_took(collector, status, kind, body, said):
+    collector.status, collector.kind, collector.body = status, kind, body
+    code = 0 if "Sent" in said else 1
+    done = call("traces", "export", TRACE_V1, "--otlp", collector.url, code=code)
+    assert (said in done.stdout + done.stderr, "Sent" in done.stdout) == (True, not code)
+
+
+def test_providers_have_the_conventions_names(collector, tmp_path):
+    trace = write(tmp_path / "a.jsonl", TRACE_V1.read_bytes().replace(b"scripted/", b"google/"))
+    call("traces", "export", trace, "--otlp", collector.url)
+    names = {attributes(span).get("gen_ai.provider.name") for span in collector.spans}
+    assert names == {None, "anthropic", "gcp.gemini"}

@@ -182,9 +182,10 @@ def test_stats_name_the_files_that_they_cannot_count_in_full(tmp_path):
     tracer = Tracer(Redactor({}), on_fault=pytest.fail)
     tracer.open(write(tmp_path / "twice.jsonl", as_trace(RUNS["fee"])))
     tracer.tell("result", ok=False)
+    write(tmp_path / "cut.jsonl", as_trace(RUNS["fee"])[:-9])
     warned = call("traces", "stats", "--dir", tmp_path).stderr
     assert "unreadable: mercury-1772712000000-1." in warned
-    assert "Some of twice may be missing" in warned
+    assert "Some of cut may be missing" in warned
 
 
 @pytest.mark.slow
@@ -196,3 +197,64 @@ def test_each_view_fits_the_terminal_and_uses_it(folder, command, columns):
     shown = on_a_terminal("traces", *command, "--dir", folder, columns=columns, env={"NO_COLOR": 1})
     assert min(columns - 10, 80) < widest(shown) <= columns
     assert "\x1b" not in shown
+
+
+def test_each_run_of_a_shared_file_is_billed_to_its_own_caller(tmp_path):
+    first, second = (
+        past_run(day, "main", caller, "Hi", ending={"ok": True}, price=price)
+        for day, caller, price in (("2026-03-01", "api:ann", 1), ("2026-03-02", "api:bob", 2))
+    )
+    write(tmp_path / "shared.jsonl", as_trace(first + second))
+
+    def bills(*flags):
+        groups = call_json("traces", "stats", "--dir", tmp_path, "--by", "caller", *flags)
+        return {group["group"]: group["cost"] for group in groups}
+
+    assert bills() == {"api:ann": 5, "api:bob": 10}
+    assert bills("--caller", "api:ann") == {"api:ann": 5}
+
+
+def test_days_are_those_of_the_bots_zone(club):
+    lines = [line | {"ts": "2026-03-01T23:30:00.000+00:00"} for line in RUNS["fee"]]
+    club.write(".mercury/traces/late.jsonl", as_trace(lines))
+    for zone, day in (("Asia/Tokyo", "2026-03-02"), ("America/Lima", "2026-03-01")):
+        club.write("mercury.yaml", f"scheduling: {{default_timezone: {zone}}}")
+        shown = club.command("traces", "stats", "--by", "day").stdout
+        assert (f"{day}, {zone}" in shown, shown.count(day)) == (True, 2)
+
+
+def test_notices_are_marked_in_the_list_and_summed_up_by_check(club, tmp_path):
+    def run(*notices, late=()):
+        header, context, *events, result = RUNS["fee"]
+        codes = {"notices": list(notices), "notice_codes": ["drift"] * len(notices)}
+        return [
+            header | {"space": "main"},
+            context | codes,
+            *events,
+            result | {"notices": list(late)},
+        ]
+
+    of_cc340dc = rewritten(run(late=["Too late."]), tmp_path / "a")
+    del of_cc340dc[-1]["digest"]["notices"]
+    traces = {
+        "quiet": rewritten(run(), tmp_path / "b"),
+        "today": rewritten(run("Drift in a."), tmp_path / "c"),
+        "killed": run("Drift in b.")[:-1],
+        "earlier": of_cc340dc,
+    }
+    for name, lines in traces.items():
+        club.write(f".mercury/traces/{name}.jsonl", as_trace(lines))
+    listed = call_json("traces", "list", "--notices", cwd=club.root)
+    assert {one["name"]: one["notices"] for one in listed} == {
+        "today": ["Drift in a."],
+        "killed": ["Drift in b."],
+        "earlier": ["Too late."],
+    }
+    shown = club.command("traces", "list").stdout
+    assert (shown.count("ok!"), shown.count("unfinished!"), widest(shown) <= 80) == (2, 1, True)
+
+    def summed(*flags):
+        advice = call_json("check", *flags, cwd=club.root)["advice"]
+        return [one["cause"].split(" raised")[0] for one in advice if one["kind"] == "notice"]
+
+    assert (summed(), summed("--space", "committee")) == (["2 runs", "1 run"], [])

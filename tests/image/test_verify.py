@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from agent_entry.image.checks import check_started
 from tests.support.bot import AGENT_ENTRY, write
 from tests.support.container import BASE_IMAGE, Checkout, call, derive, describe
 from tests.support.host_api import StandInHost
@@ -150,6 +151,16 @@ def test_a_project_that_selects_another_image_fails(engine, tmp_path, setting, s
         command = (AGENT_ENTRY, "verify", BASE_IMAGE, "--json", "--host", host.url)
         done = call(*command, check=False, cwd=tmp_path)
     assert problems(done)["project"] == f"The project selects {selected}, not {BASE_IMAGE}."
+
+
+def test_a_companion_that_no_host_has_started_fails(engine, club):
+    with health(None) as host:
+        command = (AGENT_ENTRY, "verify", BASE_IMAGE, "--json", "--host", host.url)
+        club.write(".env", "MERCURY_AGENT_ID=absent")
+        done = call(*command, check=False, cwd=club.root)
+    assert "has recorded no start" in problems(done)["host"]
+    assert check_started(True, []).ok
+    assert not check_started(True, [".env"]).ok
 
 
 def test_without_a_project_the_note_says_what_is_assumed(checkout, engine):

@@ -100,9 +100,9 @@ def test_env_local_sets_what_the_host_does_not_read_from_env(club):
 
 
 def test_files_saved_on_windows_read_the_same(club):
-    club.write(".env", "MERCURY_TZ='Asia/Tokyo'\nMERCURY_CONTEXT_DRIFT=refuse\n")
+    club.write(".env", "MERCURY_TZ='Asia/Tokyo'\nMERCURY_CONTEXT_DRIFT=notice\n")
     clean = club.launch().environ
-    assert (clean["TZ"], clean["CONTEXT_DRIFT"]) == ("Asia/Tokyo", "refuse")
+    assert (clean["TZ"], clean["CONTEXT_DRIFT"]) == ("Asia/Tokyo", "notice")
     for name in (".env", "mercury.yaml", PROFILE):
         club.write(name, (club.root / name).read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     assert (club.launch().environ, causes(club)) == (clean, [])
@@ -191,7 +191,7 @@ def test_an_error_names_the_comment_that_spoils_a_value(club):
 
 def test_in_claimed_mode_a_setting_needs_the_companion(club):
     club.write("mercury.yaml", "agent: {env_passthrough: claimed}")
-    club.write(".env", "MERCURY_CONTEXT_DRIFT=refuse")
+    club.write(".env", "MERCURY_CONTEXT_DRIFT=notice")
     assert causes(club) == []
     club.remove_companion()
     assert "CONTEXT_DRIFT" not in club.launch().environ

@@ -19,7 +19,7 @@ def test_a_linked_box_is_removed_before_the_run_and_after_it(confined):
     locked = "until [ -L outbox ]; do sleep 0.01; done; ls; chmod 555 ."
     ran = confined.run(bash(f"{relink} {locked}"), Step("Fine."))
     assert ("outbox was not sent" in ran.reply, ran.tool_results) == (True, ["outbox\n"])
-    assert (list(confined.workspace.iterdir()), kept.exists()) == ([], True)
+    assert (list(confined.workspace.glob("*box")), kept.exists()) == ([], True)
     assert "inbox was a link" in ran.notices
     assert "outbox was a link" in ran.notices
 

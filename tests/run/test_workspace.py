@@ -1,6 +1,7 @@
 """Whatever lies in the workspace, a real run answers or is refused at once."""
 
 import os
+import re
 
 import pytest
 
@@ -96,7 +97,13 @@ def test_instructions_are_whole_or_the_run_is_refused(bot, kind):
 
 def test_an_exclusive_persona_needs_the_spaces_instructions(bot):
     bot.write_global("AGENTS.md", "Global rule.")
-    assert "AGENTS.md is missing or empty" in bot.run(PERSONA_EXCLUSIVE="true").error
+    of_an_admin = bot.run(PERSONA_EXCLUSIVE="true")
+    assert "Global rule." not in of_an_admin.system
+    assert "only an admin gets an answer" in of_an_admin.notices
+    bot.payload["callerRole"] = "member"
+    error = bot.run(PERSONA_EXCLUSIVE="true").error
+    assert "AGENTS.md is missing or empty" in error
+    assert "set agent-entry.persona_exclusive to false" in error
     bot.write("AGENTS.md", "Space rule.")
     ran = bot.run(PERSONA_EXCLUSIVE="true", MERCURY_EXT_SYSTEM_PROMPT="Host text.")
     assert "Global rule." not in ran.system
@@ -108,3 +115,12 @@ def test_a_link_to_nothing_is_noticed(bot):
     (bot.workspace / "AGENTS.md").symlink_to(bot.root / "only-on-the-host.md")
     ran = bot.run()
     assert (ran.reply, "AGENTS.md: It is a link to nothing" in ran.notices) == ("Fine.", True)
+
+
+def test_a_skill_that_needs_what_its_model_lacks_raises_a_notice(bot):
+    for name in ("vision", "tools"):
+        bot.write(f".pi/skills/{name}/SKILL.md", f"---\ndescription: d\nrequires: {name}\n---\n")
+    (notice,) = re.findall(
+        ".* lacks", bot.run(MODEL_CHAIN_CAPABILITIES=[{"vision": False}]).notices
+    )
+    assert "vision/SKILL.md needs vision, which anthropic/claude-opus-4-8 lacks" in notice

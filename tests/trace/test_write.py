@@ -148,6 +148,7 @@ def test_a_failure_is_recorded_with_what_was_done_next(bot, trace):
 
 
 def test_a_run_that_never_reaches_a_model_is_recorded_too(bot, trace):
+    bot.payload["callerRole"] = "member"
     bot.run(PERSONA_EXCLUSIVE="true")
     bot.payload = b"{"
     bot.run()
@@ -251,7 +252,7 @@ def test_a_trace_that_fills_the_io_directory_gives_way_to_the_result(bot):
 def test_twenty_runs_at_once_lose_nothing(bot, pi):
     def run(number):
         other = Bot(bot.root / str(number), pi, bot.env["AGENT_SANDBOX"])
-        other.payload["prompt"] = f"message {number}"
+        other.payload |= {"prompt": f"message {number}", "nonce": f"{number:016}"}
         other.env |= {"TRACE_RUNS": "true", "TRACE_DIR": bot.traces}
         return other.run(script=lambda request: Step(request.user.rpartition("\n")[2])).reply
 

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import threading
@@ -236,3 +237,13 @@ def test_a_trial_uses_the_first_model_though_the_bot_found_it_down(author, club)
     cooldown.remember(club.root / MAIN, time.time(), {"anthropic/claude-opus-4-8": None}, "")
     author.run("ask", "Hi", "--fallbacks")
     assert [request.model for request in author.requests] == ["claude-opus-4-8"]
+
+
+def test_a_message_can_reply_to_the_bot_and_inspect_says_what_its_prompt_lacks(author):
+    asked = "Really?", "--reply-to", "We start at <b>six</b>."
+    author.run("ask", *asked)
+    sent = author.requests[0].user
+    shown = author.run("inspect", *asked, "--prompt")
+    for prompt in (sent, shown.stdout):
+        assert re.search("<reply_anchor>.*We start at .*six.*</reply_anchor>", prompt, re.DOTALL)
+    assert "extensions add (pace) is missing" in shown.stderr

@@ -65,3 +65,19 @@ def test_a_providers_failure_is_an_error_and_ends_the_search(author):
     found = json.loads(done.stdout)
     assert (found["verdict"], found["causes"], found["requests"]) == (None, [], 2)
     assert "Authentication failed" in found["error"]
+
+
+def test_under_approved_the_fix_is_to_approve(author, club):
+    author.configure(CONTEXT_DRIFT="approved")
+    club.write(f"{MAIN}/AGENTS.md", "Say quack.")
+    club.command("approve", "--space", "main", code=0)
+    club.write(f"{MAIN}/AGENTS.md", "Say nothing of ducks.")
+
+    def search():
+        asked = "--message", "Hi", "--says", "quack"
+        return author.search(*asked, reply=lambda prompt: "quack" if "quack" in prompt else "Hi")
+
+    (cause,) = search()["causes"]
+    assert "The fix is to review the file and approve it" in cause["remark"]
+    club.command(*cause["commands"][0].split()[1:], code=0)
+    assert search()["verdict"] == "not_reproduced"

@@ -9,7 +9,7 @@ from agent_entry.context.host_text import CHARACTER_HEADING
 from agent_entry.errors import EntryError
 from agent_entry.host.caller import ALL_PERMISSIONS
 from agent_entry.machine import PASSED_BY_COMPANION
-from agent_entry.project import variables
+from agent_entry.project import startup, variables
 from agent_entry.project.atomic import publish
 from agent_entry.project.config import read_text
 from agent_entry.project.space import EXCLUSIVE_KEYS
@@ -20,6 +20,9 @@ _CONSTANTS = {
     "FORWARDED": PASSED_BY_COMPANION,
     "MAX_BYTES": variables.MAX_VARIABLE_BYTES,
     "SPEAKERS_FOLDER": variables.SPEAKERS_FOLDER,
+    "NEVER_FOR_PROVIDERS": variables.NEVER_FOR_PROVIDERS,
+    "STARTUP_FILE": startup.FILE,
+    "LOADED_NAMES": startup.LOADED_NAMES,
     "PERMISSIONS": ALL_PERMISSIONS,
     "EXCLUSIVE_KEYS": EXCLUSIVE_KEYS,
     "CHARACTER_HEADING": CHARACTER_HEADING,

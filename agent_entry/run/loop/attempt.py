@@ -168,7 +168,9 @@ class Attempt:
             case pi.Ready():
                 self._state.system = self._state.prompt.system(event)
                 session.answer(event, self._state.system)
-                self._run.journal.notice(*self._state.prompt.notices)
+                self._run.journal.notice(
+                    *self._state.prompt.notices, *self._state.prompt.unmet_needs
+                )
             case pi.Began():
                 self.transcript.began()
             case pi.Compacting():

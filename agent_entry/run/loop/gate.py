@@ -107,6 +107,7 @@ class ToolGate:
             verdict := self._run.hooks.tool_call(request.name, request.arguments), dict
         ):
             call.ran = True
+            self._run.memory.before_tool(request.name)
             changed = None if verdict is request.arguments else verdict
             return Permit(round(deadline.seconds_for_tools, 1), changed)
         else:
@@ -122,7 +123,8 @@ class ToolGate:
             result = self._as_shown(call.started, result)
         self._job.ended(call.started, result)
         self._mark(call, result)
-        notes = [] if self._running else self._count_repeats()
+        notes = self._run.memory.after_tool(call.started.name) if call.ran else []
+        notes += [] if self._running else self._count_repeats()
         if deadline.should_wrap_up and call.ran:
             notes.append(wording.say("notes/wrap_up", seconds=int(deadline.seconds_left)))
         return replace(result, text="\n".join([result.text, *notes]))

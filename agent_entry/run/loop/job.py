@@ -14,6 +14,7 @@ from agent_entry.run.deadline import Clock, Deadline
 from agent_entry.run.hooks import Hooks
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.record.journal import Journal
+from agent_entry.run.record.memory import MemoryWatch
 from agent_entry.run.record.transcript import Usage
 from agent_entry.run.reply.review import Review, review
 from agent_entry.settings import Leg, Settings
@@ -32,6 +33,7 @@ class Run:
     usage: Usage = field(default_factory=Usage)
     clock: Clock = field(default_factory=Clock)
     hooks: Hooks = field(default_factory=Hooks)
+    memory: MemoryWatch = field(default_factory=MemoryWatch)
 
     @property
     def denied_by_name(self) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anyio
 
+from agent_entry.context.memory_history import Author
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
 from agent_entry.host import channel
@@ -48,6 +49,7 @@ def answer_message(
         finally:
             hold_signals()
             journal.notice(*stage.finish())
+            run.memory.end()
     except BaseException as error:
         hold_signals()
         result = failed(journal.redactor.text(explain(error)))
@@ -74,9 +76,11 @@ def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
     if snapshot.refusals:
         raise EntryError(snapshot.refusals[0])
 
+    author = Author(journal.name, inputs.caller.id, inputs.caller.name)
+    run.memory.begin(workspace, author, journal.notice)
     outbox = Outbox(workspace.root, workspace.shown)
     chain = Chain(run, Job(snapshot, deadline, outbox=outbox))
-    outcome = anyio.run(_until_stopped, chain, legs)
+    outcome = anyio.run(_until_stopped, run, chain, legs)
     if run.hooks.remembers_outages:
         up = str(outcome.leg or "")
         cooldown.remember(workspace.root, run.clock.date().timestamp(), chain.down, up)
@@ -99,7 +103,7 @@ def _legs(run: Run, workspace: Path) -> list[Leg]:
     return legs
 
 
-async def _until_stopped(chain: Chain, legs: list[Leg]) -> Outcome:
+async def _until_stopped(run: Run, chain: Chain, legs: list[Leg]) -> Outcome:
     async def raise_on_signal() -> None:
         raise Stopped(await anext(signals))
 
@@ -107,6 +111,7 @@ async def _until_stopped(chain: Chain, legs: list[Leg]) -> Outcome:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(raise_on_signal)
+                tasks.start_soon(run.memory.poll)
                 outcome = await chain.answer(legs)
                 tasks.cancel_scope.cancel()
         finally:

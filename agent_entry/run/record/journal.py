@@ -134,6 +134,7 @@ def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
         "caller": caller.id,
         "caller_name": caller.name,
         "role": caller.role,
+        "task": inputs.task,
         "permissions": list(caller.permissions),
         "permissions_source": caller.permissions_source,
         "mode": "override" if settings.override_pi_system_prompt else "append",
@@ -152,6 +153,7 @@ def replay(inputs: Inputs, now: datetime, seconds_left: float) -> dict[str, Any]
         "CALLER_PERMISSIONS": ",".join(inputs.caller.permissions),
         "MERCURY_DENIED_CLIS": ",".join(settings.machine.denied),
         "HISTORY_SPEAKERS": json.dumps(settings.history_speakers or []),
+        **({"SCHEDULED_TASK": inputs.task} if inputs.task else {}),
     }
     kept = set(Payload.model_fields) - {"extra_env", "claimed_env_sources"}
     payload = inputs.payload.model_dump(mode="json", by_alias=True, include=kept, exclude_none=True)

@@ -2,11 +2,9 @@
 
 from agent_entry.project.findings import Finding
 from agent_entry.text import counted, first_few
-from agent_entry.views.terminal.screen import Screen, text
+from agent_entry.views.terminal.screen import Screen
 
 _NAMED_SPACES = 10
-_DIFF_LINES, _DIFF_CHARS = 60, 1000
-_DIFF_STYLES = {"+": "green", "-": "red"}
 
 
 def draw_findings(
@@ -24,11 +22,5 @@ def _draw(screen: Screen, finding: Finding, label: str) -> None:
     screen.say((finding.file, "bold"))
     spaces = {"space": first_few(finding.spaces, _NAMED_SPACES)} if finding.spaces else {}
     screen.pairs(spaces | {label: finding.cause, "fix": finding.fix})
-    gutter = text(("  │ ", "dim"))
-    for line in finding.diff[:_DIFF_LINES]:
-        screen.hanging(
-            gutter, text((line[:_DIFF_CHARS], _DIFF_STYLES.get(line[:1], "dim"))), gutter
-        )
-    if len(finding.diff) > _DIFF_LINES or any(len(line) > _DIFF_CHARS for line in finding.diff):
-        screen.say(("This diff is cut. --json gives all of it.", "yellow"), indent=2)
+    screen.diff(finding.diff)
     screen.line()

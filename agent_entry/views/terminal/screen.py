@@ -20,6 +20,8 @@ _NARROWEST = 40
 _MOST_NOTICES = 20
 _LEAST_NAME, _LEAST_BAR, _LONGEST_BAR = 8, 4, 30
 _UNLIMITED = 10_000
+_DIFF_LINES, _DIFF_CHARS = 60, 1000
+_DIFF_STYLES = {"+": "green", "-": "red"}
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
@@ -96,6 +98,14 @@ class Screen:
         for name, value in pairs.items():
             table.add_row(text((name, "dim")), lines([value] if isinstance(value, str) else value))
         self._draw(table, indent, self.width - indent)
+
+    def diff(self, changed: Sequence[str]) -> None:
+        gutter = text(("  │ ", "dim"))
+        for line in changed[:_DIFF_LINES]:
+            style = _DIFF_STYLES.get(line[:1], "dim")
+            self.hanging(gutter, text((line[:_DIFF_CHARS], style)), gutter)
+        if len(changed) > _DIFF_LINES or any(len(line) > _DIFF_CHARS for line in changed):
+            self.say(("This diff is cut. --json gives all of it.", "yellow"), indent=2)
 
     def table(
         self, columns: Sequence[str], rows: Sequence[Sequence[str]], bars: Sequence[float] = ()

@@ -1,7 +1,9 @@
 """The list of traces. Its rows are plain strings, as rich needs seconds for 10,000."""
 
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
@@ -19,28 +21,35 @@ _COST = 8
 _LEAST_MESSAGE = 24
 
 
-def draw_list(screen: Screen, shown: list[Summary], total: int) -> None:
+def draw_list(
+    screen: Screen, shown: list[Summary], total: int, noticed: Sequence[bool] = ()
+) -> None:
+    """`noticed` says of each run whether it raised a notice."""
     for line in _row(screen.width, *_TITLES).split("\n"):
         screen.line(text((line, "dim")))
-    sys.stdout.write("".join(f"{_row(screen.width, *_cells(one))}\n" for one in shown))
+    rows = (_row(screen.width, *_cells(*pair)) for pair in zip_longest(shown, noticed))
+    sys.stdout.write("".join(f"{row}\n" for row in rows))
     screen.line()
     count = counted(total, "trace")
     screen.say(
         count if len(shown) == total else f"The newest {len(shown):,} of {count}",
         (". `traces show` takes any part of a name.", "dim"),
     )
+    if any(noticed):
+        screen.say(("A run marked ! raised a notice, which `traces show` gives.", "yellow"))
     if later := sum(summary.later_version is not None for summary in shown):
         screen.say(
             (f"{later:,} in a format version later than {VERSION}. Upgrade agent-entry.", "yellow")
         )
 
 
-def _cells(one: Summary) -> tuple[str, ...]:
+def _cells(one: Summary, noticed: bool | None) -> tuple[str, ...]:
     seconds = one.seconds
     took = "" if seconds is None else f"{seconds:.1f}s" if seconds < 100 else f"{seconds:.0f}s"
     started, cost = f"{one.started:%b %d %H:%M}", dollars(one.cost) if one.cost else ""
     message = " ".join(one.message.split())
-    return started, one.name, one.space, one.caller, one.status, took[:6], cost, message
+    status = f"{one.status}!" if noticed else one.status
+    return started, one.name, one.space, one.caller, status, took[:6], cost, message
 
 
 def _row(width: int, *cells: str) -> str:
@@ -51,7 +60,7 @@ def _row(width: int, *cells: str) -> str:
     if len(name) > names:  # Names differ at their ends.
         name = f"…{name[1 - names :]}"
     middle = f"{_fit(name, names)} {_fit(space, spaces)} {_fit(caller, callers)}"
-    first = f"{started}  {middle} {status:<10} {took:>6}"
+    first = f"{started}  {middle} {status:<11}{took:>6}"
     if (room := width - WIDTH - _COST - 3) >= _LEAST_MESSAGE:
         return f"{first} {cost:>{_COST}}  {_fit(message, room)}".rstrip()
     second = f"{cost:>{len(started)}}  {_fit(message, width - len(started) - 2)}"

@@ -1,5 +1,7 @@
 """Where the tokens of many runs went."""
 
+from datetime import UTC, tzinfo
+
 from agent_entry.text import counted, first_few
 from agent_entry.trace import stats
 from agent_entry.trace.index import TraceFile
@@ -11,13 +13,15 @@ _MOST_LAYERS = 10
 _MOST_SKILLS = 40
 
 
-def draw_stats(screen: Screen, files: list[TraceFile], by: str) -> None:
-    days = dict.fromkeys(f"{file.started:%Y-%m-%d}" for file in (files[-1], files[0]))
-    screen.say((counted(len(files), "run"), "bold"), (f"  {' to '.join(days)}, UTC", "dim"))
+def draw_stats(screen: Screen, files: list[TraceFile], by: str, zone: tzinfo = UTC) -> None:
+    days = dict.fromkeys(
+        f"{file.started.astimezone(zone):%Y-%m-%d}" for file in (files[-1], files[0])
+    )
+    screen.say((counted(len(files), "run"), "bold"), (f"  {' to '.join(days)}, {zone}", "dim"))
     screen.line()
-    groups = stats.groups(files, by)
+    groups = stats.groups(files, by, zone)
     total = stats.total(groups)
-    rows = [_row(group) for group in groups + [total] * (len(groups) > 1)]
+    rows = [_row(group, by) for group in groups + [total] * (len(groups) > 1)]
     bars = [group.cost if total.cost else group.prompt_tokens for group in groups]
     screen.table((by, *_COLUMNS), rows, bars)
     note = f"Bars show {'cost' if total.cost else 'input'}. Input includes what was cached."
@@ -28,9 +32,9 @@ def draw_stats(screen: Screen, files: list[TraceFile], by: str) -> None:
     screen.say(first_few(skills, _MOST_SKILLS) or "none", indent=2)
 
 
-def _row(group: stats.Group) -> tuple[str, ...]:
+def _row(group: stats.Group, by: str) -> tuple[str, ...]:
     return (
-        group.group or "(unknown)",
+        group.group or ("(no task)" if by == "task" else "(unknown)"),
         *map(number, (group.runs, group.failed)),
         _short(group.prompt_tokens),
         share(group.cache_read_tokens, group.prompt_tokens),

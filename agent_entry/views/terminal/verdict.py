@@ -1,14 +1,16 @@
 """What `blame` found."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from agent_entry.context import kinds
 from agent_entry.text import counted
 from agent_entry.trace.records import BlockRecord
 from agent_entry.trial.blame import Blame
+from agent_entry.trial.remedy import Remedy
 from agent_entry.trial.search import Count
 from agent_entry.views.search import span
+from agent_entry.views.terminal.memory import when
 from agent_entry.views.terminal.samples import draw_sample
 from agent_entry.views.terminal.screen import Screen, cell, excerpt, text
 
@@ -27,7 +29,10 @@ _PAST_TURNS = "the chat's earlier turns (mrctl compact makes the bot forget them
 
 
 def draw_verdict(
-    screen: Screen, blame: Blame, as_edited: Callable[[BlockRecord], BlockRecord]
+    screen: Screen,
+    blame: Blame,
+    as_edited: Callable[[BlockRecord], BlockRecord],
+    remedies: Mapping[str, Remedy] | None = None,
 ) -> None:
     """`as_edited` gives a block the source at which a change lasts."""
     search = blame.search
@@ -47,6 +52,7 @@ def draw_verdict(
     _draw_counts(screen, blame)
     for block in blame.causes:
         _draw_cause(screen, blame, as_edited(block))
+        _draw_remedy(screen, (remedies or {}).get(block.id, Remedy()))
     for call in blame.read_in[:_MOST_LINES]:
         screen.line()
         screen.say("The words are also in the result of ", (f"{call.name} {call.subject}", "bold"))
@@ -92,3 +98,12 @@ def _draw_cause(screen: Screen, blame: Blame, block: BlockRecord) -> None:
         screen.line(gutter + text((f"and {counted(more, 'more line')}", "dim")))
     place = _PAST_TURNS if block.kind == kinds.HISTORY.name else block.source
     screen.pairs({"owner": block.owner, "change it in": place, "takes effect": block.takes_effect})
+
+
+def _draw_remedy(screen: Screen, remedy: Remedy) -> None:
+    if remedy.written:
+        screen.pairs({"written by  ": [f"{one.author}, {when(one)}" for one in remedy.written]})
+    if remedy.remark:
+        screen.say(remedy.remark, indent=2)
+    for command in remedy.commands:
+        screen.line(text(f"  {command}"))  # Never wrapped, so that it can be pasted.

@@ -5,7 +5,7 @@ import { Database } from "bun:sqlite";
 import * as fs from "node:fs";
 import { resolve } from "node:path";
 
-const { caller, permissions, extensionText, broken, container } = await Bun.stdin.json();
+const { caller, prompt, permissions, extensionText, broken, container } = await Bun.stdin.json();
 const db = new Database(".mercury/state.db");
 const value = (query: string, ...keys: string[]) => db.query(query).get(...keys)?.value ?? null;
 const warnings: string[] = [];
@@ -22,6 +22,10 @@ const ctx = {
           `SELECT space_id AS spaceId, platform_user_id AS platformUserId, role,
            display_name AS displayName FROM space_roles WHERE space_id = ? ORDER BY rowid`,
         )
+        .all(space),
+    listTasks: (space: string) =>
+      db
+        .query("SELECT id, name, prompt, created_by AS createdBy, active FROM tasks WHERE space_id = ?")
         .all(space),
     getSpaceConfig: (space: string, key: string) =>
       value("SELECT value FROM space_config WHERE space_id = ? AND key = ?", space, key),
@@ -48,7 +52,7 @@ extension.default({
 });
 for (const job of jobs) await job.run(offered);
 
-const event = { spaceId: "main", callerId: caller, prompt: "", workspace: ".mercury/spaces/main" };
+const event = { spaceId: "main", callerId: caller, prompt, workspace: ".mercury/spaces/main" };
 const { env } = await hooks.before_container(event, offered);
 const result = container && (await runContainer());
 // No process.exit(): if the companion kept the host alive, the test would never end.
@@ -70,7 +74,7 @@ function hostText(): string {
 async function runContainer() {
   const io = resolve(".mercury/io", container.name);
   fs.mkdirSync(io, { recursive: true });
-  fs.writeFileSync(`${io}/input.json`, JSON.stringify(container.payload));
+  fs.writeFileSync(`${io}/input.json`, JSON.stringify({ ...container.payload, extraEnv: env }));
   await Bun.spawn(container.command, {
     env: { ...container.env, ...env, IO_DIR: io, MERCURY_EXT_SYSTEM_PROMPT: hostText() },
     stdout: "ignore",

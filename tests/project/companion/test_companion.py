@@ -14,8 +14,8 @@ from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW
 from agent_entry.project import example
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from agent_entry.trace.expire import expire
-from tests.support.bot import AGENT_ENTRY
-from tests.support.project import Club
+from tests.support.bot import AGENT_ENTRY, bash
+from tests.support.project import MAIN, Club
 
 HOST = Path(__file__).with_name("stand_in_host.ts")
 NAME = "mercury-1798188122469-7"
@@ -31,10 +31,11 @@ def club(tmp_path):
 @pytest.fixture
 def host(club, bun):
     def handle_message(
-        container=None, permissions=("prompt",), broken=(), caller=example.CALLER, **env
+        container=None, permissions=("prompt",), broken=(), caller=example.CALLER, prompt="", **env
     ):
         scenario = {
             "caller": caller,
+            "prompt": prompt,
             "permissions": permissions,
             "extensionText": EXTENSION_TEXT,
             "broken": broken,
@@ -283,3 +284,78 @@ def test_a_malformed_lifetime_removes_nothing(club, host, ttl):
     before = fill_with_traces(club.root / ".mercury/traces")
     assert "MERCURY_TRACE_TTL_DAYS" in host(MERCURY_TRACE_TTL_DAYS=ttl).warnings[0]
     assert set(os.listdir(club.root / ".mercury/traces")) == before
+
+
+def waiting(club):
+    return [one["file"] for one in club.findings() if one["kind"] == "restart"]
+
+
+def test_check_lists_what_has_changed_since_the_host_started(club, host):
+    pace = ".mercury/extensions/pace"
+    for name in ("lib/é.ts", "node_modules/a/b.js", ".cache/c.json", "run.log"):
+        club.write(f"{pace}/{name}", "1")
+    assert "no host has started" in club.command("check").stdout
+    host()
+    assert club.command("check").stdout == "No findings in 2 spaces.\n"
+    for name in ("node_modules/a/b.js", ".cache/c.json", "run.log"):
+        club.write(f"{pace}/{name}", "2")
+    club.write(f"{MAIN}/AGENTS.md", "This is live at once.")
+    (club.root / ".env").touch()
+    assert club.findings() == []
+
+    edited = [".env", "mercury.yaml", ".mercury/active-profile.json", f"{pace}/skill/SKILL.md"]
+    for name in (*edited, ".mercury/extensions/agent-entry/index.ts"):
+        club.write(name, (club.root / name).read_text() + "\n")
+    club.write(".env.local", "A=1")
+    club.write(".mercury/extensions/new/index.ts", "")
+    extensions = [f".mercury/extensions/{name}" for name in ("agent-entry", "new", "pace")]
+    assert sorted(waiting(club)) == sorted([*edited[:3], ".env.local", *extensions])
+    assert "restart_needed" in [notice.code for notice in club.launch().inputs.notices]
+    host()
+    assert waiting(club) == [f"{pace}/skill"]  # The stand-in copies no skills.
+
+
+def test_a_task_is_told_that_it_is_one_as_inspect_shows_and_stats_bill_it(club, bot, host):
+    launch = club.launch(task=1)
+    as_the_task = {"caller": launch.payload["callerId"], "prompt": launch.payload["prompt"]}
+    club.lend_to(bot)
+    payload = launch.payload | {"spaceWorkspace": bot.payload["spaceWorkspace"]}
+    with ScriptedModel(in_order(Step("Fine."))) as model:
+        container = {"command": [AGENT_ENTRY], "env": bot.environ(model), "payload": payload}
+        assert host(container, **as_the_task).result["ok"]
+    shown = club.command("inspect", "--task", 1, "--json", env={"PI_BIN": bot.env["PI_BIN"]})
+    (told,) = (b["text"] for b in json.loads(shown.stdout)["blocks"] if b["id"] == "scheduled_task")
+    assert "posted to the chat" in told
+    assert told in model.requests[0].user
+    (group,) = json.loads(club.command("traces", "stats", "--by", "task", "--json").stdout)
+    assert (group["group"], group["cost"] > 0) == ("1 weekly-plan", True)
+    replay = "replay", "--save-test", "t.yaml", "--expect", "Fine"
+    club.command(*replay, code=0, env={"PI_BIN": bot.env["PI_BIN"]})
+    assert "scheduled: 1 weekly-plan" in (club.root / "t.yaml").read_text()
+
+    for other in ({"caller": example.CALLER}, {"prompt": "Post the route."}):
+        assert "SCHEDULED_TASK" not in host(**as_the_task | other).env
+    bot.payload["authorName"] = "Ada, who typed the same words"
+    assert "scheduled_task" not in bot.blocks(SCHEDULED_TASK="1")
+
+
+def test_under_claimed_a_providers_variable_reaches_pi_and_no_tool(club, bot, host):
+    club.lend_to(bot)
+    with ScriptedModel(in_order(bash("env"), Step("Fine."))) as model:
+        providers = model.providers("first")
+        providers["anthropic"] |= {"apiKey": "${GATEWAY_KEY}", "headers": {"x": "$$LITERAL"}}
+        providers["scripted"]["apiKey"] = "$API_SECRET $ANTHROPIC_OAUTH_TOKEN"
+        settings = dict.fromkeys(("API_SECRET", "ANTHROPIC_OAUTH_TOKEN", "LITERAL"), "not-this") | {
+            "GATEWAY_KEY": "the-gateways-key",
+            "MODEL_PROVIDERS": json.dumps(providers),
+            "AGENT_SECRETS": "private",
+        }
+        env = {f"MERCURY_{name}": value for name, value in settings.items()}
+        assert "GATEWAY_KEY" not in host(**env).env
+        club.write("mercury.yaml", "agent: {env_passthrough: claimed}")
+        container = {"command": [AGENT_ENTRY], "env": bot.environ(), "payload": bot.payload}
+        handled = host(container, **env)
+    assert (handled.result["ok"], "not-this" in handled.env.values()) == (True, False)
+    assert "the-gateways-key" in str(dict(model.requests[0].headers))
+    (printed,) = model.requests[1].tool_results
+    assert ("AGENT_SECRETS=private" in printed, "GATEWAY_KEY" in printed) == (True, False)

@@ -3,6 +3,7 @@
 export interface Run {
   spaceId: string;
   callerId: string;
+  prompt: string;
 }
 
 export interface Context {
@@ -13,6 +14,9 @@ export interface Context {
     listRoles(
       spaceId: string,
     ): { platformUserId: string; displayName: string | null; role: string }[];
+    listTasks?(
+      spaceId: string,
+    ): { id: number; name?: string | null; prompt: string; createdBy: string; active: unknown }[];
     getSpaceConfig(spaceId: string, key: string): string | null;
     getProjectConfig(key: string): string | null;
   };

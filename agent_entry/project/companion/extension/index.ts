@@ -1,7 +1,8 @@
 // The companion of the agent-entry image, for Mercury's extension interface.
 
 import { type Context, type Mercury, attempt } from "./host";
-import { profilePrompt, tracing } from "./settings";
+import { passesOnlyClaimed, profilePrompt, tracing } from "./settings";
+import { recordStartup } from "./startup";
 import { expireTraces, keepComingTrace } from "./traces";
 import { containerVariables } from "./variables";
 
@@ -29,6 +30,8 @@ export default function companion(mercury: Mercury): void {
     run: async (ctx: Context) => {
       // The host reads the profile now and never again, so we must hold the same text.
       attempt(ctx, "read the profile", () => profilePrompt(ctx));
+      attempt(ctx, "read the passthrough mode", () => passesOnlyClaimed(ctx));
+      attempt(ctx, "record what the host loaded", () => recordStartup(ctx));
       attempt(ctx, "expire traces", () => expireTraces(ctx));
     },
   });

@@ -1,10 +1,9 @@
 // Who called in a space's recent runs. The host stores a message without its author.
 
-import * as fs from "node:fs";
-import { dirname, resolve } from "node:path";
+import { resolve } from "node:path";
 import { SPEAKERS_FOLDER } from "./constants";
 import { type Context, type Run, attempt } from "./host";
-import { readText } from "./settings";
+import { readText, writeJson } from "./settings";
 
 const REMEMBERED_RUNS = 100;
 
@@ -19,9 +18,7 @@ export function noteCaller(run: Run, ctx: Context): Call[] {
   const path = resolve(ctx.config.dataDir, SPEAKERS_FOLDER, name);
   const earlier = attempt(ctx, "recall the earlier callers", () => recall(path)) ?? [];
   const calls = [...earlier, { at: Date.now(), id: run.callerId }].slice(-REMEMBERED_RUNS);
-  fs.mkdirSync(dirname(path), { recursive: true });
-  fs.writeFileSync(`${path}.new`, JSON.stringify({ version: 1, calls }));
-  fs.renameSync(`${path}.new`, path);
+  writeJson(path, { version: 1, calls });
   return earlier;
 }
 

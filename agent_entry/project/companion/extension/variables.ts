@@ -3,13 +3,21 @@
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { CHARACTER_HEADING, EXCLUSIVE_KEYS, FORWARDED, MAX_BYTES, PERMISSIONS } from "./constants";
+import {
+  CHARACTER_HEADING,
+  EXCLUSIVE_KEYS,
+  FORWARDED,
+  MAX_BYTES,
+  NEVER_FOR_PROVIDERS,
+  PERMISSIONS,
+} from "./constants";
 import { type Context, type Run, type Variables, attempt } from "./host";
-import { names, profilePrompt, tracing } from "./settings";
+import { names, passesOnlyClaimed, profilePrompt, tracing } from "./settings";
 import { noteCaller } from "./speakers";
 
 /** A variable that cannot be had, or is too long, is left out whole. The others still go. */
 export function containerVariables(run: Run, ctx: Context): Variables {
+  const forProviders = attempt(ctx, "read MODEL_PROVIDERS", () => providerVariables(ctx)) ?? [];
   const readers: Record<string, () => unknown> = {
     SPACE_MEMBERS: () => members(run, ctx),
     HISTORY_SPEAKERS: () => speakers(run, ctx),
@@ -22,9 +30,12 @@ export function containerVariables(run: Run, ctx: Context): Variables {
     CONTAINER_TIMEOUT_MS: () => ctx.config.containerTimeoutMs,
     DEFAULT_TIMEZONE: () => ctx.config.defaultTimezone,
     TRACE_RUNS: () => tracing(ctx),
+    SCHEDULED_TASK: () => task(run, ctx),
+    // This list tells the run that they are for pi, and not for the agent's tools.
+    PROVIDER_VARIABLES: () => forProviders.join() || undefined,
   };
   // The host passes these on by itself, except in its `claimed` mode.
-  for (const name of FORWARDED) {
+  for (const name of [...FORWARDED, ...forProviders]) {
     readers[name] ??= () => process.env[`MERCURY_${name}`]?.trim() || undefined;
   }
   const variables: Variables = {};
@@ -40,6 +51,24 @@ export function containerVariables(run: Run, ctx: Context): Variables {
 function withinLimit(text: string): string {
   if (Buffer.byteLength(text) > MAX_BYTES) throw new Error(`it is over ${MAX_BYTES} bytes`);
   return text;
+}
+
+/** Those that MODEL_PROVIDERS names, as $NAME or ${NAME}, and the host would drop. */
+function providerVariables(ctx: Context): string[] {
+  if (!passesOnlyClaimed(ctx)) return [];
+  const named = process.env.MERCURY_MODEL_PROVIDERS?.matchAll(/\$\$|\$\{?([A-Za-z_]\w*)/g) ?? [];
+  return [...new Set([...named].map((found) => found[1]))].filter(
+    (name) => name && !NEVER_FOR_PROVIDERS.includes(name) && process.env[`MERCURY_${name}`],
+  );
+}
+
+/** The host does not mark a scheduled run, but it has its task's creator and prompt. */
+function task(run: Run, ctx: Context): string | undefined {
+  const same = (ctx.db.listTasks?.(run.spaceId) ?? []).filter(
+    (row) => row.createdBy === run.callerId && row.prompt === run.prompt,
+  );
+  const row = same.find((one) => one.active) ?? same[0];
+  return row && `${row.id} ${row.name ?? ""}`.trim();
 }
 
 function members(run: Run, ctx: Context): string {

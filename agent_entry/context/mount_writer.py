@@ -1,24 +1,42 @@
-"""Write into a folder that an agent can change at any moment, perhaps as root.
+"""Write and read in a folder that an agent can change at any moment, perhaps as root.
 
 Each step opens one name in a folder that is already open, and follows no link. So nothing that the
-agent plants can turn a write out of the mount.
+agent plants can lead out of the mount.
 """
 
+import errno
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from agent_entry.atomic import replace_file
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.errors import EntryError
 
+_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
-def write(mount: Mount, path: str, data: bytes) -> None:
+def read(mount: Mount, path: str, limit: int) -> bytes | None:
+    """None unless it is a regular file of at most `limit` bytes. `Mount.read` is for the time
+    before any tool runs, as it checks a path and then opens it."""
+    with suppress(EntryError, Unreadable), ExitStack() as opened:
+        if os.path.islink(mount.source(path)):
+            path = mount.inner_folder(path).rstrip("/")
+        with _parent(mount, path, create=False) as (folder, name):
+            opened.callback(os.close, file := os.open(name, _FILE, dir_fd=folder))
+            if stat.S_ISREG((status := os.fstat(file)).st_mode) and status.st_size <= limit:
+                return os.read(file, status.st_size)
+    return None
+
+
+def write(mount: Mount, path: str, data: bytes, *, durable: bool = True) -> None:
     """Replace a file, or a link in its place, in one step."""
     with _parent(mount, path) as (folder, name):
-        replace_file(name, data, lambda file: _hand_over(file, folder, 0o644), dir_fd=folder)
+        prepare = partial(_hand_over, parent=folder, mode=0o644)
+        replace_file(name, data, prepare, dir_fd=folder, durable=durable)
 
 
 def move(mount: Mount, path: str, new_path: str) -> None:
@@ -32,19 +50,20 @@ def remove(mount: Mount, path: str) -> None:
 
 
 @contextmanager
-def _parent(mount: Mount, path: str) -> Iterator[tuple[int, str]]:
+def _parent(mount: Mount, path: str, *, create: bool = True) -> Iterator[tuple[int, str]]:
     """The open folder of a path, made if need be, and the name in it."""
     parent, _, name = path.rpartition("/")
-    root = mount.root.resolve()
-    # A space that has had no message has no folder yet.
-    base = next(folder for folder in (root, *root.parents) if folder.is_dir())
+    base, absent = mount.real_folder(""), list[str]()
+    while not os.path.isdir(base):  # A space that has had no message has no folder yet.
+        base, step = os.path.split(base)
+        absent.insert(0, step)
     try:
-        steps = [*root.relative_to(base).parts, *mount.inner_folder(parent).split("/")]
+        steps = [*absent, *mount.inner_folder(parent).split("/")]
         with ExitStack() as opened:
             folder = os.open(base, _FOLDER)
             opened.callback(os.close, folder)
             for step in filter(None, steps):
-                folder = _enter(folder, step)
+                folder = _enter(folder, step, create)
                 opened.callback(os.close, folder)
             yield folder, name
     except Unreadable:
@@ -53,16 +72,19 @@ def _parent(mount: Mount, path: str) -> Iterator[tuple[int, str]]:
             "nothing is written there. Remove the link."
         ) from None
     except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = "Make room" if full else "Check what is at that path, and its owner and mode"
         raise EntryError(
-            f"{mount.source(path)} cannot be written ({error.strerror}). "
-            "Check what is at that path, and its owner and mode."
+            f"{mount.source(path)} cannot be written ({error.strerror}). {fix}."
         ) from None
 
 
-def _enter(parent: int, name: str) -> int:
+def _enter(parent: int, name: str, create: bool) -> int:
     try:
         return os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=parent)
     except FileNotFoundError:
+        if not create:
+            raise
         os.mkdir(name, dir_fd=parent)
         folder = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=parent)
         _hand_over(folder, parent, 0o755)

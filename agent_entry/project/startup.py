@@ -1,0 +1,88 @@
+"""What the host loads only when it starts, and which of it has changed since."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from agent_entry.project import global_skills
+from agent_entry.project.config import LOCAL_ENV, read_bytes, read_text
+from agent_entry.project.folder import Folder
+from agent_entry.text import first_few, parse_json
+
+# In the data folder. The companion writes it.
+FILE = "agent-entry/startup.json"
+# Code and text. An extension may also keep logs or a database in its folder.
+LOADED_NAMES = r"\.([cm]?[jt]sx?|json|ya?ml|md|txt|sh|py)$"
+
+_VERSION = 1
+
+
+class Waiting(NamedTuple):
+    file: Path
+    cause: str
+
+
+def loaded(folder: Folder) -> dict[str, str] | None:
+    """The hashes as of the host's last start. None if no companion has recorded one."""
+    with suppress(ValueError):
+        match parse_json(read_text(folder.data_dir / FILE)):
+            case {"version": version, "files": dict(files)} if version == _VERSION:
+                # The record of a companion that has been removed is of some earlier start.
+                return files if folder.has_companion else None
+    return None
+
+
+def waiting(folder: Folder | None) -> list[Waiting]:
+    if folder is None or folder.is_new:
+        return []
+    found = [] if (hashes := loaded(folder)) is None else list(_changed(folder, hashes))
+    for copy, skill in global_skills.at_next_start(folder).items():
+        extension = folder.extensions[copy.removeprefix("skills/")]
+        # The host copies no skill whose needs no model meets.
+        may_be_left_out = global_skills.needs(extension) and not (folder.global_dir / copy).exists()
+        if not may_be_left_out and extension not in dict(found):
+            cause = f"Runs get {folder.global_dir / copy}, which is not a copy of this skill."
+            found.append(Waiting(skill, cause))
+    return found
+
+
+def _changed(folder: Folder, hashes: dict[str, str]) -> Iterator[Waiting]:
+    config = folder.config
+    settings = {
+        ".env": config.env_file,
+        LOCAL_ENV: config.env_file.with_name(LOCAL_ENV),
+        "mercury.yaml": config.yaml_file,
+        "profile": folder.profile_file,
+    }
+    paths = settings | dict(_extension_files(folder))
+    today = {
+        key: hashlib.sha256(read_bytes(path)).hexdigest()
+        for key, path in paths.items()
+        if path.is_file()
+    }
+    differing = {key for key in today.keys() | hashes if today.get(key) != hashes.get(key)}
+    if config.from_env.get("CONFIG_FILE") and config.get("CONFIG_FILE").lower() in ("", "none"):
+        differing.discard("mercury.yaml")
+    by_extension: dict[str, list[str]] = {}
+    for key in sorted(differing):
+        if key in settings:
+            how = "removed" if key not in today else "changed" if key in hashes else "added"
+            yield Waiting(settings[key], f"It was {how} after the host started.")
+        else:
+            name, _, path = key.removeprefix("extensions/").partition("/")
+            by_extension.setdefault(name, []).append(path)
+    for name, files in by_extension.items():
+        cause = f"This extension is not as the host loaded it: {first_few(files, 5)}."
+        yield Waiting(folder.extensions_dir / name, cause)
+
+
+def _extension_files(folder: Folder) -> Iterator[tuple[str, Path]]:
+    for name, extension in folder.extensions.items():
+        for path, file in global_skills.files_in(extension).items():
+            key = os.path.join("extensions", name, path)
+            if re.search(LOADED_NAMES, key) and not re.search(r"/(\.|node_modules/)", key):
+                yield key, file

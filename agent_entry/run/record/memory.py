@@ -1,0 +1,103 @@
+"""Keep what a run does to the space's memory. No fault here costs the answer."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from agent_entry.context import episodes, markup, wording
+from agent_entry.context.files import Mount
+from agent_entry.context.memory_history import POLL_SECONDS, Author, Damaged, History, text_path
+from agent_entry.errors import EntryError
+from agent_entry.notices import Notice
+from agent_entry.text import repair
+
+_READING_TOOLS = ("read", "grep", "find", "ls")
+_LONG_CHARS = 300
+_MOST_NOTES = 5
+
+
+class MemoryWatch:
+    """It does nothing until `begin`."""
+
+    def __init__(self) -> None:
+        self._history: History | None = None
+        self._author = Author()
+        self._notice: Callable[[Notice], None] = lambda _: None
+        # Whether a tool that can write has been let run.
+        self._may_change = False
+
+    def begin(self, workspace: Mount, author: Author, notice: Callable[[Notice], None]) -> None:
+        self._author, self._notice = author, notice
+        with self._reported():
+            try:
+                self._history = History(workspace)
+            except Damaged as error:
+                notice(Notice("memory_history", str(error)))
+                self._history = History(workspace, afresh=True)
+                self._history.catch_up()
+                self._history.settle(rewrite=True)
+            else:
+                self._history.catch_up()
+                self._history.settle()
+
+    def before_tool(self, name: str) -> None:
+        if self._history and not self._may_change and name not in _READING_TOOLS:
+            self._may_change = True
+            self._history.replaced.clear()
+            with self._reported():
+                self._history.lease(self._author)
+
+    def after_tool(self, name: str) -> list[str]:
+        """Notes for the model, on what the tool removed."""
+        if not (history := self._history) or name in _READING_TOOLS:
+            return []
+        self._look(at_episodes=False)
+        replaced, history.replaced = history.replaced, {}
+        hashes, location = history.hashes if replaced else {}, history.workspace.location
+        return [
+            wording.say(
+                "notes/memory_removed",
+                path=markup.escape(repair(path)),
+                earlier=location(text_path(before)),
+            )
+            for path, before in replaced.items()
+            if before and not path.startswith(episodes.FOLDER)
+            if _lost_most(history.text(before), history.text(hashes.get(path)))
+        ][:_MOST_NOTES]
+
+    async def poll(self) -> None:
+        """For a command that the run's death cuts short, and for jobs in the background."""
+        while True:
+            await anyio.sleep(POLL_SECONDS)
+            self._look(at_episodes=True)
+
+    def end(self) -> None:
+        """Once no tool can write any more."""
+        if self._history and self._may_change:
+            with self._reported():
+                self._history.look(self._author)
+                self._history.settle()
+
+    def _look(self, *, at_episodes: bool) -> None:
+        if self._history and self._may_change:
+            with self._reported():
+                self._history.look(self._author, at_episodes=at_episodes)
+                self._history.lease(self._author)
+
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        try:
+            yield
+        except EntryError as error:
+            self._notice(Notice("memory_history", f"Changes to memory may not be kept. {error}"))
+
+
+def _lost_most(before: bytes | None, after: bytes | None) -> bool:
+    """By words, so that neither new line breaks nor a new order count."""
+    if before is None or after is None or len(before) < _LONG_CHARS:
+        return False
+    words = Counter(before.split())
+    lost = words - Counter(after.split())
+    return 2 * len(b"".join(lost.elements())) > len(b"".join(words.elements()))

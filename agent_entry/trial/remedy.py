@@ -1,0 +1,54 @@
+"""What the project knows of a cause that `blame` found: who wrote it, and what fixes it."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from agent_entry.context import kinds
+from agent_entry.errors import EntryError
+from agent_entry.project import Project, memory_log
+from agent_entry.project.memory_log import Entry
+from agent_entry.trace.records import BlockRecord
+from agent_entry.trial.assertions import Assertion
+
+_MEMORY = (kinds.MEMORY.name, kinds.EPISODE.name, kinds.MEMBER_NOTE.name)
+
+
+@dataclass
+class Remedy:
+    # The changes that wrote the offending text, the newest first.
+    written: list[Entry] = field(default_factory=list)
+    remark: str = ""
+    commands: list[str] = field(default_factory=list)
+
+
+def remedy_for(
+    project: Project, space: str, block: BlockRecord, behaviour: Assertion, flags: Sequence[str]
+) -> Remedy:
+    """`flags` are those that lead another command to this project."""
+
+    def command(*words: str) -> str:
+        return shlex.join(["agent-entry", *words, *flags])
+
+    if block.approval and project.settings("CONTEXT_DRIFT").context_drift != "notice":
+        remark = (
+            "An edit takes effect only once you approve it."
+            if block.approval == "approved"
+            else "This is the approved text, and the file has changed since. The fix is to "
+            "review the file and approve it."
+        )
+        paths = project.lasting_place(block.source)
+        return Remedy([], remark, [command("approve", paths, "--space", space)])
+    path = block.source.removeprefix(f"{project.workspace(space)}/")
+    if block.kind not in _MEMORY or path == block.source:
+        return Remedy()
+    try:
+        log = [entry for entry in memory_log.entries(project, space) if entry.change.path == path]
+    except EntryError as error:
+        return Remedy(remark=project.shorten(str(error)))
+    if written := memory_log.origins(log, behaviour.is_in):
+        return Remedy(written, "", [command("memory", "undo", e.change.version) for e in written])
+    if log and not behaviour.is_in(block.text):
+        remark = "No line has these words, so their author is not known. See the changes:"
+        return Remedy([], remark, [command("memory", "log", "--space", space)])
+    return Remedy(remark="The history of memory does not show who wrote this.")
