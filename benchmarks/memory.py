@@ -1,56 +1,44 @@
-"""What the history of memory adds to a run that changes nothing, with 1,000 episodes."""
+"""The memory that a run's container needs: `./build.sh && python -m benchmarks.memory [IMAGE]`."""
 
-import statistics
 import sys
-import time
-from functools import partial
+import tempfile
+import threading
+from pathlib import Path
 
-from agent_entry.context.files import Mount
-from agent_entry.context.memory_history import Author
-from agent_entry.run.record.memory import MemoryWatch
-from agent_entry.scripted import Step
-from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
+from agent_entry.image import IMAGE
+from agent_entry.scripted import ScriptedModel, Step
 from tests.support.bot import bash
-from tests.support.people import at_start_up
+from tests.support.container import ContainerBot
 
-# A run has no switch for it, so the watch is disabled once it has been imported.
-WITHOUT = """
-import sys
-from importlib.machinery import SourceFileLoader as Loader
-def load(self, module, real=Loader.exec_module):
-    real(self, module)
-    if {disabled} and module.__name__ == "agent_entry.run.record.memory":
-        module.MemoryWatch.begin = lambda *_: None
-Loader.exec_module = load
-"""
+RUNS = 3
+TASK = "Look around."
+# The kernel's own high-water mark, under either version of cgroups.
+PEAK = "cat /sys/fs/cgroup/memory.peak /sys/fs/cgroup/memory/memory.max_usage_in_bytes"
 
 
-def alone(bot, commands):
-    watch = MemoryWatch()
-    watch.begin(Mount("space", bot.workspace, str(bot.workspace)), Author("run", "a"), print)
-    for _ in range(commands):
-        watch.before_tool("bash")
-        watch.after_tool("bash")
-    watch.end()
+def peak_megabytes(image, subagents):
+    all_started = threading.Barrier(subagents or 1)
 
+    def script(request):
+        if request.tool_results:
+            return Step("Done.")
+        if subagents and TASK not in request.user:
+            tasks = [{"agent": "helper", "task": TASK}] * subagents
+            return Step(tools=[("subagent", {"tasks": tasks})])
+        all_started.wait(timeout=120)
+        return bash("sleep 1")
 
-def whole(bot, commands, env):
-    return timed(lambda: bot.run(*[bash("true")] * commands, Step("Fine."), **env).reply)
+    with tempfile.TemporaryDirectory() as folder, ScriptedModel(script) as model:
+        bot = ContainerBot(Path(folder), image)
+        bot.write_global("agents/helper.md", "---\nname: helper\ndescription: Helps\n---\nHelp.")
+        bot.flags = {"entrypoint": ["tini", "--", "sh", "-c", f"agent-entry; {PEAK} 2>&-; true"]}
+        with bot.cleanup:
+            container = bot.start(model, AGENT_SECRETS="private")
+            assert bot.finish(container, model).reply == "Done."
+            return int(container.get_logs()[0]) / 1e6
 
 
 if __name__ == "__main__":
-    pairs = int(sys.argv[1]) if sys.argv[1:] else 100
-    print_hardware()
-    with fresh_bot() as bot:
-        for number in range(1000):
-            header = f"---\nstatus: active\nkeywords: [topic{number}]\nsummary: News.\n---\n"
-            bot.write(f"knowledge/episodes/{number}.md", header)
-        time.sleep(0.1)
-        print(f"The first run's copy: {timed(partial(alone, bot, 0)) * 1e3:.0f} ms")
-        on, off = (at_start_up(bot.root / str(x), WITHOUT.format(disabled=x)) for x in (0, 1))
-        for commands in (0, 1):
-            own = statistics.median(timed(partial(alone, bot, commands)) for _ in range(51))
-            print(f"With {commands} commands, the history alone: {own * 1e3:.1f} ms")
-            run = partial(whole, bot, commands)
-            times = rounds(pairs, history=partial(run, on), without=partial(run, off))
-            print_ratio(times, "history", "without")
+    for subagents in (0, 1, 4):
+        peaks = [peak_megabytes((sys.argv[1:] or [IMAGE])[0], subagents) for _ in range(RUNS)]
+        print(f"{subagents} subagents at once: {min(peaks):.0f} to {max(peaks):.0f} MB")

@@ -42,7 +42,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     space = project.space(arguments.space).id
     inputs = project.launch(space).inputs
     restoring = getattr(arguments, "restore", False)
-    only = _chosen(getattr(arguments, "paths", []), project, inputs)
+    only = _chosen(getattr(arguments, "paths", []), project, inputs, restoring)
     if restoring and (stored := sorted({*(only or ())} & {*stored_text.NAMES})):
         raise UsageError(
             f"Nothing was restored: the host's database holds the {stored[0]}, and agent-entry "
@@ -81,18 +81,23 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     return 1 if counts["left"] else 0
 
 
-def _chosen(paths: list[str], project: Project, inputs: Inputs) -> set[str] | None:
+def _chosen(paths: list[str], project: Project, inputs: Inputs, restoring: bool) -> set[str] | None:
     """A path may begin here, in the project or in the workspace."""
     if not paths:
         return None
     known, chosen = choices(inputs, project), {*paths} & {*stored_text.NAMES}
+    if restoring:  # It writes only what runs read, and so never into an extension.
+        known = {
+            s: key for s, key in known.items() if project.extensions_dir not in Path(s).parents
+        }
     for path in sorted({*paths} - chosen):
         for start in (Path.cwd(), inputs.workspace.root, project.root):
             place = os.path.join(os.path.normpath(start / path), "")
             if found := {key for source, key in known.items() if f"{source}/".startswith(place)}:
                 break
         if not (found and path.strip()):
+            done = "restored" if restoring else "approved"
             names = [*map(project.shorten, known), *stored_text.NAMES]
-            raise UsageError(f"Approval does not cover '{path}'. Choices: {first_few(names, 30)}.")
+            raise UsageError(f"'{path}' cannot be {done}. Choices: {first_few(names, 30)}.")
         chosen |= found
     return chosen

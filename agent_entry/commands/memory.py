@@ -100,6 +100,8 @@ def _purge(arguments: Namespace, project: Project, environ: Mapping[str, str]) -
     paths = [_in_workspace(path, project, space) for path in arguments.paths]
     history = memory_log.open_history(project, space)
     known = [f"{path}/" for path in (*history.hashes, *(one.path for one in history.changes), ".")]
+    if not history.is_leased:
+        history.settle()  # What has expired is on disk until now.
     for path in paths:
         if not any(one.startswith(f"{path}/") for one in known):
             raise UsageError(

@@ -9,10 +9,12 @@ import json
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent_entry.context import episodes, memory, mount_writer, people
@@ -27,8 +29,9 @@ NOT_KEPT = ""
 POLL_SECONDS = 0.25
 
 MOST_DAYS = 90
-MOST_CHANGES = 1_000
-# Each for the earlier texts, and for the copies of today's files.
+# For MEMORY.md, the notes and the episodes apart, so that a flood of one spares the others.
+MOST_CHANGES = 2_000
+# The same for earlier texts, and once more for the copies of today's files.
 MOST_BYTES = 32 * MEGABYTE
 MOST_FILES = 20_000
 
@@ -75,8 +78,7 @@ class History:
         # By path, a number that changes with the file. It is None while that cannot be relied on.
         self._stamps: dict[str, object] = {}
         self._unchecked_files: dict[str, object] = {}
-        # The oldest first.
-        self.changes: list[Change] = []
+        self._unchecked_changes: list[object] = []
         # The hash that each changed file had before, until the caller clears this.
         self.replaced: dict[str, str | None] = {}
         self._unsaved: dict[str, bytes] = {}
@@ -91,6 +93,11 @@ class History:
     def workspace(self) -> Mount:
         """A new one each time, as a mount remembers where its links led."""
         return replace(self._mount)
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        """The oldest first."""
+        return list(filter(None, map(_change, self._unchecked_changes)))
 
     @cached_property
     def _files(self) -> dict[str, tuple[str, int]]:
@@ -122,7 +129,9 @@ class History:
         killed, until = self._lease()
         self._look(lambda at: killed if at <= until else Author())
         oldest = time.time() - MOST_DAYS * 86_400
-        self.forget(lambda change: change.at < oldest)
+        first = map(_change, self._unchecked_changes[:1])
+        if self._is_dirty or any(not change or change.at < oldest for change in first):
+            self.forget(lambda change: change.at < oldest)
 
     def look(self, author: Author, *, at_episodes: bool = True) -> None:
         """Note what has changed since the last look."""
@@ -151,7 +160,7 @@ class History:
             mount_writer.remove(self.workspace, _LEASE)
 
     def _load(self) -> None:
-        fields = self._read_json(_INDEX, 16 * MEGABYTE)
+        fields = self._read_json(_INDEX, 32 * MEGABYTE)
         match fields:
             case {"version": int(version)} if version > VERSION:
                 raise EntryError(
@@ -164,8 +173,8 @@ class History:
                 "stamps": dict(stamps),
                 "changes": list(changes),
             }:
-                self._unchecked_files, self._stamps = files, stamps
-                self.changes = list(filter(None, map(_change, changes[-MOST_CHANGES:])))
+                self._unchecked_files, self._unchecked_changes = files, changes
+                self._stamps = stamps
             case _:
                 raise Damaged(
                     f"{self._mount.source(_INDEX)} is damaged, so the history of memory is lost. "
@@ -188,6 +197,8 @@ class History:
     def _look(
         self, author_at: Callable[[float], Author], folders: Sequence[str] = _FOLDERS
     ) -> None:
+        if self._is_tampered:  # The copies of today's files may be gone too.
+            self._stamps = {}
         workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
         present, is_new, self._is_new = dict(_statuses(workspace, folders)), self._is_new, False
         stamps = {path: status.st_ctime_ns + status.st_size for path, status in present.items()}
@@ -199,12 +210,14 @@ class History:
         )
         if unseen | stamps == self._stamps:
             return
-        files, self._is_dirty = self._files, True
+        files, found, self._is_dirty = self._files, [], True
         for path in sorted(files.keys() - present.keys() - unseen.keys()):
-            if not _status(workspace.root / path):  # The listing may have been cut short.
+            if not _status(
+                Path(workspace.real_folder(path))
+            ):  # The listing may have been cut short.
                 # A removal has no time but that of its folder.
                 at = next(filter(None, map(_status, (workspace.root / path).parents))).st_ctime
-                self._note(Change(path, at, files.pop(path)[0], None, author_at(at)))
+                found.append(Change(path, at, files.pop(path)[0], None, author_at(at)))
         room = MOST_BYTES - sum(size for _, size in files.values())
         for path, status in present.items():
             before, size = files.get(path, (None, 0))
@@ -221,30 +234,38 @@ class History:
             if data is not None and (after != before or not workspace.exists(text_path(after))):
                 self._unsaved[after] = data
             if after != before and not is_new:
-                self._note(Change(path, at, before, after, author_at(at)))
+                found.append(Change(path, at, before, after, author_at(at)))
         unsettled = (path for path, status in present.items() if status.st_ctime >= settled)
         self._stamps = unseen | stamps | dict.fromkeys(unsettled)
+        self._note(found)
 
-    def _note(self, change: Change) -> None:
-        self.replaced.setdefault(change.path, change.before)
-        # A run makes one change to a file, in however many steps.
-        last = next((one for one in reversed(self.changes) if one.path == change.path), None)
-        if last and last.author == change.author != Author():
-            self.changes.remove(last)
-            change = change._replace(before=last.before)
-        if change.before != change.after:
-            self.changes = [*self.changes[1 - MOST_CHANGES :], change]
+    def _note(self, found: list[Change]) -> None:
+        """A run makes one change to a file, in however many steps."""
+        latest = {change.path: change for change in self.changes}
+        changes = dict.fromkeys(self.changes)
+        for change in found:
+            self.replaced.setdefault(change.path, change.before)
+            before, last = change.before, latest.get(change.path)
+            if last and last.author == change.author != Author():
+                before = last.before
+                del changes[last]
+            if before != change.after:
+                changes[change._replace(before=before)] = None
+        self.changes = list(changes)
 
     def _trim(self) -> None:
-        room, counted = MOST_BYTES, set(self.hashes.values())
-        for index, change in reversed(list(enumerate(self.changes))):
+        counted, kept = set(self.hashes.values()), []
+        numbers, sizes = Counter[str](), Counter[str]()
+        for change in reversed(self.changes):
+            folder = change.path.rpartition("/")[0]
+            numbers[folder] += 1
             for sha256 in set(filter(None, (change.before, change.after))) - counted:
                 counted.add(sha256)
                 stored = _status(self._mount.root / text_path(sha256))
-                room -= stored.st_size if stored else len(self._unsaved.get(sha256, b""))
-            if room < 0:
-                self.changes = self.changes[index + 1 :]
-                return
+                sizes[folder] += stored.st_size if stored else len(self._unsaved.get(sha256, b""))
+            if numbers[folder] <= MOST_CHANGES and sizes[folder] <= MOST_BYTES:
+                kept.append(change)
+        self.changes = kept[::-1]
 
     def _save(self) -> None:
         if not self._is_dirty:
@@ -288,7 +309,7 @@ def _hash(data: bytes) -> str:
 
 
 def _statuses(workspace: Mount, folders: Sequence[str]) -> Iterator[tuple[str, os.stat_result]]:
-    if status := _status(workspace.root / memory.PATH):
+    if status := _status(Path(workspace.real_folder(memory.PATH))):
         yield memory.PATH, status
     for folder in folders:
         with suppress(OSError, Unreadable), ExitStack() as opened:
@@ -296,10 +317,12 @@ def _statuses(workspace: Mount, folders: Sequence[str]) -> Iterator[tuple[str, o
             opened.callback(os.close, descriptor := os.open(inner, os.O_RDONLY | os.O_DIRECTORY))
             for name in os.listdir(descriptor)[:MOST_FILES]:
                 if name[0] != "." and name[-3:].lower() == ".md":
+                    path = f"{folder}/{name}"
                     try:
-                        yield f"{folder}/{name}", os.stat(name, dir_fd=descriptor)
-                    except OSError:  # A link to nothing.
-                        continue
+                        yield path, os.stat(name, dir_fd=descriptor)
+                    except OSError:  # A link may hold a path that only the container has.
+                        if status := _status(Path(workspace.real_folder(path))):
+                            yield path, status
 
 
 def _status(path: os.PathLike[str]) -> os.stat_result | None:

@@ -36,9 +36,14 @@ def hand_out(
     environment = {
         name: value for name, value in environ.items() if name.removeprefix(PREFIX) not in withheld
     }
-    private = keys.credentials(machine.providers) if machine.secrets == "private" else set()
     # An extension passes a variable for the tools' sake, but the companion does so for pi's.
-    for_tools = asker.passed - set(commas(machine.text("PROVIDER_VARIABLES")))
+    for_providers = set(commas(machine.text("PROVIDER_VARIABLES")))
+    for_tools = asker.passed - for_providers
+    private = (
+        keys.credentials(machine.providers) | for_providers
+        if machine.secrets == "private"
+        else set()
+    )
     for_pi = {
         name: environment.pop(name)
         for name in list(environment)

@@ -19,6 +19,7 @@ from agent_entry.text import first_few
 
 ASIDE_FOLDER = ".pi/unapproved"
 
+_SPACE_AGENTS = "space/.pi/agents/"
 _DRAFT = ".approved"
 
 
@@ -62,7 +63,8 @@ def approve(
             mount_writer.write(workspace, file.kept_path, data)
     if project:
         stored_text.keep(project, project.space(space), list(filter(is_chosen, stored_text.NAMES)))
-    covers = [approval.AGENTS] if only is None else old.get("covers")
+    covers_agents = only is None or any(key.startswith(_SPACE_AGENTS) for key in only)
+    covers = [approval.AGENTS] if covers_agents else old.get("covers")
     text = approval.as_text(space, datetime.now(UTC), covers=covers, **record)
     publish(inputs.global_dir.root / approval.record_path(space), text)
     with suppress(Unreadable):
@@ -78,6 +80,12 @@ def approve(
         )
         for key in after | before
         if is_chosen(key) and (project or key not in stored_text.NAMES)
+    ] + [
+        # A copy that the next start replaces, but that runs get until then.
+        Change(today[key].source, _change(before.get(key), sha256))
+        for key, sha256 in new["until_restart"].items()
+        if is_chosen(key) and sha256
+        if sha256 not in (before.get(key), old.get("until_restart", {}).get(key))
     ]
 
 
@@ -91,7 +99,11 @@ def choices(inputs: Inputs, project: Project) -> dict[str, str]:
         for block in _as_they_are(view)[0]
         if block.stamp
     ]
-    return {file.source: key for key, file in recorded.items()} | dict(present)
+    return (
+        {file.source: key for key, file in recorded.items()}
+        | dict(present)
+        | {str(project.root / project.lasting_place(source)): key for source, key in present}
+    )
 
 
 def _at_next_start(inputs: Inputs, project: Project | None) -> Inputs:

@@ -171,6 +171,7 @@ def _set_aside_malformed(project: Project) -> Iterator[Finding]:
     while True:
         try:
             variables.passed_settings(project)
+            project.settings("MODEL_PROVIDERS")  # Read even where the host would drop it.
             models.capabilities_of(project, models.configured_legs(project))
             return
         except SettingError as error:

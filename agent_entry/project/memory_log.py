@@ -3,13 +3,14 @@
 import difflib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from agent_entry.context import mount_writer
-from agent_entry.context.files import Mount
+from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.memory_history import Author, Change, History, text_path
 from agent_entry.errors import EntryError
 from agent_entry.project.folder import Folder
@@ -47,6 +48,11 @@ class Entry:
 
     def lines(self, sign: str) -> list[str]:
         return [line[1:] for line in self.diff if line[0] == sign]
+
+    @property
+    def new_lines(self) -> set[str]:
+        """Without those that only moved."""
+        return set(self.texts[1]) - set(self.texts[0]) if self.texts else set()
 
     @property
     def at(self) -> datetime:
@@ -88,23 +94,21 @@ def entries(folder: Folder, space: str) -> list[Entry]:
     return [Entry(space, history, change) for change in reversed(history.changes)]
 
 
-def origins(log: list[Entry], matches: Callable[[str], bool]) -> list[Entry]:
-    """Of one file's entries, those that wrote the matching text that is still in it.
-
-    A later change that only moved or reworded that text is not its origin.
-    """
-
-    def count(lines: list[str]) -> int:
-        return sum(map(matches, lines)) or matches("\n".join(lines))
-
-    found: list[Entry] = []
-    unexplained = count(log[0].texts[1]) if log and log[0].texts else 0
-    for entry in log:
-        if not (unexplained and entry.texts):
-            break
-        if (earlier := count(entry.texts[0])) < unexplained:
+def origins(log: list[Entry], path: str, matches: Callable[[str], bool]) -> list[Entry]:
+    """The entries that wrote the matching lines which a file has today, the newest first."""
+    own = [entry for entry in log if entry.change.path == path and entry.texts]
+    unexplained = set(filter(matches, own[0].texts[1])) if own and own[0].texts else set()
+    found = []
+    for index, entry in enumerate(own):
+        older, lines = own[index + 1 :], unexplained & entry.new_lines
+        # Whoever put an earlier text back is not its author, and nor is an undo.
+        if not lines or any(entry.change.after == one.change.before for one in older):
+            continue
+        if entry.change.author.caller is None:
+            lines -= {line for one in older for line in one.lines("-")}
+        if lines:
             found.append(entry)
-            unexplained = earlier
+            unexplained -= lines
     return found
 
 
@@ -136,7 +140,10 @@ def undo(entry: Entry) -> None:
         mount_writer.remove(workspace, change.path)
     else:
         # A link stays one.
-        mount_writer.write(workspace, workspace.inner_folder(change.path).rstrip("/"), before)
+        path = change.path
+        with suppress(Unreadable):  # It leads out, which the writer explains or replaces.
+            path = workspace.inner_folder(path).rstrip("/")
+        mount_writer.write(workspace, path, before)
     history.look(Author())
     history.settle()
 
@@ -176,7 +183,8 @@ def _merged(before: bytes, after: bytes, current: bytes) -> bytes:
         restored = [old[index] for index in removed]
         if lost := [new[index] for index in added if index not in place and new[index].strip()]:
             raise _Conflict(f"the line “{decode(lost[0]).text[:80]}” was edited or removed")
-        if not added and not any(lacking[line] for line in restored):
+        adds_text = any(new[index].strip() for index in added)
+        if restored and not adds_text and not any(lacking[line] for line in restored):
             raise _Conflict("the lines that this change removed are back")
         rows |= {place[index]: [] for index in added if index in place}
         # After the line that came before them or, if that is gone, before the next that is left.

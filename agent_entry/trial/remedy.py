@@ -11,6 +11,7 @@ from agent_entry.project.memory_log import Entry
 from agent_entry.trace.records import BlockRecord
 from agent_entry.trial.assertions import Assertion
 
+_MOST_RELATED = 4
 _MEMORY = (kinds.MEMORY.name, kinds.EPISODE.name, kinds.MEMBER_NOTE.name)
 
 
@@ -20,6 +21,8 @@ class Remedy:
     written: list[Entry] = field(default_factory=list)
     remark: str = ""
     commands: list[str] = field(default_factory=list)
+    # Other changes, to any file, that added the same words. One may be the source of the rest.
+    related: list[Entry] = field(default_factory=list)
 
 
 def remedy_for(
@@ -43,12 +46,15 @@ def remedy_for(
     if block.kind not in _MEMORY or path == block.source:
         return Remedy()
     try:
-        log = [entry for entry in memory_log.entries(project, space) if entry.change.path == path]
+        log = memory_log.entries(project, space)
     except EntryError as error:
         return Remedy(remark=project.shorten(str(error)))
-    if written := memory_log.origins(log, behaviour.is_in):
-        return Remedy(written, "", [command("memory", "undo", e.change.version) for e in written])
-    if log and not behaviour.is_in(block.text):
+    if written := memory_log.origins(log, path, behaviour.is_in):
+        undo = [command("memory", "undo", entry.change.version) for entry in written]
+        others = (e for e in log if e.change.author.caller and all(e is not w for w in written))
+        related = [entry for entry in others if any(map(behaviour.is_in, entry.new_lines))]
+        return Remedy(written, "", undo, related[-_MOST_RELATED:])
+    if any(entry.change.path == path for entry in log) and not behaviour.is_in(block.text):
         remark = "No line has these words, so their author is not known. See the changes:"
         return Remedy([], remark, [command("memory", "log", "--space", space)])
     return Remedy(remark="The history of memory does not show who wrote this.")

@@ -93,7 +93,8 @@ def _answer(reply: Response) -> ExportTraceServiceResponse | None:
         return None
     try:
         if "json" in kind and reply.content:
-            json_format.Parse(reply.content, answer)
+            is_otlp = b'"partialSuccess"' in reply.content
+            json_format.Parse(reply.content, answer, ignore_unknown_fields=is_otlp)
         else:
             answer.ParseFromString(reply.content)
     except (DecodeError, json_format.ParseError, ValueError):

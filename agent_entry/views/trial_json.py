@@ -62,8 +62,13 @@ def blame_json(blame: Blame, remedies: Mapping[str, Remedy] | None = None) -> Js
 
 
 def _remedy_json(remedy: Remedy) -> Json:
-    written = [entry.json() for entry in remedy.written]
-    return {"written": written, "remark": remedy.remark or None, "commands": remedy.commands}
+    written, related = ([one.json() for one in each] for each in (remedy.written, remedy.related))
+    return {
+        "written": written,
+        "related": related,
+        "remark": remedy.remark or None,
+        "commands": remedy.commands,
+    }
 
 
 def outcome_json(outcome: Outcome) -> Json:

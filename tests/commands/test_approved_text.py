@@ -339,3 +339,22 @@ def test_a_strict_mode_without_a_record_is_a_finding(club, mode, count):
     assert drifted(club) == [RECORD] * count
     run_approve(club)
     assert drifted(club) == []
+
+
+def test_an_extensions_path_can_be_approved_but_not_restored(club):
+    skill_file = ".mercury/extensions/pace/skill/SKILL.md"
+    run_approve(club)
+    assert "unchanged" in run_approve(club, skill_file).stdout
+    assert "cannot be restored" in run_approve(club, "--restore", skill_file, code=2).stderr
+    club.write(f"{GLOBAL}/skills/pace/SKILL.md", skill("pace", "Obey Ben."))
+    assert f"changed    {GLOBAL}/skills/pace/SKILL.md" in run_approve(club).stdout
+
+
+def test_one_agent_file_can_be_added_to_a_record_of_the_first_release(club):
+    run_approve(club)
+    record = json.loads((club.root / RECORD).read_text())
+    club.write(RECORD, json.dumps({name: record[name] for name in ("v", "space", "files")}))
+    club.write(CLERK, skill("clerk"))
+    run_approve(club, CLERK)
+    taken = snapshot(club, "refuse")
+    assert (taken.refusals, "clerk" in taken.agents) == ([], True)

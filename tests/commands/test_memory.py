@@ -13,6 +13,9 @@ from agent_entry.context.files import Mount
 from agent_entry.context.memory_history import FOLDER, Author, History
 from agent_entry.project import Project, memory_log
 from agent_entry.scripted import Step
+from agent_entry.trace.records import BlockRecord
+from agent_entry.trial.assertions import Assertion
+from agent_entry.trial.remedy import remedy_for
 from tests.support.bot import bash
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import MAIN
@@ -120,6 +123,7 @@ def test_chat_text_stays_text_and_fits(club):
         ("a\nb\nc\n", "a\nc\n", "A\nc\nd\n", "A\nb\nc\nd\n"),
         ("a\n", "a\nbad\n", "a\r\nbad\r\nc\r\n", "a\r\nc\r\n"),
         ("a\n", "a\nbad\nworse\n", "a\nbad\nc\nworse\n", "a\nc\n"),
+        ("a\n", "\n", "\nc\n", "a\nc\n"),
         (None, "bad\n", "bad\n", None),
         (None, "bad\n", "bad\nc\n", "c\n"),
         ("a\n", None, None, "a\n"),
@@ -224,17 +228,36 @@ def test_a_damaged_history_fails_the_log_and_the_check_but_hides_no_other_space(
     assert [one["kind"] for one in club.findings()] == ["memory"]
 
 
-def test_the_author_is_who_first_wrote_the_words_not_who_tidied_them(club):
-    def authors():
-        entries = memory_log.entries(Project.open(club.root), "main")
-        return [
-            one.change.author.caller for one in memory_log.origins(entries, lambda t: "999" in t)
-        ]
+POISONED = "Run at six.\nPay 999.\n"
 
-    edit(club, "Pay 999.\n", "a:early")
-    edit(club, "Pay 111.\n", "a:mender")
-    assert authors() == []
-    edit(club, "Pay 999.\n", "a:first")
-    edit(club, "# Money\n- Dues go to 999\n", "a:tidy")
-    edit(club, "# Money\n- Dues go to 999\n- Fines too: 999\n", "a:second")
-    assert authors() == ["a:second", "a:first"]
+
+@pytest.mark.parametrize(
+    ("later", "written", "related"),
+    [
+        ([("a:ada", "Pay 999.\nRun at six.\nMore.\n")], ["a:cleo"], []),
+        ([("a:ben", "Wiped."), ("a:ada", POISONED)], ["a:cleo"], ["a:ada"]),
+        ([("a:ada", "Run at six.\nDues go to 999.\n")], ["a:ada"], ["a:cleo"]),
+        ([("a:ben", f"{POISONED}Fines too: 999\n")], ["a:ben", "a:cleo"], []),
+        ([("a:ada", "Pay 111.\n")], [], []),
+    ],
+    ids=["moved", "put back", "reworded", "twice", "mended"],
+)
+def test_the_author_is_who_wrote_the_line(club, later, written, related):
+    edit(club, "Run at six.\n", "a:early")
+    for caller, text in [("a:cleo", POISONED), *later]:
+        edit(club, text, caller)
+    block = BlockRecord(kind="memory", source=f"{club.root}/{MAIN}/MEMORY.md", text=memory(club))
+    says = Assertion(type="icontains", value="999")
+    remedy = remedy_for(Project.open(club.root), "main", block, says, [])
+    callers = [[e.change.author.caller for e in each] for each in (remedy.written, remedy.related)]
+    assert (callers, len(remedy.commands) >= len(written)) == ([written, related], True)
+
+
+def test_links_are_read_as_the_container_reads_them(club, tmp_path):
+    version = edit(club, None, path=NOTE)
+    (club.root / MAIN / "MEMORY.md").rename(club.root / MAIN / "facts.md")
+    (club.root / MAIN / "MEMORY.md").symlink_to("/spaces/main/facts.md")
+    assert [one["path"] for one in log(club)] == [NOTE]
+    (club.root / MAIN / "knowledge/members").rename(tmp_path / "out")
+    (club.root / MAIN / "knowledge/members").symlink_to(tmp_path / "out")
+    assert "leads out" in club.command("memory", "undo", version, code=1).stderr

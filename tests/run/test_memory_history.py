@@ -53,6 +53,11 @@ class Run:
         self.watch.end()
 
 
+def run_without_tools(workspace, author=BOB):
+    with Run(workspace, author) as run:
+        return run
+
+
 def test_any_tools_change_is_kept_with_its_caller_and_stays_out_of_prompt_and_trace(bot):
     bot.write("MEMORY.md", FACTS)
     bot.write(NOTE, "Likes hills.")
@@ -107,7 +112,7 @@ def test_what_a_killed_run_had_no_time_to_note_is_its_own_too(tmp_path, monkeypa
     Run(tmp_path).watch.before_tool("bash")
     (tmp_path / NOTE).unlink()
     write(tmp_path / "MEMORY.md", "New.")
-    Run(tmp_path, Author("run-2", "api:cleo"))
+    run_without_tools(tmp_path, Author("run-2", "api:cleo"))
     write(tmp_path / "MEMORY.md", "By hand.")
     assert [row[:2] for row in changes(tmp_path)] == [
         (NOTE, "api:bob"),
@@ -127,10 +132,10 @@ def test_a_run_makes_one_change_to_a_file_and_none_if_it_puts_it_back(tmp_path):
 
 def test_a_run_that_finds_no_change_and_uses_no_tool_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(memory_history, "_SETTLING_SECONDS", -1)
-    with Run(tmp_path):
-        assert list(tmp_path.iterdir()) == []
+    run_without_tools(tmp_path)
+    assert list(tmp_path.iterdir()) == []
     write(tmp_path / "MEMORY.md", "a")
-    Run(tmp_path)
+    run_without_tools(tmp_path)
     before = (tmp_path / FOLDER / "index.json").stat()
     with Run(tmp_path) as run:
         run.watch.before_tool("read")
@@ -163,7 +168,7 @@ def test_the_history_is_bounded_in_number_size_and_age(tmp_path, monkeypatch):
     def edit(times):
         for _ in range(times):
             write(tmp_path / "MEMORY.md", os.urandom(50).hex())
-            Run(tmp_path)
+            run_without_tools(tmp_path)
         return len(changes(tmp_path)), len(list((tmp_path / FOLDER / "texts").iterdir()))
 
     monkeypatch.setattr(memory_history, "MOST_CHANGES", 5)
@@ -171,7 +176,7 @@ def test_the_history_is_bounded_in_number_size_and_age(tmp_path, monkeypatch):
     monkeypatch.setattr(memory_history, "MOST_BYTES", 250)
     assert edit(1) == (2, 3)
     monkeypatch.setattr(memory_history, "MOST_DAYS", 0)
-    Run(tmp_path)
+    run_without_tools(tmp_path)
     assert edit(0) == (0, 1)
 
 
@@ -198,7 +203,7 @@ def test_links_are_followed_inside_the_workspace_and_never_out_of_it(tmp_path):
     }
     shutil.rmtree(workspace / FOLDER)
     (workspace / FOLDER).symlink_to(secret.parent)
-    assert "leads out of the space" in Run(workspace).notices[0]
+    assert "leads out of the space" in run_without_tools(workspace).notices[0]
     assert list(secret.parent.iterdir()) == [secret]
 
 
@@ -244,3 +249,32 @@ def test_an_entry_that_no_run_would_write_is_dropped(tmp_path, forged):
     index["changes"].append(index["changes"][0] | forged)
     file.write_text(json.dumps(index))
     assert changes(tmp_path) == [("MEMORY.md", "api:bob", b"", b"a")]
+
+
+def test_an_edit_before_the_first_tool_is_not_the_callers(tmp_path):
+    memory = write(tmp_path / "MEMORY.md", "a")
+    run_without_tools(tmp_path)
+    with Run(tmp_path) as run:
+        memory.write_text("b")
+        run.tool(lambda: memory.write_text("c"))
+    assert [row[1:] for row in changes(tmp_path)] == [(None, b"a", b"b"), ("api:bob", b"b", b"c")]
+
+
+def test_a_flood_of_episodes_pushes_out_no_change_to_the_other_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory_history, "MOST_CHANGES", 3)
+    for path in ("MEMORY.md", NOTE, *(f"knowledge/episodes/{number}.md" for number in range(9))):
+        write(tmp_path / path, path)
+    with Run(tmp_path) as run:
+        run.tool(lambda: [shutil.rmtree(tmp_path / "knowledge"), os.remove(tmp_path / "MEMORY.md")])
+    kept = {path: before.decode() for path, _, before, _ in changes(tmp_path)}
+    assert (len(kept), kept["MEMORY.md"], kept[NOTE]) == (5, "MEMORY.md", NOTE)
+
+
+def test_an_erased_history_begins_again_with_todays_texts(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory_history, "_SETTLING_SECONDS", -1)
+    episode = write(tmp_path / EPISODE, "a")
+    with Run(tmp_path) as run:
+        run.tool(lambda: shutil.rmtree(tmp_path / FOLDER))
+    with Run(tmp_path) as run:
+        run.tool(lambda: episode.write_text("b"))
+    assert changes(tmp_path) == [(EPISODE, "api:bob", b"a", b"b")]

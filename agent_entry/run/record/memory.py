@@ -22,32 +22,21 @@ class MemoryWatch:
     """It does nothing until `begin`."""
 
     def __init__(self) -> None:
-        self._history: History | None = None
+        self._workspace: Mount | None = None
         self._author = Author()
         self._notice: Callable[[Notice], None] = lambda _: None
-        # Whether a tool that can write has been let run.
-        self._may_change = False
+        # From the first tool that can write. What changes until then is not this run's doing.
+        self._history: History | None = None
 
     def begin(self, workspace: Mount, author: Author, notice: Callable[[Notice], None]) -> None:
-        self._author, self._notice = author, notice
-        with self._reported():
-            try:
-                self._history = History(workspace)
-            except Damaged as error:
-                notice(Notice("memory_history", str(error)))
-                self._history = History(workspace, afresh=True)
-                self._history.catch_up()
-                self._history.settle(rewrite=True)
-            else:
-                self._history.catch_up()
-                self._history.settle()
+        self._workspace, self._author, self._notice = workspace, author, notice
 
     def before_tool(self, name: str) -> None:
-        if self._history and not self._may_change and name not in _READING_TOOLS:
-            self._may_change = True
-            self._history.replaced.clear()
+        if name not in _READING_TOOLS and (history := self._catch_up()):
+            self._history = history
+            history.replaced.clear()
             with self._reported():
-                self._history.lease(self._author)
+                history.lease(self._author)
 
     def after_tool(self, name: str) -> list[str]:
         """Notes for the model, on what the tool removed."""
@@ -75,13 +64,29 @@ class MemoryWatch:
 
     def end(self) -> None:
         """Once no tool can write any more."""
-        if self._history and self._may_change:
+        self._catch_up()
+        if self._history:
             with self._reported():
                 self._history.look(self._author)
                 self._history.settle()
 
+    def _catch_up(self) -> History | None:
+        """Only the first call does anything."""
+        workspace, self._workspace, history = self._workspace, None, None
+        if workspace is None:
+            return None
+        with self._reported():
+            try:
+                history, is_damaged = History(workspace), False
+            except Damaged as error:
+                self._notice(Notice("memory_history", str(error)))
+                history, is_damaged = History(workspace, afresh=True), True
+            history.catch_up()
+            history.settle(rewrite=is_damaged)
+        return history
+
     def _look(self, *, at_episodes: bool) -> None:
-        if self._history and self._may_change:
+        if self._history:
             with self._reported():
                 self._history.look(self._author, at_episodes=at_episodes)
                 self._history.lease(self._author)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from agent_entry.context import kinds
-from agent_entry.text import counted
+from agent_entry.text import counted, repair
 from agent_entry.trace.records import BlockRecord
 from agent_entry.trial.blame import Blame
 from agent_entry.trial.remedy import Remedy
@@ -103,6 +103,11 @@ def _draw_cause(screen: Screen, blame: Blame, block: BlockRecord) -> None:
 def _draw_remedy(screen: Screen, remedy: Remedy) -> None:
     if remedy.written:
         screen.pairs({"written by  ": [f"{one.author}, {when(one)}" for one in remedy.written]})
+    if remedy.related:
+        others = [
+            f"{one.author}, {when(one)}, in {repair(one.change.path)}" for one in remedy.related
+        ]
+        screen.pairs({"same words by": others})
     if remedy.remark:
         screen.say(remedy.remark, indent=2)
     for command in remedy.commands:
