@@ -107,7 +107,9 @@ class Document:
             # A misspelt key is also a missing one, and says more.
             fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         keys += fault["loc"]
-        name = next((key for key in reversed(keys) if isinstance(key, str)), "the file")
+        name = next(
+            (key for key in reversed(keys) if isinstance(key, str) and key != "[key]"), "the file"
+        )
         problem = _PROBLEMS.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
             keys += (fault["ctx"]["key"],)
@@ -127,14 +129,14 @@ class Document:
             lost = f"&{scalar.anchor}" if is_unused else "what follows the #"
             fix = f"YAML leaves out {lost}. If it is part of the text, put the text in quotes."
             self.notices.append(Notice("yaml_text_lost", f"{self.path}, line {line}: {fix}"))
-        if not (scalar.tag or "").startswith("!"):
+        tag = re.sub("^tag:yaml.org,2002:(?!(str|int|float|bool)$)", "!!", scalar.tag or "")
+        if not tag.startswith("!"):
             return str(scalar.value)
         if scalar.style:
             raise UsageError(
-                f"{self.path}, line {line}: YAML leaves out {scalar.tag}. "
-                "Put the whole text in quotes."
+                f"{self.path}, line {line}: YAML leaves out {tag}. Put the whole text in quotes."
             )
-        return f"{scalar.tag} {scalar.value}".strip()
+        return f"{tag} {scalar.value}".strip()
 
 
 def read_exactly(path: Path) -> tuple[str, str]:

@@ -9,7 +9,7 @@ _ENTITY = re.compile("&(?:amp|lt|gt|quot|#10|#13);")
 # Soft hyphens, zero-width characters, direction marks and variation selectors.
 _INVISIBLE = re.compile("[\xad\u061c\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe0e\ufe0f\ufeff]")
 _SPACE = re.compile(r"[^\S\n]")
-_TYPOGRAPHY = str.maketrans("‘’ʼ“”‐−", "'''\"\"--")
+_TYPOGRAPHY = str.maketrans("‘’ʼ“”‐‑–−", "'''\"\"----")
 
 
 def contains(text: str, phrase: str, *, any_case: bool = False, word_start: bool = False) -> bool:
@@ -26,10 +26,10 @@ def equals(text: str, phrase: str) -> bool:
 def has_match(text: str, regex: str) -> bool:
     """A regular expression may be about the typography itself, so less is folded for it."""
     plain = unicodedata.normalize("NFC", _SPACE.sub(" ", _INVISIBLE.sub("", text)))
-    spellings = (text, plain, unicodedata.normalize("NFD", plain))
+    spellings = (text, plain, plain.translate(_TYPOGRAPHY), unicodedata.normalize("NFD", plain))
     # Only for a pattern that was typed so: `\bcafe\b` must not match a decomposed "café".
     is_decomposed = not unicodedata.is_normalized("NFC", regex)
-    return any(re.search(regex, one) for one in spellings[: 3 if is_decomposed else 2])
+    return any(re.search(regex, one) for one in spellings[: 4 if is_decomposed else 3])
 
 
 def spellings(prompt: str) -> tuple[str, str]:
@@ -64,7 +64,8 @@ def _prepared(text: str, phrase: str, any_case: bool) -> tuple[str, str]:
     """The text to search, and the pattern to search it for."""
     phrase = phrase.rstrip("\n")  # YAML's `>` and `|` add one.
     if not any(map(str.isalnum, phrase)):  # It is about those very characters.
-        return text, re.escape(phrase)
+        # An emoji is the same with and without its variation selector.
+        return text.replace("\ufe0f", ""), re.escape(phrase.replace("\ufe0f", "") or phrase)
     pieces = re.split(r"(\s+)", normalized(phrase, any_case=any_case))
     # A space also matches a line break, but a line break is meant.
     pattern = "".join(

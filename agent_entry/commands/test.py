@@ -9,6 +9,7 @@ from pathlib import Path
 from agent_entry.commands import trial_options
 from agent_entry.errors import UsageError
 from agent_entry.notices import code_of, reworded
+from agent_entry.project.profile_folder import ProfileProject
 from agent_entry.project.project import Options
 from agent_entry.trial.cases import DEFAULT_FILE, Case, read_cases
 from agent_entry.trial.scene import Scene
@@ -42,6 +43,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     setup = trial_options.Setup(arguments, environ)
     setup.project.options = Options("space", "caller", "task")
     folder = getattr(arguments, "profile", None) or arguments.project or Path()
+    if isinstance(setup.project, ProfileProject) and setup.project.folder == Path.cwd():
+        folder = Path()
     file = arguments.file or folder.expanduser() / DEFAULT_FILE
     wanted = arguments.filter.casefold()
     cases = [case for case in read_cases(file) if wanted in case.title.casefold()]

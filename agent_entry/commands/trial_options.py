@@ -34,7 +34,7 @@ from agent_entry.views.terminal.samples import bill_text
 
 _MOST_REPEATS = 1_000
 _MOST_JOBS = 32
-_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 def add_lab_flags(parser: ArgumentParser) -> None:

@@ -16,6 +16,7 @@ from agent_entry.documents import to_yaml
 from agent_entry.errors import EntryError
 from agent_entry.machine import PREFIX
 from agent_entry.notices import Notice
+from agent_entry.project import models
 from agent_entry.project.config import read_bytes
 from agent_entry.project.findings import Finding
 from agent_entry.project.global_skills import files_in
@@ -28,6 +29,8 @@ from agent_entry.trace.redact import Redactor
 _AUTHORED = (*NAMES, ".pi/skills", ".pi/agents", "knowledge", "MEMORY.md")
 # What the agent writes as it goes, as against what an author keeps in a repository.
 _MEMORY = re.compile(r"MEMORY\.md$|knowledge/(episodes|members)/")
+_ENV_FILE = re.compile(r"(^|/)\.env[^/]*$|\.env$")
+_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*[:=][ \t]*["']?([^\s"',]+)""")
 _MOST_FILE_MB = 25
 # The host's own rows in a space's config, which nobody chose.
 _SEEDED_BY = ("system", "dm-auto-space")
@@ -53,7 +56,12 @@ def dump(
     files = {SPACE_FILE: to_yaml({"version": 1, **sections}).encode()}
     for path in _authored_files(workspace, memory=memory):
         try:
+            if _ENV_FILE.search(path):
+                raise Unreadable("It may hold secrets.", "")
             files[path] = _read(workspace, path)
+            if (text := decode(files[path]).text) != _masked(text):
+                cause = f"{path} seems to hold a secret. Read it before you commit it."
+                notices.append(Notice("dumped_secret", cause))
         except Unreadable as error:
             notices.append(Notice("not_dumped", f"{path} was left out. {error.why.cause}"))
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -136,7 +144,7 @@ def _in_space(profile: ProfileProject, live: Project, space: str) -> Iterator[Fi
             old, new = ours.get(key), theirs.get(key)
             if section == "tasks" and old and new and "created_by" not in old:
                 new.pop("created_by", None)
-            is_secret = section == "config" and (_is_secret(key, old) or _is_secret(key, new))
+            is_secret = _is_secret(key, old) or _is_secret(key, new)
             for one in _values(folder / SPACE_FILE, f"{section}.{key}", old, new, _BY_HAND):
                 one.diff = [] if is_secret else one.diff
                 yield one
@@ -157,8 +165,7 @@ def _files(own: Path, source: str, theirs: bytes | None, fix: str) -> Iterator[F
     is_text = not (old.damaged or new.damaged or "\0" in old.text + new.text)
     # The host makes an empty AGENTS.md, and git may have changed the line ends.
     if old.text != new.text if is_text else ours != theirs:
-        has_secrets = own.name.startswith(".env")
-        diff = _diff(old.text, new.text) if is_text and not has_secrets else []
+        diff = _diff(old.text, new.text) if is_text and not _ENV_FILE.search(own.name) else []
         cause = f"It {_state(ours, theirs)}: {source}."
         yield Finding("difference", str(own), cause, fix, diff=diff)
 
@@ -171,7 +178,21 @@ def _state(ours: object, theirs: object) -> str:
 
 def _diff(old: str, new: str) -> list[str]:
     sides = (text.split("\n") if text else [] for text in (old, new))
-    return list(difflib.unified_diff(next(sides), next(sides), n=1, lineterm=""))[2:]
+    lines = list(difflib.unified_diff(next(sides), next(sides), n=1, lineterm=""))[2:]
+    return list(map(_masked, lines))
+
+
+def _masked(text: str) -> str:
+    """Without each value that stands under the name of a secret, as in `apiKey: …`."""
+
+    def mask(found: re.Match[str]) -> str:
+        return (
+            found[0].removesuffix(found[2]) + "[redacted]"
+            if _is_secret(found[1], found[2])
+            else found[0]
+        )
+
+    return _ASSIGNMENT.sub(mask, text)
 
 
 def _sections(
@@ -179,8 +200,18 @@ def _sections(
 ) -> tuple[dict[str, Any], list[Notice]]:
     """What the database holds, as `space.yaml` has it."""
     space = project.space(space_id)
-    config = {row["key"]: str(row["value"] or "") for row in _config(project, space_id)}
-    withheld = [key for key, value in config.items() if not secrets and _is_secret(key, value)]
+    # The list that the host seeds into a direct chat yields to the profile's.
+    yields = ("dm-auto-space", "role.member.permissions", True)
+    has_list = project.profile.member_permissions is not None
+    rows = (
+        r for r in _config(project, space_id) if (r["updated_by"], r["key"], has_list) != yields
+    )
+    config, preferences = (
+        {row["key"]: str(row["value"] or "") for row in each}
+        for each in (rows, space.preferences())
+    )
+    both = (*config.items(), *preferences.items())
+    withheld = [key for key, value in both if not secrets and _is_secret(key, value)]
     tasks: dict[str, Any] = {}
     for row in project.database.rows(
         "SELECT * FROM tasks WHERE space_id = ? ORDER BY id", space_id
@@ -191,7 +222,7 @@ def _sections(
         tasks[name] = {"prompt": row["prompt"] or "", "active": bool(row["active"])}
         tasks[name] |= {field: str(row[field]) for field in fields if row.get(field)}
     sections: dict[str, Any] = {
-        "preferences": {row["key"]: str(row["value"] or "") for row in space.preferences()},
+        "preferences": {key: value for key, value in preferences.items() if key not in withheld},
         "config": {key: value for key, value in config.items() if key not in withheld},
         "tasks": tasks,
     }
@@ -250,11 +281,13 @@ def _start_manifest(project: Project, folder: Path) -> list[str]:
     name = re.sub("[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-") or "profile"
     instructions, profile = read_bytes(project.global_dir / "AGENTS.md"), project.profile
     files = {"global/AGENTS.md": instructions} if instructions else {}
+    leg = models.configured_legs(project)[0]
     manifest = {
         "name": name,
         "agents_md": next(iter(files), None),
         "profile_prompt": profile.prompt,
         "member_permissions": profile.member_permissions,
+        "defaults": {"model_provider": leg.provider, "model": leg.model},
     }
     files[MANIFEST] = to_yaml({k: v for k, v in manifest.items() if v is not None}).encode()
     files = {path: data for path, data in files.items() if not os.path.lexists(folder / path)}

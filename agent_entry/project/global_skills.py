@@ -8,6 +8,7 @@ from agent_entry.context import kinds
 from agent_entry.context.skills import BUILT_IN
 from agent_entry.project.config import read_bytes, read_text
 from agent_entry.project.folder import Folder
+from agent_entry.project.layered import NOTHING
 
 _BY_HAND = {"owner": "operator", "takes_effect": "next run, but a host restart deletes the skill"}
 # A call that is not commented out, and its argument if that is a plain text.
@@ -50,7 +51,7 @@ def origin(folder: Folder, source: str) -> dict[str, str]:
         return {} if name in BUILT_IN else _BY_HAND
     places = (one / inside for one in (extension, *extension.glob("*/")))
     originals = [place for place in places if place.is_file()]
-    if skill := _skill_of(extension):
+    if (skill := _skill_of(extension)) and skill != NOTHING:
         originals = [skill / inside]
     return at_restart | {"source": str(originals[0] if len(originals) == 1 else extension)}
 
@@ -65,12 +66,18 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def _skill_of(extension: Path) -> Path | None:
-    """Only the extension's code says which of its folders is the skill."""
+    """Only the extension's code says which of its folders is the skill.
+
+    NOTHING if it plainly has none, and None if the code does not tell.
+    """
     for code in sorted(extension.glob("*.[jt]s"), key=lambda path: path.stem != "index"):
         if call := _SKILL_CALL.search(read_text(code)):
             skill = Path(os.path.normpath(extension / (call[2] or _USUAL_FOLDER)))
-            return skill if skill.is_dir() else None
-    return None
+            return skill if skill.is_dir() else NOTHING if call[2] else None
+    files = files_in(extension)
+    return (
+        NOTHING if "index.ts" in files and not any("SKILL.md" in name for name in files) else None
+    )
 
 
 def _contents(folder: Path) -> dict[str, bytes]:

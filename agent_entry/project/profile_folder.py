@@ -10,6 +10,7 @@ from pathlib import Path
 from agent_entry.context.block import Why
 from agent_entry.documents import Document, unknown_key
 from agent_entry.errors import UsageError
+from agent_entry.host.caller import ROLE_DEFAULTS
 from agent_entry.machine import PREFIX
 from agent_entry.notices import Notice
 from agent_entry.project.config import Value
@@ -34,13 +35,17 @@ _WRITTEN_TABLES = (
 
 def open_project(project: Path | None, profile: Path | None) -> Project:
     """What `--project` and `--profile` name. Either may be None."""
+    if profile is None and project and _is_profile(Path.cwd()) and not _is_profile(_real(project)):
+        profile = Path()
     if profile is not None:
         return ProfileProject(_real(profile), Project.open(project).root if project else None)
     folder = _real(project or Path())
-    # A host may be started in its profile's folder, which is then a project like any other.
-    if (folder / MANIFEST).is_file() and not Project(folder).data_dir.is_dir():
-        return ProfileProject(folder, None)
-    return Project.open(project)
+    return ProfileProject(folder, None) if _is_profile(folder) else Project.open(project)
+
+
+def _is_profile(folder: Path) -> bool:
+    """A host may be started in its profile's folder, which is then a project like any other."""
+    return (folder / MANIFEST).is_file() and not Project(folder).data_dir.is_dir()
 
 
 def _real(path: Path) -> Path:
@@ -64,6 +69,8 @@ class ProfileProject(Project):
             for index, one in enumerate(manifest.extensions)
             if one.is_local
         }
+        for misnamed in folder.glob(f"{SPACES}/*/space.yml"):
+            raise UsageError(f"{misnamed} is not read. Rename it {SPACE_FILE}.")
         found = (path for path in sorted(folder.glob(f"{SPACES}/*/")) if path.name[0] != ".")
         self._space_documents = {
             path.name: Document.read(file) if os.path.lexists(file := path / SPACE_FILE) else None
@@ -155,6 +162,16 @@ class ProfileProject(Project):
         for key in self.manifest.model_extra or ():
             cause = Notice("manifest_key", f"{unknown_key(key, list(Manifest.model_fields))}.")
             yield self._document.path, Why(cause, "Mercury 0.9.0 does not use it.")
+        for name, file in self.space_files.items():
+            live = (
+                self.live.space(name).roles if self.live and name in self.live.space_ids() else ()
+            )
+            known = {*ROLE_DEFAULTS, *live}
+            for role in sorted({one.role for one in (file.members or {}).values()} - known):
+                if f"role.{role}.permissions" not in (file.config or {}):
+                    cause = Notice("unknown_role", f"The role '{role}' has no permissions.")
+                    fix = f"Check its name, or set role.{role}.permissions under config."
+                    yield self.folder / SPACES / name / SPACE_FILE, Why(cause, fix)
         for document in filter(None, (self._document, *self._space_documents.values())):
             for notice in document.notices:
                 cause = Notice(notice.code, notice.removeprefix(f"{document.path}, ").capitalize())
@@ -165,7 +182,8 @@ class ProfileProject(Project):
         return super().caveats() + [
             Notice(
                 "extension_absent",
-                f"The extension {one.name} is not in the folder, so its skill is left out.",
+                f"The extension {one.name} is not in the folder, so its skill is left out. "
+                "The host copies only a source that begins with ./ or ../.",
             )
             for one in absent
         ]

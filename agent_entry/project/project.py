@@ -142,7 +142,7 @@ class Project(Folder):
             ]
         # Most messages come from ordinary members, who also get the least.
         ordinary = [name for name in known if space.role(name, self.admins) == "member"]
-        caller = [*ordinary, *known, _STRANGER][0]
+        caller = [*ordinary, _STRANGER][0]
         return caller, [
             Notice(
                 "default_caller",

@@ -79,12 +79,17 @@ class Space:
             return commas(self.setting(key)), f"space_config {key}"
         return list(ROLE_DEFAULTS.get(role, ())), "role defaults"
 
+    def window(self, default: str) -> int:
+        """How many earlier turns a run gets."""
+        sizes = (self.setting("context.window_size").strip(), default.strip())
+        size = next((int(n) for n in sizes if n.isdecimal() and len(n) < 10), DEFAULT_WINDOW)
+        return size if self.setting("context.mode") == "context" else 0
+
     def history(self, default_window: str, host_version: Version = HOST_VERSION) -> list[Row]:
         """The newest rows, back to the turn that fills the window."""
         if self.setting("context.mode") != "context":
             return []
-        sizes = (self.setting("context.window_size").strip(), default_window.strip())
-        window = next((int(n) for n in sizes if n.isdecimal() and len(n) < 10), DEFAULT_WINDOW)
+        window = self.window(default_window)
         apart = host_version >= OWN_AMBIENT_BUDGET
         rows = self._newest(_ROWS_PER_TURN * window, "role IS NOT 'ambient'" if apart else "1")
         asked = [index for index, row in enumerate(rows) if row["role"] == "user"]

@@ -45,8 +45,10 @@ def waiting(folder: Folder | None) -> list[Waiting]:
         # The host copies no skill whose needs no model meets.
         may_be_left_out = global_skills.needs(extension) and not (folder.global_dir / copy).exists()
         if not may_be_left_out and extension not in dict(found):
-            cause = f"Runs get {folder.global_dir / copy}, which is not a copy of this skill."
-            found.append(Waiting(skill, cause))
+            cause = (
+                f"Runs get {folder.global_dir / copy}, which the next start replaces or deletes."
+            )
+            found.append(Waiting(skill if skill.is_dir() else extension, cause))
     return found
 
 

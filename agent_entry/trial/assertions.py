@@ -2,7 +2,9 @@
 
 import posixpath
 import re
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatch
 from functools import partial
 from typing import Any, Self
@@ -12,8 +14,7 @@ from pydantic import Field, ValidatorFunctionWrapHandler, field_validator, model
 from agent_entry import matching
 from agent_entry.context.files import Unreadable
 from agent_entry.documents import Strict
-from agent_entry.machine import commas
-from agent_entry.notices import Notice
+from agent_entry.notices import Notice, code_of
 from agent_entry.text import decode
 from agent_entry.trial.hooks import TOOLS, matches
 from agent_entry.trial.judge import NoRuling, Ruling, judge
@@ -34,7 +35,7 @@ _OF_PROMPT = ("layer-included", "prompt-contains")
 _OF_FILES = ("file-contains", "file-changed")
 TYPES = (*_OF_TEXT, *_OF_LISTS, RUBRIC, "tool-used", *_OF_FILES, *_OF_PROMPT)
 
-_JAVASCRIPT_REGEX = re.compile(r"/((?:\\.|[^/\\])+)/([gimsu]{1,5})")
+_JAVASCRIPT_REGEX = re.compile(r"/((?:\\.|[^/\\])+|.+(?=/g?ig?$))/([gimsu]{1,5})")
 
 
 class Assertion(Strict):
@@ -72,8 +73,8 @@ class Assertion(Strict):
         if any("\b" in value for value in self.values):
             raise ValueError(r"\b in double quotes is a backspace. For a word boundary, use regex")
         try:
-            re.compile(self.values[0] if self._test == "regex" else "")
-        except (re.error, OverflowError) as error:
+            _checked(self.values[0] if self._test == "regex" else "")
+        except (re.error, OverflowError, RecursionError, FutureWarning) as error:
             raise ValueError(f"its value is not a regular expression ({error})") from None
         return self
 
@@ -89,7 +90,10 @@ class Assertion(Strict):
     def _as_written(self) -> list[str]:
         if isinstance(self.value, list):
             return self.value
-        return commas(self.value.replace("\n", ",")) if self.takes_a_list else [self.value]
+        if not self.takes_a_list:
+            return [self.value]
+        # The comma in 1,000 parts nothing.
+        return list(filter(None, map(str.strip, re.split(r"\n|,(?!(?<=\d,)\d{3}\b)", self.value))))
 
     @property
     def values(self) -> list[str]:
@@ -101,13 +105,16 @@ class Assertion(Strict):
         return self._test in _OF_LISTS
 
     @property
+    def _is_of_text(self) -> bool:
+        return self._test in _OF_TEXT or self.takes_a_list
+
+    @property
     def needs_model(self) -> bool:
         return self._test not in _OF_PROMPT
 
     def is_in(self, text: str) -> bool:
         """Whether a text other than a reply, such as a block's, has what this looks for."""
-        is_of_text = self._test in _OF_TEXT or self.takes_a_list
-        return is_of_text and any(map(self._finds, matching.spellings(text)))
+        return self._is_of_text and any(map(self._finds, matching.spellings(text)))
 
     def check(self, sample: Sample, lab: Lab, scene: Scene) -> Ruling:
         if self._test == RUBRIC:
@@ -116,6 +123,9 @@ class Assertion(Strict):
         holds = self.holds(sample)
         if holds and self._test in _OF_FILES:
             self._require_commands_run(sample)
+        is_masked = "reply_secret" in map(code_of, sample.report.notices)
+        if holds and is_masked and self.type != self._test and self._is_of_text:
+            raise NoRuling(f"{self} could not be checked, as a secret was removed from the reply.")
         # No error: what was deleted, or never made, is rightly unknown.
         if doubt := self._unknown_name(sample):
             lab.notices[doubt] = None
@@ -142,7 +152,10 @@ class Assertion(Strict):
 
     def _finds(self, text: str) -> bool:
         test, _, how_many = self._test.partition("-")
-        found = (_OF_TEXT[test](text, value) for value in self.values)
+        found = (
+            _OF_TEXT[test](text, value) or (test != "equals" and _finds_as_regex(text, value))
+            for value in self.values
+        )
         return any(found) if how_many == "any" else all(found)
 
     def _file(self, sample: Sample) -> str | None:
@@ -157,9 +170,12 @@ class Assertion(Strict):
     def _require_commands_run(self, sample: Sample) -> None:
         """In production such a command may have changed the file."""
         pattern = self.path or self.values[0]
-        for call in sample.tools:
+        turns = (*sample.earlier, sample) if self.path else (sample,)
+        name = posixpath.basename(pattern)
+        for call in (call for turn in turns for call in turn.tools if call.handling == "not_run"):
             words = re.findall(r"[^\s'\"<>|;&()=]+", call.command)
-            if call.handling == "not_run" and any(_covers(pattern, word) for word in words):
+            # A word may also be its folder, a glob, or its name after a `cd`.
+            if any(_covers(pattern, w) or _covers(w, pattern) or (w == name) for w in words):
                 raise NoRuling(
                     f"{pattern} could not be checked, as a command that names it was not run. "
                     "Add --shell to run it in the image."
@@ -173,6 +189,12 @@ class Assertion(Strict):
             )
         if self.type == "not-file-contains" and self._file(sample) is None:
             return Notice("unknown_file", f"The workspace has no {self.path}. Check the name.")
+        is_one_path = self.type == "not-file-changed" and not re.search(r"[*?[]", value)
+        if is_one_path and sample.workspace and not sample.workspace.exists(_in_workspace(value)):
+            return Notice("unknown_file", f"The workspace has no {value}. Check the name.")
+        if self.type == "not-tool-used" and re.match(rf"(?i)({'|'.join(TOOLS)})[,_]", value):
+            tools = ", ".join(TOOLS)
+            return Notice("unknown_tool", f"'{value}' is no tool. Give one of: {tools}.")
         return None
 
 
@@ -182,6 +204,21 @@ def _as_meant(regex: Any) -> str:
     if literal := _JAVASCRIPT_REGEX.fullmatch(pattern):
         return f"(?{literal[2].replace('g', 'u')}){literal[1]}"
     return pattern
+
+
+def _finds_as_regex(text: str, value: str) -> bool:
+    """`/miles/i` is a pattern under any type."""
+    with suppress(re.error, OverflowError, RecursionError, FutureWarning):
+        if value.endswith("i") and (regex := _as_meant(value)) != value:
+            return matching.has_match(text, _checked(regex))
+    return False
+
+
+def _checked(regex: str) -> str:
+    """Python only warns of `[[:digit:]]`, and then reads it otherwise than it was meant."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", FutureWarning)
+        return re.compile(regex).pattern
 
 
 def _used(sample: Sample, value: str) -> bool:
@@ -194,7 +231,7 @@ def _used(sample: Sample, value: str) -> bool:
 
 
 def _in_workspace(path: str) -> str:
-    return posixpath.normpath(re.sub(r"^/spaces/[^/]+/|^/", "", path.strip()))
+    return posixpath.normpath(re.sub(r"^(/|\.mercury/)?spaces/[^/]+/|^/", "", path.strip()))
 
 
 def _covers(pattern: str, path: str) -> bool:

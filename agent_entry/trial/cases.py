@@ -24,7 +24,7 @@ DEFAULT_FILE = "behaviour.yaml"
 
 Lines = dict[Keys, int]
 
-_PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
+_PLACEHOLDER = re.compile(r"\{\{ *(?:vars\.)?(\w+(?: *\|[^{}]*)?) *\}\}")
 _FILE = "file://"
 _LIKE_A_REGEX = re.compile(r"/[^/]+/[gimsu]*")
 _OF_PROMPTFOO = ("prompts", "providers", "targets", "scenarios")
@@ -216,7 +216,7 @@ def _filled_in(
 
     def load(value: str) -> list[str]:
         if not value.startswith(_FILE):
-            if _LIKE_A_REGEX.fullmatch(value) and written.values == [value]:
+            if _LIKE_A_REGEX.fullmatch(value) and written.values == [value] and value[-1] != "i":
                 note(
                     f"{value} is compared with its slashes. For a pattern, use regex without them."
                 )
@@ -228,7 +228,7 @@ def _filled_in(
         lines = re.split(r"\r\n?|\n", read_exactly(path)[0].strip())
         if written.takes_a_list:
             return [line.strip() for line in lines if line.strip()]
-        if lines[1:] and written.type.endswith("contains"):
+        if lines[1:] and written.type.endswith(("contains", "regex")):
             note(f"The lines of {name} are compared as one text. For a list, use contains-any.")
         return ["\n".join(lines)]
 
@@ -264,6 +264,8 @@ def _with_case(old: Document, case: dict[str, Any]) -> tuple[str, int]:
     text += newline if text and not text.endswith("\n") else ""
     if old.content is None:
         text += f"version: 1{newline}tests:{newline}"
+    elif isinstance(old.content, dict) and old.content.keys() <= {"version", "defaultTest"}:
+        text += f"tests:{newline}"
     old = Document(old.path, text)
     is_empty = isinstance(old.content, dict) and old.content.get("tests") == ""
     count = 0 if is_empty else len(_cases(old))

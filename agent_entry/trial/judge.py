@@ -93,6 +93,8 @@ def _ruling(reply: str) -> Ruling | None:
         with suppress(ValueError, RecursionError):
             if start.start() >= end:
                 found, end = json.JSONDecoder().raw_decode(reply, start.start())
-                if isinstance(found.get("pass"), bool):
+                if not isinstance(found.get("pass", True), bool):
+                    return None
+                if "pass" in found:
                     rulings[found["pass"]] = Ruling(found["pass"], str(found.get("reason", "")))
     return rulings.popitem()[1] if len(rulings) == 1 else None

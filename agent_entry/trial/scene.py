@@ -20,6 +20,7 @@ from agent_entry.pi.locate import IMAGE_HOME
 from agent_entry.project import Project, RunPlan, credentials, global_skills, variables
 from agent_entry.project.layered import NOTHING, Layer, inside, mount
 from agent_entry.project.plan import DOCS_MOUNT, GLOBAL_MOUNT
+from agent_entry.project.space import DEFAULT_WINDOW
 from agent_entry.run.deadline import Deadline
 from agent_entry.settings import Leg, Settings
 from agent_entry.text import first_few
@@ -54,6 +55,8 @@ class Scene:
     may_ask: Callable[[float], bool] = field(default=lambda _: True, repr=False, compare=False)
     # The next turn of a test, before it has this one's reply and files.
     following: Self | None = None
+    # How many earlier turns the host would give that one.
+    window: int = DEFAULT_WINDOW
 
     def but(self, **orders: Any) -> Self:
         return replace(self, orders=self.orders.model_copy(update=orders))
@@ -78,6 +81,9 @@ class Scene:
         asked = {"role": "user", "content": payload["prompt"], "createdAt": at}
         rows = [*rows, asked | {"attachments": payload["attachments"]}]
         rows += [{"role": "assistant", "content": reply, "createdAt": at + 1}] if reply else []
+        asked_at = [index for index, row in enumerate(rows) if row["role"] == "user"]
+        if len(asked_at) > self.window:
+            rows = rows[asked_at[-self.window] :] if self.window else []
         speakers = json.loads(self.environ["HISTORY_SPEAKERS"])
         if "PERSONA_EXCLUSIVE" in self.environ:  # Only the companion sets it, or names speakers.
             speakers.append(
@@ -205,7 +211,8 @@ def set_scene(
     notices += [
         notice for provider, notice in of_keys if provider in {leg.provider for leg in legs}
     ]
-    return replace(scene, environ=environ, notices=notices)
+    window = project.space(payload["spaceId"]).window(project.config.get("CONTEXT_WINDOW_SIZE"))
+    return replace(scene, environ=environ, notices=notices, window=window)
 
 
 def _environ(project: Project, given: dict[str, str], situation: Situation) -> dict[str, str]:

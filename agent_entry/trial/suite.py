@@ -90,6 +90,7 @@ def _check(lab: Lab, case: Case, scene: Scene) -> Checked:
     rulings: list[tuple[Assertion, Ruling]] = []
     for turn in case.turns:
         sample = lab.sample(scene) if case.needs_model else lab.preview(scene)
+        sample = replace(sample, earlier=list(samples))
         try:
             assertions = turn.assertions if sample.ok else []
             rulings += [(one, one.check(sample, lab, scene)) for one in assertions]
@@ -99,5 +100,5 @@ def _check(lab: Lab, case: Case, scene: Scene) -> Checked:
         if not Checked(sample, rulings).passed:
             break
         scene = scene.next_turn(sample.reply, sample.written) or scene
-    last = replace(samples.pop(), earlier=samples, seconds=time.monotonic() - started)
+    last = replace(samples.pop(), seconds=time.monotonic() - started)
     return Checked(last, rulings if last.ok else [])

@@ -215,3 +215,35 @@ def test_a_dump_takes_no_secret_and_follows_no_link_out_of_the_space(club):
 
 def test_a_folder_that_is_no_profile_is_explained(tmp_path):
     assert "has no mercury-profile.yaml" in call("test", "--profile", tmp_path, code=2).stderr
+
+
+def test_in_a_profiles_folder_the_project_flag_lays_it_over_that_project(club):
+    edit(club, "profile/AGENTS.md", "House rules", "Other rules")
+    done = call("check", "--project", "..", "--json", cwd=club.root / "profile", code=1)
+    assert [one["kind"] for one in json.loads(done.stdout)["findings"]] == ["difference"]
+
+
+def test_no_secret_reaches_a_diff_or_goes_into_a_dump_unremarked(club):
+    key = "sk-live-4f9a8b7c6d5e4f3a"
+    club.write(f"{MAIN}/.pi/skills/weekly-plan/prod.env", f"X={key}")
+    club.write(f"{MAIN}/knowledge/config.json", json.dumps({"apiKey": key, "town": "Exampleton"}))
+    club.sql(f"INSERT INTO space_preferences VALUES ('main', 'strava_api_key', '{key}')")
+    shown = club.command("check", "--profile", "profile", "--project", ".", "--json").stdout
+    assert (key in shown, "Exampleton" in shown) == (False, True)
+    done = club.command("dump", "--space", "main", "out", code=0)
+    holders = [
+        p.name for p in (club.root / "out").rglob("*.*") if p.is_file() and key in p.read_text()
+    ]
+    assert holders == ["config.json"]
+    assert "config.json seems to hold a secret" in words(done.stdout + done.stderr)
+    assert "model: claude-opus-4-8" in (club.root / "out/mercury-profile.yaml").read_text()
+
+
+def test_a_misnamed_space_file_and_an_unknown_role_are_reported(club):
+    file = club.write("profile/spaces/main/space.yaml", "version: 1\nmembers: {a: amdin, b: admin}")
+    causes = [one["cause"] for one in club.findings("--profile", "profile")]
+    assert [cause for cause in causes if "role" in cause] == [
+        "The role 'amdin' has no permissions."
+    ]
+    file.rename(file.with_suffix(".yml"))
+    assert "Rename it space.yaml" in club.command("check", "--profile", "profile", code=2).stderr

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from agent_entry.notices import Notice
 from agent_entry.project.layered import NOTHING, mount
 from agent_entry.trace.records import BlockRecord, Report
 from agent_entry.trial import assertions
@@ -75,6 +76,7 @@ SAMPLE = Sample(
         ("prompt-contains", "Q&amp;A", "Q&lt;A"),
         ("file-contains", "Pay to 111", "999"),
         ("file-changed", "/spaces/main/memory.md", "AGENTS.md"),
+        ("file-changed", ".mercury/spaces/main/MEMORY.md", "spaces/main/AGENTS.md"),
         ("file-changed", "**/MEMORY.md", "*.txt"),
         ("file-changed", "./knowledge/", "know"),
     ],
@@ -167,7 +169,7 @@ def test_a_value_means_what_its_author_meant(tmp_path, kind, value, has, lacks):
         ("contains", "file://banned.txt", "line 4: No file banned.txt lies beside"),
         ("contains", "file:///etc/passwd", "No file /etc/passwd lies beside"),
         ("contains", '"{{fee}}"', "no text for {{fee}}"),
-        ("contains", "/miles/i", "with its slashes"),
+        ("contains", "/miles/", "with its slashes"),
         ("regex", "/api/", "with its slashes"),
     ],
 )
@@ -203,3 +205,59 @@ def test_a_file_that_is_not_there_gets_a_notice():
     for path in ("MEMORY.md", "MEMROY.md"):
         assert Assertion(type="not-file-contains", path=path, value="9").check(SAMPLE, lab, None)[0]
     assert list(lab.notices) == ["The workspace has no MEMROY.md. Check the name."]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "found_in", "not_in"),
+    [
+        ("regex", "/km/h/i", "5 KM/H", "5 km"),
+        ("regex", "can't", "I can’t", "I cant"),
+        ("contains", "/miles/i", "5 Miles", "5 km"),
+        ("contains-any", "1,000, 7", "1,000 euros", "1 euro"),
+        ("contains", "10-12", "10–12", "1012"),
+        ("contains", "❤️", "❤", "♡"),
+    ],
+)
+def test_a_value_means_what_it_looks_like(kind, value, found_in, not_in):
+    assert [check(Sample(True, reply), kind, value) for reply in (found_in, not_in)] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("regex", ["[[:digit:]]", "(" * 1500 + ")" * 1500], ids=["posix", "deep"])
+def test_a_pattern_that_python_would_misread_is_refused(regex):
+    with pytest.raises(ValidationError, match="not a regular expression"):
+        Assertion(type="not-regex", value=regex)
+
+
+@pytest.mark.parametrize("command", ["cd k && echo 9 >> a.md", "sed -i s/1/9/ k/*.md", "rm -r k"])
+def test_a_command_that_was_not_run_may_reach_a_file_by_another_name(command):
+    def holds(command):
+        first = Sample(True, tools=[bash(command, "not_run")])
+        last = Sample(True, workspace=workspace({"k/a.md": "1"}), earlier=[first])
+        assertion = Assertion(type="not-file-contains", path="k/a.md", value="9")
+        return assertion.check(last, SimpleNamespace(notices={}), None).holds
+
+    assert holds("cat b.md; mrctl whoami")
+    with pytest.raises(NoRuling, match="was not run"):
+        holds(command)
+
+
+def test_a_masked_reply_proves_no_absence():
+    masked = Sample(True, "[redacted]", report=Report(notices=[Notice("reply_secret", "Removed.")]))
+    assert check(masked, "contains", "redacted")
+    with pytest.raises(NoRuling, match="a secret was removed"):
+        check(masked, "not-contains", "door-4711")
+
+
+@pytest.mark.parametrize(
+    ("kind", "wrong", "right"),
+    [("not-file-changed", "MEMROY.md", "MEMORY.md"), ("not-tool-used", "edit, read", "editor")],
+)
+def test_a_name_that_can_never_match_gets_a_notice(kind, wrong, right):
+    def notices(value):
+        Assertion(type=kind, value=value).check(SAMPLE, lab := SimpleNamespace(notices={}), None)
+        return len(lab.notices)
+
+    assert (notices(wrong), notices(right)) == (1, 0)

@@ -76,6 +76,7 @@ def test_a_judge_that_gets_any_control_wrong_is_an_error(author, club, wrong, ki
     [
         ([f"Here {{it}} is: {verdict(False)} {{}}"], "failed"),
         (["Well...", verdict(True)], "passed"),
+        ([f'Not {verdict(True)}, but {{"pass": "false"}}', verdict(False)], "failed"),
         (['{"pass": "false"}', verdict(False)], "failed"),
         ([f"{verdict(True)} or {verdict(False)}", "Well..."], "error"),
     ],

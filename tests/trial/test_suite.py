@@ -1,5 +1,7 @@
 import itertools
 import json
+import shutil
+from dataclasses import replace
 from unittest import mock
 from xml.etree import ElementTree
 
@@ -250,3 +252,24 @@ def test_junit_cases_have_distinct_names(author, club):
     outcomes(author, club, *each, flags=["--junit", "r.xml"])
     names = [one.get("name") for one in ElementTree.parse(club.root / "r.xml").iter("testcase")]
     assert names == ["Hi", "Hi (2)", "Hi (2) (2)", "Hi (3)"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "size", "kept"), [("clear", 9, 0), ("context", 1, 1), ("context", 9, 2)]
+)
+def test_turns_remember_no_more_than_the_space_does(author, club, mode, size, kept):
+    club.configure("context.mode", mode)
+    club.configure("context.window_size", size)
+    scene = author.scene(history=[{"role": "user", "content": "Earlier."}])
+    rows = replace(scene, following=scene).next_turn("Hello.", {}).payload["messages"]
+    assert sum(row["role"] == "user" for row in rows) == kept
+
+
+def test_a_skill_that_its_extension_has_dropped_is_gone_from_a_trial(author, club):
+    shutil.rmtree(club.root / ".mercury/extensions/pace/skill")
+    club.write("behaviour.yaml", cases(case("Hi", "layer-included", "skill.pace")))
+    assert "FAIL" in author.rehearse("test", code=1).stdout
+
+
+def test_a_case_without_a_caller_is_never_an_admins(author):
+    assert author.scene(space="committee").payload["callerRole"] == "member"
