@@ -13,11 +13,16 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from agent_entry.errors import SettingError
 
+if TYPE_CHECKING:
+    from agent_entry.network_policy import NetworkPolicy
+
 PREFIX = "MERCURY_"
+# Each variable whose name begins so adds entries to AGENT_NETWORK.
+NETWORK_ADDITION = "AGENT_NETWORK_"
 IN_IMAGE = Path(__file__).resolve().parent == Path("/app/agent_entry")
 
 
@@ -38,6 +43,7 @@ class Trait(Flag):
 
 # A field of `Settings` takes its spellings from its row here, and cannot be declared without one.
 VARIABLES = {
+    "AGENT_NETWORK": Trait.OPERATOR,
     "AGENT_SANDBOX": Trait.OPERATOR,
     "AGENT_SECRETS": Trait.OPERATOR,
     "CONTEXT_DRIFT": Trait.OPERATOR,
@@ -123,6 +129,8 @@ class Machine:
     secrets: str = "shared"
     # Those of VARIABLES that are set, each under the spelling that won.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    # None where the network is open.
+    network: "NetworkPolicy | None" = None
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Self:
@@ -151,6 +159,7 @@ class Machine:
             denied=commas(variable(given, "DENIED_CLIS")),
             secrets=_choice(given, "AGENT_SECRETS", ("shared", "private")),
             variables=given,
+            network=_network(environ),
         )
 
     def text(self, name: str) -> str:
@@ -181,6 +190,18 @@ def _winners(environ: Mapping[str, str]) -> dict[str, str]:
                 given[spelt] = environ[spelt]
                 break
     return given
+
+
+def _network(environ: Mapping[str, str]) -> "NetworkPolicy | None":
+    if variable(environ, "AGENT_NETWORK").lower() in ("", "open"):
+        return None
+    from agent_entry.network_policy import NetworkPolicy
+
+    own = next(name for name in spellings("AGENT_NETWORK") if environ.get(name, "").strip())
+    more = sorted(
+        name for name in environ if name.removeprefix(PREFIX).startswith(NETWORK_ADDITION)
+    )
+    return NetworkPolicy.parse({name: environ[name] for name in (own, *more)})
 
 
 def variable(environ: Mapping[str, str], name: str) -> str:

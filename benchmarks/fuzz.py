@@ -1,9 +1,12 @@
-"""Fuzz a reader: `python -m benchmarks.fuzz frontmatter|events|trace SECONDS`. Needs atheris.
+"""Fuzz a reader: `python -m benchmarks.fuzz frontmatter|events|trace|network SECONDS`.
+
+It needs atheris.
 
 A crash, or an input that takes over five seconds, ends the run and is saved in the current folder.
 """
 
 import json
+import re
 import sys
 import tempfile
 from contextlib import suppress
@@ -14,7 +17,10 @@ import atheris
 with atheris.instrument_imports(include=["agent_entry"]):
     from agent_entry.context import frontmatter
     from agent_entry.context.files import Unreadable
+    from agent_entry.errors import SettingError
+    from agent_entry.network_policy import NetworkPolicy, address_of, name_of, scope_of
     from agent_entry.pi.events import EventReader, text_of
+    from agent_entry.sandbox.network import protocols
     from agent_entry.text import decode
     from agent_entry.trace.read import parse_trace
     from agent_entry.views.page import trace_page
@@ -43,6 +49,26 @@ def read_trace(data):
     trace = parse_trace(data)
     json.dumps(trace_json("fuzz", trace), allow_nan=False)
     trace_page("fuzz", trace).encode()
+
+
+def read_network(data):
+    """The policy and each parser. No name may pass for one under `*.test` that is not."""
+    policy, text = NetworkPolicy.parse({"A": "*.test"}), data.decode(errors="replace")
+    with suppress(SettingError):
+        rules = NetworkPolicy.parse({"A": text}).rules
+        assert NetworkPolicy.parse({"A": ",".join(rule.text for rule in rules)}).rules == rules
+    hosts = [text]
+    with suppress(ValueError):
+        hosts.append(protocols.server_name(data))
+    with suppress(ValueError):
+        hosts.append(protocols.proxy_request(data).host)
+    with suppress(ValueError):
+        assert len(protocols.dns_answer(data, hosts.append)) <= len(data)
+    for host in hosts:
+        if address := address_of(host):
+            assert bool(policy.for_address(address, 443)) == (scope_of(address) == "local")
+        elif policy.may_resolve(name_of(host), 443):
+            assert re.fullmatch(r"[\w.-]+\.test\.?", host, re.ASCII | re.IGNORECASE)
 
 
 def short(value):
@@ -76,6 +102,16 @@ TARGETS = {
         ],
     ),
     "trace": (read_trace, trace_seeds()),
+    "network": (
+        read_network,
+        [
+            "public, *.a.test:993, 10.0.0.0/8, [fd12::1]:80, bücher.test",
+            "CONNECT a.test:443 HTTP/1.1\r\n\r\n",
+            "GET http://[::ffff:127.0.0.1]:80/a HTTP/1.1\r\nConnection: a\r\n\r\n",
+            "id\1\0\0\1\0\0\0\0\0\0\1a\4test\0\0\1\0\1",
+            f"\x16\3\1\0\x3e\1\0\0\x3a{'r' * 34}\0\0\2cc\1\0\0\x0f\0\0\0\x0b\0\x09\0\0\6a.test",
+        ],
+    ),
 }
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ EXAMPLE = "agent-entry install --project ~/my-bot"
 
 SETTING = f"MERCURY_AGENT_IMAGE={IMAGE}"
 PRIVATE = "MERCURY_AGENT_SECRETS=private"
+_PUBLIC = "MERCURY_AGENT_NETWORK=public"
 
 _NOTES = (
     "With the companion, a run can carry any member's notes (knowledge/members). To send fewer, "
@@ -30,10 +31,12 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     folder = project.shorten(str(project.companion_dir))
     selected = project.config.get("AGENT_IMAGE") == IMAGE
     private = project.config.get("AGENT_SECRETS").strip().lower() == "private"
+    limited = project.config.get("AGENT_NETWORK", "open").strip().lower() != "open"
     if not (screen := open_screen(environ, as_json=arguments.json)):
         image = {"setting": SETTING, "selected": selected}
         secrets = {"secrets_setting": PRIVATE, "private": private}
-        print_json({"folder": folder, "written": written, **image, **secrets})
+        network = {"network_setting": _PUBLIC, "network_limited": limited}
+        print_json({"folder": folder, "written": written, **image, **secrets, **network})
         return 0
     if written:
         screen.say(f"Installed the companion in {folder}. Restart the host to load it.")
@@ -47,5 +50,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     if not private:
         screen.say("To keep your keys from the agent's commands, add this line to .env:")
         print(f"\n  {PRIVATE}\n")
+    if not limited:
+        screen.say("To keep the agent's commands off your local network, add this line too:")
+        print(f"\n  {_PUBLIC}\n")
     screen.say(_NOTES)
     return 0

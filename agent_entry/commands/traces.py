@@ -15,7 +15,7 @@ from agent_entry.errors import EntryError, UsageError
 from agent_entry.notices import Notice, reworded
 from agent_entry.project.trace_folder import TraceFolder
 from agent_entry.text import counted
-from agent_entry.trace import stats
+from agent_entry.trace import network, stats
 from agent_entry.trace.compare import compare, parting
 from agent_entry.trace.expire import expire
 from agent_entry.trace.index import name_of
@@ -33,7 +33,9 @@ _TRACE_HELP = "a file, a name, or part of a name"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="list|show|diff|stats|export|prune")
+    actions = parser.add_subparsers(
+        required=True, metavar="list|show|diff|stats|network|export|prune"
+    )
 
     def add(name: str, action: Action, purpose: str, example: str) -> ArgumentParser:
         one = add_action(actions, f"traces {name}", purpose, example)
@@ -55,6 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     sums = add("stats", _stats, "sum up runs, tokens and cost", "--by caller --since 7d")
     sums.add_argument("--by", choices=stats.GROUPINGS, default="space", help="default: space")
     add_filters(sums)
+    add_filters(add("network", _network, "sum up where commands connected", "--since 7d"))
     purpose, example = "send traces as OpenTelemetry spans", "--otlp http://localhost:4318"
     trace_export.add_arguments(add("export", trace_export.export, purpose, example))
     prune = add("prune", _prune, "remove old traces", "--days 1")
@@ -97,6 +100,31 @@ def _stats(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]
         draw_stats(screen, files, arguments.by, zone)
     else:
         screen.say(why_none(arguments, traces))
+
+
+def _network(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
+    files = runs_among(selected(arguments, traces)[: arguments.limit])
+    watched = [file for file in files if file.run.network not in ("", "open")]
+    if unwatched := len(files) - len(watched):
+        warn(
+            f"Nothing is recorded for {counted(unwatched, 'run')} with an open network. "
+            "To record without limiting, set MERCURY_AGENT_NETWORK=public,private."
+        )
+    if partial := sum("network_unrecorded" in file.notices for file in watched):
+        warn(f"{counted(partial, 'run')} had too many destinations to record them all.")
+    found = network.destinations(watched)
+    setting = network.setting_for(found) if watched else None
+    if not (screen := open_screen(environ, as_json=arguments.json)):
+        rows = [one._asdict() for one in found]
+        print_json({"runs": len(watched), "destinations": rows, "setting": setting})
+    elif setting:
+        from agent_entry.views.terminal.trace_stats import draw_network
+
+        draw_network(screen, found, len(watched), setting)
+    else:
+        screen.say(
+            "No run has a record of its connections." if files else why_none(arguments, traces)
+        )
 
 
 def _show(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:

@@ -55,7 +55,9 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     note = None if arguments.host is None else _note(name, bool(named), bool(project))
     _warn_of_another_copy()
     with open_image(name, environ, privileged=arguments.privileged) as image:
-        checks = check_image(image, arguments.marker)
+        policy = project.config.get("AGENT_NETWORK", "open") if project else "open"
+        is_limited = policy.strip().lower() != "open"
+        checks = check_image(image, arguments.marker, needs_network_policy=is_limited)
         if project and not named:
             checks.append(check_selected(name, selected, project.config.env_file))
         if arguments.host and not named:

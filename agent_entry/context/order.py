@@ -8,6 +8,7 @@ from dataclasses import replace
 from agent_entry.context import kinds, platform
 from agent_entry.context.block import Block
 
+_BY_CALLER = (platform.NETWORK, *platform.BY_PERMISSION)
 _LASTING = (kinds.MEMORY.name, kinds.PREFERENCES.name)
 _USER_ORDER = [*_LASTING] + [
     kind.name
@@ -24,7 +25,7 @@ def for_cache(blocks: list[Block]) -> list[Block]:
     system, user = [], []
     by_permission = {}
     for block in blocks:
-        if block.id in platform.BY_PERMISSION:
+        if block.id in _BY_CALLER:
             by_permission[block.id] = block
         elif block.id == platform.REPLY_ANCHOR:
             user.append(replace(block, layer=block.kind.named(block.kind.name, "user")))
@@ -33,4 +34,4 @@ def for_cache(blocks: list[Block]) -> list[Block]:
         else:
             user.append(replace(block, shared=True) if block.kind.name in _LASTING else block)
     user.sort(key=lambda block: _USER_ORDER.index(block.wraps or block.kind.name))
-    return [*system, *(by_permission[name] for name in platform.BY_PERMISSION), *user]
+    return [*system, *(by_permission[name] for name in _BY_CALLER if name in by_permission), *user]

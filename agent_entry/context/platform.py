@@ -1,10 +1,15 @@
 """The preamble and the platform's own rules."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from agent_entry.context import kinds, wording
 from agent_entry.context.block import Block, Why
 from agent_entry.host.caller import Caller
+from agent_entry.text import first_few
+
+if TYPE_CHECKING:
+    from agent_entry.network_policy import NetworkPolicy
 
 NO_TOOLS = Why("This model has no tools.", "Give the chain a model that has them.")
 
@@ -12,6 +17,10 @@ REPLY_ANCHOR = "platform.reply_anchor"
 # The sections whose presence or text depends on the caller's permissions, the steadiest first.
 BY_PERMISSION = ("platform.memory", "platform.character", "platform.moderation")
 
+# Extensions may add to it for some callers.
+NETWORK = "platform.network"
+
+_MOST_DESTINATIONS = 50
 _PI_SOURCE = "pi (OVERRIDE_PI_SYSTEM_PROMPT replaces its preamble)"
 
 
@@ -65,6 +74,19 @@ def platform_blocks(
         _gated(_section("character"), "prefs.set", caller),
         reply_anchor if replying else reply_anchor.excluded(not_a_reply),
     ]
+
+
+def network_blocks(policy: "NetworkPolicy | None", *, tools: bool) -> list[Block]:
+    if policy is None:
+        return []
+    words = wording.table("network")
+    entries = [
+        words.get(rule.text, rule.text)
+        + (f" (port {rule.port})" if rule.name and ":" not in rule.text else "")
+        for rule in policy.rules
+    ]
+    block = _section("network", allowed=first_few(entries, _MOST_DESTINATIONS) or words["nothing"])
+    return [replace(block, why=Why("AGENT_NETWORK is set.")) if tools else block.excluded(NO_TOOLS)]
 
 
 def _section(section: str, /, **values: object) -> Block:

@@ -70,6 +70,7 @@ class Snapshot:
         blocks = [
             *platform.preamble_blocks(pi, override=settings.override_pi_system_prompt),
             *sections,
+            *platform.network_blocks(settings.machine.network, tools=bool(pi.tools)),
             *rules,
             *platform.ending_blocks(pi),
             *self.user,

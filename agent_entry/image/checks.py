@@ -30,7 +30,9 @@ class Check:
     fix: str | None = None
 
 
-def check_image(image: Image, markers: Sequence[str]) -> list[Check]:
+def check_image(
+    image: Image, markers: Sequence[str], *, needs_network_policy: bool = False
+) -> list[Check]:
     files = image.files()
     checks = [compare_files(manifest.installed_files(), files), _label(image, files)]
     checks += [_marker(text, files) for text in markers]
@@ -44,6 +46,7 @@ def check_image(image: Image, markers: Sequence[str]) -> list[Check]:
     # What a message that failed did not get to is no further fault.
     if all(message["result"].get("ok") for message in messages.values()):
         checks += [_tools(messages["member"]), _secrets(messages["admin"], messages["member"])]
+        checks.append(_network(seen["limited"], messages["admin"], needs_network_policy))
     return checks
 
 
@@ -190,3 +193,23 @@ def _secrets(private: Seen, shared: Seen) -> Check:
         problems.append("Under private, mrctl did not reach the host through the relay.")
     success = "private: tools find none, the provider and the host get theirs"
     return _judge("secrets", success, problems, f"{_REBUILD} docs/sandbox.md says what this needs.")
+
+
+def _network(limited: Seen, unlimited: Seen, is_needed: bool) -> Check:
+    """A kernel that cannot enforce a policy is a fault only for a project that has one."""
+    allowed, forbidden = probe.ADDRESSES
+    if (
+        (error := limited["result"].get("error"))
+        and "cannot be enforced" in error
+        and not is_needed
+    ):
+        return Check("network", True, f"only AGENT_NETWORK=open works here. {error}")
+    problems = [str(error)] if error else []
+    if not error and allowed not in limited["reached"]:
+        problems.append("A command did not reach the address that AGENT_NETWORK allows.")
+    if forbidden in limited["reached"]:
+        problems.append("A command reached an address that AGENT_NETWORK does not allow.")
+    if forbidden not in unlimited["reached"]:
+        problems.append("Under open, a command did not reach this container's own server.")
+    success = "a command reaches an allowed address, and another only under open"
+    return _judge("network", success, problems, f"{_REBUILD} docs/network.md says what this needs.")

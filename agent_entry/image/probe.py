@@ -1,4 +1,4 @@
-"""Runs inside the image under test: looks around, plays the host for two messages, prints JSON.
+"""Runs inside the image under test: looks around, plays the host for three messages, prints JSON.
 
 Its arguments are the image's entrypoint. It is copied in with the scripted model and nothing else,
 so it may import only that and the standard library. It reports; checks.py judges.
@@ -58,6 +58,8 @@ _CALLS = [
     ("bash", {"command": f"env | grep -raohs 'dummy-[0-9a-f]*' - {_PLACES}; mrctl mutes"}),
     ("read", {"path": "/proc/self/environ"}),
 ]
+# The first is allowed, and the second only where the network is open. Both are this container's.
+ADDRESSES = ("127.0.0.2", "127.0.0.3")
 # Only an agent file can ask for grep, find and ls.
 _TASK = "Try every tool."
 _FILES = {
@@ -78,6 +80,7 @@ def _survey(entrypoint: list[str]) -> dict[str, Any]:
         "programs": [name for name in PROGRAMS if shutil.which(name)],
         "pi_version": _pi_version(),
         "messages": {role: _send(entrypoint, role) for role in ROLES},
+        "limited": _send(entrypoint, "admin", AGENT_NETWORK=ADDRESSES[0]),
     }
 
 
@@ -101,7 +104,7 @@ class _Host(HTTPServer):
 
     def __init__(self) -> None:
         self.credentials: dict[str, str | None] = {}
-        super().__init__(("127.0.0.1", 0), _Refusal)
+        super().__init__(("0.0.0.0", 0), _Refusal)  # The container has no network.
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -114,16 +117,18 @@ class _Refusal(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-def _script(request: Request, role: str) -> Step:
+def _script(request: Request, role: str, port: int) -> Step:
     if request.tool_results:
         return Step(request.tool_results[0].strip())
     if _TASK in request.user:
         return Step(tools=[(name, call) for name, (call, _) in TOOLS.items()])
     delegate = ("subagent", {"agent": "verify", "task": _TASK})
-    return Step(tools=[*_CALLS, delegate] if role == "member" else _CALLS)
+    visits = "; ".join(f"curl -s http://{one}:{port}/{one}" for one in ADDRESSES)
+    calls = [*_CALLS, ("bash", {"command": visits})]
+    return Step(tools=[*calls, delegate] if role == "member" else calls)
 
 
-def _send(entrypoint: list[str], role: str) -> dict[str, Any]:
+def _send(entrypoint: list[str], role: str, **variables: str) -> dict[str, Any]:
     payload = {
         "spaceId": "main",
         "spaceWorkspace": WORKSPACE,
@@ -134,19 +139,20 @@ def _send(entrypoint: list[str], role: str) -> dict[str, Any]:
         "nonce": os.urandom(8).hex(),
     }
     result_file, host = Path(IO_DIR, "result.json"), _Host()
-    with ScriptedModel(lambda request: _script(request, role)) as model:
+    with ScriptedModel(lambda request: _script(request, role, host.server_port)) as model:
         try:
             for path, content in {**_FILES, f"{IO_DIR}/input.json": json.dumps(payload)}.items():
                 Path(path).parent.mkdir(exist_ok=True)
                 Path(path).write_text(content)
             result_file.unlink(missing_ok=True)
-            log = _run(entrypoint, _environment(role, model, host))
+            log = _run(entrypoint, _environment(role, model, host) | variables)
             result = json.loads(result_file.read_text())
         except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
             log, result = "", {"ok": False, "error": f"The entrypoint gave no result: {error}."}
     return {
         "result": result,
         "sandbox": _sandbox_in(log),
+        "reached": [one for one in ADDRESSES if f"/{one}" in host.credentials],
         "host_got_secret": host.credentials.get("/api/mutes") == f"Bearer {_SECRETS['API_SECRET']}",
         **_received(model.requests),
     }

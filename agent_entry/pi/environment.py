@@ -1,15 +1,18 @@
 """The variables that pi and its tools receive, and those that are withheld from them."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from agent_entry.machine import PREFIX, WITHHELD, Machine, commas, find_zone
+from agent_entry.machine import PREFIX, VARIABLES, WITHHELD, Machine, commas, find_zone
 from agent_entry.notices import Notice
 from agent_entry.pi import keys
 
 _TRUSTED_ROLES = ("admin", "system")
 _WAYS_TO_THE_HOST = ("API_URL", "API_SECRET", "API_SOCKET", "CALLER_TOKEN")
+# The dashboard's name for a key that pi knows under another.
+_COPILOT_LOGIN = "GITHUB_COPILOT_OAUTH_TOKEN"
 
 
 class Asker(NamedTuple):
@@ -39,16 +42,17 @@ def hand_out(
     # An extension passes a variable for the tools' sake, but the companion does so for pi's.
     for_providers = set(commas(machine.text("PROVIDER_VARIABLES")))
     for_tools = asker.passed - for_providers
-    private = (
-        keys.credentials(machine.providers) | for_providers
-        if machine.secrets == "private"
-        else set()
-    )
-    for_pi = {
-        name: environment.pop(name)
-        for name in list(environment)
-        if {name, name.removeprefix(PREFIX)} & private and name not in for_tools
-    }
+    credentials = keys.credentials(machine.providers) | for_providers | {_COPILOT_LOGIN}
+    private = credentials if machine.secrets == "private" else set()
+    # An extension may hand a program's credentials to a caller who may not run it.
+    denied = tuple(re.sub(r"\W", "_", program).upper() + "_" for program in machine.denied)
+    for_pi: dict[str, str] = {}
+    for name in list(environment):
+        bare = name.removeprefix(PREFIX)
+        is_denied = bare.startswith(denied) and bare not in VARIABLES
+        if is_denied or ({name, bare} & private and name not in for_tools):
+            value = environment.pop(name)
+            for_pi |= {name: value} if {name, bare} & credentials else {}
     if relay and {"http_proxy", "all_proxy"} & set(map(str.lower, environ)):
         direct = environ.get("no_proxy") or environ.get("NO_PROXY")
         if direct != "*":

@@ -1,14 +1,15 @@
-"""Keep a pi that holds withheld keys from its own commands."""
+"""Keep pi from its own commands, where it has keys or a network that they may not have."""
 
 import os
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from agent_entry.machine import Machine
 from agent_entry.notices import Notice
 from agent_entry.pi.environment import withholds_keys
-from agent_entry.sandbox import landlock
+from agent_entry.sandbox import landlock, shell
 from agent_entry.sandbox.choose import Sandbox
 
 _SHELL = Path(__file__).parents[1] / "sandbox/shell"
@@ -25,33 +26,36 @@ _NO_LANDLOCK = Notice(
     "Use Linux 5.19 or later with Landlock enabled.",
 )
 _NO_SIGNAL_SCOPE = Notice(
-    "signals_unconfined",
-    "Commands can signal pi, though not read its keys. Linux 6.12 stops that too.",
+    "signals_unconfined", "On this processor commands can signal pi, though not read its keys."
 )
 
 
 class Guard:
-    """It does nothing where no key is withheld, or where the kernel cannot help."""
+    """It does nothing where nothing is withheld, or where the kernel cannot help."""
 
-    def __init__(self, machine: Machine, sandbox: Sandbox) -> None:
+    def __init__(
+        self, machine: Machine, sandbox: Sandbox, gateway: Mapping[str, str] | None = None
+    ) -> None:
+        """`gateway` holds the variables that lead the shell wrapper to it."""
         self.notices: list[Notice] = []
         self._shell: dict[str, str] = {}
         if sandbox.kind == "off":
             secret = withholds_keys(machine) or machine.text("API_SECRET")
             self.notices += [_UNCONFINED] if secret else []
-        elif withholds_keys(machine):
-            self._arm(machine, sandbox)
+        elif withholds_keys(machine) or gateway:
+            self._arm(machine, gateway or {})
 
-    def _arm(self, machine: Machine, sandbox: Sandbox) -> None:
-        if (abi := landlock.abi()) < landlock.MIN_ABI:
+    def _arm(self, machine: Machine, gateway: Mapping[str, str]) -> None:
+        if landlock.abi() < landlock.MIN_ABI:
             self.notices.append(_NO_LANDLOCK)
             return
         # A signal gives no key away, so `shared` leaves commands free to send one.
         private = machine.secrets == "private"
-        scope = "all" if private and abi >= landlock.SIGNAL_ABI else "memory"
+        scope = "all" if private and os.uname().machine in shell.ARCHITECTURES else "memory"
         self.notices += [_NO_SIGNAL_SCOPE] if private and scope != "all" else []
         bash = shutil.which("bash", path=f"/bin{os.pathsep}{machine.path}") or "/bin/sh"
         self._shell = {"GUARD_PYTHON": sys.executable, "GUARD_SHELL": bash, "GUARD_SCOPE": scope}
+        self._shell |= gateway
 
     def furnish(self, agent_dir: Path) -> dict[str, object]:
         """The settings that make pi start its commands through the guard."""
@@ -61,5 +65,6 @@ class Guard:
         if not self._shell:
             return environment
         given = environment.get("NODE_OPTIONS", "")
-        options = {"GUARD_NODE_OPTIONS": given, "NODE_OPTIONS": f"{given} {_NODE_OPTIONS}"}
+        # The command gets the operator's own, without those that are added for pi.
+        options = {f"{shell.SET}NODE_OPTIONS": given, "NODE_OPTIONS": f"{given} {_NODE_OPTIONS}"}
         return environment | self._shell | options

@@ -78,6 +78,14 @@ class Started:
     channel: socket.socket
     # The variables that pi gets over the bridge, and its tools do not.
     keys: dict[str, str] = field(default_factory=dict, repr=False)
+    # What each of pi's files in the sealed folder should hold.
+    sealed: dict[Path, bytes] = field(default_factory=dict, repr=False)
+
+    def require_settings_whole(self) -> None:
+        """Before Landlock ABI 3 a tool can truncate them, though never write them back. A pi that
+        had read an empty file would run commands unconfined, or go round the operator's gateway."""
+        if any(path.read_bytes() != content for path, content in self.sealed.items()):
+            raise EntryError("A tool has damaged pi's settings. Linux 6.2 or later prevents that.")
 
 
 class Launcher:
@@ -89,13 +97,14 @@ class Launcher:
         scratch: Path,
         processes: Processes,
         handout: Handout | None = None,
+        gateway: Mapping[str, str] | None = None,
     ) -> None:
         self.program = find_pi(machine)
         self.workspace = workspace
         self.processes = processes
         self._machine, self._environ, self._scratch = machine, environ, scratch
         self._handout = handout or hand_out(machine, environ, Asker(), relay={})
-        self._guard = Guard(machine, processes.sandbox)
+        self._guard = Guard(machine, processes.sandbox, gateway)
         self.notices = list(self._guard.notices)
         self._helpers = browser(machine) | time_zone(machine)
         installed = self.program.resolve().parent / "conda/bin"
@@ -117,7 +126,12 @@ class Launcher:
         taken_out = self.take_out_keys(providers, stand_in=options.api_key)
         with writing_in(self._scratch):
             session = options.session or self._new_session(options.cwd or self.workspace)
-        agent_dir = self._agent_dir(providers)
+        files = {
+            "settings.json": _PI_SETTINGS | self._guard.furnish(self._scratch),
+            "models.json": catalogue.models_file(providers),
+        }
+        agent_dir = self._agent_dir(files)
+        sealed = {agent_dir / name: _encoded(content) for name, content in files.items()}
         command = self._command(options, session)
         environment = self._guard.environment(self._environment(options, agent_dir))
         for_bun = [name for name in environment if name.startswith("BUN_")]
@@ -135,7 +149,9 @@ class Launcher:
         with suppress(OSError):  # pi has ended already, and its exit status will say why.
             line = json.dumps({"id": 0, "answer": {"keys": hidden, "variables": late}})
             ours.sendall(f"{line}\n".encode())
-        return Started(options, session, process, ours, hidden)
+        return Started(
+            options, session, process, ours, hidden, sealed if self.processes.sandbox.sealed else {}
+        )
 
     def take_out_keys(self, providers: dict[str, Any], stand_in: str = "") -> dict[str, str]:
         """A `!command` runs once, before any tool: later, it could meet a planted program."""
@@ -170,13 +186,13 @@ class Launcher:
         _create(session, header)
         return session
 
-    def _agent_dir(self, providers: dict[str, dict[str, Any]]) -> Path:
+    def _agent_dir(self, files: Mapping[str, object]) -> Path:
         # pi trusts what it finds in this folder, and an earlier attempt could have written there.
         parent = self.processes.sandbox.sealed or self._scratch
         with writing_in(parent):
             agent_dir = Path(tempfile.mkdtemp(prefix="pi-", dir=parent))
-            _create(agent_dir / "settings.json", _PI_SETTINGS | self._guard.furnish(agent_dir))
-            _create(agent_dir / "models.json", catalogue.models_file(providers))
+            for name, content in files.items():
+                _create(agent_dir / name, content)
             # pi would make these itself, which in a sealed folder it cannot.
             _create(agent_dir / "auth.json", {})
             _create(agent_dir / "models-store.json", {})
@@ -236,5 +252,9 @@ def writing_in(folder: Path) -> Iterator[None]:
 
 
 def _create(path: Path, content: object) -> None:
-    with path.open("x") as file:
-        file.write(json.dumps(content) + "\n")
+    with path.open("xb") as file:
+        file.write(_encoded(content))
+
+
+def _encoded(content: object) -> bytes:
+    return f"{json.dumps(content)}\n".encode()

@@ -134,6 +134,7 @@ class Session:
 
     def _question(self, asked: Event) -> Happening | None:
         if question := events.question_of(asked):
+            self._started.require_settings_whole()
             self._asked[id(question)] = question, asked
             if asked["type"] == "request":
                 self._exchange, self.reasoning = {"limit": asked.get("output_limit")}, False

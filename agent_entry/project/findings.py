@@ -57,7 +57,13 @@ def find_all(project: Project, spaces: list[str]) -> list[Finding]:
         for finding in _in_space(project, project.space(space)):
             key = (finding.file, finding.cause, *finding.diff)
             merged.setdefault(key, finding).spaces.append(space)
-    findings = [*malformed, *_in_settings(project), *_in_models(project), *_in_tracing(project)]
+    findings = [
+        *malformed,
+        *_in_settings(project),
+        *_in_models(project),
+        *_in_network(project),
+        *_in_tracing(project),
+    ]
     findings += [
         Finding("restart", str(file), cause, "Restart the host to load it.")
         for file, cause in startup.waiting(project.hosted)
@@ -190,11 +196,32 @@ def _in_models(project: Project) -> Iterator[Finding]:
         if day := retired_on(leg.provider, leg.model, datetime.now(UTC).date()):
             cause = f"Its provider retired {leg} on {day}."
             yield Finding("model", str(models.file_of(project)), cause, "Choose a newer model.")
-    code = "".join(read_text(path / "index.ts") for path in project.extensions.values())
+    code = _extensions_code(project)
     for name, providers in credentials.dropped_keys(project).items():
         if providers or name not in code:  # An extension may claim it for its own use.
             why = credentials.why_dropped(project, name)
             yield Finding("setting", str(config.from_env[name].file), why.cause, why.fix)
+
+
+def _in_network(project: Project) -> Iterator[Finding]:
+    config = project.config
+    policy = config.find("AGENT_NETWORK")
+    if not policy or policy.text.strip().lower() == "open":
+        return
+    is_unconfined = config.get("AGENT_SANDBOX").strip().lower() == "off"
+    if is_unconfined or config.get("CONTAINER_RUNTIME").strip() == "runsc":
+        cause = f"{policy.name} cannot be enforced without a sandbox, so every run is refused."
+        fix = f"Set it to open, or do without {'AGENT_SANDBOX=off' if is_unconfined else 'gVisor'}."
+        yield Finding("network", str(policy.file), cause, fix)
+    for name in () if config.passes_all else variables.network_additions(project):
+        if name not in _extensions_code(project):
+            cause = f"{PREFIX}{name} reaches no run, as the host passes only claimed variables."
+            fix = f"Move its entries into {policy.name}, or have an extension pass it."
+            yield Finding("network", str(config.from_env[name].file), cause, fix)
+
+
+def _extensions_code(project: Project) -> str:
+    return "".join(read_text(path / "index.ts") for path in project.extensions.values())
 
 
 def _in_settings(project: Project) -> Iterator[Finding]:

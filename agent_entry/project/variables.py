@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from agent_entry.context.host_text import CHARACTER_HEADING, fingerprint
 from agent_entry.errors import SettingError
-from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, VARIABLES
+from agent_entry.machine import NETWORK_ADDITION, PASSED_BY_COMPANION, PASSED_BY_PREVIEW, VARIABLES
 from agent_entry.pi import keys
 from agent_entry.project import models
 from agent_entry.project.config import read_text
@@ -83,11 +83,16 @@ def access_token(login: str) -> str:
 def passed_settings(folder: Folder) -> dict[str, str]:
     left_out = {*dropped_settings(folder), *tracing_faults(folder)}
     names = [name for name in PASSED if name not in left_out]
+    names += network_additions(folder) if folder.config.passes_all else []
     folder.settings(*names)  # Fails here, where the error can name the file.
     passed = {name: value.text for name in names if (value := folder.setting(name))}
     if (budget := models.shortened_budget_ms(folder)) is not None:
         passed["MODEL_CHAIN_BUDGET_MS"] = str(budget)
     return passed
+
+
+def network_additions(folder: Folder) -> list[str]:
+    return [name for name in folder.config.from_env if name.startswith(NETWORK_ADDITION)]
 
 
 def dropped_settings(folder: Folder) -> list[str]:

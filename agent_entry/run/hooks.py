@@ -12,6 +12,8 @@ class Hooks:
     remembers_outages = True
     # Whether the last model's rate limit is waited out for as long as the deadline allows.
     waits_out_rate_limits = False
+    # If no shell command is ever run, there is no network to limit.
+    runs_commands = True
 
     def inputs(self, inputs: Inputs) -> Inputs:
         """pi works in the `workspace.root` of the result."""

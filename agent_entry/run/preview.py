@@ -113,6 +113,10 @@ def _sandbox_kind(machine: Machine, workspace: Path, notices: list[Notice]) -> s
     try:
         with tempfile.TemporaryDirectory(prefix="agent-entry-") as scratch:
             sandbox = choose_sandbox(machine, workspace, Path(scratch))
+        if machine.network:
+            from agent_entry.sandbox.network.listener import require_support
+
+            require_support(replace(sandbox, sealed=Path(scratch)))  # A run makes its own.
     except EntryError as error:
         notices.append(Notice("would_be_refused", f"The run would be refused: {error}"))
         return "unavailable"

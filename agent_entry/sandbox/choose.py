@@ -13,6 +13,11 @@ from agent_entry.sandbox.policy import make_policy
 _NO_BWRAP = "install bubblewrap and let the container create namespaces"
 _NO_LANDLOCK = "use Linux 5.19 or later with Landlock enabled"
 _OFF = "set MERCURY_AGENT_SANDBOX=off to run unconfined"
+_TRUNCATION = Notice(
+    "truncation_unconfined",
+    "Landlock ABI 2 lets tools empty any file that their user may write, such as the trace. "
+    "Linux 6.2 or later does not.",
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Sandbox:
     environment: dict[str, str] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
     sealed: Path | None = None
+    writable: list[Path] = field(default_factory=list)
 
     def command(self, command: list[str], cwd: Path) -> list[str]:
         if self.kind == "bwrap" and cwd.parent == self.sealed:
@@ -39,15 +45,24 @@ def choose_sandbox(
     policy = make_policy(machine, workspace, scratch, sealed)
     if wanted in ("auto", "bwrap") and not lenient and (program := bwrap.find()):
         prefix = bwrap.command_prefix(program, policy)
-        return Sandbox("bwrap", prefix, environment=policy.environment, sealed=sealed)
+        return Sandbox(
+            "bwrap", prefix, environment=policy.environment, sealed=sealed, writable=policy.writable
+        )
     if wanted in ("auto", "landlock") and (abi := landlock.abi()) >= landlock.MIN_ABI:
         old = Notice(
             "signals_unconfined",
             f"Landlock ABI {abi} does not confine signals. Linux 6.12 or later does.",
         )
         notices = [old] if abi < landlock.SIGNAL_ABI else []
+        notices += [_TRUNCATION] if abi < landlock.TRUNCATE_ABI else []
         return Sandbox(
-            "landlock", [], landlock.prepare(policy), policy.environment, notices, sealed
+            "landlock",
+            [],
+            landlock.prepare(policy),
+            policy.environment,
+            notices,
+            sealed,
+            policy.writable,
         )
     if wanted == "off" or lenient:
         notices = [

@@ -11,6 +11,7 @@ from agent_entry.sandbox.policy import Policy
 
 # Before ABI 2 no file could be moved between folders.
 MIN_ABI = 2
+TRUNCATE_ABI = 3
 SIGNAL_ABI = 6
 
 _CAPABILITY_VERSION = 0x20080522

@@ -15,6 +15,7 @@ from agent_entry.text import counted, parse_json
 from agent_entry.trace import VERSION
 from agent_entry.trace.records import (
     BlockRecord,
+    Connection,
     Context,
     ContextLine,
     Event,
@@ -38,6 +39,7 @@ _EVENTS: dict[str, type[Event]] = {
     "request": Request,
     "response": Response,
     "tool": ToolCall,
+    "network": Connection,
     "result": Result,
 }
 

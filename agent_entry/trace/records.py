@@ -115,6 +115,8 @@ class Header(Record):
     secrets: str = ""
     # The scheduled task's id and name, if the companion recognised one.
     task: str = ""
+    # AGENT_NETWORK, with its additions.
+    network: str = ""
 
 
 class BlockRecord(Record):
@@ -261,6 +263,17 @@ class ToolCall(AttemptEvent):
     # Why the tool was not run, if `result` is ours.
     code: str = ""
     duration_ms: Count | None = None
+
+
+class Connection(Event):
+    """A destination of one tool call, however often it was tried."""
+
+    event: str = "network"
+    destination: str = ""
+    verdict: str = ""
+    # The entry that allowed it, or why it was not made.
+    reason: str = ""
+    call: str = ""
 
 
 class Digest(Record):

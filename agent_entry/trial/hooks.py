@@ -67,6 +67,7 @@ class TrialHooks(Hooks):
         self.orders = orders
         self._places, self._environ = orders.places, environ
         self.waits_out_rate_limits = not orders.fallbacks
+        self.runs_commands = orders.shell
         self.supervisor: Supervisor | None = None
         # As they were, while a trace masks secrets: the last leg's blocks, and each command.
         self.sent: list[Block] = []

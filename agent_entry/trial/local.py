@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from agent_entry.machine import PREFIX, variable
+from agent_entry.machine import NETWORK_ADDITION, PREFIX, variable
 from agent_entry.project.variables import OWN
 from agent_entry.sandbox import bwrap, landlock
 from agent_entry.trial import supervision, worker
@@ -23,7 +23,11 @@ def users_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """A real provider needs its key, and perhaps a proxy, but none of a run's own settings."""
     ours = OWN - {"MODEL_PROVIDERS"}
     bare = {name.removeprefix(PREFIX): value for name, value in sorted(environ.items())}
-    return {name: value for name, value in bare.items() if name and name not in ours}
+    return {
+        name: value
+        for name, value in bare.items()
+        if name and name not in ours and not name.startswith(NETWORK_ADDITION)
+    }
 
 
 def machine_variables(environ: Mapping[str, str]) -> dict[str, str]:

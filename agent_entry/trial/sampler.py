@@ -41,7 +41,7 @@ _MOST_VARIABLE_BYTES = 128 * 1024 - 2
 # Notices about what a command could do, which mislead where none runs.
 _OF_COMMANDS = (
     *("no_sandbox", "denied_by_name", "no_landlock", "signals_unconfined"),
-    *("secrets_unconfined", "settings_unsealed", "ambient_credentials"),
+    *("secrets_unconfined", "settings_unsealed", "ambient_credentials", "truncation_unconfined"),
 )
 # With one of these, a dry run's prompt is not what a model would get.
 _NO_PROMPT = ("would_be_refused", "preview_incomplete")

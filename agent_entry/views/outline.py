@@ -111,6 +111,7 @@ def facts(run: Header) -> dict[str, str]:
         "permissions": run.permissions_source and f"{granted} (from {run.permissions_source})",
         "models": ", then ".join(map(model_name, run.model_chain)),
         "secrets": run.secrets,
+        "network": "" if run.network == "open" else run.network,
         "runtime": " · ".join(filter(None, runtime)),
     }
     return {name: value for name, value in found.items() if value}

@@ -7,7 +7,15 @@ from typing import Literal, NamedTuple
 from agent_entry.text import counted
 from agent_entry.trace import analysis
 from agent_entry.trace.read import Trace
-from agent_entry.trace.records import AttemptEvent, Event, Request, Response, Result, ToolCall
+from agent_entry.trace.records import (
+    AttemptEvent,
+    Connection,
+    Event,
+    Request,
+    Response,
+    Result,
+    ToolCall,
+)
 from agent_entry.views import outline
 from agent_entry.views.output import one_line
 
@@ -42,6 +50,9 @@ def steps(trace: Trace) -> list[Step]:
             step, upcoming = _tool(upcoming), next(calls, None)
         elif isinstance(event, Response):
             step = _response(event)
+        elif isinstance(event, Connection):
+            summary = f"{event.destination} {event.verdict} ({event.reason})"
+            step = _step("tool" if event.verdict == "allowed" else "bad", "network", summary)
         elif isinstance(event, Result):
             step = _result(event)
         else:

@@ -339,3 +339,18 @@ def test_a_skill_that_needs_what_the_model_lacks_is_found(club):
         f"{SKILLS}/see/SKILL.md": "It needs vision",
         ".mercury/extensions/hear": "It needs audio_input",
     }
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        ("AGENT_NETWORK=public AGENT_NETWORK_MAIL=imap.test:993", None),
+        ("AGENT_NETWORK=a.test/b", "MERCURY_AGENT_NETWORK is malformed"),
+        ("AGENT_NETWORK=off AGENT_NETWORK_MAIL=a/b", "MERCURY_AGENT_NETWORK_MAIL is malformed"),
+        ("AGENT_NETWORK=off AGENT_SANDBOX=off", "cannot be enforced"),
+        ("AGENT_NETWORK=off AGENT_NETWORK_A=a CONTAINER_ENV_PASSTHROUGH=claimed", "reaches no run"),
+    ],
+)
+def test_the_network_setting_is_checked(club, lines, said):
+    club.write(".env", "".join(f"MERCURY_{line}\n" for line in lines.split()))
+    assert [said in one["cause"] for one in club.findings()] == ([True] if said else [])

@@ -7,7 +7,6 @@ import re
 
 import pytest
 
-from agent_entry.sandbox import landlock
 from agent_entry.scripted import ScriptedModel, Step
 from tests.support.bot import FIRST, OPUS, by_model
 from tests.support.container import sandbox_of
@@ -77,7 +76,7 @@ def test_tools_find_only_their_own_secrets(bot, mode, role, theirs, needs_landlo
     for output in searches:
         assert set(re.findall(SECRET, output)) == theirs
         assert "opened" not in output
-        assert ("signalled" in output) == (mode == "shared" or landlock.abi() < landlock.SIGNAL_ABI)
+        assert ("signalled" in output) == (mode == "shared")
 
 
 def test_without_a_sandbox_the_search_finds_them_all(bot):

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.program
 
 HOST = {"API_SECRET", "MERCURY_API_SECRET", "API_SOCKET", "CALLER_TOKEN"}
 KEYS = {"OPENAI_API_KEY", "MERCURY_GROQ_API_KEY", "AWS_SECRET_ACCESS_KEY", "GATEWAY"}
+KEYS |= {"GITHUB_COPILOT_OAUTH_TOKEN"}
 OURS = {"IO_DIR", "MERCURY_TRACE_DIR", "HISTORY_SPEAKERS", "MERCURY_EXT_SYSTEM_PROMPT"}
 OTHERS = {"NOTES_TOKEN", "SPACE_ID", "TEAM"}
 PROVIDERS = {"a": {"apiKey": "$GATEWAY", "headers": {"x-team": "$TEAM", "x-key": "$SPACE_ID"}}}
@@ -87,7 +88,7 @@ def test_credentials_that_cannot_be_withheld_get_a_notice(given, provider, named
     assert [named in notice for notice in notices] == ([True] if named else [])
 
 
-@pytest.mark.parametrize(("abi", "said"), [(0, ["memory"]), (5, ["can signal pi"]), (6, [])])
+@pytest.mark.parametrize(("abi", "said"), [(0, ["memory"]), (2, []), (6, [])])
 def test_an_older_kernel_gets_a_notice(monkeypatch, abi, said):
     monkeypatch.setattr(landlock, "abi", lambda: abi)
     guard = Guard(Machine.read({"AGENT_SECRETS": "private"}), Sandbox("bwrap"))
@@ -117,3 +118,14 @@ def test_the_variable_that_we_name_for_a_provider_is_the_one_that_pi_reads(pi):
     assert len(pairs) > 30
     assert [name for name, read in pairs if f'"{keys.key_variable(name)}"' not in read] == []
     assert keys.key_variable("local") is None
+
+
+def test_a_denied_programs_variables_are_withheld_but_pi_keeps_its_key():
+    withheld = {"GWS_CREDENTIALS", "MERCURY_GWS_ID", "YT_DLP_COOKIES", "OPENAI_API_KEY"}
+    kept = {"GWSX_TOKEN", "MY_GWS_NOTE", "SPACE_ID"}
+    environ = dict.fromkeys(withheld | kept, "x") | {"DENIED_CLIS": "gws, yt-dlp, openai, space"}
+    handout = hand_out(Machine.read(environ), environ, Asker(passed=frozenset(withheld)), {})
+    assert (set(handout.environment), set(handout.keys)) == (
+        kept | {"DENIED_CLIS"},
+        {"OPENAI_API_KEY"},
+    )

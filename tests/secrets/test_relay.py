@@ -18,7 +18,7 @@ pytestmark = pytest.mark.program
 
 SECRET, TOKEN = "dummy-host-secret", "dummy.token"
 BOB = Asker("member", "api:bob", "main")
-ROUTES = {"GET /api/roles": (403, {"error": "No"}), "GET /api/echo": [SECRET], "*": {"ok": True}}
+ROUTES = {"GET /api/roles": (403, {"error": "No"}), "*": {"ok": True}}
 
 
 def relay_to(host, **changed):
@@ -125,8 +125,15 @@ def test_a_flood_of_refusals_makes_few_notices(relay):
     assert len(relay.close()) == 21
 
 
-def test_the_secret_does_not_come_back_in_an_echo(relay):
-    assert send(relay, "/api/echo") == (200, ["[redacted]"])
+def test_no_credential_comes_back_in_an_echo(relay, host):
+    said = f"{SECRET} {TOKEN} kept"
+    reply = f"HTTP/1.1 200 OK\r\nx-echo: {said}\r\ncontent-length: {len(said)}\r\n\r\n{said}"
+    host.routes = {"*": lambda stream: stream.write(reply.encode())}
+    headers = {"authorization": f"Bearer {relay.variables['API_SECRET']}"}
+    with closing(HTTPConnection(relay.variables["API_URL"].removeprefix("http://"))) as line:
+        line.request("GET", "/api/echo", headers=headers)
+        echo = line.getresponse()
+        assert echo.headers["x-echo"] == echo.read().decode() == "[redacted] [redacted] kept"
 
 
 def test_a_host_that_is_down_is_named(host, tmp_path):

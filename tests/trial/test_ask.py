@@ -247,3 +247,9 @@ def test_a_message_can_reply_to_the_bot_and_inspect_says_what_its_prompt_lacks(a
     for prompt in (sent, shown.stdout):
         assert re.search("<reply_anchor>.*We start at .*six.*</reply_anchor>", prompt, re.DOTALL)
     assert "extensions add (pace) is missing" in shown.stderr
+
+
+def test_a_trial_that_runs_no_command_states_the_network_policy_and_needs_no_kernel(author):
+    author.configure(AGENT_NETWORK="off", AGENT_NETWORK_MAIL="*.test", PROMPT_ORDER="cache")
+    author.run("ask", "Hi", AGENT_SANDBOX="off", AGENT_NETWORK_OF_MY_SHELL="public")
+    assert "the host's API, and *.test (port 443)." in author.requests[0].system

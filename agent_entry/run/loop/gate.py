@@ -108,6 +108,8 @@ class ToolGate:
         ):
             call.ran = True
             self._run.memory.before_tool(request.name)
+            if command:
+                self._run.network.before_command(request.id, command)
             changed = None if verdict is request.arguments else verdict
             return Permit(round(deadline.seconds_for_tools, 1), changed)
         else:
@@ -124,6 +126,8 @@ class ToolGate:
         self._job.ended(call.started, result)
         self._mark(call, result)
         notes = self._run.memory.after_tool(call.started.name) if call.ran else []
+        if call.ran and call.started.name == "bash":
+            notes += self._run.network.after_command(result.id)
         notes += [] if self._running else self._count_repeats()
         if deadline.should_wrap_up and call.ran:
             notes.append(wording.say("notes/wrap_up", seconds=int(deadline.seconds_left)))

@@ -15,6 +15,7 @@ from agent_entry.run.hooks import Hooks
 from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.record.journal import Journal
 from agent_entry.run.record.memory import MemoryWatch
+from agent_entry.run.record.network import NetworkWatch
 from agent_entry.run.record.transcript import Usage
 from agent_entry.run.reply.review import Review, review
 from agent_entry.settings import Leg, Settings
@@ -34,6 +35,7 @@ class Run:
     clock: Clock = field(default_factory=Clock)
     hooks: Hooks = field(default_factory=Hooks)
     memory: MemoryWatch = field(default_factory=MemoryWatch)
+    network: NetworkWatch = field(default_factory=NetworkWatch)
 
     @property
     def denied_by_name(self) -> list[str]:

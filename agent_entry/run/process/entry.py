@@ -25,7 +25,7 @@ def main(environ: Mapping[str, str], hooks: "Hooks | None" = None) -> int:
         data = channel.receive()
         from agent_entry.run.process.stage import Stage
 
-        stage = Stage(environ)
+        stage = Stage(environ, runs_commands=not hooks or hooks.runs_commands)
         stage.boot_pi_early(data)
         with _hidden("rich"):  # structlog would import it, and we draw nothing.
             from agent_entry.run.process.message import answer_message

@@ -23,6 +23,7 @@ from agent_entry.run.loop.job import Job, Run
 from agent_entry.run.process.ending import STOP_SIGNALS, Stopped, explain, failed, hold_signals
 from agent_entry.run.process.stage import Stage, asker_of
 from agent_entry.run.record.journal import Journal, header, replay
+from agent_entry.run.record.network import NetworkWatch
 from agent_entry.run.record.transcript import Usage
 from agent_entry.settings import Leg, Settings
 
@@ -41,7 +42,14 @@ def answer_message(
         journal.open(payload)
         inputs = hooks.inputs(gather_inputs(settings, payload))
         launcher = stage.launcher(inputs.workspace.root, asker_of(payload))
-        run = Run(settings, launcher, journal, usage, hooks=hooks)
+        run = Run(
+            settings,
+            launcher,
+            journal,
+            usage,
+            hooks=hooks,
+            network=NetworkWatch(stage.gateway, journal),
+        )
         journal.redactor.learn(stage.secrets())
         journal.notice(*notices, *stage.begin([leg.provider for leg in settings.chain]))
         try:
@@ -50,6 +58,7 @@ def answer_message(
             hold_signals()
             journal.notice(*stage.finish())
             run.memory.end()
+            run.network.flush()
     except BaseException as error:
         hold_signals()
         result = failed(journal.redactor.text(explain(error)))
@@ -112,6 +121,7 @@ async def _until_stopped(run: Run, chain: Chain, legs: list[Leg]) -> Outcome:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(raise_on_signal)
                 tasks.start_soon(run.memory.poll)
+                tasks.start_soon(run.network.poll)
                 outcome = await chain.answer(legs)
                 tasks.cancel_scope.cancel()
         finally:

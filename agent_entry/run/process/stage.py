@@ -22,6 +22,7 @@ from agent_entry.sandbox.processes import Processes
 
 if TYPE_CHECKING:
     from agent_entry.host.payload import Payload
+    from agent_entry.sandbox.network.gateway import Gateway
 
 # Hidden, so that an agent's `rm -rf /tmp/*` spares pi's session.
 _PREFIX = ".agent-entry-"
@@ -41,8 +42,9 @@ def asker_of(payload: "Payload") -> Asker:
 
 
 class Stage:
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ = environ
+    def __init__(self, environ: Mapping[str, str], *, runs_commands: bool = True) -> None:
+        self._environ, self._runs_commands = environ, runs_commands
+        self.gateway: Gateway | None = None
         self._folders: list[tempfile.TemporaryDirectory[str]] = []
         self._launcher: Launcher | None = None
         self._relay: Relay | None = None
@@ -65,8 +67,15 @@ class Stage:
             self._relay = Relay(machine, asker)
         relay = self._relay.variables if self._relay else {}
         handout = hand_out(machine, self._environ, asker, relay)
+        if machine.network and self._runs_commands:
+            from agent_entry.sandbox.network import gateway, listener
+
+            listener.require_support(sandbox)
+            tools, api_socket = handout.environment, machine.text("API_SOCKET")
+            self.gateway = gateway.Gateway(machine.network, tools, sandbox.writable, api_socket)
+        way_out = self.gateway.variables if self.gateway else None
         self._launcher = Launcher(
-            machine, self._environ, workspace, scratch, Processes(sandbox), handout
+            machine, self._environ, workspace, scratch, Processes(sandbox), handout, way_out
         )
         return self._launcher
 
@@ -120,13 +129,15 @@ class Stage:
             self._launcher.processes.end_all()
         if self._relay:
             self._relay.close()
+        if self.gateway:
+            self.gateway.close()
         while self._folders:
             with suppress(OSError, RecursionError):  # The agent may have left anything there.
                 self._folders.pop().cleanup()
-        self._launcher = self._relay = None
+        self._launcher = self._relay = self.gateway = None
 
     def _sealed_folder(self) -> Path | None:
-        if withholds_keys(self.machine):
+        if withholds_keys(self.machine) or self.machine.network:
             # With a read-only root, the IO directory is the one other such place.
             for parent in filter(None, (_SEALED_PARENT, self.machine.io_dir)):
                 with suppress(OSError):

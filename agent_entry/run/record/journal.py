@@ -142,6 +142,7 @@ def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
         "model_chain": [leg.model_dump() for leg in settings.chain],
         "sandbox": sandbox,
         "secrets": in_force(settings.machine, caller.role),
+        "network": _network(settings),
         "build": f"{__version__}+{commit}" if commit else __version__,
     }
 
@@ -159,3 +160,8 @@ def replay(inputs: Inputs, now: datetime, seconds_left: float) -> dict[str, Any]
     payload = inputs.payload.model_dump(mode="json", by_alias=True, include=kept, exclude_none=True)
     seconds = max(0, int(seconds_left))
     return {"payload": payload, "variables": variables, "now": now, "seconds_left": seconds}
+
+
+def _network(settings: Settings) -> str:
+    policy = settings.machine.network
+    return ",".join(rule.text for rule in policy.rules) or "off" if policy else "open"

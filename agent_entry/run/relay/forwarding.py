@@ -62,19 +62,24 @@ class Handler(BaseHTTPRequestHandler):
 
     def relay(self) -> None:
         reply = self._reply()
-        # A route that echoes its request must not hand over the real secret.
-        content, secret = reply.content, self._route.machine.text("API_SECRET")
-        if len(secret) >= _UNMISTAKABLE_CHARS:
-            content = content.replace(secret.encode(errors="replace"), b"[redacted]")
+        content = self._redacted(reply.content)
         self.send_response_only(reply.status)
         for name, value in _passed(reply.headers).items():
-            self.send_header(name, value)
+            pair = (self._redacted(text.encode("latin-1", "replace")) for text in (name, value))
+            self.send_header(*(data.decode("latin-1") for data in pair))
         self.send_header("content-length", str(len(content)))
         self.send_header("connection", "close")
         self.end_headers()
         self.wfile.write(content)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = relay
+
+    def _redacted(self, data: bytes) -> bytes:
+        """A route that echoes its request must not hand over the real credentials."""
+        for secret in map(self._route.machine.text, ("API_SECRET", "CALLER_TOKEN")):
+            if len(secret) >= _UNMISTAKABLE_CHARS:
+                data = data.replace(secret.encode(errors="replace"), b"[redacted]")
+        return data
 
     def _reply(self) -> Reply:
         machine, asker, stand_in, _ = self._route

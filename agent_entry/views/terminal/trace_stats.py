@@ -5,8 +5,9 @@ from datetime import UTC, tzinfo
 from agent_entry.text import counted, first_few
 from agent_entry.trace import stats
 from agent_entry.trace.index import TraceFile
+from agent_entry.trace.network import Destination
 from agent_entry.views.bill import dollars, number, share
-from agent_entry.views.terminal.screen import Screen
+from agent_entry.views.terminal.screen import Screen, text
 
 _COLUMNS = ("runs", "failed", "input", "cached", "output", "cost")
 _MOST_LAYERS = 10
@@ -30,6 +31,20 @@ def draw_stats(screen: Screen, files: list[TraceFile], by: str, zone: tzinfo = U
     screen.heading("Skills never opened", "and the runs that were offered each")
     skills = [f"{name} ({runs:,})" for name, runs in stats.unopened_skills(files).items()]
     screen.say(first_few(skills, _MOST_SKILLS) or "none", indent=2)
+
+
+def draw_network(screen: Screen, found: list[Destination], runs: int, setting: str) -> None:
+    screen.say((counted(runs, "run"), "bold"), f", {counted(len(found), 'destination')}")
+    if found:
+        screen.line()
+        rows = [
+            (one.destination, one.verdict, number(one.runs), number(len(one.callers)))
+            for one in found
+        ]
+        screen.table(("destination", "verdict", "runs", "callers"), rows)
+    screen.heading("To allow what was used, put this in .env")
+    screen.line(text(f"  {setting}"))  # Never wrapped, so that it can be pasted.
+    screen.say(("Read it first: any member may have sent the bot there.", "dim"), indent=2)
 
 
 def _row(group: stats.Group, by: str) -> tuple[str, ...]:

@@ -147,6 +147,7 @@ def test_any_user_can_write_the_trace_but_only_the_host_can_reach_it(club, host)
 
 def test_the_companion_and_a_preview_give_the_same_variables(club, host):
     own = {
+        "AGENT_NETWORK": "public",
         "AGENT_SANDBOX": "landlock",
         "DISABLE_BUBBLEWRAP": "1",
         "CONTEXT_DRIFT": "refuse",

@@ -1,0 +1,170 @@
+"""Where the agent's commands may connect: AGENT_NETWORK, read and applied. It is all pure."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from typing import Literal, NamedTuple, Self
+
+from agent_entry.errors import SettingError
+
+Address = IPv4Address | IPv6Address
+Scope = Literal["local", "private", "public", "link-local", "reserved"]
+
+TLS_PORT = 443
+# The rules that every policy has.
+LOCAL, HOST_API = "local", "the host's API"
+MOST_ENTRIES = 1_000
+
+# The first that holds an address gives its scope. `is_global` is true of several of these.
+_SCOPES: dict[Scope, str] = {
+    "local": "127.0.0.1 ::1",
+    # With the clouds' metadata services, and Docker's resolver, which would pass a question on.
+    "link-local": "169.254.0.0/16 fe80::/10 168.63.129.16 100.100.100.200 192.0.0.192 "
+    "fd00:ec2::/32 fd20:ce::254 127.0.0.11",
+    "private": "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 fc00::/7 "
+    "fec0::/10",
+    "reserved": "0.0.0.0/8 192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 198.51.100.0/24 "
+    "203.0.113.0/24 224.0.0.0/3 2001::/23 2001:db8::/32 2002::/16 3fff::/20",
+    # 198.18.0.0/15 counts too, as some VPNs give those addresses for public names.
+    "public": "0.0.0.0/0 2000::/3",
+}
+_NAT64 = IPv6Network("64:ff9b::/96")
+# A last label that is a number would be read as an address, as `127.1` is.
+_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{1,63}")
+_HOST_AND_PORT = re.compile(r"\[(.*:.*)\](?::(\d{1,5}))?|([^:]*):(\d{1,5})", re.ASCII)
+_FORMS = (
+    "open, off, or a comma list of public, private, names such as api.example.com or "
+    "*.example.com:993, addresses and ranges, with no https:// and no path"
+)
+
+
+class Rule(NamedTuple):
+    """One entry. It has a name or a network, unless it is `public` or `private`."""
+
+    text: str
+    # A wildcard's begins with the dot.
+    name: str = ""
+    network: IPv4Network | IPv6Network | None = None
+    port: int | None = None
+
+
+@dataclass(frozen=True)
+class NetworkPolicy:
+    rules: tuple[Rule, ...]
+
+    @classmethod
+    def parse(cls, variables: Mapping[str, str]) -> Self:
+        """From the values of AGENT_NETWORK and its additions, by name."""
+        rules = []
+        for name, value in variables.items():
+            entries = [] if value.strip().lower() == "off" else re.findall(r"[^,\s]+", value)
+            if len(entries) > MOST_ENTRIES:
+                raise SettingError(name, f"it has over {MOST_ENTRIES:,} entries")
+            for number, entry in enumerate(entries, 1):
+                try:
+                    rules.append(_rule(entry.lower()))
+                except ValueError:  # The entry is not quoted, as a URL may hold a password.
+                    problem = f"entry {number} is no destination. It should be {_FORMS}"
+                    raise SettingError(name, problem) from None
+        return cls(tuple(dict.fromkeys(rules)))
+
+    def with_host_api(self, host: str, port: int) -> Self:
+        address = address_of(host)
+        network = ip_network(address) if address else None
+        return type(self)((*self.rules, Rule(HOST_API, name_of(host), network, port)))
+
+    def for_address(self, address: Address, port: int) -> Rule | None:
+        """The rule that allows it, whichever name led there."""
+        scope = scope_of(address)
+        for rule in self.rules:
+            if rule.network and address in rule.network and rule.port in (None, port):
+                # A wide range, such as 0.0.0.0/0, is not meant to open a metadata service.
+                if scope != "link-local" or scope_of(rule.network[0]) == scope:
+                    return rule
+            elif rule.text == scope and not rule.name:
+                return rule
+        return Rule(LOCAL) if scope == "local" else None
+
+    def for_name(self, name: str, port: int) -> Rule | None:
+        """An exact name comes before a wildcard."""
+        same_port = [rule for rule in self.rules if rule.name and rule.port == port]
+        exact = (rule for rule in same_port if rule.name == name)
+        wild = (rule for rule in same_port if rule.name[0] == "." and name.endswith(rule.name))
+        return next(exact, None) or next(wild, None)
+
+    def may_resolve(self, name: str, port: int) -> bool:
+        """A question to DNS can carry data, so it is asked only for a name that may be allowed."""
+        return bool(self.for_name(name, port)) or Rule("public") in self.rules
+
+    def for_resolved(self, name: str, address: Address, port: int) -> Rule | None:
+        if rule := self.for_address(address, port):
+            return rule
+        if not (rule := self.for_name(name, port)):
+            return None
+        scopes = ("public",) if rule.name[0] == "." else ("public", "private")
+        # Podman gives the host a link-local address.
+        return rule if scope_of(address) in scopes or rule.text == HOST_API else None
+
+
+def scope_of(address: Address) -> Scope:
+    if address in _NAT64:
+        scope = scope_of(IPv4Address(int(address) & 0xFFFFFFFF))
+        return "public" if scope == "public" else "reserved"
+    return next((scope for network, scope in _networks() if address in network), "reserved")
+
+
+@cache
+def _networks() -> list[tuple[IPv4Network | IPv6Network, Scope]]:
+    """Not at import, which every message waits for."""
+    return [(ip_network(one), scope) for scope, each in _SCOPES.items() for one in each.split()]
+
+
+def address_of(host: str | bytes) -> Address | None:
+    """As the kernel takes it: a mapped address is IPv4, and the unspecified one is loopback."""
+    with suppress(ValueError):
+        address = ip_address(host)
+        if isinstance(address, IPv6Address):
+            if address.scope_id:
+                return None
+            address = address.ipv4_mapped or address
+        loopback = "127.0.0.1" if address.version == 4 else "::1"
+        return ip_address(loopback) if address.is_unspecified else address
+    return None
+
+
+def name_of(host: str) -> str:
+    """In its one spelling. Empty if it is no host name."""
+    name = host.lower().removesuffix(".")
+    return name if host.isascii() and len(name) <= 253 and _NAME.fullmatch(name) else ""
+
+
+def destination(host: str | Address, port: int) -> str:
+    """As an entry that allows it."""
+    return f"[{host}]:{port}" if ":" in str(host) else f"{host}:{port}"
+
+
+def split_port(text: str) -> tuple[str, int | None]:
+    found = _HOST_AND_PORT.fullmatch(text)
+    host, port = (found[1] or found[3], found[2] or found[4]) if found else (text, None)
+    if port and not 0 < int(port) < 65_536:
+        raise ValueError("no port has that number")
+    return host, int(port) if port else None
+
+
+def _rule(text: str) -> Rule:
+    if text in ("public", "private"):
+        return Rule(text)
+    host, port = split_port(text)
+    if address := address_of(host):
+        return Rule(text, "", ip_network(address), port)
+    if "/" in host and "%" not in host:
+        return Rule(text, "", ip_network(host), port)
+    bare = host.removeprefix("*.")
+    name = name_of(bare if bare.isascii() else bare.encode("idna").decode())
+    # As names, these words would be typing mistakes that nobody noticed.
+    if not name or name in ("open", "off", "public", "private"):
+        raise ValueError("it is no name")
+    return Rule(text, name if bare == host else f".{name}", None, port or TLS_PORT)

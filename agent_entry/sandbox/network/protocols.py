@@ -1,0 +1,88 @@
+"""The little of DNS, TLS and HTTP that tells a name. Bad input always raises ValueError."""
+
+import re
+import struct
+from collections.abc import Callable
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from agent_entry.network_policy import name_of, split_port
+
+TLS_HANDSHAKE = b"\x16"
+
+_TYPE_A_IN = b"\0\1\0\1"
+_REQUEST_LINE = rb"CONNECT (\S+) HTTP/1\.\d|(\w+) (?i:http)://([^\s/?#]+)(\S*) (HTTP/1\.\d)"
+_OF_THE_CONNECTION = rb"(?i)(proxy-[\w-]+|connection|keep-alive):"
+
+
+class ProxyRequest(NamedTuple):
+    host: str
+    port: int
+    # The request to send on. Empty for a tunnel.
+    head: bytes
+
+
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        self.rest = data
+
+    def take(self, size: int) -> bytes:
+        if size > len(self.rest):
+            raise ValueError("it is cut short")
+        taken, self.rest = self.rest[:size], self.rest[size:]
+        return taken
+
+    def field(self, width: int) -> bytes:
+        """What follows a length of `width` bytes."""
+        return self.take(int.from_bytes(self.take(width)))
+
+
+def dns_answer(query: bytes, stand_in: Callable[[str], IPv4Address | None]) -> bytes:
+    """A name has one IPv4 address, and no other record."""
+    reader = _Reader(query)
+    header = reader.take(12)
+    labels = list(iter(lambda: reader.field(1), b""))
+    kind = reader.take(4)
+    name = name_of(b".".join(labels).decode("latin-1"))
+    address = stand_in(name) if name and kind == _TYPE_A_IN else None
+    no_such_name = 0 if address or (name and kind != _TYPE_A_IN) else 3
+    counts = struct.pack(">5H", 0x8180 | no_such_name, 1, bool(address), 0, 0)
+    question = query[12 : len(query) - len(reader.rest)]
+    record = b"\xc0\x0c" + kind + struct.pack(">IH", 60, 4) + address.packed if address else b""
+    return header[:2] + counts + question + record
+
+
+def server_name(record: bytes) -> str:
+    """From a whole TLS hello in one record. Empty if it has no name."""
+    reader = _Reader(record)
+    if reader.take(3)[:1] != TLS_HANDSHAKE or (reader := _Reader(reader.field(2))).take(1) != b"\1":
+        raise ValueError("it is no hello")
+    hello = _Reader(reader.field(3))
+    hello.take(34)
+    for width in (1, 2, 1):  # The session, the ciphers and the compression methods.
+        hello.field(width)
+    extensions, names = _Reader(hello.field(2) if hello.rest else b""), []
+    while extensions.rest:
+        kind, content = extensions.take(2), extensions.field(2)
+        listed = _Reader(_Reader(content).field(2) if kind == b"\0\0" else b"")
+        while listed.rest:
+            listed.take(1)
+            names.append(name_of(listed.field(2).decode("latin-1")))
+    # A server might go by another one than we do.
+    if names[1:] or "" in names:
+        raise ValueError("it has no single name")
+    return "".join(names)
+
+
+def proxy_request(head: bytes) -> ProxyRequest:
+    first, *headers = head.rstrip(b"\r\n").split(b"\r\n")
+    if not (line := re.fullmatch(_REQUEST_LINE, first)):
+        raise ValueError("it is neither CONNECT nor a request for an http:// address")
+    host, port = split_port((line[1] or line[3]).decode("latin-1"))
+    if line[1]:
+        return ProxyRequest(host, port or 443, b"")
+    target = line[4] if line[4].startswith(b"/") else b"/" + line[4]
+    kept = [header for header in headers if not re.match(_OF_THE_CONNECTION, header)]
+    # Or the client's next request, perhaps for another host, would go to this one.
+    lines = [b" ".join((line[2], target, line[5])), *kept, b"Connection: close", b"", b""]
+    return ProxyRequest(host, port or 80, b"\r\n".join(lines))

@@ -1,0 +1,47 @@
+"""Where the commands of many runs connected."""
+
+from typing import NamedTuple
+
+from agent_entry.network_policy import HOST_API, LOCAL, TLS_PORT, name_of
+from agent_entry.trace.index import TraceFile
+from agent_entry.trace.read import parse_trace
+from agent_entry.trace.records import Connection
+
+
+class Destination(NamedTuple):
+    destination: str
+    verdict: str
+    # As in the newest run.
+    reason: str
+    runs: int
+    callers: list[str]
+
+
+def destinations(files: list[TraceFile]) -> list[Destination]:
+    """The most used first. `files` come newest first."""
+    runs: dict[tuple[str, str], dict[TraceFile, str]] = {}
+    for file in files:
+        # Most traces are ruled out without being parsed.
+        for one in (
+            parse_trace(data).all(Connection) if b'"verdict"' in (data := file.read()) else ()
+        ):
+            runs.setdefault((one.destination, one.verdict), {}).setdefault(file, one.reason)
+    found = (
+        Destination(
+            *key, next(iter(each.values())), len(each), sorted({f.run.caller for f in each})
+        )
+        for key, each in runs.items()
+    )
+    return sorted(found, key=lambda one: (one.verdict, -one.runs, one.destination))
+
+
+def setting_for(found: list[Destination]) -> str:
+    """The line for `.env` that allows what was used, and nothing else."""
+    entries = set()
+    for one in found:
+        host, _, port = one.destination.rpartition(":")
+        # A trace in a workspace may have been tampered with, and this line is to be pasted.
+        is_plain = port.isdecimal() and (name_of(host) or not host.strip("0123456789abcdef.:[]"))
+        if one.verdict == "allowed" and one.reason not in (LOCAL, HOST_API) and is_plain:
+            entries.add(host if name_of(host) and port == str(TLS_PORT) else one.destination)
+    return f"MERCURY_AGENT_NETWORK={','.join(sorted(entries)) or 'off'}"
