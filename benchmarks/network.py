@@ -4,7 +4,9 @@ Each side has `shared` secrets and its key in a variable, so that `open` runs no
 """
 
 import re
+import ssl
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
@@ -29,6 +31,7 @@ MEGABYTE = bytes(10**6)
 class Download(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response_only(200)
+        self.send_header("Content-Length", 10**8)
         self.end_headers()
         for _ in range(100):
             self.wfile.write(MEGABYTE)
@@ -43,10 +46,18 @@ def main(image):
     with (
         tempfile.TemporaryDirectory() as root,
         closing(docker.from_env()) as engine,
-        HTTPServer(("127.0.0.2", 0), Download) as server,
+        HTTPServer(("127.0.0.2", 0), Download) as plain,
+        HTTPServer(("127.0.0.2", 0), Download) as secure,
     ):
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        bot, port = ContainerBot(Path(root), image), server.server_port
+        make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=a -keyout key -out cert"
+        subprocess.run(make.split(), cwd=root, check=True, capture_output=True)
+        (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(
+            f"{root}/cert", f"{root}/key"
+        )
+        secure.socket = tls.wrap_socket(secure.socket, server_side=True)
+        for server in (plain, secure):
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+        bot = ContainerBot(Path(root), image)
         bot.mounts[write(bot.root / "hosts", "127.0.0.2 files.test\n")] = ("/etc/hosts", "ro")
         bot.write_input()
 
@@ -70,9 +81,14 @@ def main(image):
         compare("A one-word exchange", PAIRS, [])
         clock = [bash(f"echo $EPOCHREALTIME # {number}") for number in range(COMMANDS)]
         compare("From one command to the next", 5, clock, per_command)
-        curl = f"curl -so /dev/null -w '%{{size_download}} %{{time_total}}\\n' files.test:{port};"
-        for entry in (f"127.0.0.2:{port}", f"files.test:{port}"):
-            compare(f"100 MB, allowed as {entry}", 5, [bash(curl * 7)], per_download, entry)
+        curl = "curl -skw '%{size_download} %{time_total}\\n'"
+        for title, options in {
+            "over TLS, into a file": f"-o /tmp/file https://files.test:{secure.server_port}",
+            "in the clear, into a file": f"-o /tmp/file http://files.test:{plain.server_port}",
+            "in the clear, thrown away": f"-o /dev/null http://files.test:{plain.server_port}",
+        }.items():
+            entry = options.partition("://")[2]
+            compare(f"100 MB {title}", 7, [bash(f"{curl} {options};" * 5)], per_download, entry)
 
 
 if __name__ == "__main__":

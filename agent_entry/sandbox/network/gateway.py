@@ -33,7 +33,7 @@ from agent_entry.sandbox.network.streams import SECONDS, Upstream, pump, read, r
 Verdict = Literal["allowed", "refused", "failed"]
 
 MOST_RECORDS = 500  # Of each verdict.
-_MOST_COMMANDS, _MOST_CONNECTIONS, _MOST_NAMES = 64, 200, 10_000
+_MOST_COMMANDS, _MOST_CONNECTIONS, _MOST_NAMES = 64, 128, 10_000
 _DNS_PORT = 53
 # Nothing listens at these. The addresses after the proxy's stand for names.
 _PROXY = IPv4Address("198.18.0.1"), 3128

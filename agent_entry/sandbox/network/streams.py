@@ -2,9 +2,11 @@
 
 import base64
 import errno
+import fcntl
+import os
 import socket
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -15,6 +17,7 @@ from agent_entry.network_policy import TLS_PORT, destination
 SECONDS = 30
 
 _MOST_HEAD_BYTES = 64 * 1024
+_BULK_BYTES, _PIPE_BYTES = 32 * 1024, 1024 * 1024
 
 
 class Upstream(NamedTuple):
@@ -60,10 +63,19 @@ class Upstream(NamedTuple):
 
 
 def pump(source: socket.socket, sink: socket.socket) -> None:
-    buffer, how = memoryview(bytearray(256 * 1024)), socket.SHUT_RDWR
-    with suppress(OSError):
-        while size := source.recv_into(buffer):
-            sink.sendall(buffer[:size])
+    """Until the source ends. Through a pipe, so that the kernel copies nothing."""
+    how = socket.SHUT_RDWR
+    with suppress(OSError), ExitStack() as pipe:
+        for end in (ends := os.pipe()):
+            pipe.callback(os.close, end)
+        is_large = False
+        while size := os.splice(source.fileno(), ends[1], _PIPE_BYTES):
+            # Each user has only so much room for pipes, so only a bulk transfer gets a large one.
+            if not is_large and (is_large := size > _BULK_BYTES):
+                with suppress(OSError):
+                    fcntl.fcntl(ends[1], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            while size:
+                size -= os.splice(ends[0], sink.fileno(), size)
         how = socket.SHUT_WR
     with suppress(OSError):
         sink.shutdown(how)
