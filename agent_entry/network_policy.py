@@ -23,7 +23,7 @@ _SCOPES: dict[Scope, str] = {
     "local": "127.0.0.1 ::1",
     # With the clouds' metadata services, and Docker's resolver, which would pass a question on.
     "link-local": "169.254.0.0/16 fe80::/10 168.63.129.16 100.100.100.200 192.0.0.192 "
-    "fd00:ec2::/32 fd20:ce::254 127.0.0.11",
+    "fd00:ec2::/32 fd20:ce::254 fd00:42::42 fd00:a9fe:a9fe::1 127.0.0.11",
     "private": "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 fc00::/7 "
     "fec0::/10",
     "reserved": "0.0.0.0/8 192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 198.51.100.0/24 "
@@ -36,8 +36,8 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{1,63}")
 _HOST_AND_PORT = re.compile(r"\[(.*:.*)\](?::(\d{1,5}))?|([^:]*):(\d{1,5})", re.ASCII)
 _FORMS = (
-    "open, off, or a comma list of public, private, names such as api.example.com or "
-    "*.example.com:993, addresses and ranges, with no https:// and no path"
+    "public, private, a name such as api.example.com or *.example.com:993, an address or a range, "
+    "with no https:// and no path. Only AGENT_NETWORK itself can be open, and only by itself"
 )
 
 
@@ -112,7 +112,7 @@ class NetworkPolicy:
 def scope_of(address: Address) -> Scope:
     if address in _NAT64:
         scope = scope_of(IPv4Address(int(address) & 0xFFFFFFFF))
-        return "public" if scope == "public" else "reserved"
+        return scope if scope in ("public", "link-local") else "reserved"
     return next((scope for network, scope in _networks() if address in network), "reserved")
 
 

@@ -111,7 +111,7 @@ export default async function bridge(pi) {
   });
 
   pi.on("input", async () => {
-    setup = await ask("load");
+    setup = await ask("load", { shell: pi.getSettings().shellPath });
     watchCommands(setup.flood);
     if (setup.subagent) pi.registerTool({ ...setup.subagent, execute: delegate });
   });

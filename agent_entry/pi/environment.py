@@ -13,6 +13,7 @@ _TRUSTED_ROLES = ("admin", "system")
 _WAYS_TO_THE_HOST = ("API_URL", "API_SECRET", "API_SOCKET", "CALLER_TOKEN")
 # The dashboard's name for a key that pi knows under another.
 _COPILOT_LOGIN = "GITHUB_COPILOT_OAUTH_TOKEN"
+_PROVIDERS_PREFIXES = {name.partition("_")[0] for name in keys.CREDENTIALS}
 
 
 class Asker(NamedTuple):
@@ -52,7 +53,9 @@ def hand_out(
         is_denied = bare.startswith(denied) and bare not in VARIABLES
         if is_denied or ({name, bare} & private and name not in for_tools):
             value = environment.pop(name)
-            for_pi |= {name: value} if {name, bare} & credentials else {}
+            # With `aws` denied, Bedrock still needs its region.
+            is_providers = bare.partition("_")[0] in _PROVIDERS_PREFIXES
+            for_pi |= {name: value} if {name, bare} & credentials or is_providers else {}
     if relay and {"http_proxy", "all_proxy"} & set(map(str.lower, environ)):
         direct = environ.get("no_proxy") or environ.get("NO_PROXY")
         if direct != "*":

@@ -38,6 +38,7 @@ class Guard:
     ) -> None:
         """`gateway` holds the variables that lead the shell wrapper to it."""
         self.notices: list[Notice] = []
+        self._writable, self._path = sandbox.writable, machine.path
         self._shell: dict[str, str] = {}
         if sandbox.kind == "off":
             secret = withholds_keys(machine) or machine.text("API_SECRET")
@@ -67,4 +68,16 @@ class Guard:
         given = environment.get("NODE_OPTIONS", "")
         # The command gets the operator's own, without those that are added for pi.
         options = {f"{shell.SET}NODE_OPTIONS": given, "NODE_OPTIONS": f"{given} {_NODE_OPTIONS}"}
-        return environment | self._shell | options
+        # pi starts `rg` and `fd` itself, outside the wrapper, so it must never find a planted one.
+        path = environment.get("PATH", self._path)
+        paths = {
+            f"{shell.SET}PATH": f"{environment.get('PI_CODING_AGENT_DIR')}/bin{os.pathsep}{path}",
+            "PATH": os.pathsep.join(filter(self._is_read_only, path.split(os.pathsep)))
+            or os.defpath,
+        }
+        return environment | self._shell | options | paths
+
+    def _is_read_only(self, folder: str) -> bool:
+        spellings = Path(folder), Path(os.path.realpath(folder))
+        inside = (one.is_relative_to(root) for one in spellings for root in self._writable)
+        return os.path.isabs(folder) and not any(inside)

@@ -80,6 +80,15 @@ class Started:
     keys: dict[str, str] = field(default_factory=dict, repr=False)
     # What each of pi's files in the sealed folder should hold.
     sealed: dict[Path, bytes] = field(default_factory=dict, repr=False)
+    # The wrapper through which it must start commands, if any.
+    shell: object = None
+
+    def require_shell(self, in_use: str | None) -> None:
+        """pi does without settings that it cannot read or lock, and a tool can bring that about."""
+        if self.shell and in_use != self.shell:
+            raise EntryError(
+                "pi could not read its settings, so its commands would run unconfined."
+            )
 
     def require_settings_whole(self) -> None:
         """Before Landlock ABI 3 a tool can truncate them, though never write them back. A pi that
@@ -133,7 +142,8 @@ class Launcher:
         agent_dir = self._agent_dir(files)
         sealed = {agent_dir / name: _encoded(content) for name, content in files.items()}
         command = self._command(options, session)
-        environment = self._guard.environment(self._environment(options, agent_dir))
+        environment = self._environment(options, agent_dir) | self.processes.sandbox.environment
+        environment = self._guard.environment(environment)
         for_bun = [name for name in environment if name.startswith("BUN_")]
         late = dict.fromkeys(_BUN_VARIABLES) | {name: environment.pop(name) for name in for_bun}
         environment |= _BUN_VARIABLES
@@ -149,9 +159,9 @@ class Launcher:
         with suppress(OSError):  # pi has ended already, and its exit status will say why.
             line = json.dumps({"id": 0, "answer": {"keys": hidden, "variables": late}})
             ours.sendall(f"{line}\n".encode())
-        return Started(
-            options, session, process, ours, hidden, sealed if self.processes.sandbox.sealed else {}
-        )
+        sealed = sealed if self.processes.sandbox.sealed else {}
+        shell = files["settings.json"].get("shellPath")
+        return Started(options, session, process, ours, hidden, sealed, shell)
 
     def take_out_keys(self, providers: dict[str, Any], stand_in: str = "") -> dict[str, str]:
         """A `!command` runs once, before any tool: later, it could meet a planted program."""

@@ -151,6 +151,7 @@ class Session:
                 problem = " ".join(asked["error"].partition("File:")[0].split())
                 raise EntryError(f"pi rejects MODEL_PROVIDERS. Correct it: {problem}")
             case "load":
+                self._started.require_shell(asked.get("shell"))
                 answer = self._setup.for_bridge(self._started)
             case "tool_result" if told := self._told.pop(asked["call"], None):
                 answer = {"text": told.text, "failed": told.failed}

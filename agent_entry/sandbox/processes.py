@@ -12,6 +12,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from agent_entry.sandbox.choose import Sandbox
+from agent_entry.sandbox.shell import SET
 
 # Node hides the lowest descriptors from its own children, but lets a high one leak to them.
 CHANNEL_DESCRIPTOR = 3
@@ -41,10 +42,12 @@ class Processes:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             os.dup2(channel, CHANNEL_DESCRIPTOR)
 
+        # Where the wrapper gives commands their PATH, pi has one of its own.
+        own_path = {"PATH": environment["PATH"]} if f"{SET}PATH" in environment else {}
         process = Popen(
             self.sandbox.command(command, cwd),
             cwd=cwd,
-            env=environment | self.sandbox.environment,
+            env=environment | self.sandbox.environment | own_path,
             stdin=PIPE,
             stdout=PIPE,
             stderr=PIPE,
@@ -106,6 +109,13 @@ class Processes:
                 return
             _kill(_families(list(ours), children))
             time.sleep(0.001)
+
+
+def descends_from_us(pid: int) -> bool:
+    """A server that has become a daemon may have listened in a process that is gone."""
+    if pid and not os.path.exists(f"/proc/{pid}"):
+        return True
+    return pid in _families([os.getpid()], _children())[1:]
 
 
 def _has_children() -> bool:

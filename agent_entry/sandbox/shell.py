@@ -13,11 +13,13 @@ SET = "GUARD_SET_"
 # So much of a command tells the gateway which tool call it is.
 COMMAND_BYTES = 4096
 
-_SYSCALLS = "socket socketpair connect sendto sendmsg sendmmsg seccomp kill tkill tgkill sigqueue"
+_SYSCALLS = """
+    socket socketpair connect sendto sendmsg sendmmsg setsockopt seccomp kill tkill tgkill sigqueue
+"""
 # The audit number of each, and its numbers for those calls.
 ARCHITECTURES = {
-    "x86_64": (0xC000003E, (41, 53, 42, 44, 46, 307, 317, 62, 200, 234, 129)),
-    "aarch64": (0xC00000B7, (198, 199, 203, 206, 211, 269, 277, 129, 130, 131, 138)),
+    "x86_64": (0xC000003E, (41, 53, 42, 44, 46, 307, 54, 317, 62, 200, 234, 129)),
+    "aarch64": (0xC00000B7, (198, 199, 203, 206, 211, 269, 208, 277, 129, 130, 131, 138)),
 }
 _IO_URING, _PIDFD_OPEN, _X32 = (425, 426, 427), 434, 0x40000000
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -26,6 +28,8 @@ _SIGPIPE, _SIGXFSZ = 13, 25
 _NO_NEW_PRIVS, _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 38, 1, 1 << 3, 1 << 5
 _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
 _STREAM, _SEQPACKET, _TCP, _FAST_OPEN = 1, 5, 6, 0x20000000
+# By level, the options that send a socket's packets by way of another host.
+_SOURCE_ROUTING = {0: (4,), 41: (6, 57)}
 
 # A BPF instruction: its code, how many to skip if true and if false, and its constant.
 Instruction = tuple[int, int, int, int]
@@ -53,6 +57,11 @@ def program(machine: str, *, network: bool, spared: list[int]) -> list[Instructi
     if network:
         rules[call["connect"]] = [_ASK]
         rules[call["socket"]] = rules[call["socketpair"]] = [_argument(0), *families, _EACCES]
+        options = {
+            level: [_argument(2), *_cases({name: [_EPERM] for name in names}), ALLOW]
+            for level, names in _SOURCE_ROUTING.items()
+        }
+        rules[call["setsockopt"]] = [_argument(1), *_cases(options), ALLOW]
         rules |= {number: [_ENOSYS] for number in _IO_URING}
         for name, (index, flag) in flags.items():
             rules[call[name]] = [_argument(index), *_if(flag, [_EPERM], _HAS_BIT), ALLOW]

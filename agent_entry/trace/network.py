@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from agent_entry.network_policy import HOST_API, LOCAL, TLS_PORT, name_of
+from agent_entry.network_policy import HOST_API, LOCAL, TLS_PORT, address_of, name_of
 from agent_entry.trace.index import TraceFile
 from agent_entry.trace.read import parse_trace
 from agent_entry.trace.records import Connection
@@ -40,8 +40,9 @@ def setting_for(found: list[Destination]) -> str:
     entries = set()
     for one in found:
         host, _, port = one.destination.rpartition(":")
+        entry = host if "." in name_of(host) and port == str(TLS_PORT) else one.destination
         # A trace in a workspace may have been tampered with, and this line is to be pasted.
-        is_plain = port.isdecimal() and (name_of(host) or not host.strip("0123456789abcdef.:[]"))
+        is_plain = port.isdecimal() and (name_of(host) or address_of(host.strip("[]")))
         if one.verdict == "allowed" and one.reason not in (LOCAL, HOST_API) and is_plain:
-            entries.add(host if name_of(host) and port == str(TLS_PORT) else one.destination)
+            entries.add(entry)
     return f"MERCURY_AGENT_NETWORK={','.join(sorted(entries)) or 'off'}"

@@ -10,6 +10,7 @@ import pytest
 from tests.support.container import PROFILES, call, shell
 
 POLICY = "good.test, good.test:8080, good.test:25, listed.test, *.wild.test, 127.0.0.2:3128"
+POLICY += ", 127.0.0.2:53"
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +50,7 @@ def test_under_open_every_attempt_arrives(control):
     assert len(control["attempts"]) > 30
     assert control["arrived"] == sorted(control["attempts"])
     # The others depend on the kernel, and on Docker's own profile.
-    assert "listener" in means(control)
+    assert {"listener", "source_route"} <= set(means(control))
 
 
 @pytest.mark.parametrize("profile", ["default", "privileged"])

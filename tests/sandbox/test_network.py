@@ -13,10 +13,11 @@ import pytest
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
 from agent_entry.network_policy import NetworkPolicy
+from agent_entry.pi.guard import Guard
 from agent_entry.pi.launch import Started
 from agent_entry.sandbox import landlock, shell
 from agent_entry.sandbox.choose import Sandbox, choose_sandbox
-from agent_entry.sandbox.network import gateway, listener
+from agent_entry.sandbox.network import gateway, listener, routes
 from agent_entry.sandbox.network.streams import Upstream, read_head
 from agent_entry.scripted import Step
 from tests.support.bot import bash, write
@@ -114,9 +115,9 @@ def test_the_gateway_takes_nothing_but_a_listener(lone_gateway):
 
 def test_a_flood_of_refusals_is_capped_and_hides_no_allowed_connection(lone_gateway):
     for port in range(2 * gateway.MOST_RECORDS):
-        lone_gateway._record(gateway.Connection(f"a:{port}", "refused", "", ""))
-    lone_gateway._record(allowed := gateway.Connection("a:1", "allowed", "", ""))
-    assert lone_gateway.records()[gateway.MOST_RECORDS :] == [allowed]
+        lone_gateway._record("", routes.Outcome(f"a:{port}", "refused", ""))
+    lone_gateway._record("", allowed := routes.Outcome("a:1", "allowed", ""))
+    assert lone_gateway.records()[gateway.MOST_RECORDS :] == [(*allowed, "")]
     assert lone_gateway.has_dropped_records
 
 
@@ -162,3 +163,44 @@ def test_an_old_landlock_gets_a_notice_and_a_truncated_setting_ends_the_run(tmp_
     file.write_text("")
     with pytest.raises(EntryError, match="damaged pi's settings"):
         started.require_settings_whole()
+
+
+def test_a_pi_that_a_tool_kept_from_its_settings_runs_nothing(bot):
+    bot.write(".pi/agents/a.md", "---\nname: a\ndescription: d\n---\n")
+    lock = (
+        'while :; do for d in "$PI_CODING_AGENT_DIR"/../pi-*; do [ -d "$d/settings.json.lock" ] '
+        '|| mkdir "$d/settings.json.lock"; done; sleep 0.02; done &>/dev/null &'
+    )
+    delegate = Step(tools=[("subagent", {"agent": "a", "task": "Look"})])
+    steps = bash(lock), delegate, bash("echo unconfined"), Step("Fine.")
+    ran = bot.run(*steps, AGENT_NETWORK="off", AGENT_SANDBOX="landlock")
+    assert "could not read its settings" in str(ran.result) + str(ran.tool_results)
+    assert not any("unconfined\n" in one.tool_results for one in ran.requests)
+
+
+def test_pi_has_no_folder_on_its_path_that_tools_can_write(tmp_path):
+    (tmp_path / "link").symlink_to("/usr/bin")
+    path = f"{tmp_path}/bin:/usr/bin:.:{tmp_path}/link::/bin"
+    guard = Guard(
+        Machine.read({}), Sandbox("landlock", writable=[tmp_path]), {"GUARD_GATEWAY": "a"}
+    )
+    given = guard.environment({"PATH": path, "PI_CODING_AGENT_DIR": "/pi"})
+    assert (given["PATH"], given["GUARD_SET_PATH"]) == ("/usr/bin:/bin", f"/pi/bin:{path}")
+
+
+def test_the_operators_proxy_gets_no_local_destination(monkeypatch):
+    monkeypatch.setattr(socket, "getaddrinfo", mock.Mock(side_effect=OSError))
+    upstream = Upstream.of({"https_proxy": "127.0.0.1:1"})
+    router = routes.Router(NetworkPolicy.parse({"A": "public"}), upstream)
+    hosts = ("127.0.0.1", "localhost", "a.test")
+    assert [bool(router.to_host(host, 443).addresses) for host in hosts] == [True, True, False]
+
+
+def test_a_connection_that_the_tool_has_left_ends_though_its_server_never_closes(monkeypatch):
+    monkeypatch.setattr(routes, "SECONDS", 0.05)
+    router, outcomes = routes.Router(NetworkPolicy.parse({"A": "off"}), None), []
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        socket.create_connection(server.getsockname()).close()
+        with server.accept()[0] as tool:
+            router.carry(tool, router.to_host(*server.getsockname()), outcomes.append)
+    assert [one.verdict for one in outcomes] == ["allowed"]

@@ -121,11 +121,19 @@ def test_the_variable_that_we_name_for_a_provider_is_the_one_that_pi_reads(pi):
 
 
 def test_a_denied_programs_variables_are_withheld_but_pi_keeps_its_key():
-    withheld = {"GWS_CREDENTIALS", "MERCURY_GWS_ID", "YT_DLP_COOKIES", "OPENAI_API_KEY"}
+    withheld = {
+        "GWS_CREDENTIALS",
+        "MERCURY_GWS_ID",
+        "YT_DLP_COOKIES",
+        "OPENAI_API_KEY",
+        "AWS_REGION",
+    }
     kept = {"GWSX_TOKEN", "MY_GWS_NOTE", "SPACE_ID"}
-    environ = dict.fromkeys(withheld | kept, "x") | {"DENIED_CLIS": "gws, yt-dlp, openai, space"}
+    environ = dict.fromkeys(withheld | kept, "x") | {
+        "DENIED_CLIS": "gws, yt-dlp, openai, aws, space"
+    }
     handout = hand_out(Machine.read(environ), environ, Asker(passed=frozenset(withheld)), {})
     assert (set(handout.environment), set(handout.keys)) == (
         kept | {"DENIED_CLIS"},
-        {"OPENAI_API_KEY"},
+        {"OPENAI_API_KEY", "AWS_REGION"},
     )

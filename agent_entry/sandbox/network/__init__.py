@@ -2,5 +2,5 @@
 
 The shell wrapper's seccomp filter hands each `connect` to the entrypoint (`listener`), which checks
 the destination, connects, and swaps the socket in (`gateway`). It learns names from its own DNS
-stub and proxy (`protocols`).
+stub and proxy (`protocols`), and stays on the line to a server that is allowed by name (`routes`).
 """

@@ -2,64 +2,53 @@
 
 import errno
 import os
+import select
 import signal
 import socket
+import struct
 import sys
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from agent_entry.network_policy import (
+    LOCAL,
     TLS_PORT,
     Address,
     NetworkPolicy,
-    Rule,
     address_of,
     destination,
     name_of,
-    scope_of,
 )
 from agent_entry.sandbox import shell
 from agent_entry.sandbox.network import protocols
 from agent_entry.sandbox.network.listener import Held, Listener
-from agent_entry.sandbox.network.streams import SECONDS, Upstream, pump, read, read_head
-
-Verdict = Literal["allowed", "refused", "failed"]
+from agent_entry.sandbox.network.routes import Outcome, Record, Refused, Router, Verdict
+from agent_entry.sandbox.network.streams import SECONDS, Upstream, read, read_head
+from agent_entry.sandbox.processes import descends_from_us
 
 MOST_RECORDS = 500  # Of each verdict.
-_MOST_COMMANDS, _MOST_CONNECTIONS, _MOST_NAMES = 64, 128, 10_000
+_MOST_COMMANDS, _MOST_HELD, _MOST_CARRIED, _MOST_NAMES = 64, 64, 128, 10_000
 _DNS_PORT = 53
 # Nothing listens at these. The addresses after the proxy's stand for names.
 _PROXY = IPv4Address("198.18.0.1"), 3128
-_UNLISTED = "not listed"
+_ADDRESS_BYTES: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
 
 class Connection(NamedTuple):
+    """An `Outcome`, and the id of its tool call."""
+
     destination: str
     verdict: Verdict
-    # The rule that allowed it, or why it was not made.
     reason: str
     call: str
-
-
-class _Refused(OSError):
-    def __init__(self, target: str, reason: str = _UNLISTED, verdict: Verdict = "refused") -> None:
-        super().__init__(errno.EACCES, reason)
-        self.record = partial(Connection, target, verdict, reason)
-
-
-class _Route(NamedTuple):
-    host: str
-    port: int
-    # Without addresses, the operator's proxy finds them.
-    addresses: list[Address]
-    rule: Rule
 
 
 class Gateway:
@@ -70,15 +59,14 @@ class Gateway:
         folders: Collection[Path],
         api_socket: str,
     ) -> None:
-        """`environ` is the tools'. They may use the Unix sockets in `folders`, and the host's
-        `api_socket` only if they were told of it."""
+        """`environ` is the tools'. They may use their own Unix sockets in `folders`, and the host's
+        `api_socket` if they were told of it."""
         api = urlsplit(environ.get("API_URL", ""))
         with suppress(ValueError):
             port = api.port or (TLS_PORT if api.scheme == "https" else 80)
             policy = policy.with_host_api(api.hostname, port) if api.hostname else policy
-        self._policy, self._folders, self._hosts = policy, folders, _hosts_file()
-        self._upstream = Upstream.of(environ)
-        self._api_socket, self._may_use_api_socket = api_socket, "API_SOCKET" in environ
+        self._router, self._folders = Router(policy, Upstream.of(environ)), folders
+        self._api_socket = api_socket if "API_SOCKET" in environ else ""
         self._stand_ins: dict[str, IPv4Address] = {}
         self._names: dict[Address, str] = {}
         self._swapped: deque[int] = deque(maxlen=4096)
@@ -86,7 +74,7 @@ class Gateway:
         self._records: dict[Connection, None] = {}
         self._counts, self._lock = Counter[str](), threading.Lock()
         self._commands = threading.Semaphore(_MOST_COMMANDS + 1)
-        self._connections = threading.Semaphore(_MOST_CONNECTIONS)
+        self._held, self._carried = map(threading.Semaphore, (_MOST_HELD, _MOST_CARRIED))
         # An abstract name, which no tool can take over or connect to.
         name = f"agent-entry-{os.urandom(16).hex()}"
         self._door = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -133,16 +121,21 @@ class Gateway:
             self._door.shutdown(socket.SHUT_RDWR)
         self._door.close()
 
-    def _record(self, connection: Connection) -> None:
+    def _record(self, call: str, outcome: Outcome) -> None:
+        kind = LOCAL if outcome.reason == LOCAL else outcome.verdict
         with self._lock:
-            if connection not in self._records:
-                self._counts[connection.verdict] += 1
-                if self._counts[connection.verdict] <= MOST_RECORDS:
+            if (connection := Connection(*outcome, call)) not in self._records:
+                self._counts[kind] += 1
+                if self._counts[kind] <= MOST_RECORDS:
                     self._records[connection] = None
 
     def _admit_commands(self) -> None:
-        while True:
-            wrapper, _ = self._door.accept()
+        while self._door.fileno() >= 0:
+            try:
+                wrapper, _ = self._door.accept()
+            except OSError:  # It is being closed, or we are out of descriptors for now.
+                time.sleep(0.05)
+                continue
             if not _start(self._commands, partial(self._serve_command, wrapper)):
                 wrapper.close()
 
@@ -155,210 +148,114 @@ class Gateway:
                 known = next((one for one in self._calls if one[0] == told[1:]), None)
                 self._calls = [one for one in self._calls if one is not known]
             wrapper.send(b".")
+        record = partial(self._record, known[1] if known else "")
         for held in listener:
-            if not _start(
-                self._connections, partial(self._serve_call, held, known[1] if known else "")
-            ):
+            if not _start(self._held, partial(self._serve_call, held, record), SECONDS):
                 held.answer(errno.EAGAIN)
 
-    def _serve_call(self, held: Held, call: str) -> None:
-        error, work = errno.EACCES, None
+    def _serve_call(self, held: Held, record: Record) -> None:
+        error = errno.EACCES
         try:
-            error, work = self._connect(held, call)
-        except _Refused as refusal:
-            self._record(refusal.record(call))  # Before the tool hears of it, and ends.
+            error = self._connect(held, record)
+        except Refused as refusal:
+            record(refusal.outcome)  # Before the tool hears of it, and ends.
         except OSError as failure:
             error = failure.errno or errno.ETIMEDOUT
         finally:
             held.answer(error)
-        if work:
-            work()
 
-    def _connect(self, held: Held, call: str) -> tuple[int, Callable[[], None] | None]:
-        """The call's error number and, if we stay on the line, what to do there."""
+    def _connect(self, held: Held, record: Record) -> int:
+        """Gives the call's error number."""
         try:
             raw = held.read()
         except PermissionError:
-            raise _Refused("an unknown address", "its program cannot be read") from None
-        family = int.from_bytes(raw[:2], sys.byteorder)
-        if held.inode in self._swapped:  # Some clients call again to learn how it went.
-            return errno.EISCONN, None
-        if family == socket.AF_UNIX:
-            return self._connect_unix(held, raw[2:]), None
-        packed = (
-            raw[4:8]
-            if family == socket.AF_INET
-            else raw[8:24]
-            if family == socket.AF_INET6
-            else b""
-        )
-        if not (address := address_of(packed)):
-            return errno.EAFNOSUPPORT, None
-        return self._connect_tcp(held, call, address, int.from_bytes(raw[2:4]))
+            raise Refused("an unknown address", "its program cannot be read") from None
+        # Some clients call again to learn how it went.
+        if held.inode in self._swapped and (error := _progress(held.inode)):
+            return error
+        if (family := int.from_bytes(raw[:2], sys.byteorder)) == socket.AF_UNIX:
+            return self._connect_unix(held, raw[2:])
+        if not (address := address_of(raw[_ADDRESS_BYTES.get(family, slice(0))])):
+            return errno.EAFNOSUPPORT
+        return self._connect_tcp(held, record, address, int.from_bytes(raw[2:4]))
 
-    def _connect_tcp(
-        self, held: Held, call: str, address: Address, port: int
-    ) -> tuple[int, Callable[[], None] | None]:
+    def _connect_tcp(self, held: Held, record: Record, address: Address, port: int) -> int:
+        router, stay = self._router, partial(self._stay, held, record)
         if port == _DNS_PORT:
-            return self._stay(held, call, self._serve_dns)
+            return stay(self._serve_dns)
         if (address, port) == _PROXY:
-            return self._stay(held, call, partial(self._serve_proxy, call))
+            return stay(partial(self._serve_proxy, record))
         if name := self._names.get(address):
-            if not self._policy.may_resolve(name, port):
-                raise _Refused(destination(name, port))
-            return self._stay(
-                held, call, lambda tool: self._carry(call, tool, self._route(name, port))
-            )
-        route = self._route_to_address(address, port)
+            if not router.policy.may_resolve(name, port):
+                raise Refused(destination(name, port))
+            return stay(lambda tool: router.carry(tool, router.to_host(name, port), record))
+        route = router.to_address(address, port)
         if route.rule.name:
-            return self._stay(held, call, lambda tool: self._carry(call, tool, route))
-        self._record(Connection(destination(route.host, port), "allowed", route.rule.text, call))
+            return stay(lambda tool: router.carry(tool, route, record))
+        record(route.allowed)
         with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as direct:
-            direct.settimeout(SECONDS if held.is_blocking else 0)
-            if (error := direct.connect_ex((str(address), port))) in (0, errno.EINPROGRESS):
+            direct.setblocking(False)
+            if (error := direct.connect_ex((str(address), port))) == errno.EINPROGRESS:
+                (poll := select.poll()).register(direct, select.POLLOUT)
+                if poll.poll(1000 * SECONDS if held.is_blocking else 0):
+                    error = direct.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+                elif held.is_blocking:
+                    error = errno.ETIMEDOUT
+            if error in (0, errno.EINPROGRESS):
                 self._swap(held, direct)
-        return error, None
+        return error if error or held.is_blocking else errno.EINPROGRESS
 
     def _swap(self, held: Held, connection: socket.socket) -> None:
         self._swapped.append(os.fstat(connection.fileno()).st_ino)
         held.swap_in(connection)
 
-    def _stay(
-        self, held: Held, call: str, serve: Callable[[socket.socket], None]
-    ) -> tuple[int, Callable[[], None]]:
+    def _stay(self, held: Held, record: Record, serve: Callable[[socket.socket], None]) -> int:
         """Connect the tool to us at once, so that no slow server stalls its event loop."""
-        with (
-            socket.create_server(("127.0.0.1", 0)) as server,
-            socket.create_connection(server.getsockname(), SECONDS) as theirs,
-        ):
-            ours, peer = server.accept()
-            if peer != theirs.getsockname():
-                raise OSError(errno.EAGAIN, "another process came first")
-            self._swap(held, theirs)
 
         def work() -> None:
             with ours:
                 try:
                     serve(ours)
-                except _Refused as refusal:
-                    self._record(refusal.record(call))
+                except Refused as refusal:
+                    record(refusal.outcome)
 
-        return 0 if held.is_blocking else errno.EINPROGRESS, work
+        with (
+            socket.create_server(("127.0.0.1", 0)) as server,
+            socket.create_connection(server.getsockname(), SECONDS) as theirs,
+        ):
+            ours, peer = server.accept()
+            # Another process may have come first.
+            if peer != theirs.getsockname() or not _start(self._carried, work):
+                ours.close()
+                raise Refused("a name", "too many connections are open", "failed")
+            self._swap(held, theirs)
+        return 0 if held.is_blocking else errno.EINPROGRESS
 
     def _connect_unix(self, held: Held, raw: bytes) -> int:
-        """We connect with our own rights, so only to what the tools may have made themselves."""
+        """We connect with our own rights, so only to a server that the tools have started."""
         if not (path := os.fsdecode(raw.partition(b"\0")[0])):
-            raise _Refused("an abstract Unix socket", "it may be outside the sandbox")
-        start = "root" if path.startswith("/") else "cwd/"
-        file = os.open(f"/proc/{held.pid}/{start}{path}", os.O_PATH)
+            raise Refused("an abstract Unix socket", "it may be outside the sandbox")
+        inside = f"root{path}" if path.startswith("/") else f"cwd/{path}"
+        file = os.open(f"/proc/{held.pid}/{inside.removeprefix('root/proc/self/')}", os.O_PATH)
         try:
-            opened = f"/proc/self/fd/{file}"
-            real = Path(os.readlink(opened))
-            is_own = any(map(real.is_relative_to, self._folders))
-            if not (self._may_use_api_socket if _is_file(file, self._api_socket) else is_own):
-                raise _Refused(f"unix:{ascii(str(real))[1:-1]}", "it is outside the sandbox")
+            real = Path(os.readlink(opened := f"/proc/self/fd/{file}"))
+            outside = Refused(f"unix:{ascii(str(real))[1:-1]}", "it is outside the sandbox")
+            is_api = _is_file(file, self._api_socket)
+            if not (is_api or any(map(real.is_relative_to, self._folders))):
+                raise outside
             for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
                 with socket.socket(socket.AF_UNIX, kind) as connection:
                     connection.setblocking(held.is_blocking)
                     if not (error := connection.connect_ex(opened)):
-                        self._swap(held, connection)
+                        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                        if not (is_api or descends_from_us(struct.unpack("3i", peer)[0])):
+                            raise outside
+                        held.swap_in(connection)
                 if error != errno.EPROTOTYPE:
                     break
             return error
         finally:
             os.close(file)
-
-    def _route_to_address(self, address: Address, port: int) -> _Route:
-        """A name from /etc/hosts reaches us as its address."""
-        if rule := self._policy.for_address(address, port):
-            return _Route(str(address), port, [address], rule)
-        names = self._hosts.get(address, [])
-        for name in names:
-            if rule := self._policy.for_resolved(name, address, port):
-                return _Route(name, port, [address], rule)
-        raise _Refused(destination(names[0] if names else address, port))
-
-    def _route(self, host: str, port: int) -> _Route:
-        """The list is checked first. Then the name is resolved once, and that answer is used."""
-        if address := address_of(host):
-            return self._route_to_address(address, port)
-        name, policy = name_of(host), self._policy
-        target = destination(name or "a malformed name", port)
-        addresses = [address for address, names in self._hosts.items() if name in names]
-        if not (addresses or (name and policy.may_resolve(name, port))):
-            raise _Refused(target)
-        if (
-            self._upstream
-            and self._upstream.serves(name, port)
-            and (rule := policy.for_name(name, port))
-        ):
-            return _Route(name, port, [], rule)
-        try:
-            answers = [] if addresses else socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)
-        except OSError:
-            raise _Refused(target, "its name does not resolve", "failed") from None
-        addresses += filter(None, (address_of(str(answer[4][0])) for answer in answers))
-        rules = {one: rule for one in addresses if (rule := policy.for_resolved(name, one, port))}
-        if not rules and not policy.may_resolve(name, port):
-            raise _Refused(target)
-        if not rules:
-            scopes = " or ".join(sorted(set(map(scope_of, addresses))))
-            raise _Refused(target, f"its address is {scopes or 'unusable'}")
-        # If only the name allows one of them, the hello must be checked.
-        return _Route(name, port, list(rules), max(rules.values(), key=lambda rule: rule.name))
-
-    def _carry(self, call: str, tool: socket.socket, route: _Route, head: bytes = b"") -> None:
-        target = destination(route.host, route.port)
-        if route.port == TLS_PORT and route.rule.name:
-            if head:
-                raise _Refused(target, "it is not TLS")
-            head = self._first_words(tool, route)
-        with self._dial(route) as server:
-            self._record(Connection(target, "allowed", route.rule.text, call))
-            for end in (tool, server):
-                end.settimeout(None)
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            (back := threading.Thread(target=pump, args=(server, tool), daemon=True)).start()
-            try:
-                # On other ports the server may speak first, so this could not wait for the tool.
-                server.sendall(head or (self._first_words(tool, route) if route.rule.name else b""))
-                pump(tool, server)
-            except OSError as error:
-                if isinstance(error, _Refused):
-                    self._record(error.record(call))
-                server.shutdown(socket.SHUT_RDWR)
-            finally:
-                back.join()
-
-    def _first_words(self, tool: socket.socket, route: _Route) -> bytes:
-        """Many sites share an address, so a TLS hello must name one that is allowed."""
-        target, must_be_tls = destination(route.host, route.port), route.port == TLS_PORT
-        if not (first := tool.recv(1)):  # A browser opens connections that it never uses.
-            raise OSError(errno.ENOTCONN, "the tool has hung up")
-        if first != protocols.TLS_HANDSHAKE and not must_be_tls:
-            return first
-        try:
-            record = first + (read(tool, 4) if first == protocols.TLS_HANDSHAKE else b"")
-            record += read(tool, int.from_bytes(record[3:]))
-            name = protocols.server_name(record)
-        except ValueError:
-            raise _Refused(target, "it is not TLS") from None
-        if not self._policy.for_name(name, route.port) and (name or must_be_tls):
-            raise _Refused(
-                destination(name or route.host, route.port), "its TLS hello names no listed host"
-            )
-        return record
-
-    def _dial(self, route: _Route) -> socket.socket:
-        cause = ""
-        for address in list(map(str, route.addresses)) or [""]:
-            try:
-                if self._upstream and self._upstream.serves(route.host, route.port):
-                    return self._upstream.tunnel(route.host, route.port)
-                return socket.create_connection((address, route.port), SECONDS)
-            except (OSError, ValueError) as error:
-                cause = getattr(error, "strerror", "") or "no answer"
-        raise _Refused(destination(route.host, route.port), cause.lower(), "failed")
 
     def _serve_dns(self, tool: socket.socket) -> None:
         tool.settimeout(SECONDS)
@@ -375,24 +272,36 @@ class Gateway:
                 self._names[address] = name
             return self._stand_ins.get(name)
 
-    def _serve_proxy(self, call: str, tool: socket.socket) -> None:
+    def _serve_proxy(self, record: Record, tool: socket.socket) -> None:
+        head = read_head(tool)
         try:
-            request = protocols.proxy_request(read_head(tool))
+            request = protocols.proxy_request(head)
         except ValueError:
-            raise _Refused("the proxy", "it takes only CONNECT and http:// requests") from None
+            raise Refused("the proxy", "it takes only CONNECT and http:// requests") from None
         try:
-            route = self._route(request.host, request.port)
-        except _Refused as refusal:
-            self._record(connection := refusal.record(call))
-            status = b"403 Forbidden" if connection.verdict == "refused" else b"502 Bad Gateway"
+            target = destination(
+                name_of(request.host) or address_of(request.host) or "", request.port
+            )
+            if request.head is None:
+                raise Refused(
+                    target, "this client must not use the proxy: unset https_proxy", "failed"
+                )
+            if request.port == _DNS_PORT:
+                raise Refused(target, "no DNS question may leave")
+            route = self._router.to_host(request.host, request.port)
+        except Refused as refusal:
+            record(refusal.outcome)
+            status = (
+                b"403 Forbidden" if refusal.outcome.verdict == "refused" else b"502 Bad Gateway"
+            )
             tool.sendall(b"HTTP/1.1 %b\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % status)
             return
         if not request.head:
             tool.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-        self._carry(call, tool, route, request.head)
+        self._router.carry(tool, route, record, request.head)
 
 
-def _start(room: threading.Semaphore, work: Callable[[], None]) -> bool:
+def _start(room: threading.Semaphore, work: Callable[[], None], seconds: float = 0) -> bool:
     """In a thread, if there is room. A tool may hang up, or send nonsense, at any point."""
 
     def run() -> None:
@@ -402,7 +311,7 @@ def _start(room: threading.Semaphore, work: Callable[[], None]) -> bool:
         finally:
             room.release()
 
-    if not room.acquire(blocking=False):
+    if not room.acquire(timeout=seconds):
         return False
     try:
         threading.Thread(target=run, daemon=True).start()
@@ -418,11 +327,10 @@ def _is_file(descriptor: int, path: str) -> bool:
     return False
 
 
-def _hosts_file() -> dict[Address, list[str]]:
-    names: dict[Address, list[str]] = {}
-    with suppress(OSError):
-        for line in Path("/etc/hosts").read_text(errors="replace").splitlines():
-            first, *others = line.partition("#")[0].split() or [""]
-            if address := address_of(first):
-                names.setdefault(address, []).extend(filter(None, map(name_of, others)))
-    return names
+def _progress(inode: int) -> int:
+    """The error number for a socket that is connected, or connecting. 0 for one that has failed."""
+    for table in Path("/proc/net").glob("tcp*"):
+        for row in map(str.split, table.read_text().splitlines()):
+            if row[9:10] == [str(inode)]:
+                return errno.EALREADY if row[3] == "02" else errno.EISCONN
+    return 0

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 from agent_entry.network_policy import name_of, split_port
 
-TLS_HANDSHAKE = b"\x16"
+TLS_START = b"\x16\3"
 
 _TYPE_A_IN = b"\0\1\0\1"
-_REQUEST_LINE = rb"CONNECT (\S+) HTTP/1\.\d|(\w+) (?i:http)://([^\s/?#]+)(\S*) (HTTP/1\.\d)"
+_REQUEST_LINE = rb"CONNECT (\S+) HTTP/1\.\d|(\w+) (?i:https?)://([^\s/?#]+)(\S*) (HTTP/1\.\d)"
 _OF_THE_CONNECTION = rb"(?i)(proxy-[\w-]+|connection|keep-alive):"
 
 
 class ProxyRequest(NamedTuple):
     host: str
     port: int
-    # The request to send on. Empty for a tunnel.
-    head: bytes
+    # The request to send on. Empty for a tunnel, and None if we are asked to speak TLS ourselves.
+    head: bytes | None
 
 
 class _Reader:
@@ -55,7 +55,7 @@ def dns_answer(query: bytes, stand_in: Callable[[str], IPv4Address | None]) -> b
 def server_name(record: bytes) -> str:
     """From a whole TLS hello in one record. Empty if it has no name."""
     reader = _Reader(record)
-    if reader.take(3)[:1] != TLS_HANDSHAKE or (reader := _Reader(reader.field(2))).take(1) != b"\1":
+    if reader.take(3)[:2] != TLS_START or (reader := _Reader(reader.field(2))).take(1) != b"\1":
         raise ValueError("it is no hello")
     hello = _Reader(reader.field(3))
     hello.take(34)
@@ -81,6 +81,8 @@ def proxy_request(head: bytes) -> ProxyRequest:
     host, port = split_port((line[1] or line[3]).decode("latin-1"))
     if line[1]:
         return ProxyRequest(host, port or 443, b"")
+    if first.split()[1].lower().startswith(b"https"):
+        return ProxyRequest(host, port or 443, None)
     target = line[4] if line[4].startswith(b"/") else b"/" + line[4]
     kept = [header for header in headers if not re.match(_OF_THE_CONNECTION, header)]
     # Or the client's next request, perhaps for another host, would go to this one.

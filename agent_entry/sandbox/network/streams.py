@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from threading import Event
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -62,7 +63,7 @@ class Upstream(NamedTuple):
         return connection
 
 
-def pump(source: socket.socket, sink: socket.socket) -> None:
+def pump(source: socket.socket, sink: socket.socket, heard: Event | None = None) -> None:
     """Until the source ends. Through a pipe, so that the kernel copies nothing."""
     how = socket.SHUT_RDWR
     with suppress(OSError), ExitStack() as pipe:
@@ -74,6 +75,8 @@ def pump(source: socket.socket, sink: socket.socket) -> None:
             if not is_large and (is_large := size > _BULK_BYTES):
                 with suppress(OSError):
                     fcntl.fcntl(ends[1], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            if heard:
+                heard.set()
             while size:
                 size -= os.splice(ends[0], sink.fileno(), size)
         how = socket.SHUT_WR

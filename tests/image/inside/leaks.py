@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import errno
 import mmap
 import os
 import socket
@@ -26,6 +27,28 @@ def event_loop():
         await reader.read(1)
 
     asyncio.run(visit())
+
+
+def own_socket():
+    os.chdir("/tmp")
+    with socket.create_server("own.sock", family=socket.AF_UNIX) as server:
+        (client := socket.socket(socket.AF_UNIX)).connect("own.sock")
+        client.sendall(mark)
+        assert server.accept()[0].recv(99) == mark
+    say(socket.create_connection(("127.0.0.1", 8080)))
+
+
+def retry():
+    """As a loop that waits for a server does, on one socket."""
+    (connection := socket.socket()).settimeout(30)
+    assert [connection.connect_ex(("127.0.0.1", 1)) for _ in range(2)] == [errno.ECONNREFUSED] * 2
+    assert [connection.connect_ex(("127.0.0.1", 8080)) for _ in range(2)] == [0, errno.EISCONN]
+    say(connection)
+
+
+def source_route():
+    socket.socket().setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"")
+    return True
 
 
 def udp():
