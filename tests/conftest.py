@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 
@@ -33,6 +34,11 @@ def pytest_runtest_protocol(item):
             for starter in ("subprocess.Popen", "tests.support.forked.run"):
                 patch.setattr(starter, lambda *_, **__: pytest.skip("it starts a process"))
         return (yield)
+
+
+def pytest_collection_finish():
+    # All that is imported stays, so the collector need not walk it again and again.
+    gc.freeze()
 
 
 def pytest_report_header():

@@ -43,6 +43,8 @@ class Folder:
         self.companion_dir = self.extensions_dir / "agent-entry"
         self.profile_file = self.data_dir / "active-profile.json"
         self.capabilities_file = self.data_dir / "model-capabilities.yaml"
+        # Each run that is planned asks for the same few, and a load takes milliseconds.
+        self._loaded: dict[tuple[tuple[str, str], ...], Settings] = {}
         self.admins = commas(self.config.get("ADMINS"))
 
     @cached_property
@@ -107,7 +109,9 @@ class Folder:
         """These settings as a run would read them. An error names the file at fault."""
         values = {name: value for name in names if (value := self.setting(name))}
         try:
-            return Settings.load({name: value.text for name, value in values.items()})
+            if (key := tuple((name, one.text) for name, one in values.items())) not in self._loaded:
+                self._loaded[key] = Settings.load(dict(key))
+            return self._loaded[key]
         except SettingError as error:
             raise values[error.name].malformed(error.problem) from None
 

@@ -47,6 +47,8 @@ def test_what_it_suggests_next_can_be_pasted(tmp_path, env, on_the_path, flags):
     script = call("demo", *flags, env=env, cwd=tmp_path).stdout.partition("Try next\n")[2]
     assert ("export PATH" in script) != on_the_path
     assert script.count("#") == 4
+    # The other case runs these too.
+    script = script if on_the_path else re.sub(".*agent-entry (inspect|check).*", "", script)
     pasted = subprocess.run(
         ["sh", "-ec", script], env=env, cwd=tmp_path, input="", capture_output=True, text=True
     )

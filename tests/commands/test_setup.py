@@ -14,6 +14,16 @@ from tests.support.bot import AGENT_ENTRY, write
 from tests.support.people import at_start_up
 
 REPOSITORY = Path(__file__).parents[2]
+# npm only pretends, and the packages that this machine has, which lack Bun, take their place.
+WITHOUT_CONDA = """
+import sys
+sys.modules["rattler"] = None
+from agent_entry.pi import install
+def lend(home, *arguments, real=install._install_packages):
+    real(home, *arguments)
+    (home / "node_modules").symlink_to({!r})
+install._install_packages = lend
+"""
 
 
 @pytest.fixture
@@ -46,9 +56,11 @@ def test_it_replaces_an_earlier_releases_install_and_then_has_nothing_to_do(bot,
     assert ran.requests[2].tool_results == ["hay.txt:1: needle", "hay.txt"]
 
 
-def test_without_conda_forge_and_bun_it_says_so_and_runs_pi_on_node(bot, environment, tmp_path):
-    no_conda = at_start_up(tmp_path, "import sys\nsys.modules['rattler'] = None")
-    done = setup(environment | no_conda | {"npm_config_omit": "optional"})
+def test_without_conda_forge_and_bun_it_says_so_and_runs_pi_on_node(
+    bot, environment, tmp_path, pi_on_node
+):
+    patches = at_start_up(tmp_path, WITHOUT_CONDA.format(str(pi_on_node.with_name("node_modules"))))
+    done = setup(environment | patches | {"npm_config_dry_run": "true"})
     assert done.returncode == 0, done.stderr
     for notice in ("Node 22 from PyPI", "gave no rg and fd", "so it runs on Node"):
         assert notice in done.stderr

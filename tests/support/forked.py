@@ -4,15 +4,23 @@ pi, the sandbox and all that the program starts are real. `/proc` shows the fork
 line and variables, so a test of those, or of start-up itself, needs the real program.
 """
 
+import json
 import multiprocessing
 import os
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
+from contextlib import ExitStack, contextmanager
+from multiprocessing import util
 from pathlib import Path
+from types import SimpleNamespace
 
 from agent_entry import cli
+from agent_entry.trial import local, worker
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -20,6 +28,7 @@ _CONTEXT.set_forkserver_preload(
         *(f"agent_entry.commands.{name}" for name in cli.COMMANDS if name != "verify"),
         "agent_entry.run.process.message",
         "agent_entry.scripted",
+        __name__,
     ]
 )
 
@@ -43,12 +52,64 @@ def run(command, env, cwd=None, stdin=b""):
 
 
 def _main(command, env, cwd, streams):
+    modes = zip(streams, "raa", strict=True)
+    with ExitStack() as stack:
+        _become(command, env, cwd, [stack.enter_context(s.open(m)).fileno() for s, m in modes])
+    if command[1:2] in (["ask"], ["blame"], ["replay"], ["test"]):
+        _fork_workers_too()
+    sys.exit(cli.main())
+
+
+def _become(command, env, cwd, descriptors):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     time.tzset()
-    for descriptor, (stream, mode) in enumerate(zip(streams, "raa", strict=True)):
-        with stream.open(mode) as file:
-            os.dup2(file.fileno(), descriptor)
+    for number, descriptor in enumerate(descriptors):
+        os.dup2(descriptor, number)
     sys.argv, sys.stdin = command, os.fdopen(0, closefd=False)
-    sys.exit(cli.main())
+
+
+def _fork_workers_too():
+    """From a fork made now, as the command will have threads by the time that it needs one."""
+    if sys.platform != "linux":  # Elsewhere a datagram is too small for the variables.
+        return
+    ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+    if not (server := os.fork()):
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        while True:
+            order, descriptors, *_ = socket.recv_fds(theirs, 1 << 18, 3)
+            if not os.fork():
+                _work(json.loads(order), descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
+    util.Finalize(None, os.kill, (server, signal.SIGKILL), exitpriority=0)
+
+    @contextmanager
+    def start(command, cwd, env, stderr, **_):
+        (their_in, stdin), (stdout, their_out) = os.pipe(), os.pipe()
+        order = json.dumps([command[2:], env, str(cwd)]).encode()
+        socket.send_fds(ours, [order], [their_in, their_out, stderr.fileno()])
+        os.close(their_in)
+        os.close(their_out)
+        with open(stdout, "rb", 0) as printed:
+            with open(stdin, "wb", 0) as told:
+                yield SimpleNamespace(stdin=told, stdout=printed)
+            printed.read()  # Until it has ended.
+
+    local.subprocess = SimpleNamespace(Popen=start, PIPE=None)
+
+
+def _work(order, descriptors):
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.setsid()
+        _become(*order, descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        tempfile.tempdir = None
+        worker.main()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)

@@ -252,6 +252,7 @@ def test_a_trace_that_fills_the_io_directory_gives_way_to_the_result(bot):
 def test_twenty_runs_at_once_lose_nothing(bot, pi):
     def run(number):
         other = Bot(bot.root / str(number), pi, bot.env["AGENT_SANDBOX"])
+        other.program = False
         other.payload |= {"prompt": f"message {number}", "nonce": f"{number:016}"}
         other.env |= {"TRACE_RUNS": "true", "TRACE_DIR": bot.traces}
         return other.run(script=lambda request: Step(request.user.rpartition("\n")[2])).reply
