@@ -31,7 +31,7 @@ def pytest_addoption(parser):
 def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
         if item.config.getoption("quick") and not item.get_closest_marker("smoke"):
-            for starter in ("subprocess.Popen", "tests.support.forked.run"):
+            for starter in ("subprocess.Popen", "tests.support.forked.start"):
                 patch.setattr(starter, lambda *_, **__: pytest.skip("it starts a process"))
         return (yield)
 

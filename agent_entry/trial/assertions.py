@@ -74,7 +74,7 @@ class Assertion(Strict):
             raise ValueError(r"\b in double quotes is a backspace. For a word boundary, use regex")
         try:
             _checked(self.values[0] if self._test == "regex" else "")
-        except (re.error, OverflowError, RecursionError, FutureWarning) as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"its value is not a regular expression ({error})") from None
         return self
 
@@ -208,16 +208,17 @@ def _as_meant(regex: Any) -> str:
 
 def _finds_as_regex(text: str, value: str) -> bool:
     """`/miles/i` is a pattern under any type."""
-    with suppress(re.error, OverflowError, RecursionError, FutureWarning):
+    with suppress(re.error, OverflowError, RecursionError):
         if value.endswith("i") and (regex := _as_meant(value)) != value:
             return matching.has_match(text, _checked(regex))
     return False
 
 
 def _checked(regex: str) -> str:
-    """Python only warns of `[[:digit:]]`, and then reads it otherwise than it was meant."""
+    if re.search(r"\[\^?\[:\w+:\]", regex):
+        raise re.error(r"Python has no classes such as [:digit:]. Write \d or a range")
     with warnings.catch_warnings():
-        warnings.simplefilter("error", FutureWarning)
+        warnings.simplefilter("ignore", FutureWarning)  # Of what `[[a]` may mean one day.
         return re.compile(regex).pattern
 
 

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from agent_entry.cli import COMMANDS
+from agent_entry.matching import matching_lines
 from agent_entry.project import example
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, write
@@ -112,13 +113,12 @@ def test_one_grep_finds_four_language_rules_with_where_and_when(project, in_proj
     assert widest(shown) <= 80
 
 
-@pytest.mark.parametrize(
-    "phrase", ["KM & MILES", "km &amp; miles", "cafe\u0301", "STRASSE", "ｋｍ &"]
-)
-def test_grep_ignores_case_form_and_escaping(bot, phrase):
+def test_grep_ignores_case_form_and_escaping(bot):
     bot.payload["preferences"] = [{"key": "units", "value": "At the Café: km & miles, Straße"}]
-    found = call_json("inspect", "--grep", phrase, env=environ(bot))["blocks"]
-    assert [(block["id"], block["lines"][0]["number"]) for block in found] == [("preferences", 2)]
+    (found,) = call_json("inspect", "--grep", "KM & MILES", env=environ(bot))["blocks"]
+    assert (found["id"], found["lines"][0]["number"]) == ("preferences", 2)
+    for phrase in ("km &amp; miles", "cafe\u0301", "STRASSE", "ｋｍ &"):
+        assert list(matching_lines(found["text"], phrase)) == [2]
 
 
 def test_arguments_survive_an_ascii_locale(project, pi):

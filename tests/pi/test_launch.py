@@ -3,8 +3,6 @@ import pytest
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import bash, write
 
-pytestmark = pytest.mark.program
-
 
 def anthropic(model):
     return [{"provider": "anthropic", "model": model}]

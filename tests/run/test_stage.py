@@ -9,8 +9,6 @@ from agent_entry.sandbox import bwrap
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import AGENT_ENTRY, bash, write
 
-pytestmark = pytest.mark.program
-
 
 def test_a_linked_box_is_removed_before_the_run_and_after_it(confined):
     kept = write(confined.root / "state.db", "The host's own.")

@@ -14,8 +14,6 @@ from agent_entry.scripted import Step
 from tests.support.bot import bash
 from tests.support.host_api import StandInHost
 
-pytestmark = pytest.mark.program
-
 SECRET, TOKEN = "dummy-host-secret", "dummy.token"
 BOB = Asker("member", "api:bob", "main")
 ROUTES = {"GET /api/roles": (403, {"error": "No"}), "*": {"ok": True}}

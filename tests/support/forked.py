@@ -23,14 +23,7 @@ from agent_entry import cli
 from agent_entry.trial import local, worker
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        *(f"agent_entry.commands.{name}" for name in cli.COMMANDS if name != "verify"),
-        "agent_entry.run.process.message",
-        "agent_entry.scripted",
-        __name__,
-    ]
-)
+_CONTEXT.set_forkserver_preload(["tests.support.warm"])
 
 
 def suits(env):
@@ -42,13 +35,19 @@ def run(command, env, cwd=None, stdin=b""):
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
         streams[0].write_bytes(stdin)
-        process = _CONTEXT.Process(target=_main, args=(command, env, cwd or ".", streams))
-        process.start()
+        process = start(command, env, cwd, streams)
         process.join(timeout=150)
         process.kill()
         process.join()
         printed = [stream.read_bytes() for stream in streams[1:]]
     return subprocess.CompletedProcess(command, process.exitcode, *printed)
+
+
+def start(command, env, cwd, streams):
+    """`streams` are the paths of its stdin, stdout and stderr."""
+    process = _CONTEXT.Process(target=_main, args=(command, env, cwd or ".", streams))
+    process.start()
+    return process
 
 
 def _main(command, env, cwd, streams):

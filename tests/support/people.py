@@ -9,9 +9,10 @@ import re
 import subprocess
 import sys
 import termios
-from contextlib import ExitStack, chdir, suppress
+from contextlib import ExitStack, chdir
 from datetime import datetime
 from pathlib import Path
+from select import select
 from tempfile import TemporaryFile
 from unittest import mock
 
@@ -92,14 +93,16 @@ def on_a_terminal(*arguments, env=None, cwd=None, columns=80):
     termios.tcsetwinsize(theirs, (24, columns))
     environ = _environ(env) | {"TERM": "xterm-256color"}
     command = [AGENT_ENTRY, *map(str, arguments)]
-    with subprocess.Popen(command, env=environ, cwd=cwd, stdin=theirs, stdout=theirs) as process:
-        os.close(theirs)
-        shown = b""
-        with suppress(OSError):  # How Linux says that the other side has closed.
-            while chunk := os.read(ours, 65536):
-                shown += chunk
+    terminal = Path(os.ttyname(theirs))
+    process, shown = (
+        forked.start(command, environ, cwd, [terminal, terminal, Path(os.devnull)]),
+        b"",
+    )
+    while process.is_alive() | bool(ready := select([ours], [], [], 0.01)[0]):
+        shown += os.read(ours, 65536) if ready else b""
     os.close(ours)
-    assert process.returncode == 0
+    os.close(theirs)
+    assert process.exitcode == 0
     return shown.decode().replace("\r\n", "\n")
 
 

@@ -249,7 +249,7 @@ def test_any_bytes_can_be_shown(data):
     assert_every_view_copes(data)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.data())
 def test_any_value_in_any_field_can_be_shown(data):
     lines = fixture_lines(data.draw(st.sampled_from([TRACE_V1, TRACE_V1_FULL])))

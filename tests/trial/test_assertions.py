@@ -211,6 +211,7 @@ def test_a_file_that_is_not_there_gets_a_notice():
     ("kind", "value", "found_in", "not_in"),
     [
         ("regex", "/km/h/i", "5 KM/H", "5 km"),
+        ("regex", "[[a]", "[", "b"),
         ("regex", "can't", "I can’t", "I cant"),
         ("contains", "/miles/i", "5 Miles", "5 km"),
         ("contains-any", "1,000, 7", "1,000 euros", "1 euro"),

@@ -1,0 +1,31 @@
+"""What the fork server does once, so that no fork has to: all that a run imports or builds late."""
+
+import gc
+import sys
+from importlib import import_module
+
+from pydantic import BaseModel
+
+from agent_entry import cli
+
+LATE = (
+    *(f"agent_entry.commands.{name}" for name in cli.COMMANDS if name != "verify"),
+    *("agent_entry.run.process.message", "agent_entry.run.relay.forwarding"),
+    *("agent_entry.scripted", "agent_entry.trace.layers", "agent_entry.views.page"),
+    *("agent_entry.views.terminal.layer_table", "anyio._backends._asyncio", "markdown_it", "yaml"),
+    *(["landlockpy"] if sys.platform == "linux" else []),
+    "tests.support.forked",
+)
+
+
+def build(model):
+    for one in model.__subclasses__():
+        if one.__module__.startswith("agent_entry"):
+            one.model_rebuild()
+        build(one)
+
+
+for name in LATE:
+    import_module(name)
+build(BaseModel)
+gc.freeze()
