@@ -17,7 +17,7 @@ from agent_entry.pi.guard import Guard
 from agent_entry.pi.launch import Started
 from agent_entry.sandbox import landlock, shell
 from agent_entry.sandbox.choose import Sandbox, choose_sandbox
-from agent_entry.sandbox.network import gateway, listener, routes
+from agent_entry.sandbox.network import door, listener, routes
 from agent_entry.sandbox.network.streams import Upstream, read_head
 from agent_entry.scripted import Step
 from tests.support.bot import bash, write
@@ -102,7 +102,7 @@ def test_a_kernel_without_a_free_listener_is_named(tmp_path):
 
 @pytest.fixture
 def lone_gateway():
-    with closing(gateway.Gateway(NetworkPolicy.parse({"A": "a.test"}), {}, [], "")) as made:
+    with closing(door.Door(NetworkPolicy.parse({"A": "a.test"}), {}, [], "")) as made:
         yield made
 
 
@@ -114,10 +114,10 @@ def test_the_gateway_takes_nothing_but_a_listener(lone_gateway):
 
 
 def test_a_flood_of_refusals_is_capped_and_hides_no_allowed_connection(lone_gateway):
-    for port in range(2 * gateway.MOST_RECORDS):
+    for port in range(2 * door.MOST_RECORDS):
         lone_gateway._record("", routes.Outcome(f"a:{port}", "refused", ""))
     lone_gateway._record("", allowed := routes.Outcome("a:1", "allowed", ""))
-    assert lone_gateway.records()[gateway.MOST_RECORDS :] == [(*allowed, "")]
+    assert lone_gateway.records()[door.MOST_RECORDS :] == [(*allowed, "")]
     assert lone_gateway.has_dropped_records
 
 

@@ -22,7 +22,7 @@ from agent_entry.sandbox.processes import Processes
 
 if TYPE_CHECKING:
     from agent_entry.host.payload import Payload
-    from agent_entry.sandbox.network.gateway import Gateway
+    from agent_entry.sandbox.network.door import Door
 
 # Hidden, so that an agent's `rm -rf /tmp/*` spares pi's session.
 _PREFIX = ".agent-entry-"
@@ -44,7 +44,7 @@ def asker_of(payload: "Payload") -> Asker:
 class Stage:
     def __init__(self, environ: Mapping[str, str], *, runs_commands: bool = True) -> None:
         self._environ, self._runs_commands = environ, runs_commands
-        self.gateway: Gateway | None = None
+        self.gateway: Door | None = None
         self._folders: list[tempfile.TemporaryDirectory[str]] = []
         self._launcher: Launcher | None = None
         self._relay: Relay | None = None
@@ -68,11 +68,11 @@ class Stage:
         relay = self._relay.variables if self._relay else {}
         handout = hand_out(machine, self._environ, asker, relay)
         if machine.network and self._runs_commands:
-            from agent_entry.sandbox.network import gateway, listener
+            from agent_entry.sandbox.network import door, listener
 
             listener.require_support(sandbox)
             tools, api_socket = handout.environment, machine.text("API_SOCKET")
-            self.gateway = gateway.Gateway(machine.network, tools, sandbox.writable, api_socket)
+            self.gateway = door.Door(machine.network, tools, sandbox.writable, api_socket)
         way_out = self.gateway.variables if self.gateway else None
         self._launcher = Launcher(
             machine, self._environ, workspace, scratch, Processes(sandbox), handout, way_out

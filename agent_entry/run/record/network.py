@@ -10,7 +10,7 @@ from agent_entry.run.record.journal import Journal
 from agent_entry.text import first_few
 
 if TYPE_CHECKING:
-    from agent_entry.sandbox.network.gateway import Connection, Gateway
+    from agent_entry.sandbox.network.door import Connection, Door
 
 _POLL_SECONDS = 1
 _MOST_NAMED = 5
@@ -22,7 +22,7 @@ _DROPPED = Notice(
 class NetworkWatch:
     """Without a gateway it does nothing."""
 
-    def __init__(self, gateway: "Gateway | None" = None, journal: Journal | None = None) -> None:
+    def __init__(self, gateway: "Door | None" = None, journal: Journal | None = None) -> None:
         self._gateway, self._journal = gateway, journal
         self._logged = 0
         self._untold: list[Connection] = []

@@ -3,52 +3,33 @@
 import errno
 import os
 import select
-import signal
 import socket
 import struct
 import sys
 import threading
-import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from agent_entry.network_policy import (
-    LOCAL,
-    TLS_PORT,
     Address,
     NetworkPolicy,
     address_of,
     destination,
     name_of,
 )
-from agent_entry.sandbox import shell
 from agent_entry.sandbox.network import protocols
-from agent_entry.sandbox.network.listener import Held, Listener
-from agent_entry.sandbox.network.routes import Outcome, Record, Refused, Router, Verdict
+from agent_entry.sandbox.network.listener import PROXY, Held, start
+from agent_entry.sandbox.network.routes import Record, Refused, Router
 from agent_entry.sandbox.network.streams import SECONDS, Upstream, read, read_head
 from agent_entry.sandbox.processes import descends_from_us
 
-MOST_RECORDS = 500  # Of each verdict.
-_MOST_COMMANDS, _MOST_HELD, _MOST_CARRIED, _MOST_NAMES = 64, 64, 128, 10_000
+_MOST_HELD, _MOST_CARRIED, _MOST_NAMES = 64, 128, 10_000
 _DNS_PORT = 53
-# Nothing listens at these. The addresses after the proxy's stand for names.
-_PROXY = IPv4Address("198.18.0.1"), 3128
 _ADDRESS_BYTES: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
-
-
-class Connection(NamedTuple):
-    """An `Outcome`, and the id of its tool call."""
-
-    destination: str
-    verdict: Verdict
-    reason: str
-    call: str
 
 
 class Gateway:
@@ -59,99 +40,17 @@ class Gateway:
         folders: Collection[Path],
         api_socket: str,
     ) -> None:
-        """`environ` is the tools'. They may use their own Unix sockets in `folders`, and the host's
-        `api_socket` if they were told of it."""
-        api = urlsplit(environ.get("API_URL", ""))
-        with suppress(ValueError):
-            port = api.port or (TLS_PORT if api.scheme == "https" else 80)
-            policy = policy.with_host_api(api.hostname, port) if api.hostname else policy
-        self._router, self._folders = Router(policy, Upstream.of(environ)), folders
-        self._api_socket = api_socket if "API_SOCKET" in environ else ""
+        self._router = Router(policy, Upstream.of(environ))
+        self._folders, self._api_socket = folders, api_socket
         self._stand_ins: dict[str, IPv4Address] = {}
         self._names: dict[Address, str] = {}
         self._swapped: deque[int] = deque(maxlen=4096)
-        self._calls: list[tuple[bytes, str]] = []
-        self._records: dict[Connection, None] = {}
-        self._counts, self._lock = Counter[str](), threading.Lock()
-        self._commands = threading.Semaphore(_MOST_COMMANDS + 1)
+        self._lock = threading.Lock()
         self._held, self._carried = map(threading.Semaphore, (_MOST_HELD, _MOST_CARRIED))
-        # An abstract name, which no tool can take over or connect to.
-        name = f"agent-entry-{os.urandom(16).hex()}"
-        self._door = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._door.bind(f"\0{name}")
-        self._door.listen()
-        proxy, direct = (
-            f"http://{destination(*_PROXY)}",
-            f"localhost,127.0.0.1,::1,{api.hostname or ''}",
-        )
-        proxies = {
-            "http_proxy": proxy,
-            "https_proxy": proxy,
-            "all_proxy": "",
-            "no_proxy": direct.strip(","),
-        }
-        # Over TCP a question reaches our stub, and with ndots:0 it has no search domain added.
-        given = (
-            {"RES_OPTIONS": "use-vc ndots:0"} | proxies | {n.upper(): v for n, v in proxies.items()}
-        )
-        self.variables = {"GUARD_GATEWAY": name} | {shell.SET + n: v for n, v in given.items()}
-        # Threads inherit the mask. Signals must go to the main one.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
-            _start(self._commands, self._admit_commands)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def expect(self, call: str, command: str) -> None:
-        """The wrapper tells its command, by which we know its tool call."""
-        with self._lock:
-            self._calls.append((command.encode(errors="replace")[: shell.COMMAND_BYTES], call))
-
-    def records(self) -> list[Connection]:
-        """Each once, the oldest first."""
-        with self._lock:
-            return list(self._records)
-
-    @property
-    def has_dropped_records(self) -> bool:
-        return any(count > MOST_RECORDS for count in list(self._counts.values()))
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._door.shutdown(socket.SHUT_RDWR)
-        self._door.close()
-
-    def _record(self, call: str, outcome: Outcome) -> None:
-        kind = LOCAL if outcome.reason == LOCAL else outcome.verdict
-        with self._lock:
-            if (connection := Connection(*outcome, call)) not in self._records:
-                self._counts[kind] += 1
-                if self._counts[kind] <= MOST_RECORDS:
-                    self._records[connection] = None
-
-    def _admit_commands(self) -> None:
-        while self._door.fileno() >= 0:
-            try:
-                wrapper, _ = self._door.accept()
-            except OSError:  # It is being closed, or we are out of descriptors for now.
-                time.sleep(0.05)
-                continue
-            if not _start(self._commands, partial(self._serve_command, wrapper)):
-                wrapper.close()
-
-    def _serve_command(self, wrapper: socket.socket) -> None:
-        with wrapper:
-            wrapper.settimeout(SECONDS)
-            told, (descriptor,), *_ = socket.recv_fds(wrapper, shell.COMMAND_BYTES + 1, 1)
-            listener = Listener(descriptor)
-            with self._lock:
-                known = next((one for one in self._calls if one[0] == told[1:]), None)
-                self._calls = [one for one in self._calls if one is not known]
-            wrapper.send(b".")
-        record = partial(self._record, known[1] if known else "")
-        for held in listener:
-            if not _start(self._held, partial(self._serve_call, held, record), SECONDS):
-                held.answer(errno.EAGAIN)
+    def take(self, held: Held, record: Record) -> None:
+        if not start(self._held, partial(self._serve_call, held, record), SECONDS):
+            held.answer(errno.EAGAIN)
 
     def _serve_call(self, held: Held, record: Record) -> None:
         error = errno.EACCES
@@ -183,7 +82,7 @@ class Gateway:
         router, stay = self._router, partial(self._stay, held, record)
         if port == _DNS_PORT:
             return stay(self._serve_dns)
-        if (address, port) == _PROXY:
+        if (address, port) == PROXY:
             return stay(partial(self._serve_proxy, record))
         if name := self._names.get(address):
             if not router.policy.may_resolve(name, port):
@@ -225,7 +124,7 @@ class Gateway:
         ):
             ours, peer = server.accept()
             # Another process may have come first.
-            if peer != theirs.getsockname() or not _start(self._carried, work):
+            if peer != theirs.getsockname() or not start(self._carried, work):
                 ours.close()
                 raise Refused("a name", "too many connections are open", "failed")
             self._swap(held, theirs)
@@ -268,7 +167,7 @@ class Gateway:
         """A name that is not allowed gets one too, so that its refusal can name it."""
         with self._lock:
             if name not in self._stand_ins and len(self._names) < _MOST_NAMES:
-                self._stand_ins[name] = address = _PROXY[0] + 1 + len(self._names)
+                self._stand_ins[name] = address = PROXY[0] + 1 + len(self._names)
                 self._names[address] = name
             return self._stand_ins.get(name)
 
@@ -299,26 +198,6 @@ class Gateway:
         if not request.head:
             tool.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
         self._router.carry(tool, route, record, request.head)
-
-
-def _start(room: threading.Semaphore, work: Callable[[], None], seconds: float = 0) -> bool:
-    """In a thread, if there is room. A tool may hang up, or send nonsense, at any point."""
-
-    def run() -> None:
-        try:
-            with suppress(OSError, ValueError, RuntimeError):
-                work()
-        finally:
-            room.release()
-
-    if not room.acquire(timeout=seconds):
-        return False
-    try:
-        threading.Thread(target=run, daemon=True).start()
-    except RuntimeError:  # The container is at its process limit.
-        room.release()
-        return False
-    return True
 
 
 def _is_file(descriptor: int, path: str) -> bool:

@@ -9,13 +9,17 @@ import socket
 import struct
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from ipaddress import IPv4Address
 from pathlib import Path
 
 from agent_entry.errors import EntryError
 from agent_entry.sandbox import landlock, shell
 from agent_entry.sandbox.choose import Sandbox
+
+# Nothing listens here: the gateway knows it. The addresses after it stand for names.
+PROXY = IPv4Address("198.18.0.1"), 3128
 
 # From linux/seccomp.h.
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
@@ -111,3 +115,23 @@ class Held:
             fcntl.ioctl(
                 self._listener.descriptor, _SEND, struct.pack("QqiI", self._id, 0, -error, 0)
             )
+
+
+def start(room: threading.Semaphore, work: Callable[[], None], seconds: float = 0) -> bool:
+    """In a thread, if there is room. A tool may hang up, or send nonsense, at any point."""
+
+    def run() -> None:
+        try:
+            with suppress(OSError, ValueError, RuntimeError):
+                work()
+        finally:
+            room.release()
+
+    if not room.acquire(timeout=seconds):
+        return False
+    try:
+        threading.Thread(target=run, daemon=True).start()
+    except RuntimeError:  # The container is at its process limit.
+        room.release()
+        return False
+    return True

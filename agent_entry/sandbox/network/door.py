@@ -1,0 +1,143 @@
+"""Where each command hands in its listener, and where its connections are recorded.
+
+Until a command connects this is a socket and a sleeping thread. `gateway` is imported then.
+"""
+
+import os
+import signal
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
+
+from agent_entry.network_policy import LOCAL, TLS_PORT, NetworkPolicy, destination
+from agent_entry.sandbox import shell
+from agent_entry.sandbox.network.listener import PROXY, Listener, start
+
+if TYPE_CHECKING:
+    from agent_entry.sandbox.network.gateway import Gateway
+    from agent_entry.sandbox.network.routes import Outcome
+
+MOST_RECORDS = 500  # Of each verdict.
+
+_MOST_COMMANDS = 64
+_SECONDS = 30
+
+
+class Connection(NamedTuple):
+    """An `Outcome`, and the id of its tool call."""
+
+    destination: str
+    verdict: str
+    reason: str
+    call: str
+
+
+class Door:
+    def __init__(
+        self,
+        policy: NetworkPolicy,
+        environ: Mapping[str, str],
+        folders: Collection[Path],
+        api_socket: str,
+    ) -> None:
+        """`environ` is the tools'. They may use their own Unix sockets in `folders`, and the host's
+        `api_socket` if they were told of it."""
+        if environ.get("https_proxy") or environ.get("HTTPS_PROXY"):
+            from agent_entry.sandbox.network.streams import Upstream
+
+            Upstream.of(environ)  # One that cannot be used refuses the run.
+        api = urlsplit(environ.get("API_URL", ""))
+        with suppress(ValueError):
+            port = api.port or (TLS_PORT if api.scheme == "https" else 80)
+            policy = policy.with_host_api(api.hostname, port) if api.hostname else policy
+        self._given = policy, environ, folders, api_socket if "API_SOCKET" in environ else ""
+        self._calls: list[tuple[bytes, str]] = []
+        self._records: dict[Connection, None] = {}
+        self._counts, self._lock = Counter[str](), threading.Lock()
+        self._commands = threading.Semaphore(_MOST_COMMANDS + 1)
+        # An abstract name, which no tool can take over or connect to.
+        name = f"agent-entry-{os.urandom(16).hex()}"
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket.bind(f"\0{name}")
+        self._socket.listen()
+        self.variables = {"GUARD_GATEWAY": name} | _for_commands(api.hostname or "")
+        # Threads inherit the mask. Signals must go to the main one.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            start(self._commands, self._admit_commands)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def expect(self, call: str, command: str) -> None:
+        """The wrapper tells its command, by which we know its tool call."""
+        with self._lock:
+            self._calls.append((command.encode(errors="replace")[: shell.COMMAND_BYTES], call))
+
+    def records(self) -> list[Connection]:
+        """Each once, the oldest first."""
+        with self._lock:
+            return list(self._records)
+
+    @property
+    def has_dropped_records(self) -> bool:
+        return any(count > MOST_RECORDS for count in list(self._counts.values()))
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+    def _record(self, call: str, outcome: "Outcome") -> None:
+        kind = LOCAL if outcome.reason == LOCAL else outcome.verdict
+        with self._lock:
+            if (connection := Connection(*outcome, call)) not in self._records:
+                self._counts[kind] += 1
+                if self._counts[kind] <= MOST_RECORDS:
+                    self._records[connection] = None
+
+    def _admit_commands(self) -> None:
+        while self._socket.fileno() >= 0:
+            try:
+                wrapper, _ = self._socket.accept()
+            except OSError:  # It is being closed, or we are out of descriptors for now.
+                time.sleep(0.05)
+                continue
+            if not start(self._commands, partial(self._serve_command, wrapper)):
+                wrapper.close()
+
+    def _serve_command(self, wrapper: socket.socket) -> None:
+        with wrapper:
+            wrapper.settimeout(_SECONDS)
+            told, (descriptor,), *_ = socket.recv_fds(wrapper, shell.COMMAND_BYTES + 1, 1)
+            listener = Listener(descriptor)
+            with self._lock:
+                known = next((one for one in self._calls if one[0] == told[1:]), None)
+                self._calls = [one for one in self._calls if one is not known]
+            wrapper.send(b".")
+        for held in listener:
+            with self._lock:
+                gateway = self._gateway
+            gateway.take(held, partial(self._record, known[1] if known else ""))
+
+    @cached_property
+    def _gateway(self) -> "Gateway":
+        from agent_entry.sandbox.network.gateway import Gateway
+
+        return Gateway(*self._given)
+
+
+def _for_commands(api_host: str) -> dict[str, str]:
+    proxy = f"http://{destination(*PROXY)}"
+    proxies = {"http_proxy": proxy, "https_proxy": proxy, "all_proxy": ""}
+    proxies["no_proxy"] = f"localhost,127.0.0.1,::1,{api_host}".rstrip(",")
+    given = proxies | {name.upper(): value for name, value in proxies.items()}
+    # Over TCP a question reaches our stub, and with ndots:0 it has no search domain added.
+    given["RES_OPTIONS"] = "use-vc ndots:0"
+    return {shell.SET + name: value for name, value in given.items()}
