@@ -32,7 +32,7 @@ class TestWithAnImage:
         assert problems(done) == {}
         details = {check["name"]: check["detail"] for check in json.loads(done.stdout)["checks"]}
         assert " ".join(details) == (
-            "files label marker user paths programs admin member tools secrets"
+            "files label marker user paths programs admin member tools secrets network"
         )
         assert details["admin"].endswith("sandbox: landlock")
 
