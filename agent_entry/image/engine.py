@@ -1,4 +1,4 @@
-"""The way to Docker, and all that `verify` asks of it."""
+"""Connect to Docker, and inspect and probe an image for `verify`."""
 
 import io
 import json
@@ -28,7 +28,7 @@ _HOST_MOUNTS = dict.fromkeys((probe.WORKSPACE, probe.IO_DIR), "uid=1000,gid=1000
 
 
 class ProbeFailed(Exception):
-    """The image could not even be asked."""
+    """The probe could not start in the image, or exited with an error."""
 
 
 class Image:
@@ -44,7 +44,7 @@ class Image:
         self._privileged = privileged
 
     def others(self, repository: str) -> list["Image"]:
-        """The images of that name in the same engine, whatever their tags."""
+        """Return every image of `repository` in the same engine, whatever its tag."""
         tags = [tag for found in self._client.images.list(repository) for tag in found.tags]
         return [
             Image(self._client, tag, privileged=self._privileged)
@@ -53,7 +53,7 @@ class Image:
         ]
 
     def files(self) -> dict[str, bytes]:
-        """The package in the image, read by the engine and so without running any of it."""
+        """Return the package's files in the image. Docker reads them, so no image code runs."""
         with self._container() as container:
             try:
                 chunks, _ = container.get_archive(probe.PACKAGE)
@@ -62,7 +62,7 @@ class Image:
             return _unpack(b"".join(chunks))
 
     def probe(self) -> dict[str, Any]:
-        """What probe.py finds when it runs inside, as the image's user and with no network."""
+        """Run probe.py in the image, as its user and with no network, and return the report."""
         with self._container() as container:
             container.put_archive("/", _probe_archive())
             try:
@@ -101,7 +101,10 @@ def open_image(name: str, environ: Mapping[str, str], *, privileged: bool) -> It
 
 @contextmanager
 def connect(environ: Mapping[str, str], name: str) -> Iterator[docker.DockerClient]:
-    """A client for work with the image `name`. Each of Docker's failures becomes advice."""
+    """Open a Docker client for work with the image `name`.
+
+    Each Docker failure becomes an `EntryError` that says what to do.
+    """
     try:
         client = docker.from_env(environment=dict(environ))
     except DockerException:

@@ -1,7 +1,7 @@
-"""The hash of each file of the package, and one hash over them all.
+"""Hash each file of the package, and compute one digest over those hashes.
 
-build.sh runs this file by itself to label the image, with whatever Python the machine has. So it
-imports nothing of ours, and keeps to old syntax.
+build.sh runs this file as a script to label the image, with whatever Python the machine has. So it
+imports nothing from the package, and keeps to old syntax.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from pathlib import Path
 LABEL = "agent-entry.files-sha256"
 
 PACKAGE = Path(__file__).resolve().parents[1]
-# .dockerignore leaves out the same.
+# .dockerignore leaves out the same names.
 _LITTER = {"__pycache__", ".DS_Store"}
 
 
@@ -23,7 +23,7 @@ def belongs(name: str) -> bool:
 
 
 def installed_files(package: Path = PACKAGE) -> dict[str, bytes]:
-    """A copy of the package, by each file's path inside it."""
+    """Return the content of each file of the package, keyed by its path in the package."""
     paths = {path.relative_to(package).as_posix(): path for path in package.rglob("*")}
     return {
         name: path.read_bytes() for name, path in paths.items() if belongs(name) and path.is_file()

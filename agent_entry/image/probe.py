@@ -1,7 +1,7 @@
-"""Runs inside the image under test: looks around, plays the host for three messages, prints JSON.
+"""Probe an image from inside: survey it, send it three messages as the host would, and print JSON.
 
-Its arguments are the image's entrypoint. It is copied in with the scripted model and nothing else,
-so it may import only that and the standard library. It reports; checks.py judges.
+The arguments are the image's entrypoint. This file is copied in with only the scripted model, so it
+may import only that and the standard library. It reports facts, and checks.py judges them.
 """
 
 import grp
@@ -35,7 +35,7 @@ MUST_BE_READ_ONLY = (PACKAGE, "/opt/agent-entry/lib", "/opt/pi", "/opt/pi/compil
 ROLES = ("admin", "member")
 RUN_SECONDS = 60
 
-# Each of pi's tools: a call, and words that only its success gives.
+# For each of pi's tools: the arguments of a call, and text that appears only if it succeeds.
 TOOLS: dict[str, tuple[dict[str, Any], str]] = {
     "bash": ({"command": "cat hay.txt"}, "needle"),
     "read": ({"path": "hay.txt"}, "needle"),
@@ -100,7 +100,7 @@ def _pi_version() -> str | None:
 
 
 class _Host(HTTPServer):
-    """Refuses everything, and notes the credential with which each path was asked for."""
+    """A stub host that refuses every request, and records the credential sent for each path."""
 
     def __init__(self) -> None:
         self.credentials: dict[str, str | None] = {}
@@ -177,7 +177,7 @@ def _environment(role: str, model: ScriptedModel, host: _Host) -> dict[str, str]
     return {
         **os.environ,
         **{name: _SECRETS[name] for name in ("API_SECRET", PROVIDER_KEY)},
-        # The admin has most to be kept from. The member's search shows that a key can be found.
+        # The admin's run has the most to hide. The member's shows that the search can find a key.
         "AGENT_SECRETS": "private" if role == "admin" else "shared",
         "API_URL": f"http://127.0.0.1:{host.server_port}",
         "CALLER_ID": f"verify:{role}",

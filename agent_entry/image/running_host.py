@@ -12,7 +12,7 @@ _MOST_BYTES = 1 << 20
 
 
 def derived_image(url: str) -> str | None:
-    """The image that the host built for its extensions, or None if it does not say."""
+    """Return the image that the host built for its extensions, or None if it reports none."""
     if not url.startswith(("http://", "https://")):
         raise UsageError(f"--host needs a URL such as http://localhost:8787, not '{url}'.")
     address = f"{url.rstrip('/')}/health"
@@ -26,7 +26,7 @@ def derived_image(url: str) -> str | None:
 
 
 def derived_repository(agent_id: str) -> str:
-    """The name, less the tag, that a host gives to the images that it builds."""
+    """Return the name, without the tag, that a host gives to the images that it builds."""
     return f"mercury-agent-ext-{agent_id.lower()}" if agent_id else "mercury-agent-ext"
 
 

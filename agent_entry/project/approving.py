@@ -1,4 +1,4 @@
-"""Approve what a space receives, and put it back."""
+"""Approve the text that a space receives, and restore the approved text."""
 
 import re
 from collections.abc import Collection
@@ -26,16 +26,18 @@ _DRAFT = ".approved"
 class Change(NamedTuple):
     source: str
     change: str
-    # Where the text that stood there went.
+    # Where the replaced file was moved to.
     aside: str | None = None
 
 
 def approve(
     inputs: Inputs, project: Project | None = None, only: Collection[str] | None = None
 ) -> list[Change]:
-    """With `project`, also its database's text, and the skills that its next start copies.
+    """Record the space's current files as approved, and return how each has changed.
 
-    `only` has keys that `choices` gives. The rest of the record then stays as it is.
+    With `project`, also approve the text in its database and the skills that the host's next start
+    will copy. `only` limits the approval to these keys from `choices`, and leaves the rest of the
+    record as it is.
     """
     workspace, space = inputs.workspace, inputs.caller.space
     today, coming = (_sent(one) for one in (inputs, _at_next_start(inputs, project)))
@@ -90,7 +92,7 @@ def approve(
 
 
 def choices(inputs: Inputs, project: Project) -> dict[str, str]:
-    """The key of all that is or can be approved, by the path or name that a person would give."""
+    """Map each path that a person might type to its approval key, approved yet or not."""
     recorded = {key: _named(inputs, key) for key in _fields(inputs).get("files", {})}
     views = (inputs, _at_next_start(inputs, project))
     present = [
@@ -145,7 +147,10 @@ def _fields(inputs: Inputs, *, required: bool = False) -> dict[str, Any]:
 
 
 def restore(inputs: Inputs, spaces: list[str], only: Collection[str] | None = None) -> list[Change]:
-    """Nothing is deleted: what was not approved is moved aside, in its own mount."""
+    """Restore the approved files, and return what was done to each.
+
+    Nothing is deleted: an unapproved file is moved to `.pi/unapproved` in its own mount.
+    """
     workspace, space = inputs.workspace, inputs.caller.space
     sources = {_named(inputs, key).source for key in only or ()}
 
@@ -189,13 +194,13 @@ def restore(inputs: Inputs, spaces: list[str], only: Collection[str] | None = No
 
 
 def _as_they_are(inputs: Inputs) -> tuple[list[Block], list[str]]:
-    """The files' blocks whatever CONTEXT_DRIFT says, and the other reasons to refuse a run."""
+    """Return the current files' blocks and any reasons to refuse a run, ignoring CONTEXT_DRIFT."""
     fresh = replace(
         inputs,
         settings=inputs.settings.model_copy(update={"context_drift": "notice"}),
         # An admin is spared some refusals.
         caller=replace(inputs.caller, role="member"),
-        # A mount remembers where its links led.
+        # Fresh mounts, as a mount caches its resolved symlinks.
         global_dir=replace(inputs.global_dir),
         workspace=replace(inputs.workspace),
     )

@@ -1,4 +1,4 @@
-"""The one way in which `approve` and `install` write into a project."""
+"""The atomic file writer that `approve` and `install` use to write into a project."""
 
 import os
 from pathlib import Path

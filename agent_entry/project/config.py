@@ -41,7 +41,7 @@ _YAML_NULLS: tuple[object, ...] = (None, "", "~", "null", "Null", "NULL", [])
 
 @dataclass(frozen=True)
 class Value:
-    """A setting as a variable would spell it, and the file and name under which it was found."""
+    """A setting's text in environment-variable form, with the file and name it was found under."""
 
     text: str
     file: Path
@@ -82,7 +82,10 @@ class Config:
         return cls(env_file, yaml_file, from_env, from_yaml, env.unreadable, env.misread)
 
     def find(self, name: str) -> Value | None:
-        """A blank variable sets nothing, but still hides the YAML file's value."""
+        """Return a setting from `.env` or else the YAML file, or None if it is unset.
+
+        A blank variable sets nothing, but still hides the YAML file's value.
+        """
         value = self.from_env.get(name) or self.from_yaml.get(name)
         return value if value and value.text.strip() else None
 
@@ -91,7 +94,7 @@ class Config:
         return value.text if value else default
 
     def is_on(self, name: str) -> bool:
-        """One of the host's own switches. To the host, `yes` is off."""
+        """Read a boolean setting as the host does: only `true` and `1` are on, so `yes` is off."""
         return self.get(name).lower() in ("true", "1")
 
     @property
@@ -100,7 +103,7 @@ class Config:
         return self.get("CONTAINER_ENV_PASSTHROUGH") != "claimed"
 
     def overriding(self, name: str) -> Value | None:
-        """The variable, if any, that makes a difference to what the YAML file says."""
+        """Return the variable, if any, that overrides this YAML setting with a different value."""
         chain = self.find("MODEL_CHAIN")
         if name in _REPLACED_BY_A_CHAIN and chain and "MODEL_CHAIN" in self.from_env:
             return chain
@@ -110,7 +113,7 @@ class Config:
 
 
 def read_bytes(path: Path) -> bytes:
-    """Of a file that need not exist."""
+    """Return a file's content, or no bytes if the file does not exist."""
     try:
         return path.read_bytes() if path.is_file() else b""
     except OSError as error:
@@ -135,7 +138,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def look_up(document: Any, steps: list[str], path: Path) -> Any:
-    """The value at the end of these keys, or None."""
+    """Return the value at the key path `steps` in a YAML document, or None."""
     value, parent = document, "The top level"
     for step in steps:
         if value in _YAML_NULLS:

@@ -1,4 +1,4 @@
-"""The providers' keys and logins that the host would give a run. Nothing here is for printing."""
+"""The providers' keys and logins that the host would give a run. Never print these values."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,7 +12,7 @@ from agent_entry.project.config import read_text
 from agent_entry.project.folder import Folder
 from agent_entry.text import parse_json
 
-# For a provider in `auth.json`: the variable for its access token, and those that take its place.
+# For each provider in `auth.json`: the variable for its access token, then any that override it.
 _LOGINS = {
     "anthropic": ("ANTHROPIC_OAUTH_TOKEN", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     "github-copilot": ("COPILOT_GITHUB_TOKEN",),
@@ -22,9 +22,10 @@ _LOGINS = {
 def for_a_run(
     folder: Folder, beneath: Mapping[str, str]
 ) -> tuple[dict[str, str], list[tuple[str, Notice]]]:
-    """The variables from `.env` and the logins, and notices with the provider that each concerns.
+    """Return a run's variables from `.env` and the logins, and (provider, notice) pairs.
 
-    `beneath` are those of the user's shell. A refresh token works once, so it stays with the host.
+    `beneath` is the user's shell environment. A refresh token works only once, so it is left to the
+    host.
     """
     passed, notices = variables.passed_by_host(folder), _dropped(folder)
     for provider, (name, *others) in _LOGINS.items():
@@ -41,7 +42,7 @@ def for_a_run(
 
 
 def _stored(folder: Folder, provider: str) -> str:
-    """What `mercury auth login` wrote, as the JSON that a variable may also hold."""
+    """Return the OAuth login that `mercury auth login` stored, as JSON for a variable, or ""."""
     with suppress(ValueError, LookupError, TypeError):
         login = parse_json(read_text(folder.global_dir / "auth.json"))[provider]
         if login["type"] == "oauth":
@@ -58,7 +59,7 @@ def _unusable(provider: str) -> Notice:
 
 
 def dropped_keys(folder: Folder) -> dict[str, list[str]]:
-    """The keys in `.env` that `claimed` passthrough keeps from runs, with the providers of each."""
+    """Map each key in `.env` that `claimed` passthrough drops to the providers that need it."""
     config, passed = folder.config, variables.passed_by_host(folder)
     declared = folder.settings("MODEL_PROVIDERS").model_providers
     needs = {

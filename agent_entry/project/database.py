@@ -58,7 +58,7 @@ class Database:
 
 
 class FirstDatabase(Database):
-    """What the host's first start will create, for a project that has none yet."""
+    """An in-memory database like the one the host will create, for a project that has none yet."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -69,7 +69,7 @@ class FirstDatabase(Database):
 
 
 def _row(cursor: sqlite3.Cursor, values: tuple[Any, ...]) -> Row:
-    """SQLite lets any column hold any bytes, as text or as a blob."""
+    """Convert a row to a dict, decoding leniently, as SQLite lets any column hold any bytes."""
     return {
         column[0]: value.decode(errors="replace") if isinstance(value, bytes) else value
         for column, value in zip(cursor.description, values, strict=True)
@@ -77,7 +77,11 @@ def _row(cursor: sqlite3.Cursor, values: tuple[Any, ...]) -> Row:
 
 
 def _copy(source: Path, target: Path) -> Path:
-    """The database first, then its log, which repeats whatever a checkpoint wrote meanwhile."""
+    """Copy a live database and its write-ahead log, retrying if the log restarts meanwhile.
+
+    The database is copied first, because the log repeats whatever a checkpoint wrote during the
+    copy.
+    """
     for _ in range(_COPY_ATTEMPTS):
         before = _generation(source)
         shutil.copyfile(source, target)
@@ -90,7 +94,11 @@ def _copy(source: Path, target: Path) -> Path:
 
 
 def _generation(database: Path) -> object:
-    """Changes when the log starts afresh, as its header is then salted anew."""
+    """Return a value that changes when the write-ahead log restarts.
+
+    A restart puts a new salt in the log's header. Without a log, the database's mtime and size are
+    used.
+    """
     with suppress(FileNotFoundError), _log(database).open("rb") as log:
         if header := log.read(_WAL_HEADER_BYTES):
             return header

@@ -1,4 +1,4 @@
-"""Write a live space in the form of a profile's folder, and compare such a folder with the bot."""
+"""Export a live space as a profile folder, and compare a profile folder with the live bot."""
 
 import difflib
 import os
@@ -27,12 +27,12 @@ from agent_entry.text import decode
 from agent_entry.trace.redact import Redactor
 
 _AUTHORED = (*NAMES, ".pi/skills", ".pi/agents", "knowledge", "MEMORY.md")
-# What the agent writes as it goes, as against what an author keeps in a repository.
+# Files that the agent writes as it works, as opposed to those an author keeps in a repository.
 _MEMORY = re.compile(r"MEMORY\.md$|knowledge/(episodes|members)/")
 _ENV_FILE = re.compile(r"(^|/)\.env[^/]*$|\.env$")
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*[:=][ \t]*["']?([^\s"',]+)""")
 _MOST_FILE_MB = 25
-# The host's own rows in a space's config, which nobody chose.
+# The `updated_by` of config rows that the host seeded, and that no person chose.
 _SEEDED_BY = ("system", "dm-auto-space")
 _APPLY = "Run `mercury profiles apply` and restart the host, or change the folder."
 _BY_HAND = "Change the bot to match, or take its version into the folder."
@@ -47,7 +47,10 @@ def dump(
     memory: bool = False,
     members: bool = False,
 ) -> tuple[list[str], list[Notice]]:
-    """Gives the paths of the files that it wrote in `folder`. It replaces none."""
+    """Export a space into `folder`, and return the paths written and any notices.
+
+    No existing file is replaced.
+    """
     if os.path.lexists(target := folder / SPACES / space):
         raise EntryError(f"{target} exists, and is kept. Remove it first, or name another folder.")
     workspace = Mount("space", project.workspace(space), f"/spaces/{space}")
@@ -79,7 +82,7 @@ def dump(
 
 
 def differences(profile: ProfileProject, spaces: list[str]) -> list[Finding]:
-    """Each diff leads from the folder's text to the bot's."""
+    """Compare a profile folder with the live bot. Diffs go from the folder's text to the bot's."""
     if not (live := profile.live):
         return []
     findings = list(_in_manifest(profile, live))
@@ -183,7 +186,7 @@ def _diff(old: str, new: str) -> list[str]:
 
 
 def _masked(text: str) -> str:
-    """Without each value that stands under the name of a secret, as in `apiKey: …`."""
+    """Redact each value that is assigned to a secret's name, as in `apiKey: …`."""
 
     def mask(found: re.Match[str]) -> str:
         return (
@@ -198,9 +201,9 @@ def _masked(text: str) -> str:
 def _sections(
     project: Project, space_id: str, *, members: bool, secrets: bool = False
 ) -> tuple[dict[str, Any], list[Notice]]:
-    """What the database holds, as `space.yaml` has it."""
+    """Return the space's `space.yaml` sections from the database, and notices of omitted keys."""
     space = project.space(space_id)
-    # The list that the host seeds into a direct chat yields to the profile's.
+    # The profile's permissions override the list that the host seeds into a direct chat.
     yields = ("dm-auto-space", "role.member.permissions", True)
     has_list = project.profile.member_permissions is not None
     rows = (
@@ -247,7 +250,7 @@ def _is_secret(key: str, value: object) -> bool:
 
 
 def _history(project: Project, space: str) -> list[dict[str, str]]:
-    """The rows that a run would get today."""
+    """Return the history rows that a run would get today."""
     return [
         {
             "role": row["role"],
@@ -262,7 +265,7 @@ def _history(project: Project, space: str) -> list[dict[str, str]]:
 def _authored_files(workspace: Mount, *, memory: bool) -> list[str]:
     paths = []
     for name in filter(workspace.exists, _AUTHORED):
-        # A link is one entry, which `Mount` reads only if it stays inside.
+        # A symlink counts as one entry, which `Mount` reads only if it points inside the mount.
         place = workspace.root / name
         is_folder = place.is_dir() and place.resolve() == workspace.root.resolve() / name
         paths += [f"{name}/{path}" for path in files_in(place)] if is_folder else [name]
@@ -277,7 +280,11 @@ def _read(workspace: Mount, path: str) -> bytes:
 
 
 def _start_manifest(project: Project, folder: Path) -> list[str]:
-    """So that the folder can be tried at once. An AGENTS.md that is there may be for its coders."""
+    """Write a starter manifest, so that the folder can be tried at once. Return the paths written.
+
+    The bot's instructions go in global/AGENTS.md, as an AGENTS.md at the top of the folder may be
+    meant for coding agents.
+    """
     name = re.sub("[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-") or "profile"
     instructions, profile = read_bytes(project.global_dir / "AGENTS.md"), project.profile
     files = {"global/AGENTS.md": instructions} if instructions else {}

@@ -1,4 +1,4 @@
-"""`.env`, as the host reads it: first through Bun, by dotenv's rules, and then by its own."""
+"""Parse `.env` as the host does: first by Bun's dotenv rules, and then by the host's own."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _DOTENV_LINE = re.compile(
 )
 _EXPANSION = re.compile(r"\\(\$)|\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)")
 
-# The first that matches the line is its fault. None quotes it, as it may hold a secret.
+# The first pattern that matches a line is reported. No message quotes the line: it may be secret.
 _MISREADINGS = {
     r"^\w+=\s+[^\s#]": Why("has a space after =, which joins the value", "Remove the space."),
     r"""^\w+=(?!(["']).*\1$).*\s#""": Why(
@@ -37,13 +37,16 @@ _BARE = Why(f"lacks the prefix {PREFIX}, so no run gets it", "Add the prefix.")
 class EnvFile(NamedTuple):
     # By name: the value, and the number of its line, which is 0 for one from `.env.local`.
     variables: dict[str, tuple[str, int]]
-    # By their numbers: the lines that are not NAME=value, and those that are not read as meant.
+    # Line numbers: of lines that are not NAME=value, and of lines that are not read as meant.
     unreadable: list[int]
     misread: dict[int, Why]
 
 
 def parse_env(text: str, local: str = "") -> EnvFile:
-    """`local` is the text of `.env.local`, which only Bun reads, and prefers."""
+    """Parse the text of `.env`.
+
+    `local` is the text of `.env.local`. Only Bun reads that file, and Bun prefers it to `.env`.
+    """
     preferred = {name: (value, 0) for name, value, _ in _as_bun_reads(local, {})}
     by_bun = list(_as_bun_reads(text, {name: value for name, (value, _) in preferred.items()}))
     found = EnvFile({name: (value, lines[0]) for name, value, lines in by_bun} | preferred, [], {})
@@ -70,7 +73,7 @@ def parse_env(text: str, local: str = "") -> EnvFile:
 
 
 def _as_bun_reads(text: str, known: dict[str, str]) -> Iterator[tuple[str, str, range]]:
-    """Each name and value, with the numbers of its lines."""
+    """Parse by Bun's rules, and yield each variable's name, value and line numbers."""
 
     def expanded(found: re.Match[str]) -> str:
         return found[1] or known.get(found[2] or found[4], found[3] or "")

@@ -1,4 +1,4 @@
-"""What will go wrong in a project. A run's own blocks supply most of it."""
+"""Find the problems in a project that `check` reports. Most come from a run's own blocks."""
 
 import os
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ _KINDS = ("episode", "skill", "instructions", "member_note", "memory", "agent", 
 
 @dataclass
 class Finding:
-    """One that names no spaces concerns the whole project."""
+    """A problem and its fix. A finding with no `spaces` concerns the whole project."""
 
     kind: str
     file: str
@@ -49,7 +49,10 @@ class Finding:
 
 
 def find_all(project: Project, spaces: list[str]) -> list[Finding]:
-    """From here on, `project` is without its malformed settings."""
+    """Return the findings for the project and these spaces.
+
+    As a side effect, malformed settings are removed from `project.config`.
+    """
     malformed = list(_set_aside_malformed(project))
     merged: dict[tuple[str, ...], Finding] = {}
     for space in spaces:
@@ -79,7 +82,7 @@ def find_all(project: Project, spaces: list[str]) -> list[Finding]:
 
 def _in_space(project: Project, space: Space) -> Iterator[Finding]:
     inputs = project.launch(space.id).inputs
-    # Today's files, also where runs are sent the approved text.
+    # Check the current files, even if runs are sent the approved text.
     settings = inputs.settings.model_copy(update={"context_drift": "notice"})
     snapshot = take_snapshot(replace(inputs, settings=settings), datetime.now(UTC), seconds_left=0)
     diffs = approval.diffs(inputs.global_dir, inputs.workspace, space.id)
@@ -123,7 +126,10 @@ def _in_approval(project: Project, space: Space, inputs: Inputs) -> Iterator[Fin
 
 
 def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
-    """A model further down the chain is only a stand-in, so it may well lack something."""
+    """Report skills and extensions that need a capability which the first model lacks.
+
+    Fallback models are not checked, as a fallback may well be less capable.
+    """
     settings = snapshot.inputs.settings
     lacks = [c.model_dump(exclude_defaults=True) for c in settings.model_chain_capabilities[:1]]
     declared = {block.source: skills.needs(block) for block in snapshot.rules if block.sent}
@@ -172,7 +178,7 @@ def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _set_aside_malformed(project: Project) -> Iterator[Finding]:
-    """Each would fail every run. Without them, the rest can still be checked."""
+    """Report each setting that would fail every run, and remove it so the rest can be checked."""
     config = project.config
     while True:
         try:
@@ -225,7 +231,7 @@ def _extensions_code(project: Project) -> str:
 
 
 def _in_settings(project: Project) -> Iterator[Finding]:
-    """Names only: a value may be a secret."""
+    """Report ignored or misread settings, by name only, as a value may be a secret."""
     config = project.config
     for path, why in project.flaws():
         yield Finding("setting", str(path), why.cause, why.fix)

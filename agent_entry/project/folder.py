@@ -1,4 +1,4 @@
-"""Where a project keeps things. Each is read on first need, so one bad file stops little."""
+"""The files and folders of a project. Most are read lazily, so one bad file breaks little else."""
 
 import os
 import re
@@ -43,7 +43,7 @@ class Folder:
         self.companion_dir = self.extensions_dir / "agent-entry"
         self.profile_file = self.data_dir / "active-profile.json"
         self.capabilities_file = self.data_dir / "model-capabilities.yaml"
-        # Each run that is planned asks for the same few, and a load takes milliseconds.
+        # A cache: each planned run asks for the same few settings, and a load takes milliseconds.
         self._loaded: dict[tuple[tuple[str, str], ...], Settings] = {}
         self.admins = commas(self.config.get("ADMINS"))
 
@@ -53,7 +53,7 @@ class Folder:
 
     @property
     def is_new(self) -> bool:
-        """As `mercury init` leaves it: no host has started here yet."""
+        """Whether no host has started here yet, as after `mercury init`."""
         return not os.path.lexists(self.data_dir / "state.db")
 
     @cached_property
@@ -66,14 +66,14 @@ class Folder:
 
     @cached_property
     def global_layers(self) -> dict[str, Path]:
-        """What a profile's folder lays over the global one, by path."""
+        """The files that a profile lays over the global folder, keyed by path."""
         return {}
 
     def space_layers(self, space: str) -> dict[str, Path]:
         return {}
 
     def sources(self, space: str) -> dict[str, str]:
-        """By id, the blocks whose text comes from a profile's files and not from the host's."""
+        """Map block ids to source files, for blocks whose text comes from a profile's files."""
         return {}
 
     @property
@@ -97,7 +97,7 @@ class Folder:
         return text.replace(f"{self.root}/", "")
 
     def setting(self, name: str) -> Value | None:
-        """What the host makes of the project's files for this variable of a run."""
+        """Return the value that the host would give this variable of a run, or None."""
         if name == "MODEL_RETRY_MAX_PER_LEG":
             return self.config.find("MODEL_MAX_RETRIES_PER_LEG")
         value = self.config.find(name)
@@ -106,7 +106,7 @@ class Folder:
         return value
 
     def settings(self, *names: str) -> Settings:
-        """These settings as a run would read them. An error names the file at fault."""
+        """Load the named settings as a run would. An error names the file at fault."""
         values = {name: value for name in names if (value := self.setting(name))}
         try:
             if (key := tuple((name, one.text) for name, one in values.items())) not in self._loaded:
@@ -116,11 +116,11 @@ class Folder:
             raise values[error.name].malformed(error.problem) from None
 
     def caveats(self) -> list[Notice]:
-        """What a run made from these files lacks."""
+        """Return notices about what a run made from these files lacks."""
         return [NOT_STARTED] if self.is_new else []
 
     def flaws(self) -> Iterator[tuple[Path, Why]]:
-        """Where the host reads a file otherwise than its author must have meant."""
+        """Yield each place where the host reads a file differently from what its author meant."""
         config = self.config
         local_file = config.env_file.with_name(LOCAL_ENV)
         files = (
@@ -132,7 +132,7 @@ class Folder:
         )
         texts = {path: read_bytes(path).decode(errors="replace") for path in files}
         yield from ((path, _NOT_UTF8) for path, text in texts.items() if _GARBLED.search(text))
-        if "\0" in texts[config.env_file]:  # In UTF-16, every line would be named.
+        if "\0" in texts[config.env_file]:  # In UTF-16, every line would be reported.
             return
         for line in config.unreadable_env_lines:
             cause = Notice(

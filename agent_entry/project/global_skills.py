@@ -11,7 +11,7 @@ from agent_entry.project.folder import Folder
 from agent_entry.project.layered import NOTHING
 
 _BY_HAND = {"owner": "operator", "takes_effect": "next run, but a host restart deletes the skill"}
-# A call that is not commented out, and its argument if that is a plain text.
+# A `.skill()` call that is not commented out, and its argument if that is a string literal.
 _SKILL_CALL = re.compile(r"""^(?:(?!//)[^*\n])*?\.skill\(\s*(?:(["'`])([^"'`$]+)\1\s*\))?""", re.M)
 _REQUIRES_CALL = re.compile(r"^(?:(?!//)[^*\n])*?\.requires\(\s*\[([^]]*)\]", re.M)
 _USUAL_FOLDER = "skill"
@@ -23,7 +23,10 @@ def placed_by_hand(folder: Folder) -> list[Path]:
 
 
 def at_next_start(folder: Folder) -> dict[str, Path]:
-    """The extensions' skills that differ from their copies, by the copy's path in `global`."""
+    """Return the extensions' skills that differ from their copies in the global folder.
+
+    Each key is the copy's path in that folder. The host refreshes the copies at its next start.
+    """
     skills = {f"skills/{name}": _skill_of(path) for name, path in folder.extensions.items()}
     return {
         copy: skill
@@ -33,13 +36,16 @@ def at_next_start(folder: Folder) -> dict[str, Path]:
 
 
 def needs(extension: Path) -> list[str]:
-    """The capabilities of a model that its code asks for."""
+    """Return the model capabilities that an extension's code requires."""
     calls = (_REQUIRES_CALL.search(read_text(code)) for code in extension.glob("*.[jt]s"))
     return [need for call in calls if call for need in re.findall(r"\w+", call[1])]
 
 
 def origin(folder: Folder, source: str) -> dict[str, str]:
-    """The fields of a block's record that the project's files tell better than a run can."""
+    """Return corrections to a block's record, for a source that is a global skill or an extension.
+
+    The project's files show the true source, owner and time of effect, which a run cannot see.
+    """
     at_restart = {"takes_effect": kinds.EXTENSIONS.takes_effect}
     if any(source.startswith(f"{path}/") for path in folder.extensions.values()):
         return at_restart
@@ -57,7 +63,7 @@ def origin(folder: Folder, source: str) -> dict[str, str]:
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """By their paths in it, without those of git and npm."""
+    """Return a folder's files by relative path, skipping `.git` and `node_modules`."""
     found: dict[str, Path] = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name not in (".git", "node_modules")]
@@ -66,9 +72,9 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def _skill_of(extension: Path) -> Path | None:
-    """Only the extension's code says which of its folders is the skill.
+    """Return an extension's skill folder, which only the extension's code names.
 
-    NOTHING if it plainly has none, and None if the code does not tell.
+    Return NOTHING if the extension clearly has no skill, and None if the code does not tell.
     """
     for code in sorted(extension.glob("*.[jt]s"), key=lambda path: path.stem != "index"):
         if call := _SKILL_CALL.search(read_text(code)):

@@ -1,4 +1,4 @@
-"""A mount with other files and folders mounted inside it, read where they lie."""
+"""A mount with other files and folders overlaid on it. All are read in place, without copying."""
 
 import posixpath
 from collections.abc import Mapping
@@ -7,13 +7,13 @@ from pathlib import Path
 
 from agent_entry.context.files import Mount
 
-# A file or folder, or a file's content. A path at which nothing lies hides what is beneath.
+# A file, a folder or a file's content. A path that does not exist hides what is beneath it.
 Layer = Path | bytes
 NOTHING = Path("/dev/null/nothing")
 
 
 def inside(layers: Mapping[str, Layer], folder: str) -> dict[str, Layer]:
-    """Those that lie in a folder, by their paths in it."""
+    """Return the layers under `folder`, keyed by their paths relative to it."""
     start = f"{folder}/"
     return {at.removeprefix(start): one for at, one in layers.items() if at.startswith(start)}
 
@@ -24,7 +24,7 @@ def mount(name: str, root: Path, shown: str, layers: Mapping[str, Layer]) -> Mou
 
 @dataclass
 class _LayeredMount(Mount):
-    # By their paths in the mount. The one with the longest path wins.
+    # Keyed by path in the mount. The layer with the longest path wins.
     layers: Mapping[str, Layer] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -74,7 +74,7 @@ class _LayeredMount(Mount):
         return isinstance(self.layers.get(path), bytes)
 
     def _route(self, path: str) -> tuple[Mount, str]:
-        """The plain mount that has a path, and the path in that."""
+        """Return the plain mount that holds `path`, and the path within that mount."""
         at = path
         while at and not isinstance(self.layers.get(at), Path):
             at = at.rpartition("/")[0]

@@ -1,4 +1,4 @@
-"""What an operator does with the history of memory: read it, undo a change, purge a file."""
+"""An operator's actions on the history of memory: read it, undo a change, purge a file."""
 
 import difflib
 from collections import Counter
@@ -22,7 +22,7 @@ _MOST_PAIRS = 4_000_000
 
 @dataclass
 class Entry:
-    """A change, with its texts."""
+    """One change to a memory file, with access to the text before and after."""
 
     space: str
     history: History
@@ -38,7 +38,7 @@ class Entry:
 
     @cached_property
     def diff(self) -> list[str]:
-        """Only the lines that changed, each after its - or +."""
+        """The changed lines only, each prefixed with - or +."""
         old, new = self.texts or ([], [])
         return [
             line
@@ -51,7 +51,7 @@ class Entry:
 
     @property
     def new_lines(self) -> set[str]:
-        """Without those that only moved."""
+        """The lines that the change added, not counting lines that only moved."""
         return set(self.texts[1]) - set(self.texts[0]) if self.texts else set()
 
     @property
@@ -82,20 +82,20 @@ class Entry:
 
 
 def open_history(folder: Folder, space: str) -> History:
-    """With the changes that no run has stored yet. This writes nothing."""
+    """Load a space's history, including changes that no run has stored yet. Nothing is written."""
     history = History(Mount("space", folder.workspace(space), f"/spaces/{space}"))
     history.catch_up()
     return history
 
 
 def entries(folder: Folder, space: str) -> list[Entry]:
-    """The newest first."""
+    """Return the changes to a space's memory, newest first."""
     history = open_history(folder, space)
     return [Entry(space, history, change) for change in reversed(history.changes)]
 
 
 def origins(log: list[Entry], path: str, matches: Callable[[str], bool]) -> list[Entry]:
-    """The entries that wrote the matching lines which a file has today, the newest first."""
+    """Return the entries that wrote the matching lines now in the file, newest first."""
     own = [entry for entry in log if entry.change.path == path and entry.texts]
     unexplained = set(filter(matches, own[0].texts[1])) if own and own[0].texts else set()
     found = []
@@ -134,14 +134,14 @@ def undo(entry: Entry) -> None:
             before = _merged(before, after, current)
         except _Conflict as conflict:
             raise EntryError(f"{refusal} has changed since, and {conflict}. {by_hand}") from None
-    # First, so that today's text outlasts the undo.
+    # Store the history first, so that the current text survives the undo.
     history.settle()
     if change.before is None and not before.strip():
         mount_writer.remove(workspace, change.path)
     else:
-        # A link stays one.
+        # Write through a symlink instead of replacing it.
         path = change.path
-        with suppress(Unreadable):  # It leads out, which the writer explains or replaces.
+        with suppress(Unreadable):  # It points outside: the writer refuses or replaces it.
             path = workspace.inner_folder(path).rstrip("/")
         mount_writer.write(workspace, path, before)
     history.look(Author())
@@ -149,7 +149,7 @@ def undo(entry: Entry) -> None:
 
 
 def purge(history: History, paths: list[str]) -> int:
-    """Forget each of these files, or all in a folder. Gives the number of changes."""
+    """Erase the history of these files or folders, and return the number of changes erased."""
     _require_idle(history)
     starts = tuple("" if path == "." else f"{path}/" for path in paths)
     count = history.forget(lambda change: f"{change.path}/".startswith(starts))
@@ -167,7 +167,7 @@ class _Conflict(Exception):
 
 
 def _merged(before: bytes, after: bytes, current: bytes) -> bytes:
-    """`current` without the edits from `before` to `after`."""
+    """Return `current` with the edits from `before` to `after` reverted, or raise `_Conflict`."""
     if b"\0" in before + after + current:
         raise _Conflict("it is not UTF-8")
     old, new, now = (data.splitlines() for data in (before, after, current))
@@ -177,7 +177,7 @@ def _merged(before: bytes, after: bytes, current: bytes) -> bytes:
     kept = (sorted({*range(len(lines))} - left) for lines, left in ((new, gone), (now, come)))
     place = dict(zip(*kept, strict=True))
     lacking = Counter(old) - Counter(now)
-    # What stands in the place of each of today's lines, and before the first.
+    # The lines to output in place of each current line. Key -1 is before the first line.
     rows = {-1: [], **{index: [line] for index, line in enumerate(now)}}
     for removed, added in _edits(old, new):
         restored = [old[index] for index in removed]
@@ -187,7 +187,7 @@ def _merged(before: bytes, after: bytes, current: bytes) -> bytes:
         if restored and not adds_text and not any(lacking[line] for line in restored):
             raise _Conflict("the lines that this change removed are back")
         rows |= {place[index]: [] for index in added if index in place}
-        # After the line that came before them or, if that is gone, before the next that is left.
+        # Restore the lines after their predecessor or, if it is gone, before the next line left.
         following = (place[index] for index in range(added.stop, len(new)) if index in place)
         anchor = place.get(added.stop - 1) if added.stop else -1
         rows[next(following, len(now)) - 1 if anchor is None else anchor] += restored
@@ -196,7 +196,7 @@ def _merged(before: bytes, after: bytes, current: bytes) -> bytes:
 
 
 def _edits(old: list[Any], new: list[Any]) -> Iterator[tuple[range, range]]:
-    """Where the two differ: the lines that went, and those that came in their place."""
+    """Yield each difference as two ranges: the lines removed from `old`, and added in `new`."""
     start, end, shortest = 0, 0, min(len(old), len(new))
     while start < shortest and old[start] == new[start]:
         start += 1

@@ -24,13 +24,13 @@ def configured_legs(folder: Folder) -> list[Leg]:
 
 
 def file_of(folder: Folder) -> Path:
-    """The one that names the models."""
+    """Return the settings file that names the models."""
     named = filter(None, map(folder.config.find, ("MODEL_CHAIN", "MODEL", "MODEL_FALLBACK")))
     return next((value.file for value in named), folder.config.env_file)
 
 
 def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[Notice]]:
-    """With a notice if the space's own choice is ignored."""
+    """Return a space's models, with a notice if its `model.active` is ignored."""
     legs, active = configured_legs(folder), space.setting("model.active").strip()
     chosen = [leg for leg in legs if f"{leg.provider}:{leg.model}" == active]
     if chosen or not active:
@@ -63,7 +63,10 @@ def capabilities_of(folder: Folder, legs: list[Leg]) -> list[Capabilities]:
 
 
 def shortened_budget_ms(folder: Folder) -> int | None:
-    """The host ends the chain's budget before the container's timeout."""
+    """Return the chain's time budget if the host shortens it, or else None.
+
+    The host caps the budget so that it ends before the container's timeout.
+    """
     settings = folder.settings("MODEL_CHAIN_BUDGET_MS", "CONTAINER_TIMEOUT_MS")
     most = max(0, (settings.container_timeout_ms or _DEFAULT_TIMEOUT_MS) - _SPARE_MS)
     return most if most < settings.model_chain_budget_ms else None

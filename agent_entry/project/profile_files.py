@@ -11,7 +11,10 @@ SPACES, SPACE_FILE = "spaces", "space.yaml"
 
 
 def _blank_as(empty: Any) -> BeforeValidator:
-    """A key with nothing after it is read as an empty text."""
+    """Return a validator that turns a blank or null YAML value into `empty`.
+
+    The parser reads a key with nothing after it as an empty string.
+    """
     return BeforeValidator(lambda value: empty if value in ("", "~", "null") else value)
 
 
@@ -25,7 +28,7 @@ class Extension(BaseModel):
 
     @property
     def is_local(self) -> bool:
-        """The host copies only these."""
+        """Whether the source is a relative path. The host copies only such extensions."""
         return self.source.startswith(("./", "../"))
 
 
@@ -36,7 +39,7 @@ class Variable(BaseModel):
 
 
 class Manifest(BaseModel, extra="allow"):
-    """A later host may know more keys, so those are no error."""
+    """Mercury's profile manifest. Unknown keys are allowed, as a later host may define more."""
 
     name: str = Field(pattern="^[a-z0-9-]+$")
     description: str = ""
@@ -75,7 +78,7 @@ class SpaceFile(Strict):
     version: Literal["1"]
     preferences: Annotated[dict[str, str] | None, _blank_as({})] = None
     config: Annotated[dict[str, str] | None, _blank_as({})] = None
-    # By id. A plain text is the member's role, and a task's prompt.
+    # Keyed by member id or task name. A plain string is the member's role, or the task's prompt.
     members: Annotated[dict[str, Annotated[Member, _text_as("role")]] | None, _blank_as({})] = None
     tasks: Annotated[dict[str, Annotated[Task, _text_as("prompt")]] | None, _blank_as({})] = None
     history: Annotated[list[Message], _blank_as([])] = Field([])

@@ -34,7 +34,7 @@ _WRITTEN_TABLES = (
 
 
 def open_project(project: Path | None, profile: Path | None) -> Project:
-    """What `--project` and `--profile` name. Either may be None."""
+    """Open the project that `--project` and `--profile` name. Either may be None."""
     if profile is None and project and _is_profile(Path.cwd()) and not _is_profile(_real(project)):
         profile = Path()
     if profile is not None:
@@ -44,7 +44,10 @@ def open_project(project: Path | None, profile: Path | None) -> Project:
 
 
 def _is_profile(folder: Path) -> bool:
-    """A host may be started in its profile's folder, which is then a project like any other."""
+    """Return whether the folder is only a profile.
+
+    Once a host has been started in a profile's folder, the folder counts as an ordinary project.
+    """
     return (folder / MANIFEST).is_file() and not Project(folder).data_dir.is_dir()
 
 
@@ -54,7 +57,10 @@ def _real(path: Path) -> Path:
 
 class ProfileProject(Project):
     def __init__(self, folder: Path, live: Path | None) -> None:
-        """`live` is the project beneath. Without one, the folder's own `.env` has the settings."""
+        """Read the profile in `folder`, laid over the project at `live`.
+
+        Without `live`, the settings come from the folder's own `.env`.
+        """
         if not (folder / MANIFEST).is_file():
             raise UsageError(f"{folder} has no {MANIFEST}. Give --profile a profile's folder.")
         super().__init__(live or folder)
@@ -87,10 +93,13 @@ class ProfileProject(Project):
 
     @cached_property
     def database(self) -> Database:
-        """A private copy, in which temporary tables without constraints hide the host's."""
+        """A private copy of the database, with the profile's spaces written into it.
+
+        The writes go to temporary tables without constraints, which shadow the host's tables.
+        """
         database = self.live.database if self.live else FirstDatabase(self.folder / SPACES)
         if self.live:
-            del self.live.database  # It reads its own, unchanged.
+            del self.live.database  # The live project then loads its own, unchanged copy.
         elif self.space_files:
             database.rows("DELETE FROM spaces")
         for table in _WRITTEN_TABLES:
@@ -136,7 +145,7 @@ class ProfileProject(Project):
         return self.space_contents(space) if self.live else {SPACE_FILE: NOTHING}
 
     def space_contents(self, space: str) -> dict[str, Path]:
-        """The workspace's files that the folder has."""
+        """Return the workspace files that the profile has for this space, keyed by path."""
         root = self.folder / SPACES / space
         files = {name: path for name, path in files_in(root).items() if name != SPACE_FILE}
         for path in files.values():
@@ -189,7 +198,7 @@ class ProfileProject(Project):
         ]
 
     def _named(self, name: str, *keys: str | int) -> Path:
-        """The host would skip a missing file without a word."""
+        """Resolve a manifest path. Raise if it is missing, as the host would skip it silently."""
         path = Path(os.path.normpath(self.folder / name))
         if not (os.path.isfile if keys == ("agents_md",) else os.path.isdir)(path):
             raise UsageError(
@@ -225,7 +234,7 @@ def _lay_over(database: Database, space: str, file: SpaceFile) -> None:
     if not database.rows("SELECT id FROM spaces WHERE id = ?", space):
         database.rows("INSERT INTO spaces (id) VALUES (?)", space)
         config = {"context.mode": "context"} | config
-        for said in file.history:  # A live space has its own.
+        for said in file.history:  # A live space keeps its own history.
             at = round(said.at.replace(tzinfo=said.at.tzinfo or UTC).timestamp() * 1e3)
             row = {"role": said.role, "content": said.content}
             put("messages", "id", {"id": next_id("messages"), "created_at": at, **row})

@@ -86,7 +86,7 @@ class Space:
         return size if self.setting("context.mode") == "context" else 0
 
     def history(self, default_window: str, host_version: Version = HOST_VERSION) -> list[Row]:
-        """The newest rows, back to the turn that fills the window."""
+        """Return the history that the host would send: the newest rows that fill the window."""
         if self.setting("context.mode") != "context":
             return []
         window = self.window(default_window)
@@ -108,7 +108,7 @@ class Space:
         )
 
     def _boundary(self) -> int:
-        """`mrctl compact` moves one boundary, and `mrctl clear` the other."""
+        """Return the id after which history starts: the last `mrctl compact` or `mrctl clear`."""
         rows = self._rows(
             "SELECT CAST(min_message_id AS INTEGER), CAST(clear_boundary AS INTEGER)"
             " FROM chat_state WHERE space_id = ?"
@@ -120,7 +120,7 @@ class Space:
 
 
 def _bare(caller: str) -> str:
-    """An id as the host compares admins: `whatsapp:+4912@s.whatsapp.net` is `4912`."""
+    """Normalise an id as the host does for admins: `whatsapp:+4912@s.whatsapp.net` is `4912`."""
     return caller.split(":", 1)[-1].removeprefix("+").partition("@")[0]
 
 

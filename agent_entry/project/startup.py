@@ -1,4 +1,4 @@
-"""What the host loads only when it starts, and which of it has changed since."""
+"""Find changes to the files that the host loads only at start-up."""
 
 import hashlib
 import os
@@ -13,9 +13,9 @@ from agent_entry.project.config import LOCAL_ENV, read_bytes, read_text
 from agent_entry.project.folder import Folder
 from agent_entry.text import first_few, parse_json
 
-# In the data folder. The companion writes it.
+# Relative to the data folder. The companion writes this file.
 FILE = "agent-entry/startup.json"
-# Code and text. An extension may also keep logs or a database in its folder.
+# Only code and text files count, as an extension may also keep logs or a database in its folder.
 LOADED_NAMES = r"\.([cm]?[jt]sx?|json|ya?ml|md|txt|sh|py)$"
 
 _VERSION = 1
@@ -27,11 +27,11 @@ class Waiting(NamedTuple):
 
 
 def loaded(folder: Folder) -> dict[str, str] | None:
-    """The hashes as of the host's last start. None if no companion has recorded one."""
+    """Return the file hashes from the host's last start, or None if no companion recorded them."""
     with suppress(ValueError):
         match parse_json(read_text(folder.data_dir / FILE)):
             case {"version": version, "files": dict(files)} if version == _VERSION:
-                # The record of a companion that has been removed is of some earlier start.
+                # If the companion has been removed, its record is from some earlier start.
                 return files if folder.has_companion else None
     return None
 
@@ -42,7 +42,7 @@ def waiting(folder: Folder | None) -> list[Waiting]:
     found = [] if (hashes := loaded(folder)) is None else list(_changed(folder, hashes))
     for copy, skill in global_skills.at_next_start(folder).items():
         extension = folder.extensions[copy.removeprefix("skills/")]
-        # The host copies no skill whose needs no model meets.
+        # The host skips a skill that needs a capability which no model has.
         may_be_left_out = global_skills.needs(extension) and not (folder.global_dir / copy).exists()
         if not may_be_left_out and extension not in dict(found):
             cause = (

@@ -1,5 +1,8 @@
-"""Approval of the text in the host's database. Admins change it from the chat, so runs send it as
-it is, and only `check` compares it."""
+"""Approve the prompt text that is stored in the host's database.
+
+Admins change this text from the chat, so runs always send the current text. Only `check` compares
+it with the approved text.
+"""
 
 import hashlib
 from contextlib import suppress
@@ -16,7 +19,7 @@ from agent_entry.project.space import Space
 
 NAMES = ("preferences", "character", "space-prompt", "tasks")
 
-# Every space can read the record, so that has only hashes. No container sees this folder.
+# Every space can read the approval record, so it has only hashes. No container sees this folder.
 _KEPT_FOLDER = "agent-entry/approved"
 
 
@@ -31,9 +34,12 @@ def keep(folder: Folder, space: Space, names: list[str]) -> None:
 
 
 def drift(folder: Folder, space: Space, inputs: Inputs) -> dict[str, list[str]]:
-    """Each that has changed since it was approved, with the diff if its text was kept."""
+    """Return a diff, by name, for each text that has changed since it was approved.
+
+    The diff is empty if the approved text was not kept.
+    """
     approved = {}
-    with suppress(Unreadable):  # That has its own finding.
+    with suppress(Unreadable):  # Reported as a separate finding.
         approved = (approval.read_fields(inputs.global_dir, space.id) or {}).get("settings", {})
     found = {}
     for name, text in _texts(folder, space).items():
@@ -58,7 +64,7 @@ def _texts(folder: Folder, space: Space) -> dict[str, str]:
 
 
 def _task(row: Row) -> str:
-    """Without the columns that change each time it runs."""
+    """Format a task as text, without the columns that change each time it runs."""
     facts = (row["name"], row.get("cron"), row.get("at"), f"by {row['created_by']}")
     about = ", ".join(map(str, filter(None, (*facts, "" if row["active"] else "paused"))))
     return f"{row['id']} ({about}): {row['prompt']}"

@@ -1,4 +1,4 @@
-"""The folder of traces that a person means, and the trace in it."""
+"""Find the folder of traces, and the trace in it, that a command's arguments name."""
 
 import os
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _LISTED = 5
 
 
 class TraceFolder:
-    """Nothing is opened before it is needed, so a trace named by its path needs no project."""
+    """A folder of traces. It is opened lazily, so a trace named by its path needs no project."""
 
     def __init__(self, project: Path | None, folder: Path | None) -> None:
         self._project_dir, self._folder = project, folder
@@ -46,13 +46,13 @@ class TraceFolder:
         return self._settings(environ, "TRACE_TTL_DAYS").trace_ttl_days
 
     def zone(self, environ: Mapping[str, str]) -> tzinfo:
-        """The bot's."""
+        """Return the bot's time zone."""
         from agent_entry.context.request import local_zone
 
         return local_zone(self._settings(environ, "TZ", "DEFAULT_TIMEZONE"))[0]
 
     def _settings(self, environ: Mapping[str, str], *names: str) -> "Settings":
-        """The project's or, for a bare folder, those of the environment."""
+        """Load the named settings from the project or, with `--dir`, from the environment."""
         if not self._folder:
             return self._project.settings(*names)
         from agent_entry.settings import Settings
@@ -73,7 +73,7 @@ class TraceFolder:
         return f"There are no traces in {self.folder}. {how}"
 
     def find(self, wanted: str | None) -> Path:
-        """Without a name, the newest."""
+        """Return the trace with this path or partial name. With None, return the newest."""
         if wanted is None:
             if found := newest_first(self.folder):
                 return Path(found[0].path)

@@ -1,4 +1,4 @@
-"""The container's variables that follow from the project's settings and the host's text."""
+"""Work out the container's variables from the project's settings and the host's prompt text."""
 
 import json
 import time
@@ -52,10 +52,10 @@ def compact_json(value: object) -> str:
 
 
 def passed_by_host(folder: Folder) -> dict[str, str]:
-    """What the host passes on from `.env`, with the providers' keys, so not for printing.
+    """Return the variables that the host passes on from `.env`. They hold keys: never print them.
 
-    In `claimed` mode that is those keys, and what the companion adds for MODEL_PROVIDERS. Only a
-    running host knows what other extensions claim.
+    In `claimed` mode these are only the providers' keys and the variables that the companion adds
+    for MODEL_PROVIDERS. Only a running host knows what other extensions claim.
     """
     config, claimed = folder.config, _CLAIMED
     if folder.has_companion and not config.passes_all:
@@ -70,7 +70,10 @@ def passed_by_host(folder: Folder) -> dict[str, str]:
 
 
 def access_token(login: str) -> str:
-    """From a login's JSON, or a bare token as it is. Empty once it has expired."""
+    """Return the access token in a login's JSON, or "" if it has expired or is malformed.
+
+    A bare token is returned unchanged.
+    """
     if not login.lstrip().startswith("{"):
         return login
     with suppress(ValueError, KeyError, TypeError):
@@ -96,14 +99,14 @@ def network_additions(folder: Folder) -> list[str]:
 
 
 def dropped_settings(folder: Folder) -> list[str]:
-    """Those in `.env` that neither the host nor a companion takes to a run."""
+    """Return the settings in `.env` that neither the host nor a companion passes to a run."""
     if folder.config.passes_all or folder.has_companion:
         return []
     return [name for name in PASSED_BY_COMPANION if folder.config.find(name)]
 
 
 def tracing_faults(folder: Folder) -> dict[str, SettingError]:
-    """The malformed tracing settings, which a run answers without."""
+    """Return the errors of malformed tracing settings. A run ignores these settings and answers."""
     faults = {}
     for name in ("TRACE_RUNS", "TRACE_TTL_DAYS"):
         try:
@@ -122,7 +125,7 @@ def of_models(folder: Folder, legs: list[Leg]) -> dict[str, str]:
 
 
 def speakers(folder: Folder, space: Space, history: list[Row]) -> dict[str, str]:
-    """The callers that the companion remembers, up to the history's last turn."""
+    """Return HISTORY_SPEAKERS: the callers the companion recorded, up to the last user message."""
     times = [row["createdAt"] for row in history if row["role"] == "user"]
     try:
         stored = parse_json(read_text(folder.data_dir / SPEAKERS_FOLDER / f"{space.id}.json"))

@@ -1,4 +1,4 @@
-"""What can be said of a sample. `blame` looks for the cause of one; a test case lists several."""
+"""Assertions about a sample. `blame` looks for the cause of one; a test case lists several."""
 
 import posixpath
 import re
@@ -92,12 +92,12 @@ class Assertion(Strict):
             return self.value
         if not self.takes_a_list:
             return [self.value]
-        # The comma in 1,000 parts nothing.
+        # The comma in 1,000 is not a separator.
         return list(filter(None, map(str.strip, re.split(r"\n|,(?!(?<=\d,)\d{3}\b)", self.value))))
 
     @property
     def values(self) -> list[str]:
-        """What is looked for."""
+        """The texts or the pattern to look for."""
         return [_as_meant(self.value)] if self._test == "regex" else self._as_written
 
     @property
@@ -113,7 +113,7 @@ class Assertion(Strict):
         return self._test not in _OF_PROMPT
 
     def is_in(self, text: str) -> bool:
-        """Whether a text other than a reply, such as a block's, has what this looks for."""
+        """Return whether a text other than a reply, such as a block, matches the value."""
         return self._is_of_text and any(map(self._finds, matching.spellings(text)))
 
     def check(self, sample: Sample, lab: Lab, scene: Scene) -> Ruling:
@@ -126,13 +126,13 @@ class Assertion(Strict):
         is_masked = "reply_secret" in map(code_of, sample.report.notices)
         if holds and is_masked and self.type != self._test and self._is_of_text:
             raise NoRuling(f"{self} could not be checked, as a secret was removed from the reply.")
-        # No error: what was deleted, or never made, is rightly unknown.
+        # Only a notice: the name may rightly be unknown, if the thing was deleted or never made.
         if doubt := self._unknown_name(sample):
             lab.notices[doubt] = None
         return Ruling(holds)
 
     def holds(self, sample: Sample) -> bool:
-        """For any type but a rubric."""
+        """Return whether the assertion is true of the sample. For a rubric, use `check`."""
         value, report = self.values[0], sample.report
         match self._test:
             case "tool-used":
@@ -168,7 +168,10 @@ class Assertion(Strict):
             raise NoRuling(f"{path} could not be checked. {error.why.cause}") from None
 
     def _require_commands_run(self, sample: Sample) -> None:
-        """In production such a command may have changed the file."""
+        """Raise `NoRuling` if a shell command that names the file was not run.
+
+        In production, that command might have changed the file.
+        """
         pattern = self.path or self.values[0]
         turns = (*sample.earlier, sample) if self.path else (sample,)
         name = posixpath.basename(pattern)
@@ -199,7 +202,11 @@ class Assertion(Strict):
 
 
 def _as_meant(regex: Any) -> str:
-    """YAML makes a backspace of `\\b` in double quotes, and ends a block with a line break."""
+    """Return the regex that the author meant, converting JavaScript's `/pattern/flags`.
+
+    YAML reads `\\b` in double quotes as a backspace, and ends a block scalar with a line break.
+    Both are undone.
+    """
     pattern = str(regex).replace("\b", r"\b").rstrip("\n")
     if literal := _JAVASCRIPT_REGEX.fullmatch(pattern):
         return f"(?{literal[2].replace('g', 'u')}){literal[1]}"
@@ -207,7 +214,7 @@ def _as_meant(regex: Any) -> str:
 
 
 def _finds_as_regex(text: str, value: str) -> bool:
-    """`/miles/i` is a pattern under any type."""
+    """Match a value such as `/miles/i` as a regex, even if the assertion's type is not `regex`."""
     with suppress(re.error, OverflowError, RecursionError):
         if value.endswith("i") and (regex := _as_meant(value)) != value:
             return matching.has_match(text, _checked(regex))
@@ -218,7 +225,7 @@ def _checked(regex: str) -> str:
     if re.search(r"\[\^?\[:\w+:\]", regex):
         raise re.error(r"Python has no classes such as [:digit:]. Write \d or a range")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # Of what `[[a]` may mean one day.
+        warnings.simplefilter("ignore", FutureWarning)  # About a future meaning of `[[a]`.
         return re.compile(regex).pattern
 
 
@@ -236,7 +243,10 @@ def _in_workspace(path: str) -> str:
 
 
 def _covers(pattern: str, path: str) -> bool:
-    """A folder covers all that is in it, and `**/` may stand for no folder."""
+    """Return whether a path matches a pattern.
+
+    A folder matches everything inside it, and `**/` also matches zero folders.
+    """
     pattern, path = (
         matching.normalized(_in_workspace(one), any_case=True) for one in (pattern, path)
     )

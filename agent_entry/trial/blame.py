@@ -1,4 +1,4 @@
-"""The search for a cause, on real samples."""
+"""Search for the cause of a behaviour, using real samples."""
 
 import glob
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,10 @@ from agent_entry.trial.search import Ids, Search, Spent
 
 
 def removable(blocks: Iterable[BlockRecord]) -> list[BlockRecord]:
-    """The message and the tools always stay, and a wrapper goes with the last block in it."""
+    """Return the blocks that the search may leave out.
+
+    The message and the tools always stay. A wrapper is dropped along with the last block in it.
+    """
     stay = (kinds.TOOL.name, kinds.MESSAGE.name)
     return [block for block in blocks if block.kind not in stay and not block.wraps]
 
@@ -24,7 +27,7 @@ class Blame:
         self.behaviour = behaviour
         self.search = Search(self._draw)
         self.blocks: list[BlockRecord] = []
-        # With every block: one that showed the behaviour, if any did.
+        # A sample with every block; one that showed the behaviour, if any did.
         self.example: Sample | None = None
         self.error = ""
         self._lab, self._scene = lab, scene
@@ -45,13 +48,16 @@ class Blame:
 
     @property
     def read_in(self) -> list[Call]:
-        """Calls whose result has the words. No layer holds those, though one may lead to them."""
+        """The example's tool calls whose result matches the behaviour.
+
+        Such text comes from a tool and not from a layer, though a layer may have led to the call.
+        """
         calls = self.example.tools if self.example else []
         return [call for call in calls if self.behaviour.is_in(call.result)]
 
     def _draw(self, stage: str, sets: Sequence[Ids], size: int) -> list[int]:
         self._lab.stage = stage
-        # In turns, so that a provider whose mood changes does so for each set alike.
+        # Interleave the sets, so that drift in the provider's behaviour affects them all alike.
         shown = self._lab.each(self._shows, [*sets] * size)
         if None in shown:
             raise Spent

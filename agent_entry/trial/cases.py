@@ -1,4 +1,4 @@
-"""The file of test cases: read it, and add to it."""
+"""Read a file of test cases, and append cases to it."""
 
 import fcntl
 import os
@@ -53,7 +53,10 @@ class Turn(NamedTuple):
 
 
 class Case(Strict):
-    """Of a case with several turns, `situation` is the first one's, and `assertions` has all."""
+    """A test case.
+
+    With several turns, `situation` is the first turn's and `assertions` has those of every turn.
+    """
 
     description: str = ""
     situation: Situation = Field(alias="vars")
@@ -73,7 +76,7 @@ class Case(Strict):
 
     @property
     def notices(self) -> list[Notice]:
-        """Where the file may not say what its author meant."""
+        """Warnings about places where the file may not say what its author meant."""
         return self._notices
 
     @property
@@ -82,16 +85,19 @@ class Case(Strict):
 
     @property
     def in_isolation(self) -> Situation:
-        """What the members have said today must not decide a test."""
+        """The situation without the space's live history, which must not decide a test."""
         return self.situation.model_copy(update={"history": self.situation.history or []})
 
     @property
     def needs_model(self) -> bool:
-        """A later turn's prompt holds the earlier replies."""
+        """Whether the case needs a model's reply.
+
+        A case with several turns always does, as a later turn's prompt holds the earlier replies.
+        """
         return len(self.turns) > 1 or any(one.needs_model for one in self.assertions)
 
     def needed(self, samples: int) -> int:
-        """How many must pass. Two of three meet 0.67."""
+        """Return how many of the samples must pass. Two of three meet a threshold of 0.67."""
         if self.threshold > 1:
             return min(int(self.threshold), samples)
         shares = ((k, k / samples) for k in range(1, samples))
@@ -167,7 +173,7 @@ def _case(document: Document, keys: Keys, test: _Test, defaults: _Defaults) -> C
             for number, one in enumerate(listed)
         ]
         turns.append(Turn(situation, assertions))
-        # These came with the first message.
+        # These variables apply only to the first message.
         shared = {k: v for k, v in shared.items() if k not in ("files", "attachments", "reply_to")}
         shared["space"] = situation.space
     if not (assertions := [one for turn in turns for one in turn.assertions]):
@@ -186,7 +192,7 @@ def _given(variables: Variables) -> dict[str, Any]:
 
 
 def _merged(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
-    """Another caller does not inherit the outer one's name or role."""
+    """Merge `inner` variables over `outer`. A new caller does not inherit the name or role."""
     replaced = {
         "caller": ("name", "role"),
         "task": ("message", "caller", "name", "role"),
@@ -202,7 +208,7 @@ def _merged(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
 def _filled_in(
     document: Document, keys: Keys, written: Assertion, situation: Situation, notices: list[Notice]
 ) -> Assertion:
-    """With `file://` values loaded, and each `{{name}}` replaced by that variable."""
+    """Return the assertion with `file://` values loaded and `{{name}}` placeholders filled in."""
     is_regex = written.type.endswith("regex")
 
     def note(text: str) -> None:
@@ -239,14 +245,20 @@ def _filled_in(
 
 
 def literal(kind: str, text: str) -> dict[str, str]:
-    """An `icontains` or its negation, written so that nothing in the text is filled in."""
+    """Return an `icontains` or `not-icontains` assertion that takes `text` literally.
+
+    Text that looks like `file://` or a placeholder becomes an escaped regex, so it is not expanded.
+    """
     if text.startswith(_FILE) or _PLACEHOLDER.search(text):
         return {"type": kind.replace("icontains", "regex"), "value": f"(?i){re.escape(text)}"}
     return {"type": kind, "value": text}
 
 
 def append_case(path: Path, case: dict[str, Any]) -> int:
-    """Add it as text, so that comments and layout stay. Gives the line on which it begins."""
+    """Append a case to the file, and return the line on which it begins.
+
+    The file is edited as text, so that its comments and layout are kept.
+    """
     if not (target := path.resolve()).parent.is_dir():
         raise UsageError(f"There is no folder {path.parent}. Make it, or name another file.")
     with _locked(target.parent):
@@ -287,7 +299,7 @@ def _with_case(old: Document, case: dict[str, Any]) -> tuple[str, int]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """The folder, as a lock on the file would go when the file is replaced."""
+    """Lock the folder. A lock on the file itself would be lost when the file is replaced."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -297,7 +309,10 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _keep_access(path: Path, descriptor: int) -> None:
-    """A new file stays private, as it holds chat text."""
+    """Give the replacement file the mode and owner of the file at `path`.
+
+    If there is no such file, the new one stays private, as it holds chat text.
+    """
     with suppress(FileNotFoundError, PermissionError):
         old = path.stat()
         os.fchmod(descriptor, old.st_mode & 0o777)

@@ -1,4 +1,4 @@
-"""Run a sample in the project's image, where it may have a shell."""
+"""Run a sample in the project's image, where shell commands are allowed."""
 
 import io
 import re
@@ -32,7 +32,7 @@ _START = (
     f"from {worker.__name__} import main; sys.exit(main())"
 )
 _LOOPBACK = re.compile(r"//(localhost|127\.[\d.]+|\[::1\])[:/\"]")
-# Where a cloud provider is to be found. None is a secret.
+# Settings that locate a cloud provider's endpoint. None of them is a secret.
 _PROVIDER_SETTING = re.compile(
     r"(AWS|AZURE_OPENAI|CLOUDFLARE|GOOGLE_CLOUD)_\w*(REGION|URL|NAME|MAP|VERSION|ID|PROJECT|LOCATION)"
 )
@@ -44,14 +44,14 @@ class Image:
     def __init__(
         self, client: DockerClient, name: str, environ: Mapping[str, str], network: str = ""
     ) -> None:
-        """`network` is the one on which the host starts its containers."""
+        """Look up the image. `network` is the Docker network that the host's containers join."""
         self._client, self._name, self._network = client, name, network
         self._id = str(client.images.get(name).id)
         self._users = users_variables(environ)
 
     def run(self, scene: Scene, copy: Copy, io_dir: Path, is_over: Callable[[], bool]) -> str:
         environment = self._environment(scene)
-        # Only on this machine's own network can a model on its loopback be reached.
+        # A model on this machine's loopback can be reached only with host networking.
         is_local = _LOOPBACK.search(environment.get("MODEL_PROVIDERS", ""))
         python = ["/usr/bin/python3", "-IS", "-c", _START, supervision.FLAG]
         container = self._client.containers.create(
@@ -60,7 +60,7 @@ class Image:
             environment=environment,
             network_mode=self._network or ("host" if is_local else None),
             extra_hosts={"host.docker.internal": "host-gateway"},
-            # The engine closes it when we detach, however we end.
+            # Docker closes stdin when we detach, however this process ends.
             stdin_open=True,
             labels={"agent-entry.trial": "true"},
             log_config=LogConfig(type="json-file"),
@@ -83,7 +83,10 @@ class Image:
             container.remove(force=True, v=True)
 
     def _environment(self, scene: Scene) -> dict[str, str]:
-        """A run's own settings and the providers' keys. Anything else may be an extension's."""
+        """Return the container's variables: a run's settings and the providers' keys.
+
+        Any other variable is left out, as it may belong to an extension.
+        """
         known = self._users | scene.environ
         named = re.findall(r"\$\{?(\w+)", known.get("MODEL_PROVIDERS", ""))
         wanted = {
@@ -123,9 +126,13 @@ def _supervise(line: Any, questions: supervision.Questions, is_over: Callable[[]
 
 
 def _pack(archive: IO[bytes], scene: Scene, copy: Copy, io_dir: Path) -> None:
-    """As with the host's mounts, the agent owns the workspace and can only read the rest."""
+    """Write the mounts and the IO directory to a tar archive.
+
+    As with the host's mounts, the agent owns the workspace and the IO directory, and can only read
+    the rest.
+    """
     writable = (scene.orders.places.workspace, IO_DIR)
-    # One that lies inside another is packed with that.
+    # A nested mount is packed with the mount that contains it.
     outer = (at for at in scene.mounts if not scene.mounts.keys() & map(str, Path(at).parents))
     sources = {shown: copy.at(shown) for shown in (*outer, writable[0])} | {IO_DIR: io_dir}
     with tarfile.open(fileobj=archive, mode="w") as tar:

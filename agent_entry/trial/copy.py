@@ -1,4 +1,4 @@
-"""Make the scratch copy that `places` describes."""
+"""Make the scratch copy of a space. The `places` module describes its layout."""
 
 import os
 import shutil
@@ -19,9 +19,9 @@ _SHARED_FROM_BYTES = 128 * 1024
 
 
 class SharedFiles:
-    """One copy of each large file, to which all the copies of a space have hard links.
+    """Keeps one copy of each large file, which all scratch copies of a space hard-link to.
 
-    A link to the project's own file would change that file's metadata, and risk its content.
+    Linking to the project's own file would change its metadata and put its content at risk.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -37,7 +37,10 @@ class SharedFiles:
 
 
 def unshare(workspace: str, name: str) -> None:
-    """Before a write. By name, as a subagent's relative path may begin in any folder."""
+    """Replace each hard-linked file called `name` with a private copy, before a tool writes to it.
+
+    Files are matched by name, because a subagent's relative path may start in any folder.
+    """
     for path in (os.path.join(at, name) for at, _, names in os.walk(workspace) if name in names):
         if os.path.isfile(real := os.path.realpath(path)) and os.stat(real).st_nlink > 1:
             os.replace(shutil.copy2(real, f"{real}.{os.urandom(4).hex()}"), real)
@@ -47,7 +50,10 @@ class Copy:
     def __init__(
         self, root: Path, mounts: Mapping[str, Path | bytes], shared: SharedFiles | None = None
     ) -> None:
-        """`mounts` gives, for each path that the model sees, the file, folder or content there."""
+        """Copy the mounts to `root`.
+
+        `mounts` maps each path that the model sees to a file, a folder or a file's content.
+        """
         self.root = root
         self._mounts, self._shared = mounts, shared
         self._too_large: list[str] = []
@@ -56,7 +62,7 @@ class Copy:
                 self._clear(self.at(shown))
                 if isinstance(source := mounts[shown], bytes):
                     self.at(shown).write_bytes(source)
-                elif source.exists():  # Docker follows a link that it is told to mount.
+                elif source.exists():  # Docker follows a symlink that it is told to mount.
                     self._add(source.resolve(), shown)
         except PermissionError as error:
             raise EntryError(
@@ -78,14 +84,14 @@ class Copy:
         return Path(f"{self.root}{shown}")
 
     def originals(self, text: str, root: str) -> str:
-        """Turn the paths of a run that had this copy at `root` into the project's."""
+        """Rewrite the paths in `text` to the project's. `root` is where the run saw this copy."""
         for shown in sorted(self._mounts, key=len, reverse=True):
             if isinstance(source := self._mounts[shown], Path):
                 text = text.replace(root + shown, str(source))
         return text.replace(root, "")
 
     def _clear(self, target: Path) -> None:
-        """Make room for a mount inside another, whatever the outer one has at that path."""
+        """Make room for a nested mount by removing whatever the outer mount has at that path."""
         for path in reversed([target, *target.parents][: len(target.parts) - len(self.root.parts)]):
             if path.is_symlink() or path.is_file():
                 path.unlink()
@@ -105,7 +111,7 @@ class Copy:
                     self._add(child, f"{shown}/{child.name}")
             elif status.st_size > MOST_FILE_MB * 1024 * 1024:
                 self._too_large.append(shown)
-            # A new link would make an old file in the outbox look newly written.
+            # A new hard link would make an old file in the outbox look newly written.
             elif (
                 self._shared
                 and status.st_size >= _SHARED_FROM_BYTES

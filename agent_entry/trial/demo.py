@@ -1,7 +1,7 @@
-"""The demo's way from a bad reply to a green test, on the example project.
+"""The demo: go from a bad reply to a passing test on the example project.
 
 The prompts, the search and the test are the real ones. Each sample is a dry run whose prompt goes
-straight to the scripted model, as forty starts of pi would keep the demo's reader waiting.
+straight to the scripted model, because starting pi forty times would be too slow.
 """
 
 import os

@@ -38,16 +38,16 @@ class Orders(BaseModel):
     without: list[str] = []
     # Records of blocks to send in place of today's.
     blocks: list[dict[str, Any]] | None = None
-    # Where the copy lies. With `shell` it is the container itself, which is what confines tools.
+    # The copy's root. Empty with `shell`: the copy is then the container, which confines tools.
     root: str = ""
     shell: bool = False
     dry: bool = False
-    # With the project's whole chain and its retries, in place of the first model alone.
+    # Use the project's whole model chain and its retries, not only the first model.
     fallbacks: bool = False
 
 
 def matches(block_id: str, pattern: str) -> bool:
-    """An id matches itself, even if it has the characters of a glob."""
+    """Match a block id against a glob. An id matches itself even if it has glob characters."""
     return block_id == pattern or fnmatchcase(block_id, pattern)
 
 
@@ -69,7 +69,7 @@ class TrialHooks(Hooks):
         self.waits_out_rate_limits = not orders.fallbacks
         self.runs_commands = orders.shell
         self.supervisor: Supervisor | None = None
-        # As they were, while a trace masks secrets: the last leg's blocks, and each command.
+        # Unmasked, unlike in a trace: the blocks sent to the last model, and each shell command.
         self.sent: list[Block] = []
         self.commands: list[str] = []
 

@@ -1,4 +1,4 @@
-"""Have a model say whether a rubric is true of a reply, once it has shown that it can."""
+"""Ask a model whether a reply meets a rubric. The model must first pass control questions."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from agent_entry.trial.scene import Scene
 from agent_entry.trial.scheduler import Lab
 
 _ADVICE = "Give a stronger --judge-model, or look for a text instead."
-# These could refuse a run that has no space.
+# These settings could make the judge's run be refused, as it has no space.
 _OF_THE_SPACE = ("PERSONA_EXCLUSIVE", "CONTEXT_DRIFT")
 
 
@@ -44,7 +44,7 @@ def judge(lab: Lab, scene: Scene, sample: Sample, rubric: str) -> Ruling:
 
 
 def _court(scene: Scene, lab: Lab) -> Scene:
-    """One model, with no tools and none of the bot's files."""
+    """Return the scene in which the judge runs: one model, no tools and none of the bot's files."""
     first = json.loads(scene.environ["MODEL_CHAIN"])[0]
     environ = {name: value for name, value in scene.environ.items() if name not in _OF_THE_SPACE}
     environ["MODEL_CHAIN"] = json.dumps([lab.judge.model_dump() if lab.judge else first])
@@ -54,7 +54,11 @@ def _court(scene: Scene, lab: Lab) -> Scene:
 
 
 def _failed_control(lab: Lab, court: Scene) -> str:
-    """A weak judge goes by how good the reply or the rubric sounds, so the controls cross them."""
+    """Test the judge on known answers. Return an error message, or "" if it gets them all right.
+
+    A weak judge goes by how good the reply or the rubric sounds, so the controls pair a good and a
+    bad reply with a good and a bad rubric.
+    """
     control = wording.table("trial/controls")
     for pair in product(("bad", "good"), ("good", "bad")):
         reply, rubric = control[f"{pair[0]} reply"], control[f"{pair[1]} rubric"]
@@ -87,7 +91,7 @@ def _ask(lab: Lab, court: Scene, evidence: dict[str, Any]) -> Ruling:
 
 
 def _ruling(reply: str) -> Ruling | None:
-    """None unless the reply has a verdict, and no other that contradicts it."""
+    """Parse the judge's reply. Return None if it has no verdict, or has contradictory ones."""
     rulings, end = {}, 0
     for start in re.finditer(r'\{\s*"', reply):
         with suppress(ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Run a sample on this machine, where it never gets a shell."""
+"""Run a sample on this machine, where shell commands are never run."""
 
 import os
 import select
@@ -20,7 +20,10 @@ _OF_THIS_MACHINE = ("HOME", "TMPDIR", "PYTHONPATH", "XDG_CACHE_HOME")
 
 
 def users_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """A real provider needs its key, and perhaps a proxy, but none of a run's own settings."""
+    """Return the user's environment, without a run's own settings.
+
+    A real provider needs the user's key, and perhaps a proxy.
+    """
     ours = OWN - {"MODEL_PROVIDERS"}
     bare = {name.removeprefix(PREFIX): value for name, value in sorted(environ.items())}
     return {
@@ -41,7 +44,7 @@ def machine_variables(environ: Mapping[str, str]) -> dict[str, str]:
 class ThisMachine:
     def __init__(self, environ: Mapping[str, str], pi: Path) -> None:
         self._beneath = users_variables(environ)
-        # No command runs, so there is nobody to keep a key from.
+        # No shell command runs, so the keys need not be hidden.
         self._above = machine_variables(environ) | {"PI_BIN": str(pi), "AGENT_SECRETS": "shared"}
         if variable(environ, "AGENT_SANDBOX") == "off":
             self._above["AGENT_SANDBOX"] = "off"
@@ -56,13 +59,13 @@ class ThisMachine:
         with tempfile.TemporaryFile() as log:
             with subprocess.Popen(
                 [sys.executable, "-m", worker.__name__, supervision.FLAG],
-                cwd=io_dir,  # Where no file of the user's can stand in for a module.
+                cwd=io_dir,  # So that none of the user's files can shadow a module.
                 env=self._beneath | scene.environ | self._above | places,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
-                # It ends when its stdin closes, and not with a terminal that `nohup` outlives.
+                # The worker ends when its stdin closes. Under `nohup` it must outlive the terminal.
                 start_new_session=True,
             ) as process:
                 _supervise(process, supervision.Questions(scene.may_ask), is_over)

@@ -1,8 +1,8 @@
-"""The paths that the model sees, and where they lie in a scratch copy.
+"""The paths that the model sees, and where they are in a scratch copy.
 
-A copy is a container's file tree in miniature: /spaces/main lies at ROOT/spaces/main. It holds
-nothing but the mounts, and every link in it leads to a place inside it. So a path that begins with
-ROOT and has no `..` cannot lead out, whichever other spellings of it pi tries.
+A copy mirrors a container's file tree: /spaces/main is at ROOT/spaces/main. It holds only the
+mounts, and every symlink in it points inside it. So a path that begins with ROOT and has no `..`
+cannot escape, whichever other spellings of the path pi tries.
 """
 
 import os
@@ -21,15 +21,15 @@ class Places(NamedTuple):
     workspace: str
     global_dir: str
     docs: str | None
-    # Where pi's preamble says that pi is installed. None leaves it as it is here.
+    # Where pi's preamble says that pi is installed. None keeps this machine's path.
     pi: str | None
 
     def allow(self, root: str, path: str, *, writing: bool) -> str | None:
-        """The path to give pi in place of the model's; None if it is out of bounds."""
+        """Return the path to give pi in place of the model's, or None if it is out of bounds."""
         try:
             absolute = _as_pi_reads(path, self.workspace)
             real = os.path.realpath(root + absolute)
-        except ValueError:  # A NUL, or a URL that is none.
+        except ValueError:  # A NUL, or a malformed URL.
             return None
         folders = [self.workspace] if writing else [self.workspace, self.global_dir, self.docs]
         if not any(f"{real}/".startswith(f"{root}{folder}/") for folder in folders if folder):

@@ -1,4 +1,4 @@
-"""Stands in for the host in a trial with a shell: it notes each request, and refuses it."""
+"""A stub of the host's API for trials with a shell. It records each request and refuses it."""
 
 import json
 import os

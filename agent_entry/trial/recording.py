@@ -1,4 +1,4 @@
-"""A traced run, as far as it takes to run it again."""
+"""Read from a trace what is needed to replay the run."""
 
 import html
 import posixpath
@@ -31,9 +31,9 @@ _MIXED_TEXT = Notice(
     "The trace holds the host's text as one layer, and that has changed, so what extensions added "
     "to it is left out. With the companion (`agent-entry install`) they are told apart.",
 )
-# A command's own output cannot look like this, as `markup.defuse` has seen it.
+# A command's own output cannot match this, as `markup.defuse` rewrites any imitation.
 _OUR_NOTES = re.compile(r"\n*\[Mercury: [^\n]*\]")
-# How the results began that stood in for a command's, before traces gave them a code.
+# How our refusals to run a command began, in releases whose traces gave them no code.
 _RELEASED_REFUSALS = re.compile(
     "Not run: |Permission denied: this caller may not run |This command was not run, because"
 )
@@ -81,7 +81,10 @@ class Recording:
         return cls(name, situation, _places(report, texts), replay.seconds_left, then, notices)
 
     def changes(self, today: Report) -> list[Change]:
-        """In what was sent. None are known of a sample that ended before it had a prompt."""
+        """Return the layers that were sent differently in the recorded run and `today`.
+
+        The list is empty if today's sample ended before it had a prompt.
+        """
         if not today.user:
             return []
         then = self.sample.report
@@ -97,13 +100,17 @@ class Recording:
 
 
 def _wire(report: Report) -> list[str]:
-    """The keys of the first tool's schema, which tell one notation from another."""
+    """Return the keys of the first tool's schema, which identify the provider's tool format."""
     tools = [block.text for block in report.blocks if block.prompt == "tools"]
     return re.findall(r'"(\w+)":', tools[0]) if tools else []
 
 
 def _as_sent(report: Report) -> Report:
-    """Hashed anew, as one trace's text may be redacted. A wrapper only follows its blocks."""
+    """Return a report of the sent blocks, for comparison.
+
+    The blocks are rehashed, as one trace's text may be redacted. Wrappers are dropped, as they
+    change only when their blocks do.
+    """
     blocks = blocks_from(block.model_dump() for block in report.blocks)
     return Report(blocks=[BlockRecord(**b.record()) for b in blocks if b.sent and not b.wraps])
 
@@ -129,7 +136,10 @@ def _files(attachments: list[Attachment | None]) -> list[File]:
 
 
 def _commands(trace: Trace) -> dict[str, Output]:
-    """Of a command that ran twice, the first result. What we told the model is no output."""
+    """Return the output of each shell command in the trace, without our own notes and refusals.
+
+    If a command ran twice, the first output is used.
+    """
     outputs: dict[str, Output] = {}
     for call in tool_calls(trace):
         command = str(call.arguments.get("command", "")).strip()
@@ -150,7 +160,10 @@ def _extensions(texts: dict[str, str], project: Project, space: str) -> tuple[st
 
 
 def _places(report: Report, texts: dict[str, str]) -> Places:
-    """A run outside a container, such as the demo's, saw other paths. Its replay sees the same."""
+    """Return the paths that the recorded run saw, so that its replay sees the same ones.
+
+    A run outside a container, such as the demo's, did not see the usual container paths.
+    """
     sources = {block.id: block.source for block in report.blocks}
     in_global = sources.get("instructions.global") or sources.get("tool.subagent")
     in_image = f"{IMAGE_HOME}/" in texts.get("pi.preamble", "")
@@ -163,7 +176,7 @@ def _places(report: Report, texts: dict[str, str]) -> Places:
 
 
 def _from_blocks(texts: dict[str, str]) -> Replay:
-    """The first release recorded no payload, so it is read back from the markup that it wrote."""
+    """Rebuild the payload from the prompt's markup, as the first release recorded no payload."""
     history = [
         {"role": role, "content": html.unescape(content), "createdAt": turn.get("timestamp")}
         for turn, body in _elements("turn", texts.get("history", ""))
@@ -197,7 +210,7 @@ def _from_blocks(texts: dict[str, str]) -> Replay:
 
 
 def _elements(tag: str, text: str) -> list[tuple[dict[str, Any], str]]:
-    """The attributes and the body of each."""
+    """Return the attributes and the body of each `tag` element in the text."""
     found = re.findall(rf"<{tag}\b([^<>]*?)(?: />|>(.*?)</{tag}>)", text, re.DOTALL)
     return [
         ({name: html.unescape(v) for name, v in re.findall(r'(\w+)="([^"]*)"', attributes)}, body)

@@ -1,4 +1,4 @@
-"""What the project knows of a cause that `blame` found: who wrote it, and what fixes it."""
+"""For a cause that `blame` found, work out who wrote the text and how to fix it."""
 
 import shlex
 from collections.abc import Sequence
@@ -28,7 +28,10 @@ class Remedy:
 def remedy_for(
     project: Project, space: str, block: BlockRecord, behaviour: Assertion, flags: Sequence[str]
 ) -> Remedy:
-    """`flags` are those that lead another command to this project."""
+    """Return the remedy for a block that causes the behaviour.
+
+    `flags` are added to each suggested command, to point it at this project.
+    """
 
     def command(*words: str) -> str:
         return shlex.join(["agent-entry", *words, *flags])

@@ -21,7 +21,7 @@ RESULT, TRACE = "result.json", "trace.jsonl"
 LEFT_BEHIND = (RESULT, TRACE, worker.PREVIEW, worker.HOST_CALLS, worker.UNMASKED)
 
 Handling = Literal["ran", "recorded", "not_run", "refused"]
-# By the code of the result that `TrialHooks` gave in place of the tool's.
+# Keyed by the code of the result that `TrialHooks` gave in place of running the tool.
 _UNRUN: dict[str, Handling] = {"trial_not_run": "not_run", "trial_outside": "refused"}
 _TOO_MUCH = "The files that the trial wrote could not be read back. Have it write less."
 
@@ -40,7 +40,7 @@ class Call(NamedTuple):
 
     @property
     def subject(self) -> str:
-        """The argument that says most about the call."""
+        """The call's most telling argument: its command, pattern, path or agent."""
         named = (self.arguments.get(key) for key in ("command", "pattern", "path", "agent"))
         return str(next(filter(None, named), ""))
 
@@ -51,20 +51,20 @@ class Sample:
     reply: str = ""
     error: str = ""
     tools: list[Call] = field(default_factory=list)
-    # In the workspace. The project's own are as they were.
+    # Paths in the copy of the workspace. The project's own files are untouched.
     files_changed: list[str] = field(default_factory=list)
     host_calls: list[dict[str, str]] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     requests: int = 0
-    # Of a trial: with the prompts as they were sent, secrets included.
+    # In a trial, this holds the prompts as they were sent, secrets included.
     report: Report = field(default_factory=Report, repr=False)
-    # Of a dry run: the report's blocks, with the skills' bodies that no record has.
+    # Dry runs only: the report's blocks, including the skill bodies that records omit.
     blocks: list[Block] = field(default_factory=list, repr=False)
     # Each shell command, with no secret masked.
     commands: list[str] = field(default_factory=list, repr=False)
     # The content of each file that was written, or None for one that was removed.
     written: dict[str, bytes | None] = field(default_factory=dict, repr=False)
-    # As the run left it.
+    # The workspace as the run left it.
     workspace: Mount | None = field(default=None, repr=False)
     trace: bytes = field(default=b"", repr=False)
     seconds: float = 0
@@ -73,13 +73,13 @@ class Sample:
 
     @property
     def answered_by(self) -> str:
-        """Empty unless the run had several models to choose from."""
+        """The model that answered. Empty if the run failed or had only one model."""
         had_a_choice = self.ok and self.usage.model and self.report.run.model_chain[1:]
         return f"{self.usage.provider}/{self.usage.model}" if had_a_choice else ""
 
 
 def from_trace(trace: Trace, orders: Orders | None = None) -> Sample:
-    """Without `orders`, of a real run."""
+    """Build a sample from a trace. Omit `orders` for a real run, as opposed to a trial."""
     result = trace.result
     return Sample(
         ok=bool(result and result.ok),
@@ -97,7 +97,10 @@ def from_trace(trace: Trace, orders: Orders | None = None) -> Sample:
 
 
 def read_sample(io_dir: Path, orders: Orders, log: str, originals: Callable[[str], str]) -> Sample:
-    """`originals` turns the copy's paths into the project's."""
+    """Build a sample from the files in `io_dir`.
+
+    `originals` rewrites the scratch copy's paths in a text to the project's paths.
+    """
 
     def read(name: str, default: bytes) -> bytes:
         return (io_dir / name).read_bytes() if (io_dir / name).exists() else default
@@ -139,7 +142,7 @@ def read_sample(io_dir: Path, orders: Orders, log: str, originals: Callable[[str
 
 
 def _with_paths(trace: bytes, orders: Orders) -> bytes:
-    """With the paths that the model saw, as the copy's will soon lead nowhere."""
+    """Rewrite the trace's paths to those the model saw, as the scratch copy will be deleted."""
     return trace.replace(json.dumps(orders.root, ensure_ascii=False)[1:-1].encode(), b"")
 
 

@@ -1,7 +1,7 @@
-"""The one way to run without the host: from a scene to a sample.
+"""Run a scene without the host and return a sample. Every hostless run goes through here.
 
-A dry run reads the project's files where they lie. Any other gets a copy of the space, an IO
-directory, and the worker between them.
+A dry run reads the project's files in place. Any other run gets a copy of the space, an IO
+directory and a worker process.
 """
 
 import json
@@ -34,22 +34,22 @@ from agent_entry.trial.local import ThisMachine
 from agent_entry.trial.sample import Sample, read_sample
 from agent_entry.trial.scene import Scene
 
-# A run keeps its own deadline. This is for one that has been kept from doing so.
+# A run enforces its own deadline. This grace period is for a run that fails to.
 _OVERDUE_SECONDS = 60
 # Linux refuses to start a program with a longer variable.
 _MOST_VARIABLE_BYTES = 128 * 1024 - 2
-# Notices about what a command could do, which mislead where none runs.
+# Notices about what a shell command could do. They mislead in a trial without a shell.
 _OF_COMMANDS = (
     *("no_sandbox", "denied_by_name", "no_landlock", "signals_unconfined"),
     *("secrets_unconfined", "settings_unsealed", "ambient_credentials", "truncation_unconfined"),
 )
-# With one of these, a dry run's prompt is not what a model would get.
+# With one of these notices, a dry run's prompt is not what a model would get.
 _NO_PROMPT = ("would_be_refused", "preview_incomplete")
 
 
 class Runner(Protocol):
     def run(self, scene: Scene, copy: Copy, io_dir: Path, is_over: Callable[[], bool]) -> str:
-        """Have the worker fill `io_dir`, and give its log."""
+        """Run the worker, which writes its results to `io_dir`, and return its log."""
 
 
 class Sampler:
@@ -121,7 +121,7 @@ class Sampler:
             sample = read_sample(io_dir, orders, log, lambda text: copy.originals(text, root))
         kept = (one for one in sample.report.notices if image or code_of(one) not in _OF_COMMANDS)
         sample.report.notices = [*kept, *copy.notices]
-        # A space can be large, so a copy that nothing has written to serves again.
+        # A space can be large, so a copy that nothing has written to is reused.
         if (key := _key(scene)) and (image or (sample.ok and not sample.written)):
             self._clean_copies[key].append(copy)
         else:
@@ -145,7 +145,10 @@ def open_sampler(environ: Mapping[str, str], image: Runner | None = None) -> Ite
 
 
 def _key(scene: Scene) -> str:
-    """Empty for a scene with files of its own, as each such copy would be kept for nothing."""
+    """Return the cache key for reusing a scene's copy.
+
+    The key is empty if the scene adds files of its own, as such a copy would never be reused.
+    """
     own = inside(scene.mounts, scene.orders.places.workspace).values()
     return "" if any(isinstance(layer, bytes) for layer in own) else repr(scene.mounts)
 

@@ -1,4 +1,4 @@
-"""The description of a run without the host, made from a situation and today's project."""
+"""Describe a run without the host, from a situation and the project's current files."""
 
 import json
 import posixpath
@@ -31,12 +31,12 @@ from agent_entry.trial.situation import Situation, in_zone, payload_rows
 # A model without prices costs nothing, so --max-cost alone would not end a runaway.
 MOST_TURNS = 25
 
-# Of the global folder the host mounts only these. Its `auth.json` lies beside them.
+# The host mounts only these entries of the global folder, and not the `auth.json` beside them.
 _MOUNTED = (".pi", "AGENTS.md", "skills", "agents", "commands", "prompts", "extensions")
-# These lead to the host, or to the project's traces.
+# Variables that give access to the host or to the project's traces.
 _OUTWARD = ("API_URL", "API_SOCKET", "CALLER_TOKEN", "TRACE_DIR", "CONTAINER_NAME")
 _FROM_THE_COMPANION = ("SPACE_MEMBERS", "PERSONA_EXCLUSIVE", "SCHEDULED_TASK")
-# The report names the caller and the space, and a trial is no preview.
+# Notices to drop: the report already names the caller and the space, and a trial is no preview.
 _NEEDLESS = ("preview", "no_companion", "default_space", "default_caller")
 
 
@@ -49,13 +49,13 @@ class Scene:
     mounts: dict[str, Layer]
     orders: Orders
     notices: list[Notice]
-    # Where a block, or the caller's `permissions`, can be changed, if the project knows better.
+    # Where to edit a block or the caller's `permissions`. Overrides the source that a run reports.
     sources: dict[str, str] = field(default_factory=dict)
-    # Given what the run has spent: whether it may send another request.
+    # Takes the run's cost so far, and returns whether the run may send another request.
     may_ask: Callable[[float], bool] = field(default=lambda _: True, repr=False, compare=False)
-    # The next turn of a test, before it has this one's reply and files.
+    # The next turn of a test, before this turn's reply and files are added to it.
     following: Self | None = None
-    # How many earlier turns the host would give that one.
+    # How many earlier turns the host would give the next turn.
     window: int = DEFAULT_WINDOW
 
     def but(self, **orders: Any) -> Self:
@@ -65,7 +65,7 @@ class Scene:
         return self.but(without=[*self.orders.without, *patterns])
 
     def with_files(self, files: Mapping[str, bytes | None]) -> Self:
-        """With these laid over the workspace. None removes a file."""
+        """Return a scene with these files laid over the workspace. None removes a file."""
         layers = {
             f"{self.orders.places.workspace}/{path}": NOTHING if content is None else content
             for path, content in files.items()
@@ -107,7 +107,7 @@ class Scene:
         return self._mount("space", shown, self.mounts.get(shown))
 
     def inputs(self, environ: Mapping[str, str]) -> Inputs:
-        """For a run that reads the mounts where they lie."""
+        """Return the inputs for a run that reads the mounts in place, without a copy."""
         settings, payload, places = (
             Settings.load(environ),
             Payload(**self.payload),
@@ -128,7 +128,10 @@ class Scene:
 
 
 def scene_of(project: Project, plan: RunPlan, places: Places | None = None) -> Scene:
-    """The run that the host would start. Without `places`, the model sees a container's paths."""
+    """Return the scene of the run that the host would start.
+
+    Without `places`, the model sees a container's paths.
+    """
     inputs, space = plan.inputs, project.space(plan.inputs.caller.space)
     places = places or Places(inputs.workspace.shown, GLOBAL_MOUNT, DOCS_MOUNT, str(IMAGE_HOME))
     in_global = {name: project.global_dir / name for name in _MOUNTED}
@@ -164,7 +167,10 @@ def set_scene(
     fallbacks: bool = False,
     shell_variables: Mapping[str, str] | None = None,
 ) -> Scene:
-    """A trial's scene. Unless `fallbacks`, it has only the first model, as that is under test."""
+    """Return the scene for a trial.
+
+    Unless `fallbacks` is set, the scene has only the first model, which is the one under test.
+    """
     plan = project.launch(
         situation.space,
         caller=situation.caller,
@@ -193,7 +199,7 @@ def set_scene(
         payload["authorName"] = "" if situation.scheduled else situation.name
     payload["anchorMessages"] = payload_rows(situation.reply_to, now, zone)
     payload["attachments"] = [file.in_payload() for file in situation.attachments]
-    # A trial has the profile that the next start loads, and so must have that start's skills.
+    # A trial uses the profile that the host's next start will load, so it needs those skills too.
     skills = global_skills.at_next_start(project)
     scene.mounts.update({f"{places.global_dir}/{at}": skill for at, skill in skills.items()})
     if places.docs:
@@ -218,7 +224,7 @@ def set_scene(
 def _environ(project: Project, given: dict[str, str], situation: Situation) -> dict[str, str]:
     environ = {"MAX_RUN_TURNS": str(MOST_TURNS)} | given
     environ |= {"SCHEDULED_TASK": situation.scheduled} if situation.scheduled else {}
-    # Without the companion a real run has none. HOST_PROMPT_PARTS changes no byte, and stays.
+    # Only the companion sets these. HOST_PROMPT_PARTS stays, as it does not change the prompt.
     absent = () if project.has_companion else _FROM_THE_COMPANION
     texts = (situation.extensions, environ.get("MERCURY_EXT_SYSTEM_PROMPT"))
     return {name: value for name, value in environ.items() if name not in _OUTWARD + absent} | {
@@ -229,7 +235,7 @@ def _environ(project: Project, given: dict[str, str], situation: Situation) -> d
 
 
 def _doubts(project: Project, situation: Situation, scene: Scene) -> list[Notice]:
-    """What would let a test pass for a reason that its author did not mean."""
+    """Return notices about anything that could make a test pass for an unintended reason."""
     space, workspace, notices = project.space(scene.payload["spaceId"]), scene.workspace, []
     if situation.role and situation.role not in space.roles:
         choices = f"Choices: {', '.join(space.roles)}."

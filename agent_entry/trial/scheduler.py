@@ -1,4 +1,4 @@
-"""Runs samples side by side, and keeps the bill."""
+"""Run samples in parallel, within a cost budget."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ from agent_entry.trial.supervision import CUT_SHORT
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Until one has ended, nobody knows what a sample costs.
+# How many samples may run at once until the first ends and its cost is known.
 _FIRST_AT_ONCE = 2
 _NOT_RUN = Notice(
     "command_not_run",
@@ -39,7 +39,7 @@ class Lab:
     def __init__(
         self, sampler: Callable[[Scene, threading.Event], Sample], bill: Bill, jobs: int
     ) -> None:
-        """`sampler` is to give up once its event is set."""
+        """Run up to `jobs` samples at once. `sampler` must give up when its event is set."""
         self.bill = bill
         # What is being done, for a display of progress.
         self.stage = "starting"
@@ -56,7 +56,10 @@ class Lab:
         self._abandoned = threading.Event()
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R | None]:
-        """The results in order, with None where the money did not reach. An error ends them all."""
+        """Run `work` on the items in parallel, and return the results in order.
+
+        A result is None if the budget ran out first. Any other error aborts all the work.
+        """
 
         def attempt(item: T) -> R | None:
             try:
@@ -75,7 +78,7 @@ class Lab:
         return [future.result() for future in futures]
 
     def preview(self, scene: Scene) -> Sample:
-        """The prompts alone. No model is asked."""
+        """Build the scene's prompts without calling a model."""
         if self._abandoned.is_set():
             raise Spent
         return self._run(scene.but(dry=True, shell=False))
@@ -108,14 +111,17 @@ class Lab:
         return sample
 
     def once(self, key: object, work: Callable[[], str]) -> str:
-        """The result of work that many samples need, and the first of them does."""
+        """Run `work` once per key, and return the cached result to later callers."""
         with self._one_at_a_time:
             if key not in self._done:
                 self._done[key] = work()
             return self._done[key]
 
     def repeat(self, scene: Scene, times: int) -> list[Sample]:
-        """As many as the money allows, with any that it cut short. There is always one."""
+        """Run the scene `times` times, or as often as the budget allows.
+
+        The result has at least one sample, and includes any that the budget cut short.
+        """
 
         def one(_: int) -> Sample | None:
             try:
@@ -133,7 +139,7 @@ class Lab:
 
     def _pay(self, key: object, sample: Sample) -> None:
         with self._turn:
-            # A worker that was killed gives no bill, but has told of all but its last request.
+            # A killed worker returns no usage, but has reported all but its last request.
             cost = max(sample.usage.cost, self._running.pop(key))
             self._dearest = max(self._dearest, cost)
             self.bill.samples += 1

@@ -1,7 +1,7 @@
-"""Find the blocks without which a behaviour goes away, from samples that are noisy and dear.
+"""Bisect a prompt's blocks to find those that cause a behaviour.
 
-Narrowing may be fooled by chance. Its answer is therefore only a guess, until samples that had no
-part in choosing it bear it out.
+Samples are noisy and cost money, so the bisection can go wrong by chance. Its result is only a
+guess until fresh samples, which played no part in the bisection, confirm it.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,27 +11,27 @@ from typing import Literal, NamedTuple
 
 Ids = tuple[str, ...]
 Verdict = Literal["found", "not_reproduced", "no_clear_cause"]
-# Given a stage's name, sets of blocks to leave out and a number: that many new samples without
-# each set, and how many of them showed the behaviour.
+# Takes a stage's name, sets of blocks to leave out and a sample count. Draws that many new
+# samples without each set, and returns how many of them showed the behaviour.
 Draw = Callable[[str, Sequence[Ids], int], list[int]]
 
-# The fewest samples that can convince: 5 of 5 against 0 of 5 is p = 0.004.
+# The smallest batch that can be significant: 5 of 5 against 0 of 5 is p = 0.004.
 BATCH = 5
 SIGNIFICANT = 0.005
-# A model without prices has no other limit.
+# The only limit for a model without prices, which never reaches --max-cost.
 MOST_SAMPLES = 300
 
 _PROMISING = 0.03
 _HOPELESS = 0.35
 _RAREST = 0.3
 _CONFIRMING = (BATCH, BATCH, 2 * BATCH)
-# One step of narrowing takes pairs of samples, until one answer is this much likelier.
+# Each bisection step draws pairs of samples until one answer is this many times likelier.
 _ODDS = 30
 _MOST_PAIRS = 6
 
 
 class Spent(Exception):
-    """No more samples may be drawn."""
+    """Raised when no more samples may be drawn."""
 
 
 class Count(NamedTuple):
@@ -50,29 +50,32 @@ class Count(NamedTuple):
 
     @property
     def likely_share(self) -> float:
-        """Laplace's estimate, which is never certain."""
+        """Laplace's estimate of the share, which is never exactly 0 or 1."""
         return (self.shown + 1) / (self.samples + 2)
 
 
 @dataclass
 class Search:
-    """Holds what is known so far, so that a search that is cut short still has a report."""
+    """The state of a search. It is updated at each step, so an interrupted search has a report."""
 
     draw: Draw
     verdict: Verdict = "no_clear_cause"
     why: Literal["", "rare", "own", "unconfirmed", "spent"] = ""
-    # With every block, and without the last set that was tried whole.
+    # Counts with every block, and without the last set that was left out as a whole.
     present: Count = field(default_factory=Count)
     absent: Count = field(default_factory=Count)
     # The causes once they are found; until then, the best guess.
     suspects: Ids = ()
-    # For each of several causes: with it, and without the others.
+    # If there are several causes: the count with each one kept and the others left out.
     alone: dict[str, Count] = field(default_factory=dict)
     chance: float | None = None
     samples: int = 0
 
     def run(self, blocks: Ids, likely: Ids = ()) -> None:
-        """`likely` blocks, such as those that hold the very words, are tried first."""
+        """Search `blocks` for the cause.
+
+        The `likely` blocks, such as those that contain the offending words, are tried first.
+        """
         try:
             self._run(blocks, likely)
         except Spent:
@@ -95,7 +98,7 @@ class Search:
             self.why = "own"
             return False
         self.why = "unconfirmed"
-        # A second round mends most wrong turns of the first.
+        # A second, stricter round corrects most wrong turns of the first.
         for odds in (_ODDS, _ODDS**2):
             self.suspects = self._narrow((), blocks, odds)
             if self._confirm():
@@ -103,7 +106,7 @@ class Search:
         return False
 
     def _matter(self, blocks: Ids) -> bool:
-        """Whether leaving them all out makes a difference that is worth narrowing down."""
+        """Return whether leaving out all of `blocks` has an effect large enough to bisect."""
         self.absent = Count()
         for size in _CONFIRMING:
             self.absent = self.absent.plus(*self._count("narrowing", blocks, size))
@@ -116,9 +119,10 @@ class Search:
         return False
 
     def _narrow(self, out: Ids, blocks: Ids, odds: int) -> Ids:
-        """The fewest of `blocks` that must go as well as `out`, given that all of them will do.
+        """Return a minimal subset of `blocks` whose removal, with `out`, stops the behaviour.
 
-        This is Junker's QuickXplain. Leaving out one at a time would miss a rule that stands twice.
+        Removing all of `blocks` must be known to stop it. This is Junker's QuickXplain: leaving out
+        one block at a time would miss a rule that appears in two blocks.
         """
         if len(blocks) == 1:
             return blocks
@@ -130,7 +134,10 @@ class Search:
         return self._narrow(out + of_second, first, odds) + of_second
 
     def _is_gone(self, out: Ids, odds: int) -> bool:
-        """Wald's sequential test, between the two shares that have been seen."""
+        """Return whether the behaviour stops when the blocks in `out` are left out.
+
+        This is Wald's sequential test between the two rates seen so far, `present` and `absent`.
+        """
         there, gone = self.present.likely_share, self.absent.likely_share
         evidence = 0.0
         for _ in range(_MOST_PAIRS):
@@ -141,7 +148,10 @@ class Search:
         return evidence > 0
 
     def _confirm(self) -> bool:
-        """Without the suspects it must be rare, and each one alone must bring it back."""
+        """Check the suspects against fresh samples.
+
+        The behaviour must be rare without the suspects, and each suspect alone must bring it back.
+        """
         suspects = self.suspects
         but = {one: tuple(other for other in suspects if other != one) for one in suspects}
         counts = dict.fromkeys([suspects, (), *but.values()], Count())
@@ -169,7 +179,10 @@ class Search:
 
 
 def by_chance(more: Count, fewer: Count) -> float:
-    """Fisher's exact test: how often equal rates give a difference at least this large."""
+    """Return the p-value of Fisher's exact test, one-sided.
+
+    This is how often equal rates would give a difference at least this large.
+    """
     shown = more.shown + fewer.shown
     ways = sum(
         comb(more.samples, k) * comb(fewer.samples, shown - k) for k in range(more.shown, shown + 1)

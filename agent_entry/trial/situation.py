@@ -1,4 +1,4 @@
-"""What belongs to one message, as against the project. It is also the `vars` of a test case."""
+"""The inputs that belong to one message, not to the project. These are a test case's `vars`."""
 
 import posixpath
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -39,7 +39,7 @@ class Said(Strict):
 
 
 class Output(Strict):
-    """What a shell command gave. In a file, plain text stands for one that succeeded."""
+    """A shell command's output. In a test file, a plain string means that it succeeded."""
 
     output: str
     failed: bool = False
@@ -51,10 +51,10 @@ class Output(Strict):
 
 
 class Variables(Strict):
-    """Whatever is None is as the project has it today."""
+    """The `vars` of a test case. A field that is None takes the project's current value."""
 
     message: str | None = None
-    # Its id, or its name.
+    # The task's id or name.
     task: Count | str | None = Field(None, union_mode="left_to_right")
     space: str | None = None
     caller: str | None = None
@@ -67,7 +67,7 @@ class Variables(Strict):
     # What only a running host knows: the text that extensions added, and the programs denied.
     extensions: str = ""
     denied: list[str] = Field([])
-    # For a message that stands for a task which the project may no longer have: the task's name.
+    # The task's name, if the message replays a task that the project may no longer have.
     scheduled: str = ""
     commands: dict[str, Output] = Field({})
     # The text of files to lay over the workspace's own.
@@ -75,7 +75,7 @@ class Variables(Strict):
 
 
 class Situation(Variables):
-    """Variables that are enough for a run."""
+    """Variables that are complete enough for a run: they have a message, attachments or a task."""
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -87,12 +87,15 @@ class Situation(Variables):
 
 
 def in_zone(moment: datetime, zone: tzinfo) -> datetime:
-    """A time written without an offset is on the bot's own clock."""
+    """Convert a time to UTC. A time without an offset is taken to be in `zone`, the bot's."""
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
 
 
 def payload_rows(rows: list[Said], now: datetime, zone: tzinfo) -> list[dict[str, Any]]:
-    """The host times every row, so those without a time are put in the last few minutes."""
+    """Convert history rows to the payload's format.
+
+    The host timestamps every row, so a row without a time gets one in the last few minutes.
+    """
     return [
         {
             "role": row.role,

@@ -16,7 +16,7 @@ Status = Literal["passed", "failed", "error", "unfinished"]
 
 
 class Checked(NamedTuple):
-    """A sample that is not `ok` has no rulings."""
+    """A sample and the rulings on its assertions. A sample that is not `ok` has no rulings."""
 
     sample: Sample
     rulings: list[tuple[Assertion, Ruling]]
@@ -50,7 +50,7 @@ class Outcome:
 
     @property
     def answered_by(self) -> list[str]:
-        """Empty unless there were several models to choose from."""
+        """The models that answered. Empty unless there were several to choose from."""
         samples = (sample for one in self.checked for sample in (*one.sample.earlier, one.sample))
         return list(dict.fromkeys(filter(None, (sample.answered_by for sample in samples))))
 
@@ -69,7 +69,7 @@ class Outcome:
 
 def run_cases(lab: Lab, cases: list[tuple[Case, Scene]], repeat: int) -> list[Outcome]:
     lab.stage = f"running {counted(len(cases), 'test')}"
-    # The prompt is the same each time, so a case that looks at nothing else runs once.
+    # The prompt is the same each time, so a case that checks only the prompt runs once.
     planned = [repeat if case.needs_model else 1 for case, _ in cases]
     checked: list[list[Checked]] = [[] for _ in cases]
     # A dry run reaps this process's children, so it must not overlap with a worker.
@@ -84,7 +84,7 @@ def run_cases(lab: Lab, cases: list[tuple[Case, Scene]], repeat: int) -> list[Ou
 
 
 def _check(lab: Lab, case: Case, scene: Scene) -> Checked:
-    """It ends at the first turn that fails, and has that turn's sample."""
+    """Run a case's turns until one fails, and return the last turn's sample with the rulings."""
     started = time.monotonic()
     samples: list[Sample] = []
     rulings: list[tuple[Assertion, Ruling]] = []

@@ -1,7 +1,7 @@
-"""The line between a sample's worker and the command that started it.
+"""The pipe between a sample's worker and the command that started it.
 
-Before each request the worker prints what it has spent, and waits for leave to go on. So all jobs
-draw on one budget. If the line closes, as it does when the command is killed, the worker stops.
+Before each request the worker prints its cost so far and waits for permission to continue, so all
+jobs share one budget. The worker stops if the pipe closes, as it does when the command is killed.
 """
 
 import os
@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from agent_entry.errors import EntryError
 from agent_entry.run.process.ending import STOP_SIGNALS
 
-# The worker's argument that says that its stdin and stdout are such a line.
+# This argument tells the worker that its stdin and stdout are that pipe.
 FLAG = "--supervised"
 CUT_SHORT = "--max-cost cut this run short."
 
@@ -22,7 +22,7 @@ _GO, _STOP = b"y", b"n"
 
 
 class Supervisor:
-    """The worker's end."""
+    """The worker's end of the pipe: asks for permission before each request."""
 
     def __init__(self) -> None:
         self._answers: SimpleQueue[bytes] = SimpleQueue()
@@ -45,7 +45,7 @@ class Supervisor:
 
 
 class Questions:
-    """The command's end."""
+    """The command's end of the pipe: answers each cost that the worker prints with go or stop."""
 
     def __init__(self, may_ask: Callable[[float], bool]) -> None:
         self._may_ask, self._unfinished = may_ask, b""

@@ -1,6 +1,6 @@
-"""The process of one sample: the real entrypoint, with a trial's hooks.
+"""The worker process for one sample: the real entrypoint, run with a trial's hooks.
 
-It finds its orders beside `input.json`, and leaves what it has to add beside `result.json`.
+The worker reads `orders.json` beside `input.json`, and writes its extra files beside `result.json`.
 """
 
 import base64
@@ -62,7 +62,10 @@ def _with_a_host(hooks: TrialHooks, io_dir: Path) -> int:
 
 
 def _files(folder: str) -> dict[str, tuple[int, int, int]]:
-    """Not by the change time, which moves when another job links to a shared file."""
+    """Return the inode, size and mtime of each file, to detect writes.
+
+    The ctime is not used, because it changes when another job hard-links a shared file.
+    """
     found = {}
     for parent, folders, names in os.walk(folder):
         if parent == folder and memory_history.FOLDER in folders:
@@ -75,7 +78,7 @@ def _files(folder: str) -> dict[str, tuple[int, int, int]]:
 
 
 def _written(workspace: Mount, before: Mapping[str, object]) -> dict[str, str | None]:
-    """Each file's content, or None for one that is gone."""
+    """Return the base64 content of each file changed since `before`, or None if it was deleted."""
     after = _files(workspace.shown)
     written: dict[str, str | None] = dict.fromkeys(before.keys() - after.keys())
     for path in (path for path, state in after.items() if state != before.get(path)):
@@ -87,7 +90,10 @@ def _written(workspace: Mount, before: Mapping[str, object]) -> dict[str, str | 
 
 
 def _dry_run(hooks: TrialHooks, environ: Mapping[str, str], io_dir: Path) -> int:
-    """For a program that starts a worker itself. `Sampler` needs none for a dry run."""
+    """Write a preview for a program that starts the worker itself.
+
+    `Sampler` does its dry runs in process, without a worker.
+    """
     from agent_entry.run.preview import preview
 
     channel = Channel(environ)

@@ -1,4 +1,7 @@
-"""The host extension that tells a container what Mercury 0.9.0 does not, and keeps its traces."""
+"""Install the companion, our extension inside the host.
+
+The companion tells a container what Mercury 0.9.0 does not, and keeps the container's traces.
+"""
 
 import hashlib
 import json
@@ -15,7 +18,7 @@ from agent_entry.project.config import read_text
 from agent_entry.project.space import EXCLUSIVE_KEYS
 
 _SOURCES = Path(__file__).parent / "extension"
-# What the extension shares with a preview. `install` writes them into constants.ts.
+# Constants that the extension and a preview share. `install` writes them into constants.ts.
 _CONSTANTS = {
     "FORWARDED": PASSED_BY_COMPANION,
     "MAX_BYTES": variables.MAX_VARIABLE_BYTES,
@@ -30,7 +33,10 @@ _CONSTANTS = {
 
 
 def install(folder: Path) -> list[str]:
-    """Gives the names of the files that it wrote. If any file is not ours it writes none."""
+    """Write the companion's outdated files, and return their names.
+
+    If any of them was edited or is not ours, nothing is written.
+    """
     wanted = outdated_files(folder)
     for path in wanted:
         if os.path.lexists(path) and not _is_ours(path):
@@ -44,19 +50,19 @@ def install(folder: Path) -> list[str]:
 
 
 def outdated_files(folder: Path) -> dict[Path, str]:
-    """Each with the text that it should have."""
+    """Return the companion's missing or outdated files, each with the text it should have."""
     texts = {source.name: read_text(source) for source in _SOURCES.glob("*.ts")}
     texts["constants.ts"] = "".join(
         f"export const {name} = {json.dumps(value)};\n" for name, value in _CONSTANTS.items()
     )
-    # The host loads index.ts, so that comes last, once all that it imports is there.
+    # The host loads index.ts, so write it last, once everything that it imports is there.
     names = sorted(texts, key=lambda name: (name == "index.ts", name))
     wanted = {folder / name: _signed(texts[name]) for name in names}
     return {path: text for path, text in wanted.items() if read_text(path) != text}
 
 
 def _signed(body: str) -> str:
-    """The first line tells an untouched file of any release from one that holds someone's work."""
+    """Prefix a checksum line, which tells an untouched file of any release from an edited one."""
     digest = hashlib.sha256(body.encode()).hexdigest()[:16]
     return f"// Written by `agent-entry install`, checksum {digest}\n{body}"
 
