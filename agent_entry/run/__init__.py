@@ -1,1 +1,1 @@
-"""One message, from start to result."""
+"""Answer one message, from the payload to the result."""

@@ -1,7 +1,7 @@
 """Remember between runs which models are down, so that the next message tries them last.
 
-The file lies in the workspace, where the agent can write. So it only ever changes the order of the
-chain, and anything wrong with it is ignored. pi's early start reads it, so no heavy imports.
+The file is in the workspace, where the agent can write. So it only ever reorders the chain, and
+invalid content is ignored. It is read before pi's early start, so avoid heavy imports here.
 """
 
 import json
@@ -20,7 +20,7 @@ _LONGEST_SECONDS = 15 * 60
 
 
 def cooling(workspace: Path, now: float) -> dict[str, float]:
-    """By `provider/model`, the time until which it goes last."""
+    """Return the time at which each model's cooldown ends, keyed by `provider/model`."""
     with suppress(OSError, ValueError, RecursionError):
         descriptor = os.open(workspace / FILE, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
@@ -38,7 +38,10 @@ def cooling(workspace: Path, now: float) -> dict[str, float]:
 
 
 def remember(workspace: Path, now: float, down: Mapping[str, float | None], up: str) -> None:
-    """`down` gives the wait that each provider asked for, if any. `up` has just answered."""
+    """Start a cooldown for the models in `down`, and end it for `up`, which has just answered.
+
+    `down` maps each model to the wait that its provider asked for, if any.
+    """
     before = cooling(workspace, now)
     waits = {model: _USUAL_SECONDS if wait is None else wait for model, wait in down.items()}
     after = before | {m: now + min(wait, _LONGEST_SECONDS) for m, wait in waits.items() if wait}

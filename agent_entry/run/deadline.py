@@ -1,6 +1,6 @@
 """Time in a run: the clock, the deadline, and when to stop waiting for a model.
 
-The host kills a container without warning, so a run finishes first.
+The host kills a container without warning at its timeout, so a run must finish before that.
 """
 
 import base64
@@ -38,7 +38,7 @@ _SHORTEST_COMMAND_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Deadline:
-    """Moments on the monotonic clock, earliest first."""
+    """When to wrap up, to end tools and to end the run, as times on the monotonic clock."""
 
     wrap_up: float
     tools_end: float
@@ -63,7 +63,7 @@ class Deadline:
         return cls.within(started, min(limits, default=started + DEFAULT_SECONDS), clock)
 
     def for_subagent(self) -> Self:
-        """A subagent is one of its parent's tools, and must end when they must."""
+        """Return a subagent's deadline. It is a tool call, so it ends with the parent's tools."""
         return self.within(self.clock.now(), self.tools_end, self.clock)
 
     @property
@@ -80,7 +80,7 @@ class Deadline:
 
     @property
     def tools_overdue(self) -> bool:
-        """Commands and subagents have had their moment to stop by themselves."""
+        """Whether the grace period for commands and subagents to stop by themselves is over."""
         return self.seconds_for_tools < -min(2, (self.end - self.tools_end) / 2)
 
     @property
@@ -89,7 +89,10 @@ class Deadline:
 
 
 def _token_expiry(token: str) -> float | None:
-    """The token's format is the host's own affair, so one that we cannot read is no error."""
+    """Return the caller token's expiry time, or None if the token cannot be parsed.
+
+    The format is internal to the host, so an unreadable token is not an error.
+    """
     try:
         expiry = float(json.loads(base64.urlsafe_b64decode(token.partition(".")[0] + "=="))["exp"])
     except (ValueError, TypeError, KeyError, OverflowError):
@@ -110,7 +113,8 @@ class Watchdog:
     deadline: Deadline
     stall_seconds: float
     grace: float = START_SECONDS
-    # A retry of the same model is all that can follow, so it must have more time than this try had.
+    # On the last model, only a retry can follow. So a silent attempt is abandoned only if the retry
+    # would have more time than this attempt has waited.
     is_last: bool = False
 
     def verdict(
@@ -125,7 +129,7 @@ class Watchdog:
             return Kind.DEADLINE, ""
         if silence > stall + self.grace and not (self.is_last and silence > deadline.seconds_left):
             return Kind.SILENCE, f"nothing came for {stall:g} s"
-        # pi cuts only commands short; a `read` of a FIFO would take the last turn with it.
+        # pi times out only shell commands. A `read` of a FIFO would use up the last turn's time.
         if tool_since is not None and tool_since < deadline.tools_end and deadline.tools_overdue:
             return Kind.STUCK_TOOL, ""
         return None

@@ -1,4 +1,4 @@
-"""Where a trial differs from a run. These defaults change nothing."""
+"""The hooks through which a trial changes a run. The defaults change nothing."""
 
 from datetime import datetime
 from typing import Any
@@ -12,31 +12,34 @@ class Hooks:
     remembers_outages = True
     # Whether the last model's rate limit is waited out for as long as the deadline allows.
     waits_out_rate_limits = False
-    # If no shell command is ever run, there is no network to limit.
+    # Whether shell commands really run. If not, the network policy needs no enforcing.
     runs_commands = True
 
     def inputs(self, inputs: Inputs) -> Inputs:
-        """pi works in the `workspace.root` of the result."""
+        """Return the inputs to use. pi works in their `workspace.root`."""
         return inputs
 
     def clock(self, now: datetime, seconds_left: float) -> tuple[datetime, float]:
-        """As the prompt tells them. The real deadline stays."""
+        """Return the date and the seconds left to show in the prompt. The deadline is unchanged."""
         return now, seconds_left
 
     def blocks(self, blocks: list[Block], subagent: str | None) -> list[Block]:
-        """The system and user blocks of a leg, just before they are joined."""
+        """Return the system and user blocks to use. Called just before they are joined."""
         return blocks
 
     def before_request(self, cost: float) -> None:
-        """`cost` is the run's so far. If this raises, the run fails and nothing is sent."""
+        """Called before each model request, with the run's cost so far.
+
+        If this raises, the run fails and nothing is sent.
+        """
 
     def tool_call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any] | tuple[str, bool]:
-        """The arguments to run the tool with or, not to run it, its result and whether it failed.
+        """Return the arguments to run the tool with, or `(result, failed)` to skip the tool.
 
         If this raises, the run fails and the tool does not run.
         """
         return arguments
 
     def tool_result(self, name: str, text: str) -> str:
-        """What the model is told of a tool that did run."""
+        """Return the result to show the model, for a tool that really ran."""
         return text

@@ -1,4 +1,4 @@
-"""Gather what a run is given."""
+"""Gather a run's inputs: settings, payload, caller and mounted folders."""
 
 import os
 from pathlib import Path

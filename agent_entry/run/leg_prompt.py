@@ -1,4 +1,4 @@
-"""The prompts of one leg. A run and a preview share this, so they cannot differ."""
+"""Build the prompts for one model. Runs and previews share this code, so they cannot differ."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ class LegPrompt:
         self.snapshot, self.leg = snapshot, leg
         self.notices: list[Notice] = []
         self.offers_subagents = leg.tools and bool(snapshot.agents)
-        # What we expect, until pi starts and says what it really has.
+        # The expected tools, until pi starts and reports the real ones.
         tools = (*DEFAULT_TOOLS, TOOL_NAME) if self.offers_subagents else DEFAULT_TOOLS
         self.pi_text = PiText(tools if leg.tools else ())
         self.tool_blocks: list[Block] = []
@@ -91,7 +91,7 @@ class LegPrompt:
         return self.texts.system
 
     def plan(self) -> Plan:
-        """What is the same for each of this leg's requests."""
+        """Return the part of the plan that is the same for every request to this model."""
         stable = shared_start(self.blocks)
         return Plan(
             image_note=wording.say("notes/image_dropped"),
@@ -121,5 +121,5 @@ class LegPrompt:
 
 
 def flood_note() -> str:
-    """The one note that the bridge writes into a command's output."""
+    """Return the note that the bridge appends when it stops a command for printing too much."""
     return wording.say("notes/flood", megabytes=MAX_OUTPUT_BYTES // 10**6)

@@ -1,4 +1,4 @@
-"""What a run would send, learnt from real pi without sending it."""
+"""Preview what a run would send, by having real pi build the request without sending it."""
 
 import tempfile
 import time
@@ -52,7 +52,7 @@ class Preview:
 
 
 class _Answer(NamedTuple):
-    """What pi adds to a prompt. No message has a bearing on it."""
+    """What pi adds to a prompt. It does not depend on the message, so it can be cached."""
 
     text: PiText
     tools: list[Block]
@@ -71,9 +71,9 @@ def preview(
     hooks: Hooks | None = None,
     known: PiAnswers | None = None,
 ) -> Preview:
-    """With `here`, of a run in this very environment; otherwise of one in the image.
+    """Preview a run in the current environment if `here` is set, or else a run in the image.
 
-    `known` keeps pi's answers, so that many previews need only one start of pi.
+    `known` caches pi's answers, so that many previews need only one start of pi.
     """
     hooks, known = hooks or Hooks(), {} if known is None else known
     settings = inputs.settings

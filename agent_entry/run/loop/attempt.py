@@ -1,4 +1,4 @@
-"""One try of one leg: follow pi until the model has answered, or has failed."""
+"""One attempt with one model: handle pi's events until the model answers or fails."""
 
 import math
 from collections.abc import Awaitable, Callable
@@ -25,12 +25,12 @@ from agent_entry.settings import Leg
 
 MIN_OUTPUT_TOKENS = 256
 
-# A model that calls a tool in its last turn all the same is refused, and asked once more.
+# If a model still calls a tool in its last turn, the call is refused and it gets one more turn.
 _LAST_TURNS = 2
-# An answer that is cut off with less room than this was cut off by the window.
+# An answer that is cut off with less room than this is taken to have filled the context window.
 _FULL_WINDOW_TOKENS = 4096
 _DRAFT_CHARS = 8_000
-# What stands for a model that has changed something, and says nothing.
+# The stand-in response for a model that changed something and then said nothing.
 _DONE = pi.Response("answer", review.DONE, review.DONE)
 
 Delegate = Callable[[pi.Delegation], Awaitable[subagents.Output]]
@@ -39,7 +39,7 @@ Verdict = str | Failure | None
 
 @dataclass
 class _LegState:
-    """What the retries of one leg share."""
+    """The state shared by all retries of one model."""
 
     prompt: LegPrompt
     fitting: Fitting
@@ -48,7 +48,10 @@ class _LegState:
 
 
 class Attempt:
-    """It takes over the pi of the `previous` one where it can, and first waits `wait` seconds."""
+    """One attempt with one model, begun after `wait` seconds.
+
+    It reuses the pi process of the `previous` attempt where possible.
+    """
 
     def __init__(
         self,
@@ -79,7 +82,7 @@ class Attempt:
         self._plan: Plan | None = None
         self._room: int | None = None
         self._failure: Failure | None = None
-        # What the model is to be told of its last message, and that message.
+        # The feedback to give the model on its last message, and the text of that message.
         self._correction: tuple[str, str] | None = None
 
     @property
@@ -87,7 +90,11 @@ class Attempt:
         return self._state.asked_again or self._last_turns > _LAST_TURNS
 
     async def finish(self, stall_seconds: float, *, is_last: bool = False) -> str | Failure:
-        """After a failure pi may be left waiting, for the next attempt or for `close`."""
+        """Run the attempt, and return the reply or the failure.
+
+        After a failure pi may still be running, until the next attempt reuses it or `close` is
+        called.
+        """
         self._watchdog = deadline.Watchdog(self._job.deadline, stall_seconds, is_last=is_last)
         options = self._state.prompt.options(only_tools=self._job.tools, cwd=self._job.cwd)
         if (session := self._session) and session.can_switch(options):
@@ -106,11 +113,11 @@ class Attempt:
         return Failure(Kind.CRASH, self._leg) if outcome is None else outcome
 
     def adapt(self, failure: Failure) -> bool:
-        """Change later requests so that they may not fail in this way. False if nothing is left."""
+        """Adjust later requests to avoid this failure. Return False if no adjustment is left."""
         return self._state.fitting.adapt(failure)
 
     def drop_images(self) -> bool:
-        """Leave the older half of those that remain out of later requests, if any remain."""
+        """Drop the older half of the remaining images from later requests. False if none remain."""
         return self._state.fitting.drop_images()
 
     def close(self) -> None:
@@ -122,7 +129,7 @@ class Attempt:
         self._session = None
 
     async def _follow(self, session: Session) -> Verdict:
-        """None if pi could not change to this leg."""
+        """Handle pi's events until there is an outcome. None if pi could not switch models."""
         async with anyio.create_task_group() as subagent_calls:
             while True:
                 event = await session.next()
@@ -174,7 +181,7 @@ class Attempt:
             case pi.Began():
                 self.transcript.began()
             case pi.Compacting():
-                # A summary mends no other failure, and costs more than leaving out an image.
+                # A summary fixes only an overflow, and costs more than dropping an image.
                 images = self._failure and self._failure.too_large and self._state.fitting.images
                 self._watchdog.grace = deadline.SUMMARY_SECONDS
                 wanted = overflowed and not images if self._failure else not self._correction
@@ -217,7 +224,10 @@ class Attempt:
         return None
 
     def _judge(self, response: pi.Response) -> str | None:
-        """An answer is taken at once. What else pi does, such as saving it, may yet fail."""
+        """Record a response, and return the reply if the response is an acceptable answer.
+
+        The answer is accepted at once, because pi's later steps, such as saving it, may still fail.
+        """
         self.transcript.record(response)
         if response.ending == "error":
             self._failure = failures.response_failure(self._leg, response)
@@ -230,7 +240,10 @@ class Attempt:
         return None
 
     def _filled_the_window(self, response: pi.Response) -> bool:
-        """A server that is set to a smaller window than pi knows shows it by stopping at once."""
+        """Whether the response was cut off because the context window is full.
+
+        A server whose window is smaller than pi assumes shows this by stopping almost at once.
+        """
         written = response.usage["outputTokens"]
         at_once = written < min(MIN_OUTPUT_TOKENS, response.output_limit or math.inf)
         is_cramped = self._room is not None and self._room < _FULL_WINDOW_TOKENS
@@ -240,11 +253,12 @@ class Attempt:
         found = self._job.review(self._leg, response)
         if found.verdict == "" and (standby := self._job.standby) and standby[1] is not _DONE:
             earlier = self._job.review(*standby)
-            # Only a model that was told to choose may take back its answer with silence.
+            # Silence retracts an earlier answer only if the model was asked to choose between that
+            # answer and NO_REPLY.
             if isinstance(earlier.verdict, str) and not earlier.has("reply_no_reply"):
                 found = replace(earlier, complaints=[])
         usable = isinstance(found.verdict, str)
-        # A limit that has ended the tools leaves no room for a better answer, if there is one.
+        # Once a limit has ended the tools, a usable answer is accepted without asking again.
         may_ask = not self._state.asked_again and not (usable and self._gate.ended_because)
         if found.complaints and may_ask:
             note = wording.say("notes/ask_again", complaints=" ".join(found.complaints))

@@ -1,4 +1,4 @@
-"""The one retry layer: go through the legs until one answers."""
+"""Retries and fallbacks: try the models in order until one answers. No other layer retries."""
 
 import math
 from collections import Counter
@@ -26,12 +26,13 @@ _PASSING = (Kind.OUTAGE, Kind.RATE_LIMIT)
 _ATTEMPT_SECONDS = 1
 FIRST_BACKOFF_SECONDS = 0.3
 
-# The last leg that is left gets this many times the retries, and longer waits.
+# The last remaining model gets this many times the retries, and longer waits.
 _PATIENCE = 3
 _LONGEST_BACKOFF_SECONDS = 16
-# Where only the deadline should count. A server may ask for no wait at all.
+# The retry cap when rate limits are waited out until the deadline. It is needed because a server
+# may ask for a wait of zero.
 _MOST_PATIENT_RETRIES = 20
-# With another leg to turn to, a longer wait is not worth it.
+# While a fallback remains, a longer wait is not worth it.
 _SHORT_WAIT_SECONDS = 2
 _NO_BETTER = Notice(
     "standby_reply",
@@ -41,7 +42,7 @@ _NO_BETTER = Notice(
 
 @dataclass(frozen=True)
 class Outcome:
-    """The reply and the leg that gave it or, without a leg, the error."""
+    """The reply and the model that gave it. If `leg` is None, `text` is the error."""
 
     text: str
     leg: Leg | None = None
@@ -50,13 +51,13 @@ class Outcome:
 class Chain:
     def __init__(self, run: Run, job: Job) -> None:
         self._run, self._job = run, job
-        # Spent by failed tries and by waits, but not by work that got somewhere.
+        # Seconds left for failed attempts and waits. Work that made progress does not count.
         self._budget = run.settings.model_chain_budget_ms / 1000
         self._slots = anyio.Semaphore(subagents.MOST_AT_ONCE)
         self._children: Counter[str] = Counter()
         self._failed: list[Failure] = []
         self._retries: Counter[Leg] = Counter()
-        # The models that were left because they were down, with the wait that each asked for.
+        # The models that were abandoned as down, each with the wait that it asked for.
         self.down: dict[str, float | None] = {}
 
     async def answer(self, legs: list[Leg]) -> Outcome:
@@ -97,11 +98,11 @@ class Chain:
     def _next(
         self, attempt: Attempt, failure: Failure, legs: list[Leg]
     ) -> tuple[list[Leg], float, str]:
-        """The legs that are left, the wait before the first, and the word for that."""
+        """Return the models left to try, the wait before the first, and the action to record."""
         leg, *others = legs
         if failure.kind in _FINAL or self._job.deadline.seconds_left <= 0:
             return [], 0, "fail"
-        # Neither can go on for ever: no tool may start after a stuck one, and remedies run out.
+        # Neither retry loops: no tool may start after a stuck one, and the adjustments run out.
         if failure.kind is Kind.STUCK_TOOL or attempt.adapt(failure):
             return legs, 0, "retry"
         if attempt.progressed and failure.kind in _PASSING:
@@ -127,7 +128,7 @@ class Chain:
         return others, 0, "next_leg" if others else "fail"
 
     def _may_repeat(self, leg: Leg, kind: Kind, times: int = 0) -> bool:
-        """The last leg gets one more try after a hang, and one after an unusable reply."""
+        """Whether to retry the last model: once after a hang, once after an unusable reply."""
         failed = sum((one.leg, one.kind) == (leg, kind) for one in self._failed)
         has_time = self._job.deadline.seconds_left > _ATTEMPT_SECONDS
         return failed == times and has_time and self._run.settings.model_retry_max_per_leg > 0
@@ -189,7 +190,10 @@ class Chain:
 
 
 def wait_before_retry(failure: Failure, retries: int, most: int, *, is_last: bool) -> float | None:
-    """`retries` is how many this leg has had, and `most` is MODEL_RETRY_MAX_PER_LEG."""
+    """Return the seconds to wait before a retry, or None if the model gets no retry.
+
+    `retries` is how many this model has had, and `most` is MODEL_RETRY_MAX_PER_LEG.
+    """
     asked = failure.retry_after
     if is_last and failure.kind in (Kind.OUTAGE, Kind.RATE_LIMIT):
         backoff = float(min(2**retries, _LONGEST_BACKOFF_SECONDS))

@@ -9,9 +9,9 @@ from agent_entry.pi.events import Turn
 from agent_entry.run.reply.failures import PI_MARGIN_TOKENS, Failure, Kind
 from agent_entry.settings import Leg
 
-# What pi keeps back, and some room for the answer.
+# pi's safety margin, plus some room for the answer.
 _RESERVED_TOKENS = PI_MARGIN_TOKENS + 2048
-# Fewer than pi reckons with, so that pi too finds that a clipped request fits.
+# Lower than pi's own ratio, so that pi agrees that a clipped request fits.
 _CHARS_PER_TOKEN = 3
 # Clipping less text than this would not help.
 _LEAST_RESULT_CHARS = 4_000
@@ -27,7 +27,7 @@ _CALLS = re.compile(
 
 
 class Fitting:
-    """It lasts over the retries of one leg."""
+    """The adjustments to one model's requests. They persist across that model's retries."""
 
     def __init__(self, leg: Leg) -> None:
         self.notices: list[Notice] = []
@@ -40,7 +40,7 @@ class Fitting:
         self._halvings = 0
 
     def plan(self, turn: Turn, system: str) -> dict[str, Any]:
-        """What the bridge is to do to this turn's request."""
+        """Return the changes that the bridge must make to this turn's request."""
         self._turn = turn
         room = turn.window - _RESERVED_TOKENS
         is_full = self._result_chars is not None or turn.tokens > room
@@ -58,7 +58,7 @@ class Fitting:
 
     @property
     def images(self) -> int:
-        """How many the last request held."""
+        """The number of images in the last request."""
         return max(0, self._turn.images - self._dropped_images)
 
     @property
@@ -66,13 +66,13 @@ class Fitting:
         return self._sent_chars > _LEAST_RESULT_CHARS and self._halvings < _MOST_HALVINGS
 
     def drop_images(self) -> bool:
-        """Leave the older half of the images out, if there are any."""
+        """Drop the older half of the remaining images. Return False if none remain."""
         if images := self.images:
             self._dropped_images += max(1, images // 2)
         return images > 0
 
     def adapt(self, failure: Failure) -> bool:
-        """Change later requests so that they may not fail in this way. False if nothing is left."""
+        """Adjust later requests to avoid this failure. Return False if no adjustment is left."""
         if failure.too_large and self.drop_images():
             return True
         if failure.kind is Kind.OVERFLOW and self.can_clip:

@@ -15,7 +15,8 @@ from agent_entry.run.leg_prompt import flood_note
 from agent_entry.run.loop.job import Job, Run
 from agent_entry.sandbox.by_name import denied_program
 
-# In turns that fail alike, and in turns that succeed alike: a model may mean to repeat those.
+# Loop detection: the number of identical turns before a warning, and before tools end. Successful
+# turns get higher limits, because a model may repeat those on purpose.
 NOTE_AFTER = 3
 END_AFTER = 6
 _NOTE_AFTER_SUCCESSES = 13
@@ -26,7 +27,7 @@ _POLLING_SECONDS_IF_SUCCESSFUL = 1
 _LONGEST_CYCLE = 4
 _TIME_OR_ID = re.compile(r"\d+:\d\d[\d:.]*|\b\d+(?:\.\d+)? ?m?s\b|\b(?=\w*\d)\w{3,}")
 
-# By the start of a media type: what to call it, and the programs that can read it.
+# By media type prefix: a description of the file, and the programs that can read it.
 _READERS = {
     "application/pdf": ("a PDF", "pdftotext", "mutool"),
     "audio/": ("an audio file", "whisper", "whisper-cli"),
@@ -35,7 +36,7 @@ _READERS = {
     "application/zip": ("a ZIP archive", "unzip"),
     "": ("a binary file, or text that is not UTF-8", "file"),
 }
-# Not every machine's table has these.
+# Extensions that some systems' MIME tables lack.
 _MEDIA_TYPES = {
     **dict.fromkeys((".ogg", ".oga", ".opus", ".m4a", ".amr", ".flac"), "audio/"),
     **dict.fromkeys((".docx", ".xlsx", ".pptx"), "application/vnd.openxmlformats"),
@@ -47,15 +48,15 @@ class _Call:
     started: ToolStarted
     at: float
     ran: bool = False
-    # The result that stands in for one that was not run, and whether it is a failure.
+    # For a call that was not run: the substitute result, and whether it is a failure.
     instead: tuple[str, bool] | None = None
-    # Equal for calls that repeat each other. One that polls equals no other.
+    # The fingerprint for loop detection. Repeated calls share one; a polling call's is unique.
     mark: object = None
     failed: bool = False
 
 
 class ToolGate:
-    """One agent's tool calls, over all its attempts."""
+    """Tracks and permits one agent's tool calls, across all its attempts."""
 
     def __init__(self, run: Run, job: Job) -> None:
         self._run, self._job = run, job
@@ -67,7 +68,7 @@ class ToolGate:
 
     @property
     def ended_because(self) -> str:
-        """Empty while tools may run."""
+        """The reason that tools have ended, or an empty string while they may still run."""
         settings, usage = self._run.settings, self._run.usage
         reached = {
             "time": not self._job.deadline.allows_tools,
@@ -84,7 +85,7 @@ class ToolGate:
         return max((call.at for call in self._running.values()), default=None)
 
     def forget_running(self) -> None:
-        """They ended with their pi."""
+        """Forget the running calls, which ended when their pi process did."""
         self._running.clear()
 
     def begin_turn(self) -> None:
@@ -96,7 +97,10 @@ class ToolGate:
         self._turns[-1].append(call)
 
     def permit(self, request: ToolRequest, ended_because: str) -> Permit:
-        """`ended_because` is as of the request, so a turn that was offered tools may use them."""
+        """Decide whether a tool call runs, and with what timeout and arguments.
+
+        `ended_because` dates from the model request, so a turn that was offered tools may use them.
+        """
         call, deadline = self._running[request.id], self._job.deadline
         command = request.arguments["command"] if request.name == "bash" else ""
         if reason := ended_because if deadline.allows_tools else self.ended_because:
@@ -117,7 +121,7 @@ class ToolGate:
         return Permit()
 
     def ended(self, result: ToolEnded) -> ToolEnded:
-        """The result as the model is to get it."""
+        """Record the end of a call, and return the result as the model should see it."""
         call, deadline = self._running.pop(result.id), self._job.deadline
         if call.instead:
             result = ToolEnded(result.id, *call.instead, code_of(call.instead[0]))
@@ -160,12 +164,12 @@ class ToolGate:
         arguments = json.dumps(call.started.arguments, ensure_ascii=False)
         slow = POLLING_SECONDS if result.failed else _POLLING_SECONDS_IF_SUCCESSFUL
         sleeps = call.started.name == "bash" and re.search(r"\bsleep\W+\d|\\nsleep ", arguments)
-        # grep and test fail without a word when all is well.
+        # grep and test exit non-zero with no output even when nothing is wrong.
         call.failed = result.failed and not result.is_silent
         if call.ran and (sleeps or self._run.clock.now() - call.at >= slow):
             call.mark = object()
         elif result.failed:
-            # An error often quotes its arguments, or has a time or a request's id.
+            # Ignore what varies between equal errors: quoted arguments, times and request ids.
             given = set(re.findall(r"\w+", arguments.replace("\\n", " ")))
             words = re.findall(r"\w+", _TIME_OR_ID.sub("", result.gist[-2000:]))
             call.mark = hash((call.started.name, *(word for word in words if word not in given)))
@@ -176,7 +180,7 @@ class ToolGate:
         times = times_repeated([{call.mark for call in turn} for turn in self._turns])
         recent = self._turns[-min(times, _LONGEST_CYCLE) :]
         failing = any(call.failed for turn in recent for call in turn)
-        # The same error may also come between changes that succeed, but do not help.
+        # A loop may also alternate one error with changes that succeed but do not help.
         errors = [{call.mark for call in turn if call.failed} for turn in self._turns]
         again = max((sum(mark in turn for turn in errors) for mark in errors[-1]), default=0)
         if again // 2 > times:
@@ -188,13 +192,13 @@ class ToolGate:
 
 
 def _is_binary(text: str) -> bool:
-    """Text with a few bad bytes, such as a Latin-1 file, is still worth reading."""
+    """Whether a file's text looks binary. A few bad bytes, as in Latin-1 text, are tolerated."""
     noise = text.count("\0") + text.count("\ufffd")
     return text.startswith("%PDF-") or noise > max(3, len(text) / 6)
 
 
 def times_repeated(calls: Sequence[object]) -> int:
-    """How often in a row the last call, or a short cycle that ends with it, has come."""
+    """Count the consecutive repeats of the last call, or of a short cycle that ends with it."""
 
     def times(length: int) -> int:
         cycle, count = calls[-length:], 1

@@ -1,4 +1,4 @@
-"""What lasts longer than one attempt."""
+"""State that outlives one attempt: the whole run's (`Run`) and one agent's (`Job`)."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,7 +26,7 @@ _CHANGING_TOOLS = ("bash", "edit", "write")
 
 @dataclass(frozen=True)
 class Run:
-    """What every attempt of a run shares, those of subagents too."""
+    """The objects shared by every attempt of a run, including those of subagents."""
 
     settings: Settings
     launcher: Launcher
@@ -39,20 +39,20 @@ class Run:
 
     @property
     def denied_by_name(self) -> list[str]:
-        """A sandbox denies the programs themselves, and needs no such guard."""
+        """The programs to deny by name. Empty under a sandbox, which denies the files instead."""
         return self.settings.machine.denied if self.launcher.processes.sandbox.kind == "off" else []
 
 
 @dataclass
 class Job:
-    """One agent's work. It alone sees to it that no action runs twice, however often pi starts."""
+    """One agent's work. This class ensures that no action runs twice, however often pi restarts."""
 
     snapshot: Snapshot
     deadline: Deadline
     tools: list[str] = field(default_factory=list)
     subagent: str | None = None
     attempts: int = 0
-    # Set once a tool has been let run. From then on a new pi resumes this session.
+    # Set once a tool has been allowed to run. From then on a new pi resumes this session.
     session: Path | None = None
     acted: bool = False
     # pi saves a turn's results only once all its calls have ended, so a kill can lose these.
@@ -62,9 +62,9 @@ class Job:
     changed: bool = False
     cwd: Path | None = None
     parent_call: str | None = None
-    # A subagent has none: its answer goes to its parent.
+    # None for a subagent, whose answer goes to its parent.
     outbox: Outbox | None = None
-    # An answer that can be delivered if no better one comes, and the leg that gave it.
+    # An answer to deliver if no better one comes, and the model that gave it.
     standby: tuple[Leg, Response] | None = None
     _standby_expires: bool = True
 
@@ -86,10 +86,11 @@ class Job:
 
     def about_to_run(self, tool: str, session: Path) -> None:
         self.must_resume(session)
-        # An answer from before this action may no longer be true, unless the action sends its file.
+        # This action may make the standby answer untrue. Keep the answer only if it is waiting for
+        # a file, which the action may supply.
         if self.standby and self._standby_expires and tool in (*_CHANGING_TOOLS, TOOL_NAME):
             self.standby = None
-        self.acted |= tool != TOOL_NAME  # That call has acted only if a child has.
+        self.acted |= tool != TOOL_NAME  # A subagent call counts only if its child acts.
 
     def ended(self, call: ToolStarted, result: ToolEnded) -> None:
         self.finished(str(call), result.text)
@@ -100,7 +101,7 @@ class Job:
         self.changed |= child.changed
 
     def saved(self) -> None:
-        """pi is making a request, so it has written down all that came before."""
+        """Forget the unsaved results. Called at a request, by when pi has saved them all."""
         self.unsaved.clear()
 
     def finished(self, call: str, result: str) -> None:
@@ -115,7 +116,7 @@ class Job:
 
     @property
     def session_lost(self) -> bool:
-        """pi only appends, so a session that has shrunk has lost the record of a tool call."""
+        """Whether pi's session file has shrunk, and so lost a tool call. pi only ever appends."""
         return self.session is not None and _size(self.session) < self._session_bytes
 
 

@@ -28,19 +28,22 @@ RunStep = Callable[[dict[str, Any]], Awaitable[Output]]
 
 
 def listed(models: list[list[str]], providers: dict[str, dict[str, Any]]) -> list[list[str]]:
-    """Without those that pi has dropped. An agent file that names one is older than that."""
+    """Return `models` without those that pi has delisted and only we still declare.
+
+    An agent file that names such a model predates the delisting.
+    """
     return [pair for pair in models if not catalogue.is_stand_in(pair[0], pair[1], providers)]
 
 
 def legs_for(agent: Agent, parents: list[Leg], available: list[list[str]]) -> list[Leg]:
-    """The agent's own model if it can be reached, then the parent's and its fallbacks."""
+    """Return a subagent's chain: its own model if available, then the parent's chain."""
     own = [
         Leg(provider=provider, model=model)
         for provider, model in available
         if agent.model in (model, f"{provider}/{model}")
     ]
     own.sort(key=lambda leg: leg.provider != parents[0].provider)
-    # Of a model that is in the chain, the host has said what it can do.
+    # For a model in the parent's chain, keep the capabilities that the host declared.
     known = {str(leg): leg for leg in parents}
     legs = list(dict.fromkeys([known.get(str(leg), leg) for leg in own[:1]] + parents))
     return [leg.model_copy(update={"tools": False}) for leg in legs] if agent.tools == [] else legs

@@ -14,7 +14,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Stopped(BaseException):
-    """Not an Exception, so that no handler on the way mistakes it for its own."""
+    """Raised on a stop signal. It is a BaseException, so `except Exception` cannot swallow it."""
 
     def __init__(self, number: int) -> None:
         name = signal.Signals(number).name
@@ -31,7 +31,7 @@ def stop_on_signals() -> None:
 
 
 def hold_signals() -> None:
-    """From here on the result is decided, and only has to be written."""
+    """Block the stop signals, once the result is decided and only has to be written."""
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
 
@@ -44,7 +44,7 @@ def explain(error: BaseException) -> str:
         error = error.exceptions[0]
     if isinstance(error, EntryError | Stopped):
         return neutral(str(error))
-    import traceback  # Late, as pi waits for what this module imports.
+    import traceback  # Imported late, because this module's imports delay pi's start.
 
     # Any other exception's own message may quote chat text or a secret.
     frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -55,7 +55,7 @@ def explain(error: BaseException) -> str:
             "Reinstall it, or rebuild the image."
         )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        # A failed write names no file, and a run's own are all temporary.
+        # A failed write has no file name, and the run's own files are all temporary ones.
         folder = os.path.dirname(error.filename or "") or os.environ.get("TMPDIR") or "/tmp"
         return neutral(f"{folder} is full. Give it more room.")
     if isinstance(error, OSError) and error.strerror:

@@ -1,4 +1,7 @@
-"""The outermost guard: whatever happens, the host gets a result. So it imports late."""
+"""The entrypoint: whatever happens, the host gets a result.
+
+Most imports are deferred, so that a failed import also produces a result.
+"""
 
 import gc
 import json
@@ -20,7 +23,7 @@ def main(environ: Mapping[str, str], hooks: "Hooks | None" = None) -> int:
     channel, stage = Channel(environ), None
     try:
         stop_on_signals()
-        # Start-up makes many objects and little garbage, so looking for it often is time lost.
+        # Start-up creates many objects and little garbage, so frequent collection wastes time.
         gc.set_threshold(200_000)
         data = channel.receive()
         from agent_entry.run.process.stage import Stage
@@ -39,13 +42,13 @@ def main(environ: Mapping[str, str], hooks: "Hooks | None" = None) -> int:
     if stage:
         stage.clear()
     channel.deliver(result)
-    gc.freeze()  # Or Python would sweep every imported object on its way out.
+    gc.freeze()  # Skips the garbage collection of every imported object at exit.
     return 0 if result["ok"] else 1
 
 
 @contextmanager
 def _hidden(module: str) -> Iterator[None]:
-    """Where an optional import of it then fails, as in the image."""
+    """Make an import of `module` fail inside the `with` statement, as it does in the image."""
     was_loaded = module in sys.modules
     sys.modules.setdefault(module, None)  # type: ignore[arg-type]
     try:

@@ -102,7 +102,7 @@ def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
 
 
 def _legs(run: Run, workspace: Path) -> list[Leg]:
-    """The chain, with the models that were lately down at its end."""
+    """Return the model chain, with the models that were recently down moved to the end."""
     chain, now = run.settings.chain, run.clock.date().timestamp()
     down = cooldown.cooling(workspace, now) if run.hooks.remembers_outages else {}
     legs = sorted(chain, key=lambda leg: str(leg) in down)

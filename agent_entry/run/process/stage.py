@@ -1,4 +1,7 @@
-"""Where pi runs: its folders, a sandbox, the relay and the processes. No heavy imports."""
+"""Set up and tear down pi's environment: folders, sandbox, relay and processes.
+
+This module is loaded before pi's early start, so avoid heavy imports here.
+"""
 
 import json
 import os
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
 # Hidden, so that an agent's `rm -rf /tmp/*` spares pi's session.
 _PREFIX = ".agent-entry-"
-# The agent may write all of /tmp, and Landlock can take nothing back from that.
+# The agent may write all of /tmp, and Landlock cannot exempt a subfolder from that grant.
 _SEALED_PARENT = Path("/var/tmp")
 _UNSEALED = Notice(
     "settings_unsealed",
@@ -80,12 +83,15 @@ class Stage:
         return self._launcher
 
     def secrets(self) -> dict[str, str]:
-        """Those that the environment does not show, such as what a `!command` printed."""
+        """Return the secrets that the environment lacks, such as the output of a `!command` key."""
         taken_out = self._launcher.take_out_keys(self.machine.providers) if self._launcher else {}
         return taken_out | (self._relay.variables if self._relay else {})
 
     def begin(self, providers: list[str]) -> list[Notice]:
-        """Make the workspace safe for the host. Returns notices. `providers` are the chain's."""
+        """Make the workspace safe for the host, and return the start-up notices.
+
+        `providers` are the providers in the model chain.
+        """
         notices = exposed(self.machine, self._environ, providers)
         if launcher := self._launcher:
             sandbox = launcher.processes.sandbox
@@ -95,10 +101,10 @@ class Stage:
         return notices
 
     def boot_pi_early(self, data: bytes) -> None:
-        """Let pi boot while Python imports, as each takes much of a short run.
+        """Start pi while Python is still importing, since each takes much of a short run.
 
-        It goes by unchecked input, and so is only a guess. pi waits for its prompt, is replaced if
-        the guess was wrong, and any fault here comes up again where it can be explained.
+        The options are guessed from unvalidated input. pi waits for its prompt, and is replaced if
+        the guess was wrong. Errors are ignored here: they recur later, where they can be explained.
         """
         with suppress(Exception):
             machine, payload = self.machine, json.loads(data)
@@ -112,12 +118,12 @@ class Stage:
             has_tools = capabilities[legs.index(leg)].get("tools", True)
             guess = Options(leg["provider"], leg["model"], machine.providers, has_tools)
             traces = machine.trace_dir
-            # bubblewrap can hide only a folder that exists, and the first trace has yet to make it.
+            # bubblewrap can hide only an existing folder, and the first trace has yet to create it.
             if workspace.is_dir() and (traces is None or (workspace / traces).is_dir()):
                 self.launcher(workspace, asker).start_ahead(guess)
 
     def finish(self) -> list[Notice]:
-        """End all that the agent started, so that nothing undoes what follows. Returns notices."""
+        """Kill the agent's processes, so that none can undo the clean-up, and return notices."""
         if not self._launcher:
             return []
         self._launcher.processes.end_all()
@@ -138,7 +144,7 @@ class Stage:
 
     def _sealed_folder(self) -> Path | None:
         if withholds_keys(self.machine) or self.machine.network:
-            # With a read-only root, the IO directory is the one other such place.
+            # With a read-only root, the IO directory is the only other folder that will do.
             for parent in filter(None, (_SEALED_PARENT, self.machine.io_dir)):
                 with suppress(OSError):
                     return self._folder(parent)

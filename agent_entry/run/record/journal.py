@@ -1,4 +1,4 @@
-"""Everything that a run says about itself: the log on stderr and, if asked for, the trace."""
+"""A run's records: the log on stderr and, if enabled, the trace."""
 
 import json
 import sys
@@ -53,7 +53,7 @@ class Journal:
         )
 
     def log(self, event: str, level: str = "info", /, **fields: Any) -> None:
-        """No chat text goes here."""
+        """Write one JSON log line to stderr. Never pass chat text."""
         with suppress(OSError):  # A closed or full stderr must not cost the answer.
             getattr(self._logger, level)(event, **fields)
 
@@ -64,7 +64,10 @@ class Journal:
                 self.log("notice", "warning", code=code_of(text), text=text)
 
     def open(self, payload: Payload | None) -> None:
-        """Without a payload, for a run that fails before it has one."""
+        """Name the run, open its trace if tracing is on, and delete expired traces.
+
+        `payload` is None for a run that failed before its payload was parsed.
+        """
         self.name = run_name(self._settings, payload.nonce if payload else "", time.time())
         self.redactor.learn(payload.extra_env if payload else {})
         workspace = Path(payload.space_workspace).absolute() if payload else None
@@ -91,9 +94,9 @@ class Journal:
             self._foreseen, self._replay = foreseen, replay
 
     def context(self, briefing: LegPrompt | None = None) -> Sequence[object] | None:
-        """Trace the blocks at the first request or, if there was none, as foreseen.
+        """Write the trace's `context` line: the first request's blocks, or else the expected ones.
 
-        For a later request, gives its blocks if they differ from those.
+        For a later request, write nothing, and return its blocks if they differ from those traced.
         """
         if not (self.trace.active and (prompt := briefing or self._foreseen)):
             return None
@@ -148,7 +151,7 @@ def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
 
 
 def replay(inputs: Inputs, now: datetime, seconds_left: float) -> dict[str, Any]:
-    """What the host gave this run alone, and a project's files cannot give again."""
+    """Return the per-message inputs that a replay needs and the project's files cannot supply."""
     settings = inputs.settings
     variables = {
         "CALLER_PERMISSIONS": ",".join(inputs.caller.permissions),

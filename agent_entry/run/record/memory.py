@@ -1,4 +1,4 @@
-"""Keep what a run does to the space's memory. No fault here costs the answer."""
+"""Record a run's changes to the space's memory. A failure here never loses the answer."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -19,13 +19,13 @@ _MOST_NOTES = 5
 
 
 class MemoryWatch:
-    """It does nothing until `begin`."""
+    """Records the changes that tools make to memory files. Inactive until `begin` is called."""
 
     def __init__(self) -> None:
         self._workspace: Mount | None = None
         self._author = Author()
         self._notice: Callable[[Notice], None] = lambda _: None
-        # From the first tool that can write. What changes until then is not this run's doing.
+        # Set at the first tool that can write. Earlier changes are not attributed to this run.
         self._history: History | None = None
 
     def begin(self, workspace: Mount, author: Author, notice: Callable[[Notice], None]) -> None:
@@ -39,7 +39,7 @@ class MemoryWatch:
                 history.lease(self._author)
 
     def after_tool(self, name: str) -> list[str]:
-        """Notes for the model, on what the tool removed."""
+        """Record a tool's changes, and return a note for each file that lost most of its text."""
         if not (history := self._history) or name in _READING_TOOLS:
             return []
         self._look(at_episodes=False)
@@ -57,13 +57,13 @@ class MemoryWatch:
         ][:_MOST_NOTES]
 
     async def poll(self) -> None:
-        """For a command that the run's death cuts short, and for jobs in the background."""
+        """Record changes periodically, to catch background jobs and commands in a killed run."""
         while True:
             await anyio.sleep(POLL_SECONDS)
             self._look(at_episodes=True)
 
     def end(self) -> None:
-        """Once no tool can write any more."""
+        """Record the last changes and save the history. Call this once no tool can write."""
         self._catch_up()
         if self._history:
             with self._reported():
@@ -71,7 +71,7 @@ class MemoryWatch:
                 self._history.settle()
 
     def _catch_up(self) -> History | None:
-        """Only the first call does anything."""
+        """Open the history and record the changes since the last run. Later calls return None."""
         workspace, self._workspace, history = self._workspace, None, None
         if workspace is None:
             return None
@@ -100,7 +100,7 @@ class MemoryWatch:
 
 
 def _lost_most(before: bytes | None, after: bytes | None) -> bool:
-    """By words, so that neither new line breaks nor a new order count."""
+    """Whether a long text lost most of its words. Rewrapping and reordering do not count."""
     if before is None or after is None or len(before) < _LONG_CHARS:
         return False
     words = Counter(before.split())

@@ -20,7 +20,7 @@ _DROPPED = Notice(
 
 
 class NetworkWatch:
-    """Without a gateway it does nothing."""
+    """Reports the connections that the gateway has recorded. Inactive without a gateway."""
 
     def __init__(self, gateway: "Door | None" = None, journal: Journal | None = None) -> None:
         self._gateway, self._journal = gateway, journal
@@ -34,7 +34,10 @@ class NetworkWatch:
             self._running.add(call)
 
     def after_command(self, call: str) -> list[str]:
-        """A note on what it was refused, and on what the jobs of earlier commands were."""
+        """Return a note for the model on the command's refused and failed connections.
+
+        The note also covers the background jobs of earlier commands.
+        """
         self.flush()
         self._running.discard(call)
         told = [one for one in self._untold if one.call not in self._running]
@@ -49,7 +52,7 @@ class NetworkWatch:
         return [f"[Mercury: {' '.join(parts)}]"] if parts else []
 
     async def poll(self) -> None:
-        """So that a run that is killed has a record too."""
+        """Flush periodically, so that the connections of a killed run are recorded too."""
         while self._gateway:
             await anyio.sleep(_POLL_SECONDS)
             self.flush()

@@ -16,15 +16,15 @@ from agent_entry.settings import Leg
 
 
 class Usage:
-    """The sum over every attempt, subagent and compaction of a run."""
+    """The tokens and cost of a run, summed over every attempt, subagent and compaction."""
 
     def __init__(self) -> None:
         self.total: Counter[str] = Counter(measured(None))
-        # Responses of a model, but for errors.
+        # The number of model responses, not counting errors.
         self.turns = 0
 
     def add(self, reported: Any) -> channel.Usage:
-        """Count a record that is still in pi's own form."""
+        """Add a usage record in pi's format to the total, and return it in the host's format."""
         amounts = measured(reported)
         self.total.update(amounts)
         return amounts
@@ -54,7 +54,7 @@ class Transcript:
         self._response: dict[str, Any] | None = None
 
     def request(self, briefing: LegPrompt, body: dict[str, Any] | None) -> None:
-        """Only an attempt's first request comes with its body; later ones add the tool results."""
+        """Record a request. Only an attempt's first has a `body`; later ones just add results."""
         self._flush()
         self._asked, self._began = self._clock.date(), None
         if body is not None:
@@ -62,7 +62,7 @@ class Transcript:
             fields = asdict(sent) | {"notices": briefing.notices, "attempt_started": self._started}
             if blocks := self._journal.context(briefing):
                 fields["blocks"] = blocks
-            # Rather the whole body than nothing, from a provider whose format we do not know.
+            # If the provider's format is unknown, trace the whole body.
             self._write("request", **fields, **({} if sent.system else {"body": body}))
 
     def began(self) -> None:

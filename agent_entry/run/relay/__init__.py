@@ -1,4 +1,4 @@
-"""The tools' way to the host's API, without the host's secret."""
+"""The relay: a proxy that lets tools call the host's API without holding the host's secret."""
 
 from agent_entry import keep_released_names
 

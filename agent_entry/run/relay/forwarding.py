@@ -1,4 +1,4 @@
-"""One connection to the relay: check the request, and make it again as this run's caller."""
+"""Serve one connection to the relay: check the request, and forward it as this run's caller."""
 
 import hmac
 import json
@@ -20,7 +20,7 @@ _HOST_SECONDS = 3600  # The longest run. A tool sets its own limit.
 _TOOL_SECONDS = 30
 _MOST_ENCODINGS = 4
 _UNMISTAKABLE_CHARS = 8
-# The headers of one connection, and those that could say who is asking or for which path.
+# Hop-by-hop headers, and headers that could override the caller or the path.
 _NOT_PASSED = re.compile(
     r"connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|host|content-length"
     r"|accept-encoding|authorization|(set-)?cookie|forwarded"
@@ -37,7 +37,7 @@ class Route(NamedTuple):
 
 
 def may_forward(target: str) -> bool:
-    """Whether it stays under /api/ and out of the console, however a server may read it."""
+    """Whether the path stays under /api/ and outside the console, however a server decodes it."""
     path = target.partition("?")[0]
     if not re.fullmatch(r"/api/(?!console)[\w-]+(/[^\\#]*)?", path, re.ASCII | re.IGNORECASE):
         return False
@@ -75,7 +75,7 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = relay
 
     def _redacted(self, data: bytes) -> bytes:
-        """A route that echoes its request must not hand over the real credentials."""
+        """Mask the real credentials in a response, in case a route echoes its request."""
         for secret in map(self._route.machine.text, ("API_SECRET", "CALLER_TOKEN")):
             if len(secret) >= _UNMISTAKABLE_CHARS:
                 data = data.replace(secret.encode(errors="replace"), b"[redacted]")
@@ -89,7 +89,7 @@ class Handler(BaseHTTPRequestHandler):
             return self._refuse(400, "its body is malformed or over 32 MiB")
         shown = self.headers.get("authorization", "").encode()
         admitted = hmac.compare_digest(shown, f"Bearer {stand_in}".encode())
-        # A host without a secret asks for none, and its scripts may send none.
+        # A host with no secret requires no token, so its scripts may send none.
         if machine.text("API_SECRET") and not admitted:
             return self._refuse(401, "it lacks the header Authorization: Bearer $API_SECRET")
         if not may_forward(self.path):
@@ -137,11 +137,11 @@ class Handler(BaseHTTPRequestHandler):
         return _error(status, refusal)
 
     def _request(self) -> str:
-        """Without the query, which may hold chat text."""
+        """Return the method and path for a notice, without the query, which may hold chat text."""
         return f"{self.command} {ascii(self.path.partition('?')[0][:200])[1:-1]}"
 
     def log_message(self, *_: object) -> None:
-        """stderr is the run's log."""
+        """Discard http.server's messages, because stderr is the run's log."""
 
 
 def _passed(headers: Iterable[tuple[str, str]]) -> dict[str, str]:

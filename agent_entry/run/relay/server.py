@@ -1,6 +1,7 @@
-"""The tools' way to the host's API: on loopback, as this run's caller, and never the console.
+"""The relay's server: a loopback proxy to the host's API that acts as this run's caller.
 
-Until a tool connects this is a socket and a sleeping thread. `forwarding` is imported then.
+The console routes are never forwarded. Until a tool connects, the relay is only a socket and a
+sleeping thread; `forwarding` is imported at the first connection.
 """
 
 import os
@@ -23,15 +24,15 @@ class Relay:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._free = threading.Semaphore(_MOST_CONNECTIONS)
         self._refusals: dict[Notice, None] = {}
-        # Other containers may share this loopback.
+        # Tools must present this token, because other containers may share the loopback.
         self._stand_in = f"relay-{os.urandom(16).hex()}"
-        # What tools get in place of the real ones.
+        # The variables that tools get in place of the real ones.
         self.variables = {
             "API_URL": f"http://127.0.0.1:{self._listener.getsockname()[1]}",
             "API_SECRET": self._stand_in,
             **({"CALLER_TOKEN": self._stand_in} if machine.text("CALLER_TOKEN") else {}),
         }
-        # Threads inherit the mask. Signals must go to the main one, which picks its moment.
+        # Threads inherit the mask. Signals must reach only the main thread, which can defer them.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             threading.Thread(target=self._accept, daemon=True).start()
@@ -39,7 +40,7 @@ class Relay:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def close(self) -> list[Notice]:
-        """Returns a notice for each request that was refused."""
+        """Stop listening, and return a notice for each request that was refused."""
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)  # Closing alone would not wake the thread.
         self._listener.close()

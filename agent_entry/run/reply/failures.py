@@ -22,7 +22,10 @@ from agent_entry.trace.redact import Redactor
 
 
 class Kind(Enum):
-    """Each value opens an error. Only the first six hold a keyword that the host looks for."""
+    """The class of a failure. Each value is the start of the error message.
+
+    Only the first six contain a keyword that the host looks for.
+    """
 
     AUTHENTICATION = "Authentication failed (unauthorized: check the API key)"
     BAD_KEY = "The API key is not valid (unauthorized)"
@@ -58,21 +61,21 @@ class Failure:
 
     @property
     def too_large(self) -> bool:
-        """In bytes, as opposed to tokens."""
+        """Whether the request was too large in bytes, as opposed to tokens."""
         return self.kind is Kind.OVERFLOW and (self.status == 413 or "too_large" in self.detail)
 
 
 class Rule(NamedTuple):
     name: str
     kind: Kind
-    # Status 0 stands for none: a lost connection, or an error inside a stream that names none.
+    # 0 means no status: a lost connection, or an error inside a stream that gives no status.
     statuses: Container[int]
     words: str = ""
 
 
 _ANY, _CLIENTS = range(600), range(500)
 
-# The first that fits decides. The words are looked for in the provider's error, in any case.
+# The first matching rule wins. `words` is searched for in the provider's error, ignoring case.
 RULES = (
     Rule("disk", Kind.DISK_FULL, [0], r"^(?:ENOSPC|EDQUOT)\b"),
     Rule(
@@ -125,7 +128,7 @@ RULES = (
 )
 
 _REFUSAL = r"refus|content_filter|sensitive|safety|prohibited|recitation|malformed|blocklist"
-# pi opens its message with the status. An error object has it as its code.
+# pi starts its message with the status. A JSON error object has the status in `code`.
 _OPENING_STATUS = r"(?:[\w -]{0,40}error \(|got status: )?([45]\d\d)\b"
 _CODE = r"""\{.*?code\\*": ?\\*"?([45]\d\d)\b"""
 # An error inside a stream comes after status 200, and may have only its type to go by.
@@ -174,7 +177,10 @@ def rule_for(status: int | None, error: str, *, told_to_wait: bool) -> Rule:
 
 
 def summary_failure(leg: Leg, error: str) -> Failure | None:
-    """If the window stayed full because the request for a summary failed, that is the cause."""
+    """Return the failure of a summary request, or None if its error has no HTTP status.
+
+    That failure, and not the overflow, is then the reason that the context window stayed full.
+    """
     failure = provider_failure(leg, error.rpartition(" failed: ")[2], "", None, None)
     return failure if failure.status else None
 
@@ -191,7 +197,7 @@ def cramped(leg: Leg, window: int, room: int, prompts: Prompts) -> Failure:
 
 
 def exit_failure(leg: Leg, exit_code: int | None, stderr: str) -> Failure:
-    """pi ended with no last message, so its stderr is all there is."""
+    """Classify an exit of pi without a last message, from its exit code and stderr."""
     if exit_code == 1 and re.search(r"^(Error: )?No API key", stderr, re.MULTILINE):
         if variable := key_variable(provider_name(leg.provider)):
             return Failure(Kind.NO_KEY, leg, f"set {PREFIX}{variable} in .env")
@@ -205,7 +211,7 @@ def exit_failure(leg: Leg, exit_code: int | None, stderr: str) -> Failure:
         return _disk_full(leg)
     lines = [line for line in stderr.split("\n") if line.strip() and not line.startswith(" ")]
     errors = [line for line in lines if "error" in line.lower()] or lines
-    # bubblewrap reports a signal as 128 and its number.
+    # bubblewrap reports a signal as 128 plus its number.
     if exit_code in (-9, 137) or "heap out of memory" in stderr:
         errors = ["It was killed, most likely at the container's memory limit. Raise that limit"]
     return Failure(Kind.CRASH, leg, " ".join([f"exit status {exit_code}.", *errors[-1:]]))
@@ -220,7 +226,7 @@ def _seconds(retry_after: str | None) -> float | None:
         return None
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
         return float(retry_after)
-    from email.utils import parsedate_to_datetime  # Dear to import, and seldom needed.
+    from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed.
 
     try:
         return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
@@ -234,12 +240,12 @@ _QUOTE_CHARS = 20
 
 
 def describe(failures: list[Failure], redactor: Redactor, chat: str) -> str:
-    """One line on why no leg answered."""
+    """Return a one-line error that says why no model answered."""
     # A fallback that was never set up says less than the model that really failed.
     telling = [f for f in failures if f.kind not in NOT_SET_UP]
     failure = (telling or failures)[-1]
     label = failure.kind.value
-    if failure.kind is Kind.DEADLINE:  # The host will take this name for a timeout, as it is one.
+    if failure.kind is Kind.DEADLINE:  # The host reads this setting's name as a timeout, rightly.
         label += " (raise agent.container_timeout_ms)"
     status = f", {_status(failure)}" if failure.status else ""
     detail = _detail(redactor.text(failure.detail), chat)
@@ -252,13 +258,13 @@ def describe(failures: list[Failure], redactor: Redactor, chat: str) -> str:
 
 
 def _status(failure: Failure) -> str:
-    # Joined to "HTTP", the number is still there to read, but no longer a keyword.
+    # "HTTP401" is still readable, but the host no longer matches it as an authentication keyword.
     misleading = failure.kind not in KEY_REFUSED and failure.status in (401, 403)
     return f"HTTP{'' if misleading else ' '}{failure.status}"
 
 
 def _detail(error: str, chat: str) -> str:
-    """The provider's own words, unless they quote the conversation."""
+    """Return the provider's error message, or a placeholder if it quotes the conversation."""
     # A gateway's message may be the whole error of the server behind it.
     while message := _MESSAGE_FIELD.search(error):
         error = message[1]

@@ -1,6 +1,6 @@
-"""Find what is not meant for the chat in a reply: tokens, echoes of the prompt, and runaways.
+"""Remove what is not meant for the chat: template tokens, prompt echoes and runaway text.
 
-Each function takes a reply, and gives it back without that one thing. Code is left alone.
+Each filter takes a reply and returns it without one kind of leak. Code is left alone.
 """
 
 import re
@@ -21,17 +21,17 @@ _AT_THE_EDGES = re.compile(rf"\A(?:\s*{_HEADER})+|(?:{_TOKEN}\s*){{1,99}}\Z|</s>
 _NO_REPLY = r"NO\\?_REPLY"
 _DRESS = r"[*_~\"'“”()\[\]<>{}]{0,6}"
 _NO_REPLY_AMONG_TEXT = re.compile(
-    # In any case at the end of a line that is otherwise finished, and in capitals anywhere, unless
-    # it is part of a word or an address.
+    # Matches in either case when alone on a line or after its last sentence. In capitals it matches
+    # anywhere, except inside a word or an address.
     rf"(?:^[ \t>-]*|(?<=[.!?。])[ \t]+){_DRESS}(?i:{_NO_REPLY})/?{_DRESS}[.!]?[ \t]*$"
     rf"|[ \t]?(?<![\w@/=$-])(?<![a-z]\.){_DRESS}{_NO_REPLY}{_DRESS}(?![\w@/=]|[.-]\w)"
     rf"|(?<=[a-z]\.){_NO_REPLY}\Z",
     re.MULTILINE,
 )
-# A sentence may name a token.
+# A token that a sentence merely mentions does not match.
 _INNER_TOKEN = re.compile(rf"(?<!\w ){_TOKEN}|{_TOKEN}(?! \w|[.,?!])")
 
-# Those of our elements that no other XML has, by their name or by their first attribute.
+# The prompt's elements that no other XML has, recognised by name or by first attribute.
 _OUR_OPENING = (
     r"(?P<tag>project_context|project_instructions|available_skills|run_budget|episodic_memory"
     r"|active_episodes|ambient_messages|member_notes?|reply_anchor|caller(?= id=\")"
@@ -58,9 +58,9 @@ _LOOP = re.compile(r"([^\W\d_].{2,199}?)\1{149}", re.DOTALL)
 
 
 def is_silence(text: str, message: str = "") -> bool:
-    """Whether it is the token alone. Models like to dress it up.
+    """Whether the text is only NO_REPLY, ignoring the punctuation and markup that models add.
 
-    "No reply." can be an answer, unless the user's `message` has asked for the token.
+    "No reply." can be a real answer, so it counts only if the user's `message` mentions NO_REPLY.
     """
     token = r"NO\\?[_ ]REPLY" if "NO_REPLY" in message else _NO_REPLY
     return len(text) < 200 and bool(re.fullmatch(rf"(?:[\W_]*{token})+[\W_]*", text, re.IGNORECASE))
@@ -72,14 +72,14 @@ def without_edge_tokens(text: str) -> str:
 
 
 def before_a_token(text: str) -> str:
-    """What follows a token is another turn, which the model made up."""
+    """Return the text before the first template token. The rest is a turn the model made up."""
     return _before(_INNER_TOKEN, text)
 
 
 def before_the_next_turn(text: str) -> str:
     kept = _before(_NEXT_TURN, text)
     last_line = kept.rpartition("\n")[2]
-    # A heading, a colon or an earlier speaker introduces a dialogue that is meant.
+    # A heading, a colon or an earlier speaker introduces an intentional dialogue.
     if re.match(r"#|\*\*.*\*\*$|.*:\W*$|\W*\w+:\W", last_line):
         return text
     # In an answer that is XML, such tags stand inside an element that it opened itself.
@@ -98,8 +98,11 @@ def without_no_reply(text: str) -> str:
 
 
 def unless_it_loops(text: str) -> str:
-    """Nothing, if a phrase comes 150 times in a row: the rest is not to be trusted either."""
-    # Code that never ends is no code that was meant.
+    """Return the text, or "" if it loops, since the rest cannot be trusted either.
+
+    A loop is a phrase that occurs 150 times in a row, or a long line that occurs 20 times.
+    """
+    # An unclosed code fence suggests a runaway, so then the code is searched too.
     loops = _LOOP.search(text) if text.count("```") % 2 else _in_prose(_LOOP, text)
     long_lines = Counter(line for line in text.split("\n") if len(line) >= 200)
     return "" if loops or max(long_lines.values(), default=0) >= 20 else text

@@ -1,4 +1,4 @@
-"""What a Markdown parser says of a reply: which parts are code, and which are links.
+"""Find the code and the links in a reply, with a Markdown parser.
 
 The parser is imported only for a text that may have either.
 """
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def outside_code(text: str) -> str:
-    """The same length, with code blanked out, so that a place in it is a place in the text."""
+    """Return the text with its code replaced by NUL characters, so that offsets stay the same."""
     if not re.search(r"`|~~~|^[ >]*(?: {4}|\t)", text, re.MULTILINE):
         return text
     starts = [0, *(end.end() for end in re.finditer(r"\r\n?|\n", text)), len(text)]
@@ -25,7 +25,7 @@ def outside_code(text: str) -> str:
         if token.type in ("fence", "code_block"):
             end = start + len(text[start:end].rstrip())
             prose[start:end] = "\0" * (end - start)
-        # The parser gives a span's delimiter and content, but not its place.
+        # The parser gives a span's delimiter and content, but not its offset.
         for span in (child for child in token.children or () if child.type == "code_inline"):
             ticks = f"(?<!`){span.markup}(?!`)"
             first = re.escape("".join(span.content.split()[:1])[:20])
@@ -37,7 +37,7 @@ def outside_code(text: str) -> str:
 
 
 def link_targets(text: str) -> list[str]:
-    """Those of images too."""
+    """Return the targets of the text's links and images."""
     if not re.search(r"\]\(|\]:|<\w+:/", text):
         return []
     children = (child for token in _tokens(text) for child in token.children or ())
@@ -51,7 +51,7 @@ def link_targets(text: str) -> list[str]:
 def _tokens(text: str) -> list["Token"]:
     from markdown_it import MarkdownIt
 
-    # A chat shows no HTML, so a tag hides no code. And a file: link is a link.
+    # A chat renders no HTML, so tags must not hide code. And file: URLs must count as links.
     parser = MarkdownIt("commonmark", {"html": False})
     parser.validateLink = lambda url: True  # type: ignore[method-assign]
     return parser.parse(text)

@@ -1,6 +1,6 @@
-"""Take a model's reasoning out of its message, where the server has left it in.
+"""Remove a model's reasoning from its message, where the server has left it in.
 
-Reasoning is what opens a message. A tag further on is the answer's own.
+Only reasoning at the start of a message is removed. A later tag is part of the answer.
 """
 
 import re
@@ -17,8 +17,8 @@ _CLOSING = re.compile(
     rf"</{_NAME}\s*>|\[/THINK\]|◁/think▷|<channel\|>|<\|channel\|>final<\|message\|>", re.IGNORECASE
 )
 _FINAL = re.compile(r"<final(?:\s[^<>]*)?>(.*?)(?:</final>|\Z)", re.DOTALL | re.IGNORECASE)
-# What stands around a closing tag that a sentence names, with \0 for the tag: quotes or emphasis,
-# words with spaces, or the letters of a script that has no spaces.
+# The context of a closing tag that a sentence merely mentions, with \0 for the tag: quotes or
+# emphasis, words with spaces, or the letters of a script that has no spaces.
 _UNSPACED = r"[\u0e00-\u0fff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _NAMED = (
     r"[\"'“‘«„(*_「（]\0[\"'”’»“)*_」）]|[\w,] \0(?: +\S|[.,;:?!])"
@@ -28,7 +28,7 @@ _MOST_BLOCKS = 20
 
 
 def without_reasoning(text: str) -> str:
-    """A text with no reasoning in it stays as it is, to the last space."""
+    """Return the text without its leading reasoning. A text with none is returned unchanged."""
     answer = _after_lone_closing(text).strip()
     for _ in range(_MOST_BLOCKS):
         if not (opening := _OPENING.match(answer)):
@@ -42,7 +42,10 @@ def without_reasoning(text: str) -> str:
 
 
 def _after_lone_closing(text: str) -> str:
-    """Some chat templates write the opening tag themselves."""
+    """Return the text after an unpaired closing tag, or the whole text if there is none.
+
+    Some chat templates write the opening tag themselves, so the message lacks it.
+    """
     if not _CLOSING.search(text):
         return text
     prose = outside_code(text)
@@ -62,5 +65,5 @@ def _after_block(text: str, start: int) -> str:
     for view in (outside_code(text), text):
         if closing := _CLOSING.search(view, start):
             return text[closing.end() :]
-    final = _FINAL.search(text)  # It never stopped reasoning, unless it marked an answer.
+    final = _FINAL.search(text)  # With no closing tag, only a marked answer is not reasoning.
     return text[final.start() :] if final else ""

@@ -1,4 +1,4 @@
-"""The one review of the model's last message, before it is delivered."""
+"""Review the model's last message before it is delivered."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -24,12 +24,12 @@ _MOST_FILES = 10
 class _Check(NamedTuple):
     code: str
     what: str
-    # The text without the fault. With nothing left, the message is unusable.
+    # Returns the text without the fault. If nothing is left, the message is unusable.
     mend: Callable[[str], str]
 
 
-# In this order. The model is told of those that have a line in wording/notes/faults.md; the others
-# are its server's doing.
+# Applied in this order. The model is told of the faults that have a line in
+# wording/notes/faults.md; the others are caused by its server.
 _CHECKS = (
     _Check("reasoning", "reasoning", without_reasoning),
     _Check("template_token", "a chat template's tokens", leaks.without_edge_tokens),
@@ -47,7 +47,7 @@ class Review:
     verdict: str | Failure
     # What to tell the model, if it could do better.
     complaints: list[str] = field(default_factory=list)
-    # These hold only if the verdict is delivered.
+    # Reported only if the verdict is delivered.
     notices: list[Notice] = field(default_factory=list)
 
     def has(self, code: str) -> bool:
@@ -55,7 +55,10 @@ class Review:
 
 
 def review(leg: Leg, response: Response, outbox: Outbox | None = None, message: str = "") -> Review:
-    """`message` is the user's. Without an outbox, as for a subagent, files are not looked at."""
+    """Clean up a response, and check that the files it links to can be sent.
+
+    `message` is the user's message. Without an outbox, as for a subagent, files are not checked.
+    """
     found = _review_text(leg, response, message)
     if isinstance(found.verdict, str) and outbox:
         obstacles = outbox.obstacles(link_targets(found.verdict))
@@ -69,7 +72,7 @@ def review(leg: Leg, response: Response, outbox: Outbox | None = None, message: 
 
 
 def verdict(leg: Leg, response: Response) -> str | Failure:
-    """The reply, from a message that ended the model's turn."""
+    """Return the reply in a message that ended the model's turn, or why it is unusable."""
     return review(leg, response).verdict
 
 
@@ -78,8 +81,8 @@ def _review_text(leg: Leg, response: Response, message: str) -> Review:
         return _unusable(leg, "it stopped half-way")
     text, cut, faults = response.answer, response.ending == "cut", wording.table("notes/faults")
     if without_reasoning(text).strip() == wording.say("notes/interlude"):
-        text = ""  # It copied the filler that stands for its empty message.
-    # Before any mending, which would leave the words that only announce the call.
+        text = ""  # The model copied the placeholder for an empty message.
+    # Checked before the clean-up, which would leave only the words that announce the call.
     if ends_in_a_call(without_reasoning(text)):
         return _unusable(leg, "it was a tool call written as text")
     found = Review(

@@ -1,4 +1,4 @@
-"""Spot a tool call that a model wrote as text, where the server did not take it for one."""
+"""Detect a tool call that a model wrote as text, and that the server did not parse as a call."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _MARKED = re.compile(
 )
 _PARAMETERS = ("command", "path", "pattern", "agent", "tasks", "chain")
 _CALLED = re.compile(rf"\[?{_TOOL}\((?:{'|'.join(_PARAMETERS)}) ?[=:] ?[\"'].*\)\]?", re.DOTALL)
-# With brackets, `find({...})` is a database query.
+# With parentheses, `find({...})` is a database query.
 _NAMED = re.compile(rf"(?!find\(){_TOOL}\W{{0,4}}?(\{{.*\}})\)?", re.DOTALL)
 # The special tokens of DeepSeek, gpt-oss and others, which no prose holds.
 _TOKENS = re.compile(
@@ -28,9 +28,9 @@ _TOKENS = re.compile(
     r"|(?:<\|\w+\|>|assistant|commentary|analysis) ?to=[\w.]+|\bto=functions\.\w+.{0,60}?\{",
     re.DOTALL,
 )
-# Where something begins that may be a call.
+# The positions at which a call may begin.
 _START = re.compile(rf"(?<=[\s.!?:…。])(?=[<\[{{]|```tool_|call:|{_TOOL}\W)")
-# The open sentence before a call that is shown, and not made.
+# An unfinished sentence that introduces an example of a call, rather than a real call.
 _EXPLAINED = re.compile(
     r"(?:\b(?:example|format|syntax|like this|such as|e\.g\.)[^.!?\n]*"
     r"|\b(?:is|was|as|by|like|be|use|sen[dt]s?|wr[io]tes?|says|said|prints?|shows?):?)\s*\Z",
@@ -40,7 +40,7 @@ _MOST_STARTS = 20
 
 
 def ends_in_a_call(text: str) -> bool:
-    """Whether the text is a call, or ends with one. A call that it quotes or explains is none."""
+    """Whether the text is or ends with a tool call. A quoted or explained call does not count."""
     if is_written_tool_call(text):
         return True
     ends_in_a_token = _TOKENS.search(text) and text.rstrip().endswith((">", "}", "]"))
