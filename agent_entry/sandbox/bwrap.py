@@ -14,8 +14,8 @@ _PROBE_SECONDS = 5
 
 
 def find() -> str | None:
-    """The bwrap program, if it can start here. Under Docker's default profile it cannot."""
-    # Not the PATH: its first folders are in HOME, which the agent can write.
+    """Return the path of bwrap, or None if it cannot start, as under Docker's default profile."""
+    # PATH is not searched: its first folders are in HOME, which the agent can write.
     program = shutil.which("bwrap", path="/usr/local/bin:/usr/bin:/bin")
     if program is None:
         return None
@@ -49,7 +49,10 @@ def command_prefix(program: str, policy: Policy) -> list[str]:
 
 
 def with_own_folder(prefix: list[str], folder: Path) -> list[str]:
-    """Let the program add to a sealed folder. No other can, and none can change what is there."""
+    """Return `prefix` with mounts that let the program add entries to a sealed `folder`.
+
+    Other confined programs cannot add any, and none can change the existing entries.
+    """
     options = ["--bind", folder, folder]
     for entry in folder.iterdir():
         options += [] if entry.is_symlink() else ["--ro-bind", entry, entry]

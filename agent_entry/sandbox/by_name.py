@@ -18,7 +18,7 @@ _FILLER = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 
 
 def denied_program(command: str, denied: list[str]) -> str | None:
-    """The first denied name that stands where the shell would run it."""
+    """Return the first denied name that is in a position where the shell would run it."""
     if not any(name in command for name in denied):
         return None
     at_start, in_shell = True, False

@@ -40,7 +40,7 @@ def choose_sandbox(
     machine: Machine, workspace: Path, scratch: Path, sealed: Path | None = None
 ) -> Sandbox:
     wanted = machine.sandbox
-    # Whoever has turned bubblewrap off ran unconfined before.
+    # An operator who turned bubblewrap off already ran unconfined, so a sandbox is optional.
     lenient = wanted == "auto" and machine.skips_bubblewrap
     policy = make_policy(machine, workspace, scratch, sealed)
     if wanted in ("auto", "bwrap") and not lenient and (program := bwrap.find()):

@@ -15,7 +15,7 @@ TRUNCATE_ABI = 3
 SIGNAL_ABI = 6
 
 _CAPABILITY_VERSION = 0x20080522
-# CHOWN, DAC_OVERRIDE and FOWNER: root keeps its way with files, which Landlock does govern.
+# CHOWN, DAC_OVERRIDE and FOWNER. Root keeps these, because Landlock still limits its file access.
 _FILE_CAPABILITIES = 0b1011
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 
@@ -27,7 +27,7 @@ def abi() -> int:
     import landlockpy
     from landlockpy import _syscall
 
-    # Or it would run ldconfig to find the C library, while pi waits to start.
+    # Otherwise landlockpy runs ldconfig to find the C library, which delays pi's start.
     _syscall._libc = _syscall._libc or ctypes.CDLL(None, use_errno=True)
     try:
         return landlockpy.abi_version()
@@ -36,7 +36,10 @@ def abi() -> int:
 
 
 def prepare(policy: Policy) -> Callable[[], None]:
-    """Build the rules now, before the agent can move anything. A child applies them by a call."""
+    """Build the ruleset, and return the function that a child process calls to apply it.
+
+    The rules are built now, before the agent can move any file.
+    """
     from landlockpy import AccessFS, AccessNet, Ruleset, Scope
 
     read = AccessFS.READ_FILE | AccessFS.EXECUTE
@@ -76,7 +79,7 @@ def prepare(policy: Policy) -> Callable[[], None]:
 
 
 def _drop_capabilities(libc: ctypes.CDLL) -> None:
-    """Landlock alone does not keep root from another process's environment."""
+    """Drop all but the file capabilities, or root could read another process's environment."""
     header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
     libc.capget(header, sets)
     effective, permitted = sets[0] & _FILE_CAPABILITIES, sets[1] & _FILE_CAPABILITIES
@@ -85,12 +88,15 @@ def _drop_capabilities(libc: ctypes.CDLL) -> None:
 
 
 def _around(root: Path, exceptions: list[Path]) -> Iterator[Path]:
-    """Landlock only grants, and by whole subtrees, so cover `root` with those beside the rest."""
+    """Yield the paths that together cover `root` except for `exceptions`.
+
+    Landlock has no deny rules and grants whole subtrees, so an exception's siblings are granted.
+    """
     inside = [path for path in exceptions if path.is_relative_to(root)]
     if not inside:
         yield root
     elif root not in inside:
-        # A rule holds for an inode, so a second name for a denied file must get none.
+        # A rule applies to an inode, so a hard link to a denied file must not get one.
         files = [path.stat() for path in inside if path.is_file()]
         on_the_way = {path.relative_to(root).parts[0] for path in inside}
         with suppress(OSError), os.scandir(root) as entries:

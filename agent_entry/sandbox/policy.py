@@ -10,14 +10,17 @@ from agent_entry.machine import IN_IMAGE, Machine
 
 @dataclass(frozen=True)
 class Policy:
-    """All else may be read and executed, but not written. Every path is a real one."""
+    """The paths that a sandbox treats specially, with symlinks resolved.
+
+    Every other path may be read and executed, but not written.
+    """
 
     writable: list[Path]
     read_only: list[Path]
     hidden: list[Path]
     denied: list[Path]
     environment: dict[str, str]
-    # Where pi can take its locks, which are folders, and nobody confined can change a file.
+    # A folder where pi can create its lock directories, but no confined process can change a file.
     sealed: Path | None = None
 
 
@@ -57,7 +60,7 @@ def make_policy(
 
 
 def _denied_files(machine: Machine) -> list[Path]:
-    """The real file behind each denied name, wherever on the PATH it stands."""
+    """Return the real file behind each denied name, in every PATH folder and the usual others."""
     folders = [Path(folder) for folder in machine.path.split(os.pathsep) if folder]
     folders += [machine.home / ".local/bin", machine.home / ".bun/bin"]
     folders += map(Path, ("/usr/local/bin", "/usr/local/sbin", "/usr/sbin", "/usr/bin"))
@@ -66,7 +69,7 @@ def _denied_files(machine: Machine) -> list[Path]:
 
 
 def _real(path: Path) -> Path:
-    # Unlike Path.resolve, this does not fail on a loop of links.
+    # Unlike Path.resolve, this does not fail on a symlink loop.
     return Path(os.path.realpath(path))
 
 

@@ -1,4 +1,4 @@
-"""Start confined processes, and make sure that none of their offspring outlives us."""
+"""Start confined processes, and make sure that none of their descendants outlives the run."""
 
 import ctypes
 import os
@@ -22,12 +22,15 @@ _PATIENCE_SECONDS = 1.0
 
 
 class Processes:
-    """Uses Popen, as anyio's open_process has no way to apply Landlock between fork and exec."""
+    """Starts, reaps and kills the confined processes.
+
+    It uses Popen, because anyio's open_process cannot apply Landlock between fork and exec.
+    """
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self._started: dict[int, Popen[bytes]] = {}
-        # A shell that replaced itself with us may have left children that are not ours to end.
+        # A shell that exec'd this process may have left children, which must not be killed.
         self._inherited = set(_children()[os.getpid()]) if _has_children() else set()
         if sys.platform == "linux":
             # Orphans now come to us instead of to init, however they detach themselves.
@@ -38,11 +41,11 @@ class Processes:
     ) -> Popen[bytes]:
         def in_child() -> None:
             self.sandbox.restrict()
-            # pi's dump would hold its keys.
+            # A core dump of pi would contain its keys.
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             os.dup2(channel, CHANNEL_DESCRIPTOR)
 
-        # Where the wrapper gives commands their PATH, pi has one of its own.
+        # If the shell wrapper sets the commands' PATH, pi keeps a PATH of its own.
         own_path = {"PATH": environment["PATH"]} if f"{SET}PATH" in environment else {}
         process = Popen(
             self.sandbox.command(command, cwd),
@@ -62,7 +65,7 @@ class Processes:
     def output_of(
         self, command: str, cwd: Path, environment: dict[str, str], seconds: float
     ) -> str:
-        """What a confined shell command prints. Nothing, if it fails or takes too long."""
+        """Run a confined shell command and return its stdout, or "" if it fails or times out."""
         with Popen(
             [*self.sandbox.prefix, "/bin/sh", "-c", command],
             cwd=cwd,
@@ -112,7 +115,10 @@ class Processes:
 
 
 def descends_from_us(pid: int) -> bool:
-    """A server that has become a daemon may have listened in a process that is gone."""
+    """Whether `pid` is a descendant of this process, or no longer exists.
+
+    A server that has daemonised may have called `listen` in a process that has since exited.
+    """
     if pid and not os.path.exists(f"/proc/{pid}"):
         return True
     return pid in _families([os.getpid()], _children())[1:]
@@ -132,7 +138,7 @@ def _children() -> defaultdict[int, list[int]]:
     children = defaultdict(list)
     for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            # The name before these fields is in brackets, and may hold anything.
+            # The process name before these fields is in parentheses, and may hold anything.
             children[int(file.read(512).rpartition(b")")[2].split()[1])].append(int(pid))
     return children
 

@@ -1,22 +1,22 @@
-"""Run a shell in a further Landlock domain and under a seccomp filter, as `pi.guard` directs.
+"""Run a shell in a nested Landlock domain and under a seccomp filter, as `pi.guard` directs.
 
 The kernel lets no process trace another outside its domain, nor open its memory, environment or
-descriptors. This file runs by itself, and every command pays for its imports.
+descriptors. This file runs as a script before every command, so keep its imports few.
 """
 
 import ctypes
 import os
 import sys
 
-# GUARD_SET_X is the command's X. An empty one unsets it.
+# GUARD_SET_X sets the variable X for the command. An empty value unsets X.
 SET = "GUARD_SET_"
-# So much of a command tells the gateway which tool call it is.
+# The gateway identifies a tool call by this many leading bytes of its command.
 COMMAND_BYTES = 4096
 
 _SYSCALLS = """
     socket socketpair connect sendto sendmsg sendmmsg setsockopt seccomp kill tkill tgkill sigqueue
 """
-# The audit number of each, and its numbers for those calls.
+# By architecture: its audit number, and its numbers for the system calls in _SYSCALLS.
 ARCHITECTURES = {
     "x86_64": (0xC000003E, (41, 53, 42, 44, 46, 307, 54, 317, 62, 200, 234, 129)),
     "aarch64": (0xC00000B7, (198, 199, 203, 206, 211, 269, 208, 277, 129, 130, 131, 138)),
@@ -42,7 +42,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def program(machine: str, *, network: bool, spared: list[int]) -> list[Instruction]:
-    """The filter. `spared` are the ids of the processes and groups that get no signal."""
+    """Build the seccomp filter. `spared` lists the processes and groups that must get no signal."""
     audit, call = ARCHITECTURES[machine][0], _numbers(machine)
     # Fast Open connects without `connect`, and a second listener would be asked before ours.
     flags = {"sendto": (3, _FAST_OPEN), "sendmsg": (2, _FAST_OPEN), "sendmmsg": (3, _FAST_OPEN)}
@@ -76,7 +76,7 @@ def program(machine: str, *, network: bool, spared: list[int]) -> list[Instructi
 
 
 def load(instructions: list[Instruction], *, listen: bool) -> int:
-    """Put this thread under a filter. With `listen`, gives the listener's descriptor."""
+    """Apply a filter to this thread. With `listen`, return the listener's file descriptor."""
     words = [code | true << 16 | false << 24 | k << 32 for code, true, false, k in instructions]
     array = (ctypes.c_uint64 * len(words))(*words)
     header = (ctypes.c_uint64 * 2)(len(words), ctypes.addressof(array))
@@ -109,7 +109,10 @@ def main() -> None:
 
 
 def _enter_domain() -> None:
-    """A domain must govern something. This one governs one right, and grants it everywhere."""
+    """Enter a nested Landlock domain that adds no restriction on files.
+
+    A domain must handle some right, so this one handles a single right and grants it everywhere.
+    """
     governed = (ctypes.c_uint64 * 1)(_MOVE_FILES)
     ruleset = _call(_CREATE_RULESET, governed, ctypes.c_size_t(ctypes.sizeof(governed)), 0)
     everywhere = (ctypes.c_uint64 * 2)(_MOVE_FILES, os.open("/", os.O_PATH))
@@ -118,13 +121,16 @@ def _enter_domain() -> None:
 
 
 def _ids_of(pid: int) -> list[int]:
-    """Each id by which `kill` reaches a process. A jump in the filter spans only so many."""
+    """Return the ids by which `kill` can reach a process: its own, its group's, -1, its threads'.
+
+    At most 100 threads are listed, because a BPF jump has a limited range.
+    """
     threads = [int(name) for name in os.listdir(f"/proc/{pid}/task")]
     return list(filter(None, (pid, -os.getpgid(pid), -1, *threads[:100])))
 
 
 def _filter_network(gateway: str, spared: list[int]) -> None:
-    import _socket  # `socket` takes five times as long.
+    import _socket  # `socket` takes five times as long to import.
 
     line = _socket.socket(_UNIX, _SEQPACKET)
     line.connect(f"\0{gateway}")
@@ -143,7 +149,7 @@ def _numbers(machine: str) -> dict[str, int]:
 
 
 def _argument(index: int) -> Instruction:
-    """Its low half, which is all that the kernel reads of an `int`."""
+    """Return the instruction that loads an argument's low 32 bits, which are all of an `int`."""
     return _LOAD, 0, 0, 16 + 8 * index
 
 

@@ -1,6 +1,7 @@
-"""Where each command hands in its listener, and where its connections are recorded.
+"""Receive each command's seccomp listener, and record the command's connections.
 
-Until a command connects this is a socket and a sleeping thread. `gateway` is imported then.
+Until a command connects, this is only a socket and a sleeping thread; `gateway` is imported at the
+first connection.
 """
 
 import os
@@ -47,12 +48,15 @@ class Door:
         folders: Collection[Path],
         api_socket: str,
     ) -> None:
-        """`environ` is the tools'. They may use their own Unix sockets in `folders`, and the host's
-        `api_socket` if they were told of it."""
+        """Start accepting listeners. `environ` is the tools' environment.
+
+        Tools may connect to their own Unix sockets in `folders`, and to the host's `api_socket` if
+        `environ` has API_SOCKET.
+        """
         if environ.get("https_proxy") or environ.get("HTTPS_PROXY"):
             from agent_entry.sandbox.network.streams import Upstream
 
-            Upstream.of(environ)  # One that cannot be used refuses the run.
+            Upstream.of(environ)  # Raises if the proxy is unusable, which refuses the run.
         api = urlsplit(environ.get("API_URL", ""))
         with suppress(ValueError):
             port = api.port or (TLS_PORT if api.scheme == "https" else 80)
@@ -68,7 +72,7 @@ class Door:
         self._socket.bind(f"\0{name}")
         self._socket.listen()
         self.variables = {"GUARD_GATEWAY": name} | _for_commands(api.hostname or "")
-        # Threads inherit the mask. Signals must go to the main one.
+        # Threads inherit the mask. Signals must reach only the main thread.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             start(self._commands, self._admit_commands)
@@ -76,12 +80,12 @@ class Door:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def expect(self, call: str, command: str) -> None:
-        """The wrapper tells its command, by which we know its tool call."""
+        """Register a tool call, so that the command which the wrapper reports can be matched."""
         with self._lock:
             self._calls.append((command.encode(errors="replace")[: shell.COMMAND_BYTES], call))
 
     def records(self) -> list[Connection]:
-        """Each once, the oldest first."""
+        """Return the distinct connections, oldest first."""
         with self._lock:
             return list(self._records)
 
@@ -138,6 +142,6 @@ def _for_commands(api_host: str) -> dict[str, str]:
     proxies = {"http_proxy": proxy, "https_proxy": proxy, "all_proxy": ""}
     proxies["no_proxy"] = f"localhost,127.0.0.1,::1,{api_host}".rstrip(",")
     given = proxies | {name.upper(): value for name, value in proxies.items()}
-    # Over TCP a question reaches our stub, and with ndots:0 it has no search domain added.
+    # A DNS query over TCP reaches our stub, and ndots:0 keeps search domains from being added.
     given["RES_OPTIONS"] = "use-vc ndots:0"
     return {shell.SET + name: value for name, value in given.items()}

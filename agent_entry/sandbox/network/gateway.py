@@ -57,19 +57,19 @@ class Gateway:
         try:
             error = self._connect(held, record)
         except Refused as refusal:
-            record(refusal.outcome)  # Before the tool hears of it, and ends.
+            record(refusal.outcome)  # Before the answer, after which the tool may exit.
         except OSError as failure:
             error = failure.errno or errno.ETIMEDOUT
         finally:
             held.answer(error)
 
     def _connect(self, held: Held, record: Record) -> int:
-        """Gives the call's error number."""
+        """Carry out a held `connect` call, and return its errno, or 0 for success."""
         try:
             raw = held.read()
         except PermissionError:
             raise Refused("an unknown address", "its program cannot be read") from None
-        # Some clients call again to learn how it went.
+        # Some clients call `connect` again to learn the result of the first call.
         if held.inode in self._swapped and (error := _progress(held.inode)):
             return error
         if (family := int.from_bytes(raw[:2], sys.byteorder)) == socket.AF_UNIX:
@@ -109,7 +109,10 @@ class Gateway:
         held.swap_in(connection)
 
     def _stay(self, held: Held, record: Record, serve: Callable[[socket.socket], None]) -> int:
-        """Connect the tool to us at once, so that no slow server stalls its event loop."""
+        """Connect the tool to a loopback socket, and run `serve` on the other end in a thread.
+
+        The call completes at once, so a slow server cannot stall the tool's event loop.
+        """
 
         def work() -> None:
             with ours:
@@ -123,7 +126,7 @@ class Gateway:
             socket.create_connection(server.getsockname(), SECONDS) as theirs,
         ):
             ours, peer = server.accept()
-            # Another process may have come first.
+            # Another process may have connected to this port first.
             if peer != theirs.getsockname() or not start(self._carried, work):
                 ours.close()
                 raise Refused("a name", "too many connections are open", "failed")
@@ -131,7 +134,10 @@ class Gateway:
         return 0 if held.is_blocking else errno.EINPROGRESS
 
     def _connect_unix(self, held: Held, raw: bytes) -> int:
-        """We connect with our own rights, so only to a server that the tools have started."""
+        """Connect to a Unix socket, if a tool started its server or it is the host's API.
+
+        Other servers are refused, because the gateway connects with the entrypoint's own rights.
+        """
         if not (path := os.fsdecode(raw.partition(b"\0")[0])):
             raise Refused("an abstract Unix socket", "it may be outside the sandbox")
         inside = f"root{path}" if path.startswith("/") else f"cwd/{path}"
@@ -164,7 +170,10 @@ class Gateway:
             tool.sendall(len(answer).to_bytes(2) + answer)
 
     def _stand_in(self, name: str) -> IPv4Address | None:
-        """A name that is not allowed gets one too, so that its refusal can name it."""
+        """Return the placeholder IP address for a name, or None if there are too many names.
+
+        A name that is not allowed gets one too, so that the refusal can report the name.
+        """
         with self._lock:
             if name not in self._stand_ins and len(self._names) < _MOST_NAMES:
                 self._stand_ins[name] = address = PROXY[0] + 1 + len(self._names)
@@ -207,7 +216,7 @@ def _is_file(descriptor: int, path: str) -> bool:
 
 
 def _progress(inode: int) -> int:
-    """The error number for a socket that is connected, or connecting. 0 for one that has failed."""
+    """Return EISCONN for a connected socket, EALREADY for a connecting one, 0 for a failed one."""
     for table in Path("/proc/net").glob("tcp*"):
         for row in map(str.split, table.read_text().splitlines()):
             if row[9:10] == [str(inode)]:

@@ -1,4 +1,4 @@
-"""The kernel's side: the held `connect` calls of one command, and their answers."""
+"""The seccomp listener: receive and answer the `connect` calls that the kernel holds."""
 
 import errno
 import fcntl
@@ -18,7 +18,8 @@ from agent_entry.errors import EntryError
 from agent_entry.sandbox import landlock, shell
 from agent_entry.sandbox.choose import Sandbox
 
-# Nothing listens here: the gateway knows it. The addresses after it stand for names.
+# The proxy's address. Nothing listens there; the gateway recognises it. The addresses after it are
+# placeholders for host names.
 PROXY = IPv4Address("198.18.0.1"), 3128
 
 # From linux/seccomp.h.
@@ -64,13 +65,13 @@ def _obstacle(sandbox: Sandbox) -> str:
 class Listener:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        # Not before the last answer, or the number could come to mean another file.
+        # Closed only after the last answer, or the number could be reused for another file.
         weakref.finalize(self, os.close, descriptor)
         if os.readlink(f"/proc/self/fd/{descriptor}") != "anon_inode:seccomp notify":
             raise OSError(errno.EINVAL, "it is no listener")
 
     def __iter__(self) -> Iterator["Held"]:
-        """Until the last process under the filter has ended."""
+        """Yield each held call, until the last process under the filter has exited."""
         poll = select.poll()
         poll.register(self.descriptor, select.POLLIN)
         while poll.poll()[0][1] & select.POLLIN:
@@ -83,7 +84,10 @@ class Listener:
 
 
 class Held:
-    """One call. It is never let continue, as its address could change after we have read it."""
+    """One `connect` call that the kernel is holding.
+
+    The call is answered and never resumed, because its address could change after it was checked.
+    """
 
     def __init__(self, listener: Listener, id: int, pid: int, fd: int, at: int, size: int) -> None:
         self._listener, self._id, self.pid = listener, id, pid
@@ -91,13 +95,13 @@ class Held:
         self.flags = self.inode = 0
 
     def read(self) -> bytes:
-        """The socket address. This also sets `flags` and `inode`, which are the socket's."""
+        """Return the socket address from the caller's memory, and set `flags` and `inode`."""
         with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
             address = os.pread(memory.fileno(), self._size, min(self._at, 2**62))
         about = Path(f"/proc/{self.pid}/fdinfo/{self._fd}").read_text()
         fields = dict(re.findall(r"^(flags|ino):\s*(\d+)", about, re.MULTILINE))
         self.flags, self.inode = int(fields["flags"], 8), int(fields["ino"])
-        # Or another process might have had that pid.
+        # Check that the call is still pending, or the pid might belong to another process.
         fcntl.ioctl(self._listener.descriptor, _IS_VALID, struct.pack("Q", self._id))
         return address
 
@@ -118,7 +122,10 @@ class Held:
 
 
 def start(room: threading.Semaphore, work: Callable[[], None], seconds: float = 0) -> bool:
-    """In a thread, if there is room. A tool may hang up, or send nonsense, at any point."""
+    """Run `work` in a thread if `room` has a slot within `seconds`. Return whether it started.
+
+    I/O and parsing errors are ignored, because a tool may hang up or send nonsense at any point.
+    """
 
     def run() -> None:
         try:

@@ -1,4 +1,4 @@
-"""The little of DNS, TLS and HTTP that tells a name. Bad input always raises ValueError."""
+"""Parse just enough DNS, TLS and HTTP to learn a host name. Bad input always raises ValueError."""
 
 import re
 import struct
@@ -33,12 +33,12 @@ class _Reader:
         return taken
 
     def field(self, width: int) -> bytes:
-        """What follows a length of `width` bytes."""
+        """Read a field that is prefixed with its length, which takes `width` bytes."""
         return self.take(int.from_bytes(self.take(width)))
 
 
 def dns_answer(query: bytes, stand_in: Callable[[str], IPv4Address | None]) -> bytes:
-    """A name has one IPv4 address, and no other record."""
+    """Build the response to a DNS query. A name has one IPv4 address, and no other record."""
     reader = _Reader(query)
     header = reader.take(12)
     labels = list(iter(lambda: reader.field(1), b""))
@@ -53,7 +53,7 @@ def dns_answer(query: bytes, stand_in: Callable[[str], IPv4Address | None]) -> b
 
 
 def server_name(record: bytes) -> str:
-    """From a whole TLS hello in one record. Empty if it has no name."""
+    """Return the server name (SNI) of a ClientHello that is whole in one record, or "" if none."""
     reader = _Reader(record)
     if reader.take(3)[:2] != TLS_START or (reader := _Reader(reader.field(2))).take(1) != b"\1":
         raise ValueError("it is no hello")
@@ -68,7 +68,7 @@ def server_name(record: bytes) -> str:
         while listed.rest:
             listed.take(1)
             names.append(name_of(listed.field(2).decode("latin-1")))
-    # A server might go by another one than we do.
+    # With several names, a server might use a different one than we checked.
     if names[1:] or "" in names:
         raise ValueError("it has no single name")
     return "".join(names)
@@ -85,6 +85,6 @@ def proxy_request(head: bytes) -> ProxyRequest:
         return ProxyRequest(host, port or 443, None)
     target = line[4] if line[4].startswith(b"/") else b"/" + line[4]
     kept = [header for header in headers if not re.match(_OF_THE_CONNECTION, header)]
-    # Or the client's next request, perhaps for another host, would go to this one.
+    # With keep-alive, the client's next request would go to this host, even if meant for another.
     lines = [b" ".join((line[2], target, line[5])), *kept, b"Connection: close", b"", b""]
     return ProxyRequest(host, port or 80, b"\r\n".join(lines))

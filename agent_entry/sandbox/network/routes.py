@@ -1,4 +1,4 @@
-"""From a name or an address to a checked server, and the bytes between it and the tool."""
+"""Resolve a name or address to an allowed server, and relay bytes between it and the tool."""
 
 import errno
 import socket
@@ -29,7 +29,7 @@ _DIAL_SECONDS = 10
 class Outcome(NamedTuple):
     destination: str
     verdict: Verdict
-    # The rule that allowed it, or why it was not made.
+    # The rule that allowed the connection, or why it was not made.
     reason: str
 
 
@@ -44,7 +44,7 @@ class Refused(OSError):
 class Route(NamedTuple):
     host: str
     port: int
-    # With none, it leads through the operator's proxy.
+    # Empty if the route goes through the operator's proxy.
     addresses: list[Address]
     rule: Rule
 
@@ -61,7 +61,10 @@ class Router:
         self.policy, self._upstream, self._hosts = policy, upstream, _hosts_file()
 
     def to_address(self, address: Address, port: int) -> Route:
-        """A name from /etc/hosts reaches us as its address."""
+        """Return the route to an IP address, or raise `Refused`.
+
+        Rules for names apply too, because a name from /etc/hosts arrives here as its address.
+        """
         if rule := self.policy.for_address(address, port):
             return Route(str(address), port, [address], rule)
         names = self._hosts.get(address, [])
@@ -71,7 +74,11 @@ class Router:
         raise Refused(destination(names[0] if names else address, port))
 
     def to_host(self, host: str, port: int) -> Route:
-        """The list is checked first. Then the name is resolved once, and that answer is used."""
+        """Return the route to a host, or raise `Refused`.
+
+        The policy is checked before any DNS lookup. The name is then resolved once, and the route
+        uses the addresses that were checked.
+        """
         name, policy = name_of(host), self.policy
         known = (address for address, names in self._hosts.items() if name in names)
         if address := address_of(host) or next(known, None):
@@ -93,7 +100,7 @@ class Router:
         if not rules:
             scopes = " or ".join(sorted(set(map(scope_of, addresses))))
             raise Refused(target, f"its address is {scopes or 'unusable'}")
-        # If only the name allows one of them, the hello must be checked.
+        # Prefer a rule by name: if an address needs one, the TLS hello must be checked.
         rule = max(rules.values(), key=lambda rule: rule.name)
         is_proxied = is_proxied and {"public"} == set(map(scope_of, addresses))
         # IPv4 first, as a container's route for IPv6 often leads nowhere.
@@ -102,7 +109,10 @@ class Router:
         )
 
     def carry(self, tool: socket.socket, route: Route, record: Record, head: bytes = b"") -> None:
-        """`head` is a request that came through our proxy."""
+        """Connect to the route's server, and relay bytes both ways until the connection ends.
+
+        `head` is the head of an HTTP request that came through our proxy.
+        """
         if route.port == TLS_PORT and route.rule.name:
             if head:
                 raise Refused(route.allowed.destination, "it is not TLS")
@@ -115,7 +125,7 @@ class Router:
             heard = threading.Event()
             (back := threading.Thread(target=pump, args=(server, tool, heard), daemon=True)).start()
             try:
-                # On other ports the server may speak first, so this could not wait for the tool.
+                # On other ports the server may speak first, so the hello is read only now.
                 server.sendall(head or (self._hello(tool, route) if route.rule.name else b""))
                 pump(tool, server)
                 # The tool may have gone for good, and a server need not ever close.
@@ -132,9 +142,9 @@ class Router:
                 back.join()
 
     def _hello(self, tool: socket.socket, route: Route) -> bytes:
-        """Many sites share an address, so a TLS hello must name one that is listed.
+        """Check that the tool's TLS hello names an allowed host, and return the bytes read.
 
-        Gives what it has read. On port 443 there must be a hello.
+        The check is needed because many sites share an address. On port 443 a hello is required.
         """
         must_be_tls, first = route.port == TLS_PORT, tool.recv(1, socket.MSG_PEEK)
         if must_be_tls and not first:  # A browser opens connections that it never uses.

@@ -1,4 +1,4 @@
-"""Read from and join TCP connections, and make one through the operator's proxy."""
+"""Read from TCP connections, copy between them, and tunnel through the operator's proxy."""
 
 import base64
 import errno
@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from agent_entry.errors import EntryError
 from agent_entry.network_policy import TLS_PORT, destination
 
-# For a connection to be made, and for a tool to say what it wants.
+# The timeout for connecting, and for a tool to send its request.
 SECONDS = 30
 
 _MOST_HEAD_BYTES = 64 * 1024
@@ -64,14 +64,14 @@ class Upstream(NamedTuple):
 
 
 def pump(source: socket.socket, sink: socket.socket, heard: Event | None = None) -> None:
-    """Until the source ends. Through a pipe, so that the kernel copies nothing."""
+    """Copy `source` to `sink` until EOF. The data is spliced through a pipe, to avoid copies."""
     how = socket.SHUT_RDWR
     with suppress(OSError), ExitStack() as pipe:
         for end in (ends := os.pipe()):
             pipe.callback(os.close, end)
         is_large = False
         while size := os.splice(source.fileno(), ends[1], _PIPE_BYTES):
-            # Each user has only so much room for pipes, so only a bulk transfer gets a large one.
+            # Pipe memory is limited per user, so only a bulk transfer gets a large pipe.
             if not is_large and (is_large := size > _BULK_BYTES):
                 with suppress(OSError):
                     fcntl.fcntl(ends[1], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
@@ -94,7 +94,7 @@ def read(connection: socket.socket, size: int) -> bytes:
 
 
 def read_head(connection: socket.socket) -> bytes:
-    """Byte by byte, as what follows is for someone else."""
+    """Read an HTTP head. It is read byte by byte, so that what follows stays in the socket."""
     head = bytearray()
     while not head.endswith(b"\r\n\r\n") and len(head) < _MOST_HEAD_BYTES:
         head += read(connection, 1)
