@@ -1,4 +1,4 @@
 """The record of a run: one JSON line for each thing that happens."""
 
-# Of the format. It stands here, as the writer must not import the schema for an untraced run.
+# The trace format's version. It is defined here so that an untraced run need not import the schema.
 VERSION = 1

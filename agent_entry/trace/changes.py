@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agent_entry.context import memory_history
 from agent_entry.text import repair
 
-# The limits of each of the two looks, and of the list.
+# Limits on each of the two scans, and on the list of changes.
 MOST_ENTRIES = 20_000
 MOST_SECONDS = 0.25
 MOST_LISTED = 200
@@ -17,12 +17,15 @@ MOST_LISTED = 200
 
 class _State(NamedTuple):
     size: int
-    # Unlike the time of the last write, no command can set this one back.
+    # Unlike mtime, ctime cannot be set back by a command.
     ctime_ns: int
 
 
 class Watch:
-    """Looks once when it is made and once when asked. `ignored` is a file of our own: the trace."""
+    """Finds changed files by scanning the workspace on creation, and again in `changed`.
+
+    `ignored` is the trace file, which is never reported.
+    """
 
     def __init__(self, workspace: Path, ignored: Path | None = None) -> None:
         self._root = os.path.join(os.path.realpath(workspace), "")
@@ -31,7 +34,7 @@ class Watch:
         self._before, self._saw_all = _look(self._root)
 
     def changed(self) -> tuple[list[str], bool]:
-        """Paths inside the workspace, shallowest first, and whether none can be missing."""
+        """Return the changed paths, relative and shallowest first, and whether that is all."""
         after, saw_all = _look(self._root)
         paths = [path for path, state in after.items() if self._differs(path, state)]
         unseen = self._before.keys() - after.keys()
@@ -47,7 +50,10 @@ class Watch:
 
 
 def _look(root: str) -> tuple[dict[str, _State], bool]:
-    """Level by level, so that what a limit leaves out is deep, and not MEMORY.md."""
+    """Return the state of each file under `root`, and whether the scan was complete.
+
+    The scan is breadth-first, so that a limit leaves out deep files and not MEMORY.md.
+    """
     files: dict[str, _State] = {}
     folders, saw_all = deque([root]), True
     room, give_up = MOST_ENTRIES, time.monotonic() + MOST_SECONDS

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from agent_entry.context.recorded import blocks_from
 from agent_entry.trace.records import BlockRecord, Report
 
-# The order in which a provider reads them.
+# The prompts, in the order in which a provider reads them.
 _PROMPTS = ("tools", "system", "user")
 
 
@@ -34,7 +34,7 @@ class Parting(NamedTuple):
 
     id: str
     prompt: str
-    # Both of the second prompt: up to that block, and in all.
+    # Tokens of the second prompt: those before that block, and the total.
     shared_tokens_estimated: int
     tokens_estimated: int
 
@@ -53,7 +53,7 @@ def parting(a: Report, b: Report) -> Parting | None:
     shared, total = 0, sum(block.tokens_estimated for block in new)
     for was, now in zip_longest(old, new):
         if not (was and now and (was.prompt, was.sha256) == (now.prompt, now.sha256)):
-            # Where one was lost, the block that moved up into its place is not the cause.
+            # If a block was removed, name it and not the block that moved up into its place.
             block = was if was and was.id not in {one.id for one in new} else now or was
             return Parting(block.id, block.prompt, shared, total)
         shared += now.tokens_estimated
@@ -61,10 +61,13 @@ def parting(a: Report, b: Report) -> Parting | None:
 
 
 def _blocks(report: Report) -> list[BlockRecord]:
-    """In the order sent. The first release wrote wrappers into blocks, so take those apart."""
+    """Return a report's blocks in the order sent.
+
+    The first release stored wrappers inside blocks, so its blocks are split up first.
+    """
     blocks = report.blocks
     if not any(block.kind for block in blocks):
-        # Kept where possible, as its hash is of the text before redaction.
+        # Reuse a stored block where possible, as its hash is of the text before redaction.
         whole = {(block.id, block.text): block for block in blocks}
         apart = blocks_from(block.model_dump() for block in blocks)
         blocks = [whole.get((one.id, one.text)) or BlockRecord(**one.record()) for one in apart]
@@ -72,14 +75,14 @@ def _blocks(report: Report) -> list[BlockRecord]:
 
 
 def _merged(old: dict[str, BlockRecord], new: dict[str, BlockRecord]) -> dict[str, BlockRecord]:
-    """The later run's layers in order, and those that it lost at the end of their prompt."""
+    """Return the later run's layers in order, with removed layers at the end of their prompt."""
     blocks = [*new.values(), *(block for name, block in old.items() if name not in new)]
     blocks.sort(key=lambda block: _PROMPTS.index(block.prompt))
     return {block.id: block for block in blocks}
 
 
 def _essence(block: BlockRecord | None) -> tuple[str, str] | None:
-    """What the model was not sent in either run makes no difference to it."""
+    """Return what to compare of a block: its decision and, only if it was sent, its hash."""
     return (block.decision, block.sha256 if block.sent else "") if block else None
 
 

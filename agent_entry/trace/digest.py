@@ -1,4 +1,4 @@
-"""A run, summed up. The writer puts this into the last line, where it is quick to find."""
+"""Summarise a run. The writer puts the digest in the last line, where it is quick to find."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -20,7 +20,7 @@ def digest_of(trace: Trace) -> Digest:
         usage={leg: summed(each) for leg, each in usages.items()},
         layers={block.id: block.tokens_estimated for block in trace.blocks if block.sent},
         skills=skills_opened(trace),
-        # In an earlier release's trace a notice has no code, so its words stand for one.
+        # In an earlier release's trace a notice has no code, so its text serves as the key.
         notices={code_of(one) or one: str(one) for one in reversed(trace.report().notices)},
     )
 

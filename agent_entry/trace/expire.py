@@ -11,7 +11,10 @@ _FIRST_LINE = re.compile(rb'\{(?=[^\n]*"v":\s*\d)(?=[^\n]*"ts":)(?=[^\n]*"event"
 
 
 def is_trace(entry: os.DirEntry[str]) -> bool:
-    """By the host's name for it, as a killed run may leave it empty, or else by its first line."""
+    """Whether a file is a trace, judging by the host's naming scheme or else by its first line.
+
+    The name alone is enough, because a killed run may leave the file empty.
+    """
     if not entry.name.endswith(".jsonl") or not entry.is_file(follow_symlinks=False):
         return False
     if _CONTAINER_NAME.fullmatch(entry.name):
@@ -22,7 +25,7 @@ def is_trace(entry: os.DirEntry[str]) -> bool:
 
 
 def expire(folder: Path, ttl_days: float, now: float) -> list[str]:
-    """Gives the names that it removed. Other runs may be doing the same at this moment."""
+    """Delete traces older than `ttl_days`, and return their names. Concurrent calls are safe."""
     removed = []
     oldest = now - ttl_days * _DAY_SECONDS
     with suppress(OSError), os.scandir(folder) as entries:

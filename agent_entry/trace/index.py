@@ -1,4 +1,4 @@
-"""A folder of traces, read as little as possible: of most files, the first and the last line."""
+"""List a folder of traces cheaply: for most files, only the first and last lines are read."""
 
 import os
 import re
@@ -35,7 +35,7 @@ class Summary(NamedTuple):
 
 
 class Gist(NamedTuple):
-    """`result` is None for a run that was killed, or has yet to end."""
+    """A run's result, digest and message. `result` is None for a killed or unfinished run."""
 
     result: Result | None
     digest: Digest
@@ -44,14 +44,14 @@ class Gist(NamedTuple):
 
     @property
     def usage(self) -> Usage:
-        """The first release gave a failed result none."""
+        """The result's usage, or else the digest's: the first release wrote none for a failure."""
         told = self.result.usage if self.result else None
         return told if told and (told.tokens or told.cost) else summed(self.digest.usage.values())
 
 
 class TraceFile:
     def __init__(self, entry: Path | os.DirEntry[str], part: bytes | None = None) -> None:
-        """`part` is the lines of one run, where the file holds several."""
+        """Read a trace's first and last lines. `part` is one run's lines, if there are several."""
         self.path, self.name, self._part = os.fspath(entry), name_of(entry), part
         status = entry.stat()
         first = last = None
@@ -77,17 +77,20 @@ class TraceFile:
 
     @property
     def failed(self) -> bool:
-        """To the host, a run that was killed has failed too."""
+        """Whether the run failed or is unfinished. To the host, a killed run has failed too."""
         return self.status in ("failed", "unfinished")
 
     @cached_property
     def notices(self) -> dict[str, str]:
-        """The first of each code."""
+        """The text of the first notice with each code, keyed by code."""
         known = self.gist.digest.notices
         return (digest_of(parse_trace(self.read())).notices or {}) if known is None else known
 
     def runs(self) -> list["TraceFile"]:
-        """Only a run that began the file writes a digest."""
+        """Return one `TraceFile` for each run in the file.
+
+        A file that ends in a digest has one run, because only the run that began a file writes one.
+        """
         if not self.is_run or "digest" in (self._last or {}):
             return [self]
         parts = split_runs(self.read())
@@ -102,14 +105,17 @@ class TraceFile:
 
     @cached_property
     def gist(self) -> Gist:
-        """A killed run left no digest, and nor did the first release. Their lines are summed."""
+        """The run's summary, from the digest in the last line.
+
+        Killed runs and the first release wrote no digest, so theirs is computed from all the lines.
+        """
         if self._last and "digest" in self._last:
             result = record_of(self._last)
             if isinstance(result, Result) and result.digest:
                 return Gist(result, result.digest, self.run.message)
         data = self.read() if self.is_run else b""
         if self._last and self._last["event"] == "result":
-            # Prompts are half the work, and each has a response that tells all that we need.
+            # Skip requests: they are half the parsing, and their responses have all that is needed.
             data = b"\n".join(line for line in data.split(b"\n") if not _is_plain_request(line))
         trace = parse_trace(data)
         message = trace.message[:_MESSAGE_CHARS]
@@ -137,7 +143,7 @@ def _is_plain_request(line: bytes) -> bool:
 
 
 def trace_files(folder: Path) -> list[os.DirEntry[str]]:
-    """A project has no such folder before its first traced run."""
+    """Return the trace files in `folder`, which may not exist before the first traced run."""
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         return [entry for entry in entries if is_trace(entry) or _is_closed_to_us(entry)]
     return []
@@ -153,7 +159,7 @@ def name_of(file: Path | os.DirEntry[str]) -> str:
 
 
 def newest_first(folder: Path, *, every_run: bool = False) -> list[TraceFile]:
-    """With `every_run`, a file comes once for each run that wrote to it."""
+    """Return the traces, newest first. With `every_run`, return one for each run in a file."""
     found = []
     for entry in trace_files(folder):
         with suppress(FileNotFoundError):  # A run may expire it at this very moment.

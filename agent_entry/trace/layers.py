@@ -10,7 +10,7 @@ MOST_EXCLUDED = 200
 
 
 def recorded(blocks: Iterable[Block]) -> tuple[list[BlockRecord], dict[str, int]]:
-    """The blocks to list and, by kind, how many more were excluded."""
+    """Return the block records to trace, and a count by kind of the excluded blocks left out."""
     listed = []
     excluded: Counter[str] = Counter()
     for block in blocks:
@@ -20,6 +20,6 @@ def recorded(blocks: Iterable[Block]) -> tuple[list[BlockRecord], dict[str, int]
         kind = block.kind.name
         excluded[kind] += 1
         if excluded[kind] <= MOST_EXCLUDED:
-            # What was not sent has no place in a trace.
+            # Text that was not sent is kept out of the trace.
             listed.append(BlockRecord(**block.record() | {"text": ""}))
     return listed, {kind: n - MOST_EXCLUDED for kind, n in excluded.items() if n > MOST_EXCLUDED}

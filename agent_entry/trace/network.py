@@ -1,4 +1,4 @@
-"""Where the commands of many runs connected."""
+"""Summarise the network destinations of many runs."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Destination(NamedTuple):
 
 
 def destinations(files: list[TraceFile]) -> list[Destination]:
-    """The most used first. `files` come newest first."""
+    """Return the destinations by verdict, the most used first. `files` must be newest first."""
     runs: dict[tuple[str, str], dict[TraceFile, str]] = {}
     for file in files:
         # Most traces are ruled out without being parsed.

@@ -14,7 +14,7 @@ _CONTAINER_NAME = re.compile(r"mercury-(?:[\w.-]+-)?\d+-\d+")
 
 @dataclass(frozen=True)
 class Place:
-    """`folder` is where traces are kept and expire; `file` is None if this run writes none."""
+    """Where a trace goes. Old traces expire from `folder`; `file` is None for an untraced run."""
 
     folder: Path | None = None
     file: Path | None = None
@@ -28,7 +28,10 @@ def run_name(settings: Settings, nonce: str, now: float) -> str:
 
 
 def _name_from_mounts(io_dir: Path | None) -> str:
-    """The host names the IO directory after the container, and tells us in no other way."""
+    """Return the container's name from the source of the IO directory's mount, or "".
+
+    The host names that directory after the container, and passes the name in no other way.
+    """
     with suppress(OSError):
         for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
             source, mount_point = line.split(" ")[3:5]
@@ -56,7 +59,8 @@ def trace_place(settings: Settings, name: str, workspace: Path | None) -> Place:
         return Place(file=io_dir / "trace.jsonl" if tracing and io_dir else None)
     notices: tuple[Notice, ...] = ()
     if workspace and (workspace / folder).is_relative_to(workspace):
-        # The agent could otherwise link the folder elsewhere, and have us write and delete there.
+        # Otherwise the agent could symlink the folder elsewhere, and have us write and delete
+        # there.
         folder = Path(os.path.realpath(workspace / folder))
         if not folder.is_relative_to(workspace.resolve()):
             return Place(

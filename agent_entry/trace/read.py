@@ -1,4 +1,4 @@
-"""From any bytes to a trace. What cannot be read becomes a warning, never an error."""
+"""Parse any bytes as a trace. What cannot be read becomes a warning, never an error."""
 
 import re
 from collections import Counter
@@ -50,12 +50,12 @@ class Trace:
     context: Context = field(default_factory=Context)
     events: list[Event] = field(default_factory=list)
     started: datetime | None = None
-    # About the file; the run's own notices are in `report()`.
+    # Warnings about the file. The run's own notices are in `report()`.
     warnings: list[Notice] = field(default_factory=list)
     replay: Replay | None = None
     # By kind: the excluded blocks that are counted instead of listed.
     unlisted: dict[str, int] = field(default_factory=dict)
-    # How the message begins, as the `run` line has it.
+    # The start of the message, from the `run` line.
     beginning: str = ""
 
     def add(self, line: Event) -> None:
@@ -74,7 +74,7 @@ class Trace:
 
     @property
     def result(self) -> Result | None:
-        """None for a run that was killed, or has yet to end."""
+        """The run's result, or None if the run was killed or has not ended yet."""
         return next(reversed(self.all(Result)), None)
 
     def seconds_at(self, event: Event) -> float | None:
@@ -82,13 +82,13 @@ class Trace:
 
     @property
     def request(self) -> Request:
-        """The one that `blocks` describe: the last, unless its blocks are those of the first."""
+        """The request that `blocks` describes: the last if it has its own blocks, or the first."""
         own = [request for request in self.all(Request) if not request.subagent] or [Request()]
         return own[0] if own[-1].blocks is None else own[-1]
 
     @property
     def blocks(self) -> list[BlockRecord]:
-        """Those of the leg that answered, or was tried last."""
+        """The blocks for the model that answered, or that was tried last."""
         return [block for block in self.request.blocks or self.context.blocks if block.id]
 
     @property
@@ -96,7 +96,7 @@ class Trace:
         return next((block.text for block in self.blocks if block.id == "message"), self.beginning)
 
     def report(self) -> Report:
-        """The layers, with the prompts that they make."""
+        """Return the run's layers, the prompts built from them, and its notices."""
         request = self.request
         later = (one.notices for one in self.events if isinstance(one, Request | Result))
         notices = self.context.notices + [text for texts in later for text in texts]
@@ -110,7 +110,7 @@ class Trace:
 
 
 def read_trace(path: Path) -> Trace:
-    """For a file that a person names. Unlike a damaged trace, one that is no trace is an error."""
+    """Read a trace that a user named. Damage is tolerated, but a non-trace file is an error."""
     data = path.read_bytes()
     lines = (parse_line(line) or {} for line in data.split(b"\n"))
     if data.strip() and not any(isinstance(line.get("v"), int) for line in lines):
@@ -142,7 +142,7 @@ def parse_trace(data: bytes) -> Trace:
 
 
 def split_runs(data: bytes) -> list[bytes]:
-    """The lines of each run that wrote to a file."""
+    """Split a file's content into the lines of each run that wrote to it."""
     if _BEGINS_OR_ENDS.findall(data) in ([], [b"run"], [b"result"], [b"run", b"result"]):
         return [data]
     lines = [line for line in map(parse_line, data.split(b"\n")) if line]
@@ -175,7 +175,10 @@ def later_version(*lines: Line) -> int | None:
 
 
 def _runs(lines: list[Line]) -> list[list[Line]]:
-    """A run appends to a file that exists, and one that fails early writes only its result."""
+    """Group lines by run. A new run starts at a `run` line, or after a `result` line.
+
+    Runs append to an existing file, and a run that fails early writes only its result.
+    """
     runs: list[list[Line]] = [[]]
     seen: set[str] = set()
     for line in lines:

@@ -1,4 +1,4 @@
-"""The lines of a trace, for writer and reader alike.
+"""The schema of a trace's lines, shared by the writer and the reader.
 
 A field that is missing or of the wrong type gets its default.
 """
@@ -28,7 +28,7 @@ _MAX_DEPTH = 32
 
 
 def _printable(value: Any, depth: int = 0) -> Any:
-    """Without what Python parses but cannot print as JSON again: NaN, and endless nesting."""
+    """Replace with None what Python parses but cannot write back as JSON: NaN and deep nesting."""
     if depth > _MAX_DEPTH or (isinstance(value, float) and not math.isfinite(value)):
         return None
     if isinstance(value, dict):
@@ -45,7 +45,7 @@ def _in_utc(moment: datetime) -> datetime:
 Count = Annotated[int, Field(ge=0, lt=10**12)]
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Object = Annotated[dict[str, Any], AfterValidator(_printable)]
-# Checked as a text, and then given its code back, which pydantic would drop.
+# Validated as a string, and then given back its code, which pydantic would drop.
 _Notice = Annotated[
     Notice,
     GetPydanticSchema(lambda _, schema_of: schema_of(str)),
@@ -70,7 +70,10 @@ class Record(BaseModel):
 
 
 class _WithNotices(Record):
-    """`notices` stays a list of texts, as released. Their codes stand in a list beside it."""
+    """A record with notices. `notices` stays a list of strings, as released.
+
+    Their codes are in the parallel list `notice_codes`.
+    """
 
     notices: list[_Notice] = Field(default_factory=list)
 
@@ -111,7 +114,7 @@ class Header(Record):
     model_chain: list[Model] = Field(default_factory=list)
     sandbox: str = ""
     build: str = ""
-    # What is in force: who has the host's secret and the providers' keys.
+    # The secrets mode in force: who has the host's secret and the providers' keys.
     secrets: str = ""
     # The scheduled task's id and name, if the companion recognised one.
     task: str = ""
@@ -136,7 +139,7 @@ class BlockRecord(Record):
     tokens_estimated: Count = 0
     decision: Literal["included", "clipped", "excluded"] = "included"
     reason: str = ""
-    # The end of the reason, where that says what to do.
+    # The last part of `reason`, if that part says what to do.
     fix: str = Field("", exclude_if=lambda fix: not fix)
     approval: str | None = None
     text: str = ""
@@ -151,7 +154,7 @@ class Context(_WithNotices):
 
 
 class Report(Context):
-    """What `inspect` finds, and the same for a traced run."""
+    """A run's prompts and layers, as reported by `inspect` or read from a trace."""
 
     run: Header = Field(default_factory=Header)
     system: str = ""
@@ -167,13 +170,13 @@ class Usage(Record):
     cache_write_tokens: Count = 0
     total_tokens: Count = 0
     cost: float = Field(0, ge=0, lt=10**9)
-    # In a result: the leg that answered.
+    # In a result: the model that answered.
     model: str | None = None
     provider: str | None = None
 
     @property
     def prompt_tokens(self) -> int:
-        """Providers count what they read from or write to their cache apart from the rest."""
+        """All prompt tokens. Providers count cache reads and writes apart from other input."""
         return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
 
     @property
@@ -182,7 +185,7 @@ class Usage(Record):
 
 
 class Event(Record):
-    """Also stands for a line of a kind that this release does not know."""
+    """The base class of trace lines. It also represents an event unknown to this release."""
 
     ts: Moment | None = None
     event: str = ""
@@ -190,16 +193,16 @@ class Event(Record):
 
 class RunLine(Header, Event):
     event: str = "run"
-    # How the message begins, so that a list of traces need not read their prompts.
+    # The start of the message, so that listing traces need not read their prompts.
     message: str = ""
 
 
 class Replay(Record):
-    """What the host gave this run alone. The project's files supply the rest."""
+    """The per-message inputs that a replay needs. The project's files supply the rest."""
 
     # Without `extraEnv`, which holds secrets.
     payload: Object = Field(default_factory=dict)
-    # Those that belong to one message, such as HISTORY_SPEAKERS. None is a secret.
+    # The variables that belong to one message, such as HISTORY_SPEAKERS. No secret is among them.
     variables: dict[str, str] = Field(default_factory=dict)
     now: Moment | None = None
     seconds_left: Count = 0
@@ -227,7 +230,7 @@ class Request(_WithNotices, AttemptEvent):
     user: str = ""
     follow_ups: list[str] = Field(default_factory=list)
     tools: list[Object] = Field(default_factory=list)
-    # Only where they differ from those of the `context` line.
+    # Set only if the blocks differ from those of the `context` line.
     blocks: list[BlockRecord] | None = None
     # The whole request, only if its format is unknown.
     body: Object | None = None
@@ -271,15 +274,15 @@ class Connection(Event):
     event: str = "network"
     destination: str = ""
     verdict: str = ""
-    # The entry that allowed it, or why it was not made.
+    # The rule that allowed the connection, or why it was not made.
     reason: str = ""
     call: str = ""
 
 
 class Digest(Record):
-    """Derived from the other lines, so that a sum over many runs need not read them."""
+    """A summary of a run's other lines, so that totals over many runs need not read them."""
 
-    # The one that answered, or was tried last.
+    # The model that answered, or that was tried last.
     leg: str = ""
     usage: dict[str, Usage] = Field(default_factory=dict)
     # The estimated tokens of each block that was sent.
@@ -291,7 +294,7 @@ class Digest(Record):
 
 
 class Result(_WithNotices, Event):
-    """Its notices are those raised after the `context` line."""
+    """The last line of a run. Its notices are those raised after the `context` line."""
 
     event: str = "result"
     ok: bool = False

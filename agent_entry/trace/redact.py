@@ -14,7 +14,7 @@ _SECRET_WORD = re.compile(
     r"(?:^|_)(?:(?:API)?KEY|PASS|PAT|CREDENTIAL|AUTHORIZATION|[A-Z]*(?:TOKEN|SECRET|PASSWORD))(?:_|$)"
 )
 _MIN_REPLY_CHARS = 12
-# Under such a name a value may be no secret: it says where one is, or is a key as in a lookup.
+# A value under such a name may be no secret: it may be a secret's location, or a lookup key.
 _MAYBE_PLAIN = re.compile(
     r".*_(?:URL|URI|ENDPOINT|FILE|PATH|DIR|TYPE|NAME)"
     r"|(?!.*(?:API|ACCESS|SECRET|PRIVATE|CRYPT|SIGN|MASTER|LICENSE|AUTH|TOKEN|PASS)).*_KEY"
@@ -31,7 +31,8 @@ _COMMON_PASSWORDS = (
 _SECRET_PART = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|SESSION|AUTHORIZATION")
 _MIN_CHARS = 8
 _WORD_BREAK = re.compile(r"[^A-Za-z]+|(?<=[a-z])(?=[A-Z])")
-# Not a port, and up to the URL's last @, since people leave @ and / in a password unescaped.
+# The password in a URL. It is not a port, and it runs to the URL's last @, since people leave @ and
+# / in a password unescaped.
 _URL_PASSWORD = re.compile(r'://([^\s:/]*):(?!\d+[/?"])((?:(?!://)\S)+)@')
 
 
@@ -48,7 +49,7 @@ class Redactor:
             for user, password in _URL_PASSWORD.findall(value):
                 in_place = {f":{password}@": f":{MASK}@"}
                 anywhere = _forms(password, _MIN_CHARS) | _forms(unquote(password), _MIN_CHARS)
-                # One that could be a common word, as in postgres:postgres, is masked in place.
+                # A password that may be a common word (postgres:postgres) is masked only in a URL.
                 is_common = password.lower() in _COMMON_PASSWORDS
                 records |= in_place | ({} if password == user else anywhere)
                 replies |= in_place | ({} if password == user or is_common else anywhere)
@@ -77,7 +78,7 @@ class Redactor:
 
 
 def _named_texts(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    """Every text, those inside JSON too, with the name nearest to it."""
+    """Yield every string, including those inside JSON strings, with its nearest key."""
     if isinstance(value, dict):
         for inner, item in value.items():
             yield from _named_texts(inner, item)
@@ -92,7 +93,7 @@ def _named_texts(name: str, value: Any) -> Iterator[tuple[str, str]]:
 
 
 def _forms(value: str, min_chars: int) -> dict[str, str]:
-    """A tool may print it raw, or inside JSON that spells it in one of several ways."""
+    """Map each form in which a tool may print a secret, raw or JSON-escaped, to the mask."""
     forms = []
     for secret in (value, value.strip(), value.removeprefix("Bearer ")):
         if len(secret) >= min_chars:
@@ -103,7 +104,7 @@ def _forms(value: str, min_chars: int) -> dict[str, str]:
 
 
 def _longest_first(masks: dict[str, str]) -> dict[str, str]:
-    """Or a secret that holds another would be left in pieces."""
+    """Sort the masks longest first, so that a secret which contains another is masked whole."""
     return {form: masks[form] for form in sorted(masks, key=len, reverse=True)}
 
 

@@ -1,4 +1,4 @@
-"""Which runs a person is asking about."""
+"""Filter traces by space, caller, time, failure, text or changed file."""
 
 import posixpath
 import re
@@ -10,12 +10,12 @@ from agent_entry.trace.index import TraceFile
 from agent_entry.trace.read import Trace, parse_trace
 from agent_entry.trace.records import Response, Result, ToolCall
 
-# Runs of characters that JSON spells in one way only.
+# Sequences of characters that JSON never escapes.
 _PLAIN = re.compile(r"[a-z0-9 ]+")
 
 
 class Selection(NamedTuple):
-    """A run must fit all that is given."""
+    """A filter on runs. A run must match every field that is set."""
 
     space: str | None = None
     caller: str | None = None
@@ -25,7 +25,7 @@ class Selection(NamedTuple):
     changed: str | None = None
 
     def takes(self, file: TraceFile) -> bool:
-        """The cheapest question comes first."""
+        """Whether the run matches. The cheapest conditions are tested first."""
         run = file.run
         return (
             self.space in (None, run.space)
@@ -43,7 +43,10 @@ def knows_its_changes(file: TraceFile) -> bool:
 
 
 def _changed(file: TraceFile, path: str) -> bool:
-    """`path` is a file or a folder, inside the workspace or by a path that leads into it."""
+    """Whether the run changed the file or folder at `path`.
+
+    `path` is relative to the workspace, or is a longer path that leads into the workspace.
+    """
     inside = f"/{posixpath.normpath(path)}/"
     inside = inside.rpartition(f"/spaces/{posixpath.basename(file.run.workspace)}/")[2]
     start = inside.removeprefix("/").removeprefix("./")
@@ -59,7 +62,10 @@ def _mentions(data: bytes, phrase: str) -> bool:
 
 
 def _said(trace: Trace) -> Iterator[str]:
-    """Not the prompts: through the history, one message is in those of many later runs."""
+    """Yield the texts to search: the message, responses, tool calls and result.
+
+    Prompts are left out, because the history puts one message into those of many later runs.
+    """
     yield trace.message
     for event in trace.events:
         if isinstance(event, Response):

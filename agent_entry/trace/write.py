@@ -1,4 +1,4 @@
-"""Append to a trace. No fault here may fail a run."""
+"""Append to a trace. An error here must never fail the run."""
 
 import errno
 import json
@@ -26,14 +26,14 @@ _SPARE_BYTES = 8192
 
 
 class Tracer:
-    """Writes nothing until it is opened, and nothing more after a fault."""
+    """Writes a run's trace. It writes nothing before `open`, and nothing after an I/O error."""
 
     def __init__(self, redactor: Redactor, on_fault: Callable[[Notice], None]) -> None:
         self._redactor = redactor
         self._on_fault = on_fault
         self._descriptor: int | None = None
         self._stopped = False
-        # Where this run's lines begin in the file, and what they say so far.
+        # The offset at which this run's lines begin, and the trace built from them so far.
         self._start = 0
         self._so_far: Trace | None = None
 
@@ -42,7 +42,7 @@ class Tracer:
         return self._descriptor is not None and not self._stopped
 
     def open(self, path: Path) -> None:
-        # In a workspace the agent may have put a link or a FIFO under this name.
+        # In a workspace the agent may have put a symlink or a FIFO under this name.
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -57,19 +57,19 @@ class Tracer:
             self._give_up(error)
 
     def tell(self, event: str, **fields: Any) -> None:
-        """`add`, for a caller that would rather not import the schema."""
+        """Like `add`, but takes plain fields, so that the caller need not import the schema."""
         if not self.active:
             return
         try:
             from agent_entry.trace.read import record_of
 
             self.add(record_of({"event": event, **fields}))
-        except Exception as error:  # Its own message may quote chat text.
+        except Exception as error:  # The exception's message may quote chat text.
             fault = f"A {event} line was left out of the trace ({type(error).__name__})."
             self._on_fault(Notice("trace_incomplete", f"{fault} Please report this."))
 
     def add(self, line: "Event") -> None:
-        """Only the fields that were set are written. A result gains the run's digest."""
+        """Write the fields of `line` that were set. A result also gets the run's digest."""
         if not self.active:
             return
         from agent_entry.trace.digest import digest_of
@@ -78,7 +78,7 @@ class Tracer:
 
         self._so_far = self._so_far or Trace()
         self._so_far.add(line)
-        # A digest vouches for the whole file, so not for one that holds an earlier run too.
+        # A digest describes the whole file, so omit it if the file also holds an earlier run.
         if isinstance(line, Result) and not self._start:
             line = line.model_copy(update={"digest": digest_of(self._so_far)})
         fields = line.model_dump(by_alias=True, exclude_unset=True, exclude={"event", "ts"})
@@ -102,7 +102,7 @@ class Tracer:
             self._give_up(error)
 
     def make_room(self, folder: Path, size: int) -> None:
-        """If `size` bytes no longer fit into `folder`, give up that much of the trace's end."""
+        """Truncate the trace to free `size` bytes, if that many no longer fit in `folder`."""
         if self._descriptor is None:
             return
         with suppress(OSError):
@@ -118,7 +118,7 @@ class Tracer:
                 )
 
     def clip(self, text: str) -> str:
-        """Redact first: a secret that is cut in two can no longer be found."""
+        """Redact the text, then clip it to RESULT_BYTES. A secret cut in two could not be found."""
         data = self._redactor.text(text).encode()
         marker = f"\n[cut from {len(data):,} bytes]" if len(data) > RESULT_BYTES else ""
         return data[: RESULT_BYTES - len(marker)].decode(errors="ignore") + marker
@@ -147,7 +147,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def _fits(folder: Path, size: int) -> bool:
-    """By trying, as the count of free blocks knows nothing of quotas."""
+    """Whether `size` bytes fit in `folder`. It writes them, as free-block counts ignore quotas."""
     try:
         with TemporaryFile(dir=folder) as trial:
             trial.write(bytes(size))
