@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 
 
 def keep_released_names(module: str) -> None:
-    """Have a module answer for the names that have left it. `released` lists them."""
+    """Keep the released names that moved out of `module` importable. `released` lists them."""
 
     def find(name: str) -> object:
         # Python itself asks for private names, and for a submodule that it has yet to import.
@@ -21,7 +21,10 @@ def keep_released_names(module: str) -> None:
 
 
 class _MovedModules:
-    """Python asks this last, so only an import that would fail loads the table."""
+    """An import finder for modules that have moved since a release.
+
+    It is last in `sys.meta_path`, so only an import that would otherwise fail loads the table.
+    """
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if not name.startswith("agent_entry."):

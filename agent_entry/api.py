@@ -18,7 +18,7 @@ from agent_entry.errors import EntryError
 if TYPE_CHECKING:
     from http.client import HTTPConnection
 
-MAX_REPLY_BYTES = 64 * 1024 * 1024  # Synthesized speech, in base64, is the largest honest reply.
+MAX_REPLY_BYTES = 64 * 1024 * 1024  # The largest valid reply is synthesized speech, in base64.
 MAX_MESSAGE_CHARS = 2000
 
 _VISIBLE_ASCII = re.compile("[!-~]+")
@@ -40,7 +40,7 @@ class Reply(NamedTuple):
 
 
 class HostApi:
-    """Makes requests as one caller in one space, each on its own connection and never twice."""
+    """Makes requests as one caller in one space. Each has its own connection and is not retried."""
 
     def __init__(
         self,
@@ -78,7 +78,10 @@ class HostApi:
             raise ApiError("the host's reply is not JSON; check API_URL") from None
 
     def exchange(self, method: str, path: str, content: bytes, headers: Mapping[str, str]) -> Reply:
-        """Like `request`, in bytes and with any status. Our identity wins over `headers`."""
+        """Send bytes and return the raw reply, whatever its status.
+
+        The client's own identity headers override those in `headers`.
+        """
         from http.client import HTTPException
 
         url = _checked(self._url)
@@ -95,12 +98,12 @@ class HostApi:
             problem = f"did not answer within {self._timeout:g} s; it may still act on the request"
         except HTTPException:  # Its text would quote the reply, which may hold a secret.
             problem = "closed the connection early, or sent a reply that is not HTTP"
-        except (OSError, ValueError) as error:  # The second is for a name that DNS cannot spell.
+        except (OSError, ValueError) as error:  # ValueError: the host name is not valid in DNS.
             problem = f"cannot be reached: {getattr(error, 'strerror', None) or error}"
         raise ApiError(f"the host at {place} {problem}")
 
     def _explain(self, content: bytes) -> str:
-        """The host's reason for a refusal, without our credentials should it echo them."""
+        """Return the host's error message, with any credentials that it echoes redacted."""
         text = content.decode(errors="replace")
         try:
             body = json.loads(text)
@@ -115,9 +118,9 @@ class HostApi:
 
 
 class _Trip:
-    """One request in a thread that can be abandoned.
+    """One request, made in a thread that is abandoned on timeout.
 
-    A socket's own time limit restarts with every read, and does not cover the name lookup.
+    A socket's own timeout restarts with every read, and does not cover the DNS lookup.
     """
 
     def __init__(self, url: SplitResult, socket_path: str, seconds: float) -> None:
@@ -175,7 +178,7 @@ class _Trip:
             _check_size(response.length or 0)
             content = response.read(MAX_REPLY_BYTES + 1)
             _check_size(len(content))
-            if response.length:  # What was announced and never came.
+            if response.length:  # The body is shorter than its Content-Length.
                 raise IncompleteRead(content)
             return Reply(response.status, response.getheaders(), content)
 
@@ -191,7 +194,7 @@ def _checked(url: str) -> SplitResult:
 
 
 def _encoded(headers: Mapping[str, str]) -> dict[str, bytes]:
-    """In UTF-8, where http.client would use Latin-1."""
+    """Check the headers and encode their values as UTF-8. http.client would use Latin-1."""
     for name, value in headers.items():
         if _UNFIT_FOR_HEADER.search(name + value):
             raise ApiError(f"the {name} header has a character that cannot be sent")

@@ -1,4 +1,4 @@
-"""Replace a file in one step, so that no reader and no full disk leaves half of it."""
+"""Replace a file atomically, so that no reader sees half of it, even if the disk fills up."""
 
 import os
 from collections.abc import Callable
@@ -13,10 +13,10 @@ def replace_file(
     dir_fd: int | None = None,
     durable: bool = True,
 ) -> None:
-    """A symlink at `path` is replaced, not followed.
+    """Write `data` to `path` atomically. A symlink at `path` is replaced, not followed.
 
     `prepare` gets the new file's descriptor, to set its mode and owner. Until then the file is
-    private. Without `prepare` the umask decides.
+    private. Without `prepare`, the umask decides the mode.
     """
     draft = os.path.join(os.path.dirname(path), f".draft-{os.urandom(8).hex()}")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL

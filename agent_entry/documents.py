@@ -1,4 +1,4 @@
-"""Read a YAML file that a person wrote into a model. An error names the line and the fix."""
+"""Load a hand-written YAML file into a pydantic model. Errors name the line and the fix."""
 
 import difflib
 import json
@@ -32,7 +32,7 @@ _PROBLEMS = {
 
 
 def _iso(value: Any) -> Any:
-    """pydantic would take a bare year for seconds since 1970."""
+    """Parse an ISO time. pydantic would read a bare year as seconds since 1970."""
     try:
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
         if 1970 <= moment.year < 9999:
@@ -73,7 +73,7 @@ class Document:
     content: Any = None
     # The line of each key and item.
     lines: dict[Keys, int] = field(default_factory=dict)
-    # Where YAML has probably dropped a part of a text.
+    # One for each place where YAML has probably dropped part of a string.
     notices: list[Notice] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -92,7 +92,7 @@ class Document:
         return cls(path, *read_exactly(path))
 
     def place(self, keys: Keys) -> str:
-        """The file, and the line of these keys or of the nearest ones above them."""
+        """Return "file, line N" for these keys, or for their nearest ancestor that exists."""
         known = (self.lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in self.lines)
         return f"{self.path}, line {next(known, 1)}"
 
@@ -100,11 +100,14 @@ class Document:
         return self.checked((), lambda: model.model_validate(self.content or {}))
 
     def checked(self, keys: Keys, validate: Callable[[], _Model]) -> _Model:
-        """`validate` builds a model from what stands under `keys`."""
+        """Call `validate`, and turn a validation error into a `UsageError` that names the line.
+
+        `keys` is the path of the part of the document that `validate` checks.
+        """
         try:
             return validate()
         except ValidationError as error:
-            # A misspelt key is also a missing one, and says more.
+            # A misspelt key is both unknown and missing. The "unknown" error is more useful.
             fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         keys += fault["loc"]
         name = next(
@@ -120,7 +123,10 @@ class Document:
         raise UsageError(f"{self.place(keys)}: {problem}.")
 
     def _as_typed(self, scalar: Any) -> str:
-        """YAML takes `!pace` for a tag, `&co` for an anchor and ` #1` for a comment."""
+        """Return a scalar's text as it was typed, or report the part that YAML drops.
+
+        YAML reads `!pace` as a tag, `&co` as an anchor and ` #1` as a comment.
+        """
         # libyaml does not count a byte order mark, and `read_exactly` has removed it.
         end, line = scalar.end_mark.index, scalar.start_mark.line + 1
         is_unused = scalar.anchor and f"*{scalar.anchor}" not in self.text
@@ -140,7 +146,7 @@ class Document:
 
 
 def read_exactly(path: Path) -> tuple[str, str]:
-    """A file's text, with its own line ends, and its encoding."""
+    """Return a file's text, with its line endings unchanged, and its encoding."""
     try:
         with path.open("rb") as file:
             data = file.read(MOST_MB * 1024 * 1024 + 1)
@@ -160,7 +166,7 @@ def to_yaml(content: Any) -> str:
 
     class Dumper(yaml.SafeDumper):
         def represent_str(self, data: str) -> yaml.ScalarNode:
-            """Lines stay lines. What YAML takes for a line end, but a newline, is escaped."""
+            """Write multi-line text as a literal block, but escape Unicode's other line breaks."""
             style = '"' if re.search("[\x85\u2028\u2029]", data) else "|" if "\n" in data else None
             return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 

@@ -1,4 +1,4 @@
-"""The errors that people are meant to read."""
+"""Errors that are shown to the user."""
 
 
 class EntryError(Exception):

@@ -1,7 +1,7 @@
-"""Every variable that a run reads, and the settings that pi's start depends on.
+"""Every environment variable that a run reads, and the settings needed to start pi.
 
-They are read with the standard library alone, so that pi can boot while Python is still importing
-what `Settings` needs to check the others.
+This module uses only the standard library, so that pi can boot while Python is still importing
+pydantic, which `Settings` needs to validate the other settings.
 """
 
 import json
@@ -21,13 +21,14 @@ if TYPE_CHECKING:
     from agent_entry.network_policy import NetworkPolicy
 
 PREFIX = "MERCURY_"
-# Each variable whose name begins so adds entries to AGENT_NETWORK.
+# Each variable with this prefix adds entries to AGENT_NETWORK.
 NETWORK_ADDITION = "AGENT_NETWORK_"
 IN_IMAGE = Path(__file__).resolve().parent == Path("/app/agent_entry")
 
 
 class Trait(Flag):
-    # Who sets it: the operator; the host, from the project's settings; the host or the image.
+    # Who sets the variable. OPERATOR: the operator. PROJECT: the host, from the project's settings.
+    # RUN: the host or the image.
     OPERATOR = auto()
     PROJECT = auto()
     RUN = auto()
@@ -37,7 +38,7 @@ class Trait(Flag):
     WITHHELD = auto()
     # The host sets it with the prefix, so that spelling wins.
     PREFIXED = auto()
-    # Set but blank, it says "none". Any other blank variable is an unset one.
+    # A blank value means "none". Any other variable counts as unset when it is blank.
     MAY_BE_BLANK = auto()
 
 
@@ -127,7 +128,7 @@ class Machine:
     skips_bubblewrap: bool
     denied: list[str]
     secrets: str = "shared"
-    # Those of VARIABLES that are set, each under the spelling that won.
+    # The VARIABLES that are set, each under the spelling that takes precedence.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     # None where the network is open.
     network: "NetworkPolicy | None" = None
@@ -170,7 +171,7 @@ class Machine:
         return found if isinstance(found := self.unchecked("MODEL_PROVIDERS"), dict) else {}
 
     def unchecked(self, name: str) -> Any:
-        """A JSON setting, or None. What is wrong with it is for `Settings` to say."""
+        """Parse a JSON setting, or return None if that fails. `Settings` reports the error."""
         try:
             return json.loads(self.text(name))
         except (ValueError, RecursionError):
@@ -178,7 +179,7 @@ class Machine:
 
 
 def spellings(name: str) -> tuple[str, str]:
-    """The one that wins comes first."""
+    """Return a variable's name with and without MERCURY_, in order of precedence."""
     return (PREFIX + name, name) if Trait.PREFIXED in VARIABLES[name] else (name, PREFIX + name)
 
 
@@ -205,14 +206,14 @@ def _network(environ: Mapping[str, str]) -> "NetworkPolicy | None":
 
 
 def variable(environ: Mapping[str, str], name: str) -> str:
-    """Its value under either spelling. A blank variable is an unset one."""
+    """Return a variable's value, with or without the MERCURY_ prefix. Blank counts as unset."""
     return environ.get(name, "").strip() or environ.get(PREFIX + name, "").strip()
 
 
 def find_zone(tz: str, default_timezone: str) -> tuple[str, str]:
-    """The bot's time zone and the folder that defines it, for the prompt and the tools alike.
+    """Return the bot's time zone and its zoneinfo folder, for both the prompt and the tools.
 
-    Both are empty for UTC, which also stands in for a name that no folder has.
+    Both are empty if the name is unset or unknown, and the caller then uses UTC.
     """
     name = (tz or default_timezone).strip().removeprefix(":")
     if re.fullmatch(r"[\w+-]+(/[\w+-]+)*", name, re.ASCII):
@@ -227,7 +228,7 @@ def find_zone(tz: str, default_timezone: str) -> tuple[str, str]:
 
 
 def pi_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Only what is needed to find and start pi."""
+    """Return only the variables that are needed to find and start pi."""
     names = ("HOME", "PATH", "XDG_CACHE_HOME", "PI_BIN")
     return {name: value for name in names if (value := variable(environ, name))}
 
@@ -243,7 +244,7 @@ def malformed(environ: Mapping[str, str], name: str, problem: str) -> SettingErr
 
 
 def _choice(environ: Mapping[str, str], name: str, choices: tuple[str, ...]) -> str:
-    """The first choice is the default."""
+    """Return a variable's value, which must be one of `choices`. The first is the default."""
     chosen = variable(environ, name).lower() or choices[0]
     if chosen not in choices:
         raise malformed(environ, name, f"it should be one of {', '.join(choices)}")

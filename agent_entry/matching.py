@@ -1,4 +1,4 @@
-"""Find a phrase in a text, however either is spelt. Tests, `blame` and `--grep` share this."""
+"""Find a phrase in a text, ignoring typography and spacing. Used by tests, `blame` and `--grep`."""
 
 import html
 import re
@@ -24,21 +24,24 @@ def equals(text: str, phrase: str) -> bool:
 
 
 def has_match(text: str, regex: str) -> bool:
-    """A regular expression may be about the typography itself, so less is folded for it."""
+    """Return whether `regex` matches the text, either as it is or lightly normalized.
+
+    The text is normalized less than for a phrase, because a regex may test the typography itself.
+    """
     plain = unicodedata.normalize("NFC", _SPACE.sub(" ", _INVISIBLE.sub("", text)))
     spellings = (text, plain, plain.translate(_TYPOGRAPHY), unicodedata.normalize("NFD", plain))
-    # Only for a pattern that was typed so: `\bcafe\b` must not match a decomposed "café".
+    # Try NFD only if the pattern is decomposed: `\bcafe\b` must not match a decomposed "café".
     is_decomposed = not unicodedata.is_normalized("NFC", regex)
     return any(re.search(regex, one) for one in spellings[: 4 if is_decomposed else 3])
 
 
 def spellings(prompt: str) -> tuple[str, str]:
-    """A prompt's text as its authors wrote it, and as it was sent. Both have the same lines."""
+    """Return a prompt's text unescaped, and as it was sent. Both have the same line numbers."""
     return _ENTITY.sub(lambda found: html.unescape(found[0]).replace("\n", " "), prompt), prompt
 
 
 def matching_lines(prompt: str, phrase: str) -> dict[int, str]:
-    """By number, the lines that hold the phrase or a part of it, in any letter case."""
+    """Return the lines that a match of the phrase touches, by line number, ignoring case."""
     found: dict[int, str] = {}
     for text in dict.fromkeys(reversed(spellings(prompt))):
         normal, pattern = _prepared(text, phrase, any_case=True)
@@ -52,7 +55,7 @@ def matching_lines(prompt: str, phrase: str) -> dict[int, str]:
 
 
 def normalized(text: str, *, any_case: bool = False) -> str:
-    """With one spelling for what reads the same. Line breaks stay."""
+    """Normalize Unicode forms, quotes, dashes and spaces. Line breaks are kept."""
     if any_case:
         text = unicodedata.normalize("NFKC", text).casefold()
     if not text.isascii():
@@ -61,13 +64,13 @@ def normalized(text: str, *, any_case: bool = False) -> str:
 
 
 def _prepared(text: str, phrase: str, any_case: bool) -> tuple[str, str]:
-    """The text to search, and the pattern to search it for."""
+    """Return the normalized text, and a regex that finds the phrase in it."""
     phrase = phrase.rstrip("\n")  # YAML's `>` and `|` add one.
-    if not any(map(str.isalnum, phrase)):  # It is about those very characters.
+    if not any(map(str.isalnum, phrase)):  # Only symbols or spaces, so match them literally.
         # An emoji is the same with and without its variation selector.
         return text.replace("\ufe0f", ""), re.escape(phrase.replace("\ufe0f", "") or phrase)
     pieces = re.split(r"(\s+)", normalized(phrase, any_case=any_case))
-    # A space also matches a line break, but a line break is meant.
+    # A space in the phrase also matches a line break. A line break matches only a line break.
     pattern = "".join(
         r" ?\n\s*" if "\n" in piece else r"\s+" if piece == " " else re.escape(piece)
         for piece in pieces

@@ -1,4 +1,4 @@
-"""Where the agent's commands may connect: AGENT_NETWORK, read and applied. It is all pure."""
+"""Parse AGENT_NETWORK, and decide where the agent's commands may connect. Nothing here does I/O."""
 
 import re
 from collections.abc import Mapping
@@ -18,10 +18,10 @@ TLS_PORT = 443
 LOCAL, HOST_API = "local", "the host's API"
 MOST_ENTRIES = 1_000
 
-# The first that holds an address gives its scope. `is_global` is true of several of these.
+# An address has the first scope that contains it. `is_global` is true for several of these ranges.
 _SCOPES: dict[Scope, str] = {
     "local": "127.0.0.1 ::1",
-    # With the clouds' metadata services, and Docker's resolver, which would pass a question on.
+    # Includes cloud metadata services, and Docker's DNS resolver, which would forward queries.
     "link-local": "169.254.0.0/16 fe80::/10 168.63.129.16 100.100.100.200 192.0.0.192 "
     "fd00:ec2::/32 fd20:ce::254 fd00:42::42 fd00:a9fe:a9fe::1 127.0.0.11",
     "private": "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 fc00::/7 "
@@ -42,10 +42,10 @@ _FORMS = (
 
 
 class Rule(NamedTuple):
-    """One entry. It has a name or a network, unless it is `public` or `private`."""
+    """One entry of the policy. It has a name or a network, unless it is `public` or `private`."""
 
     text: str
-    # A wildcard's begins with the dot.
+    # For a wildcard, the name begins with a dot.
     name: str = ""
     network: IPv4Network | IPv6Network | None = None
     port: int | None = None
@@ -57,7 +57,7 @@ class NetworkPolicy:
 
     @classmethod
     def parse(cls, variables: Mapping[str, str]) -> Self:
-        """From the values of AGENT_NETWORK and its additions, by name."""
+        """Parse the values of AGENT_NETWORK and of each AGENT_NETWORK_* variable, given by name."""
         rules = []
         for name, value in variables.items():
             entries = [] if value.strip().lower() == "off" else re.findall(r"[^,\s]+", value)
@@ -77,7 +77,7 @@ class NetworkPolicy:
         return type(self)((*self.rules, Rule(HOST_API, name_of(host), network, port)))
 
     def for_address(self, address: Address, port: int) -> Rule | None:
-        """The rule that allows it, whichever name led there."""
+        """Return the rule that allows this address and port regardless of host name, or None."""
         scope = scope_of(address)
         for rule in self.rules:
             if rule.network and address in rule.network and rule.port in (None, port):
@@ -89,14 +89,17 @@ class NetworkPolicy:
         return Rule(LOCAL) if scope == "local" else None
 
     def for_name(self, name: str, port: int) -> Rule | None:
-        """An exact name comes before a wildcard."""
+        """Return the rule that allows this name and port, preferring exact names to wildcards."""
         same_port = [rule for rule in self.rules if rule.name and rule.port == port]
         exact = (rule for rule in same_port if rule.name == name)
         wild = (rule for rule in same_port if rule.name[0] == "." and name.endswith(rule.name))
         return next(exact, None) or next(wild, None)
 
     def may_resolve(self, name: str, port: int) -> bool:
-        """A question to DNS can carry data, so it is asked only for a name that may be allowed."""
+        """Return whether a name may be looked up in DNS.
+
+        A DNS query can leak data, so it is made only for a name that the policy might allow.
+        """
         return bool(self.for_name(name, port)) or Rule("public") in self.rules
 
     def for_resolved(self, name: str, address: Address, port: int) -> Rule | None:
@@ -118,12 +121,15 @@ def scope_of(address: Address) -> Scope:
 
 @cache
 def _networks() -> list[tuple[IPv4Network | IPv6Network, Scope]]:
-    """Not at import, which every message waits for."""
+    """Parse `_SCOPES` on first use. Doing so at import would delay every message."""
     return [(ip_network(one), scope) for scope, each in _SCOPES.items() for one in each.split()]
 
 
 def address_of(host: str | bytes) -> Address | None:
-    """As the kernel takes it: a mapped address is IPv4, and the unspecified one is loopback."""
+    """Parse an IP address as the kernel treats it, or return None.
+
+    An IPv4-mapped address becomes IPv4, and the unspecified address becomes loopback.
+    """
     with suppress(ValueError):
         address = ip_address(host)
         if isinstance(address, IPv6Address):
@@ -136,13 +142,13 @@ def address_of(host: str | bytes) -> Address | None:
 
 
 def name_of(host: str) -> str:
-    """In its one spelling. Empty if it is no host name."""
+    """Return a host name in lower case without a trailing dot, or "" if it is not valid."""
     name = host.lower().removesuffix(".")
     return name if host.isascii() and len(name) <= 253 and _NAME.fullmatch(name) else ""
 
 
 def destination(host: str | Address, port: int) -> str:
-    """As an entry that allows it."""
+    """Format a host and port as the AGENT_NETWORK entry that would allow them."""
     return f"[{host}]:{port}" if ":" in str(host) else f"{host}:{port}"
 
 
@@ -164,7 +170,7 @@ def _rule(text: str) -> Rule:
         return Rule(text, "", ip_network(host), port)
     bare = host.removeprefix("*.")
     name = name_of(bare if bare.isascii() else bare.encode("idna").decode())
-    # As names, these words would be typing mistakes that nobody noticed.
+    # Accepting these keywords as host names would hide a typing mistake.
     if not name or name in ("open", "off", "public", "private"):
         raise ValueError("it is no name")
     return Rule(text, name if bare == host else f".{name}", None, port or TLS_PORT)

@@ -1,4 +1,4 @@
-"""A remark for the operator. Code goes by its `code`, so that its words are free to change."""
+"""Notices for the operator. Programs test a notice's `code`, so its wording is free to change."""
 
 from typing import Self
 
@@ -16,10 +16,10 @@ class Notice(str):
 
 
 def code_of(text: str) -> str:
-    """Empty for a plain text, such as a notice in a trace that is older than codes."""
+    """Return a notice's code, or "" for a plain string, as in a trace that predates codes."""
     return text.code if isinstance(text, Notice) else ""
 
 
 def reworded(notice: str, text: str) -> Notice:
-    """Python's own operations on a notice give a plain text, without the code."""
+    """Return a notice with new text and the same code. String operations would lose the code."""
     return Notice(code_of(notice), text)

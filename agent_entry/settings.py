@@ -1,4 +1,4 @@
-"""A run's settings, checked. `machine` lists the variables and reads them."""
+"""A run's validated settings. The `machine` module lists the variables and reads them."""
 
 import math
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ from agent_entry.text import parse_json
 _MACHINE = "=machine"
 _AS_IT_IS = GetPydanticSchema(lambda kind, _handler: core_schema.is_instance_schema(kind))
 _DAY_MS = 86_400_000
-# What a run does in place of failing over one of these. A guess at the age could remove traces.
+# The fallback for each of these when it is malformed. Guessing a TTL could delete traces.
 _TRACING_FALLBACKS: dict[str, tuple[object, str]] = {
     "TRACE_RUNS": (False, "No trace is written."),
     "TRACE_TTL_DAYS": (math.inf, "No trace is removed."),
@@ -145,7 +145,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def for_run(cls, machine: Machine) -> tuple[Self, list[Notice]]:
-        """Like `load`, but a malformed tracing setting gives a notice, and costs no answer."""
+        """Like `load`, but a malformed tracing setting gives a notice instead of an error."""
         fallbacks: dict[str, object] = {}
         notices: list[Notice] = []
         while True:
@@ -196,7 +196,7 @@ class Settings(BaseSettings):
 
 
 def describe(error: ValidationError) -> tuple[str, str]:
-    """The field at fault and what is wrong with it. Never the value, which may be a secret."""
+    """Return the invalid field's name and its problem, but not its value, which may be a secret."""
     first = error.errors(include_input=False)[0]
     field, *inner = [str(step) for step in first["loc"]] or [""]
     problem = first["msg"].removeprefix("Value error, ")

@@ -20,7 +20,7 @@ class Decoded(NamedTuple):
 
 
 def decode(data: bytes, *, whole: bool = True) -> Decoded:
-    """Read a file's bytes however an editor saved them. Line ends become LF."""
+    """Decode a file's bytes as UTF-8, UTF-16 or UTF-32, and convert its line endings to LF."""
     text = data.decode(json.detect_encoding(data), "replace")
     # A read that stopped at its limit may end inside a character.
     text = text if whole else text.removesuffix("\ufffd")
@@ -54,10 +54,10 @@ def parse_yaml(
     lines: dict[tuple[Any, ...], int] | None = None,
     scalar: Callable[[Any], str] = lambda event: event.value,
 ) -> Any:
-    """Maps, lists and texts: `no` and `007` stay as written. None for an empty document.
+    """Parse YAML into dicts, lists and strings only, so that `no` and `007` stay as written.
 
-    `lines` is filled with the line of each key and item, by its path. `scalar` gives the text for
-    one of PyYAML's scalar events.
+    An empty document gives None. `lines` is filled with the line of each key and item, by its path.
+    `scalar` returns the string for one of PyYAML's scalar events.
     """
     import yaml
 
@@ -74,8 +74,11 @@ def parse_yaml(
 
 
 class _YamlValues:
-    """Builds from the parser's events. PyYAML's own builder overflows the C stack on deep nesting,
-    sets aliases no limit, and drops the first of two keys without a word."""
+    """Builds values from the YAML parser's events.
+
+    PyYAML's own builder overflows the C stack on deep nesting, does not limit aliases, and silently
+    drops the first of two duplicate keys.
+    """
 
     def __init__(
         self, loader: Any, lines: dict[tuple[Any, ...], int] | None, scalar: Callable[[Any], str]

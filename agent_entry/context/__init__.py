@@ -1,1 +1,1 @@
-"""From what a run is given to the blocks of its prompts. No process, no network."""
+"""Turn a run's inputs into the blocks of its prompts. Nothing here uses a process or network."""

@@ -14,7 +14,7 @@ SPACE_FOLDER = ".pi/agents"
 TOOL_NAME = "subagent"
 MOST_TASKS = 8
 
-# Mercury's `agentScope` is accepted and needs no mention: the agents of both scopes are on offer.
+# Mercury's `agentScope` parameter is accepted but not declared: both scopes are always offered.
 _STEP = {name: {"type": "string"} for name in ("agent", "task", "cwd")}
 _STEPS = {
     "type": "array",
@@ -30,14 +30,14 @@ class Agent:
     # None for pi's default tools.
     tools: list[str] | None
     block: Block
-    # As the tool's `agentScope` names them: from the global directory, or from the space.
+    # The values of `agentScope`: "user" is the global directory, and "project" is the space.
     scope: Literal["user", "project"] = "user"
 
 
 def read_agents(
     global_dir: Mount, workspace: Mount | None = None
 ) -> tuple[dict[str, Agent], list[Block]]:
-    """The agents by name, and an excluded block for each file that does not define one."""
+    """Return the agents by name, and an excluded block for each file that does not define one."""
     places = [(global_dir, FOLDER, kinds.GLOBAL_AGENT)]
     places += [(workspace, SPACE_FOLDER, kinds.SPACE_AGENT)] if workspace else []
     agents: dict[str, Agent] = {}
@@ -80,7 +80,7 @@ def _read(mount: Mount, path: str, block: Block) -> Agent:
     name, description = document.text("name"), document.text("description")
     if not name or not description:
         raise Unreadable("An agent file needs a name and a description.", "Add both.")
-    # Only the operator can write a global file. A space's needs approval, and escaping.
+    # Only the operator can write a global file. A space's file needs approval and escaping.
     in_space = block.kind is kinds.SPACE_AGENT
     stamp = mount.stamp(path, file) if in_space else None
     body = markup.as_written(document.body) if in_space else document.body

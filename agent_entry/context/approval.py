@@ -1,4 +1,4 @@
-"""What a person approved: the record, the kept text, and how the files differ from them."""
+"""Approval of rule files: the record, the stored copies, and drift from the approved text."""
 
 import hashlib
 import json
@@ -14,9 +14,9 @@ from agent_entry.context.files import Mount, Unreadable
 from agent_entry.text import decode, first_few, parse_json
 
 VERSION = 1
-# In the space. The agent can write there, so a text counts only if it has the recorded hash.
+# Holds the copies, in the space. The agent can write there, so each copy's hash is checked.
 KEPT_FOLDER = ".pi/approved"
-# A record without this under `covers` was made when a space's agent files were not read.
+# A record that lacks this under `covers` predates support for agent files in a space.
 AGENTS = "agents"
 
 
@@ -39,7 +39,7 @@ class Approved(NamedTuple):
         return f"{KEPT_FOLDER}/{self.sha256}"
 
     def in_place(self) -> bytes | None:
-        """The approved bytes, if the file itself still has them."""
+        """Return the file's bytes if they still have the approved hash, else None."""
         return self._vouched(self.mount, self.path)
 
     def kept(self, workspace: Mount) -> bytes | None:
@@ -56,7 +56,7 @@ class Record(NamedTuple):
 
 
 def record_path(space: str) -> str:
-    """Where a space's record lies in the global directory, which containers cannot write."""
+    """Return a space's record path in the global directory, which containers cannot write."""
     return f".pi/approved/{space}.json"
 
 
@@ -77,7 +77,10 @@ def as_text(space: str, now: datetime, files: dict[str, str], **more: object) ->
 
 
 def read_fields(global_dir: Mount, space: str) -> dict[str, Any] | None:
-    """As it is stored. None if the space has never been approved. Raises `Unreadable`."""
+    """Return the record's JSON fields, or None if the space has never been approved.
+
+    Raises `Unreadable` if the record is malformed or has an unknown version.
+    """
     if not global_dir.exists(record_path(space)):
         return None
     try:
@@ -103,14 +106,14 @@ def _is_entry(entry: tuple[str, object]) -> bool:
 
 
 def read_record(global_dir: Mount, workspace: Mount, space: str) -> Record | None:
-    """None if the space has never been approved. Raises `Unreadable`."""
+    """Return the space's record, or None if it has never been approved. Raises `Unreadable`."""
     if (record := read_fields(global_dir, space)) is None:
         return None
     files = {
         k: Approved.named(k, str(v), global_dir, workspace) for k, v in record["files"].items()
     }
-    # `files` has the extensions' skills as the host's next start copies them. Until then, the
-    # copies that were there at the approval count too.
+    # `files` lists extensions' skills as the host will copy them at its next start. Until then, the
+    # copies that existed at approval time are accepted too.
     for key, sha256 in record["until_restart"].items():
         if (copy := Approved.named(key, str(sha256), global_dir, workspace)).in_place():
             files[key] = copy
@@ -129,7 +132,10 @@ def command(space: str) -> str:
 def review(
     blocks: list[Block], global_dir: Mount, workspace: Mount, space: str
 ) -> tuple[list[Block], str | None]:
-    """Mark each file's approval. Gives the blocks, with one for each lost file, and any drift."""
+    """Mark each file's block with its approval state, and add a block for each missing file.
+
+    Return the blocks, and a message that describes the drift, or None if there is none.
+    """
     try:
         record = read_record(global_dir, workspace, space)
     except Unreadable as error:
@@ -167,7 +173,7 @@ def _lost(file: Approved, workspace: Mount, space: str) -> Block:
 
 
 def diffs(global_dir: Mount, workspace: Mount, space: str) -> dict[str, list[str]]:
-    """By source: how each changed or lost file differs from its kept text, as a unified diff."""
+    """Return a unified diff from the approved copy of each changed or missing file, by source."""
     found = {}
     with suppress(Unreadable):
         record = read_record(global_dir, workspace, space)

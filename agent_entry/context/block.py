@@ -26,7 +26,10 @@ class Kind(Origin):
     name = ""
 
     def __eq__(self, other: object) -> bool:
-        """An unnamed kind or a plain triple, as the first release had, fits by origin alone."""
+        """Compare origins, and also names if both kinds have one.
+
+        The first release used unnamed kinds and plain triples, which must still compare equal.
+        """
         names = {self.name, getattr(other, "name", "")} - {""}
         return isinstance(other, tuple) and tuple(self) == tuple(other) and len(names) < 2
 
@@ -42,7 +45,7 @@ class Kind(Origin):
 
 
 class Why(NamedTuple):
-    """The reason for a decision. A fault is one that nobody meant, and `check` reports it."""
+    """The reason for a decision. `fault` marks an unintended one, which `check` reports."""
 
     cause: str
     fix: str = ""
@@ -52,7 +55,7 @@ class Why(NamedTuple):
         return f"{self.cause} {self.fix}".strip()
 
     def notice(self, source: str) -> Notice:
-        """As a remark on a file. It has a code if `cause` has one."""
+        """Return this reason as a notice about `source`, with the code of `cause` if it has one."""
         return reworded(self.cause, f"{source}: {self}")
 
 
@@ -69,7 +72,7 @@ _ASKED = Why("It was left out on request.")
 
 @dataclass(slots=True)
 class Block:
-    """One input. An excluded block keeps what text it has, so that a search can still find it."""
+    """One input to a prompt. An excluded block keeps its text, so that a search can find it."""
 
     id: Final[str]
     layer: Final[Kind]  # The released name. Read `kind`.
@@ -77,16 +80,16 @@ class Block:
     text: Final[str] = ""
     decision: Final[Decision] = "included"
     why: Final[Why] = ALWAYS
-    # What is wrong with the source, apart from the decision. Each is a notice and a finding.
+    # Problems with the source that do not affect the decision. Each is a notice and a finding.
     flaws: Final[tuple[Why, ...]] = ()
     notices: Final[tuple[Notice, ...]] = ()
     stamp: Final[Stamp | None] = None
     approval: Final[Approval | None] = None
-    # What stands between the block before and this one.
+    # The text between the previous block and this one.
     separator: Final[str] = "\n\n"
-    # Of a wrapper: the name of the kind that it holds.
+    # Set only on a wrapper: the name of the kind that it encloses.
     wraps: Final[str] = ""
-    # The file that the model is told to read when it needs it. It is never sent or recorded.
+    # The text of a file that the model reads only when needed. It is never sent or recorded.
     on_demand: Final[str] = ""
     # Placed early because it is the same for every caller and message.
     shared: Final[bool] = False
@@ -110,7 +113,7 @@ class Block:
         return replace(self, decision="clipped", why=why)
 
     def record(self) -> dict[str, Any]:
-        """The block as reports and traces give it."""
+        """Return the block's fields as they appear in reports and traces."""
         return {
             "id": self.id,
             "kind": self.kind.name,
@@ -132,14 +135,17 @@ class Block:
 
 
 def join(blocks: Iterable[Block], prompt: Prompt) -> str:
-    """The text of a prompt: its blocks, and nothing else."""
+    """Return the text of a prompt: its sent blocks and their separators, with nothing added."""
     sent = [block for block in blocks if block.sent and block.kind.prompt == prompt]
     pieces = [piece for block in sent for piece in (block.separator, block.text)]
     return "".join(pieces[1:])
 
 
 def without(blocks: Iterable[Block], ids: Collection[str], why: Why = _ASKED) -> list[Block]:
-    """With these blocks excluded. A wrapper stays whole while it holds anything, and then goes."""
+    """Return the blocks, with those in `ids` excluded.
+
+    A wrapper cannot be excluded by id. It is dropped once none of the blocks inside it is sent.
+    """
     rest = [b.excluded(why) if b.id in ids and b.sent and not b.wraps else b for b in blocks]
     held = {block.kind.name for block in rest if block.sent}
     return [block for block in rest if not block.wraps or block.wraps in held]

@@ -21,7 +21,7 @@ AMBIENT_ROWS = 30
 AMBIENT_CHARS = 4_096
 ANCHOR_ROWS = 50
 
-# When history is over its budget no row may take more, so that a huge one spares its neighbours.
+# The limit per row once history is over budget, so that one huge row cannot push out the rest.
 _ROW_CHARS = HISTORY_CHARS // 4
 _ROW_ATTACHMENTS = 10
 _ANCHOR_CHARS = 20_000
@@ -29,7 +29,10 @@ _RESERVED_CHARS = 100
 
 
 def speakers_of(rows: Sequence[Row | None], entries: Sequence[Any]) -> list[Speaker | None]:
-    """Who wrote each row. An entry names the first user row from its time until the next entry."""
+    """Return the speaker of each row, or None where it is unknown.
+
+    Each entry names the first user row that was stored between its time and the next entry's.
+    """
     speakers = []
     for entry in entries:
         with suppress(ValidationError):
@@ -51,7 +54,10 @@ def history_blocks(
     space: str = "",
     workspace: str = "",
 ) -> list[Block]:
-    """`speakers` is HISTORY_SPEAKERS. Attachments are listed only if there is a workspace."""
+    """Build the history block from the newest turns that fit the budget.
+
+    `speakers` is the value of HISTORY_SPEAKERS. Attachments are listed only if `workspace` is set.
+    """
     listing = Listing(
         "history",
         "turn",
@@ -116,7 +122,7 @@ def _newest_turns(
 
 def _body(content: str, limit: int | None) -> str:
     if limit is None:
-        return content[:HISTORY_CHARS]  # Enough to find that it is over the budget.
+        return content[:HISTORY_CHARS]  # Enough to detect that the row is over budget.
     return markup.fit(content, limit, lambda text: len(markup.escape(text)) <= limit) or ""
 
 

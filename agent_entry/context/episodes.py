@@ -1,4 +1,4 @@
-"""Pick the episodes that bear on this message."""
+"""Pick the episodes that are relevant to this message."""
 
 import math
 import re
@@ -21,13 +21,13 @@ WEIGHTS = {"active": 1.0, "cooling": 0.5}
 
 _READ_BYTES = MEGABYTE // 2
 _ATTRIBUTE_CHARS = 200
-# Less than this is too little of an episode to be of use.
+# An episode cut to fewer tokens than this is of no use.
 _SMALLEST_TOKENS = 60
 # For the enclosing tags and the line about episodes that were left out.
 _RESERVED_TOKENS = 25
 _CLOSED = ("resolved", "closed", "done", "archived", "faded", "dormant", "inactive")
 
-# Fenced code is matched only to be stepped over: a shell comment is no heading.
+# Fenced code is matched only to skip it, so that a shell comment is not taken for a heading.
 _HEADING = re.compile(
     r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^ {0,3}(?P<level>##?)[ \t]++(?P<text>.+)", re.MULTILINE
 )
@@ -80,7 +80,7 @@ def _read(workspace: Mount, path: str) -> File:
 
 
 def _weigh(document: frontmatter.Document, message: Message) -> tuple[float, Why]:
-    """The score, which is 0 for an episode that does not match, and the reason."""
+    """Return the episode's score, which is 0 if it does not match, and the reason."""
     status = document.text("status").lower()
     if status not in WEIGHTS:
         cause = f"Its status is '{markup.clip(status, 40)}'." if status else "It has no status."

@@ -17,7 +17,8 @@ from agent_entry.text import decode, repair
 
 MEGABYTE = 1024 * 1024
 
-# A link fails, to be resolved and checked first. A FIFO opens at once, to be turned down.
+# Opening a symlink fails, so that its target is resolved and checked first. Opening a FIFO does not
+# block, so that it can be rejected.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _BAD_BYTES = Why(
     Notice("not_utf8", "It has bytes that are not UTF-8, sent as U+FFFD."), "Save it again."
@@ -42,7 +43,10 @@ class File(NamedTuple):
 
 @dataclass
 class Mount:
-    """A folder of inputs. `shown` is its path for the model; a preview reads it from elsewhere."""
+    """A folder of inputs, read from `root`.
+
+    `shown` is the folder's path as the model sees it. In a preview, it differs from `root`.
+    """
 
     name: str
     root: Path
@@ -64,7 +68,7 @@ class Mount:
         return Stamp(repair(f"{self.name}/{path}"), hashlib.sha256(file.data).hexdigest())
 
     def stand_in(self, path: str) -> str | None:
-        """Where the model finds the text that `read` gives, if not in the file itself."""
+        """Return the path of a copy that the model should read in place of this file, if any."""
         return None
 
     def is_folder(self, path: str) -> bool:
@@ -84,11 +88,11 @@ class Mount:
         return self._real_folders[path]
 
     def inner_folder(self, path: str) -> str:
-        """A folder's path in the mount, without links."""
+        """Return a folder's path relative to the mount, with symlinks resolved."""
         return f"{self._inside(self.real_folder(path))}/".removeprefix(self._real_prefix)
 
     def names(self, folder: str) -> list[str]:
-        """The sorted entries of a folder; none if it does not exist."""
+        """Return the sorted entries of a folder, or an empty list if it does not exist."""
         try:
             return sorted(os.listdir(self._inside(self.real_folder(folder))))
         except (FileNotFoundError, NotADirectoryError):
@@ -97,7 +101,7 @@ class Mount:
             raise _refused(error) from None
 
     def read(self, path: str, limit: int) -> File:
-        """The first `limit` bytes of a regular file whose real path lies in this mount."""
+        """Read the first `limit` bytes of a regular file whose real path is inside this mount."""
         try:
             data = self._read_bytes(path, limit + 1)
         except OSError as error:
@@ -131,7 +135,7 @@ class Mount:
             os.close(descriptor)
 
     def _real(self, path: str) -> str:
-        """Where a path leads, with links followed as they are in the container."""
+        """Resolve a path, following symlinks as they would resolve in the container."""
         if self._here:
             return os.path.realpath(self._prefix + path)
         place, ahead, links = self.shown, path.split("/")[::-1], 0
@@ -143,7 +147,7 @@ class Mount:
                 target = os.readlink(mounted)
                 place = "/" if target.startswith("/") else os.path.dirname(place)
                 ahead += target.split("/")[::-1]
-        # The container knows nothing of the path at which this machine keeps the mount.
+        # A symlink to the mount's path on this machine would dangle in the container.
         return self._mounted(place) or (_NOWHERE if self._holds(os.path.realpath(place)) else place)
 
     def _mounted(self, place: str) -> str | None:
@@ -164,12 +168,12 @@ class Mount:
 
 
 def misnamed(mount: Mount, like: re.Pattern[str], right: Collection[str]) -> list[str]:
-    """The names at the top of a mount that look like one of the right ones, and are none."""
+    """Return the names at the top of a mount that match `like` but are not in `right`."""
     try:
         names = mount.names("")
     except Unreadable:
         return []
-    # Where file names ignore case, agents.md is AGENTS.md.
+    # On a case-insensitive file system, agents.md is AGENTS.md.
     aliases = {name.lower() for name in right if name not in names and mount.exists(name)}
     return [n for n in names if like.fullmatch(n) and n not in right and n.lower() not in aliases]
 

@@ -1,4 +1,4 @@
-"""Read the YAML header of a Markdown file, as people write it."""
+"""Parse the YAML frontmatter of a Markdown file, tolerating common mistakes."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _OPENING = re.compile(r"\s*+---[ \t]*+\n")
 _CLOSING = re.compile(r"\n(?:---+|\.\.\.)[ \t]*+$", re.MULTILINE)
 
 # No group below is possessive: Python before 3.11.5, as in Debian 12, gets those wrong.
-# The scalars that mean in YAML just what they seem to mean.
+# Plain and quoted scalars that have no special meaning in YAML.
 _PLAIN = r"(?![-?:,\[\]{}#&*!|>'\"%@`\s])"
 _QUOTED = r"\"[^\"\\\n]*+\"|'[^'\n]*+'"
 _PLAIN_ENTRY = re.compile(
@@ -34,7 +34,7 @@ _SURROGATES = re.compile(r"(?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})+")
 
 
 class Document(NamedTuple):
-    """Field names are in lower case, with `_` for `-` and spaces."""
+    """A parsed file. Field names are in lower case, with `_` for `-` and spaces."""
 
     fields: dict[str, str | list[str]]
     body: str
@@ -45,7 +45,7 @@ class Document(NamedTuple):
         return "" if text in ("~", "null") else text
 
     def items(self, name: str) -> list[str]:
-        """A list in any YAML spelling, or one string with commas."""
+        """Return a field as a list. It may be a YAML list or a comma-separated string."""
         value = self.fields.get(name, [])
         items = re.split("[,;\n，、،]", value) if isinstance(value, str) else value
         return list(filter(None, map(str.strip, items)))
@@ -90,7 +90,7 @@ def read_fields(header: str, first_line: int = 1) -> dict[str, Any]:
 
 
 def _flat(value: object) -> str | list[str]:
-    """A string or a list of strings."""
+    """Reduce a YAML value to a string or a list of strings."""
     if isinstance(value, dict):  # Indented prose with a colon in it.
         value = " ".join(f"{name}: {text}" for name, text in value.items() if isinstance(text, str))
     if isinstance(value, list):
@@ -99,14 +99,14 @@ def _flat(value: object) -> str | list[str]:
 
 
 def _mended(header: str) -> str:
-    """Undo the usual slips: tabs, odd spaces, and prose with a colon but no quotes."""
+    """Fix common mistakes: tabs, no-break spaces, and unquoted prose that contains a colon."""
     header = _SURROGATES.sub(lambda found: repair(json.loads(f'"{found[0]}"')), header)
     return _PLAIN_ENTRY.sub(_quoted, header.replace("\t", "  ").replace("\xa0", " "))
 
 
 def _quoted(entry: re.Match[str]) -> str:
     value = json.dumps(" ".join(entry[2].partition(" # ")[0].split()), ensure_ascii=False)
-    # As many lines as before, so that an error further down names the right one.
+    # Keep the number of lines, so that a later error reports the right line.
     return f"{entry[1]}: {value}" + "\n" * entry[2].count("\n")
 
 

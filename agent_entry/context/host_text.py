@@ -69,7 +69,10 @@ def _blocks(settings: Settings) -> list[Block]:
 
 
 def _split(text: str, known: dict[str, Fingerprint]) -> dict[str, str] | None:
-    """Take the known parts off the end; what remains came from extensions."""
+    """Split the host's text into its parts, or return None if the fingerprints do not match.
+
+    The known parts are taken off the end. What remains came from extensions.
+    """
     parts: dict[str, str] = {}
     rest = b"\n\n" + text.encode()
     for name in ("space", "character", "profile"):
@@ -81,5 +84,5 @@ def _split(text: str, known: dict[str, Fingerprint]) -> dict[str, str] | None:
             return None
         parts[name], rest = part.decode(errors="replace"), rest[:-2]
     if "character" not in parts and CHARACTER_HEADING.encode() in rest:
-        return None  # It was set after the boundaries were taken.
+        return None  # The character was set after the fingerprints were taken.
     return {"extensions": rest[2:].decode(), **parts} if rest else parts

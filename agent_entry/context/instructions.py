@@ -1,4 +1,4 @@
-"""`AGENTS.md` and its relatives, in the global directory and in the space."""
+"""Instruction files (`AGENTS.md`, `CLAUDE.md`) in the global directory and in the space."""
 
 import re
 from dataclasses import replace
@@ -27,7 +27,7 @@ _DANGLING = Why(Notice("dangling_link", "It is a link to nothing."), "Put the fi
 def instruction_blocks(
     global_dir: Mount, workspace: Mount, *, exclusive: bool
 ) -> tuple[list[Block], list[str]]:
-    """The blocks, and the reasons, if any, for which the run must be refused."""
+    """Return the instruction blocks, and any reasons to refuse the run."""
     shared, shared_refusals = _directory(global_dir, kinds.GLOBAL_INSTRUCTIONS)
     own, refusals = _directory(workspace, kinds.SPACE_INSTRUCTIONS)
     if not exclusive:
@@ -68,7 +68,7 @@ def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
     sent = "".join(block.text for block in blocks if block.sent)
     for name in misnamed(mount, _NEAR_MISS, NAMES):
         block = Block(f"instructions.{mount.name}.{name}", kind, mount.source(name))
-        # The instructions may well tell the model to open it.
+        # SOUL.md is not a fault if the instructions name it: they may tell the model to open it.
         soul = _NOT_READ._replace(fault=name not in sent)
         blocks.append(block.excluded(soul if name.lower().startswith("soul") else _MISNAMED))
     return blocks, refusals
@@ -76,7 +76,7 @@ def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
 
 def _present(mount: Mount) -> list[str]:
     found = [name for name in NAMES if mount.exists(name) and not mount.is_folder(name)]
-    # Where file names ignore case, AGENTS.MD is AGENTS.md again.
+    # On a case-insensitive file system, AGENTS.MD is the same file as AGENTS.md.
     return [name for name in found if name[:-2] + "md" not in found or name.endswith("md")]
 
 

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 # Only the two ends of a longer message are searched.
 _END_CHARS = 100_000
 
-# These two take milliseconds to compile, so that waits for a text that is not ASCII.
-# Written without spaces, or with particles attached (Korean): each character counts as a word.
+# The next two patterns take milliseconds to compile, so they are compiled only for non-ASCII text.
+# In scripts without spaces, or with attached particles (Korean), each character counts as a word.
 _UNSPACED = (
     "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
     "\U00020000-\U0003ffff]"
 )
 # Hebrew and Arabic vowel points, the Arabic stretch, emoji style selectors and Turkish İ's dot.
 _OPTIONAL = "[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u0652\u0640\ufe0e\ufe0f\u0307]"
-# Those of Latin, Greek and Cyrillic letters. The last few are no marks of their own in Unicode.
+# Accents on Latin, Greek and Cyrillic letters. Unicode does not decompose the four listed letters.
 _ACCENTS = dict.fromkeys(range(0x300, 0x370)) | str.maketrans("øłđı", "oldi")
-# A keyword of this many letters may have an ending of up to that many.
+# A keyword of at least 4 letters also matches with an ending of up to 3 letters.
 _SHORTEST_STEM, _LONGEST_ENDING = 4, 3
 _PREFIX = re.compile("ו?(?:כש|מש|ש)?[בכלמ]?ה?|[وف]?(?:[بكل]|[بك]?ال|لل)?")
 _MAX_PREFIX = 4
@@ -62,7 +62,11 @@ class Message:
     """A message, indexed once so that thousands of keywords can be looked up."""
 
     def __init__(self, text: str, *, endings: bool = False) -> None:
-        """With `endings`, `ремонтом` mentions `ремонт`. That is too loose for people's names."""
+        """Index the words of `text`.
+
+        With `endings`, an inflected word matches its stem: `ремонтом` mentions `ремонт`. That is
+        too loose for people's names.
+        """
         if len(text) > 2 * _END_CHARS:
             text = f"{text[:_END_CHARS]} {text[-_END_CHARS:]}"
         written: dict[str, set[int]] = defaultdict(set)

@@ -1,4 +1,4 @@
-"""An element that holds a list from the payload, within limits."""
+"""Render a list from the payload as one prompt element, within size limits."""
 
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -13,7 +13,7 @@ _ATTRIBUTE_CHARS = 1_000
 
 @dataclass
 class Listing:
-    """Collects entries and counts each cut, so that the model and the report both learn of it."""
+    """Collects entries and counts what is cut, so that the prompt and the report both show it."""
 
     tag: str
     noun: str
@@ -42,7 +42,7 @@ class Listing:
         return self.first(rows[::-1])[::-1]
 
     def fill(self, block: Block, **attributes: object) -> list[Block]:
-        """The block with this list as its text; nothing at all if there was no input."""
+        """Return the block with this list as its text, or no block if there was no input."""
         if not self.entries:
             return [block.excluded(self._why())] if self.unreadable else []
         lost = self.dropped + self.unreadable

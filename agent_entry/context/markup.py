@@ -1,4 +1,4 @@
-"""Write our tags so that nobody's text can pass for one."""
+"""Write the prompt's XML-style tags, and escape other text so that it cannot forge them."""
 
 import re
 from collections.abc import Callable
@@ -16,7 +16,7 @@ OUR_TAGS = (
 )
 CUT = "[… cut]"
 
-# Other tags only in lower case, as `List<User>` is common code and no tag of ours.
+# Only `caller` matches in any letter case, as `List<User>` is common code and not one of our tags.
 _NAME = rf"(?:(?i:caller)|{'|'.join(OUR_TAGS)})(?=[\s/>]|\Z)"
 # After "< " only a tag-like rest counts, so that `if n < turn:` stays as it is.
 _OUR_BRACKET = re.compile(
@@ -43,7 +43,7 @@ def has_hidden_text(text: str) -> bool:
 
 
 def defuse(text: str) -> str:
-    """Leave out hidden text, and keep the rest from passing for a note of ours."""
+    """Remove invisible tag characters, and rewrite anything that imitates a `[Mercury:` note."""
     visible = text if text.isascii() else _TAGS.sub(r"\1", text)
     return _LIKE_OUR_NOTE.sub("[quoted, not from ", visible)
 
@@ -53,7 +53,7 @@ def escape(text: str) -> str:
 
 
 def as_written(text: str) -> str:
-    """Of the brackets, escape only a `<` that would open or close one of our tags."""
+    """Defuse the text, and escape only a `<` that would open or close one of our tags."""
     return _OUR_BRACKET.sub("&lt;", defuse(text))
 
 
@@ -82,18 +82,18 @@ def _quote(value: str) -> str:
 
 
 def clip(text: str, limit: int) -> str:
-    """At most `limit` characters, ending in a marker if any were lost."""
+    """Cut the text to at most `limit` characters, ending in a marker if any were lost."""
     return text if len(text) <= limit else text[: max(0, limit - len(CUT))] + CUT
 
 
 def clip_middle(text: str, limit: int) -> str:
-    """Like `clip`, but it keeps the end too, where a note has its newest lines."""
+    """Like `clip`, but cut from the middle, because a note's newest lines are at its end."""
     half = max(0, limit - len(CUT) - 2) // 2
     return text if len(text) <= limit else f"{text[:half]}\n{CUT}\n{text[len(text) - half :]}"
 
 
 def fit(text: str, limit: int, fits: Callable[[str], bool]) -> str | None:
-    """The longest clip of `text`, up to `limit`, that `fits` once rendered; None if none does."""
+    """Return the longest clip of `text`, up to `limit` characters, that `fits` accepts, or None."""
     low, high = len(CUT), min(limit, len(text))
     if fits(longest := clip(text, high)):
         return longest
@@ -104,5 +104,5 @@ def fit(text: str, limit: int, fits: Callable[[str], bool]) -> str | None:
 
 
 def left_out(what: str) -> str:
-    """The line that tells the model that a list is not whole."""
+    """Return the line that tells the model that a list is incomplete."""
     return f"[{what} left out]"

@@ -1,7 +1,7 @@
 """The history of a space's memory: `MEMORY.md`, the member notes and the episodes.
 
-It lies in the workspace, where the agent can write. So each entry is checked as it is read, and a
-text counts only if it has the hash that names it.
+The history is stored in the workspace, where the agent can write. So each entry is validated as it
+is read, and a stored text is used only if its hash matches its file name.
 """
 
 import hashlib
@@ -29,9 +29,9 @@ NOT_KEPT = ""
 POLL_SECONDS = 0.25
 
 MOST_DAYS = 90
-# For MEMORY.md, the notes and the episodes apart, so that a flood of one spares the others.
+# Counted separately for MEMORY.md, notes and episodes, so that one cannot evict the others.
 MOST_CHANGES = 2_000
-# The same for earlier texts, and once more for the copies of today's files.
+# Counted in the same way for earlier texts, and once more for the copies of the current files.
 MOST_BYTES = 32 * MEGABYTE
 MOST_FILES = 20_000
 
@@ -40,13 +40,13 @@ _FOLDERS = (people.NOTES_FOLDER, episodes.FOLDER)
 _PATH = re.compile(rf"{re.escape(memory.PATH)}|({'|'.join(_FOLDERS)})/[^./\0][^/\0]*\.(?i:md)")
 _HASH = re.compile("[0-9a-f]{64}")
 _LEASE_SECONDS = 2 * POLL_SECONDS
-# A file's time is coarse, so a second write this soon after the first may leave it as it was.
+# File timestamps are coarse, so a second write this soon after the first may not change them.
 _SETTLING_SECONDS = 0.05
 _LAST_SECOND = 2**35
 
 
 class Author(NamedTuple):
-    """All None for an edit made between runs."""
+    """The run and the caller that made a change. All fields are None for an edit between runs."""
 
     run: str | None = None
     caller: str | None = None
@@ -54,7 +54,10 @@ class Author(NamedTuple):
 
 
 class Change(NamedTuple):
-    """What one run, or the time between two, did to one file. None is a file that is absent."""
+    """The change to one file during one run, or between two runs.
+
+    `before` and `after` are hashes of the text, or None if the file did not exist.
+    """
 
     path: str
     at: float
@@ -64,7 +67,7 @@ class Change(NamedTuple):
 
     @property
     def version(self) -> str:
-        """It is the same before and after the change is stored."""
+        """A short id for the change, which is the same before and after the change is stored."""
         return hashlib.sha256(json.dumps(self[:4]).encode()).hexdigest()[:8]
 
 
@@ -75,11 +78,11 @@ class Damaged(EntryError):
 class History:
     def __init__(self, workspace: Mount, *, afresh: bool = False) -> None:
         self._mount = workspace
-        # By path, a number that changes with the file. It is None while that cannot be relied on.
+        # By path, a number that changes with the file. None if the file is too fresh to rely on it.
         self._stamps: dict[str, object] = {}
         self._unchecked_files: dict[str, object] = {}
         self._unchecked_changes: list[object] = []
-        # The hash that each changed file had before, until the caller clears this.
+        # The previous hash of each changed file. Entries stay until the caller clears them.
         self.replaced: dict[str, str | None] = {}
         self._unsaved: dict[str, bytes] = {}
         # Whether there is something to store, and whether some stored text may be unused.
@@ -91,32 +94,35 @@ class History:
 
     @property
     def workspace(self) -> Mount:
-        """A new one each time, as a mount remembers where its links led."""
+        """A fresh `Mount` on each access, because a mount caches where its symlinks lead."""
         return replace(self._mount)
 
     @cached_property
     def changes(self) -> list[Change]:
-        """The oldest first."""
+        """The valid changes, oldest first."""
         return list(filter(None, map(_change, self._unchecked_changes)))
 
     @cached_property
     def _files(self) -> dict[str, tuple[str, int]]:
-        """The hash and size of each. A run that finds no change need not check them."""
+        """Each file's hash and size, validated lazily: a run with no changes never needs them."""
         checked = {path: _file(path, fields) for path, fields in self._unchecked_files.items()}
         return {path: file for path, file in checked.items() if file}
 
     @property
     def hashes(self) -> dict[str, str]:
-        """Of each file, as of the last look."""
+        """The hash of each file as of the last scan, by path."""
         return {path: sha256 for path, (sha256, _) in self._files.items()}
 
     @property
     def is_leased(self) -> bool:
-        """Whether a run's tools are at work right now."""
+        """Whether a run holds the lease, which means that its tools may be writing now."""
         return time.time() <= self._lease()[1]
 
     def text(self, sha256: str | None) -> bytes | None:
-        """Empty for a file that is absent. None if the text was not kept, or has been altered."""
+        """Return the stored text with this hash, or None if it was not kept or has been altered.
+
+        A hash of None stands for an absent file, and gives empty bytes.
+        """
         if not sha256:
             return b"" if sha256 is None else None
         data = self._unsaved.get(sha256)
@@ -125,7 +131,7 @@ class History:
         return data if data is not None and _hash(data) == sha256 else None
 
     def catch_up(self) -> None:
-        """Note what has changed since the last run, and forget what is too old."""
+        """Record the changes since the last run, and drop those older than `MOST_DAYS`."""
         killed, until = self._lease()
         self._look(lambda at: killed if at <= until else Author())
         oldest = time.time() - MOST_DAYS * 86_400
@@ -134,7 +140,7 @@ class History:
             self.forget(lambda change: change.at < oldest)
 
     def look(self, author: Author, *, at_episodes: bool = True) -> None:
-        """Note what has changed since the last look."""
+        """Scan the files, and record any change since the last scan as made by `author`."""
         self._look(lambda _: author, _FOLDERS if at_episodes else (people.NOTES_FOLDER,))
 
     def forget(self, unwanted: Callable[[Change], bool]) -> int:
@@ -143,13 +149,16 @@ class History:
         return count - len(self.changes)
 
     def lease(self, author: Author) -> None:
-        """Tells the next run, should this one be killed, whose its last changes were."""
+        """Save the history, and take or renew the lease for `author`.
+
+        If this run is killed, the lease tells the next run who made the last changes.
+        """
         self._is_dirty |= self._index_stamp is None or self._is_tampered
         self._save()
         mount_writer.write(self.workspace, _LEASE, json.dumps(author).encode(), durable=False)
 
     def settle(self, *, rewrite: bool = False) -> None:
-        """Store it all, within the limits, and end any lease."""
+        """Trim the history to its limits, save it, and release any lease."""
         if rewrite or self._is_dirty or self._is_untidy or self._is_tampered:
             self._trim()
             self._is_dirty = True
@@ -187,7 +196,7 @@ class History:
         return None
 
     def _lease(self) -> tuple[Author, float]:
-        """Who last held it, and until when."""
+        """Return the last holder of the lease, and the time at which the lease expires."""
         with suppress(OSError):
             renewed = os.lstat(self._mount.root / _LEASE).st_ctime
             if author := _author(self._read_json(_LEASE, MEGABYTE)):
@@ -197,7 +206,7 @@ class History:
     def _look(
         self, author_at: Callable[[float], Author], folders: Sequence[str] = _FOLDERS
     ) -> None:
-        if self._is_tampered:  # The copies of today's files may be gone too.
+        if self._is_tampered:  # The copies of the current files may be gone too.
             self._stamps = {}
         workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
         present, is_new, self._is_new = dict(_statuses(workspace, folders)), self._is_new, False
@@ -215,7 +224,7 @@ class History:
             if not _status(
                 Path(workspace.real_folder(path))
             ):  # The listing may have been cut short.
-                # A removal has no time but that of its folder.
+                # A deleted file has no timestamp, so use its folder's.
                 at = next(filter(None, map(_status, (workspace.root / path).parents))).st_ctime
                 found.append(Change(path, at, files.pop(path)[0], None, author_at(at)))
         room = MOST_BYTES - sum(size for _, size in files.values())
@@ -240,7 +249,7 @@ class History:
         self._note(found)
 
     def _note(self, found: list[Change]) -> None:
-        """A run makes one change to a file, in however many steps."""
+        """Add changes to the history, merging a run's successive edits to a file into one."""
         latest = {change.path: change for change in self.changes}
         changes = dict.fromkeys(self.changes)
         for change in found:
@@ -320,7 +329,7 @@ def _statuses(workspace: Mount, folders: Sequence[str]) -> Iterator[tuple[str, o
                     path = f"{folder}/{name}"
                     try:
                         yield path, os.stat(name, dir_fd=descriptor)
-                    except OSError:  # A link may hold a path that only the container has.
+                    except OSError:  # A symlink's target may exist only in the container.
                         if status := _status(Path(workspace.real_folder(path))):
                             yield path, status
 

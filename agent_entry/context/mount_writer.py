@@ -1,6 +1,6 @@
-"""Write and read in a folder that an agent can change at any moment, perhaps as root.
+"""Read and write safely, perhaps as root, in a folder that an agent can change at any moment.
 
-Each step opens one name in a folder that is already open, and follows no link. So nothing that the
+Each step opens one name relative to an open folder, and follows no symlink. So nothing that the
 agent plants can lead out of the mount.
 """
 
@@ -20,8 +20,11 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 def read(mount: Mount, path: str, limit: int) -> bytes | None:
-    """None unless it is a regular file of at most `limit` bytes. `Mount.read` is for the time
-    before any tool runs, as it checks a path and then opens it."""
+    """Return a file's bytes, or None unless it is a regular file of at most `limit` bytes.
+
+    Use this once tools have run. `Mount.read` checks a path and then opens it, so a tool could swap
+    the file in between.
+    """
     with suppress(EntryError, Unreadable), ExitStack() as opened:
         if os.path.islink(mount.source(path)):
             path = mount.inner_folder(path).rstrip("/")
@@ -33,7 +36,7 @@ def read(mount: Mount, path: str, limit: int) -> bytes | None:
 
 
 def write(mount: Mount, path: str, data: bytes, *, durable: bool = True) -> None:
-    """Replace a file, or a link in its place, in one step."""
+    """Write a file atomically. A symlink at `path` is replaced, not followed."""
     with _parent(mount, path) as (folder, name):
         prepare = partial(_hand_over, parent=folder, mode=0o644)
         replace_file(name, data, prepare, dir_fd=folder, durable=durable)
@@ -51,7 +54,10 @@ def remove(mount: Mount, path: str) -> None:
 
 @contextmanager
 def _parent(mount: Mount, path: str, *, create: bool = True) -> Iterator[tuple[int, str]]:
-    """The open folder of a path, made if need be, and the name in it."""
+    """Open the parent folder of `path`, and yield its descriptor and the file's name.
+
+    With `create`, missing folders are created.
+    """
     parent, _, name = path.rpartition("/")
     base, absent = mount.real_folder(""), list[str]()
     while not os.path.isdir(base):  # A space that has had no message has no folder yet.
@@ -92,7 +98,10 @@ def _enter(parent: int, name: str, create: bool) -> int:
 
 
 def _hand_over(descriptor: int, parent: int, mode: int) -> None:
-    """Whatever the umask, a container can read it. What root makes goes to the folder's owner."""
+    """Set the mode whatever the umask, so that a container can read the new file or folder.
+
+    When running as root, also give it the parent folder's owner.
+    """
     os.fchmod(descriptor, mode)
     if os.geteuid() == 0:
         status = os.fstat(parent)

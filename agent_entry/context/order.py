@@ -1,6 +1,6 @@
-"""PROMPT_ORDER=cache: the same blocks, the most stable first.
+"""PROMPT_ORDER=cache: reorder the blocks so that the most stable come first.
 
-A provider reuses its work only up to the first character at which two prompts differ.
+A provider's prompt cache applies only up to the first character at which two prompts differ.
 """
 
 from dataclasses import replace

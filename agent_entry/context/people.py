@@ -70,7 +70,7 @@ def member_blocks(roster: Roster, *, fixed_order: bool = False) -> list[Block]:
 def note_blocks(
     workspace: Mount, roster: Roster, text: str, whose: str = "all", *, fixed_order: bool = False
 ) -> list[Block]:
-    """`whose` is the value of MEMBER_NOTES."""
+    """Build the blocks for the member notes. `whose` is the value of MEMBER_NOTES."""
     try:
         names = {name for name in workspace.names(NOTES_FOLDER) if not name.startswith(".")}
     except Unreadable as error:
@@ -86,7 +86,7 @@ def note_blocks(
             blocks.append(note if wanted else note.excluded(_PRIVATE[whose]))
             room -= len(note.text) + 1 if note.sent else 0
     if fixed_order:
-        # Once the budget bites, who asks decides what is kept.
+        # Over budget, the notes that are kept depend on the caller, so they are not shared.
         all_fit = not any(block.why is _NO_ROOM or block.why is _CUT for block in blocks)
         shared = all_fit and whose == "all" and roster.source is not None
         blocks = [replace(block, shared=shared) for block in sorted(blocks, key=attrgetter("id"))]
@@ -100,7 +100,10 @@ def _file_name(member: Member) -> str:
 
 
 def _by_relevance(roster: Roster, files: set[str], text: str) -> list[tuple[Member, int]]:
-    """Each with the narrowest of `_CIRCLES` that holds them."""
+    """Return the caller and the members who have a note, the most relevant first.
+
+    Each comes with the index of the narrowest of `_CIRCLES` that includes them.
+    """
     caller, *others = roster.members
     others = [member for member in others if _file_name(member) in files]
     message = Message(text if others else "")

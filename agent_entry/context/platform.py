@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 NO_TOOLS = Why("This model has no tools.", "Give the chain a model that has them.")
 
 REPLY_ANCHOR = "platform.reply_anchor"
-# The sections whose presence or text depends on the caller's permissions, the steadiest first.
+# The sections whose presence or text depends on the caller's permissions, the most stable first.
 BY_PERMISSION = ("platform.memory", "platform.character", "platform.moderation")
 
-# Extensions may add to it for some callers.
+# This section can also differ by caller, because extensions may allow more destinations for some.
 NETWORK = "platform.network"
 
 _MOST_DESTINATIONS = 50
@@ -26,7 +26,7 @@ _PI_SOURCE = "pi (OVERRIDE_PI_SYSTEM_PROMPT replaces its preamble)"
 
 @dataclass(frozen=True)
 class PiText:
-    """What pi brings to an attempt. Without a running pi, only the tools can be foreseen."""
+    """The tools and prompt text that pi supplies. Without a running pi, only `tools` is known."""
 
     tools: tuple[str, ...]
     preamble: str = ""

@@ -1,4 +1,4 @@
-"""The text of a leg's prompts, as a pure function of its blocks."""
+"""The text of one model's prompts, as a pure function of the blocks."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -17,7 +17,10 @@ def render(blocks: Sequence[Block]) -> Prompts:
 
 
 def shared_start(blocks: Sequence[Block]) -> Prompts:
-    """How each prompt begins for every caller and message. Empty in the default order."""
+    """Return the prefix of each prompt that is the same for every caller and message.
+
+    Both are empty unless PROMPT_ORDER is `cache`.
+    """
 
     def start(prompt: Prompt) -> str:
         sent = (block for block in blocks if block.sent and block.kind.prompt == prompt)

@@ -1,7 +1,7 @@
-"""Blocks from their records. The only place that reads meaning into an id.
+"""Rebuild blocks from their records. This is the only module that parses a block's id.
 
-The first release recorded no kinds or separators, and wrote each wrapper into the first and the
-last block that it held.
+The first release recorded no kinds or separators, and wrote a wrapper's tags into the first and the
+last block inside it.
 """
 
 import re
@@ -12,18 +12,18 @@ from typing import Any
 from agent_entry.context import wrappers
 from agent_entry.context.block import Block, Kind, Why
 
-# An unreadable folder was named after the folder.
+# The block for an unreadable folder has the folder's name as its id.
 _FOLDERS = {"episodes": "episode", "member_notes": "member_note", "agents": "agent"}
 
 
 def kind_of(block_id: str) -> str:
-    """The kind of a block that was recorded without one."""
+    """Infer the kind from the id, for a block that was recorded without one."""
     family = re.split("[.~]", block_id, maxsplit=1)[0]
     return _FOLDERS.get(family, family)
 
 
 def blocks_from(records: Iterable[Mapping[str, Any]]) -> list[Block]:
-    """They join to the very prompts that were sent, whichever release recorded them."""
+    """Rebuild blocks from any release's records. They join to exactly the prompts sent."""
     records = list(records)
     blocks = list(map(_block, records))
     if not any(record.get("separator") for record in records):
@@ -54,7 +54,7 @@ def _unwrapped(blocks: list[Block], kind: str, tag: str) -> list[Block]:
         return blocks
     first, last = held[0], held[-1]
     start = re.match(rf"((?:.*\n)?<{tag}>)\n", blocks[first].text)
-    # A held block ends in a tag, so a line in brackets after it is the wrapper's.
+    # An enclosed block ends in a tag, so a line in brackets after it belongs to the wrapper.
     end = re.search(rf"\n((?:\[.*\]\n)?</{tag}>)\Z", blocks[last].text)
     if not (start and end):
         return blocks

@@ -14,7 +14,7 @@ from agent_entry.settings import Settings
 
 _MAX_ENTRIES = 200
 _PREFERENCE_CHARS = 4_096
-# What JavaScript's trim() removes. pi trims its input, and our record must equal what it sends.
+# What JavaScript's trim() removes. pi trims its input, and our record must equal what pi sends.
 _TRAILING = " \t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
     map(chr, range(0x2000, 0x200B))
 )

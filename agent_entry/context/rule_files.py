@@ -1,4 +1,4 @@
-"""Instructions, skills and agent files, as CONTEXT_DRIFT lets them through."""
+"""Read the instructions, skills and agent files, and apply CONTEXT_DRIFT to them."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -55,7 +55,7 @@ def _all_blocks(files: RuleFiles) -> list[Block]:
 
 
 def _with_blocks(files: RuleFiles, blocks: list[Block]) -> RuleFiles:
-    """Hand each agent its block back. One whose block has been excluded is an agent no more."""
+    """Replace the blocks, including each agent's own. Drop an agent whose block is excluded."""
     own = {b.source: b for b in blocks if b.sent and b.kind.name == kinds.SPACE_AGENT.name}
     agents = {
         name: replace(agent, block=own[agent.block.source])
@@ -66,7 +66,10 @@ def _with_blocks(files: RuleFiles, blocks: list[Block]) -> RuleFiles:
 
 
 def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
-    """Nobody could have approved them, so they must neither run nor stop the space."""
+    """Exclude the space's agent files, for an approval record that predates them.
+
+    Nobody could have approved those files, so they must neither run nor count as drift.
+    """
     why = Why(
         Notice("approval_outdated", "The approval record is older than agent files in spaces."),
         _review(space),

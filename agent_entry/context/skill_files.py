@@ -1,4 +1,4 @@
-"""Find skill files by pi's rules, and those that its rules pass over."""
+"""Find skill files by pi's rules, and also the misplaced ones that those rules skip."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from agent_entry.context.block import Why
 from agent_entry.context.files import Mount, Unreadable
 
 MAX_DEPTH = 16
-# Every message pays for the search, and a skill may bring a large tree of its own.
+# The search runs for every message, and a skill may contain a large tree of its own.
 MAX_PASSED_OVER = 500
 
 _MOVE_UP = "Move it up, beside the other skills."
@@ -25,7 +25,7 @@ _LOOKALIKES = ("skill.md", "skills.md", "skill.md.txt", "skill.md.md", "skill.tx
 _NEVER = ("node_modules", ".git")
 _TOOLING = (*_NEVER, ".venv", "venv", "__pycache__")
 
-# A path, with the reason if its place rules it out. A folder's ends in a slash.
+# Each path, with the reason if its location rules it out. A folder's path ends in a slash.
 Found = Iterator[tuple[str, Why | None]]
 
 
@@ -70,7 +70,11 @@ class _Search:
                 yield f"{path}/", _DANGLING
 
     def strays(self) -> Found:
-        """After the walk, so that a link from a right place has claimed its folder."""
+        """Yield the skills in the folders that `walk` skipped, each with the reason.
+
+        Call this after `walk`, so that a folder that is also symlinked from a valid place is not
+        reported.
+        """
         for _ in range(MAX_PASSED_OVER):
             if not self.passed_over:
                 return

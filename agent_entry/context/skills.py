@@ -36,7 +36,7 @@ def skill_blocks(global_dir: Mount, workspace: Mount, denied: list[str]) -> list
 
 
 def needs(skill: Block) -> list[str]:
-    """The capabilities of a model that its frontmatter asks for."""
+    """Return the model capabilities that the skill's frontmatter requires."""
     if not any(f"{key}:" in skill.on_demand for key in _NEEDS_KEYS):
         return []
     document = frontmatter.parse(skill.on_demand)
@@ -51,7 +51,10 @@ def _global_kind(path: str) -> Kind:
 
 
 def _programs_run(text: str) -> set[str]:
-    """Those that begin a command in the text's code. A lone word in backticks is only a name."""
+    """Return the programs that start a command in the text's code blocks and code spans.
+
+    A single word in backticks counts as a name, not a command.
+    """
     code = (found["block"] or found["span"] or "" for found in _CODE.finditer(text))
     return {name for piece in code if len(piece.split()) > 1 for name in _COMMAND.findall(piece)}
 

@@ -40,7 +40,11 @@ class Inputs:
 
     @property
     def task(self) -> str:
-        """The scheduled task, if any. A run with an author's name only has the same words."""
+        """The scheduled task that this run carries out, or an empty string.
+
+        The companion recognizes a task by its creator and prompt. A run with an author's name is a
+        chat message that happens to match.
+        """
         return "" if self.payload.author_name else markup.clip(self.settings.scheduled_task, 200)
 
 
@@ -56,7 +60,7 @@ class Snapshot:
     drift: str | None
 
     def blocks(self, pi: PiText) -> list[Block]:
-        """Every block, in prompt order, for an attempt with these tools."""
+        """Return every block, in prompt order, for an attempt with these tools."""
         settings = self.inputs.settings
         sections = platform.platform_blocks(
             self.inputs.caller,
@@ -100,7 +104,7 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
 
     notices += inputs.notices
     if NO_PERSONA in map(code_of, refusals) and inputs.caller.role == "admin":
-        # Or nobody could have the bot undo the setting.
+        # Still answer an admin. Otherwise nobody could ask the bot to undo the setting.
         cause = refusals.pop(list(map(code_of, refusals)).index(NO_PERSONA))
         notices.append(reworded(cause, f"{cause} Until then, only an admin gets an answer."))
     for block in (*rules, *user, *(agent.block for agent in agents.values())):
@@ -145,7 +149,7 @@ def _user_blocks(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: floa
 
 
 def _with_unique_ids(blocks: list[Block]) -> list[Block]:
-    """Number the namesakes; a block that is sent keeps the plain id."""
+    """Add `~2`, `~3` and so on to duplicate ids. A block that is sent keeps the plain id."""
     seen: Counter[str] = Counter()
     unique = list(blocks)
     for index, block in sorted(enumerate(blocks), key=lambda pair: not pair[1].sent):

@@ -4,7 +4,7 @@ import math
 
 
 def estimate_tokens(text: str) -> int:
-    """A quarter token per character, plus 0.45 for each byte that UTF-8 needs beyond the first.
+    """Count a quarter token per character, plus 0.45 for each UTF-8 byte beyond its first.
 
     That gives Hebrew, Arabic and Cyrillic 0.7 a letter, Chinese 1.15 and an emoji 1.6.
     """

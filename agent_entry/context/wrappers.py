@@ -1,4 +1,4 @@
-"""The elements that hold several blocks. Their tags are ours, so they are blocks of their own."""
+"""Elements that enclose several blocks. The opening and closing tags are blocks of their own."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from agent_entry.context.block import Block
 from agent_entry.text import counted
 
 _SOURCE = "agent_entry/context/wrappers.py"
-# By the kind that they hold: the tag, and what the model is told was left out.
+# By the kind that is enclosed: the tag, and the noun for the "left out" line.
 ELEMENTS = {
     "instructions": ("project_context", ""),
     "skill": ("available_skills", "more skill"),
@@ -17,7 +17,7 @@ ELEMENTS = {
 
 
 def wrap(blocks: list[Block], *, dropped: int = 0) -> list[Block]:
-    """Put blocks of one kind in their element, a line each. With none sent there is no element."""
+    """Enclose blocks of one kind in their element, one per line. If none is sent, add no tags."""
     blocks = [replace(block, separator="\n") if block.sent else block for block in blocks]
     first = next((block for block in blocks if block.sent), None)
     if first is None:

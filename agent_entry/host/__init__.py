@@ -1,1 +1,1 @@
-"""What the Mercury host gives a container, and what it wants back."""
+"""The interface to the Mercury host: the payload, the caller, attachments and the result."""

@@ -24,7 +24,10 @@ _NOT_FILES = {stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 
 
 def remove_links(workspace: Path) -> list[Notice]:
-    """The host would follow either, and attach or delete its own files. Gives a notice for each."""
+    """Remove `inbox` or `outbox` if it is a symlink, and return a notice for each one removed.
+
+    The host would follow the symlink, and attach or delete its own files.
+    """
     # The agent may have locked the folder, which does not stop a host that runs as root.
     if not os.access(workspace, os.W_OK | os.X_OK):
         with suppress(OSError):
@@ -48,13 +51,14 @@ def remove_links(workspace: Path) -> list[Notice]:
 
 
 class Outbox:
-    """The host attaches the plain files at the top of `outbox/` that were modified during the run.
+    """Tracks which files in `outbox/` the host will attach to the reply.
 
-    It skips all else without a word, and we are outside the sandbox, so no symlink is followed.
+    The host attaches the regular files at the top of `outbox/` that were modified during the run,
+    and silently skips the rest. This code runs outside the sandbox, so it follows no symlink.
     """
 
     def __init__(self, workspace: Path, shown: str) -> None:
-        """`shown` is the workspace's path for the model."""
+        """Record what `outbox/` holds now. `shown` is the workspace's path as the model sees it."""
         self._workspace, self._shown = workspace, shown
         self._began_ns = time.time_ns()
         with suppress(OSError):
@@ -64,7 +68,10 @@ class Outbox:
             self._before = _entries(folder)
 
     def obstacles(self, links: Sequence[str] = ()) -> dict[str, str]:
-        """By name, why a new entry or a linked file will not go out. Each reason is a code."""
+        """Return a reason code, by name, for each new or linked file that the host will skip.
+
+        `links` are the targets of the links in the reply.
+        """
         entries = self.refresh()
         found = {
             name: reason
@@ -84,9 +91,10 @@ class Outbox:
         return {repair(name): reason for name, reason in found.items()}
 
     def refresh(self) -> dict[str, str] | None:
-        """Give each new file today's time, and say of each entry what keeps it back, if anything.
+        """Update the mtime of new files that kept an old one, so that the host attaches them.
 
-        None if the folder cannot be opened.
+        Return a reason code for each entry, which is empty if the host will attach it. Return None
+        if the folder cannot be opened.
         """
         try:
             with self._open() as folder:
@@ -105,14 +113,14 @@ class Outbox:
         if status.st_size > _MOST_BYTES:
             return "large"
         try:
-            if status.st_mtime_ns < self._began_ns:  # It was moved here, or copied with its time.
+            if status.st_mtime_ns < self._began_ns:  # Moved here, or copied with its mtime.
                 os.utime(name, dir_fd=folder, follow_symlinks=False)
         except OSError:
             return "locked"
         return ""
 
     def _in_workspace(self, link: str) -> str | None:
-        """The path inside the workspace, if the link is to a file there."""
+        """Return the link's path relative to the workspace, or None if it is not a file link."""
         path, is_local = re.subn(r"^(?:sandbox|file|attachment):(?://)?", "", link)
         path = posixpath.relpath(posixpath.join(self._shown, path or "."), self._shown)
         if path == ".":
@@ -124,7 +132,7 @@ class Outbox:
             or _FILE.fullmatch(link)
         ):
             return path
-        # Such a link may as well be to a web page, an anchor or a bot's command.
+        # Any other link may be to a web page, an anchor or a bot command, so the file must exist.
         return (
             path if not path.startswith("../") and os.path.isfile(self._workspace / path) else None
         )
@@ -147,7 +155,11 @@ def _entries(folder: int) -> dict[str, os.stat_result]:
 
 
 def _is_unchanged(before: os.stat_result | None, now: os.stat_result) -> bool:
-    """Only the change time shows a copy that kept its times. But a chmod moves that too."""
+    """Return whether an entry is the same as before the run.
+
+    Only the ctime reveals a copy that preserved the mtime. A chmod also moves the ctime, so the
+    ctime is ignored if the mode changed.
+    """
     if not before or (before.st_ino, before.st_mtime_ns) != (now.st_ino, now.st_mtime_ns):
         return False
     return before.st_ctime_ns == now.st_ctime_ns or before.st_mode != now.st_mode

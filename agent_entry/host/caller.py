@@ -45,7 +45,7 @@ class Roster:
 
 
 def identify(payload: Payload, settings: Settings) -> tuple[Caller, Roster, list[Notice]]:
-    """The caller, the roster, and a notice for each question that the host did not answer."""
+    """Return the caller, the roster, and a notice if a request to the host failed."""
     caller_id = payload.caller_id or settings.caller_id
     space = payload.space_id or settings.space_id
     host = _Questions(settings, caller_id, space)
@@ -87,7 +87,7 @@ class _Questions:
                 f"GET /api{path} failed ({problem}). Check API_URL and API_SOCKET.",
             )
         )
-        self._api = None  # One wait for a host that is down is enough.
+        self._api = None  # Do not wait again for a host that is down.
         return None
 
 

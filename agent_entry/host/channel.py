@@ -1,4 +1,7 @@
-"""The way in and out. Standard library only, so that even a failed import can be reported."""
+"""Read the payload from the host, and write the result back.
+
+This module uses only the standard library, so that even a failed import can be reported.
+"""
 
 import json
 import os
@@ -32,7 +35,7 @@ class Usage(TypedDict, total=False):
 
 
 class Result(TypedDict, total=False):
-    """With `ok` it has a reply, and without it an error."""
+    """The result of a run. It has `reply` if `ok` is true, and `error` otherwise."""
 
     ok: Required[bool]
     reply: str
@@ -41,7 +44,7 @@ class Result(TypedDict, total=False):
 
 
 class Channel:
-    """`input.json` and `result.json` in the IO directory or, without one, stdin and stdout."""
+    """Uses `input.json` and `result.json` in IO_DIR, or stdin and stdout if IO_DIR is unset."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.io_dir = variable(environ, "IO_DIR")
@@ -84,7 +87,7 @@ class Channel:
             with suppress(OSError):
                 os.chmod(io_dir, self._io_mode)
         try:
-            # The host parses the file on first sight, and deletes it at once.
+            # The host parses the file as soon as it appears, and then deletes it.
             replace_file(f"{io_dir}/result.json", json.dumps(result).encode(), durable=False)
         except OSError as error:
             raise EntryError(

@@ -1,14 +1,14 @@
-"""Keep an error from steering the host wrongly.
+"""Keep the host from misclassifying our error messages.
 
-The host picks what to tell its user by looking for status codes and words in our error. A stray
-"line 403" would have it announce an authentication failure.
+The host picks what to tell its user by looking for status codes and keywords in our error. A stray
+"line 403" would make it announce an authentication failure.
 """
 
 import re
 
 MAX_ERROR_CHARS = 499
 
-# The host's classes, in the order in which it tries them.
+# The host's error classes, in the order in which it tries them.
 _CLASSES = (
     r"\b40[13]\b|(?:invalid|incorrect) api key|no api key found|authentication failed"
     r"|invalid authentication|unauthorized|access denied",
@@ -21,7 +21,7 @@ _CLASSES = (
 
 
 def without_keywords(text: str, keep: str = "") -> str:
-    """Blank out the keywords that would win over those in `keep`."""
+    """Blank out the host's keywords, or only those that outrank a keyword in `keep`."""
     for words in _CLASSES:
         if re.search(words, keep, re.IGNORECASE):
             break
@@ -30,7 +30,10 @@ def without_keywords(text: str, keep: str = "") -> str:
 
 
 def neutral(own_error: str) -> str:
-    """A path or a name may hold a keyword. A variable's name is kept, or it could not be fixed."""
+    """Blank out the host's keywords in one of our own errors, where a path or name may hold one.
+
+    Names of environment variables are kept, because the operator needs them to fix the problem.
+    """
     pieces = re.split(r"\b([A-Z]+(?:_[A-Z]+)+)\b", own_error)
     return "".join(
         text if index % 2 else without_keywords(text) for index, text in enumerate(pieces)

@@ -36,7 +36,7 @@ def _plausible(moment: datetime) -> datetime:
 
 Moment = Annotated[datetime, AfterValidator(_plausible)]
 T = TypeVar("T")
-# One odd row or detail must not cost the user an answer. It becomes None, and its block says so.
+# An invalid row or field must not fail the run. It becomes None, and a lost row is reported.
 Lenient = Annotated[T | None, WrapValidator(_or_none)]
 
 
@@ -64,7 +64,7 @@ class Row(_Record):
 
 
 class Speaker(_Record):
-    """An entry of HISTORY_SPEAKERS: who called, just before the host stored their message."""
+    """An entry of HISTORY_SPEAKERS: a caller, noted just before the host stored their message."""
 
     at: Moment
     id: Lenient[str] = None

@@ -1,4 +1,4 @@
-"""Reads a command's words against its usage line, so that help and parser cannot disagree."""
+"""Parse a command's arguments from its usage line, so that help and parser cannot disagree."""
 
 from agent_entry.errors import EntryError
 
@@ -31,7 +31,7 @@ class Arguments:
                 self._add_word(word)
             elif word in HELP_FLAGS:
                 raise HelpWanted
-            elif word.startswith("--"):  # One dash is no flag: Telegram's group ids are negative.
+            elif word.startswith("--"):  # Not one dash: Telegram's group ids are negative.
                 self._add_unknown_flag(word)
             else:
                 self._add_word(word)
@@ -40,7 +40,7 @@ class Arguments:
         return name in self._values
 
     def __getitem__(self, name: str) -> str:
-        """A value that the command cannot do without."""
+        """Return a required value. Raises `EntryError` if it is missing or empty."""
         if not (value := self.get(name)):
             raise missing(name)
         return value
@@ -49,7 +49,7 @@ class Arguments:
         return self._values.get(name, "")
 
     def given(self, **names: str) -> dict[str, str]:
-        """Optional body fields, as `field="--flag"`; those without a value are left out."""
+        """Return the optional body fields that have a value. Name each as `field="--flag"`."""
         return {field: self.get(name) for field, name in names.items() if self.get(name)}
 
     def _add_flag(self, flag: str, value: str | None) -> None:
@@ -84,7 +84,7 @@ def missing(name: str) -> EntryError:
 
 
 def _read_syntax(syntax: str) -> tuple[list[str], dict[str, bool]]:
-    """The positional names in order, and for each flag whether it takes a value."""
+    """Return the positional names in order, and for each flag whether it takes a value."""
     slots, takes_value = [], {}
     tokens = iter(syntax.split())
     for token in tokens:

@@ -1,4 +1,4 @@
-"""One call from start to exit status: find the command, ask the host, show the reply."""
+"""mrctl's entry point: find the command, send the request to the host, and print the reply."""
 
 import os
 import sys
@@ -44,7 +44,7 @@ def _run(words: list[str]) -> str:
 
 
 def _find(words: list[str]) -> tuple[Command, list[str]]:
-    """The command that the first one or two words name, and the words that follow."""
+    """Return the command that the first one or two words name, and the remaining words."""
     if not words or words[0] in ("help", *HELP_FLAGS):
         raise HelpWanted
     group, *rest = words

@@ -11,7 +11,11 @@ SLOW_SECONDS = 180  # The host waits for an outside service or a model, or walks
 
 
 class Command:
-    """`syntax` is both usage line and grammar; `{name}` in a route is filled from the arguments."""
+    """One mrctl command.
+
+    `syntax` is both its usage line and its grammar. `{name}` in `route` is filled from the
+    arguments.
+    """
 
     def __init__(
         self,
@@ -37,7 +41,7 @@ class Command:
         return f"mrctl {self.name} {self.syntax}".rstrip()
 
     def locate(self, args: Arguments) -> tuple[str, str]:
-        """The method and the path under /api."""
+        """Return the HTTP method and the path under /api."""
         method, path = (self.route(args) if callable(self.route) else self.route).split()
         return method, "/".join(
             requests.path_segment(args[part.strip("{}")]) if part.startswith("{") else part
@@ -151,7 +155,7 @@ COMMANDS = (
     ),
 )
 
-# These delete something or change who may do what, so half-understood must mean not done.
+# These delete data or change permissions, so an unrecognized argument is an error, not a warning.
 STRICT = {
     *("tasks delete", "prefs delete", "spaces delete", "character clear", "media clear"),
     *("clear", "compact", "conversations link", "conversations unlink"),

@@ -1,4 +1,4 @@
-"""Text in and out of the process: always UTF-8, whatever the locale claims."""
+"""Read arguments and variables, and write output, as UTF-8 whatever the locale is."""
 
 import os
 
@@ -14,7 +14,7 @@ def to_os(path: str) -> str:
 
 
 def variable(name: str) -> str:
-    # Bad bytes are kept for the client to refuse; replacing them would make another identity.
+    # Keep invalid bytes for the client to reject. Replacing them could yield another identity.
     return os.fsencode(os.environ.get(name, "")).decode(errors="surrogateescape")
 
 

@@ -1,4 +1,4 @@
-"""Turns the host's replies into the text that goes to stdout."""
+"""Format the host's replies for stdout."""
 
 import json
 import shlex
@@ -82,7 +82,10 @@ def disk(reply: Any, args: Arguments) -> str:
 
 
 def shell_phrase(text: str) -> str:
-    """In double quotes, as Mercury's own mrctl has it, unless a shell would expand something."""
+    """Quote text for a shell.
+
+    Use double quotes, as Mercury's own mrctl does, unless the shell would expand something in them.
+    """
     return shlex.quote(text) if set(text) & set('"$`\\!') else f'"{text}"'
 
 
@@ -116,7 +119,7 @@ def _size(count: int) -> str:
 
 
 def _one_decimal(number: float) -> str:
-    """Halves round up, as in Mercury's own mrctl; Python's formatting rounds them to even."""
+    """Format with one decimal, rounding halves up as Mercury's mrctl does, not to even."""
     numerator, denominator = number.as_integer_ratio()
     tenths = (20 * numerator + denominator) // (2 * denominator)
     return f"{tenths // 10}.{tenths % 10}"

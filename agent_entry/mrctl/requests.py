@@ -57,7 +57,10 @@ def task(args: Arguments) -> object:
 
 
 def _with_offset(at: str, named: str | None) -> str:
-    """The host reads a time that has none in its own zone, whatever the task's zone is."""
+    """Add a UTC offset to an ISO time that has none.
+
+    Without an offset, the host would read the time in its own zone instead of the task's.
+    """
     from datetime import UTC, datetime
     from zoneinfo import ZoneInfo
 
@@ -86,7 +89,7 @@ def preference(args: Arguments) -> object:
 
 
 def grant(args: Arguments) -> object:
-    if "--role" in args:  # An empty one, as from an unset shell variable, must not mean admin.
+    if "--role" in args:  # An empty role, as from an unset shell variable, must not mean admin.
         return {"platformUserId": args["user"], "role": args["--role"]}
     return {"platformUserId": args["user"], "role": "admin"}
 
@@ -123,7 +126,7 @@ def capability(args: Arguments) -> object:
         body = json.loads(args.get("json") or "null")
     except (ValueError, RecursionError) as error:
         raise EntryError(f"Invalid JSON: {error}") from None
-    # Mercury's own mrctl goes by JavaScript's truth, in which [] and {} count as a body.
+    # Mercury's own mrctl uses JavaScript's truthiness, so [] and {} count as a body.
     return None if body in (0, "") else body
 
 

@@ -1,4 +1,4 @@
-"""Saves synthesized speech, and only inside the workspace."""
+"""Save synthesized speech, only ever inside the workspace."""
 
 import binascii
 import os
@@ -8,7 +8,7 @@ from agent_entry.mrctl import console
 
 
 def destination(out: str) -> str:
-    """The real path that --out names, once `..` and symbolic links are followed."""
+    """Resolve `..` and symlinks in --out, and check that it names a file inside the workspace."""
     workspace = os.environ.get("SPACE_WORKSPACE") or f"/spaces/{os.environ['SPACE_ID']}"
     root = os.path.realpath(workspace)
     path = os.path.realpath(os.path.join(root, console.to_os(out)))

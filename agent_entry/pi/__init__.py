@@ -1,1 +1,1 @@
-"""Start pi, and read what it says."""
+"""Install and start pi, and exchange events with it."""

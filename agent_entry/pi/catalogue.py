@@ -1,4 +1,4 @@
-"""Which models pi lists, and what becomes of those that it does not."""
+"""The models in pi's catalogue, and the settings for models that are not in it."""
 
 import json
 from datetime import date
@@ -7,7 +7,7 @@ from typing import Any
 
 _RENAMED_PROVIDERS = {"azure-openai-responses": "azure"}
 
-# As pi 0.84.2 listed them. Undeclared, they would borrow the parameters of a newer model.
+# As pi 0.84.2 listed them. If they were not declared, pi would use a newer model's parameters.
 _DELISTED_ANTHROPIC = [
     {
         "id": model,
@@ -28,12 +28,12 @@ _PLAIN_OUTPUT_TOKENS = 8192
 
 
 def listed_models() -> dict[str, str]:
-    """By provider, the ids in pi's catalogue. It is a copy, so that `check` needs no pi."""
+    """Return pi's model ids, space-separated, by provider. They are a copy: `check` needs no pi."""
     return dict(json.loads(Path(__file__).with_name("listed.json").read_bytes()))
 
 
 def is_listed(provider: str, model: str) -> bool | None:
-    """Whether pi knows this id without guessing; None for a provider that is not pi's own."""
+    """Return whether pi knows this exact model id, or None if the provider is not built into pi."""
     if (ids := listed_models().get(provider_name(provider))) is None:
         return None
     model = model.rpartition(":")[0] if thinking_level(model) else model
@@ -41,20 +41,20 @@ def is_listed(provider: str, model: str) -> bool | None:
 
 
 def retired_on(provider: str, model: str, today: date) -> date | None:
-    """The day that its provider announced, if that has come."""
+    """Return the retirement date that the model's provider announced, once that day has come."""
     model = model.rpartition(":")[0] if thinking_level(model) else model
     day = _RETIREMENTS.get((provider, model))
     return day if day and day <= today else None
 
 
 def thinking_level(model: str) -> str:
-    """The one that a name ends in, as in claude-opus-4-8:high, or none."""
+    """Return the thinking level that ends a model name, as in claude-opus-4-8:high, or ""."""
     _, colon, level = model.rpartition(":")
     return level if colon and level in ("off", *_THINKING_LEVELS) else ""
 
 
 def is_stand_in(provider: str, model: str, operators: dict[str, dict[str, Any]]) -> bool:
-    """Whether it is only we who declare it."""
+    """Return whether this is a delisted model that we declare, and the operator does not."""
     models = models_file(operators)["providers"].get(provider, {}).get("models", [])
     return any(
         one is ours and ours["id"] == model for one in models for ours in _DELISTED_ANTHROPIC
@@ -62,7 +62,7 @@ def is_stand_in(provider: str, model: str, operators: dict[str, dict[str, Any]])
 
 
 def plain_model(name: str) -> dict[str, Any]:
-    """What replaces the settings that pi would borrow from another model for an unlisted id."""
+    """Return plain settings for an unlisted model. pi would otherwise copy another model's."""
     return {
         "reasoning": name.rpartition(":")[2] in _THINKING_LEVELS,
         "maxTokens": _PLAIN_OUTPUT_TOKENS,
@@ -75,7 +75,7 @@ def provider_name(provider: str) -> str:
 
 
 def models_file(operators: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """pi's `models.json`: the operator's providers, and the models that pi no longer lists."""
+    """Build pi's `models.json`: the operator's providers, and the models that pi has delisted."""
     providers = {provider_name(name): dict(config) for name, config in operators.items()}
     anthropic = providers.setdefault("anthropic", {})
     # pi explains a malformed list better than we could.

@@ -15,9 +15,9 @@ from agent_entry.scripted import ScriptedModel, Step, in_order
 
 
 def warm_up(launcher: Path) -> None:
-    """Make a request in each format: Node caches only the code that a process has loaded.
+    """Run pi once in each of two API formats, since Node caches only the code that it has loaded.
 
-    Raises if pi gives no answer, so this also tests a new launcher.
+    Raises `EntryError` if pi gives no answer, so this also tests a new launcher.
     """
     for model in ("anthropic/claude-opus-4-8", "scripted/scripted-model"):
         script = in_order(Step(tools=[("bash", {"command": "true"})]), Step("ready"))

@@ -20,7 +20,7 @@ _WORKER = "src/utils/image-resize-worker.ts"
 _FLAGS = (
     *("--compile", "--bytecode", "--format=esm", "--splitting"),
     *("--minify-syntax", "--minify-whitespace"),
-    # Or a file in the working directory could run code in pi, or set its variables.
+    # Otherwise a file in the working directory could run code in pi, or set its variables.
     *("--no-compile-autoload-bunfig", "--no-compile-autoload-dotenv"),
     "--compile-exec-argv=--no-install",
 )

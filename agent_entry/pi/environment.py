@@ -17,7 +17,7 @@ _PROVIDERS_PREFIXES = {name.partition("_")[0] for name in keys.CREDENTIALS}
 
 
 class Asker(NamedTuple):
-    """Whose run it is, and the names of the variables that extensions pass to it."""
+    """The run's caller, and the names of the variables that extensions pass to the run."""
 
     role: str = "member"
     id: str = ""
@@ -26,21 +26,24 @@ class Asker(NamedTuple):
 
 
 class Handout(NamedTuple):
-    # pi's, and so its tools'.
+    # pi's environment, which its tools inherit.
     environment: dict[str, str]
-    # For pi alone, over the bridge.
+    # Variables for pi alone, sent over the bridge.
     keys: dict[str, str]
 
 
 def hand_out(
     machine: Machine, environ: Mapping[str, str], asker: Asker, relay: Mapping[str, str]
 ) -> Handout:
-    """`relay` holds the variables that lead to it."""
+    """Split the environment into what pi and its tools share, and the keys that only pi gets.
+
+    `relay` holds the variables that point tools at the relay.
+    """
     withheld = WITHHELD + (_WAYS_TO_THE_HOST if needs_relay(machine, asker.role) else ())
     environment = {
         name: value for name, value in environ.items() if name.removeprefix(PREFIX) not in withheld
     }
-    # An extension passes a variable for the tools' sake, but the companion does so for pi's.
+    # An extension passes variables for the tools, but the companion passes these for pi.
     for_providers = set(commas(machine.text("PROVIDER_VARIABLES")))
     for_tools = asker.passed - for_providers
     credentials = keys.credentials(machine.providers) | for_providers | {_COPILOT_LOGIN}
@@ -79,7 +82,10 @@ def in_force(machine: Machine, role: str) -> str:
 
 
 def exposed(machine: Machine, environ: Mapping[str, str], providers: list[str]) -> list[Notice]:
-    """A notice for the credentials that `private` cannot withhold. `providers` are the chain's."""
+    """Return a notice about any ambient credentials that AGENT_SECRETS=private cannot withhold.
+
+    `providers` names the providers in the model chain.
+    """
     ambient = [f"the credentials behind {name}" for name in keys.AMBIENT if environ.get(name)]
     ambient += [
         f"the machine's own credentials for {provider}"

@@ -52,7 +52,7 @@ def _parse(line: bytearray) -> Event | None:
 
 
 def text_of(content: Any) -> str:
-    """The text in a message's content, in pi's format or a provider's."""
+    """Return the text of a message's content, which may be in pi's format or a provider's."""
     if isinstance(content, str):
         return content
     parts = content if isinstance(content, list) else []
@@ -75,7 +75,7 @@ _BUN_EXTRAS = re.compile(
 
 @dataclass
 class Ready:
-    """pi has a model, and wants the system prompt."""
+    """pi has selected a model, and asks for the system prompt."""
 
     preamble: str
     ending: str
@@ -86,7 +86,7 @@ class Ready:
 
 @dataclass
 class Turn:
-    """It is about to build a request, and wants a `Plan`."""
+    """pi is about to build a request, and asks for a `Plan`."""
 
     images: int
     has_thinking: bool = False
@@ -100,17 +100,17 @@ class Turn:
 
 @dataclass
 class Sending:
-    """Nothing is sent before the answer."""
+    """pi is about to send a request to the provider, and waits until this is answered."""
 
     body: dict[str, Any] | None
     window: int
-    # What is left for the answer, where the window leaves less than the model could write.
+    # The tokens left for the answer, if the context window allows fewer than the model's maximum.
     room: int | None
 
 
 @dataclass
 class ToolRequest:
-    """It wants a `Permit`."""
+    """pi is about to run a tool, and asks for a `Permit`."""
 
     id: str
     name: str
@@ -128,10 +128,10 @@ class Delegation:
 
 
 class Compacting:
-    """May it ask the model for a summary?"""
+    """pi asks whether it may compact the conversation, by having the model summarize it."""
 
 
-# These only tell.
+# These only report. None of them takes `Session.answer`.
 
 
 class Began:
@@ -141,7 +141,7 @@ class Began:
 @dataclass
 class Response:
     ending: Literal["answer", "cut", "tools", "half_way", "error"]
-    # All that it said, and the part of that which is meant for the user.
+    # All of the model's text, and the part of it that is meant for the user.
     text: str = ""
     answer: str = ""
     reasoning: str = ""
@@ -151,7 +151,7 @@ class Response:
     error: str = ""
     status: int | None = None
     retry_after: str | None = None
-    # The most tokens that the request let it write.
+    # The request's limit on output tokens.
     output_limit: int | None = None
 
 
@@ -177,7 +177,7 @@ class ToolEnded:
     id: str
     text: str
     failed: bool
-    # Why the tool was not run, if the text is ours.
+    # A code for why the tool was not run, if we supplied the text.
     code: str = ""
 
     @property
@@ -187,7 +187,7 @@ class ToolEnded:
 
     @property
     def gist(self) -> str:
-        """The same for two calls that had the same result."""
+        """The text without pi's random log file name, so that equal results compare equal."""
         return _OUTPUT_FILE.sub("", self.text)
 
 
@@ -271,7 +271,7 @@ def response_of(message: Event) -> Response:
 
 
 def measured(reported: Any) -> Usage:
-    """pi's usage record, under the host's names."""
+    """Convert pi's usage record to the host's field names."""
     reported = reported or {}
     sent, answered = int(_amount(reported.get("input"))), int(_amount(reported.get("output")))
     return Usage(
@@ -286,7 +286,7 @@ def measured(reported: Any) -> Usage:
 
 
 def _amount(value: Any) -> float:
-    """pi passes on whatever a server sent: a string, null or nonsense."""
+    """Return a plausible number, or 0. pi passes on whatever a server sent, even a string."""
     try:
         return number if 0 < (number := float(value)) < 10**12 else 0
     except (TypeError, ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""Keep pi from its own commands, where it has keys or a network that they may not have."""
+"""Isolate pi from the commands that it runs, when pi has keys or network access denied to them."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from agent_entry.sandbox import landlock, shell
 from agent_entry.sandbox.choose import Sandbox
 
 _SHELL = Path(__file__).parents[1] / "sandbox/shell"
-# No inspector on a signal, and no module from HOME, which the agent can write.
+# No inspector on SIGUSR1, and no modules from HOME, which the agent can write.
 _NODE_OPTIONS = "--disable-sigusr1 --no-global-search-paths"
 
 _UNCONFINED = Notice(
@@ -31,12 +31,15 @@ _NO_SIGNAL_SCOPE = Notice(
 
 
 class Guard:
-    """It does nothing where nothing is withheld, or where the kernel cannot help."""
+    """Makes pi start its commands through a shell wrapper that confines them.
+
+    It does nothing if no key is withheld and the network is open, or without a sandbox or Landlock.
+    """
 
     def __init__(
         self, machine: Machine, sandbox: Sandbox, gateway: Mapping[str, str] | None = None
     ) -> None:
-        """`gateway` holds the variables that lead the shell wrapper to it."""
+        """`gateway` holds the variables that point the shell wrapper at the network gateway."""
         self.notices: list[Notice] = []
         self._writable, self._path = sandbox.writable, machine.path
         self._shell: dict[str, str] = {}
@@ -59,14 +62,14 @@ class Guard:
         self._shell |= gateway
 
     def furnish(self, agent_dir: Path) -> dict[str, object]:
-        """The settings that make pi start its commands through the guard."""
+        """Return the settings that make pi start its commands through the shell wrapper."""
         return {"shellPath": str(_SHELL)} if self._shell else {}
 
     def environment(self, environment: dict[str, str]) -> dict[str, str]:
         if not self._shell:
             return environment
         given = environment.get("NODE_OPTIONS", "")
-        # The command gets the operator's own, without those that are added for pi.
+        # A command gets the operator's NODE_OPTIONS, without the options that are added for pi.
         options = {f"{shell.SET}NODE_OPTIONS": given, "NODE_OPTIONS": f"{given} {_NODE_OPTIONS}"}
         # pi starts `rg` and `fd` itself, outside the wrapper, so it must never find a planted one.
         path = environment.get("PATH", self._path)

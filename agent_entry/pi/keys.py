@@ -1,4 +1,4 @@
-"""The providers' keys: which variables hold them, and how they leave MODEL_PROVIDERS."""
+"""Provider API keys: which variables hold them, and how to take them out of MODEL_PROVIDERS."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -14,13 +14,13 @@ _KEY_PREFIXES = """
     TYPESAFE XAI XIAOMI XIAOMI_TOKEN_PLAN_AMS XIAOMI_TOKEN_PLAN_CN XIAOMI_TOKEN_PLAN_SGP ZAI
     ZAI_CODING_CN
 """
-# All that pi reads. A test holds this to its source.
+# Every credential variable that pi reads. A test checks this list against pi's source.
 CREDENTIALS = frozenset(f"{prefix}_API_KEY" for prefix in _KEY_PREFIXES.split()) | {
     *("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN", "COPILOT_GITHUB_TOKEN", "HF_TOKEN"),
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
     "AWS_BEARER_TOKEN_BEDROCK",
 }
-# These only say where credentials lie, in a file or a service that a tool can reach as well as pi.
+# These only point at credentials, in a file or a service that a tool can reach as easily as pi.
 AMBIENT = (
     *("ANTHROPIC_IDENTITY_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS"),
     *("AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
@@ -32,7 +32,7 @@ AMBIENT_WITHOUT = {
     "google-vertex": ("GOOGLE_CLOUD_API_KEY",),
 }
 
-# Any other provider's is its own name in capitals, with _API_KEY.
+# Any other provider's variable is its name in upper case, followed by _API_KEY.
 _KEY_VARIABLES = {
     "amazon-bedrock": "AWS_BEARER_TOKEN_BEDROCK",
     "azure": "AZURE_OPENAI_API_KEY",
@@ -53,13 +53,13 @@ _NOTATION = r"\$(?:([$!])|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\{[^}]*\})"
 
 
 def key_variable(provider: str) -> str | None:
-    """Where pi looks for this provider's key. None for one that is not pi's own."""
+    """Return the variable that holds this provider's key, or None if pi has no such variable."""
     name = _KEY_VARIABLES.get(provider, f"{provider.upper().replace('-', '_')}_API_KEY")
     return name if name in CREDENTIALS else None
 
 
 def slots(providers: Any) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each key and header in MODEL_PROVIDERS, as its holder and its name."""
+    """Yield each API key and header in MODEL_PROVIDERS, as the dict that holds it and its name."""
     for provider in _objects(providers):
         models = _objects(provider.get("models")) + _objects(provider.get("modelOverrides"))
         headers = _objects([part.get("headers") for part in (provider, *models)])
@@ -69,25 +69,25 @@ def slots(providers: Any) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def _objects(collection: Any) -> list[dict[str, Any]]:
-    """Anything of another shape is for pi to reject."""
+    """Return the dicts in a list or among a dict's values. Other shapes are for pi to reject."""
     items = list(collection.values()) if isinstance(collection, dict) else collection
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def credentials(providers: Any) -> set[str]:
-    """pi's own variables, and those that a secret in MODEL_PROVIDERS draws on."""
+    """Return pi's credential variables, and those that a secret in MODEL_PROVIDERS refers to."""
     return set(CREDENTIALS) | {
         used
         for holder, name in slots(providers)
         for used in _named_in(holder[name])
-        # A command also names the likes of $HOME, and a header the likes of $SPACE_ID.
+        # Skip non-secrets: a command may also use $HOME, and a header may use $SPACE_ID.
         if re.search(_SECRET_WORD, used if holder[name][0] == "!" else f"{name} {used}")
         and used not in VARIABLES
     }
 
 
 def named(providers: Any) -> set[str]:
-    """Every variable that a key or header in MODEL_PROVIDERS draws on."""
+    """Return every variable that a key or header in MODEL_PROVIDERS refers to."""
     return {used for holder, name in slots(providers) for used in _named_in(holder[name])}
 
 

@@ -36,12 +36,12 @@ _PI_SETTINGS: dict[str, object] = {
     "httpIdleTimeoutMs": 0,
     "cacheWarming": "off",
 }
-# The compiled pi is a Bun, and obeys variables that preload code or open an inspector. So it boots
-# with these alone, and the bridge then puts the operator's own back for the tools.
+# The compiled pi runs on Bun, which obeys BUN_* variables that preload code or open an inspector.
+# So pi boots with only these, and the bridge then restores the operator's values for the tools.
 _BUN_VARIABLES = {
     # The cache lies in HOME, where the agent could plant code for the next pi.
     "BUN_RUNTIME_TRANSPILER_CACHE_PATH": "0",
-    # Or Bun gives up on a model that is silent for five minutes.
+    # Otherwise Bun gives up on a model that is silent for five minutes.
     "BUN_CONFIG_HTTP_IDLE_TIMEOUT": "0",
 }
 # pi's `grep` and `find` start these, and would take them from a PATH that the agent can write.
@@ -63,10 +63,10 @@ class Options:
     providers: dict[str, dict[str, Any]]
     has_tools: bool = True
     only_tools: list[str] = field(default_factory=list)
-    # A session to carry on, in place of a new one.
+    # A session to resume, in place of a new one.
     session: Path | None = None
     api_key: str = ""
-    # Where a new session works, if not in the workspace itself.
+    # The working directory of a new session, if it is not the workspace.
     cwd: Path | None = None
 
 
@@ -80,19 +80,25 @@ class Started:
     keys: dict[str, str] = field(default_factory=dict, repr=False)
     # What each of pi's files in the sealed folder should hold.
     sealed: dict[Path, bytes] = field(default_factory=dict, repr=False)
-    # The wrapper through which it must start commands, if any.
+    # The shell wrapper through which pi must start commands, if any.
     shell: object = None
 
     def require_shell(self, in_use: str | None) -> None:
-        """pi does without settings that it cannot read or lock, and a tool can bring that about."""
+        """Raise `EntryError` unless pi uses the shell wrapper, if one is required.
+
+        pi ignores a settings file that it cannot read or lock, and a tool can cause that.
+        """
         if self.shell and in_use != self.shell:
             raise EntryError(
                 "pi could not read its settings, so its commands would run unconfined."
             )
 
     def require_settings_whole(self) -> None:
-        """Before Landlock ABI 3 a tool can truncate them, though never write them back. A pi that
-        had read an empty file would run commands unconfined, or go round the operator's gateway."""
+        """Raise `EntryError` if one of pi's sealed settings files has changed.
+
+        Before Landlock ABI 3 a tool can truncate these files, though it cannot rewrite them. With
+        an empty file, pi would run commands unconfined or bypass the operator's gateway.
+        """
         if any(path.read_bytes() != content for path, content in self.sealed.items()):
             raise EntryError("A tool has damaged pi's settings. Linux 6.2 or later prevents that.")
 
@@ -122,7 +128,7 @@ class Launcher:
         self._ahead: Started | None = None
 
     def start_ahead(self, guess: Options) -> None:
-        """Boot a pi for the next `start` to take over, if that asks for the same options."""
+        """Start pi early. The next `start` reuses that process if its options are the same."""
         self._ahead = self.start(guess)
 
     def start(self, options: Options) -> Started:
@@ -164,7 +170,11 @@ class Launcher:
         return Started(options, session, process, ours, hidden, sealed, shell)
 
     def take_out_keys(self, providers: dict[str, Any], stand_in: str = "") -> dict[str, str]:
-        """A `!command` runs once, before any tool: later, it could meet a planted program."""
+        """Replace the keys in `providers` with variable names, and return those variables.
+
+        Each `!command` runs only once, before any tool could plant a program for it to run. If
+        `stand_in` is set, it replaces the command's output, and the command is not run.
+        """
 
         def output_of(command: str) -> str:
             if command not in self._outputs:
@@ -179,10 +189,10 @@ class Launcher:
         return keys.take_out(providers, self._environ, lambda text: stand_in or output_of(text))
 
     def _new_session(self, cwd: Path) -> Path:
-        """An empty session whose header names the working directory.
+        """Create an empty session file whose header names the working directory.
 
-        pi itself then starts elsewhere, and never opens the workspace's `.pi/settings.json`,
-        with which an agent could crash or hang every later run.
+        pi itself then starts elsewhere, and never opens the workspace's `.pi/settings.json`, with
+        which an agent could crash or hang every later run.
         """
         name = os.urandom(16).hex()
         header = {
@@ -251,7 +261,7 @@ def _find_searchers(path: str) -> dict[str, str]:
 
 @contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
-    """A full disk's own error names no path."""
+    """Turn an OSError into an `EntryError` that names `folder`. A disk-full error has no path."""
     try:
         yield
     except OSError as error:

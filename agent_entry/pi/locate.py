@@ -14,7 +14,7 @@ IMAGE_HOME = Path("/opt/pi")
 
 
 def launcher_path(machine: Machine) -> Path:
-    """Where the image has pi's launcher, or where `agent-entry setup` puts it."""
+    """Return the path of pi's launcher: in the image, or where `agent-entry setup` puts it."""
     if IN_IMAGE:
         return IMAGE_HOME / "pi"
     return machine.cache_dir / "agent-entry" / f"pi-{VERSION}" / "pi"
@@ -31,7 +31,7 @@ def find_pi(machine: Machine) -> Path:
 
 
 def installed_version(program: Path) -> str:
-    """Read from pi's package, which lies beside our launcher or above npm's."""
+    """Read pi's version from its package.json, which is beside our launcher or above npm's."""
     real = program.resolve()
     for folder in (real.parent / PACKAGE, *real.parents[:3]):
         with suppress(OSError, ValueError, KeyError):

@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.05
 
 
 class Pipes:
-    """Nothing runs in the background: pi is served while `receive` is awaited."""
+    """Non-blocking I/O with pi. There is no background task: await `receive` to keep it moving."""
 
     def __init__(
         self, processes: Processes, started: Started, prompt: str, now: Callable[[], float]
@@ -43,11 +43,11 @@ class Pipes:
             self._selector.register(stream, wanted)
 
     async def receive(self) -> tuple[Event, bool] | None:
-        """The next event, and whether it is a question. None after a moment with nothing."""
+        """Return the next event and whether it is a question, or None after a short idle wait."""
         if not self._received and self.exit_code is None:
             with anyio.move_on_after(_POLL_SECONDS):
                 await anyio.wait_readable(cast(Any, self._selector).fileno())
-            # Polled, as the end of the output says nothing: a stray child may hold it open.
+            # Poll for the exit. EOF is no sign of it, as a stray child may hold the pipe open.
             self.exit_code = self._process.poll()
             self._processes.reap()
             self._exchange()

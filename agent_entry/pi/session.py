@@ -1,4 +1,4 @@
-"""One conversation with pi: give it a model and a prompt, and take what happens."""
+"""One conversation with pi: start it with a model and a prompt, and receive its events."""
 
 import re
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _ERROR_FRAME = re.compile(r'^data: ?(\{.*"error": ?\{.*)', re.MULTILINE)
 
 
 class Setup(NamedTuple):
-    """What holds for every model of a session."""
+    """The settings that are the same for every model in a session."""
 
     subagent: dict[str, Any] | None = None
     cache_key: str | None = None
@@ -35,23 +35,26 @@ class Setup(NamedTuple):
 class Plan(NamedTuple):
     """How to build one request."""
 
-    # Have `Sending` carry the body.
+    # Whether `Sending` should include the request body.
     capture: bool = False
-    # It tells the model that its tool calls will be refused.
+    # A note that tells the model that its tool calls will be refused.
     closing: str = ""
-    # The oldest so many images give way to the note.
+    # How many of the oldest images to replace with `image_note`.
     drop_images: int = 0
     image_note: str = ""
-    # It follows a summary.
+    # A user message that is inserted after a compaction summary.
     reminder: str = ""
-    # The model's side, where a user's message would follow something else.
+    # A filler assistant message, for where the conversation needs one before a user message.
     interlude: str = "…"
-    # By prompt, the opening text that is worth a cache marker.
+    # By prompt, the stable prefix that gets a cache marker.
     stable: dict[str, str] | None = None
 
 
 class Permit(NamedTuple):
-    """Without `seconds` the tool is not run."""
+    """The answer to a `ToolRequest`: a timeout, and optionally arguments to use instead.
+
+    Without `seconds`, the tool is not run.
+    """
 
     seconds: float | None = None
     changed: dict[str, Any] | None = None
@@ -75,7 +78,7 @@ class Session:
         self._asked: dict[int, tuple[events.Question, Event]] = {}
         self._settled: Event | None = None
         self._told: dict[str, ToolEnded] = {}
-        # What the bridge has said of the request under way.
+        # What the bridge has reported about the current request.
         self._exchange: dict[str, Any] = {}
 
     @property
@@ -83,7 +86,10 @@ class Session:
         return self._now() - self._pipes.last_heard
 
     async def next(self) -> Happening | None:
-        """None now and then, so that the caller can look at the clock."""
+        """Return pi's next event, or None if there is none to report yet.
+
+        It waits only briefly, so that the caller can check its deadlines.
+        """
         received = await self._pipes.receive()
         if received is None:
             code = self._pipes.exit_code
@@ -101,24 +107,27 @@ class Session:
         self._pipes.answer(self._asked.pop(id(question))[1], value)
 
     def tell(self, result: ToolEnded) -> None:
-        """Give the model this in place of the call's own result."""
+        """Give the model `result` in place of the tool call's real result."""
         self._told[result.id] = result
 
     def carry_on(self, note: str, draft: str = "") -> None:
-        """After `Settled`: ask again with a note. `draft` stands for the model's last message."""
+        """After `Settled`, ask the model again with a note. `draft` replaces its last message."""
         self._continue({"note": note, "draft": draft})
 
     def can_switch(self, options: Options) -> bool:
-        """The tools are fixed at the start, and so is the environment, which Bedrock needs."""
+        """Return whether this pi has settled and can switch to the model in `options`.
+
+        The tools and the environment are fixed when pi starts, and Bedrock needs its own
+        environment.
+        """
         ours = self._started.options
         alike = (options.has_tools, options.provider == "amazon-bedrock")
         return bool(self._settled) and alike == (ours.has_tools, ours.provider == "amazon-bedrock")
 
     def switch(self, options: Options, *, same_model: bool) -> None:
-        """After `Settled`: drop the last message, and send the conversation to this model.
+        """After `Settled`, drop the last message and send the conversation to this model.
 
-        If pi would have to guess at its name, or has no key for it, the session is `Exited`
-        with no code.
+        If pi does not list the model or has no key for it, `next` returns `Exited` with no code.
         """
         model = {"provider": catalogue.provider_name(options.provider), "model": options.model}
         self._continue({} if same_model else model)
@@ -165,7 +174,7 @@ class Session:
     def _completed(self, response: Response) -> Response:
         exchange, self._exchange, self.reasoning = self._exchange, {}, False
         limit, frames = exchange.get("limit"), _ERROR_FRAME.findall(exchange.get("text", ""))
-        # Some servers call an answer complete that ran into the limit.
+        # Some servers report a normal stop for an answer that hit the output limit.
         if response.ending == "answer" and limit and response.usage["outputTokens"] >= limit:
             response = replace(response, ending="cut")
         if response.ending == "error" and frames and exchange.get("status") == 200:

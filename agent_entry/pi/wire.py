@@ -11,13 +11,16 @@ from agent_entry.pi.events import text_of
 class Sent:
     system: str
     user: str
-    # User messages after the first: on a resumed attempt, the notes to carry on.
+    # User messages after the first. On a resumed attempt, these tell the model to continue.
     follow_ups: list[str]
     tools: list[dict[str, Any]]
 
 
 def read_request(body: dict[str, Any]) -> Sent:
-    """All is empty for a format that we do not know, which must not fail a traced run."""
+    """Extract the prompts and tools from a request body.
+
+    An unknown format gives empty fields, because it must not fail a traced run.
+    """
     try:
         return _read(body)
     except (AttributeError, TypeError):
@@ -36,7 +39,7 @@ def _read(body: dict[str, Any]) -> Sent:
     apart = _first(fields, "system", "instructions", "systemInstruction", "system_instruction")
     system = "\n".join(filter(None, [text_of(apart), *texts("system", "developer")]))
     user, *follow_ups = texts("user", "user_input") or [""]
-    # From GPT-5.6 on, they are an item of the input.
+    # From GPT-5.6 on, the tools are an item of the input.
     added = (turn["tools"] for turn in turns if turn.get("type") == "additional_tools")
     tools = [
         one

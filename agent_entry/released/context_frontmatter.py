@@ -8,7 +8,7 @@ from agent_entry.text import YamlError, parse_yaml
 
 
 def simple_fields(header: str) -> dict[str, Any] | None:
-    """The fields of a header of texts and flat lists, forgiving a stray colon. Otherwise None."""
+    """Parse a header of strings and flat lists, tolerating a stray colon. Otherwise return None."""
     try:
         fields = parse_yaml(header) or {}
     except YamlError:

@@ -1,4 +1,4 @@
-"""`PiProcess`, on top of `Pipes`."""
+"""The released `PiProcess` class, implemented with `Pipes`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -47,7 +47,7 @@ class PiProcess:
             pipes.close()
 
     async def _answer(self, question: Event, started: Started) -> Any:
-        """Today's bridge asks more, and in other words."""
+        """Translate between the current bridge's questions and those that `on_question` expects."""
         match question["type"]:
             case "load":
                 answer = await self._on_question(question)

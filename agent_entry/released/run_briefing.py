@@ -1,4 +1,4 @@
-"""`Briefing`, which answered the bridge in pi's own words."""
+"""The released `Briefing` class, which answers the bridge's questions as raw JSON events."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The judges of a message in pi's own form."""
+"""The released `is_final` and `judge`, which take a message in pi's raw JSON format."""
 
 from agent_entry.pi.events import Event, response_of
 from agent_entry.run.reply import review

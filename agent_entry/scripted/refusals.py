@@ -1,6 +1,7 @@
-"""Refuse what real providers refuse, so that a request which only a mock would take fails here too.
+"""Reject the requests that real providers reject, so that tests catch them too.
 
-The model's name says whose rules apply. They come from providers' guides and public bug reports.
+The model's name selects the provider's rules. The rules come from providers' guides and public bug
+reports.
 """
 
 import base64
@@ -14,7 +15,7 @@ from agent_entry.scripted.script import Json, Request, Step
 
 
 def signature(request: Request, earlier: int | None = None) -> str:
-    """What the model signs its thinking with.
+    """Return the signature that the scripted model puts on its thinking.
 
     From Claude 5.5 on it also covers the system prompt, the tools and the `earlier` messages.
     """
@@ -74,7 +75,7 @@ def _words(turn: Json) -> str:
 
 
 def _said(turns: list[Json]) -> list[object]:
-    """Without cache markers, which move from one request to the next."""
+    """Return the turns' texts and tool results, without cache markers, which move each request."""
     results = ([part.get("content") for part in _parts(turn)] for turn in turns)
     return [*map(_words, turns), *(list(filter(None, each)) for each in results)]
 

@@ -1,4 +1,4 @@
-"""What a script is given, and what it answers."""
+"""The `Request` that a script receives, and the `Step` that it returns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class Step:
     pause: float = 0
     # The whole reply, in place of one that is made from the other fields.
     body: str | None = None
-    # Only the Responses API has this: remarks on the way, before the text.
+    # Only the Responses API has this: interim remarks that come before the text.
     commentary: str = ""
     # What OpenRouter says that it billed.
     cost: float | None = None
@@ -46,7 +46,7 @@ class Request:
     input_tokens: int = 0
     output_tokens: int = 0
     path: str = ""
-    # Why it was refused as a real provider would refuse it. The script never saw it.
+    # Set if the server rejected the request as a real provider would. The script never saw it.
     refused: str = ""
 
     @property
@@ -100,7 +100,7 @@ class Request:
 def _text(content: Any) -> str:
     if isinstance(content, str):
         return content
-    # A text that is split at a cache marker runs on.
+    # A text that was split at a cache marker is rejoined without a newline.
     parts = [part for part in content or () if "text" in part]
     markers = {"cache_control", "prompt_cache_breakpoint"}
     pieces = (piece for p in parts for piece in (p["text"], "" if markers & p.keys() else "\n"))
@@ -111,6 +111,6 @@ Script = Callable[[Request], Step]
 
 
 def in_order(*steps: Step) -> Script:
-    """A script that gives these steps one by one, and then repeats the last."""
+    """Return a script that gives these steps one by one, and then repeats the last."""
     remaining = list(steps)
     return lambda _request: remaining.pop(0) if len(remaining) > 1 else remaining[0]

@@ -1,4 +1,4 @@
-"""The server on loopback."""
+"""The scripted model's HTTP server, which listens on loopback."""
 
 import json
 import threading
@@ -32,7 +32,10 @@ class ScriptedModel(ThreadingHTTPServer):
         self.server_close()
 
     def providers(self, *models: str) -> Json:
-        """MODEL_PROVIDERS that sends `anthropic`, `google` and an OpenAI-style `scripted` here."""
+        """Return a MODEL_PROVIDERS that routes `anthropic`, `google` and `scripted` here.
+
+        The `scripted` provider uses OpenAI's chat format, and lists `models`.
+        """
         url = f"http://127.0.0.1:{self.server_port}"
         return {
             "anthropic": {"baseUrl": url, "apiKey": "scripted-model-key"},

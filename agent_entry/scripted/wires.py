@@ -1,4 +1,4 @@
-"""A step as the events of a stream, in each provider's format."""
+"""Render a `Step` as streaming events, in each provider's format."""
 
 import json
 from collections.abc import Iterator

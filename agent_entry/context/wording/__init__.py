@@ -1,4 +1,7 @@
-"""Every sentence that we send to a model lives in a Markdown file beside this one."""
+"""Load the text that we send to models from the Markdown files in this folder.
+
+Most of that text lives here. A few short markers and tool errors are in the code.
+"""
 
 from functools import cache
 from pathlib import Path
@@ -6,12 +9,12 @@ from string import Template
 
 
 def say(file: str, /, **values: object) -> str:
-    """The text of a file with its `$variables` filled in. A missing value is an error."""
+    """Return a file's text with its `$variables` filled in. A missing value is an error."""
     return _template(file).substitute(values).strip()
 
 
 def table(file: str) -> dict[str, str]:
-    """A file of `- name: text` lines."""
+    """Parse a file of `- name: text` lines into a dict."""
     entries = (line.removeprefix("- ").partition(": ") for line in say(file).split("\n"))
     return {name: text for name, _, text in entries}
 
