@@ -5,6 +5,8 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 
 __version__ = "0.1.0"
+# The tag that build.sh gives the image by default.
+IMAGE = "mercury-agent:python"
 
 
 def keep_released_names(module: str) -> None:

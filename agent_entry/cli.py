@@ -1,4 +1,4 @@
-"""From arguments to a command. Only the chosen command is imported."""
+"""Parse the command line and run a command. Only the chosen command is imported."""
 
 import os
 import sys
@@ -10,20 +10,20 @@ from agent_entry.machine import variable
 
 # Each is a module in commands/, with EXAMPLE, add_arguments(parser) and run(arguments, environ).
 COMMANDS = {
-    "demo": "answer one message from the example project, and show how",
-    "inspect": "show every input that a run receives, with no model call",
-    "check": "find what will go wrong in a project",
-    "approve": "record the instructions and skills of a space as approved",
-    "memory": "show who changed the bot's memory, and undo it",
-    "traces": "list, show, compare, sum up, export and prune past runs",
-    "ask": "try a message on a copy of a space, where nobody hears the reply",
-    "replay": "run a traced message again, or keep it as a test",
-    "blame": "find the layers that make the bot say something",
-    "test": "check the bot's behaviour against a file of cases",
-    "dump": "write a live space into a profile's folder",
-    "verify": "prove that an image holds this code and works",
-    "install": "put the companion extension into a project",
-    "setup": "install pi into your cache",
+    "demo": "answer one message in the example project, and explain the run",
+    "inspect": "show the prompt that a message would get, without calling a model",
+    "check": "find mistakes in a project's files and settings",
+    "approve": "record a space's instructions and skills as approved",
+    "memory": "show who changed the bot's memory, and undo a change",
+    "traces": "list, show, compare, sum up, export or delete recorded runs",
+    "ask": "try a message on a copy of a space; no chat gets the reply",
+    "replay": "run a traced message again, or save it as a test case",
+    "blame": "find the prompt layers that make the bot say something",
+    "test": "check the bot's behaviour against a file of test cases",
+    "dump": "copy a live space into a profile's folder",
+    "verify": "check that a Docker image contains this code and works",
+    "install": "add the companion extension to a project, and suggest settings",
+    "setup": "install pi into your cache, and print its path",
 }
 _HELP_FLAGS = ("--help", "-h")
 _HELP = """\
@@ -37,9 +37,24 @@ commands:
 
 Each command has --help. Example: agent-entry demo
 """
+_RUN_HELP = """\
+usage: agent-entry [run]
+
+Answer one message. The Mercury host runs this in a container.
+
+It reads $IO_DIR/input.json and writes $IO_DIR/result.json. Without IO_DIR it
+reads stdin and prints the result. It takes no flags: every setting comes from
+the environment. The exit status is 0 for a reply and 1 for an error.
+
+To try a message yourself, use `agent-entry ask`.
+"""
+_NO_WINDOWS = "agent-entry does not run on Windows itself. Run it inside WSL: `wsl --install`."
 
 
 def main() -> int:
+    if sys.platform == "win32":
+        print(_NO_WINDOWS, file=sys.stderr)
+        return 1
     if sys.getfilesystemencoding() == "ascii":
         # Arguments, paths and variables come in any script, and Python picks their codec only once.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
@@ -74,7 +89,9 @@ def _dispatch(name: str, arguments: list[str]) -> int:
             return _run_command(name, arguments)
         if name == "--version":
             print(__version__)
-        elif name in ("help", *_HELP_FLAGS) or (name == "run" and arguments[0] in _HELP_FLAGS):
+        elif name == "run" and arguments[0] in _HELP_FLAGS:
+            print(_RUN_HELP, end="")
+        elif name in ("help", *_HELP_FLAGS):
             commands = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
             print(_HELP.format(commands=commands), end="")
         else:

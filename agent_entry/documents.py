@@ -61,8 +61,8 @@ class Strict(BaseModel):
 
 def unknown_key(key: str, known: list[str]) -> str:
     if close := difflib.get_close_matches(key.lower(), known, 1):
-        return f"'{key}' is an unknown key. It may stand for '{close[0]}'"
-    return f"'{key}' is an unknown key. Those known here are {', '.join(known)}"
+        return f"'{key}' is an unknown key. You may have meant '{close[0]}'"
+    return f"'{key}' is an unknown key. The valid keys are {', '.join(known)}"
 
 
 @dataclass
@@ -158,7 +158,7 @@ def read_exactly(path: Path) -> tuple[str, str]:
         return data.decode(encoding := json.detect_encoding(data)), encoding
     except UnicodeDecodeError as error:  # A `not-contains` with a garbled value would always pass.
         line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}, line {line}: it is not UTF-8. Save it again as that.") from None
+        raise UsageError(f"{path}, line {line}: it is not UTF-8. Save it as UTF-8.") from None
 
 
 def to_yaml(content: Any) -> str:

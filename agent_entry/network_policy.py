@@ -37,7 +37,7 @@ _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{
 _HOST_AND_PORT = re.compile(r"\[(.*:.*)\](?::(\d{1,5}))?|([^:]*):(\d{1,5})", re.ASCII)
 _FORMS = (
     "public, private, a name such as api.example.com or *.example.com:993, an address or a range, "
-    "with no https:// and no path. Only AGENT_NETWORK itself can be open, and only by itself"
+    "with no https:// and no path. `open` is valid only as the whole value of AGENT_NETWORK"
 )
 
 
@@ -67,7 +67,7 @@ class NetworkPolicy:
                 try:
                     rules.append(_rule(entry.lower()))
                 except ValueError:  # The entry is not quoted, as a URL may hold a password.
-                    problem = f"entry {number} is no destination. It should be {_FORMS}"
+                    problem = f"entry {number} is not a destination. It should be {_FORMS}"
                     raise SettingError(name, problem) from None
         return cls(tuple(dict.fromkeys(rules)))
 

@@ -132,7 +132,7 @@ class _YamlValues:
         for event in self._until("MappingEndEvent"):
             key = self._value(event, (*path, None))
             if not isinstance(key, str) or key in entries:
-                raise YamlError("a name is given twice, or is not plain text", _line(event))
+                raise YamlError("a key is given twice, or is not plain text", _line(event))
             self._lines[*path, key] = _line(event)
             entries[key] = self._value(self._next(), (*path, key))
         return entries

@@ -1,13 +1,19 @@
 """What every command does with awkward arguments and outputs."""
 
 import os
+import re
 import subprocess
 
 import pytest
 
+from agent_entry.cli import COMMANDS
 from tests.support.bot import AGENT_ENTRY
-from tests.support.people import call
+from tests.support.people import at_start_up, call, widest
 from tests.support.project import MAIN
+
+SUBCOMMANDS = [f"memory {name}" for name in ("log", "undo", "purge")] + [
+    f"traces {name}" for name in ("list", "show", "diff", "stats", "network", "export", "prune")
+]
 
 
 def printing_to(stdout, club, *arguments, **options):
@@ -61,3 +67,26 @@ def test_a_project_path_that_leads_nowhere_is_one_line(tmp_path, folder):
     said = call("check", "--project", folder, cwd=tmp_path, code=2).stderr
     assert f"{folder} is not a folder" in said
     assert said.count("\n") == 1
+
+
+def test_on_windows_one_line_points_to_wsl(tmp_path):
+    windows = """
+import sys
+sys.platform = "win32"
+sys.modules.update(dict.fromkeys(["fcntl", "pwd", "grp", "resource", "termios"]))
+"""
+    done = call("check", env=at_start_up(tmp_path, windows), code=1)
+    assert ("WSL" in done.stderr, done.stderr.count("\n"), done.stdout) == (True, 1, "")
+
+
+def test_run_has_help_of_its_own():
+    shown = call("run", "--help").stdout
+    assert shown.startswith("usage: agent-entry [run]\n")
+    assert "$IO_DIR/result.json" in shown
+
+
+@pytest.mark.parametrize("command", ["", "run", *COMMANDS, *SUBCOMMANDS])
+def test_help_fits_80_columns_in_the_words_of_the_manual(command):
+    shown = call(*command.split(), "--help", env={"COLUMNS": 80}).stdout
+    assert widest(shown) <= 80
+    assert not re.search(r"\b(block|leg)s?\b", shown)

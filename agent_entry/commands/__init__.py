@@ -1,1 +1,1 @@
-"""One module a command: arguments in, a view out."""
+"""One module for each command. It reads the arguments, does the work and prints a view."""

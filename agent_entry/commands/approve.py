@@ -17,7 +17,7 @@ from agent_entry.views.terminal import open_screen
 
 EXAMPLE = "agent-entry approve --project ~/my-bot --space main"
 
-_LEFT = "Other spaces get the global files too, so those marked left are yours to undo or approve."
+_LEFT = "Files marked left are global, so other spaces use them too. Undo or approve them yourself."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,10 +25,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         "paths",
         nargs="*",
         metavar="PATH",
-        help=f"only this file or folder, or one of: {', '.join(stored_text.NAMES)}",
+        help=f"approve or restore only this file or folder, or only one of these texts in the "
+        f"host's database: {', '.join(stored_text.NAMES)}",
     )
     add_project_flag(parser)
-    parser.add_argument("--space", metavar="S", help="the space (needed if there are several)")
+    parser.add_argument("--space", metavar="S", help="the space's id (needed if there are several)")
     parser.add_argument(
         "--restore",
         action="store_true",
@@ -66,7 +67,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     for file in files:
         screen.pairs({f"{file['change']:<9}": file["file"]}, indent=0)
         if "aside" in file:
-            screen.say((f"What stood there is in {file['aside']}", "dim"), indent=2)
+            screen.say((f"The changed file is now in {file['aside']}", "dim"), indent=2)
     for name, change in settings.items():
         screen.pairs({f"{change:<9}": f"{name}, in the database"}, indent=0)
     if restoring:
@@ -82,7 +83,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 
 def _chosen(paths: list[str], project: Project, inputs: Inputs, restoring: bool) -> set[str] | None:
-    """A path may begin here, in the project or in the workspace."""
+    """Resolve PATH arguments against the current folder, the workspace and then the project."""
     if not paths:
         return None
     known, chosen = choices(inputs, project), {*paths} & {*stored_text.NAMES}

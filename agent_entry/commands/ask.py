@@ -1,4 +1,4 @@
-"""`agent-entry ask`: what the bot would say and do, with nobody hearing it."""
+"""`agent-entry ask`: show what the bot would say and do. No chat gets the reply."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
@@ -15,9 +15,12 @@ EXAMPLE = 'agent-entry ask "When do we start?" --repeat 3 --without memory'
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("message", nargs="?", metavar="MESSAGE", help="what the caller says")
+    parser.add_argument("message", nargs="?", metavar="MESSAGE", help="the message to the bot")
     parser.add_argument(
-        "--task", type=task_choice, metavar="TASK", help="run a scheduled task instead"
+        "--task",
+        type=task_choice,
+        metavar="TASK",
+        help="run the scheduled task with this id or name",
     )
     add_reply_flag(parser)
     trial_options.add_scene_flags(parser)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from agent_entry.commands import trial_options
+from agent_entry.commands import formats, trial_options
 from agent_entry.errors import UsageError
 from agent_entry.project import task_choice
 from agent_entry.settings import describe
@@ -19,7 +19,7 @@ from agent_entry.trial.recording import Recording
 from agent_entry.trial.remedy import remedy_for
 from agent_entry.views.output import print_json
 from agent_entry.views.terminal.samples import draw_bill, draw_question
-from agent_entry.views.terminal.screen import Screen, text
+from agent_entry.views.terminal.screen import Screen
 from agent_entry.views.terminal.verdict import draw_verdict
 from agent_entry.views.trial_json import bill_json, blame_json, scene_json
 
@@ -27,17 +27,28 @@ EXAMPLE = 'agent-entry blame --message "When do we start?" --says 18:30'
 
 # Each flag's type of assertion, its help, and the report's title.
 _BEHAVIOURS = {
-    "says": ("icontains", "the reply contains this, in any case", "Why does the bot say “{}”?"),
-    "regex": ("regex", "the reply matches this", "Why does the reply match {}?"),
-    "rubric": (RUBRIC, "the model judges this true of the reply", "Why is this so? “{}”"),
+    "says": (
+        "icontains",
+        "explain why the reply contains TEXT (in any letter case)",
+        "Why does the bot say “{}”?",
+    ),
+    "regex": (
+        "regex",
+        "explain why the reply matches the regular expression TEXT",
+        "Why does the reply match {}?",
+    ),
+    "rubric": (RUBRIC, "explain why a judge finds TEXT true of the reply", "Why is this so? “{}”"),
 }
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     trial_options.add_trace_arguments(parser)
-    parser.add_argument("--message", metavar="M", help="a new message, in place of a trace")
+    parser.add_argument("--message", metavar="M", help="use this message instead of a trace")
     parser.add_argument(
-        "--task", type=task_choice, metavar="TASK", help="a task, in place of a trace"
+        "--task",
+        type=task_choice,
+        metavar="TASK",
+        help="use this scheduled task instead of a trace",
     )
     behaviour = parser.add_mutually_exclusive_group(required=True)
     for flag, (_, about, _) in _BEHAVIOURS.items():
@@ -45,6 +56,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     trial_options.add_scene_flags(parser)
     trial_options.add_lab_flags(parser)
     trial_options.add_judge_flag(parser)
+    formats.add_page_flag(parser, "also write the result as a self-contained web page")
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
@@ -55,6 +67,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     setup = trial_options.Setup(arguments, environ)
     recording = None if is_new else setup.recording()
     scene = setup.replayed(recording) if recording else setup.asked()
+    if page := getattr(arguments, "html", None):
+        formats.check_page_path(page)
     with setup.lab(scene) as lab:
         blame = Blame(lab, scene, behaviour)
         blame.run()
@@ -75,6 +89,11 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         if recording and not blame.error:
             _draw_next(screen, blame, recording, arguments)
         draw_bill(screen, lab, notices)
+    if page:
+        causes = list(map(setup.project.as_edited, blame.causes))
+        formats.write_page(
+            page, setup.pages(lab, [scene]).blame(title, scene, blame, causes, remedies)
+        )
     return 1 if blame.error else 0
 
 
@@ -90,14 +109,14 @@ def _behaviour(arguments: Namespace) -> tuple[Assertion, str]:
 def _draw_next(screen: Screen, blame: Blame, recording: Recording, given: Namespace) -> None:
     if blame.search.verdict == "not_reproduced" and not given.as_recorded:
         screen.line()
-        screen.say("That is with today's layers. Add --as-recorded to search those of the trace.")
+        screen.say("That used today's layers. Add --as-recorded to search the trace's layers.")
     elif blame.causes and given.says:
         file = (given.project or Path()) / DEFAULT_FILE
         words = ["agent-entry", "replay", given.trace or recording.name]
         words += ["--project", str(given.project)] if given.project else []
         words += ["--profile", str(given.profile)] if getattr(given, "profile", None) else []
         # A case that kept the wrong answer in its history could never pass.
-        words += ["--without", "history"] * ("history" in blame.search.suspects)
+        words += ["--without", "history"] if "history" in blame.search.suspects else []
         screen.heading("Keep it as a test")
         words += ["--save-test", str(file), f"--reject={given.says}"]
-        screen.line(text(f"  {shlex.join(words)}"))  # Never wrapped, so that it can be pasted.
+        screen.command(shlex.join(words))

@@ -19,7 +19,7 @@ EXAMPLE = "agent-entry check --project ~/my-bot --space main"
 def add_arguments(parser: ArgumentParser) -> None:
     add_project_flag(parser)
     add_profile_flag(parser)
-    parser.add_argument("--space", metavar="S", help="check this space (default: all of them)")
+    parser.add_argument("--space", metavar="S", help="check only this space (default: all)")
     add_json_flag(parser)
 
 

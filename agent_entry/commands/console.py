@@ -1,4 +1,7 @@
-"""What every command prints through, so that no output's fate or content can derail it."""
+"""The argument parser and the output streams that every command uses.
+
+A closed pipe does not change the exit status, and no printed text can control the terminal.
+"""
 
 import io
 import sys
@@ -17,7 +20,7 @@ class Parser(ArgumentParser):
 
 
 def add_action(actions: Any, command: str, purpose: str, example: str) -> ArgumentParser:
-    """`command` has two words, such as `traces list`."""
+    """Add a subcommand's parser. `command` has two words, such as `traces list`."""
     parser: ArgumentParser = actions.add_parser(
         command.split()[1],
         help=purpose,
@@ -46,7 +49,7 @@ class _Output(io.FileIO):
 
 @contextmanager
 def standard_output() -> Iterator[None]:
-    """In UTF-8, since chat text comes in any script, in any locale."""
+    """Make stdout UTF-8 whatever the locale, because chat text comes in any script."""
     if sys.stdout is None:
         raise _unwritable("it is closed")
     if sys.stdout is not sys.__stdout__:  # A program that calls us has its own plans for it.

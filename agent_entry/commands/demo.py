@@ -39,12 +39,16 @@ _NO_SANDBOX = (
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("message", nargs="?", metavar="MESSAGE", help="with --model: what to ask")
     parser.add_argument(
-        "--model", metavar="PROVIDER/ID", help="ask a real model, with the key in your environment"
+        "message", nargs="?", metavar="MESSAGE", help="your own message (needs --model)"
     )
     parser.add_argument(
-        "--keep", type=Path, metavar="DIR", help="leave the project and its trace in this folder"
+        "--model",
+        metavar="PROVIDER/ID",
+        help="use a real model; its key must be in your environment",
+    )
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="keep the example project and its trace in DIR"
     )
     add_json_flag(parser)
 
@@ -93,7 +97,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 
 def _off_the_path(environ: Mapping[str, str]) -> Path | None:
-    """This program's folder, if a shell would not find the program, as after `make demo`."""
+    """Return this program's folder if it is not on the PATH, as after `make demo`."""
     program = Path(sys.argv[0])
     if program.name != "agent-entry":  # As with `python -m agent_entry`.
         program = Path(sys.executable).with_name("agent-entry")
@@ -104,14 +108,14 @@ def _off_the_path(environ: Mapping[str, str]) -> Path | None:
 
 
 def _result(sample: Sample) -> dict[str, Any]:
-    """As the host would read it."""
+    """Return the sample in the form of `result.json`."""
     outcome = {"reply": sample.reply} if sample.ok else {"error": sample.error}
     usage = sample.usage.model_dump(by_alias=True, exclude_unset=True)
     return {"ok": sample.ok, **outcome, "usage": usage}
 
 
 def _keep(sample: Sample, file: Path) -> None:
-    """As the companion would."""
+    """Save the trace privately, as the companion would."""
     if sample.trace:
         file.parent.mkdir(mode=0o700, exist_ok=True)
         file.touch(0o600)

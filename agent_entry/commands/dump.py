@@ -21,9 +21,9 @@ _PRIVATE = {
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="the profile's folder")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the profile folder to write into")
     add_project_flag(parser)
-    parser.add_argument("--space", metavar="S", help="the space (needed if there are several)")
+    parser.add_argument("--space", metavar="S", help="the space's id (needed if there are several)")
     for flag, about in _PRIVATE.items():
         parser.add_argument(f"--{flag}", action="store_true", help=about)
     add_json_flag(parser)

@@ -1,4 +1,4 @@
-"""The flags that `inspect` and `traces show` share: the exact prompt, and the page."""
+"""The output formats that several commands share: the exact prompt, and an HTML page."""
 
 import os
 import stat
@@ -14,11 +14,17 @@ _DOCTYPE = b"<!doctype html"
 
 def add_format_flags(parser: ArgumentParser) -> None:
     add_json_flag(parser)
-    parser.add_argument("--prompt", action="store_true", help="print the exact prompts instead")
     parser.add_argument(
-        "--only", choices=("system", "user"), help="with --prompt: that one, with no heading"
+        "--prompt", action="store_true", help="print the exact text of both prompts"
     )
-    parser.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
+    parser.add_argument(
+        "--only", choices=("system", "user"), help="with --prompt, print only this prompt"
+    )
+    add_page_flag(parser, "write the report as a self-contained web page")
+
+
+def add_page_flag(parser: ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--html", type=Path, metavar="FILE", help=purpose)
 
 
 def check_format_flags(arguments: Namespace) -> None:
@@ -37,14 +43,21 @@ def print_prompts(system: str, user: str, only: str | None) -> None:
     sys.stdout.buffer.flush()
 
 
+def check_page_path(path: Path) -> None:
+    """Refuse a path that cannot be written, or whose file must not be replaced."""
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise EntryError(f"Cannot write {path}. Give --html a file in a folder of yours.")
+    if _holds_something_else(path):
+        raise EntryError(
+            f"{path} exists and is not a page, so it was left alone. "
+            "Give --html a name that ends in .html."
+        )
+
+
 def write_page(path: Path, page: str) -> None:
-    """For its owner alone, as it holds chat text."""
+    """Write a page that only its owner can read, because it holds chat text."""
     try:
-        if _holds_something_else(path):
-            raise EntryError(
-                f"{path} exists and is not a page, so it was left alone. "
-                "Give --html a name that ends in .html."
-            )
+        check_page_path(path)
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         with open(descriptor, "w", encoding="utf-8") as file:
             # An earlier file keeps its mode otherwise. A device such as /dev/stdout must keep it.
@@ -55,11 +68,11 @@ def write_page(path: Path, page: str) -> None:
         raise EntryError(
             f"Cannot write {path} ({error.strerror}). Give --html a file in a folder of yours."
         ) from None
-    print(one_line(f"Wrote {path}. It holds chat text in the clear."), file=sys.stderr)
+    print(one_line(f"Wrote {path}. Treat it as private chat."), file=sys.stderr)
 
 
 def _holds_something_else(path: Path) -> bool:
-    """Judged by the file that a link leads to."""
+    """Return whether the file, or a symlink's target, has content other than a page."""
     if not path.is_file() or path.resolve().suffix.lower() in (".html", ".htm"):
         return False
     with path.open("rb") as file:

@@ -41,6 +41,7 @@ from agent_entry.trace.redact import Redactor
 from agent_entry.trial.sampler import open_sampler
 from agent_entry.trial.scene import scene_of
 from agent_entry.trial.situation import Said, payload_rows
+from agent_entry.views import outline
 from agent_entry.views.output import print_json
 from agent_entry.views.search import search, with_skill_bodies
 from agent_entry.views.terminal import open_screen
@@ -55,20 +56,27 @@ _STDIN_SECONDS = 1
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("message", nargs="?", metavar="MESSAGE", help="what the caller says")
+    parser.add_argument("message", nargs="?", metavar="MESSAGE", help="the message to the bot")
     add_project_flag(parser)
     add_profile_flag(parser)
-    parser.add_argument("--space", metavar="S", help="the project's space (default: main)")
-    parser.add_argument("--as", dest="caller", help="who says it (default: an ordinary member)")
-    parser.add_argument("--task", type=task_choice, metavar="TASK", help="preview a scheduled task")
+    parser.add_argument("--space", metavar="S", help="the space's id (default: main)")
+    parser.add_argument("--as", dest="caller", help="the sender's id (default: an ordinary member)")
+    parser.add_argument(
+        "--task",
+        type=task_choice,
+        metavar="TASK",
+        help="preview the scheduled task with this id or name",
+    )
     add_reply_flag(parser)
-    parser.add_argument("--grep", metavar="TEXT", help="list the layers that mention this")
-    parser.add_argument("--all", action="store_true", help="fold no rows of a terminal's report")
+    parser.add_argument("--grep", metavar="TEXT", help="list only the layers that contain TEXT")
+    parser.add_argument(
+        "--all", action="store_true", help="show every layer, matching line and notice"
+    )
     parser.add_argument(
         "--host-version",
         type=_version,
         metavar="V",
-        help="choose the history as this Mercury does (default: 0.9.0)",
+        help="select the history as this version of Mercury does (default: 0.9.0)",
     )
     formats.add_format_flags(parser)
 
@@ -115,7 +123,7 @@ def _check(arguments: Namespace) -> None:
 
 
 def _payload_at_hand(arguments: Namespace, environ: Mapping[str, str]) -> Payload | None:
-    """A run's own input, unless there is none or the arguments speak of a project."""
+    """Read a run's own input. Return None if there is none, or an argument implies a project."""
     named = ("project", "profile", "space", "task", "caller", "message", "host_version", "reply_to")
     if any(getattr(arguments, name) is not None for name in named):
         return None
@@ -127,7 +135,10 @@ def _payload_at_hand(arguments: Namespace, environ: Mapping[str, str]) -> Payloa
 
 
 def _stdin_is_idle() -> bool:
-    """Under ssh it is a pipe that stays open. Outside a project, a payload is worth any wait."""
+    """Return whether no payload is coming on stdin.
+
+    Under ssh, stdin is a pipe that stays open, so in a project the wait for it is short.
+    """
     if sys.stdin is None or sys.stdin.isatty():
         return True
     with suppress(UnsupportedOperation):
@@ -199,6 +210,8 @@ def _present(
 
         formats.write_page(arguments.html, report_page(_for_people(report, project), remark))
     if arguments.prompt:
+        for refusal in outline.refusals(report):
+            complain(f"agent-entry: {refusal}")
         others = [name for name in project.extensions if name != "agent-entry"] if project else []
         if others and arguments.only != "user":
             complain(
@@ -246,7 +259,7 @@ def add_reply_flag(parser: ArgumentParser) -> None:
         "--reply-to",
         type=repair,
         metavar="TEXT",
-        help="the message replies to these words of the bot",
+        help="make the message a reply to the bot's message TEXT",
     )
 
 

@@ -1,22 +1,23 @@
-"""`agent-entry install`: put the companion into a project, and say how to select our image."""
+"""`agent-entry install`: add the companion to a project, and print the recommended settings."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
-from agent_entry.image import IMAGE
-from agent_entry.project import Project, add_project_flag, companion
+from agent_entry.machine import PREFIX
+from agent_entry.project import Project, add_project_flag, advice, companion
 from agent_entry.views.output import add_json_flag, print_json
 from agent_entry.views.terminal import open_screen
 
 EXAMPLE = "agent-entry install --project ~/my-bot"
 
-SETTING = f"MERCURY_AGENT_IMAGE={IMAGE}"
-PRIVATE = "MERCURY_AGENT_SECRETS=private"
-_PUBLIC = "MERCURY_AGENT_NETWORK=public"
+_LINES = {name: f"{PREFIX}{name}={value}" for name, value in advice.RECOMMENDED.items()}
+SETTING = _LINES["AGENT_IMAGE"]
+PRIVATE = _LINES["AGENT_SECRETS"]
 
 _NOTES = (
-    "With the companion, a run can carry any member's notes (knowledge/members). To send fewer, "
-    "set MERCURY_MEMBER_NOTES to `mentioned` (the caller and the people named) or `caller`."
+    "With the companion, any member's notes (knowledge/members) can be sent with any message. To "
+    "send fewer, set MERCURY_MEMBER_NOTES to `mentioned` (the caller and the people named) or "
+    "`caller`."
 )
 
 
@@ -29,29 +30,26 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     project = Project.open(arguments.project)
     written = companion.install(project.companion_dir)
     folder = project.shorten(str(project.companion_dir))
-    selected = project.config.get("AGENT_IMAGE") == IMAGE
-    private = project.config.get("AGENT_SECRETS").strip().lower() == "private"
-    limited = project.config.get("AGENT_NETWORK", "open").strip().lower() != "open"
+    in_force = advice.in_force(project.config)
+    missing = [line for name, line in _LINES.items() if not in_force[name]]
     if not (screen := open_screen(environ, as_json=arguments.json)):
-        image = {"setting": SETTING, "selected": selected}
-        secrets = {"secrets_setting": PRIVATE, "private": private}
-        network = {"network_setting": _PUBLIC, "network_limited": limited}
-        print_json({"folder": folder, "written": written, **image, **secrets, **network})
+        image = {"setting": SETTING, "selected": in_force["AGENT_IMAGE"]}
+        secrets = {"secrets_setting": PRIVATE, "private": in_force["AGENT_SECRETS"]}
+        lines = {"recommended": list(_LINES.values()), "missing": missing}
+        print_json({"folder": folder, "written": written, **image, **secrets, **lines})
         return 0
     if written:
         screen.say(f"Installed the companion in {folder}. Restart the host to load it.")
     else:
         screen.say(f"The companion in {folder} is up to date.")
-    if selected:
-        screen.say("The project already selects the image. As a line of .env, that setting is:")
+    if missing:
+        screen.say("Put these recommended settings in .env, and restart the host:")
     else:
-        screen.say("To select the image, put this line in .env and restart the host:")
-    print(f"\n  {SETTING}\n")
-    if not private:
-        screen.say("To keep your keys from the agent's commands, add this line to .env:")
-        print(f"\n  {PRIVATE}\n")
-    if not limited:
-        screen.say("To keep the agent's commands off your local network, add this line too:")
-        print(f"\n  {_PUBLIC}\n")
+        screen.say("The project has all the recommended settings:")
+    print()
+    # A comment for each that is in force, so that pasting them all never loosens a setting.
+    for name, line in _LINES.items():
+        print(f"  {line}" if line in missing else f"  # {PREFIX}{name} is already set")
+    print()
     screen.say(_NOTES)
     return 0

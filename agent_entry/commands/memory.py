@@ -19,17 +19,23 @@ EXAMPLE = 'agent-entry memory log --grep "pay to"'
 
 def add_arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="log|undo|purge")
-    log = add_action(actions, "memory log", "show each change to memory", '--grep "pay to"')
-    log.add_argument("--grep", metavar="TEXT", help="only changes that add or remove this text")
-    undo = add_action(actions, "memory undo", "take back one change", "3f9a01c2")
-    undo.add_argument("version", metavar="VERSION", help="as `memory log` or `blame` gives it")
-    purpose = "erase the earlier texts of some files"
+    log = add_action(
+        actions, "memory log", "show each change to the bot's memory", '--grep "pay to"'
+    )
+    log.add_argument("--grep", metavar="TEXT", help="show only changes that add or remove TEXT")
+    undo = add_action(
+        actions, "memory undo", "undo one change, and keep the later ones", "3f9a01c2"
+    )
+    undo.add_argument(
+        "version", metavar="VERSION", help="the change's id in `memory log` or `blame`"
+    )
+    purpose = "erase the history of some memory files"
     purge = add_action(actions, "memory purge", purpose, "knowledge/members")
-    purge.add_argument("paths", nargs="+", metavar="PATH", help="a file or folder of the workspace")
+    purge.add_argument("paths", nargs="+", metavar="PATH", help="a file or folder in the workspace")
     for one, action in ((log, _log), (undo, _undo), (purge, _purge)):
         add_project_flag(one)
-        default = "needed if there are several" if one is purge else "default: all of them"
-        one.add_argument("--space", metavar="S", help=f"the space ({default})")
+        default = "needed if there are several" if one is purge else "default: all"
+        one.add_argument("--space", metavar="S", help=f"the space's id ({default})")
         add_json_flag(one)
         one.set_defaults(action=action)
 
@@ -39,7 +45,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 
 def _entries(project: Project, space: str | None) -> tuple[list[Entry], bool]:
-    """The newest first, and whether each space's history could be read."""
+    """Return the changes, newest first, and whether every space's history could be read."""
     found, is_whole = [], True
     for one in project.space_ids() if space is None else [project.space(space).id]:
         try:
@@ -117,7 +123,7 @@ def _purge(arguments: Namespace, project: Project, environ: Mapping[str, str]) -
 
 
 def _in_workspace(path: str, project: Project, space: str) -> str:
-    """A path that leads into the workspace from here will do too."""
+    """Make a path relative to the workspace. It may also be given from the current folder."""
     if not path.strip():
         raise UsageError("A PATH is empty. For the whole history, give a dot.")
     inside = os.path.relpath(os.path.realpath(path), project.workspace(space).resolve())

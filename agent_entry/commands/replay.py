@@ -15,7 +15,7 @@ from agent_entry.trace.redact import Redactor
 from agent_entry.trial.cases import append_case, literal
 from agent_entry.trial.hooks import matches
 from agent_entry.trial.recording import Recording
-from agent_entry.views.output import one_line, print_json
+from agent_entry.views.output import print_json
 from agent_entry.views.terminal.samples import draw_bill, draw_question, draw_replay
 from agent_entry.views.terminal.screen import Screen, excerpt
 from agent_entry.views.trial_json import bill_json, sample_json, scene_json
@@ -31,11 +31,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     trial_options.add_scene_flags(parser)
     trial_options.add_repeat_flag(parser, default=1)
     trial_options.add_lab_flags(parser)
-    saving = parser.add_argument_group("to keep the run as a test, and call no model")
-    saving.add_argument("--save-test", type=Path, metavar="FILE", help="add a case to this file")
+    saving = parser.add_argument_group("saving the run as a test case (no model is called)")
+    saving.add_argument("--save-test", type=Path, metavar="FILE", help="append the case to FILE")
     for flag, must in (("--expect", "must"), ("--reject", "must not")):
         saving.add_argument(
-            flag, action="append", default=[], metavar="TEXT", help=f"the reply {must} contain it"
+            flag, action="append", default=[], metavar="TEXT", help=f"the reply {must} contain TEXT"
         )
 
 
@@ -45,7 +45,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     recording = setup.recording()
     scene = setup.replayed(recording)
     if arguments.save_test:
-        return _save(recording, arguments)
+        return _save(recording, arguments, environ)
     with setup.lab(scene) as lab:
         samples = lab.repeat(scene, arguments.repeat)
     # Masked as the trace is, or a secret would show, and as a change.
@@ -83,12 +83,12 @@ def _check(arguments: Namespace) -> None:
         raise UsageError("A test must be able to fail. Give --expect TEXT, --reject TEXT or both.")
     elif arguments.as_recorded or set(arguments.without) - {"history"}:
         raise UsageError(
-            "A test runs on the project's layers as they then are. "
+            "A test always uses the project's current layers. "
             "Leave out --as-recorded, and any --without but history."
         )
 
 
-def _save(recording: Recording, arguments: Namespace) -> int:
+def _save(recording: Recording, arguments: Namespace, environ: Mapping[str, str]) -> int:
     situation, file = recording.situation, arguments.save_test
     if arguments.without:
         overheard = [row for row in situation.history or () if row.role == "ambient"]
@@ -112,10 +112,12 @@ def _save(recording: Recording, arguments: Namespace) -> int:
         saved = {"file": str(file), "line": line, "case": case}
         print_json({"trace": recording.name, "saved": saved, "requests": 0, "cost": 0})
     else:
+        screen = Screen(environ)
         project = ["--project", str(arguments.project)] if arguments.project else []
         project += (
             ["--profile", str(arguments.profile)] if getattr(arguments, "profile", None) else []
         )
         command = shlex.join(["agent-entry", "test", str(file), *project])
-        print(one_line(f"Added a case at {file}:{line}. Run it with: {command}"))
+        screen.say(f"Added a case at {file}:{line}. Run it with:")
+        screen.command(command)
     return 0

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from agent_entry.commands import trial_options
+from agent_entry.commands import formats, trial_options
 from agent_entry.errors import UsageError
 from agent_entry.notices import code_of, reworded
 from agent_entry.project.profile_folder import ProfileProject
@@ -28,12 +28,20 @@ _OF_A_CASE = ("unknown_caller", "unknown_role", "unknown_attachment")
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "file", nargs="?", type=Path, metavar="FILE", help=f"default: the project's {DEFAULT_FILE}"
+        "file",
+        nargs="?",
+        type=Path,
+        metavar="FILE",
+        help=f"the test file (default: {DEFAULT_FILE})",
     )
     parser.add_argument(
-        "--filter", default="", metavar="TEXT", help="only cases with this in their description"
+        "--filter",
+        default="",
+        metavar="TEXT",
+        help="run only cases whose description contains TEXT",
     )
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write a JUnit report")
+    formats.add_page_flag(parser, "also write the results as a self-contained web page")
     trial_options.add_repeat_flag(parser, default=3)
     trial_options.add_lab_flags(parser)
     trial_options.add_judge_flag(parser)
@@ -53,6 +61,10 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     scenes = [(case, _scene(setup, file, case)) for case in cases]
     if arguments.junit:
         _check_report_path(arguments.junit)
+    if page := getattr(arguments, "html", None):
+        formats.check_page_path(page)
+        if arguments.junit and page.resolve() == arguments.junit.resolve():
+            raise UsageError("--html and --junit name the same file. Give each its own.")
     with setup.lab() as lab:
         outcomes = run_cases(lab, scenes, arguments.repeat)
     passed, notices = all(one.status == "passed" for one in outcomes), setup.notices(lab)
@@ -65,11 +77,15 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         screen = Screen(environ)
         draw_outcomes(screen, str(file), outcomes)
         draw_bill(screen, lab, notices)
+    if page:
+        firsts = [scene for _, scene in scenes]
+        results = list(zip(outcomes, firsts, strict=True))
+        formats.write_page(page, setup.pages(lab, firsts).test(str(file), results))
     return 0 if passed else 1
 
 
 def _scene(setup: trial_options.Setup, file: Path, case: Case) -> Scene:
-    """The first turn's, with the notices of all, as a later one may never be reached."""
+    """Return the first turn's scene. It has every turn's notices, as later turns may never run."""
     place, scene, notices = f"{file}, line {case.line}", None, list(case.notices)
     for situation in reversed([case.in_isolation, *(turn.situation for turn in case.turns[1:])]):
         try:
@@ -85,7 +101,7 @@ def _scene(setup: trial_options.Setup, file: Path, case: Case) -> Scene:
 
 
 def _check_report_path(path: Path) -> None:
-    """Before any money is spent."""
+    """Refuse a bad --junit path before any money is spent."""
     if path.is_file() and path.stat().st_size and b"<testsuite" not in path.read_bytes():
         raise UsageError(f"{path} is not a JUnit report, and is kept. Give --junit a new file.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):

@@ -1,4 +1,4 @@
-"""`agent-entry traces export`."""
+"""`agent-entry traces export`: send traces to an OpenTelemetry collector."""
 
 import re
 from argparse import ArgumentParser, Namespace
@@ -25,9 +25,11 @@ _PATH = "/v1/traces"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("named", nargs="*", metavar="TRACE", help="in place of the filters")
     parser.add_argument(
-        "--otlp", nargs="?", metavar="URL", help=f"the collector (default: {_ENDPOINTS[1]})"
+        "named", nargs="*", metavar="TRACE", help="export these traces, and use no filter"
+    )
+    parser.add_argument(
+        "--otlp", nargs="?", metavar="URL", help=f"the collector's URL (default: ${_ENDPOINTS[1]})"
     )
     parser.add_argument("--content", action="store_true", help="send the chat text too")
     add_filters(parser)
@@ -59,7 +61,7 @@ def export(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]
 
 
 def _url(given: str | None, environ: Mapping[str, str]) -> str | None:
-    """None leaves it to the SDK's variables, but never to its default address."""
+    """Return the collector's URL, or None if the SDK's variables name one."""
     if given is None and any(map(environ.get, _ENDPOINTS)):
         return None
     if not re.fullmatch(r"https?://[^\s?#]+", given or ""):

@@ -18,19 +18,19 @@ _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])")
 
 
 def add_filters(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("filters", "A run must fit all that are given.").add_argument
-    add("--space", metavar="ID", help="in this space")
-    add("--caller", metavar="ID", help="for this caller, by id or name")
-    add("--since", metavar="WHEN", help="such as 90m, 12h, 7d, 2w, 2026-03-01 or 2026-03-01T09:00")
-    add("--failed", action="store_true", help="failed, or left no result")
-    add("--notices", action="store_true", help="raised a notice")
-    add("--grep", metavar="TEXT", help="the message, the reply or a tool call holds TEXT")
-    add("--changed", metavar="PATH", help="changed this file or folder of the workspace")
-    add("--limit", type=int, metavar="N", help="only the newest N")
+    add = parser.add_argument_group("filters", "A run must match every filter.").add_argument
+    add("--space", metavar="ID", help="runs in this space")
+    add("--caller", metavar="ID", help="runs for the caller with this id or name")
+    add("--since", metavar="WHEN", help="runs since 90m, 12h, 7d or 2w ago, or since 2026-03-01")
+    add("--failed", action="store_true", help="runs that failed or left no result")
+    add("--notices", action="store_true", help="runs that raised a notice")
+    add("--grep", metavar="TEXT", help="runs whose message, reply or tool calls contain TEXT")
+    add("--changed", metavar="PATH", help="runs that changed this workspace file or folder")
+    add("--limit", type=int, metavar="N", help="only the newest N runs")
 
 
 def selected(arguments: Namespace, traces: TraceFolder) -> list[TraceFile]:
-    """Newest first. `--limit` is left to the caller, who may want to count what it cuts."""
+    """Return the matching traces, newest first. The caller applies `--limit`, and can count all."""
     if arguments.limit is not None and arguments.limit < 1:
         raise UsageError("--limit must be 1 or more.")
     selection, files = _selection(arguments), newest_first(traces.folder, every_run=True)
@@ -39,14 +39,12 @@ def selected(arguments: Namespace, traces: TraceFolder) -> list[TraceFile]:
     if selection.changed is not None:
         others = filter(selection._replace(changed=None).takes, files)
         if unsure := sum(not knows_its_changes(file) for file in others):
-            warn(
-                f"--changed may miss {counted(unsure, 'run')} with no whole list of changed files."
-            )
+            warn(f"--changed may miss {counted(unsure, 'run')} with an incomplete file list.")
     return list(filter(selection.takes, files))
 
 
 def runs_among(files: list[TraceFile]) -> list[TraceFile]:
-    """Those that hold a run. A sum must say what it leaves out."""
+    """Return the files that hold a run, and warn of the others, which a total would miss."""
     if unread := [file.name for file in files if not file.is_run]:
         warn(f"Left out, as empty or unreadable: {first_few(unread, _LISTED)}.")
     runs = [file for file in files if file.is_run]

@@ -29,7 +29,7 @@ EXAMPLE = "agent-entry traces show --project ~/my-bot"
 
 Action = Callable[[Namespace, TraceFolder, Mapping[str, str]], None]
 
-_TRACE_HELP = "a file, a name, or part of a name"
+_TRACE_HELP = "a trace's path, or any unique part of its name"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,28 +40,42 @@ def add_arguments(parser: ArgumentParser) -> None:
     def add(name: str, action: Action, purpose: str, example: str) -> ArgumentParser:
         one = add_action(actions, f"traces {name}", purpose, example)
         where = one.add_mutually_exclusive_group()
-        where.add_argument("--project", type=Path, metavar="DIR", help="default: this directory")
-        where.add_argument("--dir", type=Path, help="a folder of traces, in place of a project")
+        where.add_argument(
+            "--project",
+            type=Path,
+            metavar="DIR",
+            help="the Mercury project's folder (default: the current one)",
+        )
+        where.add_argument("--dir", type=Path, help="read the traces in this folder instead")
         (formats.add_format_flags if action is _show else add_json_flag)(one)
         one.set_defaults(action=action)
         return one
 
     add_filters(add("list", _list, "list the traces, newest first", "--changed MEMORY.md"))
-    show = add("show", _show, "tell what happened in one run", "--html run.html")
+    show = add("show", _show, "show what happened in one run", "--html run.html")
     show.add_argument("trace", nargs="?", metavar="TRACE", help=f"{_TRACE_HELP} (default: newest)")
-    show.add_argument("--layers", action="store_true", help="add the table of layers")
-    show.add_argument("--request", type=int, metavar="N", help="with --prompt: which (default: 1)")
+    show.add_argument("--layers", action="store_true", help="also show the table of prompt layers")
+    show.add_argument(
+        "--request", type=int, metavar="N", help="with --prompt, print request N (default: 1)"
+    )
     diff = add("diff", _diff, "say which layers differ between two runs", "5123-7 9876-8")
     diff.add_argument("a", metavar="A", help=_TRACE_HELP)
-    diff.add_argument("b", metavar="B", help="the same, for the run to compare it with")
+    diff.add_argument("b", metavar="B", help="the trace to compare it with")
     sums = add("stats", _stats, "sum up runs, tokens and cost", "--by caller --since 7d")
-    sums.add_argument("--by", choices=stats.GROUPINGS, default="space", help="default: space")
+    sums.add_argument(
+        "--by",
+        choices=stats.GROUPINGS,
+        default="space",
+        help="group the runs by this (default: space)",
+    )
     add_filters(sums)
-    add_filters(add("network", _network, "sum up where commands connected", "--since 7d"))
+    add_filters(add("network", _network, "list the hosts that commands connected to", "--since 7d"))
     purpose, example = "send traces as OpenTelemetry spans", "--otlp http://localhost:4318"
     trace_export.add_arguments(add("export", trace_export.export, purpose, example))
-    prune = add("prune", _prune, "remove old traces", "--days 1")
-    prune.add_argument("--days", type=float, help="keep this many (default: TRACE_TTL_DAYS, or 7)")
+    prune = add("prune", _prune, "delete old traces", "--days 1")
+    prune.add_argument(
+        "--days", type=float, help="delete traces older than this (default: TRACE_TTL_DAYS, or 7)"
+    )
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:

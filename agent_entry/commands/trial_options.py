@@ -1,10 +1,10 @@
-"""What `ask`, `replay`, `blame` and `test` share: their flags, and the lab that those describe."""
+"""What `ask`, `replay`, `blame` and `test` share: their flags, and the set-up of their runs."""
 
 import math
 import os
 import signal
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -19,6 +19,7 @@ from agent_entry.settings import Leg
 from agent_entry.text import first_few, repair
 from agent_entry.trace.index import name_of
 from agent_entry.trace.read import read_trace
+from agent_entry.trace.redact import Redactor
 from agent_entry.trial.blame import removable
 from agent_entry.trial.hooks import matches
 from agent_entry.trial.local import users_variables
@@ -29,6 +30,7 @@ from agent_entry.trial.scene import Scene, set_scene
 from agent_entry.trial.scheduler import Bill, Lab
 from agent_entry.trial.situation import Situation
 from agent_entry.views.output import add_json_flag
+from agent_entry.views.page.trials import TrialPages
 from agent_entry.views.terminal.progress import progress
 from agent_entry.views.terminal.samples import bill_text
 
@@ -40,9 +42,11 @@ _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 def add_lab_flags(parser: ArgumentParser) -> None:
     add_project_flag(parser)
     add_profile_flag(parser)
-    parser.add_argument("--model", metavar="PROVIDER/ID", help="in place of the project's models")
     parser.add_argument(
-        "--fallbacks", action="store_true", help="let a later model answer if the first one fails"
+        "--model", metavar="PROVIDER/ID", help="use this model instead of the project's"
+    )
+    parser.add_argument(
+        "--fallbacks", action="store_true", help="use the fallback models if the first one fails"
     )
     parser.add_argument(
         "--max-cost",
@@ -56,17 +60,21 @@ def add_lab_flags(parser: ArgumentParser) -> None:
         type=lambda text: _whole(text, _MOST_JOBS),
         default=4,
         metavar="N",
-        help="samples at a time (default: 4)",
+        help="run this many samples at once (default: 4)",
     )
     parser.add_argument(
-        "--shell", action="store_true", help="run in the project's image, where commands are run"
+        "--shell",
+        action="store_true",
+        help="let the model run shell commands, inside the project's Docker image",
     )
     add_json_flag(parser)
 
 
 def add_judge_flag(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--judge-model", metavar="PROVIDER/ID", help="rules on rubrics (default: the bot's model)"
+        "--judge-model",
+        metavar="PROVIDER/ID",
+        help="the model that judges rubrics (default: the bot's)",
     )
 
 
@@ -76,13 +84,20 @@ def add_repeat_flag(parser: ArgumentParser, default: int) -> None:
         type=lambda text: _whole(text, _MOST_REPEATS),
         default=default,
         metavar="N",
-        help=f"how many samples (default: {default})",
+        help=f"run each message this many times (default: {default})",
     )
 
 
 def add_scene_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--space", metavar="S", help="the project's space")
-    parser.add_argument("--as", dest="caller", metavar="CALLER", help="who says it")
+    parser.add_argument(
+        "--space", metavar="S", help="the space's id (default: main, or the trace's)"
+    )
+    parser.add_argument(
+        "--as",
+        dest="caller",
+        metavar="CALLER",
+        help="the sender's id (default: an ordinary member, or the trace's)",
+    )
     parser.add_argument(
         "--without",
         action="append",
@@ -95,10 +110,15 @@ def add_scene_flags(parser: ArgumentParser) -> None:
 
 def add_trace_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "trace", nargs="?", metavar="TRACE", help="a path, or part of a name (default: the newest)"
+        "trace",
+        nargs="?",
+        metavar="TRACE",
+        help="a trace's path, or any unique part of its name (default: the newest)",
     )
     parser.add_argument(
-        "--as-recorded", action="store_true", help="send the trace's layers instead of today's"
+        "--as-recorded",
+        action="store_true",
+        help="send the trace's prompt layers instead of the project's current ones",
     )
 
 
@@ -127,7 +147,7 @@ def chosen_leg(name: str | None, flag: str = "--model") -> Leg | None:
 
 
 def _interrupt(*_: object) -> None:
-    """Once only, or a second signal would cut the clean-up short."""
+    """Stop the command. Later signals are ignored, or they would cut the clean-up short."""
     for number in _ENDING_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
@@ -162,7 +182,7 @@ class Setup:
         return scene.but(shell=given.shell)
 
     def asked(self) -> Scene:
-        """From a message or a task on the command line."""
+        """Return the scene for the message or task on the command line."""
         given = self._arguments
         if given.task is not None and (given.caller or given.message is not None):
             raise UsageError("A task has its own caller and message. Leave those out.")
@@ -205,7 +225,7 @@ class Setup:
 
     @contextmanager
     def lab(self, scene: Scene | None = None) -> Iterator[Lab]:
-        """With a scene, once it is known that each of its --without names a layer."""
+        """Yield the lab that runs samples. Each --without of `scene` must name a layer."""
         given, environ = self._arguments, self._environ
         # So that no copy of the chat, and no container, is left behind.
         for number in _ENDING_SIGNALS:
@@ -224,6 +244,14 @@ class Setup:
     def notices(self, lab: Lab) -> list[Notice]:
         return [reworded(one, self.project.shorten(one)) for one in lab.notices]
 
+    def pages(self, lab: Lab, scenes: Iterable[Scene]) -> TrialPages:
+        """Return the writer of pages, which masks the secrets of the shell, `.env` and the runs."""
+        redactor = Redactor(self._environ)
+        redactor.learn({name: one.text for name, one in self.project.config.from_env.items()})
+        for scene in scenes:
+            redactor.learn(scene.environ)
+        return TrialPages(redactor.text, bill_text(lab.bill), self.notices(lab))
+
     def _image(self, stack: ExitStack) -> Runner:
         from agent_entry.image.engine import connect
         from agent_entry.trial.container import Image
@@ -237,7 +265,7 @@ class Setup:
 
 
 def _check_patterns(lab: Lab, scene: Scene) -> None:
-    """A misspelt name would otherwise pass for proof that its layer has no effect."""
+    """Refuse a --without that matches no layer, as it would seem to show that one has no effect."""
     preview = lab.preview(scene.but(without=[]))
     ids = [block.id for block in removable(preview.report.blocks) if block.sent]
     for pattern in scene.orders.without:

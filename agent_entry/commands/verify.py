@@ -26,17 +26,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         "image",
         nargs="?",
         metavar="IMAGE",
-        help=f"default: the project's, else $MERCURY_AGENT_IMAGE, else {IMAGE}",
+        help=f"the image (default: the project's, else $MERCURY_AGENT_IMAGE, else {IMAGE})",
     )
     parser.add_argument(
         "--marker",
         action="append",
         default=[],
         metavar="TEXT",
-        help="text that must be in the image's code or wording; may be repeated",
+        help="also check that the image's code or prompts contain TEXT; may be repeated",
     )
     parser.add_argument(
-        "--host", metavar="URL", help="check the images that this running host may be using"
+        "--host", metavar="URL", help="check the image that the running host at URL uses"
     )
     add_project_flag(parser)
     parser.add_argument(
@@ -76,7 +76,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 
 def _warn_of_another_copy() -> None:
-    """build.sh builds from the checkout, but `pip install .` leaves a copy that no edit reaches."""
+    """Warn if this installed copy differs from the checkout, from which build.sh builds."""
     here = Path("agent_entry")
     if here.is_dir() and manifest.installed_files(here) != manifest.installed_files():
         warning = (
@@ -87,7 +87,7 @@ def _warn_of_another_copy() -> None:
 
 
 def _project(arguments: Namespace) -> Project | None:
-    """The one given. With --host, the current directory will do, if it is a project."""
+    """Open --project or, with --host, the current folder if it is a project."""
     if directory := getattr(arguments, "project", None):
         return Project.open(directory)
     with suppress(UsageError):

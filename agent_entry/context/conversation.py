@@ -131,7 +131,7 @@ def ambient_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
         "ambient_messages",
         "older message",
         AMBIENT_ROWS,
-        "Address the bot to be heard in full.",
+        "Only messages addressed to the bot are sent in full.",
         oldest_first=True,
     )
     listing.entries = [

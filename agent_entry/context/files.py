@@ -21,7 +21,7 @@ MEGABYTE = 1024 * 1024
 # block, so that it can be rejected.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _BAD_BYTES = Why(
-    Notice("not_utf8", "It has bytes that are not UTF-8, sent as U+FFFD."), "Save it again."
+    Notice("not_utf8", "It has bytes that are not UTF-8, sent as U+FFFD."), "Save it as UTF-8."
 )
 _MOST_LINKS = 40  # As in Linux.
 _NOWHERE = f"{os.devnull}/nowhere"

@@ -29,7 +29,7 @@ _UNKNOWN_CHARACTER = Notice(
 )
 _STALE_PARTS = Notice(
     "host_text_stale",
-    "HOST_PROMPT_PARTS does not match the host's text, so that text is one block. "
+    "HOST_PROMPT_PARTS does not match the host's text, so that text is one layer. "
     "Restart the host if the profile has changed.",
 )
 

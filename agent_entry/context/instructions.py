@@ -21,7 +21,7 @@ _NOT_READ = Why(
 )
 _NEAR_MISS = re.compile(r"(?i)(agents?|claude|soul)(\.override)?(\.md|\.markdown|\.txt)+")
 _MISNAMED = Why("Its name is not exactly AGENTS.md.", "Rename it, or merge the two.", fault=True)
-_DANGLING = Why(Notice("dangling_link", "It is a link to nothing."), "Put the file itself there.")
+_DANGLING = Why(Notice("dangling_link", "It is a broken symlink."), "Put the file itself there.")
 
 
 def instruction_blocks(

@@ -173,7 +173,7 @@ class History:
         match fields:
             case {"version": int(version)} if version > VERSION:
                 raise EntryError(
-                    f"{self._mount.source(_INDEX)} is of a later release. Upgrade agent-entry, "
+                    f"{self._mount.source(_INDEX)} is from a newer release. Upgrade agent-entry, "
                     f"or delete {FOLDER} to start a new history."
                 )
             case {

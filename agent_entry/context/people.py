@@ -27,8 +27,10 @@ _NO_ROOM = Why(f"Other notes used up the {NOTES_CHARS:,} characters.", _SHORTEN)
 _CUT = Why(f"It was cut to fit the {NOTES_CHARS:,} characters.", _SHORTEN)
 _CIRCLES = ("caller", "mentioned", "all")
 _PRIVATE = {
-    "caller": Why("MEMBER_NOTES is caller.", "It is sent when this member asks."),
-    "mentioned": Why("MEMBER_NOTES is mentioned.", "It is sent when this member asks or is named."),
+    "caller": Why("MEMBER_NOTES is `caller`.", "It is sent when this member asks."),
+    "mentioned": Why(
+        "MEMBER_NOTES is `mentioned`.", "It is sent when this member asks or is named."
+    ),
 }
 
 

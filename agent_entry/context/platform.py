@@ -11,7 +11,7 @@ from agent_entry.text import first_few
 if TYPE_CHECKING:
     from agent_entry.network_policy import NetworkPolicy
 
-NO_TOOLS = Why("This model has no tools.", "Give the chain a model that has them.")
+NO_TOOLS = Why("This model has no tools.", "Use a model that supports tools.")
 
 REPLY_ANCHOR = "platform.reply_anchor"
 # The sections whose presence or text depends on the caller's permissions, the most stable first.
@@ -41,7 +41,7 @@ def preamble_blocks(pi: PiText, *, override: bool) -> list[Block]:
     if override:
         return [replace(ours, why=Why("OVERRIDE_PI_SYSTEM_PROMPT is on."))]
     why = Why(
-        "pi's own preamble stands here.", "Turn on OVERRIDE_PI_SYSTEM_PROMPT to use this one."
+        "pi's own preamble is used instead.", "Turn on OVERRIDE_PI_SYSTEM_PROMPT to use this one."
     )
     theirs = [Block("pi.preamble", kinds.PI, _PI_SOURCE, pi.preamble)] if pi.preamble else []
     return [ours.excluded(why), *theirs]

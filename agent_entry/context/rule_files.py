@@ -71,7 +71,7 @@ def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
     Nobody could have approved those files, so they must neither run nor count as drift.
     """
     why = Why(
-        Notice("approval_outdated", "The approval record is older than agent files in spaces."),
+        Notice("approval_outdated", "This space was approved before agent files were covered."),
         _review(space),
     )
     blocks = [

@@ -15,7 +15,7 @@ _NESTED = Why("It lies inside another skill.", _MOVE_UP, fault=True)
 _TOO_DEEP = Why(f"It lies over {MAX_DEPTH} folders deep.", _MOVE_UP, fault=True)
 _HIDDEN = Why("Its folder's name begins with a dot.", "Rename the folder.", fault=True)
 _MISNAMED = Why("Its name is not exactly SKILL.md.", "Rename it.", fault=True)
-_DANGLING = Why("It is a link to nothing.", "Put the skill itself there.", fault=True)
+_DANGLING = Why("It is a broken symlink.", "Put the skill itself there.", fault=True)
 _UNSEARCHED = Why(
     f"No skill is read from here, and the search for stray ones ended after {MAX_PASSED_OVER} "
     "folders.",

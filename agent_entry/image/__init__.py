@@ -1,4 +1,5 @@
-"""Prove that an image holds this code and works."""
+"""Check that an image contains this code and works."""
 
-# The tag that build.sh gives by default.
-IMAGE = "mercury-agent:python"
+from agent_entry import IMAGE
+
+__all__ = ["IMAGE"]

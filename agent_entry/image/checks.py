@@ -192,7 +192,9 @@ def _secrets(private: Seen, shared: Seen) -> Check:
     if not private["host_got_secret"]:
         problems.append("Under private, mrctl did not reach the host through the relay.")
     success = "private: tools find none, the provider and the host get theirs"
-    return _judge("secrets", success, problems, f"{_REBUILD} docs/sandbox.md says what this needs.")
+    return _judge(
+        "secrets", success, problems, f"{_REBUILD} docs/reference/sandbox.md says what this needs."
+    )
 
 
 def _network(limited: Seen, unlimited: Seen, is_needed: bool) -> Check:
@@ -212,4 +214,6 @@ def _network(limited: Seen, unlimited: Seen, is_needed: bool) -> Check:
     if forbidden not in unlimited["reached"]:
         problems.append("Under open, a command did not reach this container's own server.")
     success = "a command reaches an allowed address, and another only under open"
-    return _judge("network", success, problems, f"{_REBUILD} docs/network.md says what this needs.")
+    return _judge(
+        "network", success, problems, f"{_REBUILD} docs/reference/network.md says what this needs."
+    )

@@ -64,7 +64,7 @@ def is_stand_in(provider: str, model: str, operators: dict[str, dict[str, Any]])
 def plain_model(name: str) -> dict[str, Any]:
     """Return plain settings for an unlisted model. pi would otherwise copy another model's."""
     return {
-        "reasoning": name.rpartition(":")[2] in _THINKING_LEVELS,
+        "reasoning": thinking_level(name) in _THINKING_LEVELS,
         "maxTokens": _PLAIN_OUTPUT_TOKENS,
         "cost": dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0),
     }

@@ -99,7 +99,7 @@ def exposed(machine: Machine, environ: Mapping[str, str], providers: list[str]) 
     return [
         Notice(
             "ambient_credentials",
-            f"Tools can use {' and '.join(ambient)}. Only a key can be withheld from them.",
+            f"Tools can use {' and '.join(ambient)}. Only API keys can be withheld.",
         )
     ]
 

@@ -103,7 +103,7 @@ def _is_current(launcher: Path) -> bool:
 
     The program that the launcher runs, such as a version manager's Node, may have been removed.
     """
-    with suppress(OSError, IndexError):
+    with suppress(OSError, IndexError, ValueError):
         program = shlex.split(launcher.read_text().splitlines()[-1])[1]
         is_whole = os.access(program, os.X_OK) and (launcher.parent / PACKAGE).is_dir()
         return is_whole and launcher.with_name("recipe").read_text() == _recipe()
@@ -174,7 +174,7 @@ def _conda(home: Path, *, with_node: bool) -> bool:
                 env={**os.environ, "RATTLER_CACHE_DIR": f"{folder}/cache"},
             )
     except EntryError:
-        _say("conda-forge gave no rg and fd, so pi's grep and find tools need them on the PATH.")
+        _say("Could not get rg and fd from conda-forge. pi's grep and find need them on the PATH.")
         _say(_how_to_retry(home))
         return False
     return True

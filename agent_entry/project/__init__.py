@@ -14,7 +14,7 @@ def add_project_flag(parser: ArgumentParser) -> None:
         "--project",
         type=Path,
         metavar="DIR",
-        help="the Mercury project (default: the current directory)",
+        help="the Mercury project's folder (default: the current one)",
     )
 
 
@@ -23,10 +23,10 @@ def add_profile_flag(parser: ArgumentParser) -> None:
         "--profile",
         type=Path,
         metavar="DIR",
-        help="a profile's folder: by itself or, with --project, as if it were applied there",
+        help="use this profile's folder; with --project, act as if the profile were applied there",
     )
 
 
 def task_choice(text: str) -> int | str:
-    """For `--task`: an id, or a name."""
+    """Parse `--task`, which is an id or a name."""
     return int(text) if text.isdecimal() and len(text) < 12 else text

@@ -1,15 +1,46 @@
-"""What works in a project, but could be safer. Unlike a finding, it may well be meant."""
+"""Advice on what works in a project but could be better. Unlike a finding, it may be intended."""
 
 from collections.abc import Iterator
 
+from agent_entry import IMAGE
 from agent_entry.machine import PREFIX
 from agent_entry.pi.catalogue import is_listed
 from agent_entry.project import companion, models, startup
+from agent_entry.project.config import Config
 from agent_entry.project.findings import INSTALL, Finding
 from agent_entry.project.project import Project
 from agent_entry.text import counted
 from agent_entry.trace.index import TraceFile, newest_first
 
+# `install` prints these lines for `.env`, and `check` advises them.
+RECOMMENDED = {
+    "AGENT_IMAGE": IMAGE,
+    "AGENT_SECRETS": "private",
+    "AGENT_NETWORK": "public",
+    "OVERRIDE_PI_SYSTEM_PROMPT": "true",
+}
+
+# For each: the kind of advice, what happens without it, and when to leave it out.
+_WITHOUT = {
+    "AGENT_IMAGE": ("image", "No image is selected, so the host runs its stock one.", ""),
+    "AGENT_SECRETS": (
+        "secrets",
+        "AGENT_SECRETS is shared, so any caller's commands can read the providers' keys. "
+        "An admin's commands can also read the host's secret.",
+        ", unless a skill needs those keys",
+    ),
+    "AGENT_NETWORK": (
+        "network",
+        "AGENT_NETWORK is open, so the bot's commands can reach your local network.",
+        ", or list the hosts that the bot needs",
+    ),
+    "OVERRIDE_PI_SYSTEM_PROMPT": (
+        "prompt",
+        "OVERRIDE_PI_SYSTEM_PROMPT is off, so the prompt tells the bot that it is a coding "
+        "assistant.",
+        ", unless the bot is one",
+    ),
+}
 _MOST_NOTICES = 20
 _OPEN_WITHOUT = {
     "API_SECRET": "the host's API and dashboard are open to any container",
@@ -17,9 +48,19 @@ _OPEN_WITHOUT = {
 }
 
 
+def in_force(config: Config) -> dict[str, bool]:
+    """Say of each recommended setting whether the project has it, or a stricter one."""
+    return {
+        "AGENT_IMAGE": config.get("AGENT_IMAGE") == IMAGE,
+        "AGENT_SECRETS": config.get("AGENT_SECRETS").strip().lower() == "private",
+        "AGENT_NETWORK": config.get("AGENT_NETWORK", "open").strip().lower() != "open",
+        "OVERRIDE_PI_SYSTEM_PROMPT": config.is_on("OVERRIDE_PI_SYSTEM_PROMPT"),
+    }
+
+
 def advise(project: Project, spaces: list[str] | None = None) -> list[Finding]:
-    advice = [*_on_secrets(project), *_on_models(project), *_on_companion(project)]
-    advice += _on_notices(project, spaces)
+    advice = [*_on_secrets(project), *_on_settings(project.config), *_on_models(project)]
+    advice += [*_on_companion(project), *_on_notices(project, spaces)]
     for one in advice:
         one.file = project.shorten(one.file)
     return advice
@@ -32,17 +73,18 @@ def _on_secrets(project: Project) -> Iterator[Finding]:
             yield Finding(
                 "secrets",
                 env_file,
-                f"{PREFIX}{name} is not set, so {risk}, and an agent can go round the relay.",
+                f"{PREFIX}{name} is not set, so {risk}, and an agent can bypass the relay.",
                 "Set it to a long random value, and restart the host.",
             )
-    if project.config.get("AGENT_SECRETS").strip().lower() != "private":
-        yield Finding(
-            "secrets",
-            env_file,
-            "AGENT_SECRETS is shared, so every caller's commands can read the providers' keys, "
-            "and an admin's the host's secret.",
-            f"Set {PREFIX}AGENT_SECRETS=private, unless a skill needs those keys.",
-        )
+
+
+def _on_settings(config: Config) -> Iterator[Finding]:
+    # Any tag may be a build of this image.
+    followed = in_force(config) | {"AGENT_IMAGE": bool(config.find("AGENT_IMAGE"))}
+    for name, (kind, cause, unless) in _WITHOUT.items():
+        if not followed[name]:
+            fix = f"Set {PREFIX}{name}={RECOMMENDED[name]}{unless}."
+            yield Finding(kind, str(config.env_file), cause, fix)
 
 
 def _on_models(project: Project) -> Iterator[Finding]:
@@ -72,7 +114,7 @@ def _on_companion(project: Project) -> Iterator[Finding]:
 
 
 def _on_notices(project: Project, spaces: list[str] | None) -> list[Finding]:
-    """They are in the past, so nothing that the operator mends would clear a finding."""
+    """Report the notices in stored traces. They are advice, as no fix could clear a past run."""
     folder = str(project.traces_dir)
     try:
         files = newest_first(project.traces_dir, every_run=True)

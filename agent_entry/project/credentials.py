@@ -75,7 +75,7 @@ def dropped_keys(folder: Folder) -> dict[str, list[str]]:
 
 
 def why_dropped(folder: Folder, name: str) -> Why:
-    cause = f"{PREFIX}{name} reaches no run, as the host passes only the keys that it knows."
+    cause = f"{PREFIX}{name} is dropped, as the host passes on only the keys that it knows."
     fix = "Set agent.env_passthrough to all, or name it in MODEL_PROVIDERS, as in "
     fix += f'"apiKey": "${name}"' + (
         "." if folder.has_companion else ", and install the companion."

@@ -52,7 +52,7 @@ def dump(
     No existing file is replaced.
     """
     if os.path.lexists(target := folder / SPACES / space):
-        raise EntryError(f"{target} exists, and is kept. Remove it first, or name another folder.")
+        raise EntryError(f"{target} already exists. Remove it first, or name another folder.")
     workspace = Mount("space", project.workspace(space), f"/spaces/{space}")
     sections, notices = _sections(project, space, members=members)
     sections |= {"history": _history(project, space)} if history else {}

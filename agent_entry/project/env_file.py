@@ -18,7 +18,9 @@ _EXPANSION = re.compile(r"\\(\$)|\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)")
 
 # The first pattern that matches a line is reported. No message quotes the line: it may be secret.
 _MISREADINGS = {
-    r"^\w+=\s+[^\s#]": Why("has a space after =, which joins the value", "Remove the space."),
+    r"^\w+=\s+[^\s#]": Why(
+        "has a space after =, which becomes part of the value", "Remove the space."
+    ),
     r"""^\w+=(?!(["']).*\1$).*\s#""": Why(
         "ends in a comment, which the host takes as part of the value",
         "Move the comment to a line of its own. If the # is meant, put the value in quotes.",
@@ -30,7 +32,10 @@ _MISREADINGS = {
 }
 # The host's own process has a use for TZ, CHROME_BINARY and the like.
 _OURS_ALONE = set(having(Trait.OPERATOR, but=Trait.IN_CONTAINER)) - {"TZ"}
-_LONE_CR = Why("holds a carriage return, which ends no line", "Save it with LF or CRLF line ends.")
+_LONE_CR = Why(
+    "has a lone carriage return, which the host does not take for a line end",
+    "Save it with LF or CRLF line ends.",
+)
 _BARE = Why(f"lacks the prefix {PREFIX}, so no run gets it", "Add the prefix.")
 
 

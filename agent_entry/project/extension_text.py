@@ -20,7 +20,7 @@ UNKNOWN = Block(
 
 
 def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[Notice]]:
-    """With a notice that names the trace. If there is none that we may read, it is UNKNOWN."""
+    """Return the text in the space's newest readable trace and a notice, or else UNKNOWN."""
     with suppress(OSError):
         for file in newest_first(folder.traces_dir):
             if file.run.space != space:
@@ -29,9 +29,7 @@ def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[Notice]]:
             # A run may fail before it has layers, or get the host's text in one piece.
             if texts and "host.prompt" not in texts:
                 notice = Notice(
-                    "extensions_from_trace",
-                    f"{UNKNOWN.id} is as in the trace {file.name}, a run for {file.run.caller}. "
-                    "Extensions may add other text for other messages.",
+                    "extensions_from_trace", f"{UNKNOWN.id} is taken from the trace {file.name}."
                 )
                 text = texts.get(UNKNOWN.id, "")
                 return replace(UNKNOWN, text=text, decision="included", why=ALWAYS), [notice]
@@ -39,7 +37,7 @@ def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[Notice]]:
 
 
 def placed(blocks: list[Block], extensions: Block) -> list[Block]:
-    """It opens the host's text, which follows the platform's."""
+    """Insert `extensions` at the start of the host's text, which follows the platform's."""
     names = [block.kind.name for block in blocks]
     if extensions.kind.name in names:
         index = names.index(extensions.kind.name)

@@ -120,7 +120,7 @@ def _in_approval(project: Project, space: Space, inputs: Inputs) -> Iterator[Fin
         fix = f"Review the space's files, and {_APPROVE}"
         yield Finding("approval", inputs.global_dir.source(record), cause, fix)
     for name, diff in stored_text.drift(project, space, inputs).items():
-        cause = f"The approved text of the {name} has changed."
+        cause = f"The text of the {name} has changed since it was approved."
         fix = f"Undo that, or review it and run `agent-entry approve {name} --space SPACE`."
         yield Finding("approval", str(project.database.path), cause, fix, diff=diff)
 
@@ -172,7 +172,7 @@ def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding(
             "persona",
             snapshot.inputs.workspace.source("AGENTS.md"),
-            "The persona is exclusive and this file gives none, so only an admin gets an answer.",
+            "The persona is exclusive, but this file defines none, so only admins get an answer.",
             f"Write the persona there. {END_EXCLUSIVE}",
         )
 
@@ -221,7 +221,7 @@ def _in_network(project: Project) -> Iterator[Finding]:
         yield Finding("network", str(policy.file), cause, fix)
     for name in () if config.passes_all else variables.network_additions(project):
         if name not in _extensions_code(project):
-            cause = f"{PREFIX}{name} reaches no run, as the host passes only claimed variables."
+            cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
             fix = f"Move its entries into {policy.name}, or have an extension pass it."
             yield Finding("network", str(config.from_env[name].file), cause, fix)
 
@@ -236,7 +236,7 @@ def _in_settings(project: Project) -> Iterator[Finding]:
     for path, why in project.flaws():
         yield Finding("setting", str(path), why.cause, why.fix)
     for name in variables.dropped_settings(project):
-        cause = f"{PREFIX}{name} reaches no run, as the host passes only claimed variables."
+        cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
         yield Finding("setting", str(config.env_file), cause, INSTALL)
     if retries := config.find("MODEL_RETRY_MAX_PER_LEG"):
         cause = f"{retries.name} has no effect, as the host gives every run its own value."

@@ -130,7 +130,7 @@ def undo(entry: Entry) -> None:
     if today != change.after:
         try:
             if None in (today, change.after):
-                raise _Conflict("it was deleted" if today is None else "it was made anew")
+                raise _Conflict("it was deleted" if today is None else "it was created again")
             before = _merged(before, after, current)
         except _Conflict as conflict:
             raise EntryError(f"{refusal} has changed since, and {conflict}. {by_hand}") from None
@@ -159,7 +159,7 @@ def purge(history: History, paths: list[str]) -> int:
 
 def _require_idle(history: History) -> None:
     if history.is_leased:
-        raise EntryError("Nothing was changed, as a run is at work here. Try again when it ends.")
+        raise EntryError("Nothing was changed, as a run is in progress. Try again when it ends.")
 
 
 class _Conflict(Exception):

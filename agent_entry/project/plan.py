@@ -1,4 +1,4 @@
-"""Do on paper what the host and the companion do before they start a container."""
+"""Work out the payload and variables that the host and the companion would give a run."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -19,15 +19,10 @@ GLOBAL_MOUNT = "/home/mercury/.pi/agent"
 DOCS_MOUNT = "/docs/mercury"
 
 PREVIEW_NOTICE = Notice(
-    "preview",
-    "This is a preview. Only a running host knows what extensions add (text, permissions, denied "
-    "programs).",
+    "preview", "A preview lacks what extensions add: text, permissions and denied programs."
 )
 _NO_COMPANION = Notice(
-    "no_companion",
-    "This shows a run with the companion, which is not installed: until then a member's run has "
-    "no member list, a task is not told that it is one, and persona.exclusive has no effect. "
-    "Run `agent-entry install`.",
+    "no_companion", "This preview assumes the companion. Add it with `agent-entry install`."
 )
 _PUSHED_OUT = (
     "Overheard messages have pushed {} out of the history, as Mercury 0.9.0 counts them against "
@@ -50,9 +45,10 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class RunPlan:
-    """`environ` has no provider keys, host address or paths (HOME, PATH, IO_DIR and the like).
+    """What a container would be given for one message.
 
-    Its MODEL_PROVIDERS may still hold a key, so it is not for printing.
+    `environ` has no provider keys, host address or paths (HOME, PATH, IO_DIR and the like).
+    Never print it all the same, because its MODEL_PROVIDERS may hold a key.
     """
 
     environ: dict[str, str] = field(repr=False)

@@ -14,7 +14,7 @@ from agent_entry.host.caller import ROLE_DEFAULTS
 from agent_entry.machine import PREFIX
 from agent_entry.notices import Notice
 from agent_entry.project.config import Value
-from agent_entry.project.database import Database, FirstDatabase
+from agent_entry.project.database import Database, FirstDatabase, Row
 from agent_entry.project.global_skills import at_next_start, files_in
 from agent_entry.project.layered import NOTHING
 from agent_entry.project.profile import Profile
@@ -246,7 +246,10 @@ def _lay_over(database: Database, space: str, file: SpaceFile) -> None:
         person = {"platform_user_id": caller, "display_name": member.name, "role": member.role}
         put("space_roles", "platform_user_id", {**person})
     for name, task in (file.tasks or {}).items():
-        query = "SELECT id, created_by FROM tasks WHERE space_id = ? AND ? IN (name, 'task-' || id)"
-        live = next(iter(database.rows(query, space, name)), {"id": next_id("tasks")})
-        fields = task.model_dump(include={"prompt", "active", "created_by"}, exclude_none=True)
-        put("tasks", "id", {**live, "name": name, **fields})
+        query = "SELECT * FROM tasks WHERE space_id = ? AND ? IN (name, 'task-' || id)"
+        new = {"id": next_id("tasks"), "name": name, "prompt": "", "active": 1, "created_by": None}
+        stored: Row = (database.rows(query, space, name) or [new])[0]
+        stored.pop("space_id", None)
+        # A live task keeps its other columns, or `check` would take it for changed since approval.
+        fields = task.model_dump(exclude_none=True).items()
+        put("tasks", "id", stored | {key: value for key, value in fields if key in stored})

@@ -24,7 +24,7 @@ _STRANGER = "new-member"
 
 
 class Options(NamedTuple):
-    """What messages call the choices that a person makes: flags, or the keys of a test."""
+    """How messages name the user's choices: as flags, or as the keys of a test case."""
 
     space: str = "--space"
     caller: str = "--as"
@@ -54,7 +54,7 @@ class Project(Folder):
         return [row["id"] for row in rows]
 
     def space(self, space_id: str | None) -> Space:
-        """With None, the only space that there is."""
+        """Return the space with this id or, for None, the project's only space."""
         known = self.space_ids()
         if space_id is None and len(known) == 1:
             space_id = known[0]
@@ -94,15 +94,15 @@ class Project(Folder):
         return plan_run(self, request, label)
 
     def snapshot(self, space: str) -> Snapshot:
-        """The blocks of a run in this space, for questions that no message has a bearing on."""
+        """Return the inputs of a run in this space that has no message."""
         return take_snapshot(self.launch(space).inputs, datetime.now(UTC), seconds_left=0)
 
     def lasting_place(self, source: str) -> str:
-        """Where a change to a block's source lasts, as a person in the project would type it."""
+        """Return the file to edit so that a change survives a restart, relative to the project."""
         return self.shorten(global_skills.origin(self, source).get("source", source))
 
     def as_edited(self, block: BlockRecord) -> BlockRecord:
-        """With that place for its source, and the owner and effect that go with it."""
+        """Return the block with its `lasting_place` as the source, and that file's owner."""
         place = {"source": self.lasting_place(block.source)}
         return block.model_copy(update=global_skills.origin(self, block.source) | place)
 
@@ -151,12 +151,12 @@ class Project(Folder):
         ]
 
     def _task_request(self, task_id: int | str, space: str | None) -> tuple[Request, str]:
-        """With the task's id and name, as the companion gives them."""
+        """Return a task's request, and its id and name as the companion gives them."""
         tasks = self.database.rows(
             "SELECT id, space_id, name, ifnull(prompt, '') AS prompt, created_by, active"
             " FROM tasks ORDER BY id"
         )
-        named = [row for row in tasks if task_id in (row["id"], row["name"])]
+        named = [row for row in tasks if task_id in (row["id"], row["name"] or f"task-{row['id']}")]
         # Several spaces may have a task of one name.
         usual = (row for row in named if row["space_id"] == (space or _USUAL_SPACE))
         task = next(usual, named[0] if named else None)

@@ -78,7 +78,7 @@ def _changed(folder: Folder, hashes: dict[str, str]) -> Iterator[Waiting]:
             name, _, path = key.removeprefix("extensions/").partition("/")
             by_extension.setdefault(name, []).append(path)
     for name, files in by_extension.items():
-        cause = f"This extension is not as the host loaded it: {first_few(files, 5)}."
+        cause = f"This extension changed after the host started: {first_few(files, 5)}."
         yield Waiting(folder.extensions_dir / name, cause)
 
 

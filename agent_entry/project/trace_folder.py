@@ -95,4 +95,4 @@ class TraceFolder:
                 "See `agent-entry traces list`."
             )
         some = first_few(names, _LISTED)
-        raise UsageError(f"'{part}' is in {len(names):,} names ({some}). Give more of one.")
+        raise UsageError(f"'{part}' matches {len(names):,} traces ({some}). Give more of the name.")

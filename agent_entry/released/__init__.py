@@ -10,7 +10,7 @@ from agent_entry import keep_released_names
 
 _PACKAGE = "agent_entry."
 
-# Old place, new place. A module takes those below it along, unless they have a row of their own.
+# From old to new names. Submodules move with their package, unless they have a row of their own.
 MODULES = {
     "context.layers": "context.kinds",
     "host.keywords": "host.error_words",
@@ -92,7 +92,7 @@ NAMES = {
 
 
 def moved_name(module: str, name: str) -> object:
-    """A name whose code is gone stands in a module beside this one, named after its old home."""
+    """Find a released name: in NAMES, or in the module here that is named after its old one."""
     old = module.removeprefix(_PACKAGE)
     if new := NAMES.get(f"{old}:{name}"):
         return resolve_name(_PACKAGE + new)

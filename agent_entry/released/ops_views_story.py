@@ -1,5 +1,5 @@
-"""The table of tokens, which stands beside the other tables of costs."""
+"""Released names of `ops.views.story`."""
 
-from agent_entry.views.bill import TOKEN_COLUMNS, TOKEN_NOTE, token_rows
+from agent_entry.released.views_bill import TOKEN_COLUMNS, TOKEN_NOTE, token_rows
 
 __all__ = ["TOKEN_COLUMNS", "TOKEN_NOTE", "token_rows"]

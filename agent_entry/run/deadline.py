@@ -125,10 +125,10 @@ class Watchdog:
         stall = self.stall_seconds * (_REASONING_FACTOR if reasoning else 1)
         if deadline.seconds_left <= 0:
             if not self.grace and silence > deadline.end - deadline.tools_end:
-                return Kind.SILENCE, "nothing came before the deadline (agent.container_timeout_ms)"
+                return Kind.SILENCE, "no data before the deadline (agent.container_timeout_ms)"
             return Kind.DEADLINE, ""
         if silence > stall + self.grace and not (self.is_last and silence > deadline.seconds_left):
-            return Kind.SILENCE, f"nothing came for {stall:g} s"
+            return Kind.SILENCE, f"no data for {stall:g} s"
         # pi times out only shell commands. A `read` of a FIFO would use up the last turn's time.
         if tool_since is not None and tool_since < deadline.tools_end and deadline.tools_overdue:
             return Kind.STUCK_TOOL, ""

@@ -77,14 +77,14 @@ class LegPrompt:
             self.notices.append(
                 Notice(
                     "model_guessed",
-                    f"pi runs {pi.model} for the name {self.leg}. Use the exact id.",
+                    f"pi resolved {self.leg} to {pi.model}. Use the exact id.",
                 )
             )
         elif not pi.listed:
             self.notices.append(
                 Notice(
                     "model_unlisted",
-                    f"pi does not list {self.leg}, so it gets a plain request, and its cost may "
+                    f"pi does not list {self.leg}, so it gets default parameters, and its cost may "
                     "count as 0. Check the name, or declare the model in MODEL_PROVIDERS.",
                 )
             )

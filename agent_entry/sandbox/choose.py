@@ -16,7 +16,7 @@ _OFF = "set MERCURY_AGENT_SANDBOX=off to run unconfined"
 _TRUNCATION = Notice(
     "truncation_unconfined",
     "Landlock ABI 2 lets tools empty any file that their user may write, such as the trace. "
-    "Linux 6.2 or later does not.",
+    "Linux 6.2 or later prevents this.",
 )
 
 

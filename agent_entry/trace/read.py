@@ -196,7 +196,7 @@ def _damage(parsed: list[Line | None]) -> list[Notice]:
         return [
             Notice(
                 "trace_empty",
-                "The file is empty: the run ended before it wrote, or does not trace.",
+                "The file is empty: the run ended before writing, or tracing was off.",
             )
         ]
     warnings = []

@@ -137,7 +137,7 @@ class Tracer:
         self._on_fault(
             Notice(
                 "trace_incomplete",
-                f"The trace cannot be written ({error.strerror}). Check TRACE_DIR.",
+                f"The trace cannot be written ({error.strerror}). Check its folder and disk.",
             )
         )
 

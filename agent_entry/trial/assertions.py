@@ -48,7 +48,7 @@ class Assertion(Strict):
     @classmethod
     def _is_known(cls, name: str) -> str:
         if name.removeprefix("not-") not in TYPES:
-            raise ValueError(f"'{name}' is none of {', '.join(TYPES)}, with or without not-")
+            raise ValueError(f"'{name}' is not one of {', '.join(TYPES)}, with or without not-")
         return name
 
     @field_validator("value", mode="wrap")
@@ -197,7 +197,7 @@ class Assertion(Strict):
             return Notice("unknown_file", f"The workspace has no {value}. Check the name.")
         if self.type == "not-tool-used" and re.match(rf"(?i)({'|'.join(TOOLS)})[,_]", value):
             tools = ", ".join(TOOLS)
-            return Notice("unknown_tool", f"'{value}' is no tool. Give one of: {tools}.")
+            return Notice("unknown_tool", f"'{value}' is not a tool. Give one of: {tools}.")
         return None
 
 

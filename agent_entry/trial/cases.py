@@ -39,7 +39,7 @@ def _share(text: Any) -> float:
             if 0 < share <= 1:
                 return share
     raise ValueError(
-        "it is the share of samples that must pass, such as 0.8, 80% or 2/3, or their number"
+        "give the share of samples that must pass, such as 0.8, 80% or 2/3, or a count above 1"
     )
 
 
@@ -159,7 +159,9 @@ def _case(document: Document, keys: Keys, test: _Test, defaults: _Defaults) -> C
     for index, turn in enumerate(test.turns or [_Turn()]):
         own = (*keys, "turns", index) if test.turns else (*keys, "vars")
         if index and {"space", "history"} & turn.model_fields_set:
-            raise UsageError(f"{document.place(own)}: turns share one space and one history.")
+            raise UsageError(
+                f"{document.place(own)}: only the first turn may set space or history."
+            )
         variables = _merged(shared, _given(turn))
         situation = document.checked(own, partial(Situation.model_validate, variables))
         places = {
@@ -217,7 +219,7 @@ def _filled_in(
     def variable(found: re.Match[str]) -> str:
         if isinstance(value := dict(situation).get(found[1]), str) and value:
             return re.escape(value) if is_regex else value
-        note(f"`vars` has no text for {found[0]}, so the braces are compared as they stand.")
+        note(f"`vars` has no text for {found[0]}, so the braces are compared literally.")
         return found[0]
 
     def load(value: str) -> list[str]:
@@ -229,7 +231,7 @@ def _filled_in(
             return [_PLACEHOLDER.sub(variable, value)]
         name = value.removeprefix(_FILE).strip()
         if os.path.isabs(name) or not os.path.isfile(path := document.path.parent / name):
-            note(f"No file {name} lies beside the test file, so {value} is compared as it stands.")
+            note(f"There is no {name} beside the test file, so {value} is compared literally.")
             return [value]
         lines = re.split(r"\r\n?|\n", read_exactly(path)[0].strip())
         if written.takes_a_list:

@@ -1,6 +1,7 @@
 """Make the scratch copy of a space. The `places` module describes its layout."""
 
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -85,10 +86,14 @@ class Copy:
 
     def originals(self, text: str, root: str) -> str:
         """Rewrite the paths in `text` to the project's. `root` is where the run saw this copy."""
-        for shown in sorted(self._mounts, key=len, reverse=True):
-            if isinstance(source := self._mounts[shown], Path):
-                text = text.replace(root + shown, str(source))
-        return text.replace(root, "")
+        sources = {
+            root + shown: str(source)
+            for shown, source in self._mounts.items()
+            if isinstance(source, Path)
+        } | {root: ""}
+        # In one pass, because a project's path may contain the path of a mount.
+        paths = "|".join(map(re.escape, sorted(sources, key=len, reverse=True)))
+        return re.sub(paths, lambda found: sources[found[0]], text)
 
     def _clear(self, target: Path) -> None:
         """Make room for a nested mount by removing whatever the outer mount has at that path."""

@@ -164,6 +164,6 @@ def _check_variables(environ: Mapping[str, str]) -> None:
     for name, value in environ.items():
         if "\0" in value or len(os.fsencode(name + value)) > _MOST_VARIABLE_BYTES:
             raise EntryError(
-                f"The variable {name} would hold a NUL character or over 128 KB, so no run can "
+                f"The variable {name} has a NUL character or is over 128 KB, so no run can "
                 "start. Correct the setting, or the test's `vars`, that it comes from."
             )

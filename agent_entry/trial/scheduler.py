@@ -33,6 +33,8 @@ class Bill:
     cost: float = 0
     # Whether `max_cost` has kept a sample from running, or from ending as it would have.
     stopped: bool = False
+    # Whether a model without prices has answered, so that `cost` is too low.
+    unpriced: bool = False
 
 
 class Lab:
@@ -145,6 +147,7 @@ class Lab:
             self.bill.samples += 1
             self.bill.requests += sample.requests
             self.bill.cost += cost
+            self.bill.unpriced |= bool(sample.usage.tokens and not cost)
             self._turn.notify_all()
 
     def _run(self, scene: Scene) -> Sample:

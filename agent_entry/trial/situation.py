@@ -14,7 +14,7 @@ from agent_entry.trace.records import Count
 def _inside_the_workspace(path: str) -> str:
     plain = posixpath.normpath(path)
     if plain.split("/")[0] in ("", ".", "..") or "\0" in plain:
-        raise ValueError("a file's path begins inside the workspace, as knowledge/fees.md does")
+        raise ValueError("give a relative path inside the workspace, such as knowledge/fees.md")
     return plain
 
 

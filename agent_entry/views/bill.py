@@ -2,20 +2,22 @@
 
 from typing import NamedTuple
 
+from agent_entry import keep_released_names
 from agent_entry.trace import analysis
 from agent_entry.trace.read import Trace
+from agent_entry.trace.records import AttemptEvent, Request, Response
 from agent_entry.views.story import subject
+
+keep_released_names(__name__)
 
 Row = tuple[str, ...]
 
-TOKEN_COLUMNS = ("request", "estimated", "measured", "all input", "output")
-TOKEN_NOTE = (
-    "Estimated and measured are both of an attempt's first prompt. "
-    "All input and output are measured, over all its turns."
+_TURN_COLUMNS = ("turn", "~tokens in", "tokens in", "cached", "tokens out", "cost")
+_TURN_NOTE = (
+    "~ marks our estimate of an attempt's first prompt. The provider measured the rest. "
+    "Cached is the share of the input that came from its cache."
 )
-_TURN_COLUMNS = ("turn", "input", "cached", "output", "cost")
-_TURN_NOTE = "Cached is the share of the input that the provider read from its cache."
-_RESULT_NOTE = "Each is sent again with every later turn of its agent."
+_RESULT_NOTE = "Each result is sent again with every later turn of its agent."
 _SUBJECT_CHARS = 100
 
 
@@ -28,37 +30,32 @@ class Table(NamedTuple):
 
 def tables(trace: Trace) -> list[Table]:
     found = (
-        Table("Tokens", TOKEN_COLUMNS, token_rows(trace), TOKEN_NOTE),
-        Table("Turns", _TURN_COLUMNS, _turn_rows(trace), _TURN_NOTE),
-        Table("Heaviest tool results", ("call", "estimated"), _result_rows(trace), _RESULT_NOTE),
+        Table("Tokens and cost", _TURN_COLUMNS, _turn_rows(trace), _TURN_NOTE),
+        Table("Heaviest tool results", ("call", "~tokens"), _result_rows(trace), _RESULT_NOTE),
     )
     return [table for table in found if table.rows]
 
 
-def token_rows(trace: Trace) -> list[Row]:
-    """The cells under TOKEN_COLUMNS."""
-    spent = analysis.tokens_spent(trace)
-    table: list[Row] = [
-        (
-            f"{one.request}\N{NO-BREAK SPACE}{one.subagent or one.leg}",
-            f"~{one.prompt_estimated:,}",
-            *map(number, (one.prompt_measured, one.input_measured, one.output_measured)),
-        )
-        for one in spent
-    ]
-    cost = sum(one.cost for one in spent)
-    if len(spent) > 1 or cost:
-        totals = (sum(s.input_measured for s in spent), sum(s.output_measured for s in spent))
-        table.append((f"total, {dollars(cost)}" if cost else "total", "", "", *map(number, totals)))
-    return table
-
-
 def _turn_rows(trace: Trace) -> list[Row]:
-    turns = analysis.turns(trace)
-    named = [(f"{one.turn}\N{NO-BREAK SPACE}{one.subagent or one.leg}", [one]) for one in turns]
-    if len(turns) > 1:
-        named.append(("total", turns))
-    return [(name, *_sums(some)) for name, some in named]
+    """Give a row to each measured turn, and to each attempt that has none."""
+    spent, turns = iter(analysis.tokens_spent(trace)), analysis.turns(trace)
+    upcoming, rows = iter(turns), list[Row]()
+    # By attempt: the row that has its estimate, and waits for its first turn.
+    waiting: dict[tuple[str | None, int], int] = {}
+    for event in trace.all(AttemptEvent):
+        key, name = (event.subagent, event.attempt), event.subagent or event.leg
+        if isinstance(event, Request):
+            waiting[key] = len(rows)
+            estimate = f"~{next(spent).prompt_estimated:,}"
+            rows.append((f"-\N{NO-BREAK SPACE}{name}", estimate, "-", "-", "-", "-"))
+        elif isinstance(event, Response) and event.usage.tokens:
+            turn = next(upcoming)
+            name = f"{turn.turn}\N{NO-BREAK SPACE}{name}"
+            if (index := waiting.pop(key, None)) is None:
+                rows.append((name, "", *_sums([turn])))
+            else:
+                rows[index] = (name, rows[index][1], *_sums([turn]))
+    return rows + ([("total", "", *_sums(turns))] if turns[1:] else [])
 
 
 def _sums(turns: list[analysis.Turn]) -> Row:
@@ -67,7 +64,7 @@ def _sums(turns: list[analysis.Turn]) -> Row:
         number(given),
         share(sum(turn.cache_read_measured for turn in turns), given),
         number(sum(turn.output_measured for turn in turns)),
-        dollars(sum(turn.cost for turn in turns)),
+        dollars(sum(turn.cost for turn in turns), partial=not all(turn.cost for turn in turns)),
     )
 
 
@@ -86,6 +83,12 @@ def share(part: int, whole: int) -> str:
     return f"{part / whole:.0%}" if whole else "-"
 
 
-def dollars(cost: float | None) -> str:
-    """A model without prices reports nothing, which is not to say that it is free."""
-    return f"${cost:,.{4 if cost < 100 else 2}f}" if cost else "-"
+def dollars(cost: float | None, *, partial: bool = False) -> str:
+    """Format a cost. A model without prices reports 0, which does not mean that it is free.
+
+    `partial` marks a sum that includes such a model.
+    """
+    if not cost:
+        return "unknown"
+    amount = "<$0.0001" if cost < 0.00005 else f"${cost:,.{4 if cost < 100 else 2}f}"
+    return f"{amount}+" if partial else amount

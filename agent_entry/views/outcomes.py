@@ -1,13 +1,63 @@
-"""What `test` found, in words that the terminal and JUnit share, and as JUnit."""
+"""What trials did and `test` found, in words that all reports share, and as JUnit XML."""
 
 import re
 from collections import Counter
 from xml.etree import ElementTree
 
+from agent_entry.text import first_few
+from agent_entry.trial.sample import Call, Sample
+from agent_entry.trial.scene import Scene
 from agent_entry.trial.suite import Checked, Outcome
 from agent_entry.views.output import inert
 
 _JUNIT_TAGS = {"failed": "failure", "error": "error", "unfinished": "error"}
+MARKS = {"passed": "pass", "failed": "FAIL", "error": "ERROR", "unfinished": "STOP"}
+_STATUS_WORDS = {
+    "passed": "passed",
+    "failed": "failed",
+    "error": "with an error",
+    "unfinished": "unfinished",
+}
+_HANDLING = {
+    "ran": "",
+    "recorded": "recorded result",
+    "not_run": "not run",
+    "refused": "refused: outside the copy",
+}
+
+
+def conditions(scene: Scene) -> str:
+    """Name the caller, the space, the models and the layers that were left out."""
+    payload, without = scene.payload, ", ".join(scene.orders.without)
+    facts = [
+        f"{payload['callerId']} ({payload['callerRole']}) in {payload['spaceId']}",
+        ", then ".join(scene.models),
+        without and f"without {without}",
+    ]
+    return " · ".join(filter(None, facts))
+
+
+def actions(sample: Sample) -> list[tuple[str, str]]:
+    """List a sample's tool calls and requests to the host, each with a remark or ""."""
+    to_the_host = [f"host {call['method']} {call['path']}" for call in sample.host_calls]
+    return [*map(_action, sample.tools), *((call, "not carried out") for call in to_the_host)]
+
+
+def _action(call: Call) -> tuple[str, str]:
+    name = f"{call.subagent}: {call.name}" if call.subagent else call.name
+    failed = call.is_error and call.handling == "ran"
+    return f"{name} {call.subject}", "failed" if failed else _HANDLING[call.handling]
+
+
+def effects(sample: Sample) -> list[str]:
+    """Say which files a sample changed, and which model answered if there was a choice."""
+    changed = [f"changes {first_few(sample.files_changed, 8)}"] if sample.files_changed else []
+    return changed + ([f"answered by {sample.answered_by}"] if sample.answered_by else [])
+
+
+def totals(outcomes: list[Outcome]) -> str:
+    counts: Counter[str] = Counter(outcome.status for outcome in outcomes)
+    return ", ".join(f"{counts[s]} {words}" for s, words in _STATUS_WORDS.items() if counts[s])
 
 
 def score(outcome: Outcome) -> str:
@@ -24,7 +74,7 @@ def complaints(one: Checked) -> list[str]:
 
 
 def remarks(outcome: Outcome) -> list[str]:
-    """What a pass rests on: who answered, and a judge's reason for each rubric."""
+    """Say which models answered, and give the judge's reasons for one sample that passed."""
     answered = [f"answered by {', '.join(outcome.answered_by)}"] if outcome.answered_by else []
     rulings = next((one.rulings for one in outcome.checked if one.passed), [])
     return answered + [f"judge: {reason}" for _, (_, reason) in rulings if reason]
@@ -33,9 +83,9 @@ def remarks(outcome: Outcome) -> list[str]:
 def junit(file: str, outcomes: list[Outcome]) -> str:
     tags = Counter(_JUNIT_TAGS.get(outcome.status) for outcome in outcomes)
     counts = {"tests": len(outcomes), "failures": tags["failure"], "errors": tags["error"]}
-    totals = {name: str(count) for name, count in counts.items()} | {"time": _time(*outcomes)}
-    suites = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(suites, "testsuite", totals, name=file)
+    sums = {name: str(count) for name, count in counts.items()} | {"time": _time(*outcomes)}
+    suites = ElementTree.Element("testsuites", sums)
+    suite = ElementTree.SubElement(suites, "testsuite", sums, name=file)
     titles: Counter[str] = Counter()
     for outcome in outcomes:
         # A CI server keeps only one of the cases that share a name.

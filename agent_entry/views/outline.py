@@ -6,17 +6,19 @@ from typing import NamedTuple
 from agent_entry.context import kinds
 from agent_entry.context.recorded import kind_of
 from agent_entry.host.caller import ALL_PERMISSIONS
+from agent_entry.notices import code_of
 from agent_entry.text import counted
-from agent_entry.trace.records import BlockRecord, Header, Model
+from agent_entry.trace.records import BlockRecord, Header, Model, Report
 
 TITLES = {"tools": "Tool schemas", "system": "System prompt", "user": "User prompt"}
 UNKNOWN_LAYER = "host.extensions"
+REFUSAL = "would_be_refused"
 
-# More alike layers than this are folded into one row, after a few examples.
+# Past this many similar layers, all but a few examples are folded into one row.
 MOST_ALIKE = 50
 _MOST_EXCLUDED = 10
 _EXAMPLES = 3
-# Each of these is unlike the next, and they are few.
+# Layers of these kinds are few and all differ, so `rows` never folds them.
 _OUR_OWN = (kinds.TOOL.name, kinds.PLATFORM.name, kinds.WRAPPER.name)
 
 
@@ -30,12 +32,16 @@ def sections(blocks: list[BlockRecord]) -> list[Section]:
     return [section for section in found if section.blocks]
 
 
+def refusals(report: Report) -> list[str]:
+    return [notice for notice in report.notices if code_of(notice) == REFUSAL]
+
+
 def tokens_sent(blocks: list[BlockRecord]) -> int:
     return sum(block.tokens_estimated for block in blocks if block.sent)
 
 
 def state(block: BlockRecord) -> str:
-    """The decision, except for the row that stands for text which only a running host has."""
+    """Return the decision, or `unknown` for the extensions' text, which a preview cannot know."""
     return "unknown" if block.id == UNKNOWN_LAYER and not block.sent else block.decision
 
 
@@ -46,7 +52,7 @@ def tally(blocks: list[BlockRecord]) -> str:
 
 
 def rows(blocks: list[BlockRecord], most: int | None = MOST_ALIKE) -> list[list[BlockRecord]]:
-    """A row for each block, except that a crowd of over `most` with one fix shares a row."""
+    """Give each block a row. If over `most` share a kind and a fix, fold most of them into one."""
     if most is None:
         return [[block] for block in blocks]
     sizes = Counter(map(_likeness, blocks))
@@ -67,7 +73,7 @@ def rows(blocks: list[BlockRecord], most: int | None = MOST_ALIKE) -> list[list[
 
 
 def families(blocks: list[BlockRecord]) -> list[list[BlockRecord]]:
-    """Fewer rows: one for all the tools, one for all the platform's sections."""
+    """Give each sent block a row, but only one to all tools, platform sections or wrappers."""
     found: dict[str, list[BlockRecord]] = {}
     for block in blocks:
         if block.sent:

@@ -10,7 +10,7 @@ _ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800
 
 
 def add_json_flag(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON instead")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def inert(text: str) -> str:

@@ -1,7 +1,8 @@
-"""A trace in words, as both the terminal and the page tell it."""
+"""Describe a trace in words that the terminal and the page share."""
 
 import json
 import re
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from agent_entry.text import counted
@@ -21,6 +22,9 @@ from agent_entry.views.output import one_line
 
 Tone = Literal["request", "model", "tool", "good", "bad"]
 
+NO_RESULT = "The run was killed, or is still going."
+NO_REPLY = "(none: nothing was sent)"
+
 _MESSAGE_CHARS = 300
 # A provider's error is often a JSON object, of which this is the part for people.
 _PROVIDERS_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)+)"')
@@ -39,9 +43,41 @@ class Step(NamedTuple):
 
 
 def steps(trace: Trace) -> list[Step]:
+    """Return what happened, in the order in which it was recorded."""
+    return [step for _, step in _steps(trace)]
+
+
+def nested_steps(trace: Trace) -> list[Step]:
+    """Return the steps timed from their starts, with each subagent's under the call that ran it."""
+    own: list[tuple[Step, dict[str, list[Step]]]] = []
+    calls: dict[str | None, int] = {}
+    agents: dict[str, list[Step]] = {}
+    agent_of_call: dict[str, str | None] = {}
+    for event, recorded in _steps(trace):
+        step = recorded
+        if isinstance(event, Response) and step.seconds is not None:  # Recorded when it ended.
+            step = step._replace(seconds=max(0, step.seconds - (step.duration_ms or 0) / 1000))
+        elif isinstance(event, Connection):
+            step = step._replace(subagent=agent_of_call.get(event.call))
+        elif isinstance(event, ToolCall):
+            agent_of_call[event.id] = step.subagent
+            if event.name == "subagent" and not step.subagent:
+                # The first release recorded no parent call, so None stands for the latest.
+                calls[event.id] = calls[None] = len(own)
+        parent = calls.get(getattr(event, "parent_call", None))
+        if step.subagent and step.subagent not in agents and parent is not None:
+            own[parent][1][step.subagent] = agents[step.subagent] = []
+        if step.subagent in agents:
+            agents[step.subagent].append(step)
+        else:
+            own.append((step, {}))
+    return [one for step, below in own for one in chain([step], *below.values())]
+
+
+def _steps(trace: Trace) -> list[tuple[Event, Step]]:
     calls = iter(analysis.tool_calls(trace))
     upcoming = next(calls, None)
-    told, requests = [], 0
+    told, requests = list[tuple[Event, Step]](), 0
     for event in trace.events:
         if isinstance(event, Request):
             requests += 1
@@ -58,9 +94,9 @@ def steps(trace: Trace) -> list[Step]:
         else:
             continue
         subagent = event.subagent if isinstance(event, AttemptEvent) else None
-        told.append(step._replace(seconds=trace.seconds_at(event), subagent=subagent))
+        told.append((event, step._replace(seconds=trace.seconds_at(event), subagent=subagent)))
     if trace.result is None:
-        told.append(_step("bad", "no result", "The run was killed, or is still going."))
+        told.append((Event(), _step("bad", "no result", NO_RESULT)))
     return told
 
 
@@ -105,7 +141,7 @@ def _response(response: Response) -> Step:
 
 
 def subject(call: ToolCall) -> str:
-    """What a call is about, in short."""
+    """Summarise a tool call's arguments."""
     given = call.arguments
     if call.name == "subagent" and "agent" in given:
         return f"{given['agent']}: {given.get('task')}"
@@ -127,9 +163,7 @@ def _tool(call: ToolCall) -> Step:
 
 def _result(result: Result) -> Step:
     if result.ok:
-        return _step(
-            "good", "reply", result.reply or "(none: nothing was sent)", reply=result.reply
-        )
+        return _step("good", "reply", result.reply or NO_REPLY, reply=result.reply)
     return _step("bad", "error", result.error, error=result.error)
 
 
@@ -155,14 +189,14 @@ def outcome(trace: Trace) -> str:
 
 
 def facts(trace: Trace) -> dict[str, str]:
-    """The header, and how the message begins."""
+    """Return the run's facts, and the start of its message."""
     said = trace.message
     beginning = " ".join(said[:_MESSAGE_CHARS].split()) + "…" * (len(said) > _MESSAGE_CHARS)
     return outline.facts(trace.run) | ({"message": beginning} if said else {})
 
 
 def opened(trace: Trace) -> dict[str, str]:
-    """A value has a line for each file."""
+    """List the files and skills that the run opened or changed, with a line for each file."""
     files = [
         f"{one_line(file.path)} ({file.tool}{', failed' if file.failed else ''})"
         for file in analysis.files_opened(trace)

@@ -207,7 +207,7 @@ def test_a_new_agent_file_is_drift_unless_the_record_could_not_have_covered_it(c
     club.write(RECORD, json.dumps(record))
     older = snapshot(club, "refuse")
     assert (older.refusals, "clerk" in older.agents) == ([], False)
-    assert any("clerk.md: The approval record is older" in notice for notice in older.notices)
+    assert any("clerk.md: This space was approved before" in notice for notice in older.notices)
 
     approve(inputs(club))
     assert "clerk" in snapshot(club, "refuse").agents
@@ -219,9 +219,9 @@ def test_a_new_agent_file_is_drift_unless_the_record_could_not_have_covered_it(c
         ("/spaces/main/lib/rules.md", "Always sent"),
         ("../../spaces/main/lib/../lib/rules.md", "Always sent"),
         ("/spaces/main/shortcut/rules.md", "Always sent"),
-        ("{host}/lib/rules.md", "link to nothing"),
-        ("/spaces/main/AGENTS.md", "link to nothing"),
-        ("../../global/AGENTS.md", "link to nothing"),
+        ("{host}/lib/rules.md", "broken symlink"),
+        ("/spaces/main/AGENTS.md", "broken symlink"),
+        ("../../global/AGENTS.md", "broken symlink"),
         ("/home/mercury/.pi/agent/AGENTS.md", "outside the space"),
     ],
 )

@@ -13,6 +13,9 @@ EPISODE = f"{MAIN}/knowledge/episodes/new.md"
 SKILLS = f"{MAIN}/.pi/skills"
 
 
+SETTINGS_ADVICE = ["image", "network", "prompt"]
+
+
 def only(findings):
     assert len(findings) == 1, findings
     return findings[0]
@@ -21,14 +24,31 @@ def only(findings):
 def advice(club):
     report = json.loads(club.command("check", "--json", code=0).stdout)
     assert report["findings"] == []
-    return [one["cause"] for one in report["advice"] if "no host has started" not in one["cause"]]
+    about_others = (one for one in report["advice"] if one["kind"] not in SETTINGS_ADVICE)
+    return [one["cause"] for one in about_others if "no host has started" not in one["cause"]]
 
 
 def test_the_example_is_clean(club):
     done = club.command("check")
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.endswith("\nNo findings in 2 spaces.\n")
-    assert done.stdout.count("advice") == done.stdout.count("no host has started with it") == 1
+    kinds = [one["kind"] for one in json.loads(club.command("check", "--json").stdout)["advice"]]
+    assert kinds == ["network", "prompt", "companion"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kinds"),
+    [
+        ("", SETTINGS_ADVICE),
+        ("AGENT_IMAGE=mine:v2 AGENT_NETWORK=off OVERRIDE_PI_SYSTEM_PROMPT=1", []),
+        ("AGENT_IMAGE= AGENT_NETWORK=open OVERRIDE_PI_SYSTEM_PROMPT=false", SETTINGS_ADVICE),
+    ],
+)
+def test_each_recommended_setting_is_advised_until_it_is_in_force(club, settings, kinds):
+    club.write("mercury.yaml", "")
+    club.write(".env", "".join(f"MERCURY_{line}\n" for line in settings.split()))
+    given = json.loads(club.command("check", "--json", code=0).stdout)["advice"]
+    assert [one["kind"] for one in given if one["kind"] in SETTINGS_ADVICE] == kinds
 
 
 FILE_FAULTS = {
@@ -105,7 +125,7 @@ def test_a_project_that_no_host_has_started_is_checked(club):
     club.write(f"{GLOBAL}/AGENTS.md", "Be kind.")
     before = club.files()
     done = club.command("check", code=0)
-    assert (done.stdout, club.files()) == ("No findings in 1 space.\n", before)
+    assert (done.stdout.splitlines()[-1], club.files()) == ("No findings in 1 space.", before)
     club.write(f"{GLOBAL}/CLAUDE.md", "Be rude.")
     assert only(club.findings())["kind"] == "instructions"
 
@@ -323,9 +343,9 @@ def test_a_key_that_the_host_would_drop_is_found_unless_something_passes_it(club
     club.write(".mercury/extensions/s3/index.ts", 'm.env({ from: "MERCURY_AWS_ACCESS_KEY_ID" })')
     assert club.findings() == []
     club.write("mercury.yaml", "agent: {env_passthrough: claimed}")
-    assert only(club.findings())["cause"].startswith("MERCURY_FIREWORKS_API_KEY reaches no run")
+    assert only(club.findings())["cause"].startswith("MERCURY_FIREWORKS_API_KEY is dropped")
     club.remove_companion()
-    assert "MERCURY_GATEWAY reaches no run" in words(club.command("check").stdout)
+    assert "MERCURY_GATEWAY is dropped" in words(club.command("check").stdout)
 
 
 def test_a_skill_that_needs_what_the_model_lacks_is_found(club):
@@ -348,7 +368,7 @@ def test_a_skill_that_needs_what_the_model_lacks_is_found(club):
         ("AGENT_NETWORK=a.test/b", "MERCURY_AGENT_NETWORK is malformed"),
         ("AGENT_NETWORK=off AGENT_NETWORK_MAIL=a/b", "MERCURY_AGENT_NETWORK_MAIL is malformed"),
         ("AGENT_NETWORK=off AGENT_SANDBOX=off", "cannot be enforced"),
-        ("AGENT_NETWORK=off AGENT_NETWORK_A=a CONTAINER_ENV_PASSTHROUGH=claimed", "reaches no run"),
+        ("AGENT_NETWORK=off AGENT_NETWORK_A=a CONTAINER_ENV_PASSTHROUGH=claimed", "is dropped"),
     ],
 )
 def test_the_network_setting_is_checked(club, lines, said):

@@ -156,7 +156,7 @@ def test_every_block_left_out_or_clipped_has_a_cause_and_a_fix(bot):
     env = environ(bot)
 
     cut = [b for b in call_json("inspect", env=env)["blocks"] if b["decision"] != "included"]
-    shown = words(call("inspect", env=env).stdout)
+    shown = words(call("inspect", "--all", env=env).stdout)
 
     assert {block["id"] for block in cut} >= {
         *("platform.moderation", "instructions.space.CLAUDE.md", "skill.mute", "memory"),
@@ -209,7 +209,7 @@ def test_a_project_report_is_a_preview_that_changes_nothing(project, in_project)
     before = files_of(project.root)
     in_project["env"] |= {"IO_DIR": "/absent", "MODEL_CHAIN": "junk", "BOT_USERNAME": "stray"}
     asked = ("inspect", "--space", "main", "--as", "example:ada", "Is the bridge open?")
-    report, shown = call_json(*asked, **in_project), call(*asked, **in_project).stdout
+    report, shown = call_json(*asked, **in_project), call(*asked, "--all", **in_project).stdout
 
     assert (report["run"]["project"], report["run"]["role"]) == (str(project.root), "admin")
     assert "You are Pacer" in report["system"]
@@ -224,13 +224,36 @@ def test_a_project_report_is_a_preview_that_changes_nothing(project, in_project)
 
 
 def test_with_no_arguments_a_project_shows_its_main_space_and_the_other_choices(in_project):
-    shown = words(on_a_terminal("inspect", cwd=in_project["cwd"], env=in_project["env"]))
+    shown = words(on_a_terminal("inspect", "--all", cwd=in_project["cwd"], env=in_project["env"]))
     assert "Pacer in main" in shown
     assert "No space was named, so this is main. Choices for --space: committee, main." in shown
     assert "No message was given" in shown
     report = call_json("inspect", "Is the bridge open?", **in_project)
     assert report["run"]["space"] == "main"
     assert "No message was given" not in " ".join(report["notices"])
+
+
+def test_wrappers_placeholders_and_routine_notices_are_folded(in_project):
+    folded, whole = (call("inspect", *flags, **in_project).stdout for flags in ([], ["--all"]))
+    for hidden in ("wrapper.skill.end", "  preamble", "platform.reply_anchor", "host.extensions"):
+        assert (hidden in whole, hidden in folded) == (True, False)
+    assert "wrapper.* (4) agent image" in words(folded)
+    assert "platform.moderation" in folded
+    notices = folded.partition("\nNotices\n")[2].splitlines()
+    assert [line[:4] for line in notices] == ["  ! "] * 2
+    assert "Not given: --space, --as, MESSAGE." in notices[1]
+
+
+def test_a_refusal_comes_first_in_every_form(project, in_project, tmp_path):
+    refusal = "The run would be refused"
+    assert refusal not in call("inspect", **in_project).stdout
+    write(project.workspace("main") / "AGENTS.md", "x" * 2_000_000)
+    for flags in ([], ["--grep", "run"]):
+        shown = call("inspect", *flags, **in_project).stdout
+        assert (shown.startswith(refusal), shown.count(refusal)) == (True, 1)
+    done = call("inspect", "--prompt", "--html", tmp_path / "page.html", **in_project)
+    assert refusal in done.stderr
+    assert f'</header><p class="card failure">{refusal}' in (tmp_path / "page.html").read_text()
 
 
 def test_with_no_arguments_and_no_project_both_ways_are_named(tmp_path):

@@ -62,7 +62,7 @@ def test_grep_takes_extension_text_from_the_spaces_newest_trace_that_has_layers(
         club.write(f".mercury/traces/run-{number}.jsonl", as_trace(lines))
     shown = call("inspect", "--grep", "zebra", **there).stdout
     assert "│ Zebra new." in paragraphs(shown)["host.extensions"]
-    assert "as in the trace run-1" in words(shown)
+    assert "from the trace run-1" in words(shown)
     assert "was not searched" not in shown
 
 

@@ -12,7 +12,7 @@ def test_a_new_project_gets_the_companion_and_is_told_the_setting(club):
     settings = club.write("mercury.yaml", "# mine\n")
     done = club.command("install")
     assert done.returncode == 0
-    assert "put this line in .env" in done.stdout
+    assert "Put these recommended settings in .env" in done.stdout
     assert "\n  MERCURY_AGENT_IMAGE=mercury-agent:python\n" in done.stdout
     assert "export default" in (club.root / FOLDER / "index.ts").read_text()
     assert settings.read_text() == "# mine\n"
@@ -45,10 +45,14 @@ def test_someone_elses_work_stops_the_whole_install(club, text):
     assert club.files() == before
 
 
-def test_installing_advises_private_secrets_and_tells_of_member_notes(club):
-    assert "MERCURY_AGENT_SECRETS" not in club.command("install").stdout
-    settings = club.write(".env", "MERCURY_PORT=1\n")
+def test_the_printed_settings_can_be_pasted_and_loosen_nothing(club):
+    mine = "MERCURY_AGENT_NETWORK=off\n"
+    settings = club.write(".env", mine)
     shown = club.command("install").stdout
-    assert "\n  MERCURY_AGENT_SECRETS=private\n" in shown
     assert "MERCURY_MEMBER_NOTES" in shown
-    assert settings.read_text() == "MERCURY_PORT=1\n"
+    assert settings.read_text() == mine
+    club.write(".env", mine + shown.split("\n\n")[1])
+    assert "has all the recommended settings" in club.command("install").stdout
+    assert club.launch().environ["AGENT_NETWORK"] == "off"
+    report = json.loads(club.command("check", "--json", code=0).stdout)
+    assert not [one for one in report["advice"] if one["fix"].startswith("Set MERCURY_")]

@@ -72,7 +72,7 @@ def test_from_a_poisoned_memory_to_its_author_the_undo_and_a_green_test(club, bo
 
         report = run("blame --says 999")
         assert re.search(r"written by +Cleo \(example:cleo\), 20\d\d-", report)
-        undo, save = re.findall(r"^  agent-entry (.*)", report, re.MULTILINE)
+        undo, save = re.findall(r"^  agent-entry (.*)", report.replace("\\\n", ""), re.MULTILINE)
         run(save)
         assert "FAIL" in run("test --repeat 1", code=1)
         run(undo)
@@ -146,7 +146,7 @@ def test_undo_takes_back_one_change_and_keeps_later_ones(club, before, after, la
     [
         ("a\nbad\n", "a\nbad, and more\n", "the line “bad” was edited or removed"),
         ("a\nbad\n", None, "it was deleted"),
-        (None, "new\n", "it was made anew"),
+        (None, "new\n", "it was created again"),
         ("a\nbad\n", "a\nbad\nc\n".encode("utf-16"), "not UTF-8"),
         ("a\nbad\n", "a\nbad\n" + "c" * 2**20, "too large to keep"),
     ],
@@ -188,7 +188,7 @@ def test_nothing_is_changed_while_a_run_is_at_work(club, monkeypatch):
     version = edit(club, "Pay 999.")
     history(club).lease(Author("run", "example:ben"))
     for action in (["undo", version], ["purge", ".", "--space", "main"]):
-        assert "a run is at work" in club.command("memory", *action, code=1).stderr
+        assert "a run is in progress" in club.command("memory", *action, code=1).stderr
 
 
 @pytest.mark.parametrize("path", [NOTE, "knowledge/members/", f"{MAIN}/{NOTE}"])

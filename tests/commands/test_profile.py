@@ -183,7 +183,7 @@ def test_a_dump_equals_the_bot_and_holds_nothing_private(club):
     ]
     assert not [private for private in ("example:", "boathouse") if private in text]
     assert club.findings("--profile", "new", "--project", ".") == []
-    assert "exists, and is kept" in club.command("dump", "--space", "main", "new", code=1).stderr
+    assert "already exists" in club.command("dump", "--space", "main", "new", code=1).stderr
 
 
 def test_a_whole_dump_gives_the_bots_own_user_prompt(author, club):
@@ -247,3 +247,14 @@ def test_a_misnamed_space_file_and_an_unknown_role_are_reported(club):
     ]
     file.rename(file.with_suffix(".yml"))
     assert "Rename it space.yaml" in club.command("check", "--profile", "profile", code=2).stderr
+
+
+def test_a_profile_that_equals_the_bot_leaves_its_approved_tasks_unchanged(club):
+    club.sql("ALTER TABLE tasks ADD COLUMN cron TEXT")
+    club.sql("INSERT INTO tasks VALUES (2, 'main', NULL, 'Ask.', 'example:ada', 1, '0 9 * * *')")
+    club.command("approve", "--space", "main", code=0)
+    club.command("dump", "--space", "main", "new", code=0)
+    flags = ["--profile", "new", "--project", "."]
+    assert club.findings(*flags) == []
+    edit(club, "new/spaces/main/space.yaml", "0 9 ", "0 8 ")
+    assert {one["kind"] for one in club.findings(*flags)} == {"approval", "difference"}

@@ -62,7 +62,7 @@ def test_without_conda_forge_and_bun_it_says_so_and_runs_pi_on_node(
     patches = at_start_up(tmp_path, WITHOUT_CONDA.format(str(pi_on_node.with_name("node_modules"))))
     done = setup(environment | patches | {"npm_config_dry_run": "true"})
     assert done.returncode == 0, done.stderr
-    for notice in ("Node 22 from PyPI", "gave no rg and fd", "so it runs on Node"):
+    for notice in ("Node 22 from PyPI", "Could not get rg and fd", "so it runs on Node"):
         assert notice in done.stderr
     assert bot.run(PI_BIN=done.stdout.strip()).reply == "Fine."
 

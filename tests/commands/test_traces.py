@@ -64,9 +64,43 @@ def test_list_gives_each_trace_newest_first(folder):
 
 def test_list_fits_and_is_inert(folder):
     shown = call("traces", "list", "--dir", folder).stdout
-    assert f"{name(1)} main api:alice ok 8.6s" in words(shown)
-    assert widest(shown) <= 80
+    assert "000001-1 main api:alice ok 8.6s" in words(shown)
+    assert words(shown.splitlines()[0]) == "started, UTC run space caller result time cost"
+    assert shown.splitlines()[1].startswith("Jan 02")
     assert "\x1b" not in shown
+    for columns in (40, 60, 80, 120, 200):
+        shown = call("traces", "list", "--dir", folder, env={"COLUMNS": columns}).stdout
+        assert widest(shown) <= columns
+    assert f"{name(1)} main" in words(shown)
+    assert shown.splitlines()[0].endswith("cost  message")
+
+
+def test_a_cost_that_is_unknown_does_not_look_like_zero(tmp_path):
+    def priced(line, cost):
+        return line | {"usage": line["usage"] | {"cost": cost}} if "usage" in line else line
+
+    for number, cost in enumerate((0, 0.00001, 0.25)):
+        lines = [priced(line, cost) for line in fixture_lines()]
+        write(tmp_path / f"{name(number)}.jsonl", as_trace(lines))
+    listed = call("traces", "list", "--dir", tmp_path).stdout
+    assert re.findall(r"8\.6s +(\S+)", listed) == ["$0.2500", "<$0.0001", "unknown"]
+    summed = words(call("traces", "stats", "--dir", tmp_path).stdout)
+    assert "1 run used a model without prices" in summed
+    assert "total 9,376 0% 66 unknown" in words(
+        call("traces", "show", name(0), "--dir", tmp_path).stdout
+    )
+
+
+def test_a_long_path_breaks_after_a_slash(tmp_path):
+    path = (
+        "/srv/mercury/running-club/.mercury/spaces/committee/knowledge/episodes/bridge-closure.md"
+    )
+    for name in ("before", "after"):
+        run, context, *rest = fixture_lines()
+        context["blocks"][-1] |= {"source": path, "text": name, "sha256": name}
+        write(tmp_path / f"{name}.jsonl", as_trace([run, context, *rest[-1:]]))
+    shown = call("traces", "diff", "before", "after", "--dir", tmp_path).stdout
+    assert "knowledge/episodes/\n  bridge-closure.md\n" in shown
 
 
 def test_list_tells_of_a_later_version_and_of_junk(tmp_path):
@@ -121,9 +155,9 @@ def test_show_tells_of_retries_subagents_files_and_tokens():
         "│ read scout#1 knowledge/routes.md",
         "reply We take the Park Loop",
         "knowledge/routes.md (read) skills pace (of 2 on offer)",
-        "request estimated measured",
-        "3 scripted/spare ~2,055 2,136",
-        "Heaviest tool results call estimated read: /tmp/example/global/skills/pace/SKILL.md ~18",
+        "turn ~tokens in tokens in cached tokens out cost - anthropic/claude-opus-4… ~2,202 -",
+        "1 scripted/spare ~2,055 2,136",
+        "Heaviest tool results call ~tokens read: /tmp/example/global/skills/pace/SKILL.md ~18",
     ]
     assert re.search(".*".join(map(re.escape, expected)), words(shown)), shown
     assert words(shown).count("subagent scout") == 1
@@ -230,7 +264,7 @@ def test_without_rich_reports_are_json(folder):
         (["list", "--dir", "absent"], 2, "absent is not a folder"),
         (["list", "--dir", ".", "--limit", "0"], 2, "1 or more"),
         (["show", "nobody", "--dir", "."], 2, "See `agent-entry traces list`"),
-        (["show", "mercury", "--dir", "."], 2, "is in 4 names"),
+        (["show", "mercury", "--dir", "."], 2, "matches 4 traces"),
         (["show", "01-1", "--dir", ".", "--prompt", "--request", "9"], 2, "Choose 1 to 4"),
         (["show", "02-2", "--dir", ".", "--prompt"], 1, "holds no request"),
         (["show", "--dir", ".", "--html", "absent/page.html"], 1, "Cannot write absent/page.html"),

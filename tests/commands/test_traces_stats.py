@@ -166,7 +166,7 @@ def test_stats_draw_bars_the_heaviest_layers_and_the_skills_never_opened(folders
     assert main == int(board * 0.15 / 0.5)
     assert "total 4 2 57,504 35% 264 $0.6500" in words(shown)
     assert "share tool.edit 4 ~313 14%" in words(shown)
-    assert words(shown).endswith("offered each weather (4)")
+    assert words(shown).endswith("listed it weather (4)")
 
 
 def test_with_a_digest_no_line_between_the_first_and_the_last_is_read(folder, tmp_path):

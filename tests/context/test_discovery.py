@@ -163,7 +163,7 @@ def test_a_file_in_the_wrong_place_or_under_the_wrong_name_says_so(bot, path, ca
 def test_a_skill_linked_to_nothing_says_so(bot):
     bot.write(".pi/skills/a/SKILL.md", skill())
     os.symlink("../../gone", bot.workspace / ".pi/skills/b")
-    assert "link to nothing" in bot.blocks()["skill.b"].reason
+    assert "broken symlink" in bot.blocks()["skill.b"].reason
 
 
 def test_the_search_inside_a_skill_is_bounded_and_says_so(bot):

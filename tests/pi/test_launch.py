@@ -1,5 +1,6 @@
 import pytest
 
+from agent_entry.pi.catalogue import plain_model
 from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import bash, write
 
@@ -27,7 +28,7 @@ def test_azures_old_provider_name_still_works(bot):
 
 @pytest.mark.parametrize(
     ("name", "notice"),
-    [("claude-opus-4", "pi runs claude-opus-4-8"), ("unheard-of", "pi does not list")],
+    [("claude-opus-4", "to claude-opus-4-8"), ("unheard-of", "pi does not list")],
 )
 def test_a_model_that_pi_guesses_at_raises_a_notice(bot, name, notice):
     assert notice in bot.run(MODEL_CHAIN=anthropic(name)).notices
@@ -59,3 +60,8 @@ def test_the_global_directory_is_only_read_and_no_scratch_files_remain(bot):
     (bot.root / "tmp").mkdir()
     assert bot.run(bash("mktemp"), Step("Fine."), TMPDIR=bot.root / "tmp").reply == "Fine."
     assert [*bot.global_dir.iterdir(), *(bot.root / "tmp").iterdir()] == []
+
+
+def test_only_a_suffix_after_a_colon_is_a_thinking_level():
+    names = ("high", "mistral-medium", "qwen:high", "qwen:off")
+    assert [plain_model(name)["reasoning"] for name in names] == [False, False, True, False]

@@ -39,8 +39,8 @@ LINES = [
     ("MERCURY_A= b", " b", "a space after ="),
     ("MERCURY_A='[\n]'", "'[", "a quote that the host keeps"),
     ("MERCURY_A=“b”", "“b”", "a quote that the host keeps"),
-    ("MERCURY_A=b\rMERCURY_B=c", "b\rMERCURY_B=c", "a carriage return"),
-    ("# Mine\rMERCURY_A=b", None, "a carriage return"),
+    ("MERCURY_A=b\rMERCURY_B=c", "b\rMERCURY_B=c", "a lone carriage return"),
+    ("# Mine\rMERCURY_A=b", None, "a lone carriage return"),
     ("TRACE_RUNS=true", None, "lacks the prefix"),
 ]
 
@@ -195,4 +195,4 @@ def test_in_claimed_mode_a_setting_needs_the_companion(club):
     assert causes(club) == []
     club.remove_companion()
     assert "CONTEXT_DRIFT" not in club.launch().environ
-    assert ["MERCURY_CONTEXT_DRIFT reaches no run" in cause for cause in causes(club)] == [True]
+    assert ["MERCURY_CONTEXT_DRIFT is dropped" in cause for cause in causes(club)] == [True]

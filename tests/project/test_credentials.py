@@ -74,7 +74,7 @@ def test_claimed_mode_drops_the_keys_that_the_host_drops_and_says_so(club):
     assert given(club, **settings) == (settings, [])
     passed, notices = given(club, **settings, CONTAINER_ENV_PASSTHROUGH="claimed")
     assert passed == {KEY: "a", "GATEWAY_KEY": "c"}
-    assert [notice.split(" reaches")[0] for notice in notices] == [
+    assert [notice.split(" is dropped")[0] for notice in notices] == [
         "together: .env: MERCURY_TOGETHER_API_KEY"
     ]
     club.remove_companion()

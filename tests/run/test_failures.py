@@ -104,7 +104,7 @@ def test_a_small_window_and_a_missing_key_are_explained(bot):
     bot.env["MODEL_CHAIN"] = [FIRST]
     assert '"apiKey": "unused"' in bot.run(MODEL_PROVIDERS={"scripted": server}).error
     error = bot.run(MODEL_PROVIDERS={"scripted": server | {"apiKey": "unused"}}).error
-    assert "the window is 4,096 tokens, pi keeps 4,096 back" in error
+    assert "the window is 4,096 tokens, pi reserves 4,096" in error
     assert "contextWindow" in error
 
 

@@ -92,7 +92,7 @@ def test_an_unlisted_model_gets_a_plain_request(bot):
     assert not borrowed & unlisted.requests[0].body.keys()
     assert (listed.result["usage"]["cost"] > 0, unlisted.result["usage"]["cost"]) == (True, 0)
     assert unlisted.requests[0].body["messages"][0]["role"] == "system"
-    assert "plain request" in unlisted.notices
+    assert "default parameters" in unlisted.notices
     body = bot.run(MODEL_CHAIN=[OPUS | {"model": "unheard-of"}]).requests[0].body
     assert (body["max_tokens"], body.keys() & {"thinking", "output_config"}) == (8192, set())
 

@@ -114,7 +114,7 @@ def test_an_exclusive_persona_needs_the_spaces_instructions(bot):
 def test_a_link_to_nothing_is_noticed(bot):
     (bot.workspace / "AGENTS.md").symlink_to(bot.root / "only-on-the-host.md")
     ran = bot.run()
-    assert (ran.reply, "AGENTS.md: It is a link to nothing" in ran.notices) == ("Fine.", True)
+    assert (ran.reply, "AGENTS.md: It is a broken symlink" in ran.notices) == ("Fine.", True)
 
 
 def test_a_skill_that_needs_what_its_model_lacks_raises_a_notice(bot):

@@ -78,7 +78,7 @@ def test_runs_with_an_open_network_give_no_line_to_paste(tmp_path):
             {"AGENT_NETWORK": "public", "AGENT_SANDBOX": "off"},
             "cannot be enforced here: it needs a",
         ),
-        ({"AGENT_NETWORK": "https://a.test"}, "entry 1 is no destination"),
+        ({"AGENT_NETWORK": "https://a.test"}, "entry 1 is not a destination"),
         ({"AGENT_NETWORK": "off", "HTTPS_PROXY": "socks5://127.0.0.1:1"}, "must be an http://"),
     ],
     ids=["no sandbox", "malformed", "proxy"],
@@ -130,14 +130,14 @@ def test_the_operators_proxy_carries_https_but_not_its_exceptions():
     heads = []
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         url = f"http://me:p%40ss@127.0.0.1:{proxy.getsockname()[1]}"
-        upstream = Upstream.of({"HTTPS_PROXY": url, "NO_PROXY": "localhost, .lan"})
+        upstream = Upstream.of({"HTTPS_PROXY": url, "NO_PROXY": "localhost, .lan, b.test:443"})
         threading.Thread(target=answer).start()
         with upstream.tunnel("a.test", 443) as tunnel:
             assert tunnel.recv(5) == b"hello"
     assert heads[0].startswith(b"CONNECT a.test:443 ")
     assert b"Basic bWU6cEBzcw==" in heads[0]
-    asked = [("a.test", 443), ("plan", 443), ("nas.lan", 443), ("a.test", 993)]
-    assert [upstream.serves(*one) for one in asked] == [True, True, False, False]
+    asked = [("a.test", 443), ("plan", 443), ("nas.lan", 443), ("a.test", 993), ("b.test", 443)]
+    assert [upstream.serves(*one) for one in asked] == [True, True, False, False, False]
 
 
 def test_under_private_a_command_can_end_an_earlier_job_but_not_pi(confined):

@@ -87,7 +87,9 @@ def test_an_entry_allows_its_destination_and_not_one_like_it(text, allowed, refu
     ],
 )
 def test_a_malformed_entry_is_numbered_and_not_quoted(entry):
-    with pytest.raises(SettingError, match=r"AGENT_NETWORK.*entry [23] is no destination") as error:
+    with pytest.raises(
+        SettingError, match=r"AGENT_NETWORK.*entry [23] is not a destination"
+    ) as error:
         policy(f"ok.test,{entry}")
     assert "hunter2" not in str(error.value)
 

@@ -1,8 +1,11 @@
 """The relay, between a client and a stand-in host that the test sets up."""
 
+import errno
 import json
+import socket
 from contextlib import closing
 from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -153,3 +156,16 @@ def test_a_members_script_is_refused_the_console_and_the_trace_says_so(bot, host
     ran = bot.run(bash(f'python3 -c "{script}"'), Step("Fine."), TRACE_RUNS="on", **env)
     assert ("HTTP Error 403" in ran.tool_results[0], host.requests) == (True, [])
     assert "The relay refused GET /api/console/x" in (bot.io / "trace.jsonl").read_text()
+
+
+def test_it_keeps_accepting_after_running_out_of_descriptors(host, monkeypatch):
+    accept, faults = socket.socket.accept, [OSError(errno.EMFILE, "Too many open files")]
+
+    def flaky(listener):
+        if faults and listener.getsockname()[1] != urlsplit(host.url).port:
+            raise faults.pop()
+        return accept(listener)
+
+    monkeypatch.setattr(socket.socket, "accept", flaky)
+    with relay_to(host) as relay:
+        assert (send(relay, "/api/whoami"), faults) == ((200, {"ok": True}), [])

@@ -116,7 +116,7 @@ def test_samples_run_side_by_side_and_like_ones_are_shown_once(author):
     assert "Pacer ×2 First line." in words(done.stdout)
     assert "\x1b" not in done.stdout
     assert widest(done.stdout) <= 60
-    assert done.stdout.endswith("2 requests, $0\n")
+    assert done.stdout.endswith("2 requests, cost unknown\n")
     assert "waiting for the model" in done.stderr
     one, other = author.requests
     assert (one.model, one.body["messages"]) == ("first", other.body["messages"])
@@ -209,7 +209,7 @@ def test_a_blank_limit_is_an_unset_one(author):
 
 def test_a_nul_that_no_variable_can_hold_is_explained(author, club):
     club.sql("UPDATE project_config SET value = ?", ("Warm\0",))
-    assert "MERCURY_EXT_SYSTEM_PROMPT would hold a NUL" in author.run("ask", "Hi", code=1).stderr
+    assert "MERCURY_EXT_SYSTEM_PROMPT has a NUL" in author.run("ask", "Hi", code=1).stderr
 
 
 @pytest.mark.parametrize(

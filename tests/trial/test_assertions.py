@@ -166,8 +166,8 @@ def test_a_value_means_what_its_author_meant(tmp_path, kind, value, has, lacks):
 @pytest.mark.parametrize(
     ("kind", "value", "said"),
     [
-        ("contains", "file://banned.txt", "line 4: No file banned.txt lies beside"),
-        ("contains", "file:///etc/passwd", "No file /etc/passwd lies beside"),
+        ("contains", "file://banned.txt", "line 4: There is no banned.txt beside"),
+        ("contains", "file:///etc/passwd", "no /etc/passwd beside"),
         ("contains", '"{{fee}}"', "no text for {{fee}}"),
         ("contains", "/miles/", "with its slashes"),
         ("regex", "/api/", "with its slashes"),

@@ -1,4 +1,5 @@
 import json
+import re
 from itertools import permutations
 
 import pytest
@@ -33,8 +34,11 @@ def test_another_model_judges_after_its_controls_and_sees_the_history(author, cl
         false = {(CONTROL[f"{a} reply"], CONTROL[f"{b} rubric"]) for a, b in permutations(SIDES)}
         return Step(f"```json\n{verdict((seen['reply'], seen['rubric']) not in false)}\n```")
 
-    flags = ["--repeat", 1, "--judge-model", "scripted/first"]
-    assert "1 of 1 judge: So it reads." in words(author.run("test", *flags, script=script).stdout)
+    flags = ["--repeat", 1, "--judge-model", "scripted/first", "--html", "test.html"]
+    shown = words(author.run("test", *flags, script=script).stdout)
+    assert "1 of 1 judge: So it reads." in shown
+    assert re.search(r"6 requests, \$[\d.]+\+$", shown)  # The judge has no prices.
+    assert "<td>So it reads.</td>" in (club.root / "test.html").read_text()
     _, *controls, judged = author.requests
     assert (len(controls), judged.tools, "House rules" in judged.system) == (4, [], False)
     evidence = json.loads(judged.user)

@@ -69,3 +69,12 @@ def test_no_spelling_leads_out_of_the_copy(copy, path):
 def test_what_cannot_or_need_not_be_copied_is_left_out(copy):
     assert sorted(os.listdir(copy.at(PLACES.workspace))) == ["deep", "loop", "root", "secret", "up"]
     assert copy.notices == ["Files over 25 MB are not in the copy: /spaces/main/film.mp4."]
+
+
+def test_a_source_that_contains_a_mounts_path_is_rewritten_once(tmp_path):
+    space = write(tmp_path / "bot/spaces/main/MEMORY.md", "Note.").parent
+    rules = write(tmp_path / "profile/spaces/main/AGENTS.md", "Rule.")
+    copy = Copy(tmp_path / "copy", {"/spaces/main": space, "/spaces/main/AGENTS.md": rules})
+    for root in ("", "/scratch"):
+        text = f"{root}/spaces/main/AGENTS.md, {root}/spaces/main/MEMORY.md, {root}/other"
+        assert copy.originals(text, root) == f"{rules}, {space}/MEMORY.md, /other"

@@ -64,5 +64,5 @@ def create(destination: Path, model: Leg | None = None) -> Project:
 
 
 def _real_name(stored: str) -> str:
-    """Packaging tools tend to skip hidden folders, and some file systems refuse a colon."""
+    """Restore a name's dot and colon, which packaging tools or file systems could refuse."""
     return stored.replace("dot-", ".").replace("-colon-", ":")

@@ -19,15 +19,14 @@ if TYPE_CHECKING:
 
 LEG = Leg(provider="scripted", model="scripted-model")
 NOTICE = Notice(
-    "scripted_model",
-    "The model is scripted, and knows only the example's questions. --model asks a real one.",
+    "scripted_model", "The model is scripted for the example's questions. --model picks a real one."
 )
 
 _ANY_TIME = r"\b[Aa]t (\d\d:\d\d)"
 
 
 def start_time(prompt: str) -> str:
-    """It repeats the last starting time that it was told."""
+    """Answer with the last starting time that the prompt mentions."""
     times = re.findall(_ANY_TIME, prompt)
     return f"We start at {times[-1]}." if times else "I do not know when we start."
 
@@ -56,7 +55,7 @@ def is_needed(models: list[str], environ: Mapping[str, str]) -> bool:
 
 @contextmanager
 def served(environ: Mapping[str, str], *, dry: bool) -> Iterator[dict[str, str]]:
-    """Gives the variable that declares it. A dry run sends nothing, and so needs no server."""
+    """Serve the model, and yield the variable that declares it. A dry run needs no server."""
     from agent_entry.scripted import ScriptedModel
 
     with ExitStack() as stack:

@@ -36,7 +36,7 @@ _MOST_PATIENT_RETRIES = 20
 _SHORT_WAIT_SECONDS = 2
 _NO_BETTER = Notice(
     "standby_reply",
-    "No model gave a better answer, so the reply is an earlier one that had a fault, or `Done.`",
+    "No model gave a better answer, so an earlier, flawed reply (or `Done.`) was sent.",
 )
 
 

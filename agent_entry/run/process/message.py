@@ -66,7 +66,7 @@ def answer_message(
     try:
         journal.end(result)
     except Exception as error:
-        cause = f"The run's record is incomplete, but its result stands. {explain(error)}"
+        cause = f"The trace or log is incomplete. The result is not affected. {explain(error)}"
         journal.notice(Notice("trace_incomplete", cause))
     return result
 

@@ -96,7 +96,7 @@ class MemoryWatch:
         try:
             yield
         except EntryError as error:
-            self._notice(Notice("memory_history", f"Changes to memory may not be kept. {error}"))
+            self._notice(Notice("memory_history", f"Memory's history may miss changes. {error}"))
 
 
 def _lost_most(before: bytes | None, after: bytes | None) -> bool:

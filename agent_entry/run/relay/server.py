@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from contextlib import suppress
 
 from agent_entry.machine import Machine
@@ -47,14 +48,18 @@ class Relay:
         return list(self._refusals)
 
     def _accept(self) -> None:
-        with suppress(OSError):
-            while self._free.acquire():
+        while self._free.acquire() and self._listener.fileno() >= 0:
+            try:
                 peer, _ = self._listener.accept()
-                thread = threading.Thread(target=self._serve, args=(peer,), daemon=True)
-                try:
-                    thread.start()
-                except RuntimeError:  # The container is at its process limit.
-                    thread.run()
+            except OSError:  # It is being closed, or we are out of descriptors for now.
+                self._free.release()
+                time.sleep(0.05)
+                continue
+            thread = threading.Thread(target=self._serve, args=(peer,), daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # The container is at its process limit.
+                thread.run()
 
     def _serve(self, peer: socket.socket) -> None:
         from agent_entry.run.relay import forwarding

@@ -190,7 +190,7 @@ def cramped(leg: Leg, window: int, room: int, prompts: Prompts) -> Failure:
     return Failure(
         Kind.OVERFLOW,
         leg,
-        f"the window is {window:,} tokens, pi keeps {PI_MARGIN_TOKENS:,} back and the prompts "
+        f"the window is {window:,} tokens, pi reserves {PI_MARGIN_TOKENS:,} and the prompts "
         f"take about {tokens:,} before tools, which left {room:,} for the answer. Raise the "
         "server's window, and contextWindow in MODEL_PROVIDERS",
     )
@@ -275,5 +275,5 @@ def _detail(error: str, chat: str) -> str:
     windows = (detail[i : i + _QUOTE_CHARS] for i in range(len(detail) - _QUOTE_CHARS + 1))
     last_line = chat.rpartition("\n")[2].strip()
     if any(window in spoken for window in windows) or (len(last_line) > 5 and last_line in detail):
-        return "its message quotes the chat, so only a trace holds it"
+        return "its message quotes the chat, so it appears only in the trace"
     return detail

@@ -68,7 +68,7 @@ class Gateway:
         try:
             raw = held.read()
         except PermissionError:
-            raise Refused("an unknown address", "its program cannot be read") from None
+            raise Refused("an unknown address", "the process's memory cannot be read") from None
         # Some clients call `connect` again to learn the result of the first call.
         if held.inode in self._swapped and (error := _progress(held.inode)):
             return error
@@ -129,7 +129,7 @@ class Gateway:
             # Another process may have connected to this port first.
             if peer != theirs.getsockname() or not start(self._carried, work):
                 ours.close()
-                raise Refused("a name", "too many connections are open", "failed")
+                raise Refused("an unknown host", "too many connections are open", "failed")
             self._swap(held, theirs)
         return 0 if held.is_blocking else errno.EINPROGRESS
 
@@ -195,7 +195,7 @@ class Gateway:
                     target, "this client must not use the proxy: unset https_proxy", "failed"
                 )
             if request.port == _DNS_PORT:
-                raise Refused(target, "no DNS question may leave")
+                raise Refused(target, "outbound DNS is not allowed")
             route = self._router.to_host(request.host, request.port)
         except Refused as refusal:
             record(refusal.outcome)

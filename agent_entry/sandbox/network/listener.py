@@ -46,14 +46,14 @@ def _obstacle(sandbox: Sandbox) -> str:
         return "it needs an x86-64 or arm64 processor"
     with suppress(OSError, ValueError):
         if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
-            return "it needs kernel.yama.ptrace_scope to be 0 or 1, to read a tool's addresses"
+            return "it needs kernel.yama.ptrace_scope to be 0 or 1, to see where tools connect"
     problems: list[str] = []
 
     def probe() -> None:
         try:
             os.close(shell.load([shell.ALLOW], listen=True))
         except OSError as error:
-            hint = ", as WSL2's mirrored networking has one" if error.errno == errno.EBUSY else ""
+            hint = "; WSL2's mirrored networking blocks it" if error.errno == errno.EBUSY else ""
             problems.append(f"the kernel refuses a seccomp listener ({error.strerror}){hint}")
 
     # A filter ends with the thread that loaded it.

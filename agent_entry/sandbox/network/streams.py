@@ -41,7 +41,7 @@ class Upstream(NamedTuple):
                 return Upstream(
                     (url.hostname, url.port or 80),
                     headers,
-                    [one.strip(" *.") for one in direct if one.strip()],
+                    [one.strip(" *.").removesuffix(":443") for one in direct if one.strip()],
                 )
         raise EntryError("With AGENT_NETWORK, HTTPS_PROXY must be an http:// address. Correct it.")
 

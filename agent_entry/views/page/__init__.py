@@ -1,101 +1,98 @@
-"""One self-contained page for a report or a trace. It has no script and loads nothing."""
-
-from collections.abc import Sequence
-from pathlib import Path
+"""The pages for a preview and a trace. Each is one file, has no script and loads nothing."""
 
 from agent_entry.trace.read import Trace
 from agent_entry.trace.records import Report
 from agent_entry.views import bill, outline, story
-from agent_entry.views.notices import unlike
 from agent_entry.views.page import layer_chart
-from agent_entry.views.page.elements import Html, join, prompt_text, tag
+from agent_entry.views.page.elements import (
+    Html,
+    bar,
+    column_heads,
+    document,
+    join,
+    notice_box,
+    prompt_text,
+    said,
+    section,
+    table,
+    tag,
+)
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-_HEAD = f"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-"""
 _SUMMARY_CHARS = 300
-_OPEN_NOTICES = 10
 
 
 def report_page(report: Report, remark: str) -> str:
-    header = _header("Context report", report, remark, outline.facts(report.run))
-    return _page(header, report, report.notices, [])
+    refusals = outline.refusals(report)
+    return document(
+        "Context report",
+        outline.title(report.run),
+        remark,
+        *(tag("p", "card failure", refusal) for refusal in refusals),
+        layer_chart.definitions(outline.facts(report.run)),
+        layer_chart.overview(report.blocks) if report.blocks else "",
+        notice_box([notice for notice in report.notices if notice not in refusals]),
+        layer_chart.tables(report.blocks),
+    )
 
 
 def trace_page(name: str, trace: Trace) -> str:
     report = trace.report()
-    happened = [
-        _section("Timeline", "rows", *map(_step, story.steps(trace))),
-        _section("Opened", "", layer_chart.definitions(story.opened(trace), lines=True)),
-        *map(_table, bill.tables(trace)),
-    ]
-    header = _header(f"Trace {name}", report, story.outcome(trace), story.facts(trace))
-    return _page(header, report, trace.warnings + report.notices + story.unlisted(trace), happened)
-
-
-def _header(kind: str, report: Report, remark: str, facts: dict[str, str]) -> Html:
-    return tag(
-        "header",
-        "",
-        tag("p", "kind", kind),
-        tag("h1", "", outline.title(report.run)),
-        tag("p", "remark", remark),
-        layer_chart.definitions(facts),
-    )
-
-
-def _page(header: Html, report: Report, notices: Sequence[str], happened: list[Html]) -> str:
-    main = tag(
-        "main",
-        "",
-        header,
+    return document(
+        f"Trace {name}",
+        outline.title(report.run),
+        story.outcome(trace),
+        _exchange(trace),
+        _timeline(story.nested_steps(trace)),
+        notice_box(trace.warnings + report.notices + story.unlisted(trace)),
+        *(
+            section(one.title, "", table(one.columns, one.rows), tag("p", "remark", one.note))
+            for one in bill.tables(trace)
+        ),
+        section("Opened", "", layer_chart.definitions(story.opened(trace), lines=True)),
+        section("Run", "", layer_chart.definitions(outline.facts(trace.run))),
         layer_chart.overview(report.blocks) if report.blocks else "",
-        _notices(notices),
-        *happened,
         layer_chart.tables(report.blocks),
-        tag("footer", "", "Made by agent-entry. This page holds chat text in the clear."),
     )
-    style = Html(Path(__file__).with_name("page.css").read_text(encoding="utf-8"))
-    title = tag("title", "", f"{outline.title(report.run)} · agent-entry")
-    return f"{_HEAD}{title}\n{tag('style', '', style)}\n{main}\n"
 
 
-def _section(title: str, classes: str, *children: Html) -> Html:
-    return tag("section", "", tag("h2", "", title), tag("div", f"card {classes}", *children))
+def _exchange(trace: Trace) -> Html:
+    run, result = trace.run, trace.result
+    if result and result.ok:
+        answer = said("Reply", result.reply or story.NO_REPLY, "good")
+    else:
+        answer = said("No reply", result.error if result else story.NO_RESULT, "bad")
+    who = f"Message from {run.caller_name or run.caller or 'an unknown caller'}"
+    message = said(who, trace.message, "message") if trace.message else ""
+    return tag("section", "card exchange", message, answer)
 
 
-def _notices(notices: Sequence[str]) -> Html:
-    shown = unlike(notices)[:_OPEN_NOTICES]
-    items = [tag("p", "", notice) for notice in shown]
-    if rest := [tag("p", "", notice) for notice in notices if notice not in shown]:
-        items.append(tag("details", "", tag("summary", "", f"{len(rest):,} more notices"), *rest))
-    return tag("aside", "", *items) if items else join()
+def _timeline(steps: list[story.Step]) -> Html:
+    end = max(((one.seconds or 0) + (one.duration_ms or 0) / 1000 for one in steps), default=0)
+    heads = column_heads(
+        "step", at="start", name="step", what="detail", bar=f"0 to {end:,.1f} s", number="took"
+    )
+    rows, agent = [], None
+    for step in steps:
+        if step.subagent and step.subagent != agent:
+            rows.append(tag("p", "agent", "subagent ", tag("bdi", "", step.subagent)))
+        rows.append(_step(step, end or 1))
+        agent = step.subagent
+    return section("Timeline", "rows", heads, *rows)
 
 
-def _step(step: story.Step) -> Html:
+def _step(step: story.Step, end: float) -> Html:
+    seconds = step.seconds
     summary = tag(
         "summary",
         "",
-        tag("span", "at", "" if step.seconds is None else f"{step.seconds:.2f} s"),
+        tag("span", "at", "" if seconds is None else f"{seconds:.2f} s"),
         tag("span", "name", step.kind),
-        tag(
-            "span",
-            "what",
-            tag("b", "", step.subagent) if step.subagent else "",
-            tag("bdi", "", step.summary[:_SUMMARY_CHARS].replace("\n", " ")),
-        ),
+        tag("span", "what", tag("bdi", "", step.summary[:_SUMMARY_CHARS].replace("\n", " "))),
+        tag("span", "bar")
+        if seconds is None
+        else bar(max(0, seconds) / end, (step.duration_ms or 0) / 1000 / end),
         tag("span", "number", story.duration(step.duration_ms)),
     )
     texts = [join(tag("h3", "", name), prompt_text(text)) for name, text in step.texts]
     inside = tag("div", "inside", *texts or [prompt_text(step.summary)])
-    return tag("details", f"step {step.tone}{' nested' * bool(step.subagent)}", summary, inside)
-
-
-def _table(table: bill.Table) -> Html:
-    rows = [tag("tr", "", *(tag("td", "", cell) for cell in row)) for row in table.rows]
-    head = tag("tr", "", *(tag("th", "", name) for name in table.columns))
-    return _section(table.title, "", tag("table", "", head, *rows), tag("p", "remark", table.note))
+    return tag("details", f"step {step.tone} {'nested' if step.subagent else ''}", summary, inside)

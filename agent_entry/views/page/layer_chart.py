@@ -1,20 +1,20 @@
-"""The layers, to scale: all in one strip, and then row by row."""
+"""Draw the layers to scale: first all in one strip, and then row by row."""
 
 from agent_entry.text import counted
 from agent_entry.trace.records import BlockRecord
 from agent_entry.views import outline
-from agent_entry.views.page.elements import Html, join, prompt_text, tag
+from agent_entry.views.page.elements import Html, bar, column_heads, join, prompt_text, tag
 
-# A colour for each party that can change a layer.
-_PARTIES = {
-    "built in": ("pi", "agent image"),
-    "operator": ("operator", "operator or agent", "profile author", "extension author"),
-    "owner or admin": ("bot owner", "space admin"),
-    "agent": ("agent",),
-    "host": ("host",),
-    "chat": ("chat members",),
-}
-_HUES = {owner: f"hue{n}" for n, owners in enumerate(_PARTIES.values()) for owner in owners}
+# The owners in each row share a colour.
+_OWNERS = (
+    ("pi", "agent image"),
+    ("operator", "operator or agent", "profile author", "extension author"),
+    ("bot owner", "space admin"),
+    ("agent",),
+    ("host",),
+    ("chat members",),
+)
+_HUES = {owner: f"hue{n}" for n, owners in enumerate(_OWNERS) for owner in owners}
 
 
 def overview(blocks: list[BlockRecord]) -> Html:
@@ -25,7 +25,9 @@ def overview(blocks: list[BlockRecord]) -> Html:
         f" estimated, in {outline.tally(blocks)}",
     )
     strip = tag("div", "strip", *map(_strip_part, outline.sections(blocks)))
-    legend = (tag("li", _HUES[owners[0]], party) for party, owners in _PARTIES.items())
+    present = {block.owner for block in blocks if block.sent}
+    groups = ([owner for owner in owners if owner in present] for owners in _OWNERS)
+    legend = (tag("li", _HUES[owners[0]], ", ".join(owners)) for owners in groups if owners)
     return tag("section", "card", total, strip, tag("ul", "legend", *legend))
 
 
@@ -49,11 +51,14 @@ def tables(blocks: list[BlockRecord]) -> Html:
     sections = [(one, outline.rows(one.blocks)) for one in outline.sections(blocks)]
     largest = max((outline.tokens_sent(row) for _, rows in sections for row in rows), default=0)
     total = outline.tokens_sent(blocks) or 1
+    heads = column_heads(
+        "layer", name="layer", owner="owner", bar="size", number="~tokens", state="decision"
+    )
     parts = []
     for section, rows in sections:
         tokens = outline.tokens_sent(section.blocks)
         size = tag("small", "", f"~{tokens:,} tokens · {tokens / total:.0%}")
-        body = tag("div", "card rows", *(_row(row, largest or 1) for row in rows))
+        body = tag("div", "card rows", heads, *(_row(row, largest or 1) for row in rows))
         parts.append(tag("section", "", tag("h2", "", section.title, size), body))
     return join(*parts)
 
@@ -66,7 +71,7 @@ def _row(row: list[BlockRecord], largest: int) -> Html:
         "",
         tag("span", "name", outline.label(row)),
         tag("span", "owner", first.owner),
-        tag("span", "bar", tag("i", "", style=f"width:{tokens / largest:.2%}") if tokens else ""),
+        bar(0, tokens / largest) if tokens else tag("span", "bar"),
         tag("span", "number", f"{tokens:,}" if first.sent else "–"),
         tag("span", "state", state),
         tag("span", "reason", reason) if state != "included" else "",
@@ -91,7 +96,7 @@ def _inside(block: BlockRecord) -> Html:
 
 
 def definitions(pairs: dict[str, str], *, lines: bool = False) -> Html:
-    """With `lines`, a newline in a value is ours, and begins a line."""
+    """List names and values. A newline in a value is spelt out, unless `lines` is set."""
     items = (
         join(
             tag("dt", "", name), tag("dd", "", *(tag("p", "", tag("bdi", "", one)) for one in each))

@@ -7,20 +7,25 @@ from typing import NamedTuple, Self
 from rich.text import Text
 
 from agent_entry.context.block import ALWAYS
-from agent_entry.context.kinds import PLATFORM
+from agent_entry.context.kinds import PLATFORM, WRAPPER
+from agent_entry.notices import Notice, code_of
 from agent_entry.trace.records import BlockRecord, Report
 from agent_entry.views import outline
 from agent_entry.views.terminal.screen import WIDTH, Screen, bar, cell, text
 
-STATE_STYLES = {"included": "green", "clipped": "yellow", "excluded": "red", "unknown": "yellow"}
+STATE_STYLES = {"included": "green", "clipped": "yellow", "excluded": "dim", "unknown": "yellow"}
 
 _COLOURS = {"tools": "magenta", "system": "blue", "user": "cyan"}
 _MOST_ALIKE = 10
 _NAME = 25
+# Most runs send none of these, so a row for each would only hide the layers that matter.
+_PLACEHOLDERS = ("preamble", "platform.reply_anchor", outline.UNKNOWN_LAYER)
+# By the code of its notice, each argument for which `inspect` has a default.
+_DEFAULTS = {"default_space": "--space", "default_caller": "--as", "no_message": "MESSAGE"}
 
 
 class _Columns(NamedTuple):
-    """The widths of those that give way on a narrow screen, each with the gap after it."""
+    """The widths of the columns that shrink on a narrow screen, each with its gap."""
 
     name: int
     owner: int
@@ -35,20 +40,45 @@ class _Columns(NamedTuple):
 
 
 def draw_report(screen: Screen, report: Report, remark: str, *, unfolded: bool = False) -> None:
+    draw_refusals(screen, report)
     screen.say((outline.title(report.run), "bold"))
     screen.say((remark, "dim"))
     screen.line()
     screen.pairs(outline.facts(report.run))
-    arrange = partial(outline.rows, most=None if unfolded else _MOST_ALIKE)
+    arrange = partial(outline.rows, most=None) if unfolded else _folded_rows
     _draw_table(screen, report.blocks, arrange, "--all")
+    if not unfolded:
+        screen.say(("--all gives every layer a row of its own.", "dim"))
     draw_notices(screen, report.notices, unfolded=unfolded)
 
 
+def _folded_rows(blocks: list[BlockRecord]) -> list[list[BlockRecord]]:
+    """Leave out unsent placeholders, and put all the wrappers in one last row."""
+    wrappers = [block for block in blocks if block.kind == WRAPPER.name and block.sent]
+    others = [
+        block
+        for block in blocks
+        if block.kind != WRAPPER.name and (block.sent or block.id not in _PLACEHOLDERS)
+    ]
+    return outline.rows(others, _MOST_ALIKE) + ([wrappers] if wrappers else [])
+
+
+def draw_refusals(screen: Screen, report: Report) -> None:
+    for refusal in outline.refusals(report):
+        screen.say((refusal, "bold red"))
+        screen.line()
+
+
 def draw_notices(screen: Screen, notices: Sequence[str], *, unfolded: bool) -> None:
+    """Print the notices other than refusals, which `draw_refusals` puts first."""
+    notices = [one for one in notices if code_of(one) != outline.REFUSAL]
     if unfolded:
         screen.notices(notices, most=None)
-    else:
-        screen.notices(notices)
+        return
+    shown = [one for one in notices if code_of(one) not in _DEFAULTS]
+    if missing := ", ".join(filter(None, (_DEFAULTS.get(code_of(one)) for one in notices))):
+        shown.append(Notice("defaults", f"Not given: {missing}. --all says what was assumed."))
+    screen.notices(shown)
 
 
 def draw_layers(screen: Screen, blocks: list[BlockRecord], *, brief: bool = False) -> None:
@@ -64,7 +94,7 @@ def _draw_table(
     arrange: Callable[[list[BlockRecord]], list[list[BlockRecord]]],
     flag_for_all: str | None,
 ) -> None:
-    """Without a flag to name, it is brief: no reasons and no gaps."""
+    """Print the table of layers. Without `flag_for_all` it is brief: no reasons and no gaps."""
     sections = [(one, arrange(one.blocks)) for one in outline.sections(blocks)]
     every = [row for _, rows in sections for row in rows]
     largest, total = max(map(outline.tokens_sent, every), default=0), outline.tokens_sent(blocks)
@@ -129,7 +159,7 @@ def _cells(
 def _draw_reason(screen: Screen, row: list[BlockRecord], flag_for_all: str) -> None:
     first = row[0]
     reason = "" if first.reason == ALWAYS.cause else first.reason
-    if len(row) > 1:
+    if len(row) > 1 and first.kind != WRAPPER.name:
         reason = f"More like those above. {flag_for_all} lists each of them."
     elif first.approval:
         reason = f"{reason} Approval: {first.approval}.".strip()

@@ -6,7 +6,7 @@ from agent_entry.text import counted
 from agent_entry.trace.records import Report
 from agent_entry.views import outline
 from agent_entry.views.search import Match, SkillBody, search, span
-from agent_entry.views.terminal.layer_table import STATE_STYLES, draw_notices
+from agent_entry.views.terminal.layer_table import draw_notices, draw_refusals
 from agent_entry.views.terminal.screen import Screen, text
 
 _MARKS = {"included": "", "clipped": "clipped", "excluded": "NOT SENT"}
@@ -15,6 +15,7 @@ _CONTEXT_CHARS = 70
 
 
 def draw_matches(screen: Screen, report: Report, phrase: str, *, unfolded: bool = False) -> None:
+    draw_refusals(screen, report)
     matches = search(report.blocks, phrase)
     found = f"{counted(len(matches), 'layer')}, in prompt order" if matches else "no layer"
     screen.say((f"“{phrase}”", "bold"), f" is in {found}.")
@@ -41,7 +42,7 @@ def _draw_match(screen: Screen, match: Match, phrase: str, most_lines: int | Non
     screen.say(
         (block.id, "bold"),
         (f"  {place}  ", "dim"),
-        (mark, STATE_STYLES[block.decision]),
+        (mark, "yellow"),
     )
     gutter = text(("  │ ", "dim"))
     shown = match.lines[:most_lines]

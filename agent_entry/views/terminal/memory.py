@@ -1,7 +1,8 @@
-"""Changes to memory."""
+"""What `memory log` and `memory undo` show."""
 
 from agent_entry.project.memory_log import Entry
 from agent_entry.text import counted, repair
+from agent_entry.views.causes import when
 from agent_entry.views.terminal.screen import Screen
 
 
@@ -17,10 +18,6 @@ def draw_undone(screen: Screen, entry: Entry) -> None:
     _draw(screen, entry)
     screen.line()
     screen.say("This change is undone, and later ones are kept. The next run sees it.")
-
-
-def when(entry: Entry) -> str:
-    return f"{entry.at:%Y-%m-%d %H:%M} UTC"
 
 
 def _draw(screen: Screen, entry: Entry) -> None:

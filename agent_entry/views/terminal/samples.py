@@ -10,10 +10,11 @@ from rich.text import Text
 from agent_entry.text import counted, first_few
 from agent_entry.trace.compare import Change
 from agent_entry.trial.recording import Recording
-from agent_entry.trial.sample import Call, Sample
+from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
 from agent_entry.trial.scheduler import Bill, Lab
 from agent_entry.views.bill import dollars
+from agent_entry.views.outcomes import actions, conditions, effects
 from agent_entry.views.terminal.changes import draw_change
 from agent_entry.views.terminal.screen import Screen, cell, excerpt, lines, text
 
@@ -22,16 +23,14 @@ _MESSAGE_CHARS = 600
 _SUBJECT_CHARS = 120
 _MOST_CALLS = 12
 _MOST_CHANGES = 20
-_HANDLING = {
-    "ran": ("", ""),
-    "recorded": ("  (recorded result)", "dim"),
-    "not_run": ("  (not run)", "yellow"),
-    "refused": ("  (refused: outside the copy)", "yellow"),
-}
+_REMARK_STYLES = {"failed": "red", "recorded result": "dim"}
 
 
 def bill_text(bill: Bill) -> str:
-    return f"{counted(bill.requests, 'request')}, {dollars(bill.cost) if bill.cost else '$0'}"
+    requests = counted(bill.requests, "request")
+    if not bill.cost:
+        return f"{requests}, cost unknown" if bill.requests else requests
+    return f"{requests}, {dollars(bill.cost, partial=bill.unpriced)}"
 
 
 def draw_said(screen: Screen, who: str, style: str, body: Text) -> None:
@@ -39,14 +38,9 @@ def draw_said(screen: Screen, who: str, style: str, body: Text) -> None:
 
 
 def draw_question(screen: Screen, title: str, scene: Scene) -> None:
-    payload, without = scene.payload, ", ".join(scene.orders.without)
+    payload = scene.payload
     screen.say((title, "bold"))
-    facts = [
-        f"{payload['callerId']} ({payload['callerRole']}) in {payload['spaceId']}",
-        ", then ".join(scene.models),
-        without and f"without {without}",
-    ]
-    screen.say((" · ".join(filter(None, facts)), "dim"))
+    screen.say((conditions(scene), "dim"))
     screen.line()
     message = text(excerpt(payload["prompt"], _MESSAGE_CHARS))
     draw_said(screen, payload.get("authorName") or "caller", "cyan", message)
@@ -58,7 +52,7 @@ def draw_sample(screen: Screen, sample: Sample, mark: str = "") -> None:
 
 
 def draw_samples(screen: Screen, samples: list[Sample]) -> None:
-    """Like samples are shown once, the commonest first."""
+    """Print equal samples once with their count, the commonest first."""
     for sample, count in _grouped(samples):
         if len(samples) > 1:
             screen.line()
@@ -95,35 +89,27 @@ def draw_bill(screen: Screen, lab: Lab, notices: Sequence[str]) -> None:
     screen.line()
     if lab.bill.stopped:
         limit = f"--max-cost {lab.bill.max_cost:g}"
-        screen.say((f"Stopped at {limit}. Raise it to have the rest.", "yellow"))
+        screen.say((f"Stopped at {limit}. Raise the limit to run the rest.", "yellow"))
     screen.say((bill_text(lab.bill), "dim"))
 
 
 def sample_text(sample: Sample) -> Text:
-    """The reply, and below it what was done on the way."""
+    """Return the reply, followed by the tool calls and their effects."""
     if not sample.ok:
         said = lines(sample.error.split("\n"), "red")
     else:
         said = lines(sample.reply.split("\n")) if sample.reply else text(("(no reply)", "dim"))
-    done = [_call_text(call) for call in sample.tools[:_MOST_CALLS]]
-    if (more := len(sample.tools) - _MOST_CALLS) > 0:
+    every = actions(sample)
+    done = [_action_text(*action) for action in every[:_MOST_CALLS]]
+    if (more := len(every) - _MOST_CALLS) > 0:
         done.append(text((f"· and {counted(more, 'more call')}", "dim")))
-    done += [
-        text((f"· host {call['method']} {call['path']}", "dim"), ("  (not carried out)", "yellow"))
-        for call in sample.host_calls[:_MOST_CALLS]
-    ]
-    if sample.files_changed:
-        done.append(text(("· changes ", "dim"), (first_few(sample.files_changed, 8), "yellow")))
-    if sample.answered_by:
-        done.append(text((f"· answered by {sample.answered_by}", "dim")))
+    done += [text((f"· {effect}", "dim")) for effect in effects(sample)]
     return Text("\n").join([said, *done])
 
 
-def _call_text(call: Call) -> Text:
-    name = f"{call.subagent}: {call.name}" if call.subagent else call.name
-    failed = call.is_error and call.handling == "ran"
-    remark = ("  (failed)", "red") if failed else _HANDLING[call.handling]
-    return text((f"· {name} {excerpt(call.subject, _SUBJECT_CHARS)}", "dim"), remark)
+def _action_text(action: str, remark: str) -> Text:
+    note = (f"  ({remark})", _REMARK_STYLES.get(remark, "yellow")) if remark else ""
+    return text((f"· {excerpt(action, _SUBJECT_CHARS)}", "dim"), note)
 
 
 def _grouped(samples: list[Sample]) -> list[tuple[Sample, int]]:

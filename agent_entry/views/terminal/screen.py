@@ -1,6 +1,8 @@
-"""The terminal. All text passes through `text`, so none of it is markup or an escape."""
+"""Print to the terminal. All text passes through `text`, which disarms markup and escapes."""
 
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
@@ -13,7 +15,7 @@ from rich.text import Text
 from agent_entry.views.notices import unlike
 from agent_entry.views.output import one_line
 
-# Of output that does not go to a terminal.
+# The width of output that does not go to a terminal.
 WIDTH = 80
 
 _NARROWEST = 40
@@ -35,12 +37,12 @@ def text(*pieces: str | tuple[str, str]) -> Text:
 
 
 def lines(each: Iterable[str], style: str = "") -> Text:
-    """Several lines, for `Screen.hanging`. Chat text is given as `said.split("\\n")`."""
+    """Join lines into one text for `Screen.hanging`. Split chat text at newlines first."""
     return Text("\n").join(text((line, style)) for line in each)
 
 
 def excerpt(words: str, limit: int) -> str:
-    """The beginning, on one line."""
+    """Return the start of a text, on one line of at most `limit` characters."""
     flat = " ".join(words[: limit * 8].split())
     return flat if len(flat) <= limit and len(words) <= limit * 8 else f"{flat[: limit - 1]}…"
 
@@ -65,6 +67,17 @@ def _width(environ: Mapping[str, str]) -> int:
     return (sys.stdout.isatty() and os.get_terminal_size(sys.stdout.fileno()).columns) or WIDTH
 
 
+def _broken_at_slashes(body: Text, width: int) -> Text:
+    """Break each path that is too long for a line after a slash, and not inside a name."""
+    cuts, plain = [], body.plain
+    for word in re.finditer(rf"(?<!\S)\S{{{width + 1},}}", plain):
+        start = word.start()
+        while word.end() - start > width:
+            start = plain.rfind("/", start + 1, start + width) + 1 or start + width
+            cuts.append(start)
+    return Text("\n").join(body.divide(cuts))
+
+
 class Screen:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.width = max(_NARROWEST, _width(environ))
@@ -80,8 +93,9 @@ class Screen:
         sys.stdout.write(capture.get())
 
     def hanging(self, lead: Text, body: Text, rest: Text | None = None) -> None:
-        """`body`, wrapped in the room to the right of `lead`."""
-        for line in body.wrap(self._console, max(1, self.width - lead.cell_len), overflow="fold"):
+        """Print `body`, wrapped to the right of `lead`. Later lines begin with `rest`."""
+        width = max(1, self.width - lead.cell_len)
+        for line in _broken_at_slashes(body, width).wrap(self._console, width, overflow="fold"):
             self.line(lead + line)
             lead = rest or Text(" " * lead.cell_len)
 
@@ -93,11 +107,21 @@ class Screen:
         self.say((title, "bold"), (f"  {remark}", "dim"))
 
     def pairs(self, pairs: Mapping[str, str | list[str]], indent: int = 2) -> None:
-        """A list gets a line for each item."""
-        table = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
+        """Print names and values in two columns. A list gets a line for each item."""
+        width = max((text(name).cell_len for name in pairs), default=0)
         for name, value in pairs.items():
-            table.add_row(text((name, "dim")), lines([value] if isinstance(value, str) else value))
-        self._draw(table, indent, self.width - indent)
+            lead = text(" " * indent) + cell(name, width, "dim") + "  "
+            self.hanging(lead, lines([value] if isinstance(value, str) else value))
+
+    def command(self, command: str) -> None:
+        """Print a shell command, wrapped with backslashes so that it can be pasted."""
+        line = " "
+        for word in map(shlex.quote, shlex.split(command)):
+            if line.strip() and text(f"{line} {word} \\").cell_len > self.width:
+                self.line(text(f"{line} \\"))
+                line = "   "
+            line += f" {word}"
+        self.line(text(line))
 
     def diff(self, changed: Sequence[str]) -> None:
         gutter = text(("  │ ", "dim"))
@@ -110,7 +134,7 @@ class Screen:
     def table(
         self, columns: Sequence[str], rows: Sequence[Sequence[str]], bars: Sequence[float] = ()
     ) -> None:
-        """Names in the room that the numbers leave, and a bar for each of the first rows."""
+        """Print a column of names and columns of numbers. The first rows may each have a bar."""
         widths = [
             max(text(one).cell_len for one in each) for each in zip(columns, *rows, strict=True)
         ]
@@ -124,12 +148,9 @@ class Screen:
         for (name, *values), size in zip_longest(rows, bars):
             its_bar = text((bar(size, max(bars), longest), "blue")) if size else ""
             table.add_row(cell(name, names), *map(text, values), its_bar)
-        self._draw(table, indent=2, width=_UNLIMITED)
-
-    def _draw(self, table: Table, indent: int, width: int) -> None:
-        options = self._console.options.update_width(width)
+        options = self._console.options.update_width(_UNLIMITED)
         for row in Segment.split_lines(self._console.render(table, options)):
-            line = Text.assemble(" " * indent, *((one.text, one.style or "") for one in row))
+            line = Text.assemble("  ", *((one.text, one.style or "") for one in row))
             line.rstrip()
             line.truncate(self.width, overflow="ellipsis")
             self.line(line)
@@ -137,7 +158,7 @@ class Screen:
     def notices(
         self, notices: Sequence[str], title: str = "Notices", most: int | None = _MOST_NOTICES
     ) -> None:
-        """Folded, unless `most` is None."""
+        """Print at most `most` notices, with only examples of a kind that has many."""
         if notices:
             self.heading(title)
         shown = notices if most is None else unlike(notices)[:most]

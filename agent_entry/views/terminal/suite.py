@@ -1,18 +1,11 @@
 """What `test` shows."""
 
-from collections import Counter
-
 from agent_entry.trial.suite import Outcome
-from agent_entry.views.outcomes import complaints, remarks, score
+from agent_entry.views.outcomes import MARKS, complaints, remarks, score, totals
 from agent_entry.views.terminal.samples import sample_text
 from agent_entry.views.terminal.screen import Screen, cell, excerpt, lines, text
 
-_MARKS = {
-    "passed": ("pass", "green"),
-    "failed": ("FAIL", "bold red"),
-    "error": ("ERROR", "bold yellow"),
-    "unfinished": ("STOP", "yellow"),
-}
+_STYLES = {"passed": "green", "failed": "bold red", "error": "bold yellow", "unfinished": "yellow"}
 _TITLE_CHARS = 200
 _MOST_REPLIES = 2
 _INDENT = " " * 6
@@ -20,7 +13,7 @@ _INDENT = " " * 6
 
 def draw_outcomes(screen: Screen, file: str, outcomes: list[Outcome]) -> None:
     for outcome in outcomes:
-        mark, style = _MARKS[outcome.status]
+        mark, style = MARKS[outcome.status], _STYLES[outcome.status]
         remark = score(outcome) if outcome.case.needs_model else "no model needed"
         remark = "" if outcome.status == "error" else remark
         title = text(excerpt(outcome.case.title, _TITLE_CHARS), (f"  {remark}", "dim"))
@@ -29,12 +22,10 @@ def draw_outcomes(screen: Screen, file: str, outcomes: list[Outcome]) -> None:
             screen.hanging(text(_INDENT), text((excerpt(said, _TITLE_CHARS), "dim")))
         if outcome.status in ("failed", "error"):
             _draw_details(screen, file, outcome)
-    counts: Counter[str] = Counter(outcome.status for outcome in outcomes)
-    names = {"error": "with an error"}
-    summary = ", ".join(f"{counts[s]} {names.get(s, s)}" for s in _MARKS if counts[s])
     if outcomes[-1].status not in ("failed", "error"):
         screen.line()
-    screen.say((summary, "bold green" if set(counts) == {"passed"} else "bold red"))
+    all_passed = all(outcome.status == "passed" for outcome in outcomes)
+    screen.say((totals(outcomes), "bold green" if all_passed else "bold red"))
 
 
 def _draw_details(screen: Screen, file: str, outcome: Outcome) -> None:

@@ -12,23 +12,22 @@ from agent_entry.trace import VERSION
 from agent_entry.trace.index import Summary
 from agent_entry.views.bill import dollars
 from agent_entry.views.output import one_line
-from agent_entry.views.terminal.screen import WIDTH, Screen, text
+from agent_entry.views.terminal.screen import Screen, text
 
-_TITLES = ("started, UTC", "run", "space", "caller", "result", "time", "cost", "message")
-# The run, the space and the caller share what the other columns leave of WIDTH.
-_SHARES = (24, 10, 12)
-_COST = 8
-_LEAST_MESSAGE = 24
+_TITLES = ("started, UTC ", "run", "space", "caller", "result", "time", "cost", "message")
+_RUN, _SPACE, _CALLER = 1, 2, 3
+_GAP = " "
+_LEAST_NAME, _MOST_NAME, _LEAST_MESSAGE = 3, 36, 24
 
 
 def draw_list(
     screen: Screen, shown: list[Summary], total: int, noticed: Sequence[bool] = ()
 ) -> None:
-    """`noticed` says of each run whether it raised a notice."""
-    for line in _row(screen.width, *_TITLES).split("\n"):
-        screen.line(text((line, "dim")))
-    rows = (_row(screen.width, *_cells(*pair)) for pair in zip_longest(shown, noticed))
-    sys.stdout.write("".join(f"{row}\n" for row in rows))
+    """Print a row for each run. `noticed` says of each whether it raised a notice."""
+    rows = [_cells(*pair) for pair in zip_longest(shown, noticed)]
+    widths = _widths(screen.width, [_TITLES, *rows])
+    screen.line(text((_row(screen.width, widths, _TITLES).split("\n")[0], "dim")))
+    sys.stdout.write("".join(f"{_row(screen.width, widths, row)}\n" for row in rows))
     screen.line()
     count = counted(total, "trace")
     screen.say(
@@ -36,7 +35,7 @@ def draw_list(
         (". `traces show` takes any part of a name.", "dim"),
     )
     if any(noticed):
-        screen.say(("A run marked ! raised a notice, which `traces show` gives.", "yellow"))
+        screen.say(("A run marked ! raised a notice. `traces show` prints it.", "yellow"))
     if later := sum(summary.later_version is not None for summary in shown):
         screen.say(
             (f"{later:,} in a format version later than {VERSION}. Upgrade agent-entry.", "yellow")
@@ -46,31 +45,34 @@ def draw_list(
 def _cells(one: Summary, noticed: bool | None) -> tuple[str, ...]:
     seconds = one.seconds
     took = "" if seconds is None else f"{seconds:.1f}s" if seconds < 100 else f"{seconds:.0f}s"
-    started, cost = f"{one.started:%b %d %H:%M}", dollars(one.cost) if one.cost else ""
-    message = " ".join(one.message.split())
+    started, cost = f"{one.started:%b %d %H:%M}", "" if one.cost is None else dollars(one.cost)
     status = f"{one.status}!" if noticed else one.status
-    return started, one.name, one.space, one.caller, status, took[:6], cost, message
+    names = map(one_line, (one.name, one.space, one.caller))
+    return started, *names, status, took[:6], cost, " ".join(one.message.split())
 
 
-def _row(width: int, *cells: str) -> str:
-    """Cost and message go on a line of their own, unless there is room beside the rest."""
-    started, name, space, caller, status, took, cost, message = cells
-    names, spaces, callers = _widths(width)
-    name = one_line(name)
-    if len(name) > names:  # Names differ at their ends.
-        name = f"…{name[1 - names :]}"
-    middle = f"{_fit(name, names)} {_fit(space, spaces)} {_fit(caller, callers)}"
-    first = f"{started}  {middle} {status:<11}{took:>6}"
-    if (room := width - WIDTH - _COST - 3) >= _LEAST_MESSAGE:
-        return f"{first} {cost:>{_COST}}  {_fit(message, room)}".rstrip()
-    second = f"{cost:>{len(started)}}  {_fit(message, width - len(started) - 2)}"
-    return f"{first.rstrip()}\n{second}".rstrip()
+def _widths(width: int, rows: list[tuple[str, ...]]) -> list[int]:
+    """Size each column but the message to its content. Narrow the longest names until all fit."""
+    columns = list(zip(*rows, strict=True))[:-1]
+    widths = [min(_MOST_NAME, max(map(cell_len, set(column)))) for column in columns]
+    for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - width):
+        longest = max((_RUN, _SPACE, _CALLER), key=widths.__getitem__)
+        widths[longest] = max(_LEAST_NAME, widths[longest] - 1)
+    return widths
 
 
-@lru_cache
-def _widths(width: int) -> tuple[int, ...]:
-    room = sum(_SHARES) - max(0, WIDTH - width)
-    return tuple(max(2, share * room // sum(_SHARES)) for share in _SHARES)
+def _row(width: int, widths: list[int], cells: tuple[str, ...]) -> str:
+    """Format a run. Its message goes on a second line, unless there is room on the first."""
+    started, name, *texts, took, cost, message = cells
+    if len(name) > widths[_RUN]:  # Names differ at their ends.
+        name = f"…{name[1 - widths[_RUN] :]}"
+    left = map(_fit, (started, name, *texts), widths)
+    first = _GAP.join([*left, took.rjust(widths[-2]), cost.rjust(widths[-1])])
+    if (room := width - sum(widths) - len(_GAP) * len(widths)) >= _LEAST_MESSAGE:
+        return f"{first}{_GAP} {_fit(message, room - 1)}".rstrip()
+    first = _fit(first, width) if room < -len(_GAP) else first
+    indent = " " * widths[0] + _GAP
+    return f"{first.rstrip()}\n{indent}{_fit(message, width - len(indent))}".rstrip()
 
 
 @lru_cache(maxsize=1024)  # The same few spaces and callers fill most rows.

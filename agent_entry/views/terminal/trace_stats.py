@@ -9,7 +9,7 @@ from agent_entry.trace.network import Destination
 from agent_entry.views.bill import dollars, number, share
 from agent_entry.views.terminal.screen import Screen, text
 
-_COLUMNS = ("runs", "failed", "input", "cached", "output", "cost")
+_COLUMNS = ("runs", "failed", "tokens in", "cached", "tokens out", "cost")
 _MOST_LAYERS = 10
 _MOST_SKILLS = 40
 
@@ -25,10 +25,13 @@ def draw_stats(screen: Screen, files: list[TraceFile], by: str, zone: tzinfo = U
     rows = [_row(group, by) for group in groups + [total] * (len(groups) > 1)]
     bars = [group.cost if total.cost else group.prompt_tokens for group in groups]
     screen.table((by, *_COLUMNS), rows, bars)
-    note = f"Bars show {'cost' if total.cost else 'input'}. Input includes what was cached."
+    note = f"Bars show {'cost' if total.cost else 'tokens in'}. Tokens in include cached ones."
     screen.say((note, "dim"), indent=2)
+    if unpriced := sum(map(_is_unpriced, files)):
+        unknown = f"{counted(unpriced, 'run')} used a model without prices. That cost is unknown."
+        screen.say((unknown, "yellow"), indent=2)
     _draw_layers(screen, stats.layer_weights(files))
-    screen.heading("Skills never opened", "and the runs that were offered each")
+    screen.heading("Skills never opened", "each with the number of runs that listed it")
     skills = [f"{name} ({runs:,})" for name, runs in stats.unopened_skills(files).items()]
     screen.say(first_few(skills, _MOST_SKILLS) or "none", indent=2)
 
@@ -44,7 +47,7 @@ def draw_network(screen: Screen, found: list[Destination], runs: int, setting: s
         screen.table(("destination", "verdict", "runs", "callers"), rows)
     screen.heading("To allow what was used, put this in .env")
     screen.line(text(f"  {setting}"))  # Never wrapped, so that it can be pasted.
-    screen.say(("Read it first: any member may have sent the bot there.", "dim"), indent=2)
+    screen.say(("Check each entry first: any member may have sent the bot there.", "dim"), indent=2)
 
 
 def _row(group: stats.Group, by: str) -> tuple[str, ...]:
@@ -54,8 +57,12 @@ def _row(group: stats.Group, by: str) -> tuple[str, ...]:
         _short(group.prompt_tokens),
         share(group.cache_read_tokens, group.prompt_tokens),
         _short(group.output_tokens),
-        dollars(group.cost),
+        dollars(group.cost) if group.prompt_tokens or group.cost else "-",
     )
+
+
+def _is_unpriced(file: TraceFile) -> bool:
+    return any(usage.tokens and not usage.cost for usage in file.gist.digest.usage.values())
 
 
 def _draw_layers(screen: Screen, weights: list[stats.Weight]) -> None:

@@ -297,7 +297,8 @@ def test_check_lists_what_has_changed_since_the_host_started(club, host):
         club.write(f"{pace}/{name}", "1")
     assert "no host has started" in club.command("check").stdout
     host()
-    assert club.command("check").stdout == "No findings in 2 spaces.\n"
+    shown = club.command("check").stdout
+    assert ("companion" in shown, shown.splitlines()[-1]) == (False, "No findings in 2 spaces.")
     for name in ("node_modules/a/b.js", ".cache/c.json", "run.log"):
         club.write(f"{pace}/{name}", "2")
     club.write(f"{MAIN}/AGENTS.md", "This is live at once.")

@@ -1,0 +1,80 @@
+"""What `blame` found, in words that the terminal and the page share."""
+
+import re
+
+from agent_entry.context import kinds
+from agent_entry.project.memory_log import Entry
+from agent_entry.text import repair
+from agent_entry.trace.records import BlockRecord
+from agent_entry.trial.blame import Blame
+from agent_entry.trial.remedy import Remedy
+from agent_entry.trial.search import Count
+
+_TAG = re.compile(r"</?\w[^<>]*>")
+_WHY = {
+    "own": "It does not go away with the layers, so it comes from the model, the message itself "
+    "or a tool.",
+    "rare": "It is too rare for its cause to be told from chance.",
+    "unconfirmed": "Leaving out layers seemed to matter, but fresh samples did not confirm it.",
+    "spent": "The search was stopped before it could confirm anything.",
+}
+_PAST_TURNS = "the chat's earlier turns (mrctl compact makes the bot forget them)"
+
+
+def verdict(blame: Blame) -> tuple[str, str]:
+    """Return a headline, and the explanation that follows it."""
+    if blame.error:
+        return "No verdict, as a sample failed.", blame.error
+    if blame.causes[1:]:
+        return f"{len(blame.causes)} layers cause it, and each is enough by itself.", ""
+    if blame.causes:
+        return "One layer causes it.", ""
+    if blame.search.verdict == "not_reproduced":
+        return "Not reproduced.", "No sample showed it."
+    return "No clear cause.", _WHY[blame.search.why]
+
+
+def counts(blame: Blame) -> dict[str, Count]:
+    """For each set of layers that was tried, count the samples that showed the behaviour."""
+    search = blame.search
+    rows = {"with every layer": search.present}
+    if search.verdict == "found":
+        others = "the others" if len(search.alone) > 2 else "the other"
+        rows |= {f"with {one}, without {others}": count for one, count in search.alone.items()}
+        rows[f"without {' and '.join(search.suspects)}"] = search.absent
+    elif search.why == "own":
+        rows[f"without all {len(blame.blocks)}"] = search.absent
+    return {label: count for label, count in rows.items() if count.samples and not blame.error}
+
+
+def remark_on_counts(blame: Blame) -> str:
+    search = blame.search
+    if search.chance is not None:
+        return f"Chance alone gives such counts once in {1 / search.chance:,.0f} tries."
+    if search.why == "spent" and search.suspects:
+        return f"Next to be tried: without {', '.join(search.suspects)}."
+    return ""
+
+
+def quoted_lines(blame: Blame, block: BlockRecord) -> list[str]:
+    """Return the lines that contain the behaviour's words or, if none does, all with prose."""
+    every = [line.strip() for line in block.text.split("\n") if line.strip()]
+    prose = [line for line in every if _TAG.sub("", line)]
+    return list(filter(blame.behaviour.is_in, every)) or prose or every
+
+
+def facts(block: BlockRecord, remedy: Remedy) -> dict[str, list[str]]:
+    """Say who owns a cause, where to change it, and who wrote it. Each value is a list of lines."""
+    related = [f"{one.author}, {when(one)}, in {repair(one.change.path)}" for one in remedy.related]
+    found = {
+        "owner": [block.owner],
+        "change it in": [_PAST_TURNS if block.kind == kinds.HISTORY.name else block.source],
+        "takes effect": [block.takes_effect],
+        "written by": [f"{one.author}, {when(one)}" for one in remedy.written],
+        "same words by": related,
+    }
+    return {name: lines for name, lines in found.items() if lines}
+
+
+def when(entry: Entry) -> str:
+    return f"{entry.at:%Y-%m-%d %H:%M} UTC"

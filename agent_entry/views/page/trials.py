@@ -1,0 +1,172 @@
+"""The pages for `test` and `blame`.
+
+A trial's layers are not redacted, and a page is made to be passed on. So every text that may
+come from the project goes through `mask`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from agent_entry.notices import reworded
+from agent_entry.trace.records import BlockRecord
+from agent_entry.trial.blame import Blame
+from agent_entry.trial.remedy import Remedy
+from agent_entry.trial.sample import Sample
+from agent_entry.trial.scene import Scene
+from agent_entry.trial.suite import Checked, Outcome
+from agent_entry.views import causes, outcomes, story
+from agent_entry.views.page.elements import (
+    Html,
+    bar,
+    document,
+    join,
+    notice_box,
+    prompt_text,
+    said,
+    section,
+    table,
+    tag,
+)
+from agent_entry.views.page.layer_chart import definitions
+
+_TONES = {"passed": "good", "failed": "bad", "error": "bad", "unfinished": "warn"}
+_SUMMARY_CHARS = 300
+_MOST_LINES = 20
+
+
+@dataclass
+class TrialPages:
+    mask: Callable[[str], str]
+    # The requests and the cost, in words.
+    bill: str
+    notices: Sequence[str]
+
+    def test(self, file: str, results: list[tuple[Outcome, Scene]]) -> str:
+        totals = outcomes.totals([outcome for outcome, _ in results])
+        # What needs attention comes first.
+        ordered = sorted(results, key=lambda pair: pair[0].status == "passed")
+        cases = (self._case(file, *pair) for pair in ordered)
+        return document(f"Test of {file}", totals, self.bill, *cases, self._notices())
+
+    def blame(
+        self,
+        title: str,
+        scene: Scene,
+        blame: Blame,
+        blocks: Sequence[BlockRecord],
+        remedies: Mapping[str, Remedy],
+    ) -> str:
+        """`blocks` are the causes, each with the file to edit as its source."""
+        example = self._reply(blame.example) if blame.example else ""
+        elsewhere = (
+            tag("p", "remark", self.mask(f"The words are also in the result of {action}"))
+            for action in (f"{call.name} {call.subject}" for call in blame.read_in)
+        )
+        return document(
+            "Blame",
+            self.mask(title),
+            f"{outcomes.conditions(scene)} · {self.bill}",
+            tag("section", "card exchange", self._message(scene), example),
+            self._verdict(blame),
+            *(self._cause(blame, block, remedies.get(block.id, Remedy())) for block in blocks),
+            *elsewhere,
+            self._notices(),
+        )
+
+    def _case(self, file: str, outcome: Outcome, scene: Scene) -> Html:
+        case, tone = outcome.case, _TONES[outcome.status]
+        mark = tag("span", f"mark {tone}", outcomes.MARKS[outcome.status])
+        score = f"{outcomes.score(outcome)} passed" if case.needs_model else "no model needed"
+        title = tag("span", "", mark, tag("bdi", "", self.mask(case.title)))
+        about = f"{file}:{case.line} · {outcomes.conditions(scene)}"
+        if outcome.status == "unfinished":
+            about += " · stopped by --max-cost"
+        first_bad = next((one for one in outcome.checked if not one.passed), None)
+        samples = (
+            self._sample(number, one, scene, case.needs_model, is_open=one is first_bad)
+            for number, one in enumerate(outcome.checked, 1)
+        )
+        return tag(
+            "section",
+            "case",
+            tag("h2", "", title, tag("small", "", score)),
+            tag("div", "card rows", tag("p", "heads", about), *samples),
+        )
+
+    def _sample(
+        self, number: int, one: Checked, scene: Scene, has_reply: bool, *, is_open: bool
+    ) -> Html:
+        sample = one.sample
+        status = "passed" if one.passed else "failed" if sample.ok else "error"
+        gist = self.mask("; ".join(outcomes.complaints(one)) or sample.error or sample.reply)
+        summary = tag(
+            "summary",
+            "",
+            tag("span", "name", f"sample {number}"),
+            tag("span", "what", tag("bdi", "", " ".join(gist[:_SUMMARY_CHARS].split()))),
+            tag("span", "state", status),
+        )
+        chat: list[str] = []
+        for turn in (*sample.earlier, sample):
+            chat += [self._message(scene), self._reply(turn) if has_reply or not turn.ok else ""]
+            scene = scene.following or scene
+        rulings = [
+            (self.mask(str(assertion)), self.mask(reason), self._holds(holds))
+            for assertion, (holds, reason) in one.rulings
+        ]
+        heads = ("assertion", "reason" if any(reason for _, reason, _ in rulings) else "", "result")
+        checks = table(heads, rulings) if rulings else ""
+        inside = tag("div", "inside", *chat, checks)
+        state = {"open": "open"} if is_open else {}
+        return tag("details", f"sample {_TONES[status]}", summary, inside, **state)
+
+    @staticmethod
+    def _holds(holds: bool) -> Html:
+        return tag("span", "mark good", "pass") if holds else tag("span", "mark bad", "FAIL")
+
+    def _message(self, scene: Scene) -> Html:
+        who = scene.payload.get("authorName") or scene.payload["callerId"]
+        return said(f"Message from {who}", self.mask(scene.payload["prompt"]), "message")
+
+    def _reply(self, sample: Sample) -> Html:
+        done = [
+            f"{what} ({remark})" if remark else what for what, remark in outcomes.actions(sample)
+        ]
+        items = [tag("li", "", self.mask(one)) for one in done + outcomes.effects(sample)]
+        reply = said("Reply", self.mask(sample.reply) or story.NO_REPLY)
+        return join(
+            reply if sample.reply or sample.ok else "",
+            "" if sample.ok else said("Error", self.mask(sample.error), "bad"),
+            tag("ul", "remark", *items) if items else "",
+        )
+
+    def _verdict(self, blame: Blame) -> Html:
+        headline, explanation = causes.verdict(blame)
+        rows = [
+            (label, bar(0, count.share) if count.shown else tag("span", "bar"), str(count))
+            for label, count in causes.counts(blame).items()
+        ]
+        return section(
+            headline,
+            "failure" if blame.error else "counts",
+            tag("p", "", self.mask(explanation)) if explanation else "",
+            table(("layers sent", "share", "samples that show it"), rows) if rows else "",
+            tag("p", "remark", causes.remark_on_counts(blame)),
+        )
+
+    def _cause(self, blame: Blame, block: BlockRecord, remedy: Remedy) -> Html:
+        block = block.model_copy(update={"text": self.mask(block.text)})
+        facts = {name: "\n".join(lines) for name, lines in causes.facts(block, remedy).items()}
+        whole = tag("details", "", tag("summary", "", "The whole layer"), prompt_text(block.text))
+        return section(
+            f"{block.id}, in the {block.prompt} prompt",
+            "cause",
+            prompt_text("\n".join(causes.quoted_lines(blame, block)[:_MOST_LINES])),
+            definitions(facts, lines=True),
+            tag("p", "remark", remedy.remark) if remedy.remark else "",
+            *(tag("p", "", tag("code", "", command)) for command in remedy.commands),
+            whole,
+        )
+
+    def _notices(self) -> Html:
+        return notice_box([reworded(notice, self.mask(notice)) for notice in self.notices])
