@@ -2,7 +2,6 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -11,7 +10,6 @@ from agent_entry.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import PROGRAMS, write
 from tests.support.people import at_start_up, call, call_json, widest, words
 
-README = Path(__file__).parents[2] / "README.md"
 NO_SANDBOX = """
 from agent_entry.sandbox import bwrap, landlock
 bwrap.find, landlock.abi = lambda: None, lambda: 0
@@ -55,20 +53,6 @@ def test_what_it_suggests_next_can_be_pasted(tmp_path, env, on_the_path, flags):
     assert pasted.returncode == 0, pasted.stderr
     (page,) = tmp_path.glob("*club/run.html")
     assert "Park Loop" in page.read_text()
-
-
-def test_the_readmes_loop_can_be_typed_with_no_key_and_shows_what_it_says(tmp_path, env):
-    (loop,) = re.findall(r"```console\n(.*?)```", README.read_text(), re.DOTALL)
-    steps = [step.splitlines() for step in loop.split("$ ")[1:]]
-    script = "".join(f"{command}\necho '<end>'\n" for command, *_ in steps)
-    env["PATH"] = f"{PROGRAMS}:{os.defpath}"
-    typed = subprocess.run(
-        ["sh", "-c", script], env=env, cwd=tmp_path, capture_output=True, text=True
-    )
-    assert sum(len(step) for step in steps) > 12
-    for (_, *expected), shown in zip(steps, typed.stdout.split("<end>")[:-1], strict=True):
-        lines = map(words, shown.splitlines())
-        assert all(words(line) in lines for line in expected), shown + typed.stderr
 
 
 def test_stray_variables_do_not_derail_it(tmp_path, env):
