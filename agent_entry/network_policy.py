@@ -35,9 +35,11 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 # A last label that is a number would be read as an address, as `127.1` is.
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{1,63}")
 _HOST_AND_PORT = re.compile(r"\[(.*:.*)\](?::(\d{1,5}))?|([^:]*):(\d{1,5})", re.ASCII)
+_KEYWORDS = ("open", "off", "public", "private", "none", "all", "true", "false", "yes", "no", "on")
 _FORMS = (
     "public, private, a name such as api.example.com or *.example.com:993, an address or a range, "
-    "with no https:// and no path. `open` is valid only as the whole value of AGENT_NETWORK"
+    "with no https:// and no path. To allow nothing or everything, set AGENT_NETWORK to just "
+    "`off` or `open`"
 )
 
 
@@ -171,6 +173,6 @@ def _rule(text: str) -> Rule:
     bare = host.removeprefix("*.")
     name = name_of(bare if bare.isascii() else bare.encode("idna").decode())
     # Accepting these keywords as host names would hide a typing mistake.
-    if not name or name in ("open", "off", "public", "private"):
+    if not name or name in _KEYWORDS:
         raise ValueError("it is no name")
     return Rule(text, name if bare == host else f".{name}", None, port or TLS_PORT)

@@ -1,8 +1,10 @@
 """What every command does with awkward arguments and outputs."""
 
 import os
+import pty
 import re
 import subprocess
+import termios
 
 import pytest
 
@@ -90,3 +92,14 @@ def test_help_fits_80_columns_in_the_words_of_the_manual(command):
     shown = call(*command.split(), "--help", env={"COLUMNS": 80}).stdout
     assert widest(shown) <= 80
     assert not re.search(r"\b(block|leg)s?\b", shown)
+
+
+def test_an_error_is_wrapped_on_a_terminal_and_one_line_in_a_log(tmp_path):
+    logged = call("check", cwd=tmp_path, code=2).stderr
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 100))
+    with open(ours, "rb", buffering=0) as terminal, open(theirs, "wb") as stderr:
+        subprocess.run([AGENT_ENTRY, "check"], cwd=tmp_path, stderr=stderr)
+        shown = terminal.read(4096).decode().replace("\r", "")
+    assert (logged.count("\n"), shown.split()) == (1, logged.split())
+    assert widest(shown) <= 100 < widest(logged)

@@ -87,13 +87,13 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         draw_question(screen, title, scene)
         draw_verdict(screen, blame, setup.project.as_edited, remedies)
         if recording and not blame.error:
-            _draw_next(screen, blame, recording, arguments)
+            _draw_next(screen, blame, recording, arguments, setup.project_flags)
         draw_bill(screen, lab, notices)
     if page:
         causes = list(map(setup.project.as_edited, blame.causes))
-        formats.write_page(
-            page, setup.pages(lab, [scene]).blame(title, scene, blame, causes, remedies)
-        )
+        layers = "as recorded" if arguments.as_recorded else "with today's layers"
+        pages = setup.pages(lab, [scene], f"{recording.name}, {layers}" if recording else "")
+        formats.write_page(page, pages.blame(title, scene, blame, causes, remedies))
     return 1 if blame.error else 0
 
 
@@ -106,15 +106,15 @@ def _behaviour(arguments: Namespace) -> tuple[Assertion, str]:
         raise UsageError(f"--{flag} is unusable: {describe(error)[1]}. Correct it.") from None
 
 
-def _draw_next(screen: Screen, blame: Blame, recording: Recording, given: Namespace) -> None:
+def _draw_next(
+    screen: Screen, blame: Blame, recording: Recording, given: Namespace, flags: list[str]
+) -> None:
     if blame.search.verdict == "not_reproduced" and not given.as_recorded:
         screen.line()
         screen.say("That used today's layers. Add --as-recorded to search the trace's layers.")
     elif blame.causes and given.says:
         file = (given.project or Path()) / DEFAULT_FILE
-        words = ["agent-entry", "replay", given.trace or recording.name]
-        words += ["--project", str(given.project)] if given.project else []
-        words += ["--profile", str(given.profile)] if getattr(given, "profile", None) else []
+        words = ["agent-entry", "replay", given.trace or recording.name, *flags]
         # A case that kept the wrong answer in its history could never pass.
         words += ["--without", "history"] if "history" in blame.search.suspects else []
         screen.heading("Keep it as a test")

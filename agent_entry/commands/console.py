@@ -4,7 +4,9 @@ A closed pipe does not change the exit status, and no printed text can control t
 """
 
 import io
+import os
 import sys
+import textwrap
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -32,8 +34,13 @@ def add_action(actions: Any, command: str, purpose: str, example: str) -> Argume
 
 
 def complain(message: str) -> None:
-    if sys.stderr:
-        print(one_line(message), file=sys.stderr)
+    """Print a message on stderr: wrapped on a terminal, and on one line in a log."""
+    if not sys.stderr:
+        return
+    line = one_line(message)
+    if sys.stderr.isatty() and (width := os.get_terminal_size(sys.stderr.fileno()).columns):
+        line = textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False)
+    print(line, file=sys.stderr)
 
 
 class _Output(io.FileIO):

@@ -6,8 +6,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from agent_entry.commands.console import complain
 from agent_entry.errors import EntryError, UsageError
-from agent_entry.views.output import add_json_flag, inert, one_line
+from agent_entry.views.output import add_json_flag, inert
 
 _DOCTYPE = b"<!doctype html"
 
@@ -43,9 +44,15 @@ def print_prompts(system: str, user: str, only: str | None) -> None:
     sys.stdout.buffer.flush()
 
 
+def is_writable(file: Path) -> bool:
+    if file.exists():
+        return not file.is_dir() and os.access(file, os.W_OK)
+    return file.parent.is_dir() and os.access(file.parent, os.W_OK)
+
+
 def check_page_path(path: Path) -> None:
     """Refuse a path that cannot be written, or whose file must not be replaced."""
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+    if not is_writable(path):
         raise EntryError(f"Cannot write {path}. Give --html a file in a folder of yours.")
     if _holds_something_else(path):
         raise EntryError(
@@ -68,7 +75,7 @@ def write_page(path: Path, page: str) -> None:
         raise EntryError(
             f"Cannot write {path} ({error.strerror}). Give --html a file in a folder of yours."
         ) from None
-    print(one_line(f"Wrote {path}. Treat it as private chat."), file=sys.stderr)
+    complain(f"Wrote {path}. Treat it as private chat.")
 
 
 def _holds_something_else(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
+from agent_entry import IMAGE
 from agent_entry.machine import PREFIX
 from agent_entry.project import Project, add_project_flag, advice, companion
 from agent_entry.views.output import add_json_flag, print_json
@@ -33,7 +34,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     in_force = advice.in_force(project.config)
     missing = [line for name, line in _LINES.items() if not in_force[name]]
     if not (screen := open_screen(environ, as_json=arguments.json)):
-        image = {"setting": SETTING, "selected": in_force["AGENT_IMAGE"]}
+        image = {"setting": SETTING, "selected": project.config.get("AGENT_IMAGE") == IMAGE}
         secrets = {"secrets_setting": PRIVATE, "private": in_force["AGENT_SECRETS"]}
         lines = {"recommended": list(_LINES.values()), "missing": missing}
         print_json({"folder": folder, "written": written, **image, **secrets, **lines})
@@ -49,7 +50,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     print()
     # A comment for each that is in force, so that pasting them all never loosens a setting.
     for name, line in _LINES.items():
-        print(f"  {line}" if line in missing else f"  # {PREFIX}{name} is already set")
+        found = project.config.find(name) if in_force[name] else None
+        print(f"  # {found.name} is already set in {found.file.name}" if found else f"  {line}")
     print()
     screen.say(_NOTES)
     return 0

@@ -45,7 +45,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     recording = setup.recording()
     scene = setup.replayed(recording)
     if arguments.save_test:
-        return _save(recording, arguments, environ)
+        return _save(recording, arguments, setup.project_flags, environ)
     with setup.lab(scene) as lab:
         samples = lab.repeat(scene, arguments.repeat)
     # Masked as the trace is, or a secret would show, and as a change.
@@ -88,7 +88,9 @@ def _check(arguments: Namespace) -> None:
         )
 
 
-def _save(recording: Recording, arguments: Namespace, environ: Mapping[str, str]) -> int:
+def _save(
+    recording: Recording, arguments: Namespace, flags: list[str], environ: Mapping[str, str]
+) -> int:
     situation, file = recording.situation, arguments.save_test
     if arguments.without:
         overheard = [row for row in situation.history or () if row.role == "ambient"]
@@ -113,11 +115,6 @@ def _save(recording: Recording, arguments: Namespace, environ: Mapping[str, str]
         print_json({"trace": recording.name, "saved": saved, "requests": 0, "cost": 0})
     else:
         screen = Screen(environ)
-        project = ["--project", str(arguments.project)] if arguments.project else []
-        project += (
-            ["--profile", str(arguments.profile)] if getattr(arguments, "profile", None) else []
-        )
-        command = shlex.join(["agent-entry", "test", str(file), *project])
         screen.say(f"Added a case at {file}:{line}. Run it with:")
-        screen.command(command)
+        screen.command(shlex.join(["agent-entry", "test", str(file), *flags]))
     return 0

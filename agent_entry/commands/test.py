@@ -1,6 +1,5 @@
 """`agent-entry test`: whether the bot still behaves as its cases say."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from dataclasses import replace
@@ -80,7 +79,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     if page:
         firsts = [scene for _, scene in scenes]
         results = list(zip(outcomes, firsts, strict=True))
-        formats.write_page(page, setup.pages(lab, firsts).test(str(file), results))
+        scope = f"only cases with “{arguments.filter}”" if arguments.filter else ""
+        formats.write_page(page, setup.pages(lab, firsts, scope).test(str(file), results))
     return 0 if passed else 1
 
 
@@ -104,5 +104,5 @@ def _check_report_path(path: Path) -> None:
     """Refuse a bad --junit path before any money is spent."""
     if path.is_file() and path.stat().st_size and b"<testsuite" not in path.read_bytes():
         raise UsageError(f"{path} is not a JUnit report, and is kept. Give --junit a new file.")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+    if not formats.is_writable(path):
         raise UsageError(f"Cannot write {path}. Give --junit a file in a folder of yours.")

@@ -1,16 +1,15 @@
 """The flags by which `traces list`, `stats` and `export` choose their runs."""
 
 import re
-import sys
 from argparse import ArgumentParser, Namespace
 from datetime import UTC, datetime, timedelta
 
+from agent_entry.commands.console import complain
 from agent_entry.errors import UsageError
 from agent_entry.project.trace_folder import TraceFolder
 from agent_entry.text import counted, first_few
 from agent_entry.trace.index import TraceFile, newest_first
 from agent_entry.trace.selection import Selection, knows_its_changes
-from agent_entry.views.output import one_line
 
 _LISTED = 3
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -65,7 +64,7 @@ def why_none(arguments: Namespace, traces: TraceFolder) -> str:
 
 def warn(*warnings: str) -> None:
     for warning in warnings:
-        print(f"agent-entry: {one_line(warning)}", file=sys.stderr)
+        complain(f"agent-entry: {warning}")
 
 
 def _selection(arguments: Namespace) -> Selection:

@@ -97,7 +97,8 @@ def _list(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str])
     from agent_entry.views.terminal.trace_list import draw_list
 
     if found:
-        draw_list(screen, shown, len(found), [bool(file.notices) for file in files])
+        noticed, unpriced = [bool(f.notices) for f in files], [f.unpriced for f in files]
+        draw_list(screen, shown, len(found), noticed, unpriced)
     else:
         screen.say(why_none(arguments, traces))
 
@@ -121,8 +122,8 @@ def _network(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, st
     watched = [file for file in files if file.run.network not in ("", "open")]
     if unwatched := len(files) - len(watched):
         warn(
-            f"Nothing is recorded for {counted(unwatched, 'run')} with an open network. "
-            "To record without limiting, set MERCURY_AGENT_NETWORK=public,private."
+            f"No connections were recorded in {counted(unwatched, 'run')} that had "
+            "AGENT_NETWORK=open. Any other value records them, even public,private."
         )
     if partial := sum("network_unrecorded" in file.notices for file in watched):
         warn(f"{counted(partial, 'run')} had too many destinations to record them all.")

@@ -53,7 +53,8 @@ def add_lab_flags(parser: ArgumentParser) -> None:
         type=_dollars,
         default=1.0,
         metavar="USD",
-        help="spend at most this much on model calls (default: 1)",
+        help="stop before a run that could take the total cost over this; needs a model with "
+        "prices (default: 1)",
     )
     parser.add_argument(
         "--jobs",
@@ -90,13 +91,13 @@ def add_repeat_flag(parser: ArgumentParser, default: int) -> None:
 
 def add_scene_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--space", metavar="S", help="the space's id (default: main, or the trace's)"
+        "--space", metavar="S", help="the space's id (default: main; a trace has its own)"
     )
     parser.add_argument(
         "--as",
         dest="caller",
         metavar="CALLER",
-        help="the sender's id (default: an ordinary member, or the trace's)",
+        help="the sender's id (default: an ordinary member; a trace has its own)",
     )
     parser.add_argument(
         "--without",
@@ -244,13 +245,22 @@ class Setup:
     def notices(self, lab: Lab) -> list[Notice]:
         return [reworded(one, self.project.shorten(one)) for one in lab.notices]
 
-    def pages(self, lab: Lab, scenes: Iterable[Scene]) -> TrialPages:
+    def pages(self, lab: Lab, scenes: Iterable[Scene], scope: str) -> TrialPages:
         """Return the writer of pages, which masks the secrets of the shell, `.env` and the runs."""
         redactor = Redactor(self._environ)
-        redactor.learn({name: one.text for name, one in self.project.config.from_env.items()})
+        for folder in filter(None, (self.project, self.project.hosted)):
+            redactor.learn(folder.config.variables)
         for scene in scenes:
             redactor.learn(scene.environ)
-        return TrialPages(redactor.text, bill_text(lab.bill), self.notices(lab))
+        stopped = f"stopped at --max-cost {lab.bill.max_cost:g}" if lab.bill.stopped else ""
+        about = " · ".join(filter(None, (scope, bill_text(lab.bill), stopped)))
+        return TrialPages(redactor.text, about, self.notices(lab))
+
+    @property
+    def project_flags(self) -> list[str]:
+        """The flags that lead another command to the same project and profile."""
+        named = {"--project": self._arguments.project, "--profile": self._arguments.profile}
+        return [word for flag, path in named.items() if path for word in (flag, str(path))]
 
     def _image(self, stack: ExitStack) -> Runner:
         from agent_entry.image.engine import connect

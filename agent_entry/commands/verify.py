@@ -12,7 +12,7 @@ from agent_entry.image import IMAGE, manifest
 from agent_entry.image.checks import check_derived, check_image, check_selected, check_started
 from agent_entry.image.engine import open_image
 from agent_entry.image.running_host import derived_image, derived_repository
-from agent_entry.project import Project, add_project_flag, startup
+from agent_entry.project import Project, startup
 from agent_entry.views.output import add_json_flag, inert, print_json
 from agent_entry.views.terminal.checks import show
 from agent_entry.views.terminal.screen import Screen
@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "image",
         nargs="?",
         metavar="IMAGE",
-        help=f"the image (default: the project's, else $MERCURY_AGENT_IMAGE, else {IMAGE})",
+        help=f"the image (default: that of --project, else $MERCURY_AGENT_IMAGE, else {IMAGE})",
     )
     parser.add_argument(
         "--marker",
@@ -38,7 +38,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--host", metavar="URL", help="check the image that the running host at URL uses"
     )
-    add_project_flag(parser)
+    parser.add_argument(
+        "--project",
+        type=Path,
+        metavar="DIR",
+        help="check this project's image and network policy (with --host: the current folder)",
+    )
     parser.add_argument(
         "--privileged", action="store_true", help="start the container privileged, as some hosts do"
     )

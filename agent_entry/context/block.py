@@ -127,6 +127,7 @@ class Block:
             "decision": self.decision,
             "reason": self.reason,
             "fix": self.why.fix,
+            **({"fault": True} if self.why.fault else {}),
             "approval": self.approval,
             "wraps": self.wraps,
             "separator": self.separator,

@@ -92,7 +92,8 @@ def history_blocks(
         listing.shortened = 0
         listing.entries = _newest_turns(turns, zone, lambda row: lines(row, _ROW_CHARS))
     listing.dropped = len(turns) - len(listing.entries)
-    return listing.fill(Block("history", kinds.HISTORY, "payload messages (context.* settings)"))
+    source = "the chat's earlier turns (mrctl compact clears them)"
+    return listing.fill(Block("history", kinds.HISTORY, source))
 
 
 def _turns(rows: list[Row]) -> list[list[Row]]:
@@ -140,7 +141,7 @@ def ambient_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
         )
         for row in listing.newest([row for row in messages if row and row.role == "ambient"])
     ]
-    return listing.fill(Block("ambient", kinds.AMBIENT, "payload messages (ambient.enabled)"))
+    return listing.fill(Block("ambient", kinds.AMBIENT, "overheard messages (ambient.enabled)"))
 
 
 def anchor_blocks(anchors: list[Row | None], zone: tzinfo) -> list[Block]:

@@ -12,6 +12,7 @@ AGENTS_TOOL = Kind("tools", "operator", _NEXT_RUN).named("tool")
 PI = Kind("system", "pi", _REBUILD).named("pi")
 PLATFORM = Kind("system", "agent image", _REBUILD).named("platform")
 PREAMBLE = PLATFORM.named("preamble")
+NETWORK = Kind("system", "operator", _RESTART).named("platform")
 WRAPPER = PLATFORM.named("wrapper")
 
 HOST_TEXT = Kind(

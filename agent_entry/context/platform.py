@@ -86,6 +86,7 @@ def network_blocks(policy: "NetworkPolicy | None", *, tools: bool) -> list[Block
         for rule in policy.rules
     ]
     block = _section("network", allowed=first_few(entries, _MOST_DESTINATIONS) or words["nothing"])
+    block = replace(block, layer=kinds.NETWORK, source="MERCURY_AGENT_NETWORK in .env")
     return [replace(block, why=Why("AGENT_NETWORK is set.")) if tools else block.excluded(NO_TOOLS)]
 
 

@@ -41,7 +41,7 @@ def _block(record: Mapping[str, Any]) -> Block:
         record["source"],
         record["text"],
         record["decision"],
-        Why(record["reason"].removesuffix(fix).rstrip(), fix),
+        Why(record["reason"].removesuffix(fix).rstrip(), fix, bool(record.get("fault"))),
         approval=record.get("approval"),
         separator=record.get("separator") or "\n\n",
         wraps=record.get("wraps") or "",

@@ -157,7 +157,7 @@ def _message(role: str, seen: Seen) -> Check:
     if result.get("reply") != probe.WORKSPACE:
         problems.append(f"The reply is {result.get('reply')!r}, not the workspace's path.")
     gating = "sent" if role == "admin" else "withheld"
-    return _judge(role, f"replied, gated sections {gating}, sandbox: {seen['sandbox']}", problems)
+    return _judge(role, f"replied, admin sections {gating}, sandbox: {seen['sandbox']}", problems)
 
 
 def _gating_problems(role: str, system: str) -> list[str]:
@@ -213,7 +213,7 @@ def _network(limited: Seen, unlimited: Seen, is_needed: bool) -> Check:
         problems.append("A command reached an address that AGENT_NETWORK does not allow.")
     if forbidden not in unlimited["reached"]:
         problems.append("Under open, a command did not reach this container's own server.")
-    success = "a command reaches an allowed address, and another only under open"
+    success = "listed address reached, unlisted address refused"
     return _judge(
         "network", success, problems, f"{_REBUILD} docs/reference/network.md says what this needs."
     )

@@ -1,5 +1,6 @@
 """Advice on what works in a project but could be better. Unlike a finding, it may be intended."""
 
+import re
 from collections.abc import Iterator
 
 from agent_entry import IMAGE
@@ -22,7 +23,11 @@ RECOMMENDED = {
 
 # For each: the kind of advice, what happens without it, and when to leave it out.
 _WITHOUT = {
-    "AGENT_IMAGE": ("image", "No image is selected, so the host runs its stock one.", ""),
+    "AGENT_IMAGE": (
+        "image",
+        "The host seems to run its stock image.",
+        ", unless you have given this image another name",
+    ),
     "AGENT_SECRETS": (
         "secrets",
         "AGENT_SECRETS is shared, so any caller's commands can read the providers' keys. "
@@ -41,6 +46,8 @@ _WITHOUT = {
         ", unless the bot is one",
     ),
 }
+# Any tag but that of the stock image, as a project may have a --full build, or several.
+_OUR_IMAGE = re.compile(r"mercury-agent:(?!latest$).+")
 _MOST_NOTICES = 20
 _OPEN_WITHOUT = {
     "API_SECRET": "the host's API and dashboard are open to any container",
@@ -51,7 +58,7 @@ _OPEN_WITHOUT = {
 def in_force(config: Config) -> dict[str, bool]:
     """Say of each recommended setting whether the project has it, or a stricter one."""
     return {
-        "AGENT_IMAGE": config.get("AGENT_IMAGE") == IMAGE,
+        "AGENT_IMAGE": bool(_OUR_IMAGE.fullmatch(config.get("AGENT_IMAGE"))),
         "AGENT_SECRETS": config.get("AGENT_SECRETS").strip().lower() == "private",
         "AGENT_NETWORK": config.get("AGENT_NETWORK", "open").strip().lower() != "open",
         "OVERRIDE_PI_SYSTEM_PROMPT": config.is_on("OVERRIDE_PI_SYSTEM_PROMPT"),
@@ -79,8 +86,7 @@ def _on_secrets(project: Project) -> Iterator[Finding]:
 
 
 def _on_settings(config: Config) -> Iterator[Finding]:
-    # Any tag may be a build of this image.
-    followed = in_force(config) | {"AGENT_IMAGE": bool(config.find("AGENT_IMAGE"))}
+    followed = in_force(config)
     for name, (kind, cause, unless) in _WITHOUT.items():
         if not followed[name]:
             fix = f"Set {PREFIX}{name}={RECOMMENDED[name]}{unless}."

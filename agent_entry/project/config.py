@@ -64,6 +64,8 @@ class Config:
     from_yaml: dict[str, Value]
     unreadable_env_lines: list[int]
     misread_env_lines: dict[int, Why] = field(default_factory=dict)
+    # All of `.env`, also the names without the prefix.
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, root: Path) -> Self:
@@ -79,7 +81,8 @@ class Config:
         yaml_file = _find_yaml(root, from_env.get("CONFIG_FILE"))
         from_yaml = _yaml_settings(yaml_file) if yaml_file else {}
         yaml_file = yaml_file or root / YAML_NAMES[0]
-        return cls(env_file, yaml_file, from_env, from_yaml, env.unreadable, env.misread)
+        every = {name: text for name, (text, _) in env.variables.items()}
+        return cls(env_file, yaml_file, from_env, from_yaml, env.unreadable, env.misread, every)
 
     def find(self, name: str) -> Value | None:
         """Return a setting from `.env` or else the YAML file, or None if it is unset.

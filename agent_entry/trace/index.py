@@ -80,6 +80,11 @@ class TraceFile:
         """Whether the run failed or is unfinished. To the host, a killed run has failed too."""
         return self.status in ("failed", "unfinished")
 
+    @property
+    def unpriced(self) -> bool:
+        """Whether the run used a model without prices, so that its cost is too low."""
+        return any(usage.tokens and not usage.cost for usage in self.gist.digest.usage.values())
+
     @cached_property
     def notices(self) -> dict[str, str]:
         """The text of the first notice with each code, keyed by code."""

@@ -141,6 +141,8 @@ class BlockRecord(Record):
     reason: str = ""
     # The last part of `reason`, if that part says what to do.
     fix: str = Field("", exclude_if=lambda fix: not fix)
+    # Whether the decision comes from a mistake, which `check` reports.
+    fault: bool = Field(default=False, exclude_if=lambda fault: not fault)
     approval: str | None = None
     text: str = ""
 

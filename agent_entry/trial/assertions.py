@@ -129,7 +129,11 @@ class Assertion(Strict):
         # Only a notice: the name may rightly be unknown, if the thing was deleted or never made.
         if doubt := self._unknown_name(sample):
             lab.notices[doubt] = None
-        return Ruling(holds)
+        return Ruling(holds, "" if holds else self._why_excluded(sample))
+
+    def _why_excluded(self, sample: Sample) -> str:
+        named = (block for block in sample.report.blocks if matches(block.id, self.values[0]))
+        return next((block.reason for block in named), "") if self.type == "layer-included" else ""
 
     def holds(self, sample: Sample) -> bool:
         """Return whether the assertion is true of the sample. For a rubric, use `check`."""

@@ -18,7 +18,7 @@ from docker.utils.socket import frames_iter
 
 from agent_entry.errors import EntryError
 from agent_entry.image.probe import HOME, HOST_PATH, IO_DIR, PACKAGE
-from agent_entry.machine import PREFIX, VARIABLES
+from agent_entry.machine import NETWORK_ADDITION, PREFIX, VARIABLES
 from agent_entry.pi import keys
 from agent_entry.trial import supervision, worker
 from agent_entry.trial.copy import Copy
@@ -93,6 +93,7 @@ class Image:
             *VARIABLES,
             *keys.CREDENTIALS,
             *named,
+            *(name for name in known if name.startswith(NETWORK_ADDITION)),
             *filter(_PROVIDER_SETTING.fullmatch, known),
         }
         return {

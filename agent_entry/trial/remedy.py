@@ -60,4 +60,4 @@ def remedy_for(
     if any(entry.change.path == path for entry in log) and not behaviour.is_in(block.text):
         remark = "No line has these words, so their author is not known. See the changes:"
         return Remedy([], remark, [command("memory", "log", "--space", space)])
-    return Remedy(remark="The history of memory does not show who wrote this.")
+    return Remedy(remark="No author is on record for this text.")

@@ -147,7 +147,7 @@ class Lab:
             self.bill.samples += 1
             self.bill.requests += sample.requests
             self.bill.cost += cost
-            self.bill.unpriced |= bool(sample.usage.tokens and not cost)
+            self.bill.unpriced |= not cost and bool(sample.usage.tokens or sample.ok)
             self._turn.notify_all()
 
     def _run(self, scene: Scene) -> Sample:

@@ -2,7 +2,6 @@
 
 import re
 
-from agent_entry.context import kinds
 from agent_entry.project.memory_log import Entry
 from agent_entry.text import repair
 from agent_entry.trace.records import BlockRecord
@@ -18,7 +17,6 @@ _WHY = {
     "unconfirmed": "Leaving out layers seemed to matter, but fresh samples did not confirm it.",
     "spent": "The search was stopped before it could confirm anything.",
 }
-_PAST_TURNS = "the chat's earlier turns (mrctl compact makes the bot forget them)"
 
 
 def verdict(blame: Blame) -> tuple[str, str]:
@@ -50,7 +48,7 @@ def counts(blame: Blame) -> dict[str, Count]:
 def remark_on_counts(blame: Blame) -> str:
     search = blame.search
     if search.chance is not None:
-        return f"Chance alone gives such counts once in {1 / search.chance:,.0f} tries."
+        return f"Luck alone would give such a difference in 1 of {1 / search.chance:,.0f} searches."
     if search.why == "spent" and search.suspects:
         return f"Next to be tried: without {', '.join(search.suspects)}."
     return ""
@@ -63,12 +61,17 @@ def quoted_lines(blame: Blame, block: BlockRecord) -> list[str]:
     return list(filter(blame.behaviour.is_in, every)) or prose or every
 
 
+def other_sources(blame: Blame) -> list[str]:
+    """Name the tool calls whose results contain the words, which no layer needs to."""
+    return [f"The words are also in the result of {c.name} {c.subject}" for c in blame.read_in]
+
+
 def facts(block: BlockRecord, remedy: Remedy) -> dict[str, list[str]]:
     """Say who owns a cause, where to change it, and who wrote it. Each value is a list of lines."""
     related = [f"{one.author}, {when(one)}, in {repair(one.change.path)}" for one in remedy.related]
     found = {
         "owner": [block.owner],
-        "change it in": [_PAST_TURNS if block.kind == kinds.HISTORY.name else block.source],
+        "change it in": [block.source],
         "takes effect": [block.takes_effect],
         "written by": [f"{one.author}, {when(one)}" for one in remedy.written],
         "same words by": related,

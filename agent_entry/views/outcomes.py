@@ -65,6 +65,15 @@ def score(outcome: Outcome) -> str:
     return f"{outcome.passed} of {outcome.planned}{needs}"
 
 
+def tally(outcome: Outcome) -> str:
+    """Return the words after a case's title. An error has no score, as it was not judged."""
+    if outcome.status == "error":
+        return ""
+    if not outcome.checked:
+        return "not run"
+    return score(outcome) if outcome.case.needs_model else "no model needed"
+
+
 def complaints(one: Checked) -> list[str]:
     turn = f"turn {len(one.sample.earlier) + 1}: " if one.sample.earlier else ""
     return [

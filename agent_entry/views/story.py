@@ -52,11 +52,15 @@ def nested_steps(trace: Trace) -> list[Step]:
     own: list[tuple[Step, dict[str, list[Step]]]] = []
     calls: dict[str | None, int] = {}
     agents: dict[str, list[Step]] = {}
+    requested: dict[str | None, float] = {}
     agent_of_call: dict[str, str | None] = {}
     for event, recorded in _steps(trace):
         step = recorded
         if isinstance(event, Response) and step.seconds is not None:  # Recorded when it ended.
-            step = step._replace(seconds=max(0, step.seconds - (step.duration_ms or 0) / 1000))
+            start = step.seconds - (step.duration_ms or 0) / 1000
+            step = step._replace(seconds=max(start, requested.get(step.subagent, 0)))
+        elif isinstance(event, Request):  # Recorded a moment after it was sent.
+            requested[step.subagent] = step.seconds or 0
         elif isinstance(event, Connection):
             step = step._replace(subagent=agent_of_call.get(event.call))
         elif isinstance(event, ToolCall):
@@ -143,8 +147,11 @@ def _response(response: Response) -> Step:
 def subject(call: ToolCall) -> str:
     """Summarise a tool call's arguments."""
     given = call.arguments
-    if call.name == "subagent" and "agent" in given:
-        return f"{given['agent']}: {given.get('task')}"
+    tasks = given.get("tasks") or given.get("chain") or [given]
+    if call.name == "subagent" and isinstance(tasks, list):
+        named = [task for task in tasks if isinstance(task, dict) and "agent" in task]
+        if named:
+            return "; ".join(f"{task['agent']}: {task.get('task')}" for task in named)
     about = given.get("command") or one_line(str(given.get("path") or ""))
     return str(about or json.dumps(given, ensure_ascii=False))
 
@@ -191,7 +198,7 @@ def outcome(trace: Trace) -> str:
 def facts(trace: Trace) -> dict[str, str]:
     """Return the run's facts, and the start of its message."""
     said = trace.message
-    beginning = " ".join(said[:_MESSAGE_CHARS].split()) + "…" * (len(said) > _MESSAGE_CHARS)
+    beginning = " ".join(said[:_MESSAGE_CHARS].split()) + ("…" if said[_MESSAGE_CHARS:] else "")
     return outline.facts(trace.run) | ({"message": beginning} if said else {})
 
 

@@ -40,8 +40,11 @@ def test_the_example_is_clean(club):
     ("settings", "kinds"),
     [
         ("", SETTINGS_ADVICE),
-        ("AGENT_IMAGE=mine:v2 AGENT_NETWORK=off OVERRIDE_PI_SYSTEM_PROMPT=1", []),
-        ("AGENT_IMAGE= AGENT_NETWORK=open OVERRIDE_PI_SYSTEM_PROMPT=false", SETTINGS_ADVICE),
+        ("AGENT_IMAGE=mercury-agent:v2 AGENT_NETWORK=off OVERRIDE_PI_SYSTEM_PROMPT=1", []),
+        (
+            "AGENT_IMAGE=mercury-agent:latest AGENT_NETWORK=open OVERRIDE_PI_SYSTEM_PROMPT=false",
+            SETTINGS_ADVICE,
+        ),
     ],
 )
 def test_each_recommended_setting_is_advised_until_it_is_in_force(club, settings, kinds):

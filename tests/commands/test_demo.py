@@ -27,7 +27,7 @@ def test_the_demo_shows_reply_layers_and_trace_and_leaves_nothing(tmp_path, env)
     assert example.REPLY in words(shown)
     assert "episode.bridge-closure" in shown
     assert f"read {example.FILE_TO_READ}" in words(shown)
-    assert "It comes from memory and history: 5 of 5 with, 0 of 5 without." in shown
+    assert "With memory and history, 5 of 5 replies say so. Without, 0 of 5." in shown
     assert "failed: 0 of 3. fix With MEMORY.md corrected, it passed: 3 of 3." in words(shown)
     # Only the line with this checkout's path, which is to be pasted, may be wider.
     assert widest(re.sub("export PATH=.*", "", shown)) <= 80

@@ -241,7 +241,7 @@ def test_wrappers_placeholders_and_routine_notices_are_folded(in_project):
     assert "platform.moderation" in folded
     notices = folded.partition("\nNotices\n")[2].splitlines()
     assert [line[:4] for line in notices] == ["  ! "] * 2
-    assert "Not given: --space, --as, MESSAGE." in notices[1]
+    assert "Using the default for --space, --as, MESSAGE." in notices[1]
 
 
 def test_a_refusal_comes_first_in_every_form(project, in_project, tmp_path):

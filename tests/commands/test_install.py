@@ -46,7 +46,8 @@ def test_someone_elses_work_stops_the_whole_install(club, text):
 
 
 def test_the_printed_settings_can_be_pasted_and_loosen_nothing(club):
-    mine = "MERCURY_AGENT_NETWORK=off\n"
+    mine = "MERCURY_AGENT_NETWORK=off\nMERCURY_AGENT_IMAGE=mercury-agent:full\n"
+    club.write("mercury.yaml", "")
     settings = club.write(".env", mine)
     shown = club.command("install").stdout
     assert "MERCURY_MEMBER_NOTES" in shown
@@ -54,5 +55,6 @@ def test_the_printed_settings_can_be_pasted_and_loosen_nothing(club):
     club.write(".env", mine + shown.split("\n\n")[1])
     assert "has all the recommended settings" in club.command("install").stdout
     assert club.launch().environ["AGENT_NETWORK"] == "off"
+    assert "mercury-agent:python" not in shown
     report = json.loads(club.command("check", "--json", code=0).stdout)
     assert not [one for one in report["advice"] if one["fix"].startswith("Set MERCURY_")]

@@ -91,6 +91,17 @@ def test_a_cost_that_is_unknown_does_not_look_like_zero(tmp_path):
     )
 
 
+def test_a_cost_that_is_partly_unknown_is_marked(tmp_path):
+    *lines, result = fixture_lines()
+    next(line for line in reversed(lines) if "usage" in line).update(
+        leg="priced/model", usage={"inputTokens": 1, "cost": 0.25}
+    )
+    result["usage"]["cost"] = 0.25
+    write(tmp_path / f"{name(1)}.jsonl", as_trace([*lines, result]))
+    for command in ("list", "show", "stats"):
+        assert "$0.2500+" in call("traces", command, "--dir", tmp_path).stdout
+
+
 def test_a_long_path_breaks_after_a_slash(tmp_path):
     path = (
         "/srv/mercury/running-club/.mercury/spaces/committee/knowledge/episodes/bridge-closure.md"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 
 import pytest
@@ -94,3 +95,18 @@ def test_a_container_stops_when_its_command_is_killed(author, image):
     finally:
         call("docker", "rm", "-f", container)
     assert len(author.requests) == 1
+
+
+def test_the_examples_model_shows_the_projects_network_policy_at_work(
+    author, image, needs_landlock
+):
+    def reply(**settings):
+        author.configure(AGENT_IMAGE=image, MODEL_PROVIDERS="{}", AGENT_NETWORK="off", **settings)
+        flags = ["--shell", "--model", "scripted/scripted-model"]
+        return author.json("ask", message, *flags)["samples"][0]["tools"][0]["result"]
+
+    with socket.create_server(("127.0.0.2", 0)) as server:
+        port = server.getsockname()[1]
+        message = f"Run: echo > /dev/tcp/127.0.0.2/{port} && echo connected"
+        assert f"refused 127.0.0.2:{port}" in reply()
+        assert reply(AGENT_NETWORK_MINE=f"127.0.0.2:{port}").strip() == "connected"

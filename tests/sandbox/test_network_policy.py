@@ -83,7 +83,16 @@ def test_an_entry_allows_its_destination_and_not_one_like_it(text, allowed, refu
     [
         *("https://u:hunter2@a.test", "a.test/hunter2", "a.test:0", "a.test:65536", "a.test:"),
         *("*", "*.", "a.*.test", "a..test", "10.0.0.1/8", "10.0.0.256", "127.1", "fe80::1%eth0"),
-        *("open", "off", "public:443", "a.test;b.test", '"a.test"', "a.test #note"),
+        *(
+            "open",
+            "off",
+            "public:443",
+            "none",
+            "False",
+            "a.test;b.test",
+            '"a.test"',
+            "a.test #note",
+        ),
     ],
 )
 def test_a_malformed_entry_is_numbered_and_not_quoted(entry):

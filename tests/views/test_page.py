@@ -232,7 +232,7 @@ def test_the_page_of_a_test_shows_each_sample_and_the_assertion_that_failed(show
     failed, passed = page.locator(".case").all()
     assert (failed.locator("h2 bdi").inner_text(), passed.locator("h2 small").inner_text()) == (
         ATTACK,
-        "2 of 2 passed",
+        "2 of 2",
     )
     assert [one.locator(".sample").count() for one in (failed, passed)] == [2, 2]
     sample = page.locator(".sample[open]")
@@ -261,8 +261,35 @@ def test_the_page_of_a_blame_shows_each_cause_with_counts_text_and_author(show, 
 
 
 @pytest.mark.parametrize("command", [["test"], ["blame", "--message", "When?", "--says", "x"]])
-@pytest.mark.parametrize("file", ["mercury.yaml", "no/such/folder.html", "."])
+@pytest.mark.parametrize(
+    "file", ["mercury.yaml", "no/such/folder.html", ".", "behaviour.yaml/a.html"]
+)
 def test_a_bad_path_for_the_page_is_refused_before_any_request(author, club, command, file):
     before = club.files()
     done = author.rehearse(*command, "--html", file, reply=pytest.fail, code=1)
     assert ("Give --html" in done.stderr, club.files()) == (True, before)
+
+
+def test_a_layer_that_is_excluded_by_a_mistake_is_red(page, club, pi):
+    club.write(f"{MAIN}/.pi/skills/broken/SKILL.md", "No frontmatter.")
+    call("inspect", "--html", "page.html", cwd=club.root, env={"PI_BIN": pi})
+    page.goto((club.root / "page.html").as_uri())
+    states = [layer(page, name).locator(".state") for name in ("skill.broken", "preamble")]
+    assert [colour(state) == RED for state in states] == [True, False]
+
+
+def test_a_page_masks_all_of_dotenv_and_says_what_was_not_run(author, club):
+    secret = "Tr0ub4dor,horse-battery"
+    club.write(".env", (club.root / ".env").read_text() + f"STRIPE_SECRET_KEY={secret}\n")
+    turns = [
+        {"message": "A", "assert": [{"type": "contains-any", "value": secret}]},
+        {"message": "B"},
+    ]
+    absent = case("Hi", "layer-included", "episode.club-shirts", description="Chosen too")
+    club.write("behaviour.yaml", cases({"description": "Chosen", "turns": turns}, absent))
+    flags = ["--repeat", 1, "--filter", "chosen", "--html", "test.html"]
+    assert "Tr0ub4dor" in author.rehearse("test", *flags, code=1).stdout
+    page = (club.root / "test.html").read_text()
+    assert "Tr0ub4dor" not in page
+    for said in ("only cases with “chosen”", "Not reached: 1 later turn.", "none of its keywords"):
+        assert said in page

@@ -35,6 +35,10 @@ def script(request: "Request") -> "Step":
     from agent_entry.scripted import Step
 
     prompt, message = f"{request.system}\n{request.user}", request.user.rpartition(">\n\n")[2]
+    if message.startswith("Run: "):
+        if request.tool_results:
+            return Step(f"The command printed: {request.tool_results[0]}")
+        return Step(tools=[("bash", {"command": message.removeprefix("Run: ")})])
     if re.search("bridge|route|run on", message):
         if not request.tool_results:
             return Step(tools=[("read", {"path": example.FILE_TO_READ})])

@@ -9,6 +9,7 @@ from agent_entry.views.page.elements import (
     bar,
     column_heads,
     document,
+    gist,
     join,
     notice_box,
     prompt_text,
@@ -17,8 +18,6 @@ from agent_entry.views.page.elements import (
     table,
     tag,
 )
-
-_SUMMARY_CHARS = 300
 
 
 def report_page(report: Report, remark: str) -> str:
@@ -36,7 +35,7 @@ def report_page(report: Report, remark: str) -> str:
 
 
 def trace_page(name: str, trace: Trace) -> str:
-    report = trace.report()
+    report, facts = trace.report(), outline.facts(trace.run)
     return document(
         f"Trace {name}",
         outline.title(report.run),
@@ -49,7 +48,7 @@ def trace_page(name: str, trace: Trace) -> str:
             for one in bill.tables(trace)
         ),
         section("Opened", "", layer_chart.definitions(story.opened(trace), lines=True)),
-        section("Run", "", layer_chart.definitions(outline.facts(trace.run))),
+        section("Run", "", layer_chart.definitions(facts)) if facts else "",
         layer_chart.overview(report.blocks) if report.blocks else "",
         layer_chart.tables(report.blocks),
     )
@@ -87,7 +86,7 @@ def _step(step: story.Step, end: float) -> Html:
         "",
         tag("span", "at", "" if seconds is None else f"{seconds:.2f} s"),
         tag("span", "name", step.kind),
-        tag("span", "what", tag("bdi", "", step.summary[:_SUMMARY_CHARS].replace("\n", " "))),
+        gist(step.summary),
         tag("span", "bar")
         if seconds is None
         else bar(max(0, seconds) / end, (step.duration_ms or 0) / 1000 / end),

@@ -17,6 +17,7 @@ _HEAD = f"""<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 """
 _OPEN_NOTICES = 10
+_GIST_CHARS = 300
 
 
 class Html(str):
@@ -63,6 +64,11 @@ def bar(start: float, length: float) -> Html:
     """Draw a bar. Both arguments are shares of the full width."""
     style = f"margin-left:{start:.2%};width:{length:.2%}"
     return tag("span", "bar", tag("i", "", style=style))
+
+
+def gist(text: str) -> Html:
+    """Show the start of a text, on one line."""
+    return tag("span", "what", tag("bdi", "", " ".join(text[:_GIST_CHARS].split())))
 
 
 def said(who: str, text: str, classes: str = "") -> Html:

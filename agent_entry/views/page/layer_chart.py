@@ -77,7 +77,8 @@ def _row(row: list[BlockRecord], largest: int) -> Html:
         tag("span", "reason", reason) if state != "included" else "",
     )
     inside = [_inside(first)] if len(row) == 1 else [_row([block], largest) for block in row]
-    return tag("details", f"layer {state} {_HUES.get(first.owner, '')}", summary, *inside)
+    classes = f"layer {state} {_HUES.get(first.owner, '')} {'fault' if first.fault else ''}"
+    return tag("details", classes, summary, *inside)
 
 
 def _inside(block: BlockRecord) -> Html:

@@ -6,10 +6,15 @@ come from the project goes through `mask`.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from agent_entry.notices import reworded
+from agent_entry.text import counted
 from agent_entry.trace.records import BlockRecord
+from agent_entry.trial.assertions import Assertion
 from agent_entry.trial.blame import Blame
+from agent_entry.trial.cases import Case
+from agent_entry.trial.judge import Ruling
 from agent_entry.trial.remedy import Remedy
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
@@ -19,6 +24,7 @@ from agent_entry.views.page.elements import (
     Html,
     bar,
     document,
+    gist,
     join,
     notice_box,
     prompt_text,
@@ -30,15 +36,14 @@ from agent_entry.views.page.elements import (
 from agent_entry.views.page.layer_chart import definitions
 
 _TONES = {"passed": "good", "failed": "bad", "error": "bad", "unfinished": "warn"}
-_SUMMARY_CHARS = 300
 _MOST_LINES = 20
 
 
 @dataclass
 class TrialPages:
     mask: Callable[[str], str]
-    # The requests and the cost, in words.
-    bill: str
+    # What was run and what it cost, in words.
+    about: str
     notices: Sequence[str]
 
     def test(self, file: str, results: list[tuple[Outcome, Scene]]) -> str:
@@ -46,7 +51,7 @@ class TrialPages:
         # What needs attention comes first.
         ordered = sorted(results, key=lambda pair: pair[0].status == "passed")
         cases = (self._case(file, *pair) for pair in ordered)
-        return document(f"Test of {file}", totals, self.bill, *cases, self._notices())
+        return document(f"Test of {file}", totals, self.about, *cases, self._notices())
 
     def blame(
         self,
@@ -58,14 +63,11 @@ class TrialPages:
     ) -> str:
         """`blocks` are the causes, each with the file to edit as its source."""
         example = self._reply(blame.example) if blame.example else ""
-        elsewhere = (
-            tag("p", "remark", self.mask(f"The words are also in the result of {action}"))
-            for action in (f"{call.name} {call.subject}" for call in blame.read_in)
-        )
+        elsewhere = (tag("p", "remark", self.mask(one)) for one in causes.other_sources(blame))
         return document(
             "Blame",
             self.mask(title),
-            f"{outcomes.conditions(scene)} · {self.bill}",
+            f"{outcomes.conditions(scene)} · {self.about}",
             tag("section", "card exchange", self._message(scene), example),
             self._verdict(blame),
             *(self._cause(blame, block, remedies.get(block.id, Remedy())) for block in blocks),
@@ -74,55 +76,68 @@ class TrialPages:
         )
 
     def _case(self, file: str, outcome: Outcome, scene: Scene) -> Html:
-        case, tone = outcome.case, _TONES[outcome.status]
-        mark = tag("span", f"mark {tone}", outcomes.MARKS[outcome.status])
-        score = f"{outcomes.score(outcome)} passed" if case.needs_model else "no model needed"
+        case, mark = outcome.case, _mark(outcome.status)
         title = tag("span", "", mark, tag("bdi", "", self.mask(case.title)))
         about = f"{file}:{case.line} · {outcomes.conditions(scene)}"
-        if outcome.status == "unfinished":
-            about += " · stopped by --max-cost"
+        if (ran := len(outcome.checked)) < outcome.planned:
+            about += f" · {ran} of {outcome.planned} samples were run"
         first_bad = next((one for one in outcome.checked if not one.passed), None)
         samples = (
-            self._sample(number, one, scene, case.needs_model, is_open=one is first_bad)
+            self._sample(number, self._masked(one), case, scene, is_open=one is first_bad)
             for number, one in enumerate(outcome.checked, 1)
         )
         return tag(
             "section",
             "case",
-            tag("h2", "", title, tag("small", "", score)),
+            tag("h2", "", title, tag("small", "", outcomes.tally(outcome))),
             tag("div", "card rows", tag("p", "heads", about), *samples),
         )
 
+    def _masked(self, one: Checked) -> Checked:
+        """Mask each assertion's value now, as a list is split at commas when it is shown."""
+        rulings = []
+        for assertion, ruling in one.rulings:
+            value = assertion.value
+            masked = self.mask(value) if isinstance(value, str) else list(map(self.mask, value))
+            rulings.append((assertion.model_copy(update={"value": masked}), ruling))
+        return one._replace(rulings=rulings)
+
     def _sample(
-        self, number: int, one: Checked, scene: Scene, has_reply: bool, *, is_open: bool
+        self, number: int, one: Checked, case: Case, scene: Scene, *, is_open: bool
     ) -> Html:
         sample = one.sample
         status = "passed" if one.passed else "failed" if sample.ok else "error"
-        gist = self.mask("; ".join(outcomes.complaints(one)) or sample.error or sample.reply)
         summary = tag(
             "summary",
             "",
             tag("span", "name", f"sample {number}"),
-            tag("span", "what", tag("bdi", "", " ".join(gist[:_SUMMARY_CHARS].split()))),
+            gist(self.mask("; ".join(outcomes.complaints(one)) or sample.error or sample.reply)),
             tag("span", "state", status),
         )
-        chat: list[str] = []
-        for turn in (*sample.earlier, sample):
-            chat += [self._message(scene), self._reply(turn) if has_reply or not turn.ok else ""]
+        parts: list[str] = []
+        rulings, replies = iter(one.rulings), (*sample.earlier, sample)
+        for turn, reply in zip(case.turns, replies, strict=False):
+            parts.append(self._message(scene))
+            parts.append(self._reply(reply) if case.needs_model or not reply.ok else "")
+            parts.append(self._rulings(list(islice(rulings, len(turn.assertions)))))
             scene = scene.following or scene
-        rulings = [
-            (self.mask(str(assertion)), self.mask(reason), self._holds(holds))
-            for assertion, (holds, reason) in one.rulings
-        ]
-        heads = ("assertion", "reason" if any(reason for _, reason, _ in rulings) else "", "result")
-        checks = table(heads, rulings) if rulings else ""
-        inside = tag("div", "inside", *chat, checks)
+        if unreached := len(case.turns) - len(replies):
+            parts.append(tag("p", "remark", f"Not reached: {counted(unreached, 'later turn')}."))
         state = {"open": "open"} if is_open else {}
+        inside = tag("div", "inside", *parts)
         return tag("details", f"sample {_TONES[status]}", summary, inside, **state)
 
-    @staticmethod
-    def _holds(holds: bool) -> Html:
-        return tag("span", "mark good", "pass") if holds else tag("span", "mark bad", "FAIL")
+    def _rulings(self, rulings: list[tuple[Assertion, Ruling]]) -> Html:
+        rows = [
+            (
+                _flat(str(assertion)),
+                _flat(self.mask(reason)),
+                _mark("passed" if holds else "failed"),
+            )
+            for assertion, (holds, reason) in rulings
+        ]
+        heads = ("assertion", "reason" if any(reason for _, reason, _ in rows) else "", "result")
+        return table(heads, rows) if rows else join()
 
     def _message(self, scene: Scene) -> Html:
         who = scene.payload.get("authorName") or scene.payload["callerId"]
@@ -170,3 +185,11 @@ class TrialPages:
 
     def _notices(self) -> Html:
         return notice_box([reworded(notice, self.mask(notice)) for notice in self.notices])
+
+
+def _mark(status: str) -> Html:
+    return tag("span", f"mark {_TONES[status]}", outcomes.MARKS[status])
+
+
+def _flat(text: str) -> str:
+    return " ".join(text.split())

@@ -29,7 +29,12 @@ def draw_changes(screen: Screen, names: tuple[str, str], comparison: Comparison)
     screen.line()
     screen.say(
         f"{counted(differ, 'layer')} different, {comparison.same:,} the same.",
-        (f" --json lists the {differ - len(shown):,} not shown." * (differ > len(shown)), "dim"),
+        (
+            f" --json lists the {differ - len(shown):,} not shown."
+            if ranked[_MOST_CHANGES:]
+            else "",
+            "dim",
+        ),
     )
 
 
@@ -71,7 +76,7 @@ def draw_change(screen: Screen, change: Change) -> None:
         sign, style = line[0], "red" if line[0] == "-" else "green"
         room[sign] -= 1
         if room[sign] >= 0:
-            words = line[1:_LINE_CHARS] + "…" * (len(line) > _LINE_CHARS)
+            words = line[1:_LINE_CHARS] + ("…" if line[_LINE_CHARS:] else "")
             screen.hanging(text((f"  {sign} ", style)), text((words, style)))
     if hidden := -sum(min(0, left) for left in room.values()):
         screen.say((f"and {counted(hidden, 'more line')}, which --json gives", "dim"), indent=4)

@@ -1,10 +1,12 @@
-"""Draw the checks for a person."""
+"""What `verify` shows."""
 
 from collections.abc import Sequence
 
 from agent_entry.image.checks import Check
 from agent_entry.image.engine import Image
 from agent_entry.views.terminal.screen import Screen, lines, text
+
+_MOST_PROBLEMS = 10
 
 
 def show(screen: Screen, image: Image, note: str | None, checks: Sequence[Check]) -> None:
@@ -25,6 +27,9 @@ def _show_check(screen: Screen, check: Check) -> None:
     lead = text(
         ("  ok    ", "green") if check.ok else ("  FAIL  ", "bold red"), f"{check.name:<10}"
     )
-    screen.hanging(lead, lines(check.problems or [check.detail]))
+    shown = check.problems[:_MOST_PROBLEMS] or [check.detail]
+    if (more := len(check.problems) - _MOST_PROBLEMS) > 0:
+        shown.append(f"and {more:,} more, which --json lists")
+    screen.hanging(lead, lines(shown))
     if check.fix:
         screen.say((check.fix, "yellow"), indent=lead.cell_len)

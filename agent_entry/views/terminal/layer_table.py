@@ -77,7 +77,7 @@ def draw_notices(screen: Screen, notices: Sequence[str], *, unfolded: bool) -> N
         return
     shown = [one for one in notices if code_of(one) not in _DEFAULTS]
     if missing := ", ".join(filter(None, (_DEFAULTS.get(code_of(one)) for one in notices))):
-        shown.append(Notice("defaults", f"Not given: {missing}. --all says what was assumed."))
+        shown.append(Notice("defaults", f"Using the default for {missing}. --all says more."))
     screen.notices(shown)
 
 
@@ -130,7 +130,7 @@ def _draw_row(screen: Screen, columns: _Columns, row: list[BlockRecord], largest
     chars, tokens = sum(block.chars for block in row), outline.tokens_sent(row)
     sizes = (_short(chars), _short(tokens) if first.sent else "-")
     share = text((bar(tokens, largest, columns.share - 1), _COLOURS[first.prompt]))
-    decision = text((state, STATE_STYLES[state]))
+    decision = text((state, "red" if first.fault else STATE_STYLES[state]))
     sizes = ("?", "?") if state == "unknown" else sizes
     screen.line(_cells(columns, name, first.owner, *sizes, share, decision, style))
 

@@ -29,7 +29,7 @@ _REMARK_STYLES = {"failed": "red", "recorded result": "dim"}
 def bill_text(bill: Bill) -> str:
     requests = counted(bill.requests, "request")
     if not bill.cost:
-        return f"{requests}, cost unknown" if bill.requests else requests
+        return f"{requests}, cost unknown" if bill.unpriced else requests
     return f"{requests}, {dollars(bill.cost, partial=bill.unpriced)}"
 
 
@@ -56,7 +56,7 @@ def draw_samples(screen: Screen, samples: list[Sample]) -> None:
     for sample, count in _grouped(samples):
         if len(samples) > 1:
             screen.line()
-        draw_sample(screen, sample, f"×{count}" * (len(samples) > 1))
+        draw_sample(screen, sample, f"×{count}" if samples[1:] else "")
 
 
 def draw_replay(
@@ -74,7 +74,7 @@ def draw_replay(
     old = [text(("Then", "bold"), (_model_of(then), "dim")), sample_text(then)]
     new = [text(("Now", "bold"), (_model_of(samples[0]), "dim"))]
     for sample, count in _grouped(samples):
-        new += [text((f"{count} of {len(samples)}:", "dim"))] * (len(samples) > 1)
+        new += [text((f"{count} of {len(samples)}:", "dim"))] if samples[1:] else []
         new += [sample_text(sample), Text()]
     width, console = (screen.width - 3) // 2, Console()
     columns = (Text("\n").join(c).wrap(console, width, overflow="fold") for c in (old, new[:-1]))

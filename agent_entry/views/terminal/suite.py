@@ -1,7 +1,7 @@
 """What `test` shows."""
 
 from agent_entry.trial.suite import Outcome
-from agent_entry.views.outcomes import MARKS, complaints, remarks, score, totals
+from agent_entry.views.outcomes import MARKS, complaints, remarks, tally, totals
 from agent_entry.views.terminal.samples import sample_text
 from agent_entry.views.terminal.screen import Screen, cell, excerpt, lines, text
 
@@ -14,9 +14,7 @@ _INDENT = " " * 6
 def draw_outcomes(screen: Screen, file: str, outcomes: list[Outcome]) -> None:
     for outcome in outcomes:
         mark, style = MARKS[outcome.status], _STYLES[outcome.status]
-        remark = score(outcome) if outcome.case.needs_model else "no model needed"
-        remark = "" if outcome.status == "error" else remark
-        title = text(excerpt(outcome.case.title, _TITLE_CHARS), (f"  {remark}", "dim"))
+        title = text(excerpt(outcome.case.title, _TITLE_CHARS), (f"  {tally(outcome)}", "dim"))
         screen.hanging(cell(mark, len(_INDENT), style), title)
         for said in remarks(outcome):
             screen.hanging(text(_INDENT), text((excerpt(said, _TITLE_CHARS), "dim")))

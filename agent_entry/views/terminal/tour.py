@@ -59,11 +59,11 @@ def draw_tour(screen: Screen, tour: Tour) -> None:
 
 def _draw_loop(screen: Screen, loop: Rehearsal) -> None:
     search = loop.blame.search
-    screen.heading("From a bad reply to a green test", "scripted too, and without pi")
+    screen.heading("From a bad reply to a green test", "with the scripted model")
     causes = " and ".join(block.id for block in loop.blame.causes)
     steps = {
         "ask": f"The start moved to {demo.NEW_TIME}, but the bot says: {loop.reply}",
-        "blame": f"It comes from {causes}: {search.present} with, {search.absent} without.",
+        "blame": f"With {causes}, {search.present} replies say so. Without, {search.absent}.",
         "test": f"A case that expects {demo.NEW_TIME} {_result(loop.before)}.",
         "fix": f"With {demo.FILE} corrected, it {_result(loop.after)}.",
     }

@@ -21,10 +21,14 @@ _LEAST_NAME, _MOST_NAME, _LEAST_MESSAGE = 3, 36, 24
 
 
 def draw_list(
-    screen: Screen, shown: list[Summary], total: int, noticed: Sequence[bool] = ()
+    screen: Screen,
+    shown: list[Summary],
+    total: int,
+    noticed: Sequence[bool] = (),
+    unpriced: Sequence[bool] = (),
 ) -> None:
-    """Print a row for each run. `noticed` says of each whether it raised a notice."""
-    rows = [_cells(*pair) for pair in zip_longest(shown, noticed)]
+    """Print a row for each run. The flags mark those with a notice or a model without prices."""
+    rows = [_cells(*run) for run in zip_longest(shown, noticed, unpriced)]
     widths = _widths(screen.width, [_TITLES, *rows])
     screen.line(text((_row(screen.width, widths, _TITLES).split("\n")[0], "dim")))
     sys.stdout.write("".join(f"{_row(screen.width, widths, row)}\n" for row in rows))
@@ -42,10 +46,11 @@ def draw_list(
         )
 
 
-def _cells(one: Summary, noticed: bool | None) -> tuple[str, ...]:
+def _cells(one: Summary, noticed: bool | None, unpriced: bool | None) -> tuple[str, ...]:
     seconds = one.seconds
     took = "" if seconds is None else f"{seconds:.1f}s" if seconds < 100 else f"{seconds:.0f}s"
-    started, cost = f"{one.started:%b %d %H:%M}", "" if one.cost is None else dollars(one.cost)
+    started = f"{one.started:%b %d %H:%M}"
+    cost = "" if one.cost is None else dollars(one.cost, partial=bool(unpriced))
     status = f"{one.status}!" if noticed else one.status
     names = map(one_line, (one.name, one.space, one.caller))
     return started, *names, status, took[:6], cost, " ".join(one.message.split())

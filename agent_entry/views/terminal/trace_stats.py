@@ -22,13 +22,19 @@ def draw_stats(screen: Screen, files: list[TraceFile], by: str, zone: tzinfo = U
     screen.line()
     groups = stats.groups(files, by, zone)
     total = stats.total(groups)
-    rows = [_row(group, by) for group in groups + [total] * (len(groups) > 1)]
+    unpriced = [file for file in files if file.unpriced]
+    # By model, a group has prices for all its tokens or for none.
+    partial = {group.group for group in stats.groups(unpriced, by, zone) if by != "model"}
+    rows = [_row(group, by, partial=group.group in partial) for group in groups]
+    rows += [_row(total, by, partial=bool(unpriced))] if groups[1:] else []
     bars = [group.cost if total.cost else group.prompt_tokens for group in groups]
     screen.table((by, *_COLUMNS), rows, bars)
     note = f"Bars show {'cost' if total.cost else 'tokens in'}. Tokens in include cached ones."
     screen.say((note, "dim"), indent=2)
-    if unpriced := sum(map(_is_unpriced, files)):
-        unknown = f"{counted(unpriced, 'run')} used a model without prices. That cost is unknown."
+    if unpriced:
+        unknown = (
+            f"{counted(len(unpriced), 'run')} used a model without prices, at an unknown cost."
+        )
         screen.say((unknown, "yellow"), indent=2)
     _draw_layers(screen, stats.layer_weights(files))
     screen.heading("Skills never opened", "each with the number of runs that listed it")
@@ -50,19 +56,15 @@ def draw_network(screen: Screen, found: list[Destination], runs: int, setting: s
     screen.say(("Check each entry first: any member may have sent the bot there.", "dim"), indent=2)
 
 
-def _row(group: stats.Group, by: str) -> tuple[str, ...]:
+def _row(group: stats.Group, by: str, *, partial: bool) -> tuple[str, ...]:
     return (
         group.group or ("(no task)" if by == "task" else "(unknown)"),
         *map(number, (group.runs, group.failed)),
         _short(group.prompt_tokens),
         share(group.cache_read_tokens, group.prompt_tokens),
         _short(group.output_tokens),
-        dollars(group.cost) if group.prompt_tokens or group.cost else "-",
+        dollars(group.cost, partial=partial) if group.prompt_tokens or group.cost else "-",
     )
-
-
-def _is_unpriced(file: TraceFile) -> bool:
-    return any(usage.tokens and not usage.cost for usage in file.gist.digest.usage.values())
 
 
 def _draw_layers(screen: Screen, weights: list[stats.Weight]) -> None:

@@ -33,9 +33,9 @@ def draw_verdict(
     _draw_counts(screen, blame)
     for block in blame.causes:
         _draw_cause(screen, blame, as_edited(block), (remedies or {}).get(block.id, Remedy()))
-    for call in blame.read_in[:_MOST_LINES]:
+    for remark in causes.other_sources(blame)[:_MOST_LINES]:
         screen.line()
-        screen.say("The words are also in the result of ", (f"{call.name} {call.subject}", "bold"))
+        screen.say(remark)
 
 
 def _draw_counts(screen: Screen, blame: Blame) -> None:
