@@ -162,9 +162,9 @@ def test_stats_count_failed_and_killed_runs_with_or_without_a_digest(folders, by
 def test_stats_draw_bars_the_heaviest_layers_and_the_skills_never_opened(folders):
     shown, digested = (call("traces", "stats", "--dir", folder).stdout for folder in folders)
     assert shown == digested
-    board, main = (len(bar) for bar in re.findall(r"\$[\d.]+  (█+)", shown))
+    board, main = (len(bar) for bar in re.findall(r"\$[\d.+]+  (█+)", shown))
     assert main == int(board * 0.15 / 0.5)
-    assert "total 4 2 57,504 35% 264 $0.6500" in words(shown)
+    assert "total 4 2 57,504 35% 264 $0.6500+" in words(shown)
     assert "share tool.edit 4 ~313 14%" in words(shown)
     assert words(shown).endswith("listed it weather (4)")
 

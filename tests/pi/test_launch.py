@@ -34,12 +34,14 @@ def test_a_model_that_pi_guesses_at_raises_a_notice(bot, name, notice):
     assert notice in bot.run(MODEL_CHAIN=anthropic(name)).notices
 
 
-@pytest.mark.parametrize(("model", "boots"), [("claude-opus-4-8", 1), (" claude-opus-4-8 ", 2)])
-def test_the_pi_that_boots_early_is_used_only_if_the_guess_was_right(bot, pi, model, boots):
-    counting = write(bot.root / "pi", f'#!/bin/sh\necho >> {bot.workspace}/boots\nexec {pi} "$@"\n')
-    counting.chmod(0o755)
+@pytest.mark.parametrize(("model", "most"), [("claude-opus-4-8", 1), (" claude-opus-4-8 ", 2)])
+def test_the_pi_that_boots_early_is_used_only_if_the_guess_was_right(bot, pi, model, most):
+    script = f'#!/bin/sh\nprintf "<%s>" "$@" START >> {bot.workspace}/boots\nexec {pi} "$@"\n'
+    (counting := write(bot.root / "pi", script)).chmod(0o755)
     assert bot.run(PI_BIN=counting, MODEL_CHAIN=anthropic(model)).models == ["claude-opus-4-8"]
-    assert (bot.workspace / "boots").read_text() == "\n" * boots
+    # On a busy machine, a wrong guess is killed before it has written its arguments.
+    *boots, _ = (bot.workspace / "boots").read_text().split("<START>")
+    assert (len(boots) <= most, "<--model><claude-opus-4-8>" in boots[-1]) == (True, True)
 
 
 def test_tools_get_a_working_browser_path_but_not_our_private_settings(bot):

@@ -94,12 +94,13 @@ class TrialPages:
         )
 
     def _masked(self, one: Checked) -> Checked:
-        """Mask each assertion's value now, as a list is split at commas when it is shown."""
+        """Mask the assertions' values, also where a secret was split into a list at its commas."""
         rulings = []
         for assertion, ruling in one.rulings:
             value = assertion.value
-            masked = self.mask(value) if isinstance(value, str) else list(map(self.mask, value))
-            rulings.append((assertion.model_copy(update={"value": masked}), ruling))
+            whole = value if isinstance(value, str) else ",".join(value)
+            update = {"value": self.mask(whole)} if self.mask(whole) != whole else {}
+            rulings.append((assertion.model_copy(update=update), ruling))
         return one._replace(rulings=rulings)
 
     def _sample(
