@@ -37,7 +37,8 @@ def script(request: "Request") -> "Step":
     prompt, message = f"{request.system}\n{request.user}", request.user.rpartition(">\n\n")[2]
     if message.startswith("Run: "):
         if request.tool_results:
-            return Step(f"The command printed: {request.tool_results[0]}")
+            output = request.tool_results[0].partition("[Mercury:")[0]  # Without our own notes.
+            return Step(f"The command printed: {output.strip()}")
         return Step(tools=[("bash", {"command": message.removeprefix("Run: ")})])
     if re.search("bridge|route|run on", message):
         if not request.tool_results:
