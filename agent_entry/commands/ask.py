@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from agent_entry.commands import trial_options
 from agent_entry.commands.inspect import add_reply_flag
-from agent_entry.project import task_choice
+from agent_entry.project import add_task_flag
 from agent_entry.views.output import print_json
 from agent_entry.views.terminal.samples import draw_bill, draw_question, draw_samples
 from agent_entry.views.terminal.screen import Screen
@@ -16,12 +16,7 @@ EXAMPLE = 'agent-entry ask "When do we start?" --repeat 3 --without memory'
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("message", nargs="?", metavar="MESSAGE", help="the message to the bot")
-    parser.add_argument(
-        "--task",
-        type=task_choice,
-        metavar="TASK",
-        help="run the scheduled task with this id or name",
-    )
+    add_task_flag(parser, "run the scheduled task with this id or name")
     add_reply_flag(parser)
     trial_options.add_scene_flags(parser)
     trial_options.add_repeat_flag(parser, default=1)

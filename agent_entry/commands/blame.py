@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from agent_entry.commands import formats, trial_options
 from agent_entry.errors import UsageError
-from agent_entry.project import task_choice
+from agent_entry.project import add_task_flag
 from agent_entry.settings import describe
 from agent_entry.text import repair
 from agent_entry.trial.assertions import RUBRIC, Assertion
@@ -44,12 +44,7 @@ _BEHAVIOURS = {
 def add_arguments(parser: ArgumentParser) -> None:
     trial_options.add_trace_arguments(parser)
     parser.add_argument("--message", metavar="M", help="use this message instead of a trace")
-    parser.add_argument(
-        "--task",
-        type=task_choice,
-        metavar="TASK",
-        help="use this scheduled task instead of a trace",
-    )
+    add_task_flag(parser, "use this scheduled task instead of a trace")
     behaviour = parser.add_mutually_exclusive_group(required=True)
     for flag, (_, about, _) in _BEHAVIOURS.items():
         behaviour.add_argument(f"--{flag}", metavar="TEXT", help=about)
@@ -91,8 +86,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         draw_bill(screen, lab, notices)
     if page:
         causes = list(map(setup.project.as_edited, blame.causes))
-        layers = "as recorded" if arguments.as_recorded else "with today's layers"
-        pages = setup.pages(lab, [scene], f"{recording.name}, {layers}" if recording else "")
+        pages = setup.pages(lab, [scene], setup.title(recording) if recording else "")
         formats.write_page(page, pages.blame(title, scene, blame, causes, remedies))
     return 1 if blame.error else 0
 

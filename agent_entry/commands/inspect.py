@@ -25,8 +25,8 @@ from agent_entry.project import (
     Project,
     add_profile_flag,
     add_project_flag,
+    add_task_flag,
     extension_text,
-    task_choice,
 )
 from agent_entry.project.profile_files import MANIFEST
 from agent_entry.project.profile_folder import open_project
@@ -61,12 +61,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_profile_flag(parser)
     parser.add_argument("--space", metavar="S", help="the space's id (default: main)")
     parser.add_argument("--as", dest="caller", help="the sender's id (default: an ordinary member)")
-    parser.add_argument(
-        "--task",
-        type=task_choice,
-        metavar="TASK",
-        help="preview the scheduled task with this id or name",
-    )
+    add_task_flag(parser, "preview the scheduled task with this id or name")
     add_reply_flag(parser)
     parser.add_argument("--grep", metavar="TEXT", help="list only the layers that contain TEXT")
     parser.add_argument(

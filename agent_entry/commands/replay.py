@@ -66,8 +66,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         print_json(scene_json(scene) | found | bill_json(lab, notices))
     else:
         screen = Screen(environ)
-        layers = "as recorded" if arguments.as_recorded else "with today's layers"
-        draw_question(screen, f"{recording.name}, {layers}", scene)
+        draw_question(screen, setup.title(recording), scene)
         unasked = [c for c in changes if not any(matches(c.id, p) for p in arguments.without)]
         draw_replay(screen, recording, unasked, samples)
         draw_bill(screen, lab, notices)

@@ -13,6 +13,7 @@ from agent_entry.commands.console import add_action
 from agent_entry.commands.trace_filters import add_filters, runs_among, selected, warn, why_none
 from agent_entry.errors import EntryError, UsageError
 from agent_entry.notices import Notice, reworded
+from agent_entry.project import add_project_flag
 from agent_entry.project.trace_folder import TraceFolder
 from agent_entry.text import counted
 from agent_entry.trace import network, stats
@@ -40,12 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     def add(name: str, action: Action, purpose: str, example: str) -> ArgumentParser:
         one = add_action(actions, f"traces {name}", purpose, example)
         where = one.add_mutually_exclusive_group()
-        where.add_argument(
-            "--project",
-            type=Path,
-            metavar="DIR",
-            help="the Mercury project's folder (default: the current one)",
-        )
+        add_project_flag(where)
         where.add_argument("--dir", type=Path, help="read the traces in this folder instead")
         (formats.add_format_flags if action is _show else add_json_flag)(one)
         one.set_defaults(action=action)

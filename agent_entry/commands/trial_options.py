@@ -213,6 +213,10 @@ class Setup:
         other |= {"space": given.space} if given.space else {}
         return replace(recording, situation=recording.situation.model_copy(update=other))
 
+    def title(self, recording: Recording) -> str:
+        layers = "as recorded" if self._arguments.as_recorded else "with today's layers"
+        return f"{recording.name}, {layers}"
+
     def replayed(self, recording: Recording) -> Scene:
         given = self._arguments
         scene = self.scene(recording.situation, None if given.space else recording.places)

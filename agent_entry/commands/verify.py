@@ -12,7 +12,7 @@ from agent_entry.image import IMAGE, manifest
 from agent_entry.image.checks import check_derived, check_image, check_selected, check_started
 from agent_entry.image.engine import open_image
 from agent_entry.image.running_host import derived_image, derived_repository
-from agent_entry.project import Project, startup
+from agent_entry.project import Project, advice, startup
 from agent_entry.views.output import add_json_flag, inert, print_json
 from agent_entry.views.terminal.checks import show
 from agent_entry.views.terminal.screen import Screen
@@ -60,8 +60,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     note = None if arguments.host is None else _note(name, bool(named), bool(project))
     _warn_of_another_copy()
     with open_image(name, environ, privileged=arguments.privileged) as image:
-        policy = project.config.get("AGENT_NETWORK", "open") if project else "open"
-        is_limited = policy.strip().lower() != "open"
+        is_limited = bool(project and advice.in_force(project.config)["AGENT_NETWORK"])
         checks = check_image(image, arguments.marker, needs_network_policy=is_limited)
         if project and not named:
             checks.append(check_selected(name, selected, project.config.env_file))

@@ -1,15 +1,22 @@
 """Read a Mercury project on disk, without changing it, to learn what its runs are given."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, _ActionsContainer
 from pathlib import Path
 
 from agent_entry.project.plan import RunPlan
 from agent_entry.project.project import Project
 
-__all__ = ["Project", "RunPlan", "add_profile_flag", "add_project_flag", "task_choice"]
+__all__ = [
+    "Project",
+    "RunPlan",
+    "add_profile_flag",
+    "add_project_flag",
+    "add_task_flag",
+    "task_choice",
+]
 
 
-def add_project_flag(parser: ArgumentParser) -> None:
+def add_project_flag(parser: _ActionsContainer) -> None:
     parser.add_argument(
         "--project",
         type=Path,
@@ -25,6 +32,10 @@ def add_profile_flag(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="use this profile's folder; with --project, act as if the profile were applied there",
     )
+
+
+def add_task_flag(parser: ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--task", type=task_choice, metavar="TASK", help=purpose)
 
 
 def task_choice(text: str) -> int | str:

@@ -59,6 +59,10 @@ class Entry:
         return datetime.fromtimestamp(self.change.at, UTC)
 
     @property
+    def when(self) -> str:
+        return f"{self.at:%Y-%m-%d %H:%M} UTC"
+
+    @property
     def author(self) -> str:
         _, caller, name = self.change.author
         if caller is None:

@@ -2,7 +2,6 @@
 
 import re
 
-from agent_entry.project.memory_log import Entry
 from agent_entry.text import repair
 from agent_entry.trace.records import BlockRecord
 from agent_entry.trial.blame import Blame
@@ -62,22 +61,18 @@ def quoted_lines(blame: Blame, block: BlockRecord) -> list[str]:
 
 
 def other_sources(blame: Blame) -> list[str]:
-    """Name the tool calls whose results contain the words, which no layer needs to."""
+    """Name the tool calls whose results contain the words. A tool result is not a layer."""
     return [f"The words are also in the result of {c.name} {c.subject}" for c in blame.read_in]
 
 
 def facts(block: BlockRecord, remedy: Remedy) -> dict[str, list[str]]:
     """Say who owns a cause, where to change it, and who wrote it. Each value is a list of lines."""
-    related = [f"{one.author}, {when(one)}, in {repair(one.change.path)}" for one in remedy.related]
+    related = [f"{one.author}, {one.when}, in {repair(one.change.path)}" for one in remedy.related]
     found = {
         "owner": [block.owner],
         "change it in": [block.source],
         "takes effect": [block.takes_effect],
-        "written by": [f"{one.author}, {when(one)}" for one in remedy.written],
+        "written by": [f"{one.author}, {one.when}" for one in remedy.written],
         "same words by": related,
     }
     return {name: lines for name, lines in found.items() if lines}
-
-
-def when(entry: Entry) -> str:
-    return f"{entry.at:%Y-%m-%d %H:%M} UTC"

@@ -99,7 +99,8 @@ class TrialPages:
         for assertion, ruling in one.rulings:
             value = assertion.value
             whole = value if isinstance(value, str) else ",".join(value)
-            update = {"value": self.mask(whole)} if self.mask(whole) != whole else {}
+            masked = self.mask(whole)
+            update = {} if masked == whole else {"value": masked}
             rulings.append((assertion.model_copy(update=update), ruling))
         return one._replace(rulings=rulings)
 

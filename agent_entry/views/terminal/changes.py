@@ -27,14 +27,9 @@ def draw_changes(screen: Screen, names: tuple[str, str], comparison: Comparison)
             draw_change(screen, change)
     differ = len(comparison.layers)
     screen.line()
+    rest = f" --json lists the {differ - len(shown):,} not shown." if differ > len(shown) else ""
     screen.say(
-        f"{counted(differ, 'layer')} different, {comparison.same:,} the same.",
-        (
-            f" --json lists the {differ - len(shown):,} not shown."
-            if ranked[_MOST_CHANGES:]
-            else "",
-            "dim",
-        ),
+        f"{counted(differ, 'layer')} different, {comparison.same:,} the same.", (rest, "dim")
     )
 
 

@@ -2,7 +2,6 @@
 
 from agent_entry.project.memory_log import Entry
 from agent_entry.text import counted, repair
-from agent_entry.views.causes import when
 from agent_entry.views.terminal.screen import Screen
 
 
@@ -25,7 +24,7 @@ def _draw(screen: Screen, entry: Entry) -> None:
     fate = "created" if change.before is None else "deleted" if change.after is None else "changed"
     screen.say((change.version, "yellow"), "  ", (repair(change.path), "bold"), f"  {entry.space}")
     run = {"run": repair(change.author.run)} if change.author.run else {}
-    screen.pairs({fate: when(entry), "by": entry.author} | run)
+    screen.pairs({fate: entry.when, "by": entry.author} | run)
     screen.diff(entry.diff)
     if entry.texts is None:
         screen.say(("The text was too large to keep, or has been erased.", "yellow"), indent=2)

@@ -24,7 +24,7 @@ def draw_stats(screen: Screen, files: list[TraceFile], by: str, zone: tzinfo = U
     total = stats.total(groups)
     unpriced = [file for file in files if file.unpriced]
     # By model, a group has prices for all its tokens or for none.
-    partial = {group.group for group in stats.groups(unpriced, by, zone) if by != "model"}
+    partial = [] if by == "model" else [one.group for one in stats.groups(unpriced, by, zone)]
     rows = [_row(group, by, partial=group.group in partial) for group in groups]
     rows += [_row(total, by, partial=bool(unpriced))] if groups[1:] else []
     bars = [group.cost if total.cost else group.prompt_tokens for group in groups]
