@@ -156,7 +156,9 @@ class Project(Folder):
             "SELECT id, space_id, name, ifnull(prompt, '') AS prompt, created_by, active"
             " FROM tasks ORDER BY id"
         )
-        named = [row for row in tasks if task_id in (row["id"], row["name"] or f"task-{row['id']}")]
+        named = [row for row in tasks if task_id in (row["id"], row["name"])]
+        # `dump` gives this name to a task that has none, or has that of another task.
+        named = named or [row for row in tasks if task_id == f"task-{row['id']}"]
         # Several spaces may have a task of one name.
         usual = (row for row in named if row["space_id"] == (space or _USUAL_SPACE))
         task = next(usual, named[0] if named else None)

@@ -258,3 +258,11 @@ def test_a_profile_that_equals_the_bot_leaves_its_approved_tasks_unchanged(club)
     assert club.findings(*flags) == []
     edit(club, "new/spaces/main/space.yaml", "0 9 ", "0 8 ")
     assert {one["kind"] for one in club.findings(*flags)} == {"approval", "difference"}
+
+
+@pytest.mark.parametrize("name", [None, "weekly-plan"], ids=["no name", "another task's name"])
+def test_a_task_can_be_chosen_by_the_name_that_dump_gave_it(author, club, name):
+    club.sql("INSERT INTO tasks VALUES (2, 'main', ?, 'Ask who comes.', 'example:ada', 1)", (name,))
+    club.command("dump", "--space", "main", "new", code=0)
+    flags = ["--profile", "new", "--project", ".", "--task", "task-2", "--prompt"]
+    assert author.rehearse("inspect", *flags).stdout.endswith("Ask who comes.\n")

@@ -14,6 +14,8 @@ from agent_entry.scripted import Step
 from agent_entry.trial.copy import Copy, SharedFiles
 from agent_entry.trial.hooks import Orders, TrialHooks
 from agent_entry.trial.places import Places
+from agent_entry.trial.sample import Call, Sample
+from agent_entry.views.terminal.samples import sample_text
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, running, wait_for, write
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import GLOBAL, MAIN
@@ -253,3 +255,10 @@ def test_a_trial_that_runs_no_command_states_the_network_policy_and_needs_no_ker
     author.configure(AGENT_NETWORK="off", AGENT_NETWORK_MAIL="*.test", PROMPT_ORDER="cache")
     author.run("ask", "Hi", AGENT_SANDBOX="off", AGENT_NETWORK_OF_MY_SHELL="public")
     assert "the host's API, and *.test (port 443)." in author.requests[0].system
+
+
+def test_many_tool_calls_do_not_hide_a_request_to_the_host():
+    tools = [Call("read", {"path": "a.md"}, "", False, None, "ran")] * 20
+    to_the_host = [{"method": "DELETE", "path": "/api/tasks/1"}]
+    shown = sample_text(Sample(ok=True, reply="Done.", tools=tools, host_calls=to_the_host)).plain
+    assert shown.endswith("and 8 more calls\n· host DELETE /api/tasks/1  (not carried out)")

@@ -99,10 +99,12 @@ def sample_text(sample: Sample) -> Text:
         said = lines(sample.error.split("\n"), "red")
     else:
         said = lines(sample.reply.split("\n")) if sample.reply else text(("(no reply)", "dim"))
-    every = actions(sample)
-    done = [_action_text(*action) for action in every[:_MOST_CALLS]]
-    if (more := len(every) - _MOST_CALLS) > 0:
+    every, calls = actions(sample), len(sample.tools)
+    done = [_action_text(*action) for action in every[:calls][:_MOST_CALLS]]
+    if (more := calls - _MOST_CALLS) > 0:
         done.append(text((f"· and {counted(more, 'more call')}", "dim")))
+    # Requests to the host have their own limit, so that many tool calls cannot hide them.
+    done += [_action_text(*action) for action in every[calls:][:_MOST_CALLS]]
     done += [text((f"· {effect}", "dim")) for effect in effects(sample)]
     return Text("\n").join([said, *done])
 

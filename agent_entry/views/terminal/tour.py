@@ -59,7 +59,7 @@ def draw_tour(screen: Screen, tour: Tour) -> None:
 
 def _draw_loop(screen: Screen, loop: Rehearsal) -> None:
     search = loop.blame.search
-    screen.heading("From a bad reply to a green test", "with the scripted model")
+    screen.heading("From a bad reply to a green test", "the scripted model, without pi")
     causes = " and ".join(block.id for block in loop.blame.causes)
     steps = {
         "ask": f"The start moved to {demo.NEW_TIME}, but the bot says: {loop.reply}",
