@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
-from agent_entry import keep_released_names
 from agent_entry.errors import EntryError
 
 if TYPE_CHECKING:
@@ -204,6 +203,3 @@ def _encoded(headers: Mapping[str, str]) -> dict[str, bytes]:
 def _check_size(size: int) -> None:
     if size > MAX_REPLY_BYTES:
         raise ApiError(f"the host's reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
-
-
-keep_released_names(__name__)

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from agent_entry.image import IMAGE
+from agent_entry import IMAGE
 from agent_entry.scripted import ScriptedModel, Step
 from tests.support.bot import bash
 from tests.support.container import ContainerBot

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from agent_entry import IMAGE
 from agent_entry.errors import UsageError
-from agent_entry.image import IMAGE, manifest
+from agent_entry.image import manifest
 from agent_entry.image.checks import check_derived, check_image, check_selected, check_started
 from agent_entry.image.engine import open_image
 from agent_entry.image.running_host import derived_image, derived_repository

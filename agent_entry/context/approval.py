@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -58,11 +57,6 @@ class Record(NamedTuple):
 def record_path(space: str) -> str:
     """Return a space's record path in the global directory, which containers cannot write."""
     return f".pi/approved/{space}.json"
-
-
-def record_text(space: str, blocks: list[Block], now: datetime, covers: Sequence[str] = ()) -> str:
-    files = dict(block.stamp for block in blocks if block.stamp and block.sent)
-    return as_text(space, now, covers=list(covers), files=files)
 
 
 def as_text(space: str, now: datetime, files: dict[str, str], **more: object) -> str:

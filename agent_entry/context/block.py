@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Final, Literal, NamedTuple, Self
 
-from agent_entry import keep_released_names
 from agent_entry.context.tokens import estimate_tokens
 from agent_entry.notices import Notice, reworded
 
@@ -75,7 +74,7 @@ class Block:
     """One input to a prompt. An excluded block keeps its text, so that a search can find it."""
 
     id: Final[str]
-    layer: Final[Kind]  # The released name. Read `kind`.
+    kind: Final[Kind]
     source: Final[str]
     text: Final[str] = ""
     decision: Final[Decision] = "included"
@@ -93,10 +92,6 @@ class Block:
     on_demand: Final[str] = ""
     # Placed early because it is the same for every caller and message.
     shared: Final[bool] = False
-
-    @property
-    def kind(self) -> Kind:
-        return self.layer
 
     @property
     def sent(self) -> bool:
@@ -150,6 +145,3 @@ def without(blocks: Iterable[Block], ids: Collection[str], why: Why = _ASKED) ->
     rest = [b.excluded(why) if b.id in ids and b.sent and not b.wraps else b for b in blocks]
     held = {block.kind.name for block in rest if block.sent}
     return [block for block in rest if not block.wraps or block.wraps in held]
-
-
-keep_released_names(__name__)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from agent_entry import keep_released_names
 from agent_entry.context.files import Unreadable
 from agent_entry.text import YamlError, parse_yaml, repair
 
@@ -108,6 +107,3 @@ def _quoted(entry: re.Match[str]) -> str:
     value = json.dumps(" ".join(entry[2].partition(" # ")[0].split()), ensure_ascii=False)
     # Keep the number of lines, so that a later error reports the right line.
     return f"{entry[1]}: {value}" + "\n" * entry[2].count("\n")
-
-
-keep_released_names(__name__)

@@ -37,7 +37,7 @@ def preamble_blocks(pi: PiText, *, override: bool) -> list[Block]:
     notes = wording.table("tools")
     listed = [f"- {name}: {notes[name]}" if name in notes else f"- {name}" for name in pi.tools]
     tools = "\n".join(["Your tools:", *listed]) if listed else "You have no tools."
-    ours = replace(_block("preamble", "preamble", tools=tools), layer=kinds.PREAMBLE)
+    ours = replace(_block("preamble", "preamble", tools=tools), kind=kinds.PREAMBLE)
     if override:
         return [replace(ours, why=Why("OVERRIDE_PI_SYSTEM_PROMPT is on."))]
     why = Why(
@@ -86,7 +86,7 @@ def network_blocks(policy: "NetworkPolicy | None", *, tools: bool) -> list[Block
         for rule in policy.rules
     ]
     block = _section("network", allowed=first_few(entries, _MOST_DESTINATIONS) or words["nothing"])
-    block = replace(block, layer=kinds.NETWORK, source="MERCURY_AGENT_NETWORK in .env")
+    block = replace(block, kind=kinds.NETWORK, source="MERCURY_AGENT_NETWORK in .env")
     return [replace(block, why=Why("AGENT_NETWORK is set.")) if tools else block.excluded(NO_TOOLS)]
 
 

@@ -9,7 +9,6 @@ from typing import IO, Any, cast
 
 import anyio
 
-from agent_entry import keep_released_names
 from agent_entry.pi.events import Event, EventReader
 from agent_entry.pi.launch import Started
 from agent_entry.sandbox.processes import Processes
@@ -109,6 +108,3 @@ class Pipes:
         elif not unsent:
             self._selector.unregister(stream)
             stream.close()
-
-
-keep_released_names(__name__)

@@ -43,10 +43,6 @@ def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[Notice]]:
     ]
 
 
-def have_tools(folder: Folder, legs: list[Leg]) -> list[bool]:
-    return [one.tools for one in capabilities_of(folder, legs)]
-
-
 def capabilities_of(folder: Folder, legs: list[Leg]) -> list[Capabilities]:
     if value := folder.config.find("MODEL_CAPABILITIES"):
         try:

@@ -17,7 +17,6 @@ from agent_entry.settings import Leg
 from agent_entry.text import parse_json
 
 # Only what a run reads is taken from `.env`, so provider keys and the API secret stay there.
-PASSED = PASSED_BY_PREVIEW
 OWN = set(VARIABLES)
 # The companion's limit. Linux refuses to start a program with a variable of 128 KB.
 MAX_VARIABLE_BYTES = 96_000
@@ -85,7 +84,7 @@ def access_token(login: str) -> str:
 
 def passed_settings(folder: Folder) -> dict[str, str]:
     left_out = {*dropped_settings(folder), *tracing_faults(folder)}
-    names = [name for name in PASSED if name not in left_out]
+    names = [name for name in PASSED_BY_PREVIEW if name not in left_out]
     names += network_additions(folder) if folder.config.passes_all else []
     folder.settings(*names)  # Fails here, where the error can name the file.
     passed = {name: value.text for name in names if (value := folder.setting(name))}

@@ -172,11 +172,6 @@ def newest_first(folder: Path, *, every_run: bool = False) -> list[TraceFile]:
     return sorted(found, key=lambda file: (file.started, file.name), reverse=True)
 
 
-def summaries(folder: Path) -> list[tuple[str, Summary]]:
-    """Each trace's path and summary, newest first."""
-    return [(file.path, file.summary()) for file in newest_first(folder)]
-
-
 def _end_lines(path: str, size: int) -> tuple[bytes, bytes]:
     descriptor = os.open(path, os.O_RDONLY)
     try:

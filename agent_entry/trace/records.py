@@ -70,7 +70,7 @@ class Record(BaseModel):
 
 
 class _WithNotices(Record):
-    """A record with notices. `notices` stays a list of strings, as released.
+    """A record with notices. `notices` is stored as a list of strings.
 
     Their codes are in the parallel list `notice_codes`.
     """

@@ -13,8 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, PrivateAttr
 
 from agent_entry.atomic import replace_file
-from agent_entry.documents import MOST_MB as MOST_MB
-from agent_entry.documents import Document, Keys, Strict, read_exactly, to_yaml
+from agent_entry.documents import MOST_MB, Document, Keys, Strict, read_exactly, to_yaml
 from agent_entry.errors import UsageError
 from agent_entry.notices import Notice
 from agent_entry.trial.assertions import Assertion
@@ -22,7 +21,6 @@ from agent_entry.trial.situation import Situation, Variables
 
 DEFAULT_FILE = "behaviour.yaml"
 
-Lines = dict[Keys, int]
 
 _PLACEHOLDER = re.compile(r"\{\{ *(?:vars\.)?(\w+(?: *\|[^{}]*)?) *\}\}")
 _FILE = "file://"

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from agent_entry.documents import Strict as Strict
-from agent_entry.documents import Time as Time
+from agent_entry.documents import Strict, Time
 from agent_entry.trace.records import Count
 
 

@@ -2,13 +2,10 @@
 
 from typing import NamedTuple
 
-from agent_entry import keep_released_names
 from agent_entry.trace import analysis
 from agent_entry.trace.read import Trace
 from agent_entry.trace.records import AttemptEvent, Request, Response
 from agent_entry.views.story import subject
-
-keep_released_names(__name__)
 
 Row = tuple[str, ...]
 

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_entry.documents import MOST_MB
 from agent_entry.errors import UsageError
-from agent_entry.trial.cases import MOST_MB, append_case, read_cases
+from agent_entry.trial.cases import append_case, read_cases
 from tests.support.bot import write
 
 FILE = """\

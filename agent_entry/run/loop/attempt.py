@@ -116,10 +116,6 @@ class Attempt:
         """Adjust later requests to avoid this failure. Return False if no adjustment is left."""
         return self._state.fitting.adapt(failure)
 
-    def drop_images(self) -> bool:
-        """Drop the older half of the remaining images from later requests. False if none remain."""
-        return self._state.fitting.drop_images()
-
     def close(self) -> None:
         if self._session:
             self._session.close()

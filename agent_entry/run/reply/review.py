@@ -71,11 +71,6 @@ def review(leg: Leg, response: Response, outbox: Outbox | None = None, message: 
     return found
 
 
-def verdict(leg: Leg, response: Response) -> str | Failure:
-    """Return the reply in a message that ended the model's turn, or why it is unusable."""
-    return review(leg, response).verdict
-
-
 def _review_text(leg: Leg, response: Response, message: str) -> Review:
     if response.ending == "half_way":
         return _unusable(leg, "it stopped half-way")

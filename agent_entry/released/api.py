@@ -1,1 +1,0 @@
-MAX_LINE_BYTES = 64 * 1024  # http.client has the same limit.
