@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from agent_entry.sandbox import landlock
-from tests.support.container import BASE_IMAGE, PROFILES, Checkout, ContainerBot, call
+from tests.support.container import BASE_IMAGE, PROFILES, Checkout, ContainerBot, call, unavailable
+from tests.support.lan import Lan
 
 _NUMBERS = itertools.count()
 
@@ -43,8 +44,7 @@ def _new_tag():
 @pytest.fixture(scope="session")
 def engine():
     if reason := _obstacle():
-        give_up = pytest.fail if os.environ.get("REQUIRE_IMAGE_TESTS") else pytest.skip
-        give_up(f"image tests: {reason}")
+        unavailable(reason)
 
 
 @pytest.fixture(scope="session")
@@ -79,6 +79,12 @@ def new_tag(image):
 def needs_landlock():
     if landlock.abi() < landlock.MIN_ABI:
         pytest.skip("an unprivileged container needs Landlock, which this kernel lacks")
+
+
+@pytest.fixture(scope="session")
+def lan(image, needs_landlock, tmp_path_factory):
+    with Lan(image, tmp_path_factory.mktemp("lan")) as lan:
+        yield lan
 
 
 @pytest.fixture

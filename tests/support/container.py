@@ -9,6 +9,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
 from testcontainers.core.config import testcontainers_config
 from testcontainers.core.container import DockerContainer
 
@@ -31,6 +32,16 @@ PROFILES = {
 
 # Ryuk is an image from a registry, and each fixture removes its own containers.
 testcontainers_config.ryuk_disabled = True
+
+
+def unavailable(reason):
+    give_up = pytest.fail if os.environ.get("REQUIRE_IMAGE_TESTS") else pytest.skip
+    give_up(f"image tests: {reason}")
+
+
+def need(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        unavailable(f"{', '.join(missing)} is not installed; `.ci/run` installs it")
 
 
 def call(*command, check=True, **options):
@@ -120,7 +131,7 @@ class ContainerBot(Bot):
         call("chmod", "-R", "a+rX", self.root, check=False)
         (self.io / "result.json").unlink(missing_ok=True)
         container = DockerContainer(self.image, name=self.name)
-        container.with_kwargs(network="host", **self.flags)
+        container.with_kwargs(**{"network": "host"} | self.flags)
         container.with_command(list(arguments)).with_envs(**self.environ(model, **env))
         for source, (target, mode) in self.mounts.items():
             container.with_volume_mapping(source, target, mode)

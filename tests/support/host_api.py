@@ -1,4 +1,4 @@
-"""A stand-in for the Mercury host API, on loopback or on a unix socket."""
+"""A stand-in for the Mercury host API, on a TCP address or on a unix socket."""
 
 import contextlib
 import json
@@ -33,18 +33,18 @@ class StandInHost:
     reply. `tls` is a server-side `ssl.SSLContext`.
     """
 
-    def __init__(self, routes, socket_path=None, tls=None):
+    def __init__(self, routes, socket_path=None, tls=None, address=("127.0.0.1", 0)):
         self.routes = routes
         self.socket_path = socket_path
         self.requests = []
-        self._tls = tls
+        self._tls, self._address = tls, address
 
     def __enter__(self):
         if self.socket_path:
             self._server = socketserver.ThreadingUnixStreamServer(str(self.socket_path), _Handler)
             self.url = "http://localhost"
         else:
-            self._server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Handler)
+            self._server = _TcpServer(self._address, _Handler)
             scheme = "https" if self._tls else "http"
             self.url = f"{scheme}://127.0.0.1:{self._server.server_address[1]}"
         if self._tls:
@@ -67,6 +67,11 @@ class StandInHost:
             if key in self.routes:
                 return self.routes[key]
         return 404, {"error": "Not found"}
+
+
+class _TcpServer(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    request_queue_size = 64
 
 
 class _Handler(BaseHTTPRequestHandler):
