@@ -44,7 +44,7 @@ def read_agents(
     rejected = []
     for mount, folder, kind in places:
         try:
-            names = [n for n in mount.names(folder) if n[0] != "." and n.lower().endswith(".md")]
+            names = list(filter(is_agent_file, mount.names(folder)))
         except Unreadable as error:
             names = []
             if mount.exists(folder):
@@ -61,6 +61,10 @@ def read_agents(
                 cause = f"{first.block.source} has the same name and comes first."
                 rejected.append(agent.block.excluded(Why(cause, "Rename one.", fault=True)))
     return agents, rejected
+
+
+def is_agent_file(name: str) -> bool:
+    return name[0] != "." and name.lower().endswith(".md")
 
 
 def tool_definition(agents: dict[str, Agent]) -> dict[str, Any]:

@@ -3,12 +3,14 @@
 import errno
 import hashlib
 import os
+import posixpath
 import re
 import stat
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from agent_entry.context import markup
 from agent_entry.context.block import Stamp, Why
@@ -23,10 +25,12 @@ _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _BAD_BYTES = Why(
     Notice("not_utf8", "It has bytes that are not UTF-8, sent as U+FFFD."), "Save it as UTF-8."
 )
-_MOST_LINKS = 40  # As in Linux.
+MOST_LINKS = 40  # As in Linux.
 _NOWHERE = f"{os.devnull}/nowhere"
 # A container always has this folder, though the machine that previews it may not.
 _GLOBAL_MOUNT = "/home/mercury/.pi/agent/"
+# pi reads each of these in a path as a plain space.
+_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 
 class Unreadable(Exception):
@@ -142,7 +146,7 @@ class Mount:
         while ahead:
             place = os.path.normpath(os.path.join(place, ahead.pop()))
             if (mounted := self._mounted(place)) and os.path.islink(mounted):
-                if (links := links + 1) > _MOST_LINKS:
+                if (links := links + 1) > MOST_LINKS:
                     return _NOWHERE
                 target = os.readlink(mounted)
                 place = "/" if target.startswith("/") else os.path.dirname(place)
@@ -176,6 +180,20 @@ def misnamed(mount: Mount, like: re.Pattern[str], right: Collection[str]) -> lis
     # On a case-insensitive file system, agents.md is AGENTS.md.
     aliases = {name.lower() for name in right if name not in names and mount.exists(name)}
     return [n for n in names if like.fullmatch(n) and n not in right and n.lower() not in aliases]
+
+
+def absolute_path(path: str, folder: str = "/") -> str:
+    return "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")
+
+
+def tool_path(path: str, cwd: str, home: str) -> str:
+    """Return the absolute path that pi's file tools make of a `path` argument."""
+    path = _SPACES.sub(" ", path).removeprefix("@")
+    if path == "~" or path.startswith("~/"):
+        path = home + path[1:]
+    elif path.startswith("file://"):
+        path = _SPACES.sub(" ", unquote(urlsplit(path).path))
+    return absolute_path(path, cwd)
 
 
 def _refused(error: OSError) -> Unreadable:

@@ -35,11 +35,25 @@ def read(mount: Mount, path: str, limit: int) -> bytes | None:
     return None
 
 
-def write(mount: Mount, path: str, data: bytes, *, durable: bool = True) -> None:
+def write(mount: Mount, path: str, data: bytes, *, durable: bool = True, mode: int = 0o644) -> None:
     """Write a file atomically. A symlink at `path` is replaced, not followed."""
     with _parent(mount, path) as (folder, name):
-        prepare = partial(_hand_over, parent=folder, mode=0o644)
+        prepare = partial(_hand_over, parent=folder, mode=mode)
         replace_file(name, data, prepare, dir_fd=folder, durable=durable)
+
+
+def link(mount: Mount, path: str, target: str) -> None:
+    with _parent(mount, path) as (folder, name):
+        os.symlink(target, name, dir_fd=folder)
+
+
+def set_mode(mount: Mount, path: str, mode: int) -> None:
+    """Set a folder's mode, and create the folder if it is missing."""
+    with _parent(mount, path) as (parent, name):
+        with suppress(PermissionError):
+            os.close(_enter(parent, name, create=True))
+        with suppress(NotImplementedError, ValueError):  # It has just become a symlink.
+            os.chmod(name, mode, dir_fd=parent, follow_symlinks=False)
 
 
 def move(mount: Mount, path: str, new_path: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from agent_entry.context.block import Why
 from agent_entry.context.files import Mount, Unreadable
 
+FOLDER = ".pi/skills"
 MAX_DEPTH = 16
 # The search runs for every message, and a skill may contain a large tree of its own.
 MAX_PASSED_OVER = 500
@@ -23,7 +24,7 @@ _UNSEARCHED = Why(
 )
 _LOOKALIKES = ("skill.md", "skills.md", "skill.md.txt", "skill.md.md", "skill.txt")
 _NEVER = ("node_modules", ".git")
-_TOOLING = (*_NEVER, ".venv", "venv", "__pycache__")
+TOOLING = (*_NEVER, ".venv", "venv", "__pycache__")
 
 # Each path, with the reason if its location rules it out. A folder's path ends in a slash.
 Found = Iterator[tuple[str, Why | None]]
@@ -96,5 +97,5 @@ class _Search:
         return [name for name in self._mount.names(folder) if name not in _NEVER]
 
     def _pass_over(self, folder: str, names: list[str], why: Why) -> None:
-        paths = (f"{folder}/{name}" for name in names if name not in _TOOLING)
+        paths = (f"{folder}/{name}" for name in names if name not in TOOLING)
         self.passed_over += ((path, why) for path in paths if self._mount.is_folder(path))

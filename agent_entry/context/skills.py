@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from agent_entry.context import frontmatter, kinds, markup
 from agent_entry.context.block import Block, Kind, Why
 from agent_entry.context.files import Mount, Unreadable
-from agent_entry.context.skill_files import find_skills
+from agent_entry.context.skill_files import FOLDER, find_skills
 from agent_entry.context.wrappers import wrap
 from agent_entry.notices import Notice
 from agent_entry.text import repair
@@ -30,7 +30,7 @@ def skill_blocks(global_dir: Mount, workspace: Mount, denied: list[str]) -> list
     catalogue = _Catalogue(denied)
     for path, why in find_skills(global_dir, "skills", {".pi/skills": _MISPLACED}):
         catalogue.add(global_dir, _global_kind(path), path, why)
-    for path, why in find_skills(workspace, ".pi/skills", {".agents/skills": _MISPLACED}):
+    for path, why in find_skills(workspace, FOLDER, {".agents/skills": _MISPLACED}):
         catalogue.add(workspace, kinds.SKILL, path, why)
     return wrap(catalogue.blocks, dropped=catalogue.dropped)
 

@@ -10,6 +10,7 @@ from agent_entry.context.agents import Agent
 from agent_entry.context.block import Block, without
 from agent_entry.context.episodes import episode_blocks
 from agent_entry.context.files import Mount
+from agent_entry.context.guarded_files import is_unfinished
 from agent_entry.context.host_text import host_blocks
 from agent_entry.context.instructions import NO_PERSONA
 from agent_entry.context.memory import memory_blocks
@@ -25,6 +26,11 @@ _CONVERSATION = [
     k.name
     for k in (kinds.HISTORY, kinds.AMBIENT, kinds.REPLY_ANCHOR, kinds.SCHEDULED_TASK, kinds.MESSAGE)
 ]
+UNFINISHED = Notice(
+    "rules_unfinished",
+    "A member's tools are running here, or their run was killed, so the space's instructions and "
+    "skills may hold a change that is not yet undone.",
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,7 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
     rules = _with_unique_ids([*host_blocks(settings), *files])
     user = _with_unique_ids(_user_blocks(inputs, now.astimezone(zone), zone, seconds_left))
 
-    notices += inputs.notices
+    notices += inputs.notices + ([UNFINISHED] if is_unfinished(inputs.workspace) else [])
     if NO_PERSONA in map(code_of, refusals) and inputs.caller.role == "admin":
         # Still answer an admin. Otherwise nobody could ask the bot to undo the setting.
         cause = refusals.pop(list(map(code_of, refusals)).index(NO_PERSONA))

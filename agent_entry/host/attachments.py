@@ -5,7 +5,7 @@ import posixpath
 import re
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -29,14 +29,16 @@ def remove_links(workspace: Path) -> list[Notice]:
     The host would follow the symlink, and attach or delete its own files.
     """
     # The agent may have locked the folder, which does not stop a host that runs as root.
-    if not os.access(workspace, os.W_OK | os.X_OK):
+    if not os.access(workspace, os.R_OK | os.W_OK | os.X_OK):
         with suppress(OSError):
             workspace.chmod(workspace.stat().st_mode | stat.S_IRWXU)
     notices = []
     for box in filter(os.path.islink, (workspace / "inbox", workspace / "outbox")):
         try:
-            box.unlink()
+            box.unlink(missing_ok=True)
         except OSError as error:
+            if not box.is_symlink():  # A running tool has replaced it.
+                continue
             raise EntryError(
                 f"{box} is a link, and cannot be removed ({error.strerror}). Remove it by hand."
             ) from None
@@ -103,6 +105,33 @@ class Outbox:
         except OSError:
             return None
 
+    def withhold(self, has_secret: Callable[[bytes], bool]) -> dict[str, str]:
+        """Hide each file with a secret from the host, and return the hidden names by the old ones.
+
+        Call this once no tool is running. The host may run as root, and so read what is locked.
+        """
+        box, hidden = self._workspace / "outbox", {}
+        if box.is_symlink() or not box.is_dir():
+            return {}
+        try:
+            _unlock(box, stat.S_IRWXU)
+            with self._open() as folder:
+                entries = _entries(folder)
+            for name, status in sorted(entries.items()):
+                is_old = _is_unchanged(self._before.get(name), status)
+                is_sent = not is_old or status.st_mtime_ns >= self._began_ns
+                is_plain = stat.S_ISREG(status.st_mode) and status.st_size <= _MOST_BYTES
+                if is_sent and is_plain and not name.startswith("."):
+                    _unlock(box / name, stat.S_IRUSR)
+                    if has_secret(os.fsencode(name)) or has_secret((box / name).read_bytes()):
+                        hidden[repair(name)] = place = f".withheld-{os.urandom(6).hex()}"
+                        os.rename(box / name, box / place)
+        except OSError as error:
+            raise EntryError(
+                f"{box} cannot be checked for secrets ({error.strerror}). Check its owner and mode."
+            ) from None
+        return hidden
+
     def _ready(self, folder: int, name: str, status: os.stat_result) -> str:
         if _is_unchanged(self._before.get(name), status):
             return "old"
@@ -144,6 +173,11 @@ class Outbox:
             yield folder
         finally:
             os.close(folder)
+
+
+def _unlock(path: Path, bits: int) -> None:
+    if ~(mode := path.stat().st_mode) & bits:
+        path.chmod(mode | bits)
 
 
 def _entries(folder: int) -> dict[str, os.stat_result]:

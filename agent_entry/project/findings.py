@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
-from agent_entry.context import approval, kinds, skills
+from agent_entry.context import approval, guarded_files, kinds, skills
 from agent_entry.context.block import Block
+from agent_entry.context.files import Mount
 from agent_entry.context.host_text import END_EXCLUSIVE
 from agent_entry.context.memory_history import FOLDER as HISTORY
 from agent_entry.context.memory_history import History
 from agent_entry.context.request import local_zone
-from agent_entry.context.snapshot import Inputs, Snapshot, take_snapshot
+from agent_entry.context.snapshot import UNFINISHED, Inputs, Snapshot, take_snapshot
 from agent_entry.errors import EntryError, SettingError
 from agent_entry.machine import PREFIX
 from agent_entry.pi.catalogue import retired_on
@@ -20,6 +21,7 @@ from agent_entry.project import credentials, global_skills, models, startup, sto
 from agent_entry.project.config import read_text
 from agent_entry.project.project import Project
 from agent_entry.project.space import Space
+from agent_entry.text import first_few, repair
 
 INSTALL = "Run `agent-entry install`, and restart the host."
 _APPROVE = "run `agent-entry approve --space SPACE`."
@@ -90,6 +92,7 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
     for block in snapshot.rules + snapshot.user + agents:
         yield from _in_block(block, diffs.get(block.source, []))
     yield from _in_approval(project, space, inputs)
+    yield from _in_guard(inputs.workspace)
     yield from _in_needs(project, snapshot)
     try:
         History(inputs.workspace)
@@ -123,6 +126,20 @@ def _in_approval(project: Project, space: Space, inputs: Inputs) -> Iterator[Fin
         cause = f"The text of the {name} has changed since it was approved."
         fix = f"Undo that, or review it and run `agent-entry approve {name} --space SPACE`."
         yield Finding("approval", str(project.database.path), cause, fix, diff=diff)
+
+
+def _in_guard(workspace: Mount) -> Iterator[Finding]:
+    if guarded_files.is_unfinished(workspace):
+        fix = "Send the bot any message in that space: its run undoes such a change first."
+        yield Finding("instructions", workspace.source(guarded_files.RECORD), UNFINISHED, fix)
+    if names := guarded_files.attempts(workspace):
+        newest = first_few([repair(name) for name in reversed(names)], 3)
+        yield Finding(
+            "instructions",
+            workspace.source(guarded_files.ATTEMPTS),
+            f"Changes to the rules were undone during members' runs, and are kept here: {newest}.",
+            "Read them, take back any edit of your own, and delete the folder.",
+        )
 
 
 def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:

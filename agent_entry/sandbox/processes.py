@@ -10,6 +10,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
+from typing import NamedTuple
 
 from agent_entry.sandbox.choose import Sandbox
 from agent_entry.sandbox.shell import SET
@@ -19,6 +20,7 @@ CHANNEL_DESCRIPTOR = 3
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PATIENCE_SECONDS = 1.0
+_LOOKS = 5
 
 
 class Processes:
@@ -113,6 +115,45 @@ class Processes:
             _kill(_families(list(ours), children))
             time.sleep(0.001)
 
+    def has_tools(self) -> bool:
+        """Whether a command or a job may be running. Without /proc, that is always so."""
+        self.reap()
+        # A process that forks and exits can slip between the listing and the reading.
+        for _ in range(_LOOKS):
+            tools, saw_all = self._tools()
+            if tools or saw_all:
+                return bool(tools)
+        return True
+
+    def end_tools(self) -> bool:
+        """End every command and job, but not pi. Return whether there was any."""
+        give_up, found = time.monotonic() + _PATIENCE_SECONDS, False
+        while (tools := self._tools()[0]) and time.monotonic() < give_up:
+            found = True
+            # A signal to a group also reaches a child that is being forked.
+            _kill([*{-process.group for process in tools.values() if process.group > 1}, *tools])
+            time.sleep(0.001)
+            self.reap()
+        return found
+
+    def _tools(self) -> tuple[dict[int, "_Process"], bool]:
+        """Return the processes of commands and jobs, and whether every process was seen.
+
+        pi starts each command in a session of its own, and no process can join pi's.
+        """
+        table, saw_all = _table()
+        children = _children(table)
+        roots = [pid for pid in children[os.getpid()] if pid not in self._inherited]
+        ours = {*self._started, os.getsid(0)}
+        family = _families(roots, children)
+        return {pid: table[pid] for pid in family if table[pid].session not in ours}, saw_all
+
+
+class _Process(NamedTuple):
+    parent: int
+    group: int
+    session: int
+
 
 def descends_from_us(pid: int) -> bool:
     """Whether `pid` is a descendant of this process, or no longer exists.
@@ -134,12 +175,26 @@ def _has_children() -> bool:
     return True
 
 
-def _children() -> defaultdict[int, list[int]]:
+def _table() -> tuple[dict[int, _Process], bool]:
+    """Return the processes by id, and whether none ended while they were being read."""
+    table, saw_all = {}, sys.platform == "linux"
+    for pid in filter(str.isdigit, os.listdir("/proc") if saw_all else ()):
+        try:
+            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+                # The process name before these fields is in parentheses, and may hold anything.
+                fields = file.read(512).rpartition(b")")[2].split()
+            table[int(pid)] = _Process(int(fields[1]), int(fields[2]), int(fields[3]))
+        except PermissionError:
+            pass
+        except (OSError, IndexError):
+            saw_all = False
+    return table, saw_all
+
+
+def _children(table: dict[int, _Process] | None = None) -> defaultdict[int, list[int]]:
     children = defaultdict(list)
-    for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
-        with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            # The process name before these fields is in parentheses, and may hold anything.
-            children[int(file.read(512).rpartition(b")")[2].split()[1])].append(int(pid))
+    for pid, process in (table or _table()[0]).items():
+        children[process.parent].append(pid)
     return children
 
 

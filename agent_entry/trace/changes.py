@@ -6,13 +6,15 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_entry.context import memory_history
+from agent_entry.context import guarded_files, memory_history
 from agent_entry.text import repair
 
 # Limits on each of the two scans, and on the list of changes.
 MOST_ENTRIES = 20_000
 MOST_SECONDS = 0.25
 MOST_LISTED = 200
+
+_OUR_FOLDERS = (memory_history.FOLDER, guarded_files.FOLDER)
 
 
 class _State(NamedTuple):
@@ -65,7 +67,7 @@ def _look(root: str) -> tuple[dict[str, _State], bool]:
                     if room < 0 or time.monotonic() > give_up:
                         return files, False
                     if entry.is_dir(follow_symlinks=False):
-                        if entry.path != root + memory_history.FOLDER:
+                        if entry.path.removeprefix(root) not in _OUR_FOLDERS:
                             folders.append(entry.path)
                     else:
                         status = entry.stat(follow_symlinks=False)

@@ -1,5 +1,6 @@
 """Keep secrets out of the reply, traces, logs and errors."""
 
+import base64
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,8 @@ MASK = "[redacted]"
 
 # A reply is masked less eagerly than a record, since a false match there spoils the answer.
 _SECRET_WORD = re.compile(
-    r"(?:^|_)(?:(?:API)?KEY|PASS|PAT|CREDENTIAL|AUTHORIZATION|[A-Z]*(?:TOKEN|SECRET|PASSWORD))(?:_|$)"
+    r"(?:^|_)(?:(?:API)?KEY|PASS|PAT|CREDENTIAL|AUTHORIZATION|BROWSER_SESSIONS"
+    r"|[A-Z]*(?:TOKEN|SECRET|PASSWORD))(?:_|$)"
 )
 _MIN_REPLY_CHARS = 12
 # A value under such a name may be no secret: it may be a secret's location, or a lookup key.
@@ -30,6 +32,7 @@ _COMMON_PASSWORDS = (
 )
 _SECRET_PART = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|SESSION|AUTHORIZATION")
 _MIN_CHARS = 8
+_TOKEN = re.compile(r"(?=[\w-]{0,99}\d)[\w-]{16}")
 _WORD_BREAK = re.compile(r"[^A-Za-z]+|(?<=[a-z])(?=[A-Z])")
 # The password in a URL. It is not a port, and it runs to the URL's last @, since people leave @ and
 # / in a password unescaped.
@@ -67,6 +70,18 @@ class Redactor:
     def reply(self, text: str) -> str:
         return _masked(text, self._in_replies)
 
+    def is_in(self, data: bytes) -> bool:
+        """Whether a file holds a secret, in UTF-8 or UTF-16."""
+        # A URL's short or common password is too likely to be there by chance.
+        forms = (f for f in self._in_replies if f.strip(":@").lower() not in _COMMON_PASSWORDS)
+        encodings = ("utf-8", "utf-16-le", "utf-16-be") if b"\0" in data else ("utf-8",)
+        return any(
+            form.encode(encoding, "replace") in data
+            for form in forms
+            if len(form) >= _MIN_CHARS
+            for encoding in encodings
+        )
+
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
             return self.text(value) if len(value) >= _MIN_CHARS else value
@@ -87,9 +102,21 @@ def _named_texts(name: str, value: Any) -> Iterator[tuple[str, str]]:
             yield from _named_texts(name, item)
     elif isinstance(value, str):
         yield name, value
+        if name.endswith("BROWSER_SESSIONS"):
+            yield from (("SESSION_TOKEN", token) for token in _session_tokens(value))
         if value.lstrip().startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
                 yield from _named_texts(name, json.loads(value))
+
+
+def _session_tokens(sessions: str) -> Iterator[str]:
+    """Yield the cookies and stored values that look like tokens, from JSON or base64 of JSON."""
+    with suppress(ValueError):
+        if not sessions.lstrip().startswith(("{", "[")):
+            yield (sessions := base64.b64decode(sessions).decode())
+    for name, value in _named_texts("", sessions):
+        if name == "value" and _TOKEN.search(value) and not _PLAIN.fullmatch(value):
+            yield value
 
 
 def _forms(value: str, min_chars: int) -> dict[str, str]:

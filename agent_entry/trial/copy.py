@@ -9,10 +9,10 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
+from agent_entry.context.files import absolute_path
 from agent_entry.errors import EntryError
 from agent_entry.notices import Notice
 from agent_entry.text import first_few
-from agent_entry.trial.places import absolute_path
 
 MOST_FILE_MB = 25
 

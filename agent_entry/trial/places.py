@@ -6,15 +6,12 @@ cannot escape, whichever other spellings of the path pi tries.
 """
 
 import os
-import posixpath
 import re
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+
+from agent_entry.context.files import tool_path
 
 HOME = "/home/mercury"
-
-# pi reads each of these in a path as a plain space.
-_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 
 class Places(NamedTuple):
@@ -27,7 +24,7 @@ class Places(NamedTuple):
     def allow(self, root: str, path: str, *, writing: bool) -> str | None:
         """Return the path to give pi in place of the model's, or None if it is out of bounds."""
         try:
-            absolute = _as_pi_reads(path, self.workspace)
+            absolute = tool_path(path, self.workspace, HOME)
             real = os.path.realpath(root + absolute)
         except ValueError:  # A NUL, or a malformed URL.
             return None
@@ -37,16 +34,3 @@ class Places(NamedTuple):
         # A plain relative path stays, as a subagent may have a working directory of its own.
         plain = path in (".", absolute.removeprefix(f"{self.workspace}/"))
         return path if plain and re.match(r"[\w.]", path) else root + absolute
-
-
-def absolute_path(path: str, folder: str = "/") -> str:
-    return "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")
-
-
-def _as_pi_reads(path: str, workspace: str) -> str:
-    path = _SPACES.sub(" ", path).removeprefix("@")
-    if path == "~" or path.startswith("~/"):
-        path = HOME + path[1:]
-    elif path.startswith("file://"):
-        path = _SPACES.sub(" ", unquote(urlsplit(path).path))
-    return absolute_path(path, workspace)

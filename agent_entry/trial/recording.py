@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from agent_entry.context import kinds
 from agent_entry.context.conversation import speakers_of
+from agent_entry.context.files import absolute_path
 from agent_entry.context.recorded import blocks_from
 from agent_entry.errors import EntryError
 from agent_entry.host.payload import Attachment, Payload, Row
@@ -22,7 +23,7 @@ from agent_entry.trace.analysis import tool_calls
 from agent_entry.trace.compare import Change, compare
 from agent_entry.trace.read import Trace
 from agent_entry.trace.records import BlockRecord, Replay, Report
-from agent_entry.trial.places import Places, absolute_path
+from agent_entry.trial.places import Places
 from agent_entry.trial.sample import Sample, from_trace
 from agent_entry.trial.situation import File, Output, Said, Situation
 

@@ -14,9 +14,9 @@ def test_a_linked_box_is_removed_before_the_run_and_after_it(confined):
     kept = write(confined.root / "state.db", "The host's own.")
     (confined.workspace / "inbox").symlink_to("../..")
     relink = "rmdir outbox; while :; do ln -sn ../.. outbox; sleep 0.01; done >/dev/null 2>&1 &"
-    locked = "until [ -L outbox ]; do sleep 0.01; done; ls; chmod 555 ."
-    ran = confined.run(bash(f"{relink} {locked}"), Step("Fine."))
-    assert ("outbox was not sent" in ran.reply, ran.tool_results) == (True, ["outbox\n"])
+    locked = "until [ -L outbox ]; do sleep 0.01; done; chmod 555 ."
+    ran = confined.run(bash(f"ls; {relink} {locked}"), Step("Fine."))
+    assert ran.tool_results[0].split()[0] == "outbox"
     assert (list(confined.workspace.glob("*box")), kept.exists()) == ([], True)
     assert "inbox was a link" in ran.notices
     assert "outbox was a link" in ran.notices

@@ -43,7 +43,7 @@ _MEDIA_TYPES = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class _Call:
     started: ToolStarted
     at: float
@@ -86,6 +86,7 @@ class ToolGate:
 
     def forget_running(self) -> None:
         """Forget the running calls, which ended when their pi process did."""
+        self._run.rules.forget(*self._running.values())
         self._running.clear()
 
     def begin_turn(self) -> None:
@@ -107,17 +108,19 @@ class ToolGate:
             call.instead = Notice("tools_ended", wording.say("notes/not_run", reason=reason)), True
         elif program := denied_program(command, self._run.denied_by_name):
             call.instead = Notice("denied", wording.say("notes/denied", program=program)), True
-        elif isinstance(
+        elif not isinstance(
             verdict := self._run.hooks.tool_call(request.name, request.arguments), dict
         ):
+            call.instead = verdict
+        elif refusal := self._run.rules.before_tool(call, request.name, verdict, self._job.cwd):
+            call.instead = refusal, True
+        else:
             call.ran = True
             self._run.memory.before_tool(request.name)
             if command:
                 self._run.network.before_command(request.id, command)
             changed = None if verdict is request.arguments else verdict
             return Permit(round(deadline.seconds_for_tools, 1), changed)
-        else:
-            call.instead = verdict
         return Permit()
 
     def ended(self, result: ToolEnded) -> ToolEnded:
@@ -129,7 +132,8 @@ class ToolGate:
             result = self._as_shown(call.started, result)
         self._job.ended(call.started, result)
         self._mark(call, result)
-        notes = self._run.memory.after_tool(call.started.name) if call.ran else []
+        notes = self._run.rules.after_tool(call)
+        notes += self._run.memory.after_tool(call.started.name) if call.ran else []
         if call.ran and call.started.name == "bash":
             notes += self._run.network.after_command(result.id)
         notes += [] if self._running else self._count_repeats()

@@ -16,6 +16,7 @@ from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.record.journal import Journal
 from agent_entry.run.record.memory import MemoryWatch
 from agent_entry.run.record.network import NetworkWatch
+from agent_entry.run.record.rules import RuleWatch
 from agent_entry.run.record.transcript import Usage
 from agent_entry.run.reply.review import Review, review
 from agent_entry.settings import Leg, Settings
@@ -35,6 +36,7 @@ class Run:
     clock: Clock = field(default_factory=Clock)
     hooks: Hooks = field(default_factory=Hooks)
     memory: MemoryWatch = field(default_factory=MemoryWatch)
+    rules: RuleWatch = field(default_factory=RuleWatch)
     network: NetworkWatch = field(default_factory=NetworkWatch)
 
     @property

@@ -24,7 +24,9 @@ from agent_entry.run.process.ending import STOP_SIGNALS, Stopped, explain, faile
 from agent_entry.run.process.stage import Stage, asker_of
 from agent_entry.run.record.journal import Journal, header, replay
 from agent_entry.run.record.network import NetworkWatch
+from agent_entry.run.record.rules import signing_keys
 from agent_entry.run.record.transcript import Usage
+from agent_entry.run.reply.review import not_sent
 from agent_entry.settings import Leg, Settings
 
 
@@ -52,13 +54,21 @@ def answer_message(
         )
         journal.redactor.learn(stage.secrets())
         journal.notice(*notices, *stage.begin([leg.provider for leg in settings.chain]))
+        run.rules.begin(inputs, launcher.processes, signing_keys(inputs, environ), journal.notice)
+        outbox = Outbox(inputs.workspace.root, inputs.workspace.shown)
         try:
-            result = _answer(run, inputs, Deadline.of_run(settings, started, run.clock))
+            result = _answer(run, inputs, outbox, Deadline.of_run(settings, started, run.clock))
         finally:
             hold_signals()
-            journal.notice(*stage.finish())
+            try:
+                run.rules.end()
+            finally:
+                journal.notice(*stage.finish())
+                withheld = _withhold_secrets(outbox, journal)
             run.memory.end()
             run.network.flush()
+        if withheld and result["ok"]:
+            result["reply"] = "\n\n".join([result["reply"], *withheld]).strip()
     except BaseException as error:
         hold_signals()
         result = failed(journal.redactor.text(explain(error)))
@@ -71,7 +81,7 @@ def answer_message(
     return result
 
 
-def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
+def _answer(run: Run, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Result:
     journal, sandbox, workspace = run.journal, run.launcher.processes.sandbox, inputs.workspace
     legs = _legs(run, workspace.root)
     clock = run.hooks.clock(run.clock.date(), deadline.seconds_left)
@@ -87,7 +97,6 @@ def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
 
     author = Author(journal.name, inputs.caller.id, inputs.caller.name)
     run.memory.begin(workspace, author, journal.notice)
-    outbox = Outbox(workspace.root, workspace.shown)
     chain = Chain(run, Job(snapshot, deadline, outbox=outbox))
     outcome = anyio.run(_until_stopped, run, chain, legs)
     if run.hooks.remembers_outages:
@@ -99,6 +108,16 @@ def _answer(run: Run, inputs: Inputs, deadline: Deadline) -> Result:
     if (reply := journal.redactor.reply(outcome.text)) != outcome.text:
         journal.notice(Notice("reply_secret", "Removed from the reply: a secret."))
     return {"ok": True, "reply": reply, "usage": answered_by}
+
+
+def _withhold_secrets(outbox: Outbox, journal: Journal) -> list[str]:
+    """Keep the host from sending any file with a secret, and return the lines that say so."""
+    lines = []
+    for name, place in outbox.withhold(journal.redactor.is_in).items():
+        cause = f"A file was not sent, because it holds a secret. It is kept as outbox/{place}."
+        journal.notice(Notice("file_secret", cause))
+        lines.append(not_sent(journal.redactor.text(name), "secret"))
+    return lines
 
 
 def _legs(run: Run, workspace: Path) -> list[Leg]:
@@ -120,6 +139,7 @@ async def _until_stopped(run: Run, chain: Chain, legs: list[Leg]) -> Outcome:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(raise_on_signal)
+                tasks.start_soon(run.rules.poll)
                 tasks.start_soon(run.memory.poll)
                 tasks.start_soon(run.network.poll)
                 outcome = await chain.answer(legs)

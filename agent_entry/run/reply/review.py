@@ -19,6 +19,7 @@ DONE = "Done."
 EMPTY = "it was empty"
 
 _MOST_FILES = 10
+_UNSENT = "notes/unsent"
 
 
 class _Check(NamedTuple):
@@ -63,12 +64,17 @@ def review(leg: Leg, response: Response, outbox: Outbox | None = None, message: 
     if isinstance(found.verdict, str) and outbox:
         obstacles = outbox.obstacles(link_targets(found.verdict))
         for name, code in list(obstacles.items())[:_MOST_FILES]:
-            about = {"name": markup.clip(name, 200), "why": wording.table("notes/unsent")[code]}
-            found.verdict = f"{found.verdict}\n\n{wording.say('notes/not_sent', **about)}".strip()
-            about["name"] = markup.as_written(about["name"])
-            found.complaints.append(wording.say("notes/cannot_send", **about))
-            found.notices.append(Notice("file_not_sent", f"A file was not sent: {about['why']}."))
+            found.verdict = f"{found.verdict}\n\n{not_sent(name, code)}".strip()
+            shown, why = markup.as_written(markup.clip(name, 200)), wording.table(_UNSENT)[code]
+            found.complaints.append(wording.say("notes/cannot_send", name=shown, why=why))
+            found.notices.append(Notice("file_not_sent", f"A file was not sent: {why}."))
     return found
+
+
+def not_sent(name: str, code: str) -> str:
+    """Return the line that tells the user why a file was not sent."""
+    why = wording.table(_UNSENT)[code]
+    return wording.say("notes/not_sent", name=markup.clip(name, 200), why=why)
 
 
 def _review_text(leg: Leg, response: Response, message: str) -> Review:
