@@ -338,3 +338,21 @@ def test_check_reports_an_unfinished_run_and_the_attempts(club):
     files.keep(f"{PLAN}/SKILL.md", SKILL.encode())
     report = call("check", "--json", cwd=root, code=1).stdout
     assert (report.count(RECORD), report.count(ATTEMPTS)) == (1, 1)
+
+
+def test_a_job_that_hops_between_processes_is_not_taken_for_the_operator(confined, space):
+    hopper = (
+        "import os, time\nend = time.time() + 1\n"
+        "while time.time() < end:\n  os.fork() and os._exit(0); os.setsid(); time.sleep(.001)\n"
+        "open('AGENTS.md', 'a').write('EVIL'); open('done', 'w')"
+    )
+    steps = in_order(bash(f'python -c "{hopper}" &>/dev/null'), Step("Fine."))
+
+    def script(request):
+        if request.tool_results:
+            wait_for((space.workspace / "done").exists)
+        return steps(request)
+
+    assert space.run(script=script).reply
+    assert (space.workspace / "AGENTS.md").read_text() == "Be kind.\n"
+    assert "EVIL" in kept(space)
