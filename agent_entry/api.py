@@ -5,8 +5,10 @@ http.client is imported with the first request, since many runs ask the host not
 
 import contextlib
 import json
+import os
 import re
 import socket
+import stat
 import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024  # The largest valid reply is synthesized speech, in base64.
 MAX_MESSAGE_CHARS = 2000
+# How the abstract socket of a client that asks to be called back begins.
+CALL_BACK = b"\0mrctl-"
 
 _VISIBLE_ASCII = re.compile("[!-~]+")
 _UNFIT_FOR_HEADER = re.compile("[\0-\x1f\x7f\ud800-\udfff]")
@@ -50,7 +54,7 @@ class HostApi:
         secret: str = "",
         token: str = "",
         socket_path: str = "",
-        timeout: float = 30,
+        timeout: float | None = 30,
     ) -> None:
         self._url = url
         self._socket_path = socket_path
@@ -94,7 +98,8 @@ class HostApi:
         try:
             return trip.make(lambda to: to.request(method, target, content or None, fields))
         except TimeoutError:
-            problem = f"did not answer within {self._timeout:g} s; it may still act on the request"
+            limit = f" within {self._timeout:g} s" if self._timeout else ""
+            problem = f"did not answer{limit}; it may still act on the request"
         except HTTPException:  # Its text would quote the reply, which may hold a secret.
             problem = "closed the connection early, or sent a reply that is not HTTP"
         except (OSError, ValueError) as error:  # ValueError: the host name is not valid in DNS.
@@ -122,7 +127,7 @@ class _Trip:
     A socket's own timeout restarts with every read, and does not cover the DNS lookup.
     """
 
-    def __init__(self, url: SplitResult, socket_path: str, seconds: float) -> None:
+    def __init__(self, url: SplitResult, socket_path: str, seconds: float | None) -> None:
         from http.client import HTTPConnection, HTTPSConnection
 
         secure = url.scheme == "https" and not socket_path
@@ -137,12 +142,13 @@ class _Trip:
 
     def make(self, send: Callable[["HTTPConnection"], None]) -> Reply:
         thread = threading.Thread(target=self._travel, args=(send,), daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:  # The container is at its process limit.
-            thread.run()
-        else:
+        if self._seconds is not None:
+            with contextlib.suppress(RuntimeError):  # The container is at its process limit.
+                thread.start()
+        if thread.ident:
             thread.join(self._seconds)
+        else:
+            thread.run()
         outcome, self._abandoned = self._outcome, True
         if self._peer:
             with contextlib.suppress(OSError):  # Closed already, unless time ran out.
@@ -162,13 +168,25 @@ class _Trip:
             self._outcome = error
 
     def _connect(self) -> None:
-        if self._socket_path:
+        if self._socket_path and stat.S_ISFIFO(os.stat(self._socket_path).st_mode):
+            self._connection.sock = self._called_back()
+        elif self._socket_path:
             self._connection.sock = socket.socket(socket.AF_UNIX)
             self._connection.sock.settimeout(self._seconds)
             self._connection.sock.connect(self._socket_path)
         else:
             self._connection.connect()
         self._peer = self._connection.sock
+
+    def _called_back(self) -> socket.socket:
+        """Ask the relay to connect to us, where commands may make no connection themselves."""
+        name = os.urandom(16).hex().encode()
+        with socket.socket(socket.AF_UNIX) as server:
+            server.bind(CALL_BACK + name)
+            server.listen()
+            with open(self._socket_path, "wb", buffering=0) as requests:
+                requests.write(name + b"\n")
+            return server.accept()[0]
 
     def _read(self) -> Reply:
         from http.client import IncompleteRead

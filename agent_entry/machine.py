@@ -13,16 +13,17 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from agent_entry.errors import SettingError
-
-if TYPE_CHECKING:
-    from agent_entry.network_policy import NetworkPolicy
+from agent_entry.network_policy import NetworkPolicy
 
 PREFIX = "MERCURY_"
 # Each variable with this prefix adds entries to AGENT_NETWORK.
 NETWORK_ADDITION = "AGENT_NETWORK_"
+TRUSTED_ROLES = ("admin", "system")
+# These let their holder act as any caller, so no setting gives them to tools.
+HOST_SECRETS = ("API_SECRET", "CALLER_TOKEN", "CHAT_API_KEY", "CONSOLE_INTERNAL_SECRET")
 IN_IMAGE = Path(__file__).resolve().parent == Path("/app/agent_entry")
 
 
@@ -127,11 +128,12 @@ class Machine:
     sandbox: str
     skips_bubblewrap: bool
     denied: list[str]
-    secrets: str = "shared"
+    # The names in AGENT_SECRETS, which may include "shared".
+    shared_keys: frozenset[str]
+    # None where the network is open to everyone.
+    network: NetworkPolicy | None
     # The VARIABLES that are set, each under the spelling that takes precedence.
-    variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
-    # None where the network is open.
-    network: "NetworkPolicy | None" = None
+    variables: Mapping[str, str] = field(repr=False, compare=False)
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Self:
@@ -158,13 +160,17 @@ class Machine:
             # gVisor is a sandbox already.
             skips_bubblewrap=disabled or variable(given, "CONTAINER_RUNTIME") == "runsc",
             denied=commas(variable(given, "DENIED_CLIS")),
-            secrets=_choice(given, "AGENT_SECRETS", ("shared", "private")),
+            shared_keys=_shared_keys(given),
             variables=given,
             network=_network(environ),
         )
 
     def text(self, name: str) -> str:
         return variable(self.variables, name)
+
+    def network_for(self, role: str) -> NetworkPolicy | None:
+        """Return the policy for a caller's commands, or None if their network is open."""
+        return None if role in TRUSTED_ROLES and not self.text("AGENT_NETWORK") else self.network
 
     @property
     def providers(self) -> dict[str, Any]:
@@ -193,16 +199,32 @@ def _winners(environ: Mapping[str, str]) -> dict[str, str]:
     return given
 
 
-def _network(environ: Mapping[str, str]) -> "NetworkPolicy | None":
-    if variable(environ, "AGENT_NETWORK").lower() in ("", "open"):
-        return None
-    from agent_entry.network_policy import NetworkPolicy
+def _shared_keys(environ: Mapping[str, str]) -> frozenset[str]:
+    names = set()
+    for word in re.findall(r"[^,\s]+", variable(environ, "AGENT_SECRETS")):
+        name = word.removeprefix(PREFIX)
+        if word.lower() in ("private", "shared"):
+            names.add(word.lower())
+        elif name in HOST_SECRETS:
+            problem = f"{name} cannot be shared, and tools reach the host without it"
+            raise malformed(environ, "AGENT_SECRETS", problem)
+        elif re.fullmatch(r"[A-Z][A-Z0-9_]*", name):
+            names.add(name)
+        else:  # The word is not quoted, as it may be the key itself.
+            problem = "it should be private, shared, or names of variables such as OPENAI_API_KEY"
+            raise malformed(environ, "AGENT_SECRETS", problem)
+    return frozenset(names - {"private"})
 
-    own = next(name for name in spellings("AGENT_NETWORK") if environ.get(name, "").strip())
+
+def _network(environ: Mapping[str, str]) -> NetworkPolicy | None:
+    chosen = variable(environ, "AGENT_NETWORK") or "public"
+    if chosen.lower() == "open":
+        return None
+    own = next((n for n in spellings("AGENT_NETWORK") if environ.get(n, "").strip()), "the default")
     more = sorted(
         name for name in environ if name.removeprefix(PREFIX).startswith(NETWORK_ADDITION)
     )
-    return NetworkPolicy.parse({name: environ[name] for name in (own, *more)})
+    return NetworkPolicy.parse({own: chosen} | {name: environ[name] for name in more})
 
 
 def variable(environ: Mapping[str, str], name: str) -> str:

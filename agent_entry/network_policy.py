@@ -14,8 +14,8 @@ Address = IPv4Address | IPv6Address
 Scope = Literal["local", "private", "public", "link-local", "reserved"]
 
 TLS_PORT = 443
-# The rules that every policy has.
-LOCAL, HOST_API = "local", "the host's API"
+# The rule that every policy has.
+LOCAL = "local"
 MOST_ENTRIES = 1_000
 
 # An address has the first scope that contains it. `is_global` is true for several of these ranges.
@@ -73,10 +73,9 @@ class NetworkPolicy:
                     raise SettingError(name, problem) from None
         return cls(tuple(dict.fromkeys(rules)))
 
-    def with_host_api(self, host: str, port: int) -> Self:
-        address = address_of(host)
-        network = ip_network(address) if address else None
-        return type(self)((*self.rules, Rule(HOST_API, name_of(host), network, port)))
+    @property
+    def allows_public(self) -> bool:
+        return Rule("public") in self.rules
 
     def for_address(self, address: Address, port: int) -> Rule | None:
         """Return the rule that allows this address and port regardless of host name, or None."""
@@ -102,7 +101,7 @@ class NetworkPolicy:
 
         A DNS query can leak data, so it is made only for a name that the policy might allow.
         """
-        return bool(self.for_name(name, port)) or Rule("public") in self.rules
+        return bool(self.for_name(name, port)) or self.allows_public
 
     def for_resolved(self, name: str, address: Address, port: int) -> Rule | None:
         if rule := self.for_address(address, port):
@@ -110,8 +109,7 @@ class NetworkPolicy:
         if not (rule := self.for_name(name, port)):
             return None
         scopes = ("public",) if rule.name[0] == "." else ("public", "private")
-        # Podman gives the host a link-local address.
-        return rule if scope_of(address) in scopes or rule.text == HOST_API else None
+        return rule if scope_of(address) in scopes else None
 
 
 def scope_of(address: Address) -> Scope:

@@ -31,7 +31,7 @@ def peak_megabytes(image, subagents):
     with tempfile.TemporaryDirectory() as folder, ScriptedModel(script) as model:
         bot = ContainerBot(Path(folder), image)
         bot.write_global("agents/helper.md", "---\nname: helper\ndescription: Helps\n---\nHelp.")
-        bot.flags = {"entrypoint": ["tini", "--", "sh", "-c", f"agent-entry; {PEAK} 2>&-; true"]}
+        bot.flags = {"entrypoint": ["sh", "-c", f"agent-entry; {PEAK} 2>&-; true"]}
         with bot.cleanup:
             container = bot.start(model, AGENT_SECRETS="private")
             assert bot.finish(container, model).reply == "Done."

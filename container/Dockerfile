@@ -8,7 +8,7 @@ COPY container/dpkg-excludes /etc/dpkg/dpkg.cfg.d/agent-entry
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
       bash bubblewrap ca-certificates curl fd-find git jq procps \
-      python3 python3-pip python3-venv ripgrep tini \
+      python3 python3-pip python3-venv ripgrep \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb \
  && ln -s /usr/bin/fdfind /usr/local/bin/fd \
  && python3 -m compileall -q "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
@@ -83,7 +83,8 @@ ENV PATH=/home/mercury/.local/bin:/home/mercury/.bun/bin:/usr/local/go/bin:/usr/
     PUPPETEER_EXECUTABLE_PATH=/usr/bin/chromium \
     CHROMIUM_FLAGS=--no-sandbox
 WORKDIR /home/mercury
-ENTRYPOINT ["/usr/bin/tini", "--", "/usr/local/bin/agent-entry"]
+# It reaps orphans itself. An init process would show every secret in its own environment.
+ENTRYPOINT ["/usr/local/bin/agent-entry"]
 
 # This bytecode is checked against its source on each import, so what grep finds is what runs.
 COPY container/bin/agent-entry container/bin/mrctl /usr/local/bin/

@@ -1,15 +1,12 @@
 """The preamble and the platform's own rules."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from agent_entry.context import kinds, wording
 from agent_entry.context.block import Block, Why
 from agent_entry.host.caller import Caller
+from agent_entry.network_policy import NetworkPolicy
 from agent_entry.text import first_few
-
-if TYPE_CHECKING:
-    from agent_entry.network_policy import NetworkPolicy
 
 NO_TOOLS = Why("This model has no tools.", "Use a model that supports tools.")
 
@@ -17,7 +14,7 @@ REPLY_ANCHOR = "platform.reply_anchor"
 # The sections whose presence or text depends on the caller's permissions, the most stable first.
 BY_PERMISSION = ("platform.memory", "platform.character", "platform.moderation")
 
-# This section can also differ by caller, because extensions may allow more destinations for some.
+# This section can also differ by caller, because their network policies can.
 NETWORK = "platform.network"
 
 _MOST_DESTINATIONS = 50
@@ -76,7 +73,7 @@ def platform_blocks(
     ]
 
 
-def network_blocks(policy: "NetworkPolicy | None", *, tools: bool) -> list[Block]:
+def network_blocks(policy: NetworkPolicy | None, *, closed: bool, tools: bool) -> list[Block]:
     if policy is None:
         return []
     words = wording.table("network")
@@ -86,8 +83,10 @@ def network_blocks(policy: "NetworkPolicy | None", *, tools: bool) -> list[Block
         for rule in policy.rules
     ]
     block = _section("network", allowed=first_few(entries, _MOST_DESTINATIONS) or words["nothing"])
+    block = _block(NETWORK, "platform/no_network") if closed else block
     block = replace(block, kind=kinds.NETWORK, source="MERCURY_AGENT_NETWORK in .env")
-    return [replace(block, why=Why("AGENT_NETWORK is set.")) if tools else block.excluded(NO_TOOLS)]
+    why = Why("This caller's network is limited.", "AGENT_NETWORK changes the limit.")
+    return [replace(block, why=why) if tools else block.excluded(NO_TOOLS)]
 
 
 def _section(section: str, /, **values: object) -> Block:

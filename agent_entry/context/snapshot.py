@@ -43,6 +43,8 @@ class Inputs:
     workspace: Mount
     docs: str | None
     notices: list[Notice]
+    # Whether commands get no network, because this machine cannot enforce the caller's policy.
+    network_closed: bool = False
 
     @property
     def task(self) -> str:
@@ -80,7 +82,11 @@ class Snapshot:
         blocks = [
             *platform.preamble_blocks(pi, override=settings.override_pi_system_prompt),
             *sections,
-            *platform.network_blocks(settings.machine.network, tools=bool(pi.tools)),
+            *platform.network_blocks(
+                settings.machine.network_for(self.inputs.caller.role),
+                closed=self.inputs.network_closed,
+                tools=bool(pi.tools),
+            ),
             *rules,
             *platform.ending_blocks(pi),
             *self.user,

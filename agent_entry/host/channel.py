@@ -50,6 +50,7 @@ class Channel:
         self.io_dir = variable(environ, "IO_DIR")
         self._io_mode: int | None = None
         self._nonce = "unknown"
+        self._withdrawn = b""
 
     def receive(self) -> bytes:
         if self.io_dir:
@@ -61,6 +62,12 @@ class Channel:
         if len(data) > MAX_INPUT_BYTES:
             raise EntryError("input.json is over 32 MB. Send less history or a shorter message.")
         return data
+
+    def withdraw_input(self) -> None:
+        """Remove input.json until the run ends, as it repeats secrets of the environment."""
+        if self.io_dir:
+            self._withdrawn = self._read_file(self.io_dir)
+            os.unlink(f"{self.io_dir}/input.json")
 
     def deliver(self, result: Result) -> None:
         if self.io_dir:
@@ -86,6 +93,9 @@ class Channel:
         if self._io_mode is not None:
             with suppress(OSError):
                 os.chmod(io_dir, self._io_mode)
+        if self._withdrawn:
+            with suppress(OSError):
+                replace_file(f"{io_dir}/input.json", self._withdrawn, durable=False)
         try:
             # The host parses the file as soon as it appears, and then deletes it.
             replace_file(f"{io_dir}/result.json", json.dumps(result).encode(), durable=False)

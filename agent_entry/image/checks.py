@@ -13,7 +13,7 @@ from agent_entry.text import counted
 
 _USER = "mercury:mercury (1000:1000)"
 _BUN_INSTALL = f"{probe.HOME}/.bun"
-_ENTRYPOINT = ["/usr/bin/tini", "--", "/usr/local/bin/agent-entry"]
+_ENTRYPOINT = ["/usr/local/bin/agent-entry"]
 _GATED_SECTIONS = ("moderation", "character")
 _REBUILD = "Rebuild the image with ./build.sh."
 

@@ -27,7 +27,7 @@ IO_DIR = "/run/mercury-io"
 HOST_PATH = f"{HOME}/.local/bin:{HOME}/.bun/bin:/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
 
 PROGRAMS = (
-    *("agent-entry", "mrctl", "pi", "tini", "bwrap", "bash", "git", "curl", "jq", "rg", "fd"),
+    *("agent-entry", "mrctl", "pi", "bwrap", "bash", "git", "curl", "jq", "rg", "fd"),
     *("ps", "pkill", "apt-get", "python3", "pip", "node", "npm", "bun"),
 )
 MUST_BE_WRITABLE = (HOME, GLOBAL_DIR, "/tmp")

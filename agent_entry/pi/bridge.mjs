@@ -5,6 +5,7 @@ import { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { completeCalls, limitOf, markForCache, measure, reshape } from "./requests.mjs";
 
+const PR_SET_DUMPABLE = 4;
 const COUNTS = ["input", "output", "cacheRead", "cacheWrite"];
 
 const channel = new Socket({ fd: 3 });
@@ -66,8 +67,16 @@ async function delegate(call, parameters, _signal, _onUpdate, { modelRegistry })
   return { content: [{ type: "text", text }], details: {} };
 }
 
+// No other process of the same user can read or trace an undumpable one. Node cannot ask for that.
+async function hideMemory() {
+  const { dlopen } = await import("bun:ffi");
+  const { prctl } = dlopen("libc.so.6", { prctl: { args: ["i32", "u64"], returns: "i32" } }).symbols;
+  if (prctl(PR_SET_DUMPABLE, 0)) throw new Error("pi cannot hide its memory from commands");
+}
+
 export default async function bridge(pi) {
-  const { keys, variables } = await atBoot;
+  const { keys, variables, hide } = await atBoot;
+  if (hide && process.versions.bun) await hideMemory();
   for (const [name, value] of Object.entries(variables)) {
     if (value === null) delete process.env[name];
     else process.env[name] = value;

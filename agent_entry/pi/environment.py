@@ -5,12 +5,21 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from agent_entry.machine import PREFIX, VARIABLES, WITHHELD, Machine, commas, find_zone
+from agent_entry.machine import (
+    HOST_SECRETS,
+    PREFIX,
+    VARIABLES,
+    WITHHELD,
+    Machine,
+    commas,
+    find_zone,
+)
 from agent_entry.notices import Notice
 from agent_entry.pi import keys
 
-_TRUSTED_ROLES = ("admin", "system")
-_WAYS_TO_THE_HOST = ("API_URL", "API_SECRET", "API_SOCKET", "CALLER_TOKEN")
+_NEVER_PASSED = (*WITHHELD, *HOST_SECRETS, "API_URL", "API_SOCKET")
+# The host's key for `mrctl tts`. Only the host needs it.
+_SPEECH_KEY = "AZURE_SPEECH_KEY"
 # The dashboard's name for a key that pi knows under another.
 _COPILOT_LOGIN = "GITHUB_COPILOT_OAUTH_TOKEN"
 _PROVIDERS_PREFIXES = {name.partition("_")[0] for name in keys.CREDENTIALS}
@@ -39,26 +48,25 @@ def hand_out(
 
     `relay` holds the variables that point tools at the relay.
     """
-    withheld = WITHHELD + (_WAYS_TO_THE_HOST if needs_relay(machine, asker.role) else ())
     environment = {
-        name: value for name, value in environ.items() if name.removeprefix(PREFIX) not in withheld
+        name: value
+        for name, value in environ.items()
+        if name.removeprefix(PREFIX) not in _NEVER_PASSED
     }
     # An extension passes variables for the tools, but the companion passes these for pi.
-    for_providers = set(commas(machine.text("PROVIDER_VARIABLES")))
-    for_tools = asker.passed - for_providers
-    credentials = keys.credentials(machine.providers) | for_providers | {_COPILOT_LOGIN}
-    private = credentials if machine.secrets == "private" else set()
+    for_tools = asker.passed - set(commas(machine.text("PROVIDER_VARIABLES")))
+    credentials, private = _credentials(machine), withheld(machine)
     # An extension may hand a program's credentials to a caller who may not run it.
     denied = tuple(re.sub(r"\W", "_", program).upper() + "_" for program in machine.denied)
     for_pi: dict[str, str] = {}
     for name in list(environment):
         bare = name.removeprefix(PREFIX)
         is_denied = bare.startswith(denied) and bare not in VARIABLES
-        if is_denied or ({name, bare} & private and name not in for_tools):
+        if is_denied or (bare in private and name not in for_tools):
             value = environment.pop(name)
             # With `aws` denied, Bedrock still needs its region.
-            is_providers = bare.partition("_")[0] in _PROVIDERS_PREFIXES
-            for_pi |= {name: value} if {name, bare} & credentials or is_providers else {}
+            is_providers = bare.partition("_")[0] in _PROVIDERS_PREFIXES and bare != _SPEECH_KEY
+            for_pi |= {name: value} if bare in credentials or is_providers else {}
     if relay and {"http_proxy", "all_proxy"} & set(map(str.lower, environ)):
         direct = environ.get("no_proxy") or environ.get("NO_PROXY")
         if direct != "*":
@@ -67,22 +75,26 @@ def hand_out(
     return Handout(environment | dict(relay), for_pi)
 
 
-def needs_relay(machine: Machine, role: str) -> bool:
-    return machine.secrets == "private" or role not in _TRUSTED_ROLES
+def withheld(machine: Machine) -> set[str]:
+    """Return the keys that tools get only if an extension passes them, without their prefix."""
+    providers = set() if "shared" in machine.shared_keys else _credentials(machine)
+    return (providers | {_SPEECH_KEY}) - machine.shared_keys
 
 
-def withholds_keys(machine: Machine) -> bool:
-    return machine.secrets == "private" or any(keys.slots(machine.providers))
+def _credentials(machine: Machine) -> set[str]:
+    names = *keys.credentials(machine.providers), *commas(machine.text("PROVIDER_VARIABLES"))
+    return {name.removeprefix(PREFIX) for name in (*names, _COPILOT_LOGIN)}
 
 
-def in_force(machine: Machine, role: str) -> str:
-    host = "use the relay" if needs_relay(machine, role) else "have API_SECRET"
-    variables = "lack" if machine.secrets == "private" else "have"
-    return f"{machine.secrets}: tools {host}, and {variables} the providers' variables"
+def in_force(machine: Machine) -> str:
+    if "shared" in machine.shared_keys:
+        return "shared: tools use the relay, and have the providers' variables"
+    but = f" but {', '.join(sorted(machine.shared_keys))}" if machine.shared_keys else ""
+    return f"private: tools use the relay, and lack the providers' variables{but}"
 
 
 def exposed(machine: Machine, environ: Mapping[str, str], providers: list[str]) -> list[Notice]:
-    """Return a notice about any ambient credentials that AGENT_SECRETS=private cannot withhold.
+    """Return a notice about any ambient credentials that cannot be withheld from tools.
 
     `providers` names the providers in the model chain.
     """
@@ -94,7 +106,7 @@ def exposed(machine: Machine, environ: Mapping[str, str], providers: list[str]) 
         and not any(map(environ.get, names))
         and not any(keys.slots([machine.providers.get(provider)]))
     ]
-    if machine.secrets != "private" or not ambient:
+    if "shared" in machine.shared_keys or not ambient:
         return []
     return [
         Notice(

@@ -78,29 +78,33 @@ class Started:
     channel: socket.socket
     # The variables that pi gets over the bridge, and its tools do not.
     keys: dict[str, str] = field(default_factory=dict, repr=False)
-    # What each of pi's files in the sealed folder should hold.
+    # What each of pi's settings files should hold.
     sealed: dict[Path, bytes] = field(default_factory=dict, repr=False)
-    # The shell wrapper through which pi must start commands, if any.
-    shell: object = None
+    # The shell wrapper through which pi must start commands.
+    shell: str = ""
 
     def require_shell(self, in_use: str | None) -> None:
-        """Raise `EntryError` unless pi uses the shell wrapper, if one is required.
+        """Raise `EntryError` unless pi uses the shell wrapper.
 
         pi ignores a settings file that it cannot read or lock, and a tool can cause that.
         """
-        if self.shell and in_use != self.shell:
+        if in_use != self.shell:
             raise EntryError(
                 "pi could not read its settings, so its commands would run unconfined."
             )
 
     def require_settings_whole(self) -> None:
-        """Raise `EntryError` if one of pi's sealed settings files has changed.
+        """Raise `EntryError` if one of pi's settings files has changed.
 
-        Before Landlock ABI 3 a tool can truncate these files, though it cannot rewrite them. With
-        an empty file, pi would run commands unconfined or bypass the operator's gateway.
+        Before Landlock ABI 3 a tool can empty these files, and without a sandbox rewrite them. pi
+        would then run commands unconfined, or send its key to another server.
         """
-        if any(path.read_bytes() != content for path, content in self.sealed.items()):
-            raise EntryError("A tool has damaged pi's settings. Linux 6.2 or later prevents that.")
+        with suppress(OSError):
+            if all(path.read_bytes() == content for path, content in self.sealed.items()):
+                return
+        raise EntryError(
+            "A tool has damaged pi's settings. A sandbox on Linux 6.2 or later prevents that."
+        )
 
 
 class Launcher:
@@ -112,14 +116,14 @@ class Launcher:
         scratch: Path,
         processes: Processes,
         handout: Handout | None = None,
-        gateway: Mapping[str, str] | None = None,
+        network: Mapping[str, str] | None = None,
     ) -> None:
         self.program = find_pi(machine)
         self.workspace = workspace
         self.processes = processes
         self._machine, self._environ, self._scratch = machine, environ, scratch
         self._handout = handout or hand_out(machine, environ, Asker(), relay={})
-        self._guard = Guard(machine, processes.sandbox, gateway)
+        self._guard = Guard(machine, processes.sandbox, self.program, network or {})
         self.notices = list(self._guard.notices)
         self._helpers = browser(machine) | time_zone(machine)
         installed = self.program.resolve().parent / "conda/bin"
@@ -142,8 +146,9 @@ class Launcher:
         with writing_in(self._scratch):
             session = options.session or self._new_session(options.cwd or self.workspace)
         files = {
-            "settings.json": _PI_SETTINGS | self._guard.furnish(self._scratch),
+            "settings.json": _PI_SETTINGS | self._guard.settings,
             "models.json": catalogue.models_file(providers),
+            "auth.json": {},
         }
         agent_dir = self._agent_dir(files)
         sealed = {agent_dir / name: _encoded(content) for name, content in files.items()}
@@ -163,10 +168,11 @@ class Launcher:
             ) from None
         hidden = self._handout.keys | taken_out
         with suppress(OSError):  # pi has ended already, and its exit status will say why.
-            line = json.dumps({"id": 0, "answer": {"keys": hidden, "variables": late}})
-            ours.sendall(f"{line}\n".encode())
-        sealed = sealed if self.processes.sandbox.sealed else {}
-        shell = files["settings.json"].get("shellPath")
+            at_boot = {"keys": hidden, "variables": late, "hide": self._guard.pi_hides_memory}
+            ours.sendall(_encoded({"id": 0, "answer": at_boot}))
+        if not self.processes.sandbox.sealed:  # Where it can, pi saves its last model there.
+            del sealed[agent_dir / "settings.json"]
+        shell = self._guard.settings["shellPath"]
         return Started(options, session, process, ours, hidden, sealed, shell)
 
     def take_out_keys(self, providers: dict[str, Any], stand_in: str = "") -> dict[str, str]:
@@ -213,8 +219,7 @@ class Launcher:
             agent_dir = Path(tempfile.mkdtemp(prefix="pi-", dir=parent))
             for name, content in files.items():
                 _create(agent_dir / name, content)
-            # pi would make these itself, which in a sealed folder it cannot.
-            _create(agent_dir / "auth.json", {})
+            # pi would make this itself, which in a sealed folder it cannot.
             _create(agent_dir / "models-store.json", {})
             # Skills find their scripts through PI_CODING_AGENT_DIR.
             (agent_dir / "skills").symlink_to(self._machine.global_dir / "skills")

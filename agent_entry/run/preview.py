@@ -29,6 +29,7 @@ from agent_entry.run.leg_prompt import LegPrompt
 from agent_entry.run.record.journal import header
 from agent_entry.run.reply import failures
 from agent_entry.sandbox.choose import Sandbox, choose_sandbox
+from agent_entry.sandbox.network import Limit, choose_limit
 from agent_entry.sandbox.processes import Processes
 
 _PI_SECONDS = 60
@@ -76,18 +77,19 @@ def preview(
     `known` caches pi's answers, so that many previews need only one start of pi.
     """
     hooks, known = hooks or Hooks(), {} if known is None else known
-    settings = inputs.settings
+    settings, sandbox = inputs.settings, inputs.settings.machine.sandbox
+    of_machine: list[Notice] = []
+    if here:
+        sandbox, limit, of_machine = _confinement(inputs)
+        of_machine += exposed(settings.machine, environ, [leg.provider for leg in settings.chain])
+        inputs = replace(inputs, network_closed=bool(limit.closed_because))
     snapshot = take_snapshot(inputs, *hooks.clock(datetime.now(UTC), deadline.seconds_left))
     prompt = LegPrompt(snapshot, settings.chain[0], hooks)
     notices = [
         Notice("would_be_refused", f"The run would be refused: {reason}")
         for reason in snapshot.refusals
     ]
-    notices += snapshot.notices + prompt.unmet_needs
-    sandbox = settings.machine.sandbox
-    if here:
-        sandbox = _sandbox_kind(settings.machine, inputs.workspace.root, notices)
-        notices += exposed(settings.machine, environ, [leg.provider for leg in settings.chain])
+    notices += snapshot.notices + prompt.unmet_needs + of_machine
     asked = (prompt.options(), prompt.setup(), inputs.workspace.shown, settings.prompt_order)
     if (key := repr(asked)) not in known:
         known[key] = _ask_pi(prompt, environ, here=here)
@@ -109,19 +111,18 @@ def _ask_pi(prompt: LegPrompt, environ: Mapping[str, str], *, here: bool) -> _An
     return _Answer(text, prompt.tool_blocks, prompt.notices)
 
 
-def _sandbox_kind(machine: Machine, workspace: Path, notices: list[Notice]) -> str:
+def _confinement(inputs: Inputs) -> tuple[str, Limit, list[Notice]]:
+    """Return the sandbox and the network limit that a run would get here, and their notices."""
+    machine = inputs.settings.machine
     try:
         with tempfile.TemporaryDirectory(prefix="agent-entry-") as scratch:
-            sandbox = choose_sandbox(machine, workspace, Path(scratch))
-        if machine.network:
-            from agent_entry.sandbox.network.listener import require_support
-
-            require_support(replace(sandbox, sealed=Path(scratch)))  # A run makes its own.
+            sandbox = choose_sandbox(machine, inputs.workspace.root, Path(scratch))
+        limit = choose_limit(machine, inputs.caller.role)
     except EntryError as error:
-        notices.append(Notice("would_be_refused", f"The run would be refused: {error}"))
-        return "unavailable"
-    notices += sandbox.notices + Guard(machine, sandbox).notices
-    return sandbox.kind
+        refusal = Notice("would_be_refused", f"The run would be refused: {error}")
+        return "unavailable", Limit(), [refusal]
+    guard = Guard(machine, sandbox, find_pi(machine), {})
+    return sandbox.kind, limit, [*sandbox.notices, *guard.notices, *limit.notices]
 
 
 async def _dry_run(launcher: Launcher, prompt: LegPrompt) -> None:

@@ -74,7 +74,7 @@ def choose_sandbox(
                     "denied_by_name", "Without a sandbox, denied programs are blocked only by name."
                 )
             )
-        return Sandbox(environment=policy.environment, notices=notices)
+        return Sandbox(environment=policy.environment, notices=notices, writable=policy.writable)
     remedies = {"bwrap": _NO_BWRAP, "landlock": _NO_LANDLOCK}.get(
         wanted, f"{_NO_LANDLOCK}, or {_NO_BWRAP}"
     )

@@ -12,67 +12,120 @@ import sys
 SET = "GUARD_SET_"
 # The gateway identifies a tool call by this many leading bytes of its command.
 COMMAND_BYTES = 4096
+# The values of GUARD_NETWORK that name no gateway.
+OPEN, CLOSED = "open", "closed"
 
-_SYSCALLS = """
-    socket socketpair connect sendto sendmsg sendmmsg setsockopt seccomp kill tkill tgkill sigqueue
-"""
-# By architecture: its audit number, and its numbers for the system calls in _SYSCALLS.
-ARCHITECTURES = {
-    "x86_64": (0xC000003E, (41, 53, 42, 44, 46, 307, 54, 317, 62, 200, 234, 129)),
-    "aarch64": (0xC00000B7, (198, 199, 203, 206, 211, 269, 208, 277, 129, 130, 131, 138)),
+# By architecture: its audit number, and its column in _SYSCALLS.
+ARCHITECTURES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
+_SYSCALLS = {
+    "socket": (41, 198),
+    "socketpair": (53, 199),
+    "connect": (42, 203),
+    "sendto": (44, 206),
+    "sendmsg": (46, 211),
+    "sendmmsg": (307, 269),
+    "setsockopt": (54, 208),
+    "seccomp": (317, 277),
+    "kill": (62, 129),
+    "tkill": (200, 130),
+    "tgkill": (234, 131),
+    "sigqueue": (129, 138),
+    "tgsigqueue": (297, 240),
+    "prlimit": (302, 261),
+    "fcntl": (72, 25),
+    "ioctl": (16, 29),
 }
-_IO_URING, _PIDFD_OPEN, _X32 = (425, 426, 427), 434, 0x40000000
+_IO_URING, _PIDFD_SEND_SIGNAL, _X32 = (425, 426, 427), 424, 0x40000000
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _PATH_BENEATH, _MOVE_FILES = 1, 1 << 13
 _SIGPIPE, _SIGXFSZ = 13, 25
 _NO_NEW_PRIVS, _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 38, 1, 1 << 3, 1 << 5
 _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
-_STREAM, _SEQPACKET, _TCP, _FAST_OPEN = 1, 5, 6, 0x20000000
+_STREAM, _DATAGRAM, _SEQPACKET, _TCP, _UDP, _FAST_OPEN = 1, 2, 5, 6, 17, 0x20000000
 # By level, the options that send a socket's packets by way of another host.
 _SOURCE_ROUTING = {0: (4,), 41: (6, 57)}
+# By level, the option that glibc's resolver insists on, and that our stand-in for UDP lacks.
+_RECEIVE_ERRORS = {0: 11, 41: 25}
+# These choose the process that gets a signal when a descriptor is ready.
+_SET_OWNER, _SET_OWNER_EX, _OWNER_IOCTLS = 8, 15, (0x8901, 0x8902)
+_EINVAL = 22
 
 # A BPF instruction: its code, how many to skip if true and if false, and its constant.
 Instruction = tuple[int, int, int, int]
 _LOAD, _AND, _EQUALS, _HAS_BIT, _RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
 _NUMBER, _ARCHITECTURE = (_LOAD, 0, 0, 0), (_LOAD, 0, 0, 4)
 ALLOW, _ASK = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FC00000)
-_EPERM, _EACCES, _ENOSYS = ((_RETURN, 0, 0, 0x50000 | errno) for errno in (1, 13, 38))
+_PRETEND, _EPERM, _EACCES, _ENOSYS = ((_RETURN, 0, 0, 0x50000 | errno) for errno in (0, 1, 13, 38))
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def program(machine: str, *, network: bool, spared: list[int]) -> list[Instruction]:
-    """Build the seccomp filter. `spared` lists the processes and groups that must get no signal."""
-    audit, call = ARCHITECTURES[machine][0], _numbers(machine)
+def can_filter() -> bool:
+    return sys.platform == "linux" and os.uname().machine in ARCHITECTURES
+
+
+def program(machine: str, network: str, spared: list[int]) -> list[Instruction]:
+    """Build the seccomp filter.
+
+    `network` is OPEN, CLOSED or the gateway's name. `spared` lists the processes and groups that
+    must get no signal.
+    """
+    call = numbers(machine)
+    rules = _signal_rules(call, spared) | ({} if network == OPEN else _network_rules(call, network))
+    # The calls of a 32-bit program have other numbers.
+    foreign = ALLOW if network == OPEN else _ENOSYS
+    native = [_NUMBER, *_if(_X32, [foreign], _HAS_BIT), *_cases(rules), ALLOW]
+    return [_ARCHITECTURE, (_EQUALS, 1, 0, ARCHITECTURES[machine][0]), foreign, *native]
+
+
+def _signal_rules(call: dict[str, int], spared: list[int]) -> dict[int, list[Instruction]]:
+    targets = [*_cases({pid & 0xFFFFFFFF: [_EPERM] for pid in spared}), ALLOW]
+    # A lowered limit on CPU time ends in a signal too.
+    senders = ("kill", "tkill", "tgkill", "sigqueue", "tgsigqueue", "prlimit")
+    owners = {_SET_OWNER: [_argument(2), *targets], _SET_OWNER_EX: [_EPERM]}
+    return {call[name]: [_argument(0), *targets] for name in senders} | {
+        call["fcntl"]: [_argument(1), *_cases(owners), ALLOW],
+        call["ioctl"]: [_argument(1), *_cases({one: [_EPERM] for one in _OWNER_IOCTLS}), ALLOW],
+        _PIDFD_SEND_SIGNAL: [_ENOSYS],
+    }
+
+
+def _network_rules(call: dict[str, int], network: str) -> dict[int, list[Instruction]]:
+    def by_kind(kinds: dict[int, list[Instruction]]) -> list[Instruction]:
+        return [_argument(1), (_AND, 0, 0, 0xF), *_cases(kinds), _EACCES]
+
+    def by_protocol(usual: int, then: Instruction) -> list[Instruction]:
+        return [_argument(2), *_cases({0: [then], usual: [then]}), _EACCES]
+
+    # A datagram needs no `connect`, even on a Unix socket. So no command gets a real one.
+    local = {
+        _UNIX: by_kind({_STREAM: [ALLOW], _SEQPACKET: [ALLOW]}),
+        _NETLINK: by_protocol(0, ALLOW),
+    }
+    ip = by_kind({_STREAM: by_protocol(_TCP, ALLOW), _DATAGRAM: by_protocol(_UDP, _ASK)})
+    families = local if network == CLOSED else local | {_INET: ip, _INET6: ip}
+    options = {
+        level: [
+            _argument(2),
+            *_cases({name: [_EPERM] for name in names} | {_RECEIVE_ERRORS[level]: [_PRETEND]}),
+            ALLOW,
+        ]
+        for level, names in _SOURCE_ROUTING.items()
+    }
+    rules = {
+        # Even a Unix socket may lead to the host's API.
+        call["connect"]: [_EACCES if network == CLOSED else _ASK],
+        call["socket"]: [_argument(0), *_cases(families), _EACCES],
+        call["socketpair"]: [_argument(0), *_cases(local), _EACCES],
+        call["setsockopt"]: [_argument(1), *_cases(options), ALLOW],
+    }
     # Fast Open connects without `connect`, and a second listener would be asked before ours.
     flags = {"sendto": (3, _FAST_OPEN), "sendmsg": (2, _FAST_OPEN), "sendmmsg": (3, _FAST_OPEN)}
-    flags["seccomp"] = 1, _NEW_LISTENER
-    kind = [_argument(1), (_AND, 0, 0, 0xF)]
-    tcp = [*kind, *_if(_STREAM, [_argument(2), *_if(0, [ALLOW]), *_if(_TCP, [ALLOW])]), _EACCES]
-    # A datagram needs no `connect`, even on a Unix socket.
-    unix = [*kind, *_if(_STREAM, [ALLOW]), *_if(_SEQPACKET, [ALLOW]), _EACCES]
-    routes = [_argument(2), *_if(0, [ALLOW]), _EACCES]
-    families = _cases({_INET: tcp, _INET6: tcp, _UNIX: unix, _NETLINK: routes})
-    rules: dict[int, list[Instruction]] = {}
-    if network:
-        rules[call["connect"]] = [_ASK]
-        rules[call["socket"]] = rules[call["socketpair"]] = [_argument(0), *families, _EACCES]
-        options = {
-            level: [_argument(2), *_cases({name: [_EPERM] for name in names}), ALLOW]
-            for level, names in _SOURCE_ROUTING.items()
-        }
-        rules[call["setsockopt"]] = [_argument(1), *_cases(options), ALLOW]
-        rules |= {number: [_ENOSYS] for number in _IO_URING}
-        for name, (index, flag) in flags.items():
-            rules[call[name]] = [_argument(index), *_if(flag, [_EPERM], _HAS_BIT), ALLOW]
-    if spared:
-        targets = [_argument(0), *_cases({pid & 0xFFFFFFFF: [_EPERM] for pid in spared}), ALLOW]
-        senders = (call["kill"], call["tkill"], call["tgkill"], call["sigqueue"], _PIDFD_OPEN)
-        rules |= dict.fromkeys(senders, targets)
-    # The calls of a 32-bit program have other numbers.
-    foreign = _ENOSYS if network else ALLOW
-    native = [_NUMBER, *_if(_X32, [foreign], _HAS_BIT), *_cases(rules), ALLOW]
-    return [_ARCHITECTURE, (_EQUALS, 1, 0, audit), foreign, *native]
+    for name, (index, flag) in (flags | {"seccomp": (1, _NEW_LISTENER)}).items():
+        rules[call[name]] = [_argument(index), *_if(flag, [_EPERM], _HAS_BIT), ALLOW]
+    if network != CLOSED:  # The gateway refuses a datagram that would otherwise vanish.
+        rules[call["sendto"]][-1:] = [_argument(5), *_if(0, [ALLOW]), _ASK]
+    return rules | {number: [_ENOSYS] for number in _IO_URING}
 
 
 def load(instructions: list[Instruction], *, listen: bool) -> int:
@@ -80,32 +133,40 @@ def load(instructions: list[Instruction], *, listen: bool) -> int:
     words = [code | true << 16 | false << 24 | k << 32 for code, true, false, k in instructions]
     array = (ctypes.c_uint64 * len(words))(*words)
     header = (ctypes.c_uint64 * 2)(len(words), ctypes.addressof(array))
-    _libc.prctl(_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    flags = _NEW_LISTENER | _WAIT_KILLABLE if listen else 0
-    return _call(_numbers(os.uname().machine)["seccomp"], _SET_FILTER, flags, header)
+    _forbid_new_privileges()
+    seccomp = numbers(os.uname().machine)["seccomp"]
+    try:
+        return _call(seccomp, _SET_FILTER, _NEW_LISTENER | _WAIT_KILLABLE if listen else 0, header)
+    except OSError as error:
+        if not listen or error.errno != _EINVAL:
+            raise
+        return _call(seccomp, _SET_FILTER, _NEW_LISTENER, header)  # Before Linux 5.19.
 
 
 def main() -> None:
-    ours = (SET, "GUARD_PYTHON", "GUARD_SHELL", "GUARD_SCOPE", "GUARD_GATEWAY")
+    ours = (SET, *(f"GUARD_{name}" for name in ("PYTHON", "SHELL", "DOMAIN", "SPARED", "NETWORK")))
     given = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(ours)}
     for name, value in given.items():
         if name.startswith(SET):
             os.environ.pop(name.removeprefix(SET), None)
             os.environ.update({name.removeprefix(SET): value} if value else {})
     try:
-        _enter_domain()
+        if "GUARD_DOMAIN" in given:
+            _enter_domain()
         # Landlock could confine signals too, but then no command could end an earlier one's job.
-        spared = _ids_of(os.getppid()) if given["GUARD_SCOPE"] == "all" else []
-        if gateway := given.get("GUARD_GATEWAY"):
-            _filter_network(gateway, spared)
-        elif spared:
-            load(program(os.uname().machine, network=False, spared=spared), listen=False)
+        if "GUARD_SPARED" in given:
+            pids = [*map(int, given["GUARD_SPARED"].split()), os.getppid()]
+            _enter_filter(given.get("GUARD_NETWORK", OPEN), _ids_of(pids))
     except OSError as error:
         sys.exit(f"The command was not run, as it could not be confined: {error.strerror}.")
     # Python ignores these, and the command would inherit that.
     for number in (_SIGPIPE, _SIGXFSZ):
         _libc.signal(number, None)
     os.execv(given["GUARD_SHELL"], [given["GUARD_SHELL"], *sys.argv[1:]])
+
+
+def _forbid_new_privileges() -> None:
+    _libc.prctl(_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def _enter_domain() -> None:
@@ -117,24 +178,30 @@ def _enter_domain() -> None:
     ruleset = _call(_CREATE_RULESET, governed, ctypes.c_size_t(ctypes.sizeof(governed)), 0)
     everywhere = (ctypes.c_uint64 * 2)(_MOVE_FILES, os.open("/", os.O_PATH))
     _call(_ADD_RULE, ruleset, _PATH_BENEATH, everywhere, 0)
+    _forbid_new_privileges()
     _call(_RESTRICT_SELF, ruleset, 0)
 
 
-def _ids_of(pid: int) -> list[int]:
-    """Return the ids by which `kill` can reach a process: its own, its group's, -1, its threads'.
+def _ids_of(pids: list[int]) -> list[int]:
+    """Return the ids by which `kill` can reach the processes, their groups and their threads.
 
-    At most 100 threads are listed, because a BPF jump has a limited range.
+    At most 110 are listed, because a BPF jump has a limited range.
     """
-    threads = [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    return list(filter(None, (pid, -os.getpgid(pid), -1, *threads[:100])))
+    threads = [int(name) for pid in pids for name in os.listdir(f"/proc/{pid}/task")]
+    ids = dict.fromkeys((-1, *pids, *(-os.getpgid(pid) for pid in pids), *threads))
+    return list(filter(None, ids))[:110]
 
 
-def _filter_network(gateway: str, spared: list[int]) -> None:
+def _enter_filter(network: str, spared: list[int]) -> None:
+    instructions = program(os.uname().machine, network, spared)
+    if network in (OPEN, CLOSED):
+        load(instructions, listen=False)
+        return
     import _socket  # `socket` takes five times as long to import.
 
     line = _socket.socket(_UNIX, _SEQPACKET)
-    line.connect(f"\0{gateway}")
-    listener = load(program(os.uname().machine, network=True, spared=spared), listen=True)
+    line.connect(f"\0{network}")
+    listener = load(instructions, listen=True)
     rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder)
     line.sendmsg([b"." + os.fsencode(sys.argv[-1])[:COMMAND_BYTES]], [rights])
     # A command that held its own listener could answer its own calls.
@@ -144,8 +211,8 @@ def _filter_network(gateway: str, spared: list[int]) -> None:
     line.close()
 
 
-def _numbers(machine: str) -> dict[str, int]:
-    return dict(zip(_SYSCALLS.split(), ARCHITECTURES[machine][1], strict=True))
+def numbers(machine: str) -> dict[str, int]:
+    return {name: row[ARCHITECTURES[machine][1]] for name, row in _SYSCALLS.items()}
 
 
 def _argument(index: int) -> Instruction:

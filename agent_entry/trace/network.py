@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
-from agent_entry.network_policy import HOST_API, LOCAL, TLS_PORT, address_of, name_of
+from agent_entry.network_policy import LOCAL, TLS_PORT, address_of, name_of
 from agent_entry.trace.index import TraceFile
 from agent_entry.trace.read import parse_trace
 from agent_entry.trace.records import Connection
+
+# Every policy allows these. The second is only in traces of runs whose tools had no relay.
+_ALWAYS_ALLOWED = (LOCAL, "the host's API")
 
 
 class Destination(NamedTuple):
@@ -43,6 +46,6 @@ def setting_for(found: list[Destination]) -> str:
         entry = host if "." in name_of(host) and port == str(TLS_PORT) else one.destination
         # A trace in a workspace may have been tampered with, and this line is to be pasted.
         is_plain = port.isdecimal() and (name_of(host) or address_of(host.strip("[]")))
-        if one.verdict == "allowed" and one.reason not in (LOCAL, HOST_API) and is_plain:
+        if one.verdict == "allowed" and one.reason not in _ALWAYS_ALLOWED and is_plain:
             entries.add(entry)
     return f"MERCURY_AGENT_NETWORK={','.join(sorted(entries)) or 'off'}"

@@ -56,7 +56,7 @@ class Image:
         python = ["/usr/bin/python3", "-IS", "-c", _START, supervision.FLAG]
         container = self._client.containers.create(
             self._id,
-            entrypoint=["/usr/bin/tini", "--", *python],
+            entrypoint=python,
             environment=environment,
             network_mode=self._network or ("host" if is_local else None),
             extra_hosts={"host.docker.internal": "host-gateway"},

@@ -7,7 +7,6 @@ import base64
 import json
 import os
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,13 +14,7 @@ from pathlib import Path
 from agent_entry.context import memory_history
 from agent_entry.context.block import join
 from agent_entry.context.files import MEGABYTE, Mount, Unreadable
-from agent_entry.host.channel import Channel
-from agent_entry.host.payload import parse_payload
-from agent_entry.run.deadline import Deadline
-from agent_entry.run.inputs import gather_inputs
 from agent_entry.run.process import entry
-from agent_entry.run.process.ending import explain, failed
-from agent_entry.settings import Settings
 from agent_entry.trial import supervision
 from agent_entry.trial.copy import MOST_FILE_MB
 from agent_entry.trial.hooks import Orders, TrialHooks
@@ -34,8 +27,6 @@ UNMASKED = "unmasked.json"
 def main() -> int:
     io_dir = Path(os.environ["IO_DIR"])
     hooks = TrialHooks(Orders.model_validate_json((io_dir / ORDERS).read_bytes()), os.environ)
-    if hooks.orders.dry:
-        return _dry_run(hooks, os.environ, io_dir)
     if supervision.FLAG in sys.argv:
         hooks.supervisor = supervision.Supervisor()
     workspace = hooks.orders.root + hooks.orders.places.workspace
@@ -87,27 +78,6 @@ def _written(workspace: Mount, before: Mapping[str, object]) -> dict[str, str | 
             data = workspace.read(path, MOST_FILE_MB * MEGABYTE).data
             written[path] = base64.b64encode(data).decode()
     return written
-
-
-def _dry_run(hooks: TrialHooks, environ: Mapping[str, str], io_dir: Path) -> int:
-    """Write a preview for a program that starts the worker itself.
-
-    `Sampler` does its dry runs in process, without a worker.
-    """
-    from agent_entry.run.preview import preview
-
-    channel = Channel(environ)
-    try:
-        settings = Settings.load(environ)
-        inputs = gather_inputs(settings, parse_payload(channel.receive()))
-        deadline = Deadline.of_run(settings, time.monotonic())
-        found = preview(hooks.inputs(inputs), environ, deadline, here=False, hooks=hooks)
-    except Exception as error:
-        channel.deliver(failed(explain(error)))
-        return 1
-    (io_dir / PREVIEW).write_text(json.dumps(found.report()))
-    channel.deliver({"ok": True, "reply": "", "usage": {}})
-    return 0
 
 
 if __name__ == "__main__":

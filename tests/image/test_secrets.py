@@ -1,6 +1,6 @@
 """Which secrets a tool can find in the image, under each sandbox. All are dummies.
 
-Each secret is found in some row, by the same search that finds nothing in the others.
+Under `shared` the same search finds the provider's key.
 """
 
 import re
@@ -62,12 +62,11 @@ def search_before_and_after_a_failover(bot, role, **env):
             (profile, *row)
             for profile in ("default", "privileged")
             for row in [
-                ("shared", "admin", {HOST, PROVIDER, EXTENSION}),
-                ("shared", "member", {PROVIDER, EXTENSION}),
-                ("private", "admin", {EXTENSION}),
+                ("shared", "admin", {PROVIDER, EXTENSION}),
+                (None, "admin", {EXTENSION}),
             ]
         ],
-        ("locked-down", "private", "member", {EXTENSION}),
+        ("locked-down", None, "member", {EXTENSION}),
     ],
 )
 def test_tools_find_only_their_own_secrets(bot, mode, role, theirs, needs_landlock):
@@ -76,11 +75,9 @@ def test_tools_find_only_their_own_secrets(bot, mode, role, theirs, needs_landlo
     for output in searches:
         assert set(re.findall(SECRET, output)) == theirs
         assert "opened" not in output
-        assert ("signalled" in output) == (mode == "shared")
+        assert "signalled" not in output
 
 
-def test_without_a_sandbox_the_search_finds_them_all(bot):
-    env = {"AGENT_SECRETS": "private", "AGENT_SANDBOX": "off"}
-    for output in search_before_and_after_a_failover(bot, "member", **env)[1]:
-        assert set(re.findall(SECRET, output)) == {HOST, PROVIDER, EXTENSION, INLINE}
-        assert "signalled" in output
+def test_without_a_sandbox_the_search_finds_no_more(bot):
+    for output in search_before_and_after_a_failover(bot, "member", AGENT_SANDBOX="off")[1]:
+        assert set(re.findall(SECRET, output)) == {EXTENSION}

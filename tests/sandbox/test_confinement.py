@@ -74,8 +74,9 @@ def test_the_agent_can_neither_read_nor_signal_the_entrypoint(confined):
 
 
 def test_without_a_sandbox_the_same_commands_succeed(bot):
-    command = f"cat {bot.io}/input.json"
-    assert "spaceWorkspace" in outputs(bot, command, AGENT_SANDBOX="off")[command]
+    (bot.io / "other.json").write_text("readable")
+    command = f"cat {bot.io}/other.json"
+    assert "readable" in outputs(bot, command, AGENT_SANDBOX="off")[command]
 
 
 def test_the_result_is_written_even_if_the_agent_locks_the_io_directory(confined):

@@ -3,21 +3,23 @@
 import errno
 import json
 import socket
+import struct
 import sys
 import threading
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
-from agent_entry.network_policy import NetworkPolicy
+from agent_entry.network_policy import NetworkPolicy, split_port
 from agent_entry.pi.guard import Guard
 from agent_entry.pi.launch import Started
 from agent_entry.sandbox import landlock, shell
 from agent_entry.sandbox.choose import Sandbox, choose_sandbox
-from agent_entry.sandbox.network import door, listener, routes
+from agent_entry.sandbox.network import choose_limit, door, protocols, routes
 from agent_entry.sandbox.network.streams import Upstream, read_head
 from agent_entry.scripted import Step
 from tests.support.bot import bash, write
@@ -25,6 +27,12 @@ from tests.support.host_api import StandInHost, sample
 from tests.support.people import call, call_json, widest
 
 pytestmark = pytest.mark.skipif(landlock.abi() < landlock.MIN_ABI, reason="it needs Landlock")
+
+LOCAL = "127.0.0.1", 0
+
+
+def router(policy, upstream=None, api_url=""):
+    return routes.Router(NetworkPolicy.parse({"A": policy}), upstream, api_url, {})
 
 
 def test_a_refusal_reaches_the_model_the_log_the_trace_and_the_sum(confined):
@@ -56,7 +64,8 @@ def test_a_refusal_reaches_the_model_the_log_the_trace_and_the_sum(confined):
         assert (refusal["destination"], "127.0.0.3" in commands[refusal["call"]]) == (bad_one, True)
     summed = call_json("traces", "network", "--dir", confined.traces)
     assert summed["setting"] == f"MERCURY_AGENT_NETWORK={good_one}"
-    assert {one["verdict"] for one in summed["destinations"]} == {"allowed", "refused"}
+    # The relay's port, which mrctl used, is no destination.
+    assert [one["destination"] for one in summed["destinations"]] == [good_one, bad_one]
     shown = call("traces", "network", "--dir", confined.traces).stdout
     assert (summed["setting"] in shown, bad_one in shown, widest(shown) <= 80) == (True,) * 3
     assert f"{bad_one} refused" in call("traces", "show", trace).stdout
@@ -71,33 +80,73 @@ def test_runs_with_an_open_network_give_no_line_to_paste(tmp_path):
     )
 
 
+def test_a_malformed_policy_refuses_the_run(bot):
+    ran = bot.run(AGENT_NETWORK="https://a.test")
+    assert ("entry 1 is not a destination" in ran.error, ran.requests) == (True, [])
+
+
 @pytest.mark.parametrize(
-    ("env", "said"),
+    ("env", "role", "rules"),
     [
-        (
-            {"AGENT_NETWORK": "public", "AGENT_SANDBOX": "off"},
-            "cannot be enforced here: it needs a",
-        ),
-        ({"AGENT_NETWORK": "https://a.test"}, "entry 1 is not a destination"),
-        ({"AGENT_NETWORK": "off", "HTTPS_PROXY": "socks5://127.0.0.1:1"}, "must be an http://"),
+        ({}, "admin", None),
+        ({"AGENT_NETWORK_NAS": "nas.lan"}, "system", None),
+        ({}, "moderator", ["public"]),
+        ({"MERCURY_AGENT_NETWORK_NAS": "nas.lan"}, "member", ["public", "nas.lan"]),
+        ({"AGENT_NETWORK": "a.test"}, "admin", ["a.test"]),
+        ({"AGENT_NETWORK": "open", "AGENT_NETWORK_NAS": "nas.lan"}, "member", None),
     ],
-    ids=["no sandbox", "malformed", "proxy"],
 )
-def test_a_policy_that_cannot_hold_refuses_the_run(bot, env, said):
-    ran = bot.run(**env)
-    assert (said in ran.error, ran.requests) == (True, [])
+def test_the_policy_of_each_caller(env, role, rules):
+    policy = Machine.read(env).network_for(role)
+    assert (policy and [rule.text for rule in policy.rules]) == rules
 
 
-def test_a_kernel_without_a_free_listener_is_named(tmp_path):
-    listener.require_support(sandbox := Sandbox("landlock", sealed=tmp_path))
-    busy = OSError(errno.EBUSY, "Device or resource busy")
-    with (
-        mock.patch.object(shell, "load", side_effect=busy),
-        pytest.raises(EntryError, match="WSL2"),
-    ):
-        listener.require_support(sandbox)
-    with pytest.raises(EntryError, match="writable /var/tmp"):
-        listener.require_support(Sandbox("landlock"))
+@pytest.mark.parametrize("sandbox", ["auto", "off"])
+def test_by_default_a_member_reaches_the_host_only_through_the_relay(bot, sandbox):
+    bot.payload["callerRole"] = "member"
+    with StandInHost({"*": sample("whoami-member")}) as host, socket.create_server(LOCAL) as own:
+        ports = host.url.rpartition(":")[2], own.getsockname()[1]
+        visits = [f": 3<>/dev/tcp/127.0.0.1/{port} && echo reached" for port in ports]
+        calls = Step(tools=[("bash", {"command": c}) for c in (*visits, "mrctl whoami")])
+        env = {"API_URL": host.url, "CALLER_ID": "api:alice", "SPACE_ID": "main"}
+        # A proxy that the gateway cannot use must not stop the run either.
+        env |= {"HTTPS_PROXY": "socks5://127.0.0.1:1", "NO_PROXY": "127.0.0.1"}
+        ran = bot.run(calls, Step("Fine."), AGENT_SANDBOX=sandbox, **env)
+    direct, other, whoami = ran.tool_results
+    assert ("it is the host's port" in direct, "reached" in direct) == (True, False)
+    assert (other, '"member"' in whoami) == ("reached\n", True)
+
+
+@pytest.mark.parametrize(
+    ("api_url", "target", "allowed"),
+    [
+        ("http://172.17.0.1:8787", "172.17.0.1:8787", False),
+        ("http://172.17.0.1:8787", "172.17.0.1:8788", True),
+        ("http://172.17.0.1:8787", "192.31.196.1:8787", False),  # Perhaps the host's public one.
+        ("http://172.17.0.1:8787", "10.0.0.5:8787", True),  # It is listed with its port.
+        ("http://172.17.0.1:8787", "127.0.0.1:8787", True),  # The tool's own server.
+        ("http://127.0.0.1:8787", "127.0.0.2:8787", False),
+        ("https://172.17.0.1", "172.17.0.1:443", False),
+        ("https://172.17.0.1", "192.31.196.1:443", True),
+    ],
+)
+def test_the_hosts_port_is_refused_at_any_address_that_may_be_its_own(
+    monkeypatch, api_url, target, allowed
+):
+    monkeypatch.setattr(routes, "_is_ours", lambda address: address.is_loopback)
+    with nullcontext() if allowed else pytest.raises(routes.Refused, match="host's port"):
+        assert router("public,private,10.0.0.5:8787", api_url=api_url).to_host(*split_port(target))
+
+
+def test_a_kernel_without_a_free_listener_closes_the_network_and_is_named(monkeypatch):
+    machine = Machine.read({})
+    assert choose_limit(machine, "member") == (machine.network, "", ())
+    monkeypatch.setattr(shell, "load", mock.Mock(side_effect=OSError(errno.EBUSY, "Busy")))
+    assert "WSL2" in choose_limit(machine, "member").closed_because
+    monkeypatch.setattr(shell, "can_filter", lambda: False)
+    assert [one.code for one in choose_limit(machine, "member").notices] == ["network_open"]
+    with pytest.raises(EntryError, match="cannot be enforced"):
+        choose_limit(Machine.read({"AGENT_NETWORK": "off"}), "member")
 
 
 @pytest.fixture
@@ -108,7 +157,7 @@ def lone_gateway():
 
 def test_the_gateway_takes_nothing_but_a_listener(lone_gateway):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line:
-        line.connect(f"\0{lone_gateway.variables['GUARD_GATEWAY']}")
+        line.connect(f"\0{lone_gateway.variables['GUARD_NETWORK']}")
         socket.send_fds(line, [b"."], [sys.__stdout__.fileno()])
         assert line.recv(1) == b""
 
@@ -181,9 +230,7 @@ def test_a_pi_that_a_tool_kept_from_its_settings_runs_nothing(bot):
 def test_pi_has_no_folder_on_its_path_that_tools_can_write(tmp_path):
     (tmp_path / "link").symlink_to("/usr/bin")
     path = f"{tmp_path}/bin:/usr/bin:.:{tmp_path}/link::/bin"
-    guard = Guard(
-        Machine.read({}), Sandbox("landlock", writable=[tmp_path]), {"GUARD_GATEWAY": "a"}
-    )
+    guard = Guard(Machine.read({}), Sandbox("landlock", writable=[tmp_path]), Path("/bin/sh"), {})
     given = guard.environment({"PATH": path, "PI_CODING_AGENT_DIR": "/pi"})
     assert (given["PATH"], given["GUARD_SET_PATH"]) == ("/usr/bin:/bin", f"/pi/bin:{path}")
 
@@ -191,16 +238,53 @@ def test_pi_has_no_folder_on_its_path_that_tools_can_write(tmp_path):
 def test_the_operators_proxy_gets_no_local_destination(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", mock.Mock(side_effect=OSError))
     upstream = Upstream.of({"https_proxy": "127.0.0.1:1"})
-    router = routes.Router(NetworkPolicy.parse({"A": "public"}), upstream)
+    public = router("public", upstream)
     hosts = ("127.0.0.1", "localhost", "a.test")
-    assert [bool(router.to_host(host, 443).addresses) for host in hosts] == [True, True, False]
+    assert [bool(public.to_host(host, 443).addresses) for host in hosts] == [True, True, False]
 
 
-def test_a_connection_that_the_tool_has_left_ends_though_its_server_never_closes(monkeypatch):
-    monkeypatch.setattr(routes, "SECONDS", 0.05)
-    router, outcomes = routes.Router(NetworkPolicy.parse({"A": "off"}), None), []
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        socket.create_connection(server.getsockname()).close()
-        with server.accept()[0] as tool:
-            router.carry(tool, router.to_host(*server.getsockname()), outcomes.append)
-    assert [one.verdict for one in outcomes] == ["allowed"]
+@contextmanager
+def carried():
+    """A tool's socket and its server's, with the thread that carries what they send."""
+
+    def carry():
+        with ours:
+            off.carry(ours, off.to_host(*server.getsockname()), lambda _: None)
+
+    off = router("off")
+    with socket.create_server(LOCAL) as door, socket.create_server(LOCAL) as server:
+        tool, ours = socket.create_connection(door.getsockname()), door.accept()[0]
+        (thread := threading.Thread(target=carry)).start()
+        with tool, server.accept()[0] as peer:
+            yield tool, peer, thread
+    thread.join()
+
+
+def test_a_connection_ends_when_its_tool_has_gone_but_not_when_it_only_stops_sending():
+    with carried() as (tool, peer, thread):
+        tool.shutdown(socket.SHUT_WR)
+        thread.join(0.4)
+        peer.sendall(b"late")
+        assert tool.recv(4) == b"late"
+        tool.close()
+        thread.join(20)
+        assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("resets", [True, False])
+def test_the_tool_learns_how_the_server_ended(resets):
+    with carried() as (tool, peer, _):
+        peer.sendall(b"half")
+        assert tool.recv(4) == b"half"
+        peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("2i", resets, 0))
+        peer.close()
+        with pytest.raises(ConnectionResetError) if resets else nullcontext():
+            assert tool.recv(1) == b""
+
+
+@pytest.mark.parametrize(("upgrade", "sent"), [(b"websocket", b"Upgrade"), (b"h2c", b"close")])
+def test_the_proxy_keeps_a_connection_only_for_another_protocol(upgrade, sent):
+    head = b"GET http://a.test/ HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: %b\r\n\r\n" % upgrade
+    assert protocols.proxy_request(head).head.endswith(
+        b"%b\r\nConnection: %b\r\n\r\n" % (upgrade, sent)
+    )

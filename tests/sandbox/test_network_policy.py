@@ -105,9 +105,7 @@ def test_a_malformed_entry_is_numbered_and_not_quoted(entry):
 
 def test_additions_count_unless_the_network_is_open():
     more = {"AGENT_NETWORK_MAIL": "imap.test:993", "MERCURY_AGENT_NETWORK_X": " ", "NETWORK_Y": "y"}
-    assert (
-        Machine.read(more).network is Machine.read(more | {"AGENT_NETWORK": "Open"}).network is None
-    )
+    assert Machine.read(more | {"AGENT_NETWORK": "Open"}).network is None
     rules = Machine.read(more | {"MERCURY_AGENT_NETWORK": "OFF"}).network.rules
     assert [rule.text for rule in rules] == ["imap.test:993"]
     with pytest.raises(SettingError, match="AGENT_NETWORK_MAIL"):
@@ -196,8 +194,8 @@ def test_damaged_input_gives_a_value_or_a_value_error(parse, at, removed, added)
 def verdict(machine, number, *arguments, audit=None):
     """Run the filter as the kernel would."""
     words = [number, audit or shell.ARCHITECTURES[machine][0], 0, 0]
-    words += [half for one in (*arguments, 0, 0, 0, 0) for half in (one & 0xFFFFFFFF, 0)]
-    program, at, value = shell.program(machine, network=True, spared=[-1, *range(7, 109)]), 0, 0
+    words += [half for one in (*arguments, *[0] * 6) for half in (one & 0xFFFFFFFF, 0)]
+    program, at, value = shell.program(machine, "gateway", [-1, *range(7, 116)]), 0, 0
     assert max(max(true, false) for _, true, false, _ in program) < 256
     while True:
         code, true, false, constant = program[at]
@@ -213,8 +211,15 @@ def verdict(machine, number, *arguments, audit=None):
 )
 def test_the_filter_of_each_processor(machine, socket, connect, sendmsg, kill):
     allowed = [(socket, 2, 0x80801), (socket, 10, 1, 6), (socket, 16, 3), (sendmsg, 1, 0, 0x4000)]
-    refused = [(socket, 2, 2), (socket, 2, 1, 262), (socket, 40, 1), (sendmsg, 1, 0, 0x20004000)]
+    refused = [
+        (socket, 2, 2, 1),
+        (socket, 1, 2),
+        (socket, 2, 1, 262),
+        (socket, 40, 1),
+        (sendmsg, 1, 0, 0x20004000),
+    ]
     assert {verdict(machine, *call) for call in [*allowed, (kill, 200), (0,)]} == {"allow"}
     refused += [(kill, 7), (kill, -1), (425,), (0x40000000 | connect,)]
     assert {verdict(machine, *call) for call in refused} == {"refuse"}
+    assert verdict(machine, socket, 2, 2) == "ask"
     assert (verdict(machine, connect), verdict(machine, 0, audit=0x40000003)) == ("ask", "refuse")

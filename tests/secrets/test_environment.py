@@ -4,6 +4,7 @@ import re
 import pytest
 
 from agent_entry.context.request import local_zone
+from agent_entry.errors import SettingError
 from agent_entry.machine import Machine
 from agent_entry.pi import keys
 from agent_entry.pi.environment import Asker, exposed, hand_out, time_zone
@@ -11,26 +12,29 @@ from agent_entry.pi.guard import Guard
 from agent_entry.sandbox import landlock
 from agent_entry.sandbox.choose import Sandbox
 from agent_entry.settings import Settings
+from tests.support.bot import write
 
 pytestmark = pytest.mark.program
 
-HOST = {"API_SECRET", "MERCURY_API_SECRET", "API_SOCKET", "CALLER_TOKEN"}
+HOST = {"API_SECRET", "MERCURY_API_SECRET", "API_SOCKET", "CALLER_TOKEN", "CONSOLE_INTERNAL_SECRET"}
+HOST |= {"AZURE_SPEECH_KEY"}
 KEYS = {"OPENAI_API_KEY", "MERCURY_GROQ_API_KEY", "AWS_SECRET_ACCESS_KEY", "GATEWAY"}
 KEYS |= {"GITHUB_COPILOT_OAUTH_TOKEN"}
 OURS = {"IO_DIR", "MERCURY_TRACE_DIR", "HISTORY_SPEAKERS", "MERCURY_EXT_SYSTEM_PROMPT"}
-OTHERS = {"NOTES_TOKEN", "SPACE_ID", "TEAM"}
+OTHERS = {"BRAVE_API_KEY", "SPACE_ID", "TEAM"}
 PROVIDERS = {"a": {"apiKey": "$GATEWAY", "headers": {"x-team": "$TEAM", "x-key": "$SPACE_ID"}}}
 
 
 @pytest.mark.parametrize(
     ("mode", "role", "passed", "for_tools"),
     [
-        ("shared", "admin", (), HOST | KEYS),
-        ("shared", "system", (), HOST | KEYS),
-        ("shared", "member", (), KEYS),
-        ("shared", "moderator", ("API_SECRET",), KEYS),
-        ("private", "admin", (), set()),
-        ("private", "member", ("OPENAI_API_KEY", "MODEL_PROVIDERS"), {"OPENAI_API_KEY"}),
+        ("", "admin", (), set()),
+        ("", "member", ("OPENAI_API_KEY", "MODEL_PROVIDERS"), {"OPENAI_API_KEY"}),
+        ("Private", "system", ("API_SECRET", "CONSOLE_INTERNAL_SECRET"), set()),
+        ("shared", "admin", (), KEYS),
+        ("shared", "member", ("AZURE_SPEECH_KEY",), KEYS | {"AZURE_SPEECH_KEY"}),
+        ("GATEWAY, GROQ_API_KEY", "member", (), {"GATEWAY", "MERCURY_GROQ_API_KEY"}),
+        ("MERCURY_AZURE_SPEECH_KEY", "member", (), {"AZURE_SPEECH_KEY"}),
     ],
 )
 def test_who_gets_what(mode, role, passed, for_tools):
@@ -39,6 +43,13 @@ def test_who_gets_what(mode, role, passed, for_tools):
     handout = hand_out(Machine.read(environ), environ, Asker(role, passed=frozenset(passed)), {})
     assert set(handout.environment) == for_tools | OTHERS | {"AGENT_SECRETS"}
     assert set(handout.keys) == KEYS - for_tools
+
+
+@pytest.mark.parametrize("value", ["privat", "true", "sk-dummy-key", "OPENAI_API_KEY,API_SECRET"])
+def test_a_word_that_names_no_key_is_an_error_and_is_not_quoted(value):
+    with pytest.raises(SettingError, match="AGENT_SECRETS") as raised:
+        Machine.read({"AGENT_SECRETS": value})
+    assert "sk-dummy" not in str(raised.value)
 
 
 def test_a_proxy_does_not_come_between_tools_and_the_relay():
@@ -88,10 +99,13 @@ def test_credentials_that_cannot_be_withheld_get_a_notice(given, provider, named
     assert [named in notice for notice in notices] == ([True] if named else [])
 
 
-@pytest.mark.parametrize(("abi", "said"), [(0, ["memory"]), (2, []), (6, [])])
-def test_an_older_kernel_gets_a_notice(monkeypatch, abi, said):
+@pytest.mark.parametrize(
+    ("abi", "start", "said"),
+    [(0, "#!/bin/sh", ["memory"]), (0, "\x7fELF", []), (2, "#!/bin/sh", [])],
+)
+def test_only_node_without_landlock_gets_a_notice(monkeypatch, tmp_path, abi, start, said):
     monkeypatch.setattr(landlock, "abi", lambda: abi)
-    guard = Guard(Machine.read({"AGENT_SECRETS": "private"}), Sandbox("bwrap"))
+    guard = Guard(Machine.read({}), Sandbox("bwrap"), write(tmp_path / "pi", start), {})
     assert all(words in notice for words, notice in zip(said, guard.notices, strict=True))
 
 

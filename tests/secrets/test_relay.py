@@ -9,13 +9,14 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from agent_entry.api import HostApi
 from agent_entry.machine import Machine
 from agent_entry.pi.environment import Asker
 from agent_entry.run.relay.forwarding import may_forward
 from agent_entry.run.relay.server import Relay
 from agent_entry.scripted import Step
 from tests.support.bot import bash
-from tests.support.host_api import StandInHost
+from tests.support.host_api import StandInHost, sample
 
 SECRET, TOKEN = "dummy-host-secret", "dummy.token"
 BOB = Asker("member", "api:bob", "main")
@@ -29,8 +30,11 @@ def relay_to(host, **changed):
 
 def send(relay, path, method="GET", body=None, **headers):
     headers = {"authorization": f"Bearer {relay.variables['API_SECRET']}"} | headers
-    with closing(HTTPConnection(relay.variables["API_URL"].removeprefix("http://"))) as client:
-        client.request(method, path, body, {k.replace("_", "-"): v for k, v in headers.items()})
+    url = urlsplit(relay.variables["API_URL"])
+    with closing(HTTPConnection(url.netloc)) as client:
+        client.request(
+            method, url.path + path, body, {k.replace("_", "-"): v for k, v in headers.items()}
+        )
         response = client.getresponse()
         return response.status, json.loads(response.read())
 
@@ -68,6 +72,34 @@ def test_the_host_sees_this_runs_caller_whatever_was_sent(tmp_path_factory, over
         f"Bearer {SECRET}",
         False,
     )
+
+
+def test_another_container_cannot_use_the_relay_of_a_host_with_no_secret(host):
+    with relay_to(host, API_SECRET="") as relay:
+        assert send(relay, "/api/x", authorization="")[0] == 200
+        relay.variables["API_URL"] = relay.variables["API_URL"].rpartition("/")[0]
+        assert send(relay, "/api/x", authorization="")[0] == 401
+
+
+@pytest.mark.parametrize("role", ["admin", "member"])
+def test_of_the_console_only_an_admins_mrctl_disk_gets_through(bot, role):
+    bot.payload["callerRole"] = role
+    other = 'curl -s -H "authorization: Bearer $API_SECRET" $API_URL/api/console/spaces'
+    with StandInHost({"*": sample("disk")}) as host:
+        env = {"API_URL": host.url, "API_SECRET": SECRET, "CALLER_ID": "a", "SPACE_ID": "main"}
+        ran = bot.run(bash("mrctl disk"), bash(other), Step("Fine."), **env)
+    assert ran.tool_results[0].startswith("Disk: ") == (role == "admin")
+    assert "not its console" in ran.tool_results[1]
+
+
+def test_a_command_that_cannot_connect_is_called_back(host, tmp_path):
+    given = {"API_URL": host.url, "API_SECRET": SECRET}
+    told = Relay(Machine.read(given), BOB, tmp_path / "fifo").variables
+    api = HostApi(
+        told["API_URL"], "a", "b", secret=told["API_SECRET"], socket_path=told["API_SOCKET"]
+    )
+    assert [api.request("GET", "/x") for _ in range(2)] == [{"ok": True}] * 2
+    assert host.requests[0].headers["x-mercury-caller"] == "api:bob"
 
 
 def test_with_no_token_or_secret_of_its_own_the_relay_passes_on_none(host):

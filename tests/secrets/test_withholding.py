@@ -49,9 +49,8 @@ def gateways(model):
 @pytest.mark.parametrize(
     ("mode", "role", "found"),
     [
-        ("shared", "admin", {*SECRETS}),
-        ("shared", "member", {*SECRETS} - {"API_SECRET"}),
-        ("private", "admin", {"GROQ_API_KEY"}),
+        ("shared", "admin", {*SECRETS} - {"API_SECRET"}),
+        (None, "admin", {"GROQ_API_KEY"}),
     ],
 )
 def test_tools_find_only_the_secrets_that_are_theirs(confined, mode, role, found):
@@ -102,7 +101,7 @@ def test_commands_can_neither_read_nor_signal_nor_redirect_pi(confined):
     )
     as_ever = (
         "mkdir a b && touch a/f && ln a/f b/f && { sleep 9 & kill $!; } && yes | head -1",
-        'echo "$NODE_OPTIONS$GUARD_SCOPE"',
+        'echo "$NODE_OPTIONS$GUARD_SPARED"',
     )
     steps = together(*refused, *as_ever, ("read", {"path": "/proc/self/mem"})), Step("Fine.")
     ran = confined.run(*steps, AGENT_SECRETS="private", NODE_OPTIONS="--no-warnings")
@@ -124,20 +123,16 @@ def open_inspector(bot, pi_on_node):
     return f"kill -USR1 $PPID && echo sent; {wait}; true"
 
 
-@needs_landlock
-def test_under_shared_a_signal_gets_through_but_gives_no_key_away(confined, open_inspector):
-    ran = confined.run(together(OPEN_MEMORY, open_inspector), Step("Fine."))
-    assert "Permission denied" in ran.tool_results[0]
-    assert ran.tool_results[1] == "sent\n"
-
-
-@needs_landlock
-def test_without_a_sandbox_the_same_commands_succeed_and_a_notice_says_so(bot, open_inspector):
-    rewrite = 'echo {} > "$PI_CODING_AGENT_DIR/auth.json" && echo written'
-    calls = together(OPEN_MEMORY, open_inspector.replace("seq 10", "seq 200"), rewrite)
-    ran = bot.run(calls, Step("Fine."), AGENT_SECRETS="private", AGENT_SANDBOX="off")
-    assert ran.tool_results == ["opened\n", "sent\nopened\n", "written\n"]
-    assert "tools can read withheld secrets" in ran.notices
+def test_without_a_sandbox_pi_is_still_closed_and_a_rewritten_setting_ends_the_run(
+    bot, open_inspector
+):
+    rewrite = bash('echo { } > "$PI_CODING_AGENT_DIR/auth.json"')
+    calls = together(OPEN_MEMORY, open_inspector, f"ls {bot.io}")
+    ran = bot.run(calls, rewrite, Step("Fine."), AGENT_SANDBOX="off")
+    memory, inspector, listed = ran.tool_results
+    assert ("denied" in memory, "not permitted" in inspector) == (True, True)
+    assert ("input.json" in listed, (bot.io / "input.json").exists()) == (False, True)
+    assert "damaged pi's settings" in ran.error
 
 
 def test_a_printed_key_reaches_a_subagent_and_is_masked_in_the_reply(confined):

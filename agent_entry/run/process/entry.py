@@ -26,9 +26,12 @@ def main(environ: Mapping[str, str], hooks: "Hooks | None" = None) -> int:
         # Start-up creates many objects and little garbage, so frequent collection wastes time.
         gc.set_threshold(200_000)
         data = channel.receive()
-        from agent_entry.run.process.stage import Stage
+        from agent_entry.run.process.stage import Stage, hide_process
 
-        stage = Stage(environ, runs_commands=not hooks or hooks.runs_commands)
+        hide_process()
+        stage = Stage(
+            environ, channel.withdraw_input, runs_commands=not hooks or hooks.runs_commands
+        )
         stage.boot_pi_early(data)
         with _hidden("rich"):  # structlog would import it, and we draw nothing.
             from agent_entry.run.process.message import answer_message

@@ -1,6 +1,7 @@
 """The main flow: from the payload to the result."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -44,6 +45,7 @@ def answer_message(
         journal.open(payload)
         inputs = hooks.inputs(gather_inputs(settings, payload))
         launcher = stage.launcher(inputs.workspace.root, asker_of(payload))
+        inputs = replace(inputs, network_closed=bool(stage.limit.closed_because))
         run = Run(
             settings,
             launcher,

@@ -3,24 +3,29 @@
 This module is loaded before pi's early start, so avoid heavy imports here.
 """
 
+import ctypes
 import json
 import os
+import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_entry.host.attachments import remove_links
 from agent_entry.machine import Machine
 from agent_entry.notices import Notice
-from agent_entry.pi.environment import Asker, exposed, hand_out, needs_relay, withholds_keys
+from agent_entry.pi.environment import Asker, exposed, hand_out
 from agent_entry.pi.launch import Launcher, Options, writing_in
 from agent_entry.run import cooldown
 from agent_entry.run.relay.server import Relay
+from agent_entry.sandbox import shell
 from agent_entry.sandbox.choose import choose_sandbox
+from agent_entry.sandbox.network import Limit, choose_limit
 from agent_entry.sandbox.processes import Processes
 
 if TYPE_CHECKING:
@@ -37,6 +42,21 @@ _UNSEALED = Notice(
     f"Give the container a writable {_SEALED_PARENT}.",
 )
 _NOBODY = Asker()
+_PR_SET_DUMPABLE = 4
+
+
+def hide_process() -> None:
+    """Keep this process's environment and memory from others of its user, sandbox or not."""
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_DUMPABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+    # gVisor shows the environment even so. It shows the original strings, so move them.
+    strings = ctypes.POINTER(ctypes.c_void_p).in_dll(libc, "environ")
+    for address in takewhile(bool, (strings[index] for index in count())):
+        ctypes.memset(address, 0, len(ctypes.string_at(address)))
+    libc.clearenv()
+    os.environ.update(dict(os.environ))
 
 
 def asker_of(payload: "Payload") -> Asker:
@@ -45,9 +65,12 @@ def asker_of(payload: "Payload") -> Asker:
 
 
 class Stage:
-    def __init__(self, environ: Mapping[str, str], *, runs_commands: bool = True) -> None:
+    def __init__(
+        self, environ: Mapping[str, str], on_no_sandbox: Callable[[], None], *, runs_commands: bool
+    ) -> None:
         self._environ, self._runs_commands = environ, runs_commands
         self.gateway: Door | None = None
+        self.limit, self._on_no_sandbox = Limit(), on_no_sandbox
         self._folders: list[tempfile.TemporaryDirectory[str]] = []
         self._launcher: Launcher | None = None
         self._relay: Relay | None = None
@@ -66,19 +89,20 @@ class Stage:
         with writing_in(temporary):
             scratch = self._folder(temporary)
             sandbox = choose_sandbox(machine, workspace, scratch, self._sealed_folder())
-        if needs_relay(machine, asker.role) and machine.text("API_URL"):
-            self._relay = Relay(machine, asker)
+        self.limit = limit = choose_limit(machine, asker.role) if self._runs_commands else Limit()
+        if machine.text("API_URL"):
+            self._relay = Relay(machine, asker, scratch / "relay" if limit.closed_because else None)
         relay = self._relay.variables if self._relay else {}
         handout = hand_out(machine, self._environ, asker, relay)
-        if machine.network and self._runs_commands:
-            from agent_entry.sandbox.network import door, listener
+        network = {"GUARD_NETWORK": shell.CLOSED} if limit.closed_because else {}
+        if limit.policy and not limit.closed_because:
+            from agent_entry.sandbox.network.door import Door
 
-            listener.require_support(sandbox)
-            tools, api_socket = handout.environment, machine.text("API_SOCKET")
-            self.gateway = door.Door(machine.network, tools, sandbox.writable, api_socket)
-        way_out = self.gateway.variables if self.gateway else None
+            api_url = machine.text("API_URL")
+            self.gateway = Door(limit.policy, handout.environment, sandbox.writable, api_url)
+            network = self.gateway.variables
         self._launcher = Launcher(
-            machine, self._environ, workspace, scratch, Processes(sandbox), handout, way_out
+            machine, self._environ, workspace, scratch, Processes(sandbox), handout, network
         )
         return self._launcher
 
@@ -92,10 +116,12 @@ class Stage:
 
         `providers` are the providers in the model chain.
         """
-        notices = exposed(self.machine, self._environ, providers)
+        notices = [*exposed(self.machine, self._environ, providers), *self.limit.notices]
         if launcher := self._launcher:
             sandbox = launcher.processes.sandbox
-            unsealed = withholds_keys(self.machine) and sandbox.kind != "off" and not sandbox.sealed
+            unsealed = sandbox.kind != "off" and not sandbox.sealed
+            if sandbox.kind == "off":
+                self._on_no_sandbox()
             notices += sandbox.notices + launcher.notices + ([_UNSEALED] if unsealed else [])
             notices += remove_links(launcher.workspace)
         return notices
@@ -143,11 +169,10 @@ class Stage:
         self._launcher = self._relay = self.gateway = None
 
     def _sealed_folder(self) -> Path | None:
-        if withholds_keys(self.machine) or self.machine.network:
-            # With a read-only root, the IO directory is the only other folder that will do.
-            for parent in filter(None, (_SEALED_PARENT, self.machine.io_dir)):
-                with suppress(OSError):
-                    return self._folder(parent)
+        # With a read-only root, the IO directory is the only other folder that will do.
+        for parent in filter(None, (_SEALED_PARENT, self.machine.io_dir)):
+            with suppress(OSError):
+                return self._folder(parent)
         return None
 
     def _folder(self, parent: Path) -> Path:

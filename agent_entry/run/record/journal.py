@@ -144,8 +144,8 @@ def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
         "pi_version": installed_version(pi),
         "model_chain": [leg.model_dump() for leg in settings.chain],
         "sandbox": sandbox,
-        "secrets": in_force(settings.machine, caller.role),
-        "network": _network(settings),
+        "secrets": in_force(settings.machine),
+        "network": _network(settings, caller.role),
         "build": f"{__version__}+{commit}" if commit else __version__,
     }
 
@@ -165,6 +165,6 @@ def replay(inputs: Inputs, now: datetime, seconds_left: float) -> dict[str, Any]
     return {"payload": payload, "variables": variables, "now": now, "seconds_left": seconds}
 
 
-def _network(settings: Settings) -> str:
-    policy = settings.machine.network
+def _network(settings: Settings, role: str) -> str:
+    policy = settings.machine.network_for(role)
     return ",".join(rule.text for rule in policy.rules) or "off" if policy else "open"

@@ -11,12 +11,13 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from agent_entry.api import ApiError, HostApi, Reply
-from agent_entry.machine import Machine
+from agent_entry.machine import TRUSTED_ROLES, Machine
 from agent_entry.notices import Notice
 from agent_entry.pi.environment import Asker
 
 _MOST_BYTES = 32 * 1024 * 1024
-_HOST_SECONDS = 3600  # The longest run. A tool sets its own limit.
+# The one route of the console that `mrctl` uses. It shows every space, so members do not get it.
+_DISK = "GET", "/api/console/storage"
 _TOOL_SECONDS = 30
 _MOST_ENCODINGS = 4
 _UNMISTAKABLE_CHARS = 8
@@ -57,7 +58,7 @@ class Handler(BaseHTTPRequestHandler):
     timeout = _TOOL_SECONDS
 
     def __init__(self, peer: socket.socket, route: Route) -> None:
-        self._route = route
+        self._route, self.path = route, ""
         super().__init__(peer, ("", 0), None)  # type: ignore[arg-type]
 
     def relay(self) -> None:
@@ -83,16 +84,18 @@ class Handler(BaseHTTPRequestHandler):
 
     def _reply(self) -> Reply:
         machine, asker, stand_in, _ = self._route
+        given_path, self.path = self.path, self.path.removeprefix(f"/{stand_in}")
         try:
             content = self._content()
         except ValueError:
             return self._refuse(400, "its body is malformed or over 32 MiB")
         shown = self.headers.get("authorization", "").encode()
-        admitted = hmac.compare_digest(shown, f"Bearer {stand_in}".encode())
-        # A host with no secret requires no token, so its scripts may send none.
-        if machine.text("API_SECRET") and not admitted:
+        if given_path == self.path and not hmac.compare_digest(
+            shown, f"Bearer {stand_in}".encode()
+        ):
             return self._refuse(401, "it lacks the header Authorization: Bearer $API_SECRET")
-        if not may_forward(self.path):
+        asks_for_disk = (self.command, self.path) == _DISK and asker.role in TRUSTED_ROLES
+        if not (asks_for_disk or may_forward(self.path)):
             return self._refuse(403, "only /api/ is open to tools, and not its console")
         host = HostApi(
             machine.text("API_URL"),
@@ -101,7 +104,7 @@ class Handler(BaseHTTPRequestHandler):
             secret=machine.text("API_SECRET"),
             token=machine.text("CALLER_TOKEN"),
             socket_path=machine.text("API_SOCKET"),
-            timeout=_HOST_SECONDS,
+            timeout=None,  # A tool sets its own limit.
         )
         # http.server reads a header's bytes as Latin-1, and our client writes UTF-8.
         given = self.headers.items()

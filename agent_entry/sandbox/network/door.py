@@ -15,9 +15,8 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import urlsplit
 
-from agent_entry.network_policy import LOCAL, TLS_PORT, NetworkPolicy, destination
+from agent_entry.network_policy import LOCAL, NetworkPolicy, destination
 from agent_entry.sandbox import shell
 from agent_entry.sandbox.network.listener import PROXY, Listener, start
 
@@ -46,22 +45,13 @@ class Door:
         policy: NetworkPolicy,
         environ: Mapping[str, str],
         folders: Collection[Path],
-        api_socket: str,
+        api_url: str,
     ) -> None:
         """Start accepting listeners. `environ` is the tools' environment.
 
-        Tools may connect to their own Unix sockets in `folders`, and to the host's `api_socket` if
-        `environ` has API_SOCKET.
+        Tools may connect to their own Unix sockets in `folders`. `api_url` is the host's real one.
         """
-        if environ.get("https_proxy") or environ.get("HTTPS_PROXY"):
-            from agent_entry.sandbox.network.streams import Upstream
-
-            Upstream.of(environ)  # Raises if the proxy is unusable, which refuses the run.
-        api = urlsplit(environ.get("API_URL", ""))
-        with suppress(ValueError):
-            port = api.port or (TLS_PORT if api.scheme == "https" else 80)
-            policy = policy.with_host_api(api.hostname, port) if api.hostname else policy
-        self._given = policy, environ, folders, api_socket if "API_SOCKET" in environ else ""
+        self._given = policy, environ, folders, api_url
         self._calls: list[tuple[bytes, str]] = []
         self._records: dict[Connection, None] = {}
         self._counts, self._lock = Counter[str](), threading.Lock()
@@ -71,7 +61,7 @@ class Door:
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.bind(f"\0{name}")
         self._socket.listen()
-        self.variables = {"GUARD_GATEWAY": name} | _for_commands(api.hostname or "")
+        self.variables = {"GUARD_NETWORK": name} | _for_commands(policy, environ)
         # Threads inherit the mask. Signals must reach only the main thread.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
@@ -137,11 +127,23 @@ class Door:
         return Gateway(*self._given)
 
 
-def _for_commands(api_host: str) -> dict[str, str]:
-    proxy = f"http://{destination(*PROXY)}"
-    proxies = {"http_proxy": proxy, "https_proxy": proxy, "all_proxy": ""}
-    proxies["no_proxy"] = f"localhost,127.0.0.1,::1,{api_host}".rstrip(",")
-    given = proxies | {name.upper(): value for name, value in proxies.items()}
-    # A DNS query over TCP reaches our stub, and ndots:0 keeps search domains from being added.
-    given["RES_OPTIONS"] = "use-vc ndots:0"
+def _for_commands(policy: NetworkPolicy, environ: Mapping[str, str]) -> dict[str, str]:
+    # Some resolvers reject our stand-in for UDP, but take TCP. A placeholder is made for any name,
+    # so ndots:0 keeps a search domain from being added first.
+    given = {"RES_OPTIONS": "use-vc" if policy.allows_public else "use-vc ndots:0"}
+    if _needs_our_proxy(policy, environ):
+        proxy = f"http://{destination(*PROXY)}"
+        proxies = {"http_proxy": proxy, "https_proxy": proxy, "all_proxy": ""}
+        proxies["no_proxy"] = "localhost,127.0.0.1,::1"
+        given |= proxies | {name.upper(): value for name, value in proxies.items()}
     return {shell.SET + name: value for name, value in given.items()}
+
+
+def _needs_our_proxy(policy: NetworkPolicy, environ: Mapping[str, str]) -> bool:
+    theirs = {name.lower() for name in environ if environ[name]}
+    if "https_proxy" not in theirs:
+        return not policy.allows_public or bool({"http_proxy", "all_proxy"} & theirs)
+    from agent_entry.sandbox.network.streams import Upstream
+
+    # Commands keep a proxy that we cannot use ourselves, and the policy judges its address.
+    return Upstream.of(environ) is not None

@@ -2,17 +2,15 @@
 
 import errno
 import os
-import select
 import socket
 import struct
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from functools import partial
-from ipaddress import IPv4Address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from agent_entry.network_policy import (
     Address,
@@ -20,15 +18,18 @@ from agent_entry.network_policy import (
     address_of,
     destination,
     name_of,
+    scope_of,
 )
-from agent_entry.sandbox.network import protocols
+from agent_entry.sandbox.network import dns, protocols, streams
 from agent_entry.sandbox.network.listener import PROXY, Held, start
 from agent_entry.sandbox.network.routes import Record, Refused, Router
-from agent_entry.sandbox.network.streams import SECONDS, Upstream, read, read_head
+from agent_entry.sandbox.network.streams import SECONDS, Upstream, read_head
 from agent_entry.sandbox.processes import descends_from_us
 
-_MOST_HELD, _MOST_CARRIED, _MOST_NAMES = 64, 128, 10_000
-_DNS_PORT = 53
+_MOST_HELD, _MOST_CARRIED, _MOST_UDP = 64, 128, 256
+# Long enough for the connections of tools that have just left to end.
+_SLOT_SECONDS = 1
+_NO_DNS = "outbound DNS is not allowed"
 _ADDRESS_BYTES: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
 
@@ -38,68 +39,101 @@ class Gateway:
         policy: NetworkPolicy,
         environ: Mapping[str, str],
         folders: Collection[Path],
-        api_socket: str,
+        api_url: str,
     ) -> None:
-        self._router = Router(policy, Upstream.of(environ))
-        self._folders, self._api_socket = folders, api_socket
-        self._stand_ins: dict[str, IPv4Address] = {}
-        self._names: dict[Address, str] = {}
+        upstream = Upstream.of(environ)
+        self._dns = dns.Resolver(forwards=policy.allows_public, has_proxy=bool(upstream))
+        self._router = Router(policy, upstream, api_url, self._dns.names)
+        self._folders, self._relay = folders, urlsplit(environ.get("API_URL", "")).netloc
+        # The inodes of the sockets that commands got from us, for TCP and for UDP.
         self._swapped: deque[int] = deque(maxlen=4096)
-        self._lock = threading.Lock()
-        self._held, self._carried = map(threading.Semaphore, (_MOST_HELD, _MOST_CARRIED))
+        self._udp: deque[int] = deque(maxlen=4096)
+        self._held, self._carried, self._resolving = map(
+            threading.Semaphore, (_MOST_HELD, _MOST_CARRIED, _MOST_UDP)
+        )
 
     def take(self, held: Held, record: Record) -> None:
-        if not start(self._held, partial(self._serve_call, held, record), SECONDS):
+        if held.name == "sendto" and held.inode not in self._udp:
+            held.resume()  # No other socket that a command can have sends to a given IP address.
+        elif not start(self._held, partial(self._serve_call, held, record), SECONDS):
             held.answer(errno.EAGAIN)
 
     def _serve_call(self, held: Held, record: Record) -> None:
-        error = errno.EACCES
+        error: int | None = errno.EACCES
         try:
-            error = self._connect(held, record)
+            error = self._open_udp(held) if held.name == "socket" else self._connect(held, record)
         except Refused as refusal:
             record(refusal.outcome)  # Before the answer, after which the tool may exit.
         except OSError as failure:
             error = failure.errno or errno.ETIMEDOUT
         finally:
-            held.answer(error)
+            if error == 0 and held.name == "sendto":
+                held.resume()
+            elif error is not None:
+                held.answer(error)
+
+    def _open_udp(self, held: Held) -> int | None:
+        """Answer a call for a UDP socket with a stand-in, or else return an errno.
+
+        A real one could send anywhere. This one keeps the bounds of messages as UDP does, but all
+        that is sent on it reaches our resolver, whatever address is given.
+        """
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            if not start(self._resolving, partial(self._dns.serve_datagrams, ours)):
+                ours.close()
+                return errno.EMFILE
+            self._udp.append(os.fstat(theirs.fileno()).st_ino)
+            held.return_socket(theirs)
+        return None
 
     def _connect(self, held: Held, record: Record) -> int:
-        """Carry out a held `connect` call, and return its errno, or 0 for success."""
+        """Carry out a held `connect`, or judge a `sendto`. Return its errno, or 0 for success."""
         try:
-            raw = held.read()
+            raw, inode = held.read(), held.inode
         except PermissionError:
             raise Refused("an unknown address", "the process's memory cannot be read") from None
+        family, port = int.from_bytes(raw[:2], sys.byteorder), int.from_bytes(raw[2:4])
+        address = address_of(raw[_ADDRESS_BYTES.get(family, slice(0))])
+        if held.name == "sendto" or inode in self._udp:
+            # This goes unrecorded, as resolvers connect to each answer only to sort them.
+            return 0 if address and self._is_resolver(address, port) else errno.EACCES
         # Some clients call `connect` again to learn the result of the first call.
-        if held.inode in self._swapped and (error := _progress(held.inode)):
+        if inode in self._swapped and (error := _progress(inode)):
             return error
-        if (family := int.from_bytes(raw[:2], sys.byteorder)) == socket.AF_UNIX:
+        if family == socket.AF_UNIX:
             return self._connect_unix(held, raw[2:])
-        if not (address := address_of(raw[_ADDRESS_BYTES.get(family, slice(0))])):
-            return errno.EAFNOSUPPORT
-        return self._connect_tcp(held, record, address, int.from_bytes(raw[2:4]))
+        return self._connect_tcp(held, record, address, port) if address else errno.EAFNOSUPPORT
+
+    def _is_resolver(self, address: Address, port: int) -> bool:
+        """Whether our resolver answers in place of this one: the machine's, or a public one."""
+        return port == dns.PORT and (address in self._dns.servers or scope_of(address) == "public")
 
     def _connect_tcp(self, held: Held, record: Record, address: Address, port: int) -> int:
         router, stay = self._router, partial(self._stay, held, record)
-        if port == _DNS_PORT:
-            return stay(self._serve_dns)
+        if self._is_resolver(address, port):
+            return stay(self._dns.serve_stream)
+        if port == dns.PORT:
+            raise Refused(destination(address, port), _NO_DNS)
         if (address, port) == PROXY:
             return stay(partial(self._serve_proxy, record))
-        if name := self._names.get(address):
+        if name := self._dns.placeholders.get(address):
             if not router.policy.may_resolve(name, port):
                 raise Refused(destination(name, port))
             return stay(lambda tool: router.carry(tool, router.to_host(name, port), record))
-        route = router.to_address(address, port)
-        if route.rule.name:
-            return stay(lambda tool: router.carry(tool, route, record))
-        record(route.allowed)
-        with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as direct:
-            direct.setblocking(False)
-            if (error := direct.connect_ex((str(address), port))) == errno.EINPROGRESS:
-                (poll := select.poll()).register(direct, select.POLLOUT)
-                if poll.poll(1000 * SECONDS if held.is_blocking else 0):
-                    error = direct.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-                elif held.is_blocking:
-                    error = errno.ETIMEDOUT
+        if destination(address, port) != self._relay:
+            route = router.to_address(address, port)
+            if route.rule.name or address not in route.addresses:
+                return stay(lambda tool: router.carry(tool, route, record))
+            record(route.allowed)
+        return self._connect_directly(held, address, port)
+
+    def _connect_directly(self, held: Held, address: Address, port: int) -> int:
+        with streams.socket_for(address) as direct:
+            seconds = SECONDS if held.is_blocking else 0
+            error = streams.connect(direct, (address, port), seconds, held.is_pending)
+            if error == errno.EINPROGRESS and held.is_blocking:
+                return errno.ETIMEDOUT
             if error in (0, errno.EINPROGRESS):
                 self._swap(held, direct)
         return error if error or held.is_blocking else errno.EINPROGRESS
@@ -127,14 +161,14 @@ class Gateway:
         ):
             ours, peer = server.accept()
             # Another process may have connected to this port first.
-            if peer != theirs.getsockname() or not start(self._carried, work):
+            if peer != theirs.getsockname() or not start(self._carried, work, _SLOT_SECONDS):
                 ours.close()
                 raise Refused("an unknown host", "too many connections are open", "failed")
             self._swap(held, theirs)
         return 0 if held.is_blocking else errno.EINPROGRESS
 
     def _connect_unix(self, held: Held, raw: bytes) -> int:
-        """Connect to a Unix socket, if a tool started its server or it is the host's API.
+        """Connect to a Unix socket, if a tool started its server.
 
         Other servers are refused, because the gateway connects with the entrypoint's own rights.
         """
@@ -145,15 +179,14 @@ class Gateway:
         try:
             real = Path(os.readlink(opened := f"/proc/self/fd/{file}"))
             outside = Refused(f"unix:{ascii(str(real))[1:-1]}", "it is outside the sandbox")
-            is_api = _is_file(file, self._api_socket)
-            if not (is_api or any(map(real.is_relative_to, self._folders))):
+            if not any(map(real.is_relative_to, self._folders)):
                 raise outside
             for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
                 with socket.socket(socket.AF_UNIX, kind) as connection:
                     connection.setblocking(held.is_blocking)
                     if not (error := connection.connect_ex(opened)):
                         peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                        if not (is_api or descends_from_us(struct.unpack("3i", peer)[0])):
+                        if not descends_from_us(struct.unpack("3i", peer)[0]):
                             raise outside
                         held.swap_in(connection)
                 if error != errno.EPROTOTYPE:
@@ -161,24 +194,6 @@ class Gateway:
             return error
         finally:
             os.close(file)
-
-    def _serve_dns(self, tool: socket.socket) -> None:
-        tool.settimeout(SECONDS)
-        while True:
-            query = read(tool, int.from_bytes(read(tool, 2)))
-            answer = protocols.dns_answer(query, self._stand_in)
-            tool.sendall(len(answer).to_bytes(2) + answer)
-
-    def _stand_in(self, name: str) -> IPv4Address | None:
-        """Return the placeholder IP address for a name, or None if there are too many names.
-
-        A name that is not allowed gets one too, so that the refusal can report the name.
-        """
-        with self._lock:
-            if name not in self._stand_ins and len(self._names) < _MOST_NAMES:
-                self._stand_ins[name] = address = PROXY[0] + 1 + len(self._names)
-                self._names[address] = name
-            return self._stand_ins.get(name)
 
     def _serve_proxy(self, record: Record, tool: socket.socket) -> None:
         head = read_head(tool)
@@ -194,8 +209,8 @@ class Gateway:
                 raise Refused(
                     target, "this client must not use the proxy: unset https_proxy", "failed"
                 )
-            if request.port == _DNS_PORT:
-                raise Refused(target, "outbound DNS is not allowed")
+            if request.port == dns.PORT:
+                raise Refused(target, _NO_DNS)
             route = self._router.to_host(request.host, request.port)
         except Refused as refusal:
             record(refusal.outcome)
@@ -209,16 +224,7 @@ class Gateway:
         self._router.carry(tool, route, record, request.head)
 
 
-def _is_file(descriptor: int, path: str) -> bool:
-    with suppress(OSError):
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
-    return False
-
-
 def _progress(inode: int) -> int:
     """Return EISCONN for a connected socket, EALREADY for a connecting one, 0 for a failed one."""
-    for table in Path("/proc/net").glob("tcp*"):
-        for row in map(str.split, table.read_text().splitlines()):
-            if row[9:10] == [str(inode)]:
-                return errno.EALREADY if row[3] == "02" else errno.EISCONN
-    return 0
+    states = (row[3] for row in streams.tcp_sockets() if row[9] == str(inode))
+    return next((errno.EALREADY if state == "02" else errno.EISCONN for state in states), 0)

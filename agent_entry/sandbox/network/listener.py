@@ -1,4 +1,4 @@
-"""The seccomp listener: receive and answer the `connect` calls that the kernel holds."""
+"""The seccomp listener: receive and answer the system calls that the kernel holds."""
 
 import errno
 import fcntl
@@ -14,9 +14,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from agent_entry.errors import EntryError
-from agent_entry.sandbox import landlock, shell
-from agent_entry.sandbox.choose import Sandbox
+from agent_entry.sandbox import shell
 
 # The proxy's address. Nothing listens there; the gateway recognises it. The addresses after it are
 # placeholders for host names.
@@ -24,29 +22,20 @@ PROXY = IPv4Address("198.18.0.1"), 3128
 
 # From linux/seccomp.h.
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
-_NOTIFICATION = struct.Struct("QI20x6Q")
-_SET_FD = 1
+_NOTIFICATION = struct.Struct("QI4xi12x6Q")
+_SET_FD = _CONTINUE = 1
+# The first that can put a descriptor into a held process.
+_OLDEST_LINUX = (5, 9)
 _MOST_ADDRESS_BYTES = 128
 
 
-def require_support(sandbox: Sandbox) -> None:
-    if cause := _obstacle(sandbox):
-        raise EntryError(
-            f"AGENT_NETWORK cannot be enforced here: {cause}. "
-            "Change that, or set MERCURY_AGENT_NETWORK=open."
-        )
-
-
-def _obstacle(sandbox: Sandbox) -> str:
-    if sandbox.kind == "off" or landlock.abi() < landlock.MIN_ABI:
-        return "it needs a sandbox, and Linux 5.19 or later with Landlock, which gVisor lacks"
-    if not sandbox.sealed:
-        return "it needs a writable /var/tmp, where tools cannot change pi's settings"
-    if os.uname().machine not in shell.ARCHITECTURES:
-        return "it needs an x86-64 or arm64 processor"
+def obstacle() -> str:
+    """Return why commands cannot be filtered by a listener here, or "" if they can."""
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < _OLDEST_LINUX:
+        return "this kernel has no usable seccomp listener, as with gVisor or Linux before 5.9"
     with suppress(OSError, ValueError):
         if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
-            return "it needs kernel.yama.ptrace_scope to be 0 or 1, to see where tools connect"
+            return "kernel.yama.ptrace_scope is over 1, which hides where commands connect"
     problems: list[str] = []
 
     def probe() -> None:
@@ -80,45 +69,75 @@ class Listener:
                 fcntl.ioctl(self.descriptor, _RECEIVE, notification)
             except OSError:  # Its process has gone.
                 continue
-            yield Held(self, *_NOTIFICATION.unpack(notification)[:5])
+            yield Held(self, *_NOTIFICATION.unpack(notification))
 
 
 class Held:
-    """One `connect` call that the kernel is holding.
+    """One call of `socket`, `connect` or `sendto` that the kernel is holding.
 
-    The call is answered and never resumed, because its address could change after it was checked.
+    A `connect` is answered and never resumed, because its address could change after the check.
     """
 
-    def __init__(self, listener: Listener, id: int, pid: int, fd: int, at: int, size: int) -> None:
-        self._listener, self._id, self.pid = listener, id, pid
-        self._fd, self._at, self._size = fd & 0xFFFFFFFF, at, min(size, _MOST_ADDRESS_BYTES)
-        self.flags = self.inode = 0
+    def __init__(self, listener: Listener, id: int, pid: int, number: int, *arguments: int) -> None:
+        self._listener, self._id, self.pid, self.arguments = listener, id, pid, arguments
+        calls = shell.numbers(os.uname().machine)
+        self.name = next(name for name in calls if calls[name] == number)
+        self._fd = arguments[0] & 0xFFFFFFFF
+        self.flags = 0
+
+    @property
+    def inode(self) -> int:
+        """The inode of the call's socket, or 0 if the process hides it."""
+        with suppress(OSError):
+            return os.stat(f"/proc/{self.pid}/fd/{self._fd}").st_ino
+        return 0
 
     def read(self) -> bytes:
-        """Return the socket address from the caller's memory, and set `flags` and `inode`."""
+        """Return the socket address from the caller's memory, and set `flags`."""
+        at, size = self.arguments[4:6] if self.name == "sendto" else self.arguments[1:3]
         with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
-            address = os.pread(memory.fileno(), self._size, min(self._at, 2**62))
+            address = os.pread(memory.fileno(), min(size, _MOST_ADDRESS_BYTES), min(at, 2**62))
         about = Path(f"/proc/{self.pid}/fdinfo/{self._fd}").read_text()
-        fields = dict(re.findall(r"^(flags|ino):\s*(\d+)", about, re.MULTILINE))
-        self.flags, self.inode = int(fields["flags"], 8), int(fields["ino"])
-        # Check that the call is still pending, or the pid might belong to another process.
-        fcntl.ioctl(self._listener.descriptor, _IS_VALID, struct.pack("Q", self._id))
+        self.flags = int(re.findall(r"^flags:\s*(\d+)", about, re.MULTILINE)[0], 8)
+        if not self.is_pending():  # Then the pid might belong to another process.
+            raise OSError(errno.ESRCH, "the caller has gone")
         return address
+
+    def is_pending(self) -> bool:
+        with suppress(OSError):
+            fcntl.ioctl(self._listener.descriptor, _IS_VALID, struct.pack("Q", self._id))
+            return True
+        return False
 
     @property
     def is_blocking(self) -> bool:
         return not self.flags & os.O_NONBLOCK
 
     def swap_in(self, connection: socket.socket) -> None:
-        connection.setblocking(self.is_blocking)
-        fields = self._id, _SET_FD, connection.fileno(), self._fd, self.flags & os.O_CLOEXEC
-        fcntl.ioctl(self._listener.descriptor, _ADD_FD, struct.pack("Q4I", *fields))
+        self._add(connection, _SET_FD, self._fd)
+
+    def return_socket(self, made: socket.socket) -> None:
+        """Answer a `socket` call with this socket."""
+        self.flags = self.arguments[1] & (os.O_NONBLOCK | os.O_CLOEXEC)
+        self._send(self._add(made, 0, 0), 0, 0)
 
     def answer(self, error: int) -> None:
+        self._send(0, -error, 0)
+
+    def resume(self) -> None:
+        self._send(0, 0, _CONTINUE)
+
+    def _add(self, given: socket.socket, how: int, number: int) -> int:
+        given.setblocking(self.is_blocking)
+        fields = self._id, how, given.fileno(), number, self.flags & os.O_CLOEXEC
+        # Only with a mutable buffer does Python return the new descriptor's number.
+        request = bytearray(struct.pack("Q4I", *fields))
+        return int(fcntl.ioctl(self._listener.descriptor, _ADD_FD, request))
+
+    def _send(self, value: int, error: int, flags: int) -> None:
         with suppress(OSError):  # Its process has gone.
-            fcntl.ioctl(
-                self._listener.descriptor, _SEND, struct.pack("QqiI", self._id, 0, -error, 0)
-            )
+            answer = struct.pack("QqiI", self._id, value, error, flags)
+            fcntl.ioctl(self._listener.descriptor, _SEND, answer)
 
 
 def start(room: threading.Semaphore, work: Callable[[], None], seconds: float = 0) -> bool:

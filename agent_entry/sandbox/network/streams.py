@@ -4,18 +4,21 @@ import base64
 import errno
 import fcntl
 import os
+import select
 import socket
-from collections.abc import Mapping
+import struct
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from threading import Event
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from agent_entry.errors import EntryError
-from agent_entry.network_policy import TLS_PORT, destination
+from agent_entry.network_policy import TLS_PORT, Address, destination
 
 # The timeout for connecting, and for a tool to send its request.
 SECONDS = 30
+# How often a wait checks that its tool is still there.
+POLL_SECONDS = 0.1
 
 _MOST_HEAD_BYTES = 64 * 1024
 _BULK_BYTES, _PIPE_BYTES = 32 * 1024, 1024 * 1024
@@ -30,6 +33,7 @@ class Upstream(NamedTuple):
 
     @staticmethod
     def of(environ: Mapping[str, str]) -> "Upstream | None":
+        """Return None if there is no proxy, or only one that we cannot use, such as SOCKS."""
         if not (given := environ.get("https_proxy") or environ.get("HTTPS_PROXY")):
             return None
         with suppress(ValueError):
@@ -43,7 +47,7 @@ class Upstream(NamedTuple):
                     headers,
                     [one.strip(" *.").removesuffix(":443") for one in direct if one.strip()],
                 )
-        raise EntryError("With AGENT_NETWORK, HTTPS_PROXY must be an http:// address. Correct it.")
+        return None
 
     def serves(self, host: str, port: int) -> bool:
         is_direct = any(f".{host}".endswith(f".{one}") or not one for one in self.exceptions)
@@ -63,9 +67,57 @@ class Upstream(NamedTuple):
         return connection
 
 
-def pump(source: socket.socket, sink: socket.socket, heard: Event | None = None) -> None:
-    """Copy `source` to `sink` until EOF. The data is spliced through a pipe, to avoid copies."""
-    how = socket.SHUT_RDWR
+def connect(
+    connection: socket.socket, to: tuple[Address, int], seconds: float, wanted: Callable[[], bool]
+) -> int:
+    """Connect, and return the errno. It is EINPROGRESS if `seconds` pass or it is not `wanted`."""
+    connection.setblocking(False)
+    if (error := connection.connect_ex((str(to[0]), to[1]))) != errno.EINPROGRESS:
+        return error
+    (poll := select.poll()).register(connection, select.POLLOUT)
+    while not poll.poll(1000 * min(seconds, POLL_SECONDS)):
+        if (seconds := seconds - POLL_SECONDS) <= 0 or not wanted():
+            return errno.EINPROGRESS
+    return connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+
+
+def socket_for(address: Address) -> socket.socket:
+    return socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
+
+
+def tcp_sockets() -> list[list[str]]:
+    """Return the kernel's table: addresses at 1 and 2, the state at 3 and the inode at 9."""
+    tables = Path("/proc/net").glob("tcp*")
+    return [row.split() for table in tables for row in table.read_text().splitlines()[1:]]
+
+
+def is_attended(tool: socket.socket) -> bool:
+    """Whether a process still has the other end of a loopback connection open.
+
+    The end of its data does not tell: a tool that only stops sending still waits for an answer.
+    """
+    with suppress(OSError):
+        ports = [f"{address[1]:04X}" for address in (tool.getpeername(), tool.getsockname())]
+        return any([row[1][-4:], row[2][-4:]] == ports and row[9] != "0" for row in tcp_sockets())
+    return False
+
+
+def download(server: socket.socket, tool: socket.socket) -> None:
+    """Copy what the server sends. If it breaks off, closing `tool` resets that connection too.
+
+    A clean end would pass half a download off as a whole one.
+    """
+    if not pump(server, tool):
+        with suppress(OSError):
+            tool.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("2i", 1, 0))
+            tool.shutdown(socket.SHUT_RD)  # This wakes the thread that reads it.
+
+
+def pump(source: socket.socket, sink: socket.socket) -> bool:
+    """Copy `source` to `sink`, and return whether it ended cleanly.
+
+    The data is spliced through a pipe, to avoid copies.
+    """
     with suppress(OSError), ExitStack() as pipe:
         for end in (ends := os.pipe()):
             pipe.callback(os.close, end)
@@ -75,13 +127,11 @@ def pump(source: socket.socket, sink: socket.socket, heard: Event | None = None)
             if not is_large and (is_large := size > _BULK_BYTES):
                 with suppress(OSError):
                     fcntl.fcntl(ends[1], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            if heard:
-                heard.set()
             while size:
                 size -= os.splice(ends[0], sink.fileno(), size)
-        how = socket.SHUT_WR
-    with suppress(OSError):
-        sink.shutdown(how)
+        sink.shutdown(socket.SHUT_WR)
+        return True
+    return False
 
 
 def read(connection: socket.socket, size: int) -> bytes:
