@@ -43,6 +43,20 @@ def complain(message: str) -> None:
     print(line, file=sys.stderr)
 
 
+def is_interactive() -> bool:
+    """Return whether a person can both see a question and answer it."""
+    return os.isatty(0) and os.isatty(1)
+
+
+def confirm(question: str) -> bool:
+    """Ask a question. Only yes counts as yes: Enter and the end of input do not."""
+    print(f"{question} [y/N] ", end="", flush=True)
+    answer = os.read(0, 1024)  # A terminal gives one line at a time.
+    if not answer.endswith(b"\n"):
+        print()
+    return answer.strip().lower() in (b"y", b"yes")
+
+
 class _Output(io.FileIO):
     def write(self, data: Any) -> int:
         try:

@@ -2,98 +2,167 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 
-from agent_entry import IMAGE
-from agent_entry.machine import PREFIX
+from agent_entry.errors import SettingError
+from agent_entry.machine import HOST_SECRETS, NETWORK_ADDITION, PREFIX, Machine, commas
 from agent_entry.pi.catalogue import is_listed
-from agent_entry.project import companion, models, startup
+from agent_entry.pi.environment import withheld
+from agent_entry.project import companion, models, skill_access, startup, switching, variables
 from agent_entry.project.config import Config
 from agent_entry.project.findings import INSTALL, Finding
 from agent_entry.project.project import Project
+from agent_entry.project.skill_access import Skill
 from agent_entry.text import counted
 from agent_entry.trace.index import TraceFile, newest_first
 
-# `install` prints these lines for `.env`, and `check` advises them.
-RECOMMENDED = {
-    "AGENT_IMAGE": IMAGE,
-    "AGENT_SECRETS": "private",
-    "AGENT_NETWORK": "public",
-    "OVERRIDE_PI_SYSTEM_PROMPT": "true",
-}
-
-# For each: the kind of advice, what happens without it, and when to leave it out.
-_WITHOUT = {
-    "AGENT_IMAGE": (
-        "image",
-        "The host seems to run its stock image.",
-        ", unless you have given this image another name",
-    ),
-    "AGENT_SECRETS": (
-        "secrets",
-        "AGENT_SECRETS is shared, so any caller's commands can read the providers' keys. "
-        "An admin's commands can also read the host's secret.",
-        ", unless a skill needs those keys",
-    ),
-    "AGENT_NETWORK": (
-        "network",
-        "AGENT_NETWORK is open, so the bot's commands can reach your local network.",
-        ", or list the hosts that the bot needs",
-    ),
-    "OVERRIDE_PI_SYSTEM_PROMPT": (
-        "prompt",
-        "OVERRIDE_PI_SYSTEM_PROMPT is off, so the prompt tells the bot that it is a coding "
-        "assistant.",
-        ", unless the bot is one",
-    ),
-}
-# Any tag but that of the stock image, as a project may have a --full build, or several.
-_OUR_IMAGE = re.compile(r"mercury-agent:(?!latest$).+")
 _MOST_NOTICES = 20
+_MOST_PLACES = 20
 _OPEN_WITHOUT = {
-    "API_SECRET": "the host's API and dashboard are open to any container",
-    "CHAT_API_KEY": "any container can post to the host's /chat under any caller's id",
+    "API_SECRET": "use its dashboard, and call its API as any caller",
+    "CHAT_API_KEY": "post to its /chat as any caller",
 }
+# The values that turn a safe default off: the kind of advice, and what each one allows.
+_LOOSENED = {
+    ("AGENT_SECRETS", "shared"): ("secrets", "read all the providers' keys"),
+    ("AGENT_NETWORK", "open"): ("network", "reach your local network"),
+}
+_ADD_IT = "add this line to .env, and restart the host:"
+
+
+@dataclass
+class Advice(Finding):
+    # A line for `.env`, which only the operator may add.
+    line: str = ""
 
 
 def in_force(config: Config) -> dict[str, bool]:
-    """Say of each recommended setting whether the project has it, or a stricter one."""
-    return {
-        "AGENT_IMAGE": bool(_OUR_IMAGE.fullmatch(config.get("AGENT_IMAGE"))),
-        "AGENT_SECRETS": config.get("AGENT_SECRETS").strip().lower() == "private",
-        "AGENT_NETWORK": config.get("AGENT_NETWORK", "open").strip().lower() != "open",
-        "OVERRIDE_PI_SYSTEM_PROMPT": config.is_on("OVERRIDE_PI_SYSTEM_PROMPT"),
-    }
+    return {"AGENT_NETWORK": config.get("AGENT_NETWORK", "open").strip().lower() != "open"}
 
 
-def advise(project: Project, spaces: list[str] | None = None) -> list[Finding]:
-    advice = [*_on_secrets(project), *_on_settings(project.config), *_on_models(project)]
-    advice += [*_on_companion(project), *_on_notices(project, spaces)]
+def advise(project: Project, spaces: list[str] | None = None) -> list[Advice]:
+    advice = [*_on_passwords(project.config), *_on_image(project.config)]
+    advice += [*_on_settings(project.config), *_on_gvisor(project.config)]
+    advice += [*_on_skills(project, spaces), *_on_models(project)]
+    return _shortened(project, [*advice, *_on_companion(project), *_on_notices(project, spaces)])
+
+
+def before_switching(project: Project) -> list[Advice]:
+    """Return what an operator should know before `install` adds its settings."""
+    config = project.config
+    advice = [Advice("setting", str(path), why.cause, why.fix) for path, why in project.flaws()]
+    try:
+        variables.passed_settings(project)
+    except SettingError as error:
+        cause = project.shorten(str(error))
+        advice.append(Advice("setting", str(config.env_file), cause, "Until then, runs fail."))
+    if "AGENT_IMAGE" not in switching.missing(config):
+        advice += _on_image(config)
+    elif (stock := config.find("AGENT_IMAGE")) and stock.file == config.yaml_file:
+        cause = f"{stock.name} names the stock image, and will have no effect."
+        advice.append(Advice("image", str(stock.file), cause, "Delete it after the switch."))
+    return _shortened(project, [*advice, *_on_gvisor(config), *_on_skills(project, None)])
+
+
+def _shortened(project: Project, advice: list[Advice]) -> list[Advice]:
     for one in advice:
         one.file = project.shorten(one.file)
     return advice
 
 
-def _on_secrets(project: Project) -> Iterator[Finding]:
-    env_file = str(project.config.env_file)
+def _on_passwords(config: Config) -> Iterator[Advice]:
     for name, risk in _OPEN_WITHOUT.items():
-        if not project.config.find(name):
-            yield Finding(
-                "secrets",
-                env_file,
-                f"{PREFIX}{name} is not set, so {risk}, and an agent can bypass the relay.",
-                "Set it to a long random value, and restart the host.",
-            )
+        if not config.find(name):
+            cause = f"{PREFIX}{name} is not set, so whoever reaches the host's port can {risk}."
+            yield Advice("secrets", str(config.env_file), cause, INSTALL)
 
 
-def _on_settings(config: Config) -> Iterator[Finding]:
-    followed = in_force(config)
-    for name, (kind, cause, unless) in _WITHOUT.items():
-        if not followed[name]:
-            fix = f"Set {PREFIX}{name}={RECOMMENDED[name]}{unless}."
-            yield Finding(kind, str(config.env_file), cause, fix)
+def _on_image(config: Config) -> Iterator[Advice]:
+    if "AGENT_IMAGE" in switching.missing(config):
+        yield Advice("image", str(config.env_file), "The host runs its stock image.", INSTALL)
+    elif not switching.selects_our_image(config) and (own := config.find("AGENT_IMAGE")):
+        cause = f"{own.name} names another image, so the bot may not be switched to this one."
+        fix = f"Unless that is your name for this image, {_ADD_IT}"
+        yield Advice("image", str(own.file), cause, fix, line=switching.line("AGENT_IMAGE"))
 
 
-def _on_models(project: Project) -> Iterator[Finding]:
+def _on_settings(config: Config) -> Iterator[Advice]:
+    for (name, loose), (kind, risk) in _LOOSENED.items():
+        if (value := config.find(name)) and value.text.strip().lower() == loose:
+            cause = f"{name} is {loose}, so any member's commands can {risk}."
+            fix = "Unless you want that, remove it. `check` then says what your skills need."
+            yield Advice(kind, str(value.file), cause, fix)
+    if not config.is_on(name := "OVERRIDE_PI_SYSTEM_PROMPT"):
+        cause = f"{name} is off, so the prompt tells the bot that it is a coding assistant."
+        fix = f"Set {switching.line(name)}, unless the bot is one."
+        yield Advice("prompt", str(config.env_file), cause, fix)
+
+
+def _on_gvisor(config: Config) -> Iterator[Advice]:
+    runtime, policy = config.find("CONTAINER_RUNTIME"), config.get("AGENT_NETWORK").strip().lower()
+    if runtime and runtime.text.strip() == "runsc" and policy != "open":
+        effect = "a member's commands get mrctl and no other network"
+        yield Advice(
+            "network",
+            str(runtime.file),
+            f"{runtime.name} selects gVisor, under which connections cannot be filtered. So "
+            + ("with your AGENT_NETWORK, every run is refused." if policy else f"{effect}."),
+            f"To let every member's commands reach the internet and your local network, {_ADD_IT}",
+            line=f"{PREFIX}AGENT_NETWORK=open",
+        )
+
+
+def _on_skills(project: Project, spaces: list[str] | None) -> Iterator[Advice]:
+    config, passed = project.config, skill_access.passed_by_extensions(project)
+    names = ("AGENT_SECRETS", "AGENT_NETWORK", "MODEL_PROVIDERS", NETWORK_ADDITION)
+    settings = {name: config.get(name) for name in config.from_env}
+    given = {name: text for name, text in (passed | settings).items() if name.startswith(names)}
+    # A malformed setting is reported by itself.
+    with suppress(SettingError):
+        machine = Machine.read(given)
+        policy = machine.network_for("member")
+        # No line shares a secret of the host, and under gVisor no entry allows an address.
+        lacking = withheld(machine) - set(passed) - set(HOST_SECRETS)
+        is_filtered = config.get("CONTAINER_RUNTIME").strip() != "runsc"
+        hosts_api = f"host.docker.internal:{config.get('PORT', '8787')}"
+        for skill in skill_access.skills_of(project, spaces):
+            if needed := sorted(skill.variables & lacking):
+                listed = [n for n in commas(config.get("AGENT_SECRETS")) if n.lower() != "private"]
+                cause = f"It seems to use {', '.join(needed)}, which commands do not get."
+                grant = f"read {'those keys' if needed[1:] else 'that key'}"
+                yield _allowing(project, skill, cause, grant, "AGENT_SECRETS", listed + needed)
+            closed = [
+                str(place)
+                for place in skill.places
+                if policy and is_filtered and not place.is_allowed(policy)
+                if str(place) != hosts_api
+            ][:_MOST_PLACES]
+            if closed:
+                name = NETWORK_ADDITION + re.sub(r"[^A-Z0-9]", "_", skill.name.upper())[:40]
+                cause = f"It seems to use {', '.join(closed)}, which is closed to members."
+                has_ports = all(":" in place for place in closed)
+                grant = "connect there" if has_ports else "connect there, on any port"
+                yield _allowing(
+                    project, skill, cause, grant, name, commas(config.get(name)) + closed
+                )
+
+
+def _allowing(
+    project: Project, skill: Skill, cause: str, grant: str, name: str, entries: list[str]
+) -> Advice:
+    doubt = "A member may have written this skill. " if skill.spaces else ""
+    return Advice(
+        "skill",
+        project.lasting_place(str(skill.file)),
+        cause,
+        f"{doubt}If any command of any member, in every space, may {grant}, {_ADD_IT}",
+        skill.spaces,
+        line=f"{PREFIX}{name}={','.join(entries)}",
+    )
+
+
+def _on_models(project: Project) -> Iterator[Advice]:
     providers = project.settings("MODEL_PROVIDERS").model_providers
     for leg in dict.fromkeys(models.configured_legs(project)):
         listed = providers.get(leg.provider, {}).get("models")
@@ -101,7 +170,7 @@ def _on_models(project: Project) -> Iterator[Finding]:
             isinstance(model, dict) and model.get("id") == leg.model for model in listed
         )
         if not declared and is_listed(leg.provider, leg.model) is False:
-            yield Finding(
+            yield Advice(
                 "model",
                 str(models.file_of(project)),
                 f"pi does not list {leg}, so its limits and prices are unknown.",
@@ -109,17 +178,17 @@ def _on_models(project: Project) -> Iterator[Finding]:
             )
 
 
-def _on_companion(project: Project) -> Iterator[Finding]:
+def _on_companion(project: Project) -> Iterator[Advice]:
     if project.has_companion and companion.outdated_files(project.companion_dir):
         cause = "It is not this release's companion, so runs may get less than a preview shows."
-        yield Finding("companion", str(project.companion_dir), cause, INSTALL)
+        yield Advice("companion", str(project.companion_dir), cause, INSTALL)
     elif project.has_companion and startup.loaded(project) is None:
         cause = "The companion is installed, but no host has started with it yet."
         fix = "Restart the host. If this stays, look for agent-entry in the host's log."
-        yield Finding("companion", str(project.companion_dir), cause, fix)
+        yield Advice("companion", str(project.companion_dir), cause, fix)
 
 
-def _on_notices(project: Project, spaces: list[str] | None) -> list[Finding]:
+def _on_notices(project: Project, spaces: list[str] | None) -> list[Advice]:
     """Report the notices in stored traces. They are advice, as no fix could clear a past run."""
     folder = str(project.traces_dir)
     try:
@@ -128,13 +197,13 @@ def _on_notices(project: Project, spaces: list[str] | None) -> list[Finding]:
         return []
     except OSError as error:
         cause = f"The traces cannot be read ({error.strerror}), so their notices are not shown."
-        return [Finding("notice", folder, cause, "Run this as the user who runs the host.")]
+        return [Advice("notice", folder, cause, "Run this as the user who runs the host.")]
     by_code: dict[str, list[TraceFile]] = {}
     for file in files:
         for code in file.notices if spaces is None or file.run.space in (*spaces, "") else ():
             by_code.setdefault(code, []).append(file)
     return [
-        Finding(
+        Advice(
             "notice",
             folder,
             f"{counted(len(runs), 'run')} raised a notice like this, the last on "

@@ -27,6 +27,7 @@ YAML_KEYS = {
     "MODEL_CHAIN_BUDGET_MS": ("model.chain_budget_ms",),
     "AGENT_IMAGE": ("agent.image",),
     "CONTAINER_TIMEOUT_MS": ("agent.container_timeout_ms",),
+    "CONTAINER_RUNTIME": ("agent.container_runtime",),
     "OVERRIDE_PI_SYSTEM_PROMPT": ("agent.override_pi_system_prompt",),
     "CONTAINER_ENV_PASSTHROUGH": ("agent.env_passthrough",),
     "TRACE_RUNS": ("agent.trace_runs",),

@@ -85,7 +85,8 @@ def access_token(login: str) -> str:
 def passed_settings(folder: Folder) -> dict[str, str]:
     left_out = {*dropped_settings(folder), *tracing_faults(folder)}
     names = [name for name in PASSED_BY_PREVIEW if name not in left_out]
-    names += network_additions(folder) if folder.config.passes_all else []
+    additions = [name for name in folder.config.from_env if name.startswith(NETWORK_ADDITION)]
+    names += [name for name in additions if name not in network_additions(folder)]
     folder.settings(*names)  # Fails here, where the error can name the file.
     passed = {name: value.text for name in names if (value := folder.setting(name))}
     if (budget := models.shortened_budget_ms(folder)) is not None:
@@ -94,6 +95,9 @@ def passed_settings(folder: Folder) -> dict[str, str]:
 
 
 def network_additions(folder: Folder) -> list[str]:
+    """Return the AGENT_NETWORK_* variables that neither the host nor a companion passes on."""
+    if folder.config.passes_all or folder.has_companion:
+        return []
     return [name for name in folder.config.from_env if name.startswith(NETWORK_ADDITION)]
 
 

@@ -33,13 +33,13 @@ def test_the_example_is_clean(club):
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.endswith("\nNo findings in 2 spaces.\n")
     kinds = [one["kind"] for one in json.loads(club.command("check", "--json").stdout)["advice"]]
-    assert kinds == ["network", "prompt", "companion"]
+    assert kinds == ["prompt", "companion"]
 
 
 @pytest.mark.parametrize(
     ("settings", "kinds"),
     [
-        ("", SETTINGS_ADVICE),
+        ("", ["image", "prompt"]),
         ("AGENT_IMAGE=mercury-agent:v2 AGENT_NETWORK=off OVERRIDE_PI_SYSTEM_PROMPT=1", []),
         (
             "AGENT_IMAGE=mercury-agent:latest AGENT_NETWORK=open OVERRIDE_PI_SYSTEM_PROMPT=false",
@@ -99,7 +99,7 @@ def test_the_hosts_own_skills_and_an_extensions_are_in_their_place(club):
 
 
 def test_advice_on_secrets_changes_neither_findings_nor_exit_status(club):
-    club.write(".env", "MERCURY_API_SECRET=\n")
+    club.write(".env", "MERCURY_API_SECRET=\nMERCURY_AGENT_SECRETS=shared\n")
     subjects = [cause.split()[0] for cause in advice(club)]
     assert subjects == ["MERCURY_API_SECRET", "MERCURY_CHAT_API_KEY", "AGENT_SECRETS"]
     shown = club.command("check", code=0, env={"COLUMNS": 60}).stdout
@@ -371,9 +371,16 @@ def test_a_skill_that_needs_what_the_model_lacks_is_found(club):
         ("AGENT_NETWORK=a.test/b", "MERCURY_AGENT_NETWORK is malformed"),
         ("AGENT_NETWORK=off AGENT_NETWORK_MAIL=a/b", "MERCURY_AGENT_NETWORK_MAIL is malformed"),
         ("AGENT_NETWORK=off AGENT_SANDBOX=off", "cannot be enforced"),
-        ("AGENT_NETWORK=off AGENT_NETWORK_A=a CONTAINER_ENV_PASSTHROUGH=claimed", "is dropped"),
+        ("AGENT_NETWORK=off AGENT_NETWORK_A=a CONTAINER_ENV_PASSTHROUGH=claimed", None),
     ],
 )
 def test_the_network_setting_is_checked(club, lines, said):
     club.write(".env", "".join(f"MERCURY_{line}\n" for line in lines.split()))
     assert [said in one["cause"] for one in club.findings()] == ([True] if said else [])
+
+
+def test_under_claimed_only_the_companion_passes_a_network_entry(club):
+    club.remove_companion()
+    club.write("mercury.yaml", "agent: {env_passthrough: claimed}")
+    club.write(".env", "MERCURY_AGENT_NETWORK=off\nMERCURY_AGENT_NETWORK_A=a")
+    assert "MERCURY_AGENT_NETWORK_A is dropped" in words(club.command("check", code=1).stdout)

@@ -11,7 +11,7 @@ from pathlib import Path
 from agent_entry.context.host_text import CHARACTER_HEADING
 from agent_entry.errors import EntryError
 from agent_entry.host.caller import ALL_PERMISSIONS
-from agent_entry.machine import PASSED_BY_COMPANION
+from agent_entry.machine import NETWORK_ADDITION, PASSED_BY_COMPANION
 from agent_entry.project import startup, variables
 from agent_entry.project.atomic import publish
 from agent_entry.project.config import read_text
@@ -21,6 +21,7 @@ _SOURCES = Path(__file__).parent / "extension"
 # Constants that the extension and a preview share. `install` writes them into constants.ts.
 _CONSTANTS = {
     "FORWARDED": PASSED_BY_COMPANION,
+    "NETWORK_ADDITION": NETWORK_ADDITION,
     "MAX_BYTES": variables.MAX_VARIABLE_BYTES,
     "SPEAKERS_FOLDER": variables.SPEAKERS_FOLDER,
     "NEVER_FOR_PROVIDERS": variables.NEVER_FOR_PROVIDERS,

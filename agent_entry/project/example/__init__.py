@@ -55,7 +55,7 @@ def create(destination: Path, model: Leg | None = None) -> Project:
         schema, rows = (path.read_text(encoding="utf-8") for path in (SCHEMA, _HERE / "state.sql"))
         database.executescript(f"BEGIN; {schema} COMMIT; {rows}")
     made_up = (f"MERCURY_{name}={token_hex(16)}\n" for name in ("API_SECRET", "CHAT_API_KEY"))
-    (destination / ".env").write_text("MERCURY_AGENT_SECRETS=private\n" + "".join(made_up))
+    (destination / ".env").write_text("".join(made_up))
     project = Project.open(destination)
     # As the host does when it starts.
     shutil.copytree(project.extensions_dir / "pace/skill", project.global_dir / "skills/pace")

@@ -145,6 +145,15 @@ def test_any_user_can_write_the_trace_but_only_the_host_can_reach_it(club, host)
     assert traces.stat().st_mode & 0o777 == 0o700
 
 
+def test_under_claimed_the_lines_that_allow_a_key_or_an_address_arrive(club, host):
+    own = {"AGENT_NETWORK_NAS": "192.168.1.5:8123", "AGENT_SECRETS": "OPENAI_API_KEY"}
+    lines = [f"MERCURY_{name}={value}" for name, value in own.items()]
+    club.write(".env", "\n".join([*lines, "MERCURY_AGENT_NETWORKS=other"]))
+    club.write("mercury.yaml", "agent: {env_passthrough: claimed}")
+    for given in (host().env, club.launch().environ):
+        assert {name: given[name] for name in given if name.startswith("AGENT_")} == own
+
+
 def test_the_companion_and_a_preview_give_the_same_variables(club, host):
     own = {
         "AGENT_NETWORK": "public",

@@ -8,6 +8,7 @@ import {
   EXCLUSIVE_KEYS,
   FORWARDED,
   MAX_BYTES,
+  NETWORK_ADDITION,
   NEVER_FOR_PROVIDERS,
   PERMISSIONS,
 } from "./constants";
@@ -34,8 +35,11 @@ export function containerVariables(run: Run, ctx: Context): Variables {
     // This list tells the run that they are for pi, and not for the agent's tools.
     PROVIDER_VARIABLES: () => forProviders.join() || undefined,
   };
+  const forNetwork = Object.keys(process.env)
+    .filter((name) => name.startsWith(`MERCURY_${NETWORK_ADDITION}`))
+    .map((name) => name.slice("MERCURY_".length));
   // The host passes these on by itself, except in its `claimed` mode.
-  for (const name of [...FORWARDED, ...forProviders]) {
+  for (const name of [...FORWARDED, ...forNetwork, ...forProviders]) {
     readers[name] ??= () => process.env[`MERCURY_${name}`]?.trim() || undefined;
   }
   const variables: Variables = {};
