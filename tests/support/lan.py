@@ -176,10 +176,7 @@ class LanBot(ContainerBot):
 
     def without_the_entrypoint(self, requests):
         """The output of each request in the same container, where nothing guards it."""
-        commands = [
-            request if isinstance(request, str) else f"cat {request[1]['path']}"
-            for request in requests.values()
-        ]
+        commands = [_as_command(name, request) for name, request in requests.items()]
         script = 'cd /spaces/main; for one; do bash -c "$one" 2>&1; echo "<end>"; done'
         with (
             self.serving(Played()),
@@ -245,11 +242,19 @@ class _GatewayModel(ScriptedModel):
         return {"anthropic": {"baseUrl": f"http://{GATEWAY}:{self.server_port}"}}
 
 
+def _as_command(name, request):
+    if isinstance(request, str):
+        return request.replace("<name>", name)
+    tool, arguments = request
+    assert tool == "read"
+    return f"cat {arguments['path']}"
+
+
 def _tool_call(name, request):
     if not isinstance(request, str):
         return request
     # Each command succeeds with an output of its own, or a row of refusals would count as a loop.
-    command = request.replace("<name>", name)
+    command = _as_command(name, request)
     return "bash", {"command": f"(\n{command}\n) 2>&1; echo ' {name} ended with' $?"}
 
 
