@@ -152,7 +152,8 @@ def under_gvisor(new_bot):
 def test_under_gvisor_a_member_has_mrctl_and_no_other_network(under_gvisor):
     assert under_gvisor.arrived & set(GVISOR_CONNECTIONS) == set()
     assert '"role": "member"' in under_gvisor.outputs["whoami"]
-    assert "## Network" in under_gvisor.ran.system
+    assert "cannot check where a command connects" in under_gvisor.ran.system
+    assert "AGENT_NETWORK=open" in under_gvisor.ran.system
 
 
 def test_under_gvisor_the_hosts_socket_is_reached_only_through_the_relay(under_gvisor, new_bot):
