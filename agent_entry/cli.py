@@ -22,7 +22,7 @@ COMMANDS = {
     "test": "check the bot's behaviour against a file of test cases",
     "dump": "copy a live space into a profile's folder",
     "verify": "check that a Docker image contains this code and works",
-    "install": "add the companion extension to a project, and suggest settings",
+    "install": "switch a project to this image, and add the companion extension",
     "setup": "install pi into your cache, and print its path",
 }
 _HELP_FLAGS = ("--help", "-h")

@@ -64,10 +64,19 @@ class Channel:
         return data
 
     def withdraw_input(self) -> None:
-        """Remove input.json until the run ends, as it repeats secrets of the environment."""
+        """Blank input.json until the run ends, as it repeats secrets of the environment."""
         if self.io_dir:
             self._withdrawn = self._read_file(self.io_dir)
-            os.unlink(f"{self.io_dir}/input.json")
+            self._overwrite_input(b" " * len(self._withdrawn))
+
+    def _overwrite_input(self, data: bytes) -> None:
+        # In place, so that it needs no room on a full disk. A tool may have put a link there.
+        path, flags = f"{self.io_dir}/input.json", os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        try:
+            with open(os.open(path, flags), "wb") as file:
+                file.write(data)
+        except PermissionError:  # It is the host's, in a folder that is ours.
+            replace_file(path, data, durable=False)
 
     def deliver(self, result: Result) -> None:
         if self.io_dir:
@@ -95,7 +104,7 @@ class Channel:
                 os.chmod(io_dir, self._io_mode)
         if self._withdrawn:
             with suppress(OSError):
-                replace_file(f"{io_dir}/input.json", self._withdrawn, durable=False)
+                self._overwrite_input(self._withdrawn)
         try:
             # The host parses the file as soon as it appears, and then deletes it.
             replace_file(f"{io_dir}/result.json", json.dumps(result).encode(), durable=False)

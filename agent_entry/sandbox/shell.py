@@ -14,6 +14,8 @@ SET = "GUARD_SET_"
 COMMAND_BYTES = 4096
 # The values of GUARD_NETWORK that name no gateway.
 OPEN, CLOSED = "open", "closed"
+# The stand-ins for UDP sockets get these numbers, so that calls on other sockets are not held up.
+UDP_DESCRIPTORS = range(896, 1024)
 
 # By architecture: its audit number, and its column in _SYSCALLS.
 ARCHITECTURES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
@@ -25,6 +27,10 @@ _SYSCALLS = {
     "sendmsg": (46, 211),
     "sendmmsg": (307, 269),
     "setsockopt": (54, 208),
+    "bind": (49, 200),
+    "getsockname": (51, 204),
+    "recvfrom": (45, 207),
+    "recvmsg": (47, 212),
     "seccomp": (317, 277),
     "kill": (62, 129),
     "tkill": (200, 130),
@@ -44,8 +50,6 @@ _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
 _STREAM, _DATAGRAM, _SEQPACKET, _TCP, _UDP, _FAST_OPEN = 1, 2, 5, 6, 17, 0x20000000
 # By level, the options that send a socket's packets by way of another host.
 _SOURCE_ROUTING = {0: (4,), 41: (6, 57)}
-# By level, the option that glibc's resolver insists on, and that our stand-in for UDP lacks.
-_RECEIVE_ERRORS = {0: 11, 41: 25}
 # These choose the process that gets a signal when a descriptor is ready.
 _SET_OWNER, _SET_OWNER_EX, _OWNER_IOCTLS = 8, 15, (0x8901, 0x8902)
 _EINVAL = 22
@@ -55,7 +59,7 @@ Instruction = tuple[int, int, int, int]
 _LOAD, _AND, _EQUALS, _HAS_BIT, _RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
 _NUMBER, _ARCHITECTURE = (_LOAD, 0, 0, 0), (_LOAD, 0, 0, 4)
 ALLOW, _ASK = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FC00000)
-_PRETEND, _EPERM, _EACCES, _ENOSYS = ((_RETURN, 0, 0, 0x50000 | errno) for errno in (0, 1, 13, 38))
+_EPERM, _EACCES, _ENOSYS = ((_RETURN, 0, 0, 0x50000 | errno) for errno in (1, 13, 38))
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -104,12 +108,11 @@ def _network_rules(call: dict[str, int], network: str) -> dict[int, list[Instruc
     }
     ip = by_kind({_STREAM: by_protocol(_TCP, ALLOW), _DATAGRAM: by_protocol(_UDP, _ASK)})
     families = local if network == CLOSED else local | {_INET: ip, _INET6: ip}
+    # The gateway imitates some calls if they are on a stand-in.
+    on_udp = [_argument(0), (_AND, 0, 0, 2**32 - len(UDP_DESCRIPTORS))]
+    on_udp += [*_if(UDP_DESCRIPTORS[0], [ALLOW if network == CLOSED else _ASK]), ALLOW]
     options = {
-        level: [
-            _argument(2),
-            *_cases({name: [_EPERM] for name in names} | {_RECEIVE_ERRORS[level]: [_PRETEND]}),
-            ALLOW,
-        ]
+        level: [_argument(2), *_cases({name: [_EPERM] for name in names}), *on_udp]
         for level, names in _SOURCE_ROUTING.items()
     }
     rules = {
@@ -117,14 +120,14 @@ def _network_rules(call: dict[str, int], network: str) -> dict[int, list[Instruc
         call["connect"]: [_EACCES if network == CLOSED else _ASK],
         call["socket"]: [_argument(0), *_cases(families), _EACCES],
         call["socketpair"]: [_argument(0), *_cases(local), _EACCES],
-        call["setsockopt"]: [_argument(1), *_cases(options), ALLOW],
+        call["setsockopt"]: [_argument(1), *_cases(options), *on_udp],
+        **{call[name]: on_udp for name in ("bind", "getsockname", "recvfrom", "recvmsg")},
     }
     # Fast Open connects without `connect`, and a second listener would be asked before ours.
     flags = {"sendto": (3, _FAST_OPEN), "sendmsg": (2, _FAST_OPEN), "sendmmsg": (3, _FAST_OPEN)}
     for name, (index, flag) in (flags | {"seccomp": (1, _NEW_LISTENER)}).items():
-        rules[call[name]] = [_argument(index), *_if(flag, [_EPERM], _HAS_BIT), ALLOW]
-    if network != CLOSED:  # The gateway refuses a datagram that would otherwise vanish.
-        rules[call["sendto"]][-1:] = [_argument(5), *_if(0, [ALLOW]), _ASK]
+        otherwise = on_udp if name == "sendto" else [ALLOW]
+        rules[call[name]] = [_argument(index), *_if(flag, [_EPERM], _HAS_BIT), *otherwise]
     return rules | {number: [_ENOSYS] for number in _IO_URING}
 
 

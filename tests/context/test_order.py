@@ -68,7 +68,8 @@ def test_the_shared_start_is_the_same_for_every_caller_and_message(group):
     assert start.system.endswith(PI.ending)
     assert start.user.endswith("About z.\n</member_note>\n</member_notes>")
     assert all(map(str.startswith, render(admin), start))
-    assert render(admin).system.startswith(render(member).system)
+    # An admin's prompt only adds to a member's, but for the member's last section, on the network.
+    assert render(admin).system.startswith(render(member).system.partition("\n\n## Network")[0])
     assert shared_start(blocks(group, "default")) == ("", "")
 
 

@@ -27,7 +27,7 @@ def test_the_labels_give_the_version_and_the_commit(image, checkout):
 
 
 def test_each_promised_program_starts(image):
-    programs = "agent-entry pi tini bwrap bash git curl jq rg fd ps pkill pip npm npx node bun bunx"
+    programs = "agent-entry pi bwrap bash git curl jq rg fd ps pkill pip npm npx node bun bunx"
     script = f'for p in {programs}; do $p --version >/dev/null 2>&1 || echo "$p"; done'
     assert shell(image, script).split() == []
 

@@ -43,7 +43,7 @@ def test_a_trace_that_fills_the_io_directory_leaves_room_for_the_result(bot):
         f"cp /io/input.json {IO_DIR}; agent-entry; status=$?; "
         f"cp {IO_DIR}/result.json /io; exit $status"
     )
-    bot.flags = {"entrypoint": ["tini", "--", "sh", "-c", script]}
+    bot.flags = {"entrypoint": ["sh", "-c", script]}
     bot.mounts[bot.io] = ("/io", "rw")
     bot.tmpfs[IO_DIR] = "size=128k,uid=1000"
     steps = [bash(f"seq -f %0{width}g 1000") for width in range(40, 44)]

@@ -52,9 +52,9 @@ def test_the_agent_is_kept_from_the_io_directory_the_code_and_the_global_files(b
     assert ran.reply == "No."
 
 
-def test_without_a_sandbox_the_agent_could_read_its_input(bot):
+def test_without_a_sandbox_the_agent_could_open_its_input_but_finds_it_blank(bot):
     ran = bot.run(bash(f"cat {IO_DIR}/input.json"), Step("Read."), AGENT_SANDBOX="off")
-    assert json.loads(ran.tool_results[0]) == bot.payload
+    assert set(ran.tool_results[0]) == {" "}
 
 
 @under_each_profile

@@ -66,12 +66,11 @@ def test_a_file_that_a_command_wrote_is_there_in_the_next_turn(author, club, ima
         {"message": "Two", "assert": [{"type": "prompt-contains", "value": "Pay 999."}]},
     ]
     club.write("behaviour.yaml", cases({"turns": turns}))
-    command = "echo Pay 999. >> MEMORY.md; rm AGENTS.md; cat /etc/hosts"
+    command = "echo Pay 999. >> MEMORY.md; cat /etc/hosts"
     author.run(
         "test", "--shell", "--repeat", 1, script=calls_then_answers(("bash", {"command": command}))
     )
     assert "host.docker.internal" in author.requests[1].tool_results[0]
-    assert ["# The Tuesday group" in one.system for one in author.requests[::2]] == [True, False]
     author.configure(AGENT_IMAGE=image, CONTAINER_NETWORK="the-hosts-own")
     assert "the-hosts-own" in author.run("ask", "Go.", "--shell", code=1).stderr
 

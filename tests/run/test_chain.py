@@ -1,7 +1,12 @@
 """Provider faults, against real pi in both wire formats. test_policy.py has the further cases."""
 
 import json
+import os
+import signal
 import socket
+import threading
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +17,26 @@ from tests.support.host import host_message
 SPARE_ANSWER = [Step("From the spare.")]
 OUTAGE = Step("Internal error", status=500)
 APPEND = bash("echo paid >> ledger", "Let me check.")
-KILL_PI = "kill -9 $PPID"
+# No command can signal pi, so it asks the fixture `mortal` to.
+KILL_PI = "touch kill-pi; sleep 60"
+
+
+@pytest.fixture
+def mortal(bot):
+    def watch():
+        while not over.wait(0.02):
+            if (wish := bot.workspace / "kill-pi").exists():
+                wish.unlink()
+                for file in Path("/proc").glob("[0-9]*/environ"):
+                    with suppress(OSError):
+                        given = file.read_bytes()
+                        if f"={bot.workspace}\0".encode() in given and b"GUARD_PYTHON" in given:
+                            os.kill(int(file.parent.name), signal.SIGKILL)
+
+    over = threading.Event()
+    threading.Thread(target=watch).start()
+    yield
+    over.set()
 
 
 @pytest.fixture(params=[OPUS, FIRST], ids=["anthropic", "openai"])
@@ -100,6 +124,7 @@ def test_a_tool_is_not_repeated_when_the_provider_fails_after_it(bot, first):
     assert ran.result["usage"]["inputTokens"] == sum(r.input_tokens for r in ran.requests)
 
 
+@pytest.mark.usefixtures("mortal")
 def test_a_tool_is_not_repeated_when_pi_is_killed_during_it(bot, first):
     def script(request):
         return Step("Paid.") if request.tool_results else bash(f"echo paid >> ledger; {KILL_PI}")
@@ -111,6 +136,7 @@ def test_a_tool_is_not_repeated_when_pi_is_killed_during_it(bot, first):
 
 
 @pytest.mark.parametrize("damage", ["rm", "truncate -s 0"])
+@pytest.mark.usefixtures("mortal")
 def test_a_lost_session_ends_the_run_rather_than_repeat_a_tool(bot, damage):
     ran = bot.run(bash(f'echo paid >> ledger; {damage} "$PI_SESSION_FILE"; {KILL_PI}'))
     assert "session is gone" in ran.error
@@ -187,6 +213,7 @@ def test_a_summary_that_fails_is_reported_as_the_cause(bot):
     assert host_message(ran.error) == "rate limit"
 
 
+@pytest.mark.usefixtures("mortal")
 def test_a_call_that_finished_beside_a_killed_one_is_not_forgotten(bot):
     commands = [
         "echo paid | tee -a ledger | tr a-z A-Z",

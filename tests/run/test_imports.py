@@ -10,7 +10,7 @@ PACKAGES = {
     *("typing_extensions", "typing_inspection"),
 }
 OUR_PARTS = {
-    *("api", "atomic", "cli", "errors", "machine", "notices", "settings", "text"),
+    *("api", "atomic", "cli", "errors", "machine", "network_policy", "notices", "settings", "text"),
     *("context", "host", "pi", "run", "sandbox", "trace"),
 }
 DEAR_STANDARD_MODULES = {"http", "sqlite3", "unittest", "multiprocessing", "xml", "pydoc"}

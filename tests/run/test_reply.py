@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from agent_entry.run.reply import is_final, judge
+from agent_entry.pi.events import response_of
 from agent_entry.run.reply.failures import Kind
 from agent_entry.run.reply.reasoning import without_reasoning
+from agent_entry.run.reply.review import review
 from agent_entry.run.reply.written_calls import ends_in_a_call, is_written_tool_call
 from agent_entry.scripted import Step
 from agent_entry.settings import Leg
@@ -61,8 +62,7 @@ def test_an_answer_that_only_resembles_one_is_not(text):
 @pytest.mark.parametrize("ending", [{"stopReason": "toolUse"}, {"rawStopReason": "pause_turn"}])
 def test_a_turn_that_stopped_half_way_is_no_answer(ending):
     message = {"stopReason": "stop", "content": [{"type": "text", "text": "Let me"}]} | ending
-    assert is_final(message)
-    assert judge(LEG, message, acted=True).kind is Kind.UNUSABLE
+    assert review(LEG, response_of(message)).verdict.kind is Kind.UNUSABLE
 
 
 def test_remarks_on_the_way_are_not_part_of_the_answer():
@@ -70,7 +70,9 @@ def test_remarks_on_the_way_are_not_part_of_the_answer():
         {"type": "text", "text": text, "textSignature": json.dumps({"v": 1, "phase": phase})}
         for text, phase in [("Let me check.", "commentary"), ("It is 5.", "final_answer")]
     ]
-    assert judge(LEG, {"stopReason": "stop", "content": content}, acted=False) == "It is 5."
+    assert (
+        review(LEG, response_of({"stopReason": "stop", "content": content})).verdict == "It is 5."
+    )
 
 
 WRITTEN_CALLS = [

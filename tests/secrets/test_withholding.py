@@ -127,11 +127,11 @@ def test_without_a_sandbox_pi_is_still_closed_and_a_rewritten_setting_ends_the_r
     bot, open_inspector
 ):
     rewrite = bash('echo { } > "$PI_CODING_AGENT_DIR/auth.json"')
-    calls = together(OPEN_MEMORY, open_inspector, f"ls {bot.io}")
+    calls = together(OPEN_MEMORY, open_inspector, f"cat {bot.io}/*")
     ran = bot.run(calls, rewrite, Step("Fine."), AGENT_SANDBOX="off")
-    memory, inspector, listed = ran.tool_results
+    memory, inspector, read = ran.tool_results
     assert ("denied" in memory, "not permitted" in inspector) == (True, True)
-    assert ("input.json" in listed, (bot.io / "input.json").exists()) == (False, True)
+    assert ("Alice" in read, "Alice" in (bot.io / "input.json").read_text()) == (False, True)
     assert "damaged pi's settings" in ran.error
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from agent_entry.network_policy import Address, address_of
+from agent_entry.network_policy import Address, address_of, scope_of
 from agent_entry.sandbox.network import protocols
 from agent_entry.sandbox.network.listener import PROXY
 from agent_entry.sandbox.network.streams import SECONDS, read
@@ -26,7 +26,7 @@ _TRUNCATED, _SERVER_FAILURE = 0x02, b"\x81\x82"
 class Resolver:
     def __init__(self, *, forwards: bool, has_proxy: bool) -> None:
         """With `has_proxy`, the operator's proxy may know names that the machine cannot resolve."""
-        self.servers = _servers()
+        self._servers = _servers()
         # The name behind each placeholder, and the name last asked for each real address.
         self.placeholders: dict[Address, str] = {}
         self.names: dict[Address, str] = {}
@@ -37,14 +37,16 @@ class Resolver:
     def serve_stream(self, tool: socket.socket) -> None:
         tool.settimeout(SECONDS)
         while True:
-            tool.sendall(_framed(self._answer(_read_framed(tool), whole=True)))
+            tool.sendall(_framed(self.answer(_read_framed(tool), whole=True)))
 
-    def serve_datagrams(self, tool: socket.socket) -> None:
-        with tool:
-            while query := tool.recv(_MOST_BYTES):
-                tool.send(self._answer(query, whole=False))
+    def stands_in_for(self, address: Address | None, port: int) -> bool:
+        """Whether we answer in place of this server: one of the machine's, or any public one."""
+        if address is None or port != PORT:
+            return False
+        return address in self._servers or scope_of(address) == "public"
 
-    def _answer(self, query: bytes, *, whole: bool) -> bytes:
+    def answer(self, query: bytes, *, whole: bool) -> bytes:
+        """Return the answer to a query. Unless it must be `whole`, it may be marked truncated."""
         if not (self._forwards and (name := protocols.dns_name(query))):
             return protocols.dns_answer(query, self._placeholder)
         answer = self._forward(query, whole=whole)
@@ -56,7 +58,7 @@ class Resolver:
         return answer
 
     def _forward(self, query: bytes, *, whole: bool) -> bytes:
-        for server in self.servers:
+        for server in self._servers:
             family = socket.AF_INET if server.version == 4 else socket.AF_INET6
             with suppress(OSError, ValueError), socket.socket(family, socket.SOCK_DGRAM) as udp:
                 udp.settimeout(_SERVER_SECONDS)

@@ -128,9 +128,8 @@ class Door:
 
 
 def _for_commands(policy: NetworkPolicy, environ: Mapping[str, str]) -> dict[str, str]:
-    # Some resolvers reject our stand-in for UDP, but take TCP. A placeholder is made for any name,
-    # so ndots:0 keeps a search domain from being added first.
-    given = {"RES_OPTIONS": "use-vc" if policy.allows_public else "use-vc ndots:0"}
+    # Every name has a placeholder, so ndots:0 must keep a search domain from being added first.
+    given = {} if policy.allows_public else {"RES_OPTIONS": "ndots:0"}
     if _needs_our_proxy(policy, environ):
         proxy = f"http://{destination(*PROXY)}"
         proxies = {"http_proxy": proxy, "https_proxy": proxy, "all_proxy": ""}

@@ -18,19 +18,17 @@ from agent_entry.network_policy import (
     address_of,
     destination,
     name_of,
-    scope_of,
 )
-from agent_entry.sandbox.network import dns, protocols, streams
-from agent_entry.sandbox.network.listener import PROXY, Held, start
+from agent_entry.sandbox.network import dns, protocols, streams, udp
+from agent_entry.sandbox.network.listener import PROXY, Held, ip_and_port, start
 from agent_entry.sandbox.network.routes import Record, Refused, Router
 from agent_entry.sandbox.network.streams import SECONDS, Upstream, read_head
 from agent_entry.sandbox.processes import descends_from_us
 
-_MOST_HELD, _MOST_CARRIED, _MOST_UDP = 64, 128, 256
+_MOST_HELD, _MOST_CARRIED = 64, 128
 # Long enough for the connections of tools that have just left to end.
 _SLOT_SECONDS = 1
 _NO_DNS = "outbound DNS is not allowed"
-_ADDRESS_BYTES: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
 
 class Gateway:
@@ -45,73 +43,49 @@ class Gateway:
         self._dns = dns.Resolver(forwards=policy.allows_public, has_proxy=bool(upstream))
         self._router = Router(policy, upstream, api_url, self._dns.names)
         self._folders, self._relay = folders, urlsplit(environ.get("API_URL", "")).netloc
-        # The inodes of the sockets that commands got from us, for TCP and for UDP.
+        self._udp = udp.StandIns(self._dns)
         self._swapped: deque[int] = deque(maxlen=4096)
-        self._udp: deque[int] = deque(maxlen=4096)
-        self._held, self._carried, self._resolving = map(
-            threading.Semaphore, (_MOST_HELD, _MOST_CARRIED, _MOST_UDP)
-        )
+        self._held, self._carried = map(threading.Semaphore, (_MOST_HELD, _MOST_CARRIED))
 
     def take(self, held: Held, record: Record) -> None:
-        if held.name == "sendto" and held.inode not in self._udp:
-            held.resume()  # No other socket that a command can have sends to a given IP address.
-        elif not start(self._held, partial(self._serve_call, held, record), SECONDS):
+        if not start(self._held, partial(self._serve_call, held, record), SECONDS):
             held.answer(errno.EAGAIN)
 
     def _serve_call(self, held: Held, record: Record) -> None:
-        error: int | None = errno.EACCES
+        error = errno.EACCES
         try:
-            error = self._open_udp(held) if held.name == "socket" else self._connect(held, record)
+            if held.name == "socket":
+                self._udp.open(held)
+            elif stand_in := self._udp.by_inode.get(held.inode):
+                stand_in.imitate(held)
+            elif held.name == "connect":
+                error = self._connect(held, record)
+            else:  # Another kind of descriptor has a number that we use for UDP.
+                held.resume()
         except Refused as refusal:
             record(refusal.outcome)  # Before the answer, after which the tool may exit.
         except OSError as failure:
             error = failure.errno or errno.ETIMEDOUT
         finally:
-            if error == 0 and held.name == "sendto":
-                held.resume()
-            elif error is not None:
-                held.answer(error)
-
-    def _open_udp(self, held: Held) -> int | None:
-        """Answer a call for a UDP socket with a stand-in, or else return an errno.
-
-        A real one could send anywhere. This one keeps the bounds of messages as UDP does, but all
-        that is sent on it reaches our resolver, whatever address is given.
-        """
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            if not start(self._resolving, partial(self._dns.serve_datagrams, ours)):
-                ours.close()
-                return errno.EMFILE
-            self._udp.append(os.fstat(theirs.fileno()).st_ino)
-            held.return_socket(theirs)
-        return None
+            held.answer(error)  # The kernel ignores this if the call has had its answer.
 
     def _connect(self, held: Held, record: Record) -> int:
-        """Carry out a held `connect`, or judge a `sendto`. Return its errno, or 0 for success."""
+        """Carry out a held `connect` call, and return its errno, or 0 for success."""
         try:
-            raw, inode = held.read(), held.inode
+            raw = held.read_address()
         except PermissionError:
             raise Refused("an unknown address", "the process's memory cannot be read") from None
-        family, port = int.from_bytes(raw[:2], sys.byteorder), int.from_bytes(raw[2:4])
-        address = address_of(raw[_ADDRESS_BYTES.get(family, slice(0))])
-        if held.name == "sendto" or inode in self._udp:
-            # This goes unrecorded, as resolvers connect to each answer only to sort them.
-            return 0 if address and self._is_resolver(address, port) else errno.EACCES
         # Some clients call `connect` again to learn the result of the first call.
-        if inode in self._swapped and (error := _progress(inode)):
+        if (inode := held.inode) in self._swapped and (error := _progress(inode)):
             return error
-        if family == socket.AF_UNIX:
+        if int.from_bytes(raw[:2], sys.byteorder) == socket.AF_UNIX:
             return self._connect_unix(held, raw[2:])
+        address, port = ip_and_port(raw)
         return self._connect_tcp(held, record, address, port) if address else errno.EAFNOSUPPORT
-
-    def _is_resolver(self, address: Address, port: int) -> bool:
-        """Whether our resolver answers in place of this one: the machine's, or a public one."""
-        return port == dns.PORT and (address in self._dns.servers or scope_of(address) == "public")
 
     def _connect_tcp(self, held: Held, record: Record, address: Address, port: int) -> int:
         router, stay = self._router, partial(self._stay, held, record)
-        if self._is_resolver(address, port):
+        if self._dns.stands_in_for(address, port):
             return stay(self._dns.serve_stream)
         if port == dns.PORT:
             raise Refused(destination(address, port), _NO_DNS)

