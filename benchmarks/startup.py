@@ -2,8 +2,8 @@
 
 Each time runs from asking the engine to start a created container until the answer is in the IO
 directory. Bare pi is the stock one on the image's Node, with a baked compile cache; compiled pi is
-the program that our run starts. All get the same mounts and the same scripted model. Ours also has
-a sandbox, the relay and `private`, and asks a stand-in host for permissions and members.
+the program that our run starts. All get the same mounts and the same scripted model. Ours is a
+member's run with the default settings, and asks a stand-in host for the caller's permissions.
 """
 
 import json
@@ -59,7 +59,7 @@ def exchange(engine, bot, environ, image, pi=None):
 
 
 def main(image):
-    routes = {"GET /api/whoami": sample("whoami-admin"), "GET /api/roles": sample("roles")}
+    routes = {"GET /api/whoami": sample("whoami-member")}
     with (
         tempfile.TemporaryDirectory() as root,
         closing(docker.from_env()) as engine,
@@ -67,11 +67,11 @@ def main(image):
         StandInHost(routes) as host,
     ):
         bot = ContainerBot(Path(root), image)
-        bot.payload["prompt"] = "Hi"
+        bot.payload |= {"prompt": "Hi", "callerRole": "member"}
         bot.write_input()
         models = write(bot.root / "models.json", json.dumps({"providers": model.providers()}))
         bot.mounts[models] = (f"{GLOBAL_DIR}/models.json", "ro")
-        secrets = {"AGENT_SECRETS": "private", "API_SECRET": "dummy-host-secret"}
+        secrets = {"API_SECRET": "dummy-host-secret"}
         run = partial(exchange, engine, bot, bot.environ(model, API_URL=host.url, **secrets), image)
         times = rounds(
             PAIRS, ours=run, bare_pi=partial(run, "pi"), compiled_pi=partial(run, "/opt/pi/pi")

@@ -228,19 +228,20 @@ def _in_models(project: Project) -> Iterator[Finding]:
 
 def _in_network(project: Project) -> Iterator[Finding]:
     config = project.config
-    policy = config.find("AGENT_NETWORK")
-    if not policy or policy.text.strip().lower() == "open":
+    policy = config.get("AGENT_NETWORK").strip().lower()
+    if policy == "open":
         return
-    is_unconfined = config.get("AGENT_SANDBOX").strip().lower() == "off"
-    if is_unconfined or config.get("CONTAINER_RUNTIME").strip() == "runsc":
-        cause = f"{policy.name} cannot be enforced without a sandbox, so every run is refused."
-        fix = f"Set it to open, or do without {'AGENT_SANDBOX=off' if is_unconfined else 'gVisor'}."
-        yield Finding("network", str(policy.file), cause, fix)
-    for name in () if config.passes_all else variables.network_additions(project):
+    if policy not in ("", "off") and config.get("CONTAINER_RUNTIME").strip() == "runsc":
+        cause = (
+            f"{PREFIX}AGENT_NETWORK cannot be enforced under gVisor, so commands get only mrctl."
+        )
+        yield Finding(
+            "network", str(config.env_file), cause, "Set it to open, or do without gVisor."
+        )
+    for name in variables.network_additions(project):
         if name not in _extensions_code(project):
             cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
-            fix = f"Move its entries into {policy.name}, or have an extension pass it."
-            yield Finding("network", str(config.from_env[name].file), cause, fix)
+            yield Finding("network", str(config.from_env[name].file), cause, INSTALL)
 
 
 def _extensions_code(project: Project) -> str:

@@ -370,7 +370,7 @@ def test_a_skill_that_needs_what_the_model_lacks_is_found(club):
         ("AGENT_NETWORK=public AGENT_NETWORK_MAIL=imap.test:993", None),
         ("AGENT_NETWORK=a.test/b", "MERCURY_AGENT_NETWORK is malformed"),
         ("AGENT_NETWORK=off AGENT_NETWORK_MAIL=a/b", "MERCURY_AGENT_NETWORK_MAIL is malformed"),
-        ("AGENT_NETWORK=off AGENT_SANDBOX=off", "cannot be enforced"),
+        ("AGENT_NETWORK=public CONTAINER_RUNTIME=runsc", "cannot be enforced"),
         ("AGENT_NETWORK=off AGENT_NETWORK_A=a CONTAINER_ENV_PASSTHROUGH=claimed", None),
     ],
 )

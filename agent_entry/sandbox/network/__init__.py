@@ -2,8 +2,8 @@
 
 The shell wrapper's seccomp filter hands each `connect` to the entrypoint (`door`, `listener`). The
 entrypoint checks the destination, connects, and swaps the socket in (`gateway`). It learns host
-names from its own resolver and proxy (`dns`, `udp`, `protocols`), and relays the traffic to a server that
-is allowed by name (`routes`).
+names from its own resolver and proxy (`dns`, `udp`, `protocols`), and relays the traffic to a
+server that is allowed by name (`routes`).
 """
 
 from typing import NamedTuple
