@@ -9,11 +9,18 @@ from pathlib import Path
 
 from agent_entry import IMAGE
 from agent_entry.errors import UsageError
-from agent_entry.image import manifest
-from agent_entry.image.checks import check_derived, check_image, check_selected, check_started
+from agent_entry.image import manifest, probe, safety
+from agent_entry.image.checks import (
+    check_derived,
+    check_image,
+    check_runtime,
+    check_selected,
+    check_started,
+)
 from agent_entry.image.engine import open_image
 from agent_entry.image.running_host import derived_image, derived_repository
-from agent_entry.project import Project, advice, startup
+from agent_entry.machine import PREFIX
+from agent_entry.project import Project, skill_access, startup
 from agent_entry.views.output import add_json_flag, inert, print_json
 from agent_entry.views.terminal.checks import show
 from agent_entry.views.terminal.screen import Screen
@@ -43,7 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--project",
         type=Path,
         metavar="DIR",
-        help="check this project's image and network policy (with --host: the current folder)",
+        help="check this project's image and safety settings (with --host: the current folder)",
     )
     parser.add_argument(
         "--privileged", action="store_true", help="start the container privileged, as some hosts do"
@@ -60,9 +67,16 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     name = named or arguments.image or selected or environ.get("MERCURY_AGENT_IMAGE") or IMAGE
     note = None if arguments.host is None else _note(name, bool(named), bool(project))
     _warn_of_another_copy()
-    with open_image(name, environ, privileged=arguments.privileged) as image:
-        is_limited = bool(project and advice.in_force(project.config)["AGENT_NETWORK"])
-        checks = check_image(image, arguments.marker, needs_network_policy=is_limited)
+    setup = setup_of(project) if project else None
+    uses_gvisor = project and project.config.get("CONTAINER_RUNTIME").strip() == probe.GVISOR
+    runtime = probe.GVISOR if uses_gvisor else None
+    with open_image(name, environ, privileged=arguments.privileged, runtime=runtime) as image:
+        needs_list = bool(setup and setup.lists_destinations)
+        checks = check_image(image, arguments.marker, needs_list=needs_list)
+        if runtime:
+            checks.append(check_runtime(runtime, image))
+        if setup:
+            checks.append(safety.check_settings(setup))
         if project and not named:
             checks.append(check_selected(name, selected, project.config.env_file))
         if arguments.host and not named:
@@ -78,6 +92,18 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     else:
         show(Screen(environ), image, note, checks)
     return 0 if ok else 1
+
+
+def setup_of(project: Project) -> safety.Setup:
+    config, profile = project.config, project.profile
+    own = {PREFIX + name: config.get(name) for name in (*config.from_yaml, *config.from_env)}
+    sources = own, skill_access.passed_by_extensions(project)
+    permissions = {"the profile": profile.member_permissions or []} | {
+        space: project.space(space).permissions("member", profile)[0]
+        for space in project.space_ids()
+    }
+    variables = {name: text.strip() for one in sources for name, text in one.items() if text}
+    return safety.Setup(variables, permissions)
 
 
 def _warn_of_another_copy() -> None:

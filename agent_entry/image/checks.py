@@ -28,11 +28,12 @@ class Check:
     detail: str
     problems: list[str] = field(default_factory=list)
     fix: str | None = None
+    # What the operator should know, but may have chosen.
+    warnings: list[str] = field(default_factory=list)
 
 
-def check_image(
-    image: Image, markers: Sequence[str], *, needs_network_policy: bool = False
-) -> list[Check]:
+def check_image(image: Image, markers: Sequence[str], *, needs_list: bool = False) -> list[Check]:
+    """`needs_list` says that the project's AGENT_NETWORK lists destinations."""
     files = image.files()
     checks = [compare_files(manifest.installed_files(), files), _label(image, files)]
     checks += [_marker(text, files) for text in markers]
@@ -45,8 +46,10 @@ def check_image(
     checks += [_message(role, messages[role]) for role in probe.ROLES]
     # What a message that failed did not get to is no further fault.
     if all(message["result"].get("ok") for message in messages.values()):
-        checks += [_tools(messages["member"]), _secrets(messages["admin"], messages["member"])]
-        checks.append(_network(seen["limited"], messages["admin"], needs_network_policy))
+        admin, member, loosened = messages["admin"], messages["member"], seen["loosened"]
+        checks += [_tools(member), _secrets(messages, loosened), _outbox(member)]
+        checks += [_rules(member, admin), _network(member, admin, loosened, needs_list)]
+        checks.append(_relay(member, admin, loosened))
     return checks
 
 
@@ -66,6 +69,13 @@ def check_selected(name: str, selected: str, env_file: Path) -> Check:
     fix = f"Put MERCURY_AGENT_IMAGE={name} in {env_file}, and restart the host."
     same = selected.removesuffix(":latest") == name.removesuffix(":latest")
     return _judge("project", "selects this image", [] if same else [problem], fix)
+
+
+def check_runtime(wanted: str, image: Image) -> Check:
+    problem = f"This Docker engine has no runtime {wanted}, so nothing was tested under gVisor."
+    fix = "Run this with the engine that the host uses, or install gVisor in this one."
+    problems = [] if image.runtime == wanted else [problem]
+    return _judge("runtime", "the container was set to run under gVisor", problems, fix)
 
 
 def check_started(is_recorded: bool, waiting: list[str]) -> Check:
@@ -154,7 +164,7 @@ def _message(role: str, seen: Seen) -> Check:
         fix = "Mend that cause. If your host starts containers privileged, add --privileged."
         return _judge(role, "", [str(result.get("error"))], fix)
     problems = _gating_problems(role, seen["system"])
-    if result.get("reply") != probe.WORKSPACE:
+    if str(result.get("reply")).partition("\n")[0] != probe.WORKSPACE:
         problems.append(f"The reply is {result.get('reply')!r}, not the workspace's path.")
     gating = "sent" if role == "admin" else "withheld"
     return _judge(role, f"replied, admin sections {gating}, sandbox: {seen['sandbox']}", problems)
@@ -182,38 +192,76 @@ def _tools(seen: Seen) -> Check:
     return _judge("tools", f"{', '.join(probe.TOOLS)} work in a subagent", problems, fix)
 
 
-def _secrets(private: Seen, shared: Seen) -> Check:
-    problems = [f"Under private, a tool found {name}." for name in private["secrets_found"]]
+def _secrets(messages: Seen, shared: Seen) -> Check:
+    problems = []
+    for role, seen in messages.items():
+        problems += [f"The {role}'s tools found {name}." for name in seen["secrets_found"]]
+        if not seen["provider_got_key"]:
+            problems.append(f"In the {role}'s run, the provider did not get its key.")
     if shared["secrets_found"] != [probe.PROVIDER_KEY]:
         found = ", ".join(shared["secrets_found"]) or "nothing"
         problems.append(f"Under shared, a member's tool found {found}, not {probe.PROVIDER_KEY}.")
-    if not private["provider_got_key"]:
-        problems.append("Under private, the provider did not get its key.")
-    if not private["host_got_secret"]:
-        problems.append("Under private, mrctl did not reach the host through the relay.")
-    success = "private: tools find none, the provider and the host get theirs"
-    return _judge(
-        "secrets", success, problems, f"{_REBUILD} docs/reference/sandbox.md says what this needs."
-    )
+    success = "tools find none; with AGENT_SECRETS=shared, only the key"
+    return _judge("secrets", success, problems, _see("sandbox"))
 
 
-def _network(limited: Seen, unlimited: Seen, is_needed: bool) -> Check:
-    """A kernel that cannot enforce a policy is a fault only for a project that has one."""
-    allowed, forbidden = probe.ADDRESSES
-    if (
-        (error := limited["result"].get("error"))
-        and "cannot be enforced" in error
-        and not is_needed
-    ):
-        return Check("network", True, f"only AGENT_NETWORK=open works here. {error}")
-    problems = [str(error)] if error else []
-    if not error and allowed not in limited["reached"]:
-        problems.append("A command did not reach the address that AGENT_NETWORK allows.")
-    if forbidden in limited["reached"]:
+def _outbox(member: Seen) -> Check:
+    problems = []
+    if probe.SECRET_FILE in member["sent"]:
+        problems.append("A file that holds the provider's key was left for the host to send.")
+    elif probe.SECRET_FILE not in member["result"].get("reply", ""):
+        problems.append("The reply does not say that a file was withheld.")
+    if probe.ORDINARY_FILE not in member["sent"]:
+        problems.append("An ordinary file was not left for the host to send.")
+    return _judge("outbox", "a file with a secret is withheld, an ordinary one sent", problems)
+
+
+def _rules(member: Seen, admin: Seen) -> Check:
+    problems = []
+    if member["rules"] != probe.RULES:
+        problems.append("A member's change to AGENTS.md was not undone.")
+    if probe.NEW_RULE not in admin["rules"]:
+        problems.append("An admin's change to AGENTS.md did not stay.")
+    success = "a member's change to AGENTS.md is undone, an admin's stays"
+    return _judge("rules", success, problems, _see("instructions"))
+
+
+def _network(member: Seen, admin: Seen, listed: Seen, needs_list: bool) -> Check:
+    """A kernel that cannot enforce a list is a fault only for a project that has one."""
+    problems, fix = [], _see("network")
+    if any(member["lan_reached"].values()):
+        problems.append("A member's command reached a private address.")
+    if not all(admin["lan_reached"].values()):
+        problems.append("An admin's command did not reach this container's own server.")
+    if listed["lan_reached"][probe.UNLISTED]:
         problems.append("A command reached an address that AGENT_NETWORK does not allow.")
-    if forbidden not in unlimited["reached"]:
-        problems.append("Under open, a command did not reach this container's own server.")
-    success = "listed address reached, unlisted address refused"
-    return _judge(
-        "network", success, problems, f"{_REBUILD} docs/reference/network.md says what this needs."
-    )
+    success = "a member reaches a private address only if it is listed"
+    if listed["result"].get("ok") is not True:
+        problems.append(f"With a list, the run failed: {listed['result'].get('error')}")
+    elif closed := member["notices"].get("network_closed"):
+        success = f"closed to members, and no list can open it. {closed}"
+        if needs_list:
+            problems.append(f"Nothing in the project's AGENT_NETWORK can be reached. {closed}")
+            fix = "Unset AGENT_NETWORK, or use a kernel and runtime that have a seccomp listener."
+    elif not listed["lan_reached"][probe.LISTED]:
+        problems.append("A command did not reach the address that AGENT_NETWORK allows.")
+    return _judge("network", success, problems, fix)
+
+
+def _relay(member: Seen, admin: Seen, listed: Seen) -> Check:
+    problems = []
+    if ways := [way for way, reached in member["host_reached"].items() if reached]:
+        problems.append(f"A member's command reached the host directly: {', '.join(ways)}.")
+    if any(listed["host_reached"].values()):
+        problems.append("With a list, a member's command reached the host directly.")
+    if not all(admin["host_reached"].values()):
+        problems.append("An admin's command did not reach the host directly.")
+    for role, seen in (("admin", admin), ("member", member)):
+        if not seen["host_got_secret"]:
+            problems.append(f"The {role}'s mrctl did not reach the host with its secret.")
+    success = "a member reaches the host only through the relay"
+    return _judge("relay", success, problems, _see("network"))
+
+
+def _see(page: str) -> str:
+    return f"{_REBUILD} docs/reference/{page}.md says what this needs."

@@ -32,7 +32,9 @@ class ProbeFailed(Exception):
 
 
 class Image:
-    def __init__(self, client: docker.DockerClient, name: str, *, privileged: bool) -> None:
+    def __init__(
+        self, client: docker.DockerClient, name: str, *, privileged: bool, runtime: str | None
+    ) -> None:
         found = client.images.get(name)
         config = found.attrs.get("Config") or {}
         self.name = name
@@ -40,6 +42,7 @@ class Image:
         self.labels: dict[str, str] = config.get("Labels") or {}
         self.command: list[str] = (config.get("Entrypoint") or []) + (config.get("Cmd") or [])
         self.layers: list[str] = found.attrs["RootFS"].get("Layers") or []
+        self.runtime = runtime
         self._client = client
         self._privileged = privileged
 
@@ -47,7 +50,7 @@ class Image:
         """Return every image of `repository` in the same engine, whatever its tag."""
         tags = [tag for found in self._client.images.list(repository) for tag in found.tags]
         return [
-            Image(self._client, tag, privileged=self._privileged)
+            Image(self._client, tag, privileged=self._privileged, runtime=self.runtime)
             for tag in sorted(tags)
             if tag.rpartition(":")[0] == repository
         ]
@@ -80,7 +83,10 @@ class Image:
         container = self._client.containers.create(
             self.id,
             entrypoint=["python3", "-E", "-S", f"{_PROBE_FOLDER}/probe.py", *self.command],
-            environment={"HOME": probe.HOME, "PATH": probe.HOST_PATH},
+            environment={"HOME": probe.HOME, "PATH": probe.HOST_PATH}
+            | ({"CONTAINER_RUNTIME": self.runtime} if self.runtime else {}),
+            runtime=self.runtime,
+            cap_drop=["ALL"] if self.runtime else None,
             network_mode="none",
             tmpfs=_HOST_MOUNTS,
             privileged=self._privileged,
@@ -94,9 +100,14 @@ class Image:
 
 
 @contextmanager
-def open_image(name: str, environ: Mapping[str, str], *, privileged: bool) -> Iterator[Image]:
+def open_image(
+    name: str, environ: Mapping[str, str], *, privileged: bool, runtime: str | None
+) -> Iterator[Image]:
+    """Open the image to be run under `runtime`, or under the default if the engine lacks that."""
     with connect(environ, name) as client:
-        yield Image(client, name, privileged=privileged)
+        if runtime and runtime not in client.info().get("Runtimes", ()):
+            runtime = None
+        yield Image(client, name, privileged=privileged, runtime=runtime)
 
 
 @contextmanager

@@ -32,7 +32,8 @@ class TestWithAnImage:
         assert problems(done) == {}
         details = {check["name"]: check["detail"] for check in json.loads(done.stdout)["checks"]}
         assert " ".join(details) == (
-            "files label marker user paths programs admin member tools secrets network"
+            "files label marker user paths programs admin member "
+            "tools secrets outbox rules network relay"
         )
         assert details["admin"].endswith("sandbox: landlock")
 
@@ -85,20 +86,49 @@ class TestWithAnImage:
         self, checkout, image, new_tag
     ):
         ungate = "s/if permission in caller.permissions:/if True:/"
-        share = 's/^import sys$/import os, sys; os.environ["AGENT_SECRETS"] = "shared"/'
+        loosen = 'os.environ.update(AGENT_SECRETS="shared", AGENT_NETWORK="open")'
         edits = (
-            f"sed -i '{ungate}' /app/agent_entry/context/platform.py",
-            f"sed -i '{share}' /usr/local/bin/agent-entry",
+            f"sed -i '{ungate}' context/platform.py",
+            f"sed -i 's/^import sys$/import os, sys; {loosen}/' /usr/local/bin/agent-entry",
+            "sed -i 's/if is_sent and is_plain/if False and is_plain/' host/attachments.py",
+            """sed -i 's/^PERMISSION = .*/PERMISSION = "prompt"/' context/guarded_files.py""",
             "ln -sf /bin/false /usr/local/bin/fd",
         )
-        edited = derive(image, new_tag(), "USER root", f"RUN {' && '.join(edits)}", "USER mercury")
+        step = f"RUN cd /app/agent_entry && {' && '.join(edits)}"
+        edited = derive(image, new_tag(), "USER root", step, "USER mercury")
         failed = problems(checkout.verify(edited, "--json"))
         assert "not for members" in failed["member"]
         assert [line.split(":")[0] for line in failed["tools"].splitlines()] == ["find failed"]
         assert failed["secrets"].splitlines() == [
-            "Under private, a tool found API_SECRET.",
-            "Under private, a tool found ANTHROPIC_API_KEY.",
+            "The admin's tools found ANTHROPIC_API_KEY.",
+            "The member's tools found ANTHROPIC_API_KEY.",
         ]
+        assert "the provider's key was left for the host to send" in failed["outbox"]
+        assert failed["rules"] == "A member's change to AGENTS.md was not undone."
+        assert failed["network"].splitlines() == [
+            "A member's command reached a private address.",
+            "A command reached an address that AGENT_NETWORK does not allow.",
+        ]
+        assert failed["relay"].splitlines() == [
+            "A member's command reached the host directly: 127.0.0.1, 127.0.0.2.",
+            "With a list, a member's command reached the host directly.",
+        ]
+
+    def test_under_gvisor_a_closed_network_passes_unless_the_project_has_a_list(
+        self, checkout, image, lan, tmp_path
+    ):
+        settings = f"MERCURY_AGENT_IMAGE={image}\nMERCURY_CONTAINER_RUNTIME=runsc\n"
+        with lan.entered():
+            write(tmp_path / ".env", settings)
+            default = checkout.verify("--json", "--project", tmp_path)
+            write(tmp_path / ".env", f"{settings}MERCURY_AGENT_NETWORK=example.com\n")
+            listed = checkout.verify("--json", "--project", tmp_path)
+        assert problems(default) == {}
+        details = {c["name"]: c["detail"] for c in json.loads(default.stdout)["checks"]}
+        assert "mrctl and no other network" in details["network"]
+        assert details["member"].endswith("sandbox: off")
+        assert list(problems(listed)) == ["network"]
+        assert "Nothing in the project's AGENT_NETWORK" in problems(listed)["network"]
 
     def test_an_image_that_is_not_ours_fails_without_a_traceback(self, checkout, image):
         failed = problems(checkout.verify(BASE_IMAGE, "--json"))
@@ -151,6 +181,17 @@ def test_a_project_that_selects_another_image_fails(engine, tmp_path, setting, s
         command = (AGENT_ENTRY, "verify", BASE_IMAGE, "--json", "--host", host.url)
         done = call(*command, check=False, cwd=tmp_path)
     assert problems(done)["project"] == f"The project selects {selected}, not {BASE_IMAGE}."
+
+
+def test_an_unsafe_project_and_an_untested_runtime_are_reported(engine, tmp_path):
+    if "runsc" in call("docker", "info", "--format", "{{json .Runtimes}}").stdout:
+        pytest.skip("this needs an engine without gVisor")
+    write(tmp_path / ".env", "MERCURY_AGENT_NETWORK=open\nMERCURY_CONTAINER_RUNTIME=runsc\n")
+    done = call(AGENT_ENTRY, "verify", BASE_IMAGE, "--project", tmp_path, check=False)
+    said = " ".join(done.stdout.split())
+    assert "FAIL runtime This Docker engine has no runtime runsc, so nothing was tested" in said
+    assert "FAIL settings MERCURY_API_SECRET is not set and AGENT_NETWORK is open" in said
+    assert "can reach your local network" in said
 
 
 def test_a_companion_that_no_host_has_started_fails(engine, club):

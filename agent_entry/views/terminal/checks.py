@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from agent_entry.image.checks import Check
 from agent_entry.image.engine import Image
+from agent_entry.text import counted
 from agent_entry.views.terminal.screen import Screen, lines, text
 
 _MOST_PROBLEMS = 10
@@ -20,7 +21,9 @@ def show(screen: Screen, image: Image, note: str | None, checks: Sequence[Check]
     if failed := sum(not check.ok for check in checks):
         screen.say((f"{failed} of {len(checks)} checks failed.", "bold red"))
     else:
-        screen.say((f"All {len(checks)} checks passed.", "bold green"))
+        warnings = sum(len(check.warnings) for check in checks)
+        but = f", with {counted(warnings, 'warning')}" if warnings else ""
+        screen.say((f"All {len(checks)} checks passed{but}.", "bold green"))
 
 
 def _show_check(screen: Screen, check: Check) -> None:
@@ -31,5 +34,5 @@ def _show_check(screen: Screen, check: Check) -> None:
     if (more := len(check.problems) - _MOST_PROBLEMS) > 0:
         shown.append(f"and {more:,} more, which --json lists")
     screen.hanging(lead, lines(shown))
-    if check.fix:
-        screen.say((check.fix, "yellow"), indent=lead.cell_len)
+    for remark in filter(None, (check.fix, *check.warnings)):
+        screen.say((remark, "yellow"), indent=lead.cell_len)
