@@ -15,5 +15,6 @@ with socket.socket(type=socket.SOCK_DGRAM) as client:
         answer = client.recv(512)
     else:
         client.sendto(question, server)
-        answer = client.recv(512)
+        answer, sender = client.recvfrom(512)
+        assert sender == server, f"a resolver would discard an answer from {sender}"
 print(socket.inet_ntoa(answer[-4:]))
