@@ -134,7 +134,7 @@ class Document:
         if is_unused or is_cut:
             lost = f"&{scalar.anchor}" if is_unused else "what follows the #"
             fix = f"YAML leaves out {lost}. If it is part of the text, put the text in quotes."
-            self.notices.append(Notice("yaml_text_lost", f"{self.path}, line {line}: {fix}"))
+            self.notices.append(Notice(f"{self.path}, line {line}: {fix}", code="yaml_text_lost"))
         tag = re.sub("^tag:yaml.org,2002:(?!(str|int|float|bool)$)", "!!", scalar.tag or "")
         if not tag.startswith("!"):
             return str(scalar.value)

@@ -1,25 +1,31 @@
-"""Notices for the operator. Programs test a notice's `code`, so its wording is free to change."""
+"""The one record for what the operator is told: a run's notice, a layer's reason or a finding."""
 
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 
-class Notice(str):
-    code: str
+@dataclass(frozen=True)
+class Notice:
+    cause: str
+    fix: str = ""
+    _: KW_ONLY
+    # Programs test the code, so the wording is free to change.
+    code: str = ""
+    # The file or other thing that it is about.
+    source: str = ""
+    # For a layer's reason: whether the decision comes from a mistake, which `check` reports.
+    fault: bool = False
 
-    def __new__(cls, code: str, text: str) -> Self:
-        notice = super().__new__(cls, text)
-        notice.code = code
-        return notice
+    def __str__(self) -> str:
+        text = f"{self.cause} {self.fix}".strip()
+        return f"{self.source}: {text}" if self.source else text
 
-    def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
-        return self.code, str(self)
+    def about(self, source: str) -> Self:
+        return replace(self, source=source)
 
-
-def code_of(text: str) -> str:
-    """Return a notice's code, or "" for a plain string, as in a trace that predates codes."""
-    return text.code if isinstance(text, Notice) else ""
-
-
-def reworded(notice: str, text: str) -> Notice:
-    """Return a notice with new text and the same code. String operations would lose the code."""
-    return Notice(code_of(notice), text)
+    def map_text(self, change: Callable[[str], str]) -> Self:
+        """Return the notice with `change` applied to its texts, as to mask the secrets in them."""
+        return replace(
+            self, cause=change(self.cause), fix=change(self.fix), source=change(self.source)
+        )

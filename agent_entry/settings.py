@@ -157,7 +157,7 @@ class Settings(BaseSettings):
                 if name not in _TRACING_FALLBACKS:
                     raise
                 fallbacks[name.lower()], effect = _TRACING_FALLBACKS[name]
-                notices.append(Notice("trace_setting", f"{error} {effect}"))
+                notices.append(Notice(f"{error} {effect}", code="trace_setting"))
 
     @classmethod
     def _checked(cls, machine: Machine, leave_out: set[str]) -> Self:

@@ -32,7 +32,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     # Advice is about a host, which a profile's folder alone does not have.
     advice = advise(project, spaces) if project.hosted else []
     for caveat in project.caveats():
-        complain(caveat)
+        complain(str(caveat))
     if screen := open_screen(environ, as_json=arguments.json):
         from agent_entry.views.terminal.finding_list import draw_findings
 

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
-from agent_entry.notices import code_of
 from agent_entry.project import Project, add_project_flag
 from agent_entry.project.dumping import dump
 from agent_entry.text import counted
@@ -35,7 +34,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     asked = {flag: getattr(arguments, flag) for flag in _PRIVATE}
     files, notices = dump(project, space, folder, **asked)
     if not (screen := open_screen(environ, as_json=arguments.json)):
-        about = {"notices": notices, "notice_codes": list(map(code_of, notices))}
+        about = {"notices": list(map(str, notices)), "notice_codes": [one.code for one in notices]}
         print_json({"space": space, "folder": str(folder), "files": files} | about)
         return 0
     screen.say(f"Wrote {counted(len(files), 'file')} of {space} into {folder}.")

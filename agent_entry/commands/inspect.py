@@ -19,7 +19,7 @@ from agent_entry.errors import EntryError, UsageError
 from agent_entry.host.channel import Channel
 from agent_entry.host.payload import Payload, parse_payload
 from agent_entry.machine import Machine
-from agent_entry.notices import Notice, reworded
+from agent_entry.notices import Notice
 from agent_entry.pi.install import ensure_pi
 from agent_entry.project import (
     Project,
@@ -50,7 +50,7 @@ EXAMPLE = 'agent-entry inspect --space main --grep language "When do we run?"'
 
 _OR_A_RUN = "For a run's own environment, set IO_DIR or pipe in its input.json."
 _NO_MESSAGE = Notice(
-    "no_message", "No message was given, so no episode can match. Add one, in quotes."
+    "No message was given, so no episode can match. Add one, in quotes.", code="no_message"
 )
 _STDIN_SECONDS = 1
 
@@ -99,7 +99,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     except EntryError as error:
         error.args = (redactor.text(str(error)),)
         raise
-    found = replace(found, notices=[reworded(one, redactor.text(one)) for one in found.notices])
+    found = replace(found, notices=[one.map_text(redactor.text) for one in found.notices])
     if arguments.grep:
         _present_matches(found, project, arguments, environ)
     else:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from agent_entry.commands import formats, trial_options
 from agent_entry.errors import UsageError
-from agent_entry.notices import code_of, reworded
 from agent_entry.project.profile_folder import ProfileProject
 from agent_entry.project.project import Options
 from agent_entry.trial.cases import DEFAULT_FILE, Case, read_cases
@@ -92,10 +91,7 @@ def _scene(setup: trial_options.Setup, file: Path, case: Case) -> Scene:
             scene = replace(turn := setup.scene(situation), notices=notices, following=scene)
         except UsageError as error:
             raise UsageError(f"{place}: {error}") from None
-        notices += [
-            reworded(one, f"{place}: {one}") if code_of(one) in _OF_A_CASE else one
-            for one in turn.notices
-        ]
+        notices += [one.about(place) if one.code in _OF_A_CASE else one for one in turn.notices]
     assert scene
     return scene
 

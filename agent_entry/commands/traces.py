@@ -12,7 +12,7 @@ from agent_entry.commands import formats, trace_export
 from agent_entry.commands.console import add_action
 from agent_entry.commands.trace_filters import add_filters, runs_among, selected, warn, why_none
 from agent_entry.errors import EntryError, UsageError
-from agent_entry.notices import Notice, reworded
+from agent_entry.notices import Notice
 from agent_entry.project import add_project_flag
 from agent_entry.project.trace_folder import TraceFolder
 from agent_entry.text import counted
@@ -149,7 +149,7 @@ def _show(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str])
 
         formats.write_page(arguments.html, trace_page(name, trace))
     if arguments.prompt:
-        warn(*trace.warnings)
+        warn(*map(str, trace.warnings))
         request = _request(trace, 1 if arguments.request is None else arguments.request)
         formats.print_prompts(request.system, request.user, arguments.only)
     elif arguments.html and not arguments.json:
@@ -179,11 +179,11 @@ def _diff(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str])
         compared.append(trace := read_trace(path))
         if not trace.context.blocks:
             raise EntryError(f"{name} holds no layers to compare. `traces show` tells why.")
-        warnings += [reworded(warning, f"{name}: {warning}") for warning in trace.warnings]
+        warnings += [warning.about(name) for warning in trace.warnings]
     a, b = (trace.report() for trace in compared)
     comparison, parts_at = compare(a, b), parting(a, b)
     if not (screen := open_screen(environ, as_json=arguments.json)):
-        more = {"parts_at": parts_at and parts_at._asdict(), "warnings": warnings}
+        more = {"parts_at": parts_at and parts_at._asdict(), "warnings": list(map(str, warnings))}
         print_json(comparison_json(names, comparison) | more)
         return
     from agent_entry.views.terminal.changes import draw_changes, draw_parting

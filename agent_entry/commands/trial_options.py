@@ -11,7 +11,7 @@ from dataclasses import replace
 from agent_entry.commands.inspect import replied_to
 from agent_entry.errors import UsageError
 from agent_entry.machine import Machine
-from agent_entry.notices import Notice, reworded
+from agent_entry.notices import Notice
 from agent_entry.project import add_profile_flag, add_project_flag
 from agent_entry.project.profile_folder import ProfileProject, open_project
 from agent_entry.project.trace_folder import TraceFolder
@@ -247,7 +247,7 @@ class Setup:
             yield lab
 
     def notices(self, lab: Lab) -> list[Notice]:
-        return [reworded(one, self.project.shorten(one)) for one in lab.notices]
+        return [one.map_text(self.project.shorten) for one in lab.notices]
 
     def pages(self, lab: Lab, scenes: Iterable[Scene], scope: str) -> TrialPages:
         """Return the writer of pages, which masks the secrets of the shell, `.env` and the runs."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from agent_entry.context import frontmatter, kinds, markup, wording
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.notices import Notice
 from agent_entry.text import repair
@@ -59,7 +59,7 @@ def read_agents(
                 continue
             if (first := agents.setdefault(agent.name, agent)) is not agent:
                 cause = f"{first.block.source} has the same name and comes first."
-                rejected.append(agent.block.excluded(Why(cause, "Rename one.", fault=True)))
+                rejected.append(agent.block.excluded(Notice(cause, "Rename one.", fault=True)))
     return agents, rejected
 
 
@@ -91,10 +91,10 @@ def _read(mount: Mount, path: str, block: Block) -> Agent:
     block = replace(block, text=body, flaws=file.flaws, stamp=stamp)
     tools = [tool.lower() for tool in document.items("tools")]
     if unknown := [tool for tool in tools if tool not in wording.table("tools")]:
-        cause = Notice(
-            "unknown_tools", f"It names tools that pi lacks: {', '.join(unknown)[:200]}."
+        cause = f"It names tools that pi lacks: {', '.join(unknown)[:200]}."
+        block = replace(
+            block, flaws=(*block.flaws, Notice(cause, "Remove them.", code="unknown_tools"))
         )
-        block = replace(block, flaws=(*block.flaws, Why(cause, "Remove them.")))
     listed = tools or document.fields.get("tools") == []
     agent = Agent(name, description, document.text("model"), tools if listed else None, block)
     if in_space:

@@ -8,8 +8,9 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from agent_entry.context import kinds
-from agent_entry.context.block import Approval, Block, Why
+from agent_entry.context.block import Approval, Block
 from agent_entry.context.files import Mount, Unreadable
+from agent_entry.notices import Notice
 from agent_entry.text import decode, first_few, parse_json
 
 VERSION = 1
@@ -125,21 +126,21 @@ def command(space: str) -> str:
 
 def review(
     blocks: list[Block], global_dir: Mount, workspace: Mount, space: str
-) -> tuple[list[Block], str | None]:
+) -> tuple[list[Block], Notice | None]:
     """Mark each file's block with its approval state, and add a block for each missing file.
 
-    Return the blocks, and a message that describes the drift, or None if there is none.
+    Return the blocks, and a notice that describes the drift, or None if there is none.
     """
     try:
         record = read_record(global_dir, workspace, space)
     except Unreadable as error:
         cause = f"The approval record is unusable. {error.why.cause}"
-        why = Why(cause, f"To replace it, run {command(space)}.", fault=True)
+        why = Notice(cause, f"To replace it, run {command(space)}.", fault=True)
         source = global_dir.source(record_path(space))
         return [
             *blocks,
             Block("approval", kinds.APPROVAL, source).excluded(why),
-        ], f"{source}: {why}"
+        ], Notice(cause, why.fix, code="drift", source=source)
     if record is None:
         return blocks, None
     approved = {file.source: file for file in record.files}
@@ -157,12 +158,13 @@ def review(
     blocks = [replace(block, approval=states.get(block.source)) for block in blocks + lost]
     drifted = [f"{b.source} ({b.approval})" for b in blocks if b.approval not in (None, "approved")]
     advice = f"Undo it, or review it and run {command(space)}."
-    return blocks, f"Drift since approval: {first_few(drifted, 3)}. {advice}" if drifted else None
+    drift = Notice(f"Drift since approval: {first_few(drifted, 3)}.", advice, code="drift")
+    return blocks, drift if drifted else None
 
 
 def _lost(file: Approved, workspace: Mount, space: str) -> Block:
     kind = (kinds.SPACE_FILE if file.mount is workspace else kinds.GLOBAL_FILE).named("missing")
-    why = Why("It was approved, and is gone.", f"Restore it, or run {command(space)}.")
+    why = Notice("It was approved, and is gone.", f"Restore it, or run {command(space)}.")
     return Block(f"missing.{file.mount.name}/{file.path}", kind, file.source).excluded(why)
 
 

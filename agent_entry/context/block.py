@@ -6,56 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any, Final, Literal, NamedTuple, Self
 
 from agent_entry.context.tokens import estimate_tokens
-from agent_entry.notices import Notice, reworded
+from agent_entry.notices import Notice
 
 Prompt = Literal["system", "user", "tools"]
 Decision = Literal["included", "clipped", "excluded"]
 Approval = Literal["approved", "changed", "new", "missing"]
 
 
-class Origin(NamedTuple):
+class Kind(NamedTuple):
+    """What the blocks of one kind share."""
+
+    name: str
     prompt: Prompt
     owner: str
     takes_effect: str
 
-
-class Kind(Origin):
-    """What the blocks of one kind share."""
-
-    name = ""
-
-    def __eq__(self, other: object) -> bool:
-        """Compare origins, and also names if both kinds have one.
-
-        The first release used unnamed kinds and plain triples, which must still compare equal.
-        """
-        names = {self.name, getattr(other, "name", "")} - {""}
-        return isinstance(other, tuple) and tuple(self) == tuple(other) and len(names) < 2
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = Origin.__hash__
-
-    def named(self, name: str, prompt: Prompt | None = None) -> Self:
-        kind = self._replace(prompt=prompt or self.prompt)
-        kind.name = name
-        return kind
-
-
-class Why(NamedTuple):
-    """The reason for a decision. `fault` marks an unintended one, which `check` reports."""
-
-    cause: str
-    fix: str = ""
-    fault: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.cause} {self.fix}".strip()
-
-    def notice(self, source: str) -> Notice:
-        """Return this reason as a notice about `source`, with the code of `cause` if it has one."""
-        return reworded(self.cause, f"{source}: {self}")
+    def named(self, name: str) -> Self:
+        return self._replace(name=name)
 
 
 class Stamp(NamedTuple):
@@ -65,8 +32,8 @@ class Stamp(NamedTuple):
     sha256: str
 
 
-ALWAYS = Why("Always sent.")
-_ASKED = Why("It was left out on request.")
+ALWAYS = Notice("Always sent.")
+_ASKED = Notice("It was left out on request.")
 
 
 @dataclass(slots=True)
@@ -78,9 +45,9 @@ class Block:
     source: Final[str]
     text: Final[str] = ""
     decision: Final[Decision] = "included"
-    why: Final[Why] = ALWAYS
+    why: Final[Notice] = ALWAYS
     # Problems with the source that do not affect the decision. Each is a notice and a finding.
-    flaws: Final[tuple[Why, ...]] = ()
+    flaws: Final[tuple[Notice, ...]] = ()
     notices: Final[tuple[Notice, ...]] = ()
     stamp: Final[Stamp | None] = None
     approval: Final[Approval | None] = None
@@ -101,10 +68,10 @@ class Block:
     def reason(self) -> str:
         return str(self.why)
 
-    def excluded(self, why: Why) -> Self:
+    def excluded(self, why: Notice) -> Self:
         return replace(self, decision="excluded", why=why)
 
-    def clipped(self, why: Why) -> Self:
+    def clipped(self, why: Notice) -> Self:
         return replace(self, decision="clipped", why=why)
 
     def record(self) -> dict[str, Any]:
@@ -137,7 +104,7 @@ def join(blocks: Iterable[Block], prompt: Prompt) -> str:
     return "".join(pieces[1:])
 
 
-def without(blocks: Iterable[Block], ids: Collection[str], why: Why = _ASKED) -> list[Block]:
+def without(blocks: Iterable[Block], ids: Collection[str], why: Notice = _ASKED) -> list[Block]:
     """Return the blocks, with those in `ids` excluded.
 
     A wrapper cannot be excluded by id. It is dropped once none of the blocks inside it is sent.

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from agent_entry.context import frontmatter, kinds, markup
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
 from agent_entry.context.files import MEGABYTE, File, Mount, Unreadable
 from agent_entry.context.keywords import Message, words
 from agent_entry.context.tokens import estimate_tokens
@@ -53,7 +53,7 @@ def episode_blocks(workspace: Mount, text: str) -> list[Block]:
         path = f"{FOLDER}/{name}"
         stem = repair(name.rpartition(".")[0] or name)
         summary, score = "", 0.0
-        flaws: tuple[Why, ...] = ()
+        flaws: tuple[Notice, ...] = ()
         try:
             file = _read(workspace, path)
             flaws, document = file.flaws, frontmatter.parse(file.text)
@@ -79,13 +79,13 @@ def _read(workspace: Mount, path: str) -> File:
     return workspace.read(path, _READ_BYTES)
 
 
-def _weigh(document: frontmatter.Document, message: Message) -> tuple[float, Why]:
+def _weigh(document: frontmatter.Document, message: Message) -> tuple[float, Notice]:
     """Return the episode's score, which is 0 if it does not match, and the reason."""
     status = document.text("status").lower()
     if status not in WEIGHTS:
         cause = f"Its status is '{markup.clip(status, 40)}'." if status else "It has no status."
         fix = "To have it sent, set status to active or cooling."
-        return 0, Why(cause, fix, fault=status not in _CLOSED)
+        return 0, Notice(cause, fix, fault=status not in _CLOSED)
     keywords = {phrase: item for item in document.items("keywords") if (phrase := words(item))}
     if not keywords:
         raise Unreadable("It has no keywords, so it can never match.", "Add `keywords: [a, b]`.")
@@ -93,9 +93,11 @@ def _weigh(document: frontmatter.Document, message: Message) -> tuple[float, Why
     found = sum(map(message.mentions, keywords))
     if not found:
         listed = markup.clip(", ".join(keywords.values()), 120)
-        return 0, Why(f"The message has none of its keywords ({listed}).", "Add words people use.")
+        return 0, Notice(
+            f"The message has none of its keywords ({listed}).", "Add words people use."
+        )
     score = found / len(keywords) * WEIGHTS[status] * math.log1p(mentions)
-    return score, Why(
+    return score, Notice(
         f"The message has {found} of {counted(len(keywords), 'keyword')}; score {score:.2f}."
     )
 
@@ -116,7 +118,7 @@ def _mentions(document: frontmatter.Document) -> float:
 
 def _within_budget(matches: list[_Match]) -> list[Block]:
     room = BUDGET_TOKENS - _RESERVED_TOKENS
-    no_room = Why(f"Better matches used up the {BUDGET_TOKENS} tokens.", _NO_ROOM)
+    no_room = Notice(f"Better matches used up the {BUDGET_TOKENS} tokens.", _NO_ROOM)
     blocks = []
     for match in matches:
         if room >= _SMALLEST_TOKENS and (block := _rendered(match, room)):
@@ -147,8 +149,8 @@ def _rendered(match: _Match, room: int) -> Block | None:
     block = replace(match.block, text=render(kept), decision="included")
     if kept != body or short != attributes:
         cause = f"It was cut to fit the {BUDGET_TOKENS} tokens for episodes."
-        return block.clipped(Why(cause, _NO_ROOM))
-    empty = Why(Notice("episode_empty", "It has no summary or `## Current State`."), "Add one.")
+        return block.clipped(Notice(cause, _NO_ROOM))
+    empty = Notice("It has no summary or `## Current State`.", "Add one.", code="episode_empty")
     return block if body else replace(block, flaws=(*block.flaws, empty))
 
 

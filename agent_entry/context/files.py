@@ -13,7 +13,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from agent_entry.context import markup
-from agent_entry.context.block import Stamp, Why
+from agent_entry.context.block import Stamp
 from agent_entry.notices import Notice
 from agent_entry.text import decode, repair
 
@@ -22,8 +22,8 @@ MEGABYTE = 1024 * 1024
 # Opening a symlink fails, so that its target is resolved and checked first. Opening a FIFO does not
 # block, so that it can be rejected.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_BAD_BYTES = Why(
-    Notice("not_utf8", "It has bytes that are not UTF-8, sent as U+FFFD."), "Save it as UTF-8."
+_BAD_BYTES = Notice(
+    "It has bytes that are not UTF-8, sent as U+FFFD.", "Save it as UTF-8.", code="not_utf8"
 )
 MOST_LINKS = 40  # As in Linux.
 _NOWHERE = f"{os.devnull}/nowhere"
@@ -35,14 +35,14 @@ _SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 class Unreadable(Exception):
     def __init__(self, cause: str, fix: str) -> None:
-        self.why = Why(cause, fix, fault=True)
+        self.why = Notice(cause, fix, fault=True)
 
 
 class File(NamedTuple):
     text: str
     data: bytes
     whole: bool
-    flaws: tuple[Why, ...]
+    flaws: tuple[Notice, ...]
 
 
 @dataclass

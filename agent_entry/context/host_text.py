@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import replace
 
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
 from agent_entry.notices import Notice
 from agent_entry.settings import Fingerprint, Settings
 
@@ -13,7 +13,7 @@ END_EXCLUSIVE = (
     "To end the exclusive persona, set agent-entry.persona_exclusive to false with `mrctl config "
     "set`, and persona.exclusive, if it is set, in the host's console."
 )
-EXCLUSIVE = Why("This space has an exclusive persona.", END_EXCLUSIVE)
+EXCLUSIVE = Notice("This space has an exclusive persona.", END_EXCLUSIVE)
 
 # In the order in which the host joins them.
 _PARTS = {
@@ -23,14 +23,14 @@ _PARTS = {
     "space": (kinds.SPACE_PROMPT, "space_config.system_prompt (dashboard, Spaces)"),
 }
 _UNKNOWN_CHARACTER = Notice(
-    "character_unknown",
     "PERSONA_EXCLUSIVE is on, but the character's place in the host's text is unknown, so that "
     "text was left whole. Run `agent-entry install` in the project.",
+    code="character_unknown",
 )
 _STALE_PARTS = Notice(
-    "host_text_stale",
     "HOST_PROMPT_PARTS does not match the host's text, so that text is one layer. "
     "Restart the host if the profile has changed.",
+    code="host_text_stale",
 )
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block, Kind, Why
+from agent_entry.context.block import Block, Kind
 from agent_entry.context.files import Mount, Unreadable, misnamed
 from agent_entry.context.host_text import END_EXCLUSIVE, EXCLUSIVE
 from agent_entry.context.wrappers import wrap
@@ -14,19 +14,19 @@ from agent_entry.notices import Notice
 NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
 NO_PERSONA = "no_persona"
 
-_NOT_READ = Why(
+_NOT_READ = Notice(
     "Other agents read a file of this name, but Mercury does not.",
     "Move its text into AGENTS.md.",
     fault=True,
 )
 _NEAR_MISS = re.compile(r"(?i)(agents?|claude|soul)(\.override)?(\.md|\.markdown|\.txt)+")
-_MISNAMED = Why("Its name is not exactly AGENTS.md.", "Rename it, or merge the two.", fault=True)
-_DANGLING = Why(Notice("dangling_link", "It is a broken symlink."), "Put the file itself there.")
+_MISNAMED = Notice("Its name is not exactly AGENTS.md.", "Rename it, or merge the two.", fault=True)
+_DANGLING = Notice("It is a broken symlink.", "Put the file itself there.", code="dangling_link")
 
 
 def instruction_blocks(
     global_dir: Mount, workspace: Mount, *, exclusive: bool
-) -> tuple[list[Block], list[str]]:
+) -> tuple[list[Block], list[Notice]]:
     """Return the instruction blocks, and any reasons to refuse the run."""
     shared, shared_refusals = _directory(global_dir, kinds.GLOBAL_INSTRUCTIONS)
     own, refusals = _directory(workspace, kinds.SPACE_INSTRUCTIONS)
@@ -39,13 +39,13 @@ def instruction_blocks(
                 f"The persona is exclusive, but {workspace.source('AGENTS.md')} is missing or "
                 f"empty. Write the persona there. {END_EXCLUSIVE}"
             )
-            refusals.append(Notice(NO_PERSONA, text))
+            refusals.append(Notice(text, code=NO_PERSONA))
     return wrap(shared + own), refusals
 
 
-def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
+def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[Notice]]:
     blocks: list[Block] = []
-    refusals: list[str] = []
+    refusals: list[Notice] = []
     chosen = None
     present = _present(mount)
     for name in present:
@@ -57,10 +57,11 @@ def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
             if mount.dangles(name):
                 block = replace(block, why=_DANGLING, flaws=(_DANGLING,))
             elif chosen is None:
-                refusals.append(f"The instructions file {block.source} is unusable. {block.reason}")
+                cause = f"The instructions file {block.source} is unusable. {block.why.cause}"
+                refusals.append(Notice(cause, block.why.fix, code="instructions_unusable"))
         if block.sent and chosen:
             fix = "Merge the two files, and delete one."
-            block = block.excluded(Why(f"{chosen} is used instead.", fix, fault=True))
+            block = block.excluded(Notice(f"{chosen} is used instead.", fix, fault=True))
         elif block.sent:
             chosen = name
         plain = block.sent or len(present) == 1
@@ -69,7 +70,7 @@ def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[str]]:
     for name in misnamed(mount, _NEAR_MISS, NAMES):
         block = Block(f"instructions.{mount.name}.{name}", kind, mount.source(name))
         # SOUL.md is not a fault if the instructions name it: they may tell the model to open it.
-        soul = _NOT_READ._replace(fault=name not in sent)
+        soul = replace(_NOT_READ, fault=name not in sent)
         blocks.append(block.excluded(soul if name.lower().startswith("soul") else _MISNAMED))
     return blocks, refusals
 
@@ -84,7 +85,7 @@ def _read(mount: Mount, name: str, block: Block) -> Block:
     file = mount.read_whole(name)
     block = replace(block, stamp=mount.stamp(name, file), flaws=file.flaws)
     if not file.text.strip():
-        return block.excluded(Why("It is empty.", "Write instructions in it to have it sent."))
+        return block.excluded(Notice("It is empty.", "Write instructions in it to have it sent."))
     opening = markup.opening("project_instructions", path=mount.location(name))
     body = markup.as_written(file.text.strip())
     return replace(block, text=f"{opening}\n{body}\n</project_instructions>")

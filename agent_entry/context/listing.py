@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from agent_entry.context import markup
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
+from agent_entry.notices import Notice
 from agent_entry.text import counted
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class Listing:
         block = replace(block, text="\n".join(lines))
         return [block.clipped(self._why()) if lost or self.shortened else block]
 
-    def _why(self) -> Why:
+    def _why(self) -> Notice:
         causes = (
             (self.dropped, self.noun, "left out to stay within the limit"),
             (self.shortened, "long text", "shortened"),
@@ -60,4 +61,4 @@ class Listing:
         )
         cause = "; ".join(f"{counted(count, noun)} {what}" for count, noun, what in causes if count)
         fix = self.fix if self.dropped or self.shortened else "Check what the host sends."
-        return Why(f"{cause}.", fix)
+        return Notice(f"{cause}.", fix)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 
-from agent_entry.context.block import Why
 from agent_entry.notices import Notice
 
 # A skill's <name> and <description> are absent: they are common in pasted XML, and mean nothing
@@ -32,9 +31,10 @@ _TAGS = re.compile(
     "(\U0001f3f4[\U000e0061-\U000e007a]{2}[\U000e0030-\U000e0039\U000e0061-\U000e007a]{1,4}\U000e007f)"
     "|[\U000e0000-\U000e007f]+"
 )
-HIDDEN_TEXT = Why(
-    Notice("hidden_text", "It has invisible tag characters, which were left out."),
+HIDDEN_TEXT = Notice(
+    "It has invisible tag characters, which were left out.",
     "They can carry hidden instructions, so look where the text came from.",
+    code="hidden_text",
 )
 
 

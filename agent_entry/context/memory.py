@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
 from agent_entry.context.files import Mount, Unreadable, misnamed
 from agent_entry.context.tokens import estimate_tokens
 from agent_entry.notices import Notice
@@ -14,7 +14,7 @@ MAX_CHARS = 200_000
 ADVISED_TOKENS = 1_500
 
 _LOOKALIKE = re.compile(r"(?i)memory(\.md|\.markdown|\.txt)+")
-_MISNAMED = Why(f"Its name is not exactly {PATH}.", "Rename it, or merge the two.", fault=True)
+_MISNAMED = Notice(f"Its name is not exactly {PATH}.", "Rename it, or merge the two.", fault=True)
 _SHORTEN = "Shorten it, and move the detail to files under knowledge/."
 
 
@@ -34,16 +34,13 @@ def _memory(workspace: Mount) -> Block:
         return block.excluded(error.why)
     text = markup.as_written(file.text.strip())
     if not text:
-        return block.excluded(Why("It is empty.", "The agent fills it as it learns things."))
+        return block.excluded(Notice("It is empty.", "The agent fills it as it learns things."))
     kept = markup.clip_middle(text if file.whole else text + markup.CUT, MAX_CHARS)
     block = replace(block, text=f"<episodic_memory>\n{kept}\n</episodic_memory>", flaws=file.flaws)
     if (tokens := estimate_tokens(kept)) > ADVISED_TOKENS:
-        cause = Notice(
-            "memory_large",
-            f"It holds about {tokens:,} tokens; {ADVISED_TOKENS:,} is the advised size.",
-        )
-        why = Why(cause, _SHORTEN, fault=True)
-        block = replace(block, why=why, notices=(why.notice(block.source),))
+        cause = f"It holds about {tokens:,} tokens; {ADVISED_TOKENS:,} is the advised size."
+        why = Notice(cause, _SHORTEN, code="memory_large", fault=True)
+        block = replace(block, why=why, notices=(why.about(block.source),))
     if kept != text:
-        return block.clipped(Why(f"It is over {MAX_CHARS:,} characters.", _SHORTEN, fault=True))
+        return block.clipped(Notice(f"It is over {MAX_CHARS:,} characters.", _SHORTEN, fault=True))
     return block

@@ -28,7 +28,7 @@ def for_cache(blocks: list[Block]) -> list[Block]:
         if block.id in _BY_CALLER:
             by_permission[block.id] = block
         elif block.id == platform.REPLY_ANCHOR:
-            user.append(replace(block, kind=block.kind.named(block.kind.name, "user")))
+            user.append(replace(block, kind=block.kind._replace(prompt="user")))
         elif block.kind.prompt == "system":
             system.append(replace(block, shared=True))
         else:

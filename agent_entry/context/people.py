@@ -4,13 +4,14 @@ from dataclasses import replace
 from operator import attrgetter
 
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
 from agent_entry.context.files import MEGABYTE, Mount, Unreadable
 from agent_entry.context.keywords import Message, words
 from agent_entry.context.listing import Listing
 from agent_entry.context.wrappers import wrap
 from agent_entry.host.caller import Caller, Roster
 from agent_entry.host.payload import Member
+from agent_entry.notices import Notice
 from agent_entry.text import repair
 
 MAX_MEMBERS = 500
@@ -23,12 +24,12 @@ _SMALLEST_NOTE_CHARS = 150
 _RESERVED_CHARS = 70
 _COMPANION = "Install the companion (`agent-entry install`), or grant the caller roles.list."
 _SHORTEN = "Shorten the notes. The caller's comes first, then those of people named in the message."
-_NO_ROOM = Why(f"Other notes used up the {NOTES_CHARS:,} characters.", _SHORTEN)
-_CUT = Why(f"It was cut to fit the {NOTES_CHARS:,} characters.", _SHORTEN)
+_NO_ROOM = Notice(f"Other notes used up the {NOTES_CHARS:,} characters.", _SHORTEN)
+_CUT = Notice(f"It was cut to fit the {NOTES_CHARS:,} characters.", _SHORTEN)
 _CIRCLES = ("caller", "mentioned", "all")
 _PRIVATE = {
-    "caller": Why("MEMBER_NOTES is `caller`.", "It is sent when this member asks."),
-    "mentioned": Why(
+    "caller": Notice("MEMBER_NOTES is `caller`.", "It is sent when this member asks."),
+    "mentioned": Notice(
         "MEMBER_NOTES is `mentioned`.", "It is sent when this member asks or is named."
     ),
 }
@@ -39,7 +40,7 @@ def caller_block(caller: Caller) -> Block:
     text = markup.empty("caller", id=caller.id, name=name, role=caller.role, space=caller.space)
     block = Block("caller", kinds.CALLER, "payload callerId, authorName, callerRole", text)
     if name != caller.name:
-        return block.clipped(Why("The display name is too long.", "Choose a shorter one."))
+        return block.clipped(Notice("The display name is too long.", "Choose a shorter one."))
     return block
 
 
@@ -64,7 +65,7 @@ def member_blocks(roster: Roster, *, fixed_order: bool = False) -> list[Block]:
     shared = fixed_order and roster.source is not None
     block = Block("members", kinds.MEMBERS, roster.source or "the caller alone", shared=shared)
     if roster.source is None:
-        why = Why("Partial: the host gave this caller no member list.", _COMPANION)
+        why = Notice("Partial: the host gave this caller no member list.", _COMPANION)
         block = replace(block, why=why)
     return listing.fill(block, partial=None if roster.source else "true")
 
@@ -133,7 +134,7 @@ def _note(workspace: Mount, member: Member, room: int) -> Block:
         return block.excluded(error.why)
     text = markup.as_written(file.text.strip())
     if not text:
-        return block.excluded(Why("It is empty.", "Write the note or delete the file."))
+        return block.excluded(Notice("It is empty.", "Write the note or delete the file."))
     kept = markup.clip_middle(text if file.whole else text + markup.CUT, room)
     block = replace(block, text=f"{opening}\n{kept}\n</member_note>", flaws=file.flaws)
     if kept != text:
@@ -142,10 +143,10 @@ def _note(workspace: Mount, member: Member, room: int) -> Block:
 
 
 def _stray(workspace: Mount, name: str, roster: Roster) -> Block:
-    why = Why("The member list is partial, so this note has no known member.", _COMPANION)
+    why = Notice("The member list is partial, so this note has no known member.", _COMPANION)
     if roster.source:
         fix = "Name it <member id>.md, with _ for any /, or delete it."
-        why = Why("No member of this space has this id.", fix, fault=True)
+        why = Notice("No member of this space has this id.", fix, fault=True)
     block_id = f"member_note.{repair(name.removesuffix('.md'))}"
     return Block(
         block_id, kinds.MEMBER_NOTE, workspace.source(f"{NOTES_FOLDER}/{name}"), "", "excluded", why

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 
 from agent_entry.context import kinds, wording
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
 from agent_entry.host.caller import Caller
 from agent_entry.network_policy import NetworkPolicy
+from agent_entry.notices import Notice
 from agent_entry.text import first_few
 
-NO_TOOLS = Why("This model has no tools.", "Use a model that supports tools.")
+NO_TOOLS = Notice("This model has no tools.", "Use a model that supports tools.")
 
 REPLY_ANCHOR = "platform.reply_anchor"
 # The sections whose presence or text depends on the caller's permissions, the most stable first.
@@ -36,8 +37,8 @@ def preamble_blocks(pi: PiText, *, override: bool) -> list[Block]:
     tools = "\n".join(["Your tools:", *listed]) if listed else "You have no tools."
     ours = replace(_block("preamble", "preamble", tools=tools), kind=kinds.PREAMBLE)
     if override:
-        return [replace(ours, why=Why("OVERRIDE_PI_SYSTEM_PROMPT is on."))]
-    why = Why(
+        return [replace(ours, why=Notice("OVERRIDE_PI_SYSTEM_PROMPT is on."))]
+    why = Notice(
         "pi's own preamble is used instead.", "Turn on OVERRIDE_PI_SYSTEM_PROMPT to use this one."
     )
     theirs = [Block("pi.preamble", kinds.PI, _PI_SOURCE, pi.preamble)] if pi.preamble else []
@@ -55,7 +56,7 @@ def platform_blocks(
     recall = wording.say("platform/recall") if "compact" in caller.permissions else ""
     capabilities = "capabilities" if tools else "capabilities_without_tools"
     run_budget, reply_anchor = _section("run_budget"), _section("reply_anchor")
-    not_a_reply = Why(
+    not_a_reply = Notice(
         "The message is not a reply.", "It is sent when someone replies to a message."
     )
     return [
@@ -85,7 +86,7 @@ def network_blocks(policy: NetworkPolicy | None, *, closed: bool, tools: bool) -
     block = _section("network", allowed=first_few(entries, _MOST_DESTINATIONS) or words["nothing"])
     block = _block(NETWORK, "platform/no_network") if closed else block
     block = replace(block, kind=kinds.NETWORK, source="MERCURY_AGENT_NETWORK in .env")
-    why = Why("This caller's network is limited.", "AGENT_NETWORK changes the limit.")
+    why = Notice("This caller's network is limited.", "AGENT_NETWORK changes the limit.")
     return [replace(block, why=why) if tools else block.excluded(NO_TOOLS)]
 
 
@@ -99,6 +100,6 @@ def _block(block_id: str, file: str, /, **values: object) -> Block:
 
 def _gated(block: Block, permission: str, caller: Caller) -> Block:
     if permission in caller.permissions:
-        return replace(block, why=Why(f"The caller holds {permission}."))
+        return replace(block, why=Notice(f"The caller holds {permission}."))
     fix = "It is sent to callers whose role holds it, such as admins."
-    return block.excluded(Why(f"The caller lacks {permission}.", fix))
+    return block.excluded(Notice(f"The caller lacks {permission}.", fix))

@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from agent_entry.context import wrappers
-from agent_entry.context.block import Block, Kind, Why
+from agent_entry.context.block import Block, Kind
+from agent_entry.notices import Notice
 
 # The block for an unreadable folder has the folder's name as its id.
 _FOLDERS = {"episodes": "episode", "member_notes": "member_note", "agents": "agent"}
@@ -37,11 +38,11 @@ def _block(record: Mapping[str, Any]) -> Block:
     fix = record.get("fix") or ""
     return Block(
         record["id"],
-        Kind(record["prompt"], record["owner"], record["takes_effect"]).named(name),
+        Kind(name, record["prompt"], record["owner"], record["takes_effect"]),
         record["source"],
         record["text"],
         record["decision"],
-        Why(record["reason"].removesuffix(fix).rstrip(), fix, bool(record.get("fault"))),
+        Notice(record["reason"].removesuffix(fix).rstrip(), fix, fault=bool(record.get("fault"))),
         approval=record.get("approval"),
         separator=record.get("separator") or "\n\n",
         wraps=record.get("wraps") or "",

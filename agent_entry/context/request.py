@@ -5,7 +5,7 @@ from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
 from agent_entry.context import kinds, markup, wording
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
 from agent_entry.context.listing import Listing
 from agent_entry.host.payload import Attachment, Preference
 from agent_entry.machine import find_zone
@@ -29,7 +29,7 @@ def local_zone(settings: Settings) -> tuple[tzinfo, list[Notice]]:
         f"{'TZ' if settings.tz else 'DEFAULT_TIMEZONE'} names no known zone ('{given[:80]}'), "
         "so times are in UTC. Use a name such as Europe/Paris."
     )
-    return UTC, [Notice("unknown_zone", text)]
+    return UTC, [Notice(text, code="unknown_zone")]
 
 
 def run_budget_block(now: datetime, seconds_left: float) -> Block:
@@ -48,7 +48,7 @@ def task_blocks(task: str) -> list[Block]:
     if not task:
         return []
     text = markup.element("scheduled_task", wording.say("scheduled_task"), task=task)
-    why = Why("The caller and the message are those of a scheduled task.")
+    why = Notice("The caller and the message are those of a scheduled task.")
     return [Block("scheduled_task", kinds.SCHEDULED_TASK, "the companion", text, why=why)]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agent_entry.context import approval, kinds
 from agent_entry.context.agents import Agent, read_agents
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.instructions import instruction_blocks
 from agent_entry.context.skills import skill_blocks
@@ -17,8 +17,8 @@ from agent_entry.settings import Settings
 class RuleFiles(NamedTuple):
     blocks: list[Block]
     agents: dict[str, Agent]
-    refusals: list[str]
-    drift: str | None = None
+    refusals: list[Notice]
+    drift: Notice | None = None
 
 
 def read_rule_files(
@@ -70,9 +70,10 @@ def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
 
     Nobody could have approved those files, so they must neither run nor count as drift.
     """
-    why = Why(
-        Notice("approval_outdated", "This space was approved before agent files were covered."),
+    why = Notice(
+        "This space was approved before agent files were covered.",
         _review(space),
+        code="approval_outdated",
     )
     blocks = [
         replace(b.excluded(why), flaws=(why,)) if b.sent and b.kind is kinds.SPACE_AGENT else b
@@ -96,24 +97,28 @@ def _as_approved(
             data = file.kept(workspace)
             view.stand_ins[file.path] = workspace.location(file.kept_path)
         if not data:
-            refusal = (
+            refusal = Notice(
                 f"Drift since approval: {file.source} differs, and its approved text is missing "
-                f"from {workspace.source(approval.KEPT_FOLDER)} or altered. {_review(space)}"
+                f"from {workspace.source(approval.KEPT_FOLDER)} or altered.",
+                _review(space),
+                code="drift",
             )
             return live._replace(refusals=[refusal], drift=refusal)
         view.files[file.path] = data
     files = _read(views[global_dir.name], views[workspace.name], global_dir, settings)
 
     today = {block.source: block for block in _all_blocks(live) if not block.wraps}
-    kept = Why("The file differs, so its approved text is sent.", _review(space))
+    kept = Notice("The file differs, so its approved text is sent.", _review(space))
     blocks = []
     for block in _all_blocks(files):
         state = today.pop(block.source, block).approval
         differs = block.decision == "included" and state in ("changed", "missing")
         blocks.append(replace(block, approval=state, why=kept if differs else block.why))
-    new = Why("It is new since the last approval.", _review(space))
+    new = Notice("It is new since the last approval.", _review(space))
     blocks += [block.excluded(new) if block.sent else block for block in today.values()]
-    drift = live.drift and f"{live.drift} Until then, only what was approved is sent."
+    drift = live.drift and replace(
+        live.drift, fix=f"{live.drift.fix} Until then, only what was approved is sent."
+    )
     return _with_blocks(files._replace(drift=drift), blocks)
 
 

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Iterator
 
-from agent_entry.context.block import Why
 from agent_entry.context.files import Mount, Unreadable
+from agent_entry.notices import Notice
 
 FOLDER = ".pi/skills"
 MAX_DEPTH = 16
@@ -12,12 +12,12 @@ MAX_DEPTH = 16
 MAX_PASSED_OVER = 500
 
 _MOVE_UP = "Move it up, beside the other skills."
-_NESTED = Why("It lies inside another skill.", _MOVE_UP, fault=True)
-_TOO_DEEP = Why(f"It lies over {MAX_DEPTH} folders deep.", _MOVE_UP, fault=True)
-_HIDDEN = Why("Its folder's name begins with a dot.", "Rename the folder.", fault=True)
-_MISNAMED = Why("Its name is not exactly SKILL.md.", "Rename it.", fault=True)
-_DANGLING = Why("It is a broken symlink.", "Put the skill itself there.", fault=True)
-_UNSEARCHED = Why(
+_NESTED = Notice("It lies inside another skill.", _MOVE_UP, fault=True)
+_TOO_DEEP = Notice(f"It lies over {MAX_DEPTH} folders deep.", _MOVE_UP, fault=True)
+_HIDDEN = Notice("Its folder's name begins with a dot.", "Rename the folder.", fault=True)
+_MISNAMED = Notice("Its name is not exactly SKILL.md.", "Rename it.", fault=True)
+_DANGLING = Notice("It is a broken symlink.", "Put the skill itself there.", fault=True)
+_UNSEARCHED = Notice(
     f"No skill is read from here, and the search for stray ones ended after {MAX_PASSED_OVER} "
     "folders.",
     "Keep large trees out of the skills' folders.",
@@ -27,10 +27,10 @@ _NEVER = ("node_modules", ".git")
 TOOLING = (*_NEVER, ".venv", "venv", "__pycache__")
 
 # Each path, with the reason if its location rules it out. A folder's path ends in a slash.
-Found = Iterator[tuple[str, Why | None]]
+Found = Iterator[tuple[str, Notice | None]]
 
 
-def find_skills(mount: Mount, root: str, mistaken_roots: dict[str, Why]) -> Found:
+def find_skills(mount: Mount, root: str, mistaken_roots: dict[str, Notice]) -> Found:
     search = _Search(mount)
     yield from search.walk(root)
     search.passed_over += mistaken_roots.items()
@@ -41,7 +41,7 @@ class _Search:
     def __init__(self, mount: Mount) -> None:
         self._mount = mount
         self._seen: set[str] = set()
-        self.passed_over: deque[tuple[str, Why]] = deque()
+        self.passed_over: deque[tuple[str, Notice]] = deque()
 
     def walk(self, folder: str, depth: int = 0) -> Found:
         mount = self._mount
@@ -96,6 +96,6 @@ class _Search:
         self._seen.add(real)
         return [name for name in self._mount.names(folder) if name not in _NEVER]
 
-    def _pass_over(self, folder: str, names: list[str], why: Why) -> None:
+    def _pass_over(self, folder: str, names: list[str], why: Notice) -> None:
         paths = (f"{folder}/{name}" for name in names if name not in TOOLING)
         self.passed_over += ((path, why) for path in paths if self._mount.is_folder(path))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from agent_entry.context import frontmatter, kinds, markup
-from agent_entry.context.block import Block, Kind, Why
+from agent_entry.context.block import Block, Kind
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.skill_files import FOLDER, find_skills
 from agent_entry.context.wrappers import wrap
@@ -21,7 +21,9 @@ BUILT_IN = (
 _DESCRIPTION_CHARS = 8_192
 _NAME_CHARS = 200
 _NEEDS_KEYS = ("requires", "capabilities")
-_MISPLACED = Why("Skills are not read from there.", "Move it to a space's .pi/skills.", fault=True)
+_MISPLACED = Notice(
+    "Skills are not read from there.", "Move it to a space's .pi/skills.", fault=True
+)
 _CODE = re.compile(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^`\n]++)`")
 _COMMAND = re.compile(r"(?:^|[|;&]|\$\()[ \t$]*+([\w.-]++)(?=[ \t]|$)", re.MULTILINE)
 
@@ -67,7 +69,7 @@ class _Catalogue:
     room: int = CATALOGUE_CHARS
     dropped: int = 0
 
-    def add(self, mount: Mount, kind: Kind, path: str, why: Why | None) -> None:
+    def add(self, mount: Mount, kind: Kind, path: str, why: Notice | None) -> None:
         *_, folder, file_name = path.split("/")
         block = Block(f"skill.{repair(folder)}", kind, mount.source(path))
         if why:
@@ -84,7 +86,7 @@ class _Catalogue:
             block = self._listed(block, name, document, _places(mount, path))
         except Unreadable as error:
             # A loose Markdown file, such as a README, may never have been meant as a skill.
-            block = block.excluded(error.why._replace(fault=file_name == "SKILL.md"))
+            block = block.excluded(replace(error.why, fault=file_name == "SKILL.md"))
         self.blocks.append(block)
 
     def _listed(
@@ -99,27 +101,29 @@ class _Catalogue:
         named = {program for program in self.denied if program in block.on_demand}
         if programs := sorted(named and named & _programs_run(block.on_demand)):
             notice = Notice(
-                "skill_denied",
                 f"The skill {name} names {', '.join(programs)}, which this caller may not run. "
                 "Being listed does not make it usable.",
+                code="skill_denied",
             )
             block = replace(block, notices=(notice,))
         if len(description) > _DESCRIPTION_CHARS:
             cause = f"Its description is over {_DESCRIPTION_CHARS:,} characters."
-            return block.clipped(Why(cause, "Move the detail to the body.", fault=True))
+            return block.clipped(Notice(cause, "Move the detail to the body.", fault=True))
         return block
 
-    def _obstacle(self, name: str, document: frontmatter.Document, block: Block) -> Why | None:
+    def _obstacle(self, name: str, document: frontmatter.Document, block: Block) -> Notice | None:
         first = self.source_by_name.setdefault(name, block.source)
         if first != block.source:
-            return Why(f"{first} has the same name and comes first.", "Rename one.", fault=True)
+            return Notice(f"{first} has the same name and comes first.", "Rename one.", fault=True)
         if document.text("disable_model_invocation").lower() == "true":
-            return Why("It sets disable-model-invocation.", "Remove that field to have it listed.")
+            return Notice(
+                "It sets disable-model-invocation.", "Remove that field to have it listed."
+            )
         self.room -= len(block.text)
         if self.room < 0:
             self.dropped += 1
             cause = f"The list of skills is over {CATALOGUE_CHARS:,} characters."
-            return Why(cause, "Remove some skills.", fault=True)
+            return Notice(cause, "Remove some skills.", fault=True)
         return None
 
 

@@ -18,7 +18,7 @@ from agent_entry.context.platform import PiText
 from agent_entry.context.rule_files import read_rule_files
 from agent_entry.host.caller import Caller, Roster
 from agent_entry.host.payload import Payload
-from agent_entry.notices import Notice, code_of, reworded
+from agent_entry.notices import Notice
 from agent_entry.settings import Settings
 
 # A subagent shares what the parent knows, but not its conversation.
@@ -27,9 +27,9 @@ _CONVERSATION = [
     for k in (kinds.HISTORY, kinds.AMBIENT, kinds.REPLY_ANCHOR, kinds.SCHEDULED_TASK, kinds.MESSAGE)
 ]
 UNFINISHED = Notice(
-    "rules_unfinished",
     "A member's tools are running here, or their run was killed, so the space's instructions and "
     "skills may hold a change that is not yet undone.",
+    code="rules_unfinished",
 )
 
 
@@ -64,8 +64,8 @@ class Snapshot:
     user: list[Block]
     agents: dict[str, Agent]
     notices: list[Notice]
-    refusals: list[str]
-    drift: str | None
+    refusals: list[Notice]
+    drift: Notice | None
 
     def blocks(self, pi: PiText) -> list[Block]:
         """Return every block, in prompt order, for an attempt with these tools."""
@@ -115,23 +115,25 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
     user = _with_unique_ids(_user_blocks(inputs, now.astimezone(zone), zone, seconds_left))
 
     notices += inputs.notices + ([UNFINISHED] if is_unfinished(inputs.workspace) else [])
-    if NO_PERSONA in map(code_of, refusals) and inputs.caller.role == "admin":
+    if NO_PERSONA in [one.code for one in refusals] and inputs.caller.role == "admin":
         # Still answer an admin. Otherwise nobody could ask the bot to undo the setting.
-        cause = refusals.pop(list(map(code_of, refusals)).index(NO_PERSONA))
-        notices.append(reworded(cause, f"{cause} Until then, only an admin gets an answer."))
+        cause = refusals.pop([one.code for one in refusals].index(NO_PERSONA))
+        notices.append(
+            Notice(f"{cause} Until then, only an admin gets an answer.", code=cause.code)
+        )
     for block in (*rules, *user, *(agent.block for agent in agents.values())):
-        notices += [*(flaw.notice(block.source) for flaw in block.flaws), *block.notices]
+        notices += [*(flaw.about(block.source) for flaw in block.flaws), *block.notices]
     if markup.has_hidden_text(inputs.payload.model_dump_json(exclude={"extra_env"})):
-        notices.append(markup.HIDDEN_TEXT.notice("The message, or the chat that came with it"))
+        notices.append(markup.HIDDEN_TEXT.about("The message, or the chat that came with it"))
     if unknown := sorted(inputs.payload.model_extra or ()):
         notices.append(
             Notice(
-                "unknown_fields",
                 f"The payload has fields that were not used: {', '.join(unknown)[:500]}.",
+                code="unknown_fields",
             )
         )
     if drift and drift not in refusals:
-        notices.append(Notice("drift", drift))
+        notices.append(drift)
     return Snapshot(inputs, zone, rules, user, agents, notices, refusals, drift)
 
 

@@ -31,7 +31,7 @@ def wrap(blocks: list[Block], *, dropped: int = 0) -> list[Block]:
 def opening(member: Block, text: str) -> Block:
     name = member.kind.name
     source = wording.source("skills") if name == kinds.SKILL.name else _SOURCE
-    kind = kinds.WRAPPER.named(kinds.WRAPPER.name, member.kind.prompt)
+    kind = kinds.WRAPPER._replace(prompt=member.kind.prompt)
     return Block(f"wrapper.{name}", kind, source, text, wraps=name, shared=member.shared)
 
 

@@ -44,9 +44,9 @@ def remove_links(workspace: Path) -> list[Notice]:
             ) from None
         notices.append(
             Notice(
-                "symlink_removed",
                 f"{box.name} was a link, and is removed: "
                 "through it the host would attach or delete its own files.",
+                code="symlink_removed",
             )
         )
     return notices

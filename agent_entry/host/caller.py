@@ -83,8 +83,8 @@ class _Questions:
             problem = str(error)[:200]
         self.notices.append(
             Notice(
-                "host_api_failed",
                 f"GET /api{path} failed ({problem}). Check API_URL and API_SOCKET.",
+                code="host_api_failed",
             )
         )
         self._api = None  # Do not wait again for a host that is down.

@@ -110,8 +110,8 @@ def exposed(machine: Machine, environ: Mapping[str, str], providers: list[str]) 
         return []
     return [
         Notice(
-            "ambient_credentials",
             f"Tools can use {' and '.join(ambient)}. Only API keys can be withheld.",
+            code="ambient_credentials",
         )
     ]
 

@@ -16,12 +16,12 @@ _SHELL = Path(__file__).parents[1] / "sandbox/shell"
 _NODE_OPTIONS = "--disable-sigusr1 --no-global-search-paths"
 
 _READABLE = Notice(
-    "secrets_unconfined",
     "pi runs on Node and there is no Landlock, so a command may read the keys from pi's memory. "
     "Use the compiled pi, or Linux 5.19 or later with Landlock enabled.",
+    code="secrets_unconfined",
 )
 _NO_FILTER = Notice(
-    "signals_unconfined", "On this machine commands can signal pi, though not read its keys."
+    "On this machine commands can signal pi, though not read its keys.", code="signals_unconfined"
 )
 
 

@@ -48,9 +48,9 @@ _BUN_VARIABLES = {
 _SEARCHERS = {"rg": ("rg",), "fd": ("fd", "fdfind")}
 _KEY_SECONDS = 10
 _NO_KEY = Notice(
-    "key_command_failed",
     f"A !command in MODEL_PROVIDERS failed, printed nothing or took over {_KEY_SECONDS} s, "
     "so its provider has no key. Try the command in the image.",
+    code="key_command_failed",
 )
 
 

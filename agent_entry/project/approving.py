@@ -12,6 +12,7 @@ from agent_entry.context.block import Block
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
+from agent_entry.notices import Notice
 from agent_entry.project import Project, global_skills, stored_text
 from agent_entry.project.atomic import publish
 from agent_entry.project.layered import mount
@@ -193,7 +194,7 @@ def restore(inputs: Inputs, spaces: list[str], only: Collection[str] | None = No
         changes += [Change(file.source, "moved", _move_aside(file, aside)) for file in new]
 
 
-def _as_they_are(inputs: Inputs) -> tuple[list[Block], list[str]]:
+def _as_they_are(inputs: Inputs) -> tuple[list[Block], list[Notice]]:
     """Return the current files' blocks and any reasons to refuse a run, ignoring CONTEXT_DRIFT."""
     fresh = replace(
         inputs,

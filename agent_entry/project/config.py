@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from agent_entry.context.block import Why
 from agent_entry.errors import EntryError, SettingError
 from agent_entry.machine import PREFIX, commas
+from agent_entry.notices import Notice
 from agent_entry.project.env_file import parse_env
 from agent_entry.text import YamlError, decode, parse_json, parse_yaml
 
@@ -47,7 +47,7 @@ class Value:
     text: str
     file: Path
     name: str
-    flaw: Why | None = None
+    flaw: Notice | None = None
 
     def __repr__(self) -> str:  # The text may be a secret.
         return f"{self.name} in {self.file}"
@@ -64,7 +64,7 @@ class Config:
     from_env: dict[str, Value]
     from_yaml: dict[str, Value]
     unreadable_env_lines: list[int]
-    misread_env_lines: dict[int, Why] = field(default_factory=dict)
+    misread_env_lines: dict[int, Notice] = field(default_factory=dict)
     # All of `.env`, also the names without the prefix.
     variables: dict[str, str] = field(default_factory=dict, repr=False)
 

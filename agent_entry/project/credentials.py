@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from agent_entry.context.block import Why
 from agent_entry.machine import PREFIX, VARIABLES
 from agent_entry.notices import Notice
 from agent_entry.pi import keys
@@ -52,9 +51,9 @@ def _stored(folder: Folder, provider: str) -> str:
 
 def _unusable(provider: str) -> Notice:
     return Notice(
-        "login_unusable",
         f"The login for {provider} has expired or is damaged, and only the host may refresh it. "
         "Send the bot a message, or run `mercury auth login`.",
+        code="login_unusable",
     )
 
 
@@ -74,18 +73,18 @@ def dropped_keys(folder: Folder) -> dict[str, list[str]]:
     }
 
 
-def why_dropped(folder: Folder, name: str) -> Why:
+def why_dropped(folder: Folder, name: str) -> Notice:
     cause = f"{PREFIX}{name} is dropped, as the host passes on only the keys that it knows."
     fix = "Set agent.env_passthrough to all, or name it in MODEL_PROVIDERS, as in "
     fix += f'"apiKey": "${name}"' + (
         "." if folder.has_companion else ", and install the companion."
     )
-    return Why(Notice("key_not_passed", cause), fix)
+    return Notice(cause, fix, code="key_not_passed")
 
 
 def _dropped(folder: Folder) -> list[tuple[str, Notice]]:
     return [
-        (provider, why_dropped(folder, name).notice(folder.config.env_file.name))
+        (provider, why_dropped(folder, name).about(folder.config.env_file.name))
         for name, providers in dropped_keys(folder).items()
         for provider in providers
     ]

@@ -64,9 +64,9 @@ def dump(
             files[path] = _read(workspace, path)
             if (text := decode(files[path]).text) != _masked(text):
                 cause = f"{path} seems to hold a secret. Read it before you commit it."
-                notices.append(Notice("dumped_secret", cause))
+                notices.append(Notice(cause, code="dumped_secret"))
         except Unreadable as error:
-            notices.append(Notice("not_dumped", f"{path} was left out. {error.why.cause}"))
+            notices.append(Notice(f"{path} was left out. {error.why.cause}", code="not_dumped"))
     target.parent.mkdir(parents=True, exist_ok=True)
     # A full disk must not leave half a space that passes for the whole.
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=target.parent) as draft:
@@ -236,7 +236,7 @@ def _sections(
             for row in space.members
         }
     text = "The setting {} was left out, as it may be a secret."
-    return sections, [Notice("not_dumped", text.format(key)) for key in withheld]
+    return sections, [Notice(text.format(key), code="not_dumped") for key in withheld]
 
 
 def _config(project: Project, space: str) -> list[dict[str, Any]]:

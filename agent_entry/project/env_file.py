@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from agent_entry.context.block import Why
 from agent_entry.machine import PREFIX, Trait, having
+from agent_entry.notices import Notice
 
 _QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z_]\w*")
@@ -18,25 +19,25 @@ _EXPANSION = re.compile(r"\\(\$)|\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)")
 
 # The first pattern that matches a line is reported. No message quotes the line: it may be secret.
 _MISREADINGS = {
-    r"^\w+=\s+[^\s#]": Why(
+    r"^\w+=\s+[^\s#]": Notice(
         "has a space after =, which becomes part of the value", "Remove the space."
     ),
-    r"""^\w+=(?!(["']).*\1$).*\s#""": Why(
+    r"""^\w+=(?!(["']).*\1$).*\s#""": Notice(
         "ends in a comment, which the host takes as part of the value",
         "Move the comment to a line of its own. If the # is meant, put the value in quotes.",
     ),
-    r"""^\w+=(?!(["']).*\1$)["'‘“]""": Why(
+    r"""^\w+=(?!(["']).*\1$)["'‘“]""": Notice(
         "has a quote that the host keeps in the value",
         "Keep the value on one line, in one pair of plain quotes or none.",
     ),
 }
 # The host's own process has a use for TZ, CHROME_BINARY and the like.
 _OURS_ALONE = set(having(Trait.OPERATOR, but=Trait.IN_CONTAINER)) - {"TZ"}
-_LONE_CR = Why(
+_LONE_CR = Notice(
     "has a lone carriage return, which the host does not take for a line end",
     "Save it with LF or CRLF line ends.",
 )
-_BARE = Why(f"lacks the prefix {PREFIX}, so no run gets it", "Add the prefix.")
+_BARE = Notice(f"lacks the prefix {PREFIX}, so no run gets it", "Add the prefix.")
 
 
 class EnvFile(NamedTuple):
@@ -44,7 +45,7 @@ class EnvFile(NamedTuple):
     variables: dict[str, tuple[str, int]]
     # Line numbers: of lines that are not NAME=value, and of lines that are not read as meant.
     unreadable: list[int]
-    misread: dict[int, Why]
+    misread: dict[int, Notice]
 
 
 def parse_env(text: str, local: str = "") -> EnvFile:
@@ -93,5 +94,5 @@ def _as_bun_reads(text: str, known: dict[str, str]) -> Iterator[tuple[str, str, 
             yield name, known[name], range(first, first + found[0].count("\n") + 1)
 
 
-def _at(number: int, why: Why) -> Why:
-    return why._replace(cause=f"Line {number} {why.cause}.")
+def _at(number: int, why: Notice) -> Notice:
+    return replace(why, cause=f"Line {number} {why.cause}.")

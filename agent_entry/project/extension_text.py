@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agent_entry.context import kinds
-from agent_entry.context.block import ALWAYS, Block, Why
+from agent_entry.context.block import ALWAYS, Block
 from agent_entry.notices import Notice
 from agent_entry.project.folder import Folder
 from agent_entry.trace.index import newest_first
@@ -15,7 +15,7 @@ UNKNOWN = Block(
     kinds.EXTENSIONS,
     "before_container hooks in .mercury/extensions",
     decision="excluded",
-    why=Why("Only a running host knows this text.", "A trace of a real run shows it."),
+    why=Notice("Only a running host knows this text.", "A trace of a real run shows it."),
 )
 
 
@@ -29,7 +29,8 @@ def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[Notice]]:
             # A run may fail before it has layers, or get the host's text in one piece.
             if texts and "host.prompt" not in texts:
                 notice = Notice(
-                    "extensions_from_trace", f"{UNKNOWN.id} is taken from the trace {file.name}."
+                    f"{UNKNOWN.id} is taken from the trace {file.name}.",
+                    code="extensions_from_trace",
                 )
                 text = texts.get(UNKNOWN.id, "")
                 return replace(UNKNOWN, text=text, decision="included", why=ALWAYS), [notice]

@@ -103,7 +103,7 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
         )
     for notice in models.legs_of(project, space)[1]:
         fix = "Add that model to the chain, or set model.active to one that is in it."
-        yield Finding("setting", str(project.database.path), notice, fix)
+        yield Finding("setting", str(project.database.path), notice.cause, fix)
     if not space.setting("context.mode"):
         yield Finding(
             "history",
@@ -131,7 +131,7 @@ def _in_approval(project: Project, space: Space, inputs: Inputs) -> Iterator[Fin
 def _in_guard(workspace: Mount) -> Iterator[Finding]:
     if guarded_files.is_unfinished(workspace):
         fix = "Send the bot any message in that space: its run undoes such a change first."
-        yield Finding("instructions", workspace.source(guarded_files.RECORD), UNFINISHED, fix)
+        yield Finding("instructions", workspace.source(guarded_files.RECORD), UNFINISHED.cause, fix)
     if names := guarded_files.attempts(workspace):
         newest = first_few([repair(name) for name in reversed(names)], 3)
         yield Finding(

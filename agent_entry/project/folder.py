@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from agent_entry.context.block import Why
 from agent_entry.errors import SettingError
 from agent_entry.machine import commas
 from agent_entry.notices import Notice
@@ -17,18 +16,16 @@ from agent_entry.project.profile import Profile, read_profile
 from agent_entry.settings import Settings
 
 NOT_STARTED = Notice(
-    "no_database",
     "The project has no database yet, so it is read as if it had only the space main, with no "
     "members or history. Start the host once, so that it creates one.",
+    code="no_database",
 )
 
 _GARBLED = re.compile("[\0\ufffd]")
-_NOT_UTF8 = Why(
-    Notice(
-        "not_utf8",
-        "It is not UTF-8, the only encoding that the host reads, so some or all of it is lost.",
-    ),
+_NOT_UTF8 = Notice(
+    "It is not UTF-8, the only encoding that the host reads, so some or all of it is lost.",
     "Save it as UTF-8, and restart the host.",
+    code="not_utf8",
 )
 
 
@@ -119,7 +116,7 @@ class Folder:
         """Return notices about what a run made from these files lacks."""
         return [NOT_STARTED] if self.is_new else []
 
-    def flaws(self) -> Iterator[tuple[Path, Why]]:
+    def flaws(self) -> Iterator[tuple[Path, Notice]]:
         """Yield each place where the host reads a file differently from what its author meant."""
         config = self.config
         local_file = config.env_file.with_name(LOCAL_ENV)
@@ -135,9 +132,10 @@ class Folder:
         if "\0" in texts[config.env_file]:  # In UTF-16, every line would be reported.
             return
         for line in config.unreadable_env_lines:
-            cause = Notice(
-                "env_line_ignored", f"Line {line} is not NAME=value, so it sets nothing."
+            cause = f"Line {line} is not NAME=value, so it sets nothing."
+            yield (
+                config.env_file,
+                Notice(cause, "Correct it, or start it with #.", code="env_line_ignored"),
             )
-            yield config.env_file, Why(cause, "Correct it, or start it with #.")
         for why in config.misread_env_lines.values():
-            yield config.env_file, why._replace(cause=Notice("env_line_misread", why.cause))
+            yield config.env_file, replace(why, code="env_line_misread")

@@ -37,8 +37,8 @@ def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[Notice]]:
         return chosen[:1] or legs, []
     return legs, [
         Notice(
-            "model_ignored",
             f"model.active is '{active}', which is not in the model chain, so it is ignored.",
+            code="model_ignored",
         )
     ]
 

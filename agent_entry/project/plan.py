@@ -19,10 +19,10 @@ GLOBAL_MOUNT = "/home/mercury/.pi/agent"
 DOCS_MOUNT = "/docs/mercury"
 
 PREVIEW_NOTICE = Notice(
-    "preview", "A preview lacks what extensions add: text, permissions and denied programs."
+    "A preview lacks what extensions add: text, permissions and denied programs.", code="preview"
 )
 _NO_COMPANION = Notice(
-    "no_companion", "This preview assumes the companion. Add it with `agent-entry install`."
+    "This preview assumes the companion. Add it with `agent-entry install`.", code="no_companion"
 )
 _PUSHED_OUT = (
     "Overheard messages have pushed {} out of the history, as Mercury 0.9.0 counts them against "
@@ -93,7 +93,7 @@ def _history(folder: Folder, request: Request) -> tuple[list[Row], list[Notice]]
     window = folder.config.get("CONTEXT_WINDOW_SIZE")
     rows = request.space.history(window, request.host_version)
     lost = _turns(request.space.history(window, OWN_AMBIENT_BUDGET)) - _turns(rows)
-    notice = Notice("history_pushed_out", _PUSHED_OUT.format(counted(lost, "earlier turn")))
+    notice = Notice(_PUSHED_OUT.format(counted(lost, "earlier turn")), code="history_pushed_out")
     return rows, [notice] if lost else []
 
 
@@ -123,10 +123,10 @@ def _caveats(folder: Folder) -> list[Notice]:
         *([] if folder.has_companion else [_NO_COMPANION]),
         *folder.caveats(),
         *(
-            Notice("trace_setting", folder.shorten(str(fault)))
+            Notice(folder.shorten(str(fault)), code="trace_setting")
             for fault in variables.tracing_faults(folder).values()
         ),
-        *(why.notice(folder.shorten(str(path))) for path, why in folder.flaws()),
+        *(why.about(folder.shorten(str(path))) for path, why in folder.flaws()),
     ]
 
 

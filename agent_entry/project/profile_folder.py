@@ -7,7 +7,6 @@ from datetime import UTC
 from functools import cached_property
 from pathlib import Path
 
-from agent_entry.context.block import Why
 from agent_entry.documents import Document, unknown_key
 from agent_entry.errors import UsageError
 from agent_entry.host.caller import ROLE_DEFAULTS
@@ -166,11 +165,14 @@ class ProfileProject(Project):
     def shorten(self, text: str) -> str:
         return super().shorten(text).replace(f"{NOTHING}/", "")
 
-    def flaws(self) -> Iterator[tuple[Path, Why]]:
+    def flaws(self) -> Iterator[tuple[Path, Notice]]:
         yield from super().flaws()
         for key in self.manifest.model_extra or ():
-            cause = Notice("manifest_key", f"{unknown_key(key, list(Manifest.model_fields))}.")
-            yield self._document.path, Why(cause, "Mercury 0.9.0 does not use it.")
+            cause = f"{unknown_key(key, list(Manifest.model_fields))}."
+            yield (
+                self._document.path,
+                Notice(cause, "Mercury 0.9.0 does not use it.", code="manifest_key"),
+            )
         for name, file in self.space_files.items():
             live = (
                 self.live.space(name).roles if self.live and name in self.live.space_ids() else ()
@@ -178,21 +180,24 @@ class ProfileProject(Project):
             known = {*ROLE_DEFAULTS, *live}
             for role in sorted({one.role for one in (file.members or {}).values()} - known):
                 if f"role.{role}.permissions" not in (file.config or {}):
-                    cause = Notice("unknown_role", f"The role '{role}' has no permissions.")
+                    cause = f"The role '{role}' has no permissions."
                     fix = f"Check its name, or set role.{role}.permissions under config."
-                    yield self.folder / SPACES / name / SPACE_FILE, Why(cause, fix)
+                    yield (
+                        self.folder / SPACES / name / SPACE_FILE,
+                        Notice(cause, fix, code="unknown_role"),
+                    )
         for document in filter(None, (self._document, *self._space_documents.values())):
             for notice in document.notices:
-                cause = Notice(notice.code, notice.removeprefix(f"{document.path}, ").capitalize())
-                yield document.path, Why(cause)
+                cause = str(notice).removeprefix(f"{document.path}, ").capitalize()
+                yield document.path, Notice(cause, code=notice.code)
 
     def caveats(self) -> list[Notice]:
         absent = [one for one in self.manifest.extensions if one.name not in self.extensions]
         return super().caveats() + [
             Notice(
-                "extension_absent",
                 f"The extension {one.name} is not in the folder, so its skill is left out. "
                 "The host copies only a source that begins with ./ or ../.",
+                code="extension_absent",
             )
             for one in absent
         ]

@@ -111,7 +111,7 @@ class Project(Folder):
         if not (files := [self.shorten(str(one.file)) for one in startup.waiting(self.hosted)]):
             return []
         text = f"The live bot may differ until the host restarts and loads {first_few(files, 5)}."
-        return [Notice("restart_needed", text)]
+        return [Notice(text, code="restart_needed")]
 
     def _message_request(self, space: str | None, caller: str | None, message: str) -> Request:
         chosen, notices = self._space_or_usual(space)
@@ -124,7 +124,7 @@ class Project(Folder):
             return self.space(space), []
         space = _USUAL_SPACE if _USUAL_SPACE in known else known[0]
         choices = _choices(self.options.space, known)
-        notice = Notice("default_space", f"No space was named, so this is {space}. {choices}")
+        notice = Notice(f"No space was named, so this is {space}. {choices}", code="default_space")
         return self.space(space), [notice]
 
     def _caller(self, space: Space, caller: str | None) -> tuple[str, list[Notice]]:
@@ -136,8 +136,8 @@ class Project(Folder):
         if caller:
             return caller, [
                 Notice(
-                    "unknown_caller",
                     f"{caller} is unknown here, so counts as a new member. {choices}",
+                    code="unknown_caller",
                 )
             ]
         # Most messages come from ordinary members, who also get the least.
@@ -145,8 +145,8 @@ class Project(Folder):
         caller = [*ordinary, _STRANGER][0]
         return caller, [
             Notice(
-                "default_caller",
                 f"No caller was named, so this is a message from {caller}. {choices}",
+                code="default_caller",
             )
         ]
 
@@ -173,7 +173,7 @@ class Project(Folder):
         notices = (
             []
             if task["active"]
-            else [Notice("task_paused", f"Task {task_id} is paused, so it does not run.")]
+            else [Notice(f"Task {task_id} is paused, so it does not run.", code="task_paused")]
         )
         creator = task["created_by"] or "system"
         request = Request(self.space(task["space_id"]), creator, None, task["prompt"], notices)

@@ -5,6 +5,7 @@ from typing import Any
 
 from agent_entry.context.block import Block
 from agent_entry.context.snapshot import Inputs
+from agent_entry.notices import Notice
 
 
 class Hooks:
@@ -33,7 +34,9 @@ class Hooks:
         If this raises, the run fails and nothing is sent.
         """
 
-    def tool_call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any] | tuple[str, bool]:
+    def tool_call(
+        self, name: str, arguments: dict[str, Any]
+    ) -> dict[str, Any] | tuple[Notice, bool]:
         """Return the arguments to run the tool with, or `(result, failed)` to skip the tool.
 
         If this raises, the run fails and the tool does not run.

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_entry.context import kinds, markup, skills, wording
 from agent_entry.context.agents import TOOL_NAME, tool_definition
-from agent_entry.context.block import ALWAYS, Block, Why
+from agent_entry.context.block import ALWAYS, Block
 from agent_entry.context.platform import PiText
 from agent_entry.context.prompt import Prompts, render, shared_start
 from agent_entry.context.snapshot import Snapshot
@@ -20,7 +20,7 @@ from agent_entry.settings import Capabilities, Leg
 
 _REMINDER_CHARS = 20_000
 _REMINDED = (kinds.CALLER.name, kinds.SCHEDULED_TASK.name, kinds.MESSAGE.name)
-_PLACEHOLDER = Why("pi adds it for newer Claude models. It cannot be called.")
+_PLACEHOLDER = Notice("pi adds it for newer Claude models. It cannot be called.")
 
 
 class LegPrompt:
@@ -51,7 +51,7 @@ class LegPrompt:
         declared = dict(zip(settings.chain, settings.model_chain_capabilities, strict=False))
         has = declared.get(leg, Capabilities(tools=leg.tools, vision=leg.vision)).model_dump()
         return [
-            Notice("skill_unmet", f"{skill.source} needs {need}, which {leg} lacks.")
+            Notice(f"{skill.source} needs {need}, which {leg} lacks.", code="skill_unmet")
             for skill in self.snapshot.rules
             if skill.sent
             for need in skills.needs(skill)
@@ -76,16 +76,15 @@ class LegPrompt:
         if pi.model not in (self.leg.model, self.leg.model.rpartition(":")[0]):
             self.notices.append(
                 Notice(
-                    "model_guessed",
-                    f"pi resolved {self.leg} to {pi.model}. Use the exact id.",
+                    f"pi resolved {self.leg} to {pi.model}. Use the exact id.", code="model_guessed"
                 )
             )
         elif not pi.listed:
             self.notices.append(
                 Notice(
-                    "model_unlisted",
                     f"pi does not list {self.leg}, so it gets default parameters, and its cost may "
                     "count as 0. Check the name, or declare the model in MODEL_PROVIDERS.",
+                    code="model_unlisted",
                 )
             )
         return self.texts.system

@@ -16,7 +16,7 @@ from agent_entry.context.platform import PiText
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
 from agent_entry.machine import Machine
-from agent_entry.notices import Notice, code_of
+from agent_entry.notices import Notice
 from agent_entry.pi import events as pi
 from agent_entry.pi.environment import exposed
 from agent_entry.pi.guard import Guard
@@ -46,8 +46,8 @@ class Preview:
             "run": self.run,
             "system": join(self.blocks, "system"),
             "user": join(self.blocks, "user"),
-            "notices": self.notices,
-            "notice_codes": list(map(code_of, self.notices)),
+            "notices": list(map(str, self.notices)),
+            "notice_codes": [one.code for one in self.notices],
             "blocks": [block.record() for block in self.blocks],
         }
 
@@ -86,7 +86,7 @@ def preview(
     snapshot = take_snapshot(inputs, *hooks.clock(datetime.now(UTC), deadline.seconds_left))
     prompt = LegPrompt(snapshot, settings.chain[0], hooks)
     notices = [
-        Notice("would_be_refused", f"The run would be refused: {reason}")
+        Notice(f"The run would be refused: {reason}", code="would_be_refused")
         for reason in snapshot.refusals
     ]
     notices += snapshot.notices + prompt.unmet_needs + of_machine
@@ -119,7 +119,7 @@ def _confinement(inputs: Inputs) -> tuple[str, Limit, list[Notice]]:
             sandbox = choose_sandbox(machine, inputs.workspace.root, Path(scratch))
         limit = choose_limit(machine, inputs.caller.role)
     except EntryError as error:
-        refusal = Notice("would_be_refused", f"The run would be refused: {error}")
+        refusal = Notice(f"The run would be refused: {error}", code="would_be_refused")
         return "unavailable", Limit(), [refusal]
     guard = Guard(machine, sandbox, find_pi(machine), {})
     return sandbox.kind, limit, [*sandbox.notices, *guard.notices, *limit.notices]
@@ -136,14 +136,16 @@ async def _dry_run(launcher: Launcher, prompt: LegPrompt) -> None:
         try:
             ended = await _until_request(session, prompt) or ended
         except EntryError as error:
-            prompt.notices.append(Notice("would_be_refused", f"The run would be refused: {error}"))
+            prompt.notices.append(
+                Notice(f"The run would be refused: {error}", code="would_be_refused")
+            )
     if not prompt.pi_text.preamble:
         failure = failures.exit_failure(prompt.leg, ended.code, ended.stderr)
         prompt.notices.append(
             Notice(
-                "preview_incomplete",
                 f"pi's own text and the tools are missing from this report. "
                 f"{failure.kind.value}: {prompt.leg}.",
+                code="preview_incomplete",
             )
         )
 

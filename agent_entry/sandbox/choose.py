@@ -14,9 +14,9 @@ _NO_BWRAP = "install bubblewrap and let the container create namespaces"
 _NO_LANDLOCK = "use Linux 5.19 or later with Landlock enabled"
 _OFF = "set MERCURY_AGENT_SANDBOX=off to run unconfined"
 _TRUNCATION = Notice(
-    "truncation_unconfined",
     "Landlock ABI 2 lets tools empty any file that their user may write, such as the trace. "
     "Linux 6.2 or later prevents this.",
+    code="truncation_unconfined",
 )
 
 
@@ -50,8 +50,8 @@ def choose_sandbox(
         )
     if wanted in ("auto", "landlock") and (abi := landlock.abi()) >= landlock.MIN_ABI:
         old = Notice(
-            "signals_unconfined",
             f"Landlock ABI {abi} does not confine signals. Linux 6.12 or later does.",
+            code="signals_unconfined",
         )
         notices = [old] if abi < landlock.SIGNAL_ABI else []
         notices += [_TRUNCATION] if abi < landlock.TRUNCATE_ABI else []
@@ -66,12 +66,15 @@ def choose_sandbox(
         )
     if wanted == "off" or lenient:
         notices = [
-            Notice("no_sandbox", "No sandbox is in force: the agent can do whatever its user can.")
+            Notice(
+                "No sandbox is in force: the agent can do whatever its user can.", code="no_sandbox"
+            )
         ]
         if machine.denied:
             notices.append(
                 Notice(
-                    "denied_by_name", "Without a sandbox, denied programs are blocked only by name."
+                    "Without a sandbox, denied programs are blocked only by name.",
+                    code="denied_by_name",
                 )
             )
         return Sandbox(environment=policy.environment, notices=notices, writable=policy.writable)

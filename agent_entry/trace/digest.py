@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from agent_entry.notices import code_of
 from agent_entry.trace.analysis import skills_opened
 from agent_entry.trace.read import Trace
 from agent_entry.trace.records import AttemptEvent, Digest, Response, Usage
@@ -21,7 +20,7 @@ def digest_of(trace: Trace) -> Digest:
         layers={block.id: block.tokens_estimated for block in trace.blocks if block.sent},
         skills=skills_opened(trace),
         # In an earlier release's trace a notice has no code, so its text serves as the key.
-        notices={code_of(one) or one: str(one) for one in reversed(trace.report().notices)},
+        notices={one.code or str(one): str(one) for one in reversed(trace.report().notices)},
     )
 
 

@@ -51,8 +51,8 @@ def trace_place(settings: Settings, name: str, workspace: Path | None) -> Place:
             return Place(
                 notices=(
                     Notice(
-                        "trace_nowhere",
                         "TRACE_RUNS is on, but has nowhere to write. Set TRACE_DIR.",
+                        code="trace_nowhere",
                     ),
                 )
             )
@@ -66,16 +66,16 @@ def trace_place(settings: Settings, name: str, workspace: Path | None) -> Place:
             return Place(
                 notices=(
                     Notice(
-                        "trace_nowhere",
                         "TRACE_DIR leads out of the workspace and is not used. Make it absolute.",
+                        code="trace_nowhere",
                     ),
                 )
             )
         if tracing:
             notices = (
                 Notice(
-                    "trace_in_workspace",
                     "TRACE_DIR is in the workspace, where later runs for any caller can read it.",
+                    code="trace_in_workspace",
                 ),
             )
     elif not folder.is_absolute():

@@ -133,9 +133,9 @@ def parse_trace(data: bytes) -> Trace:
     if len(runs) > 1:
         trace.warnings.append(
             Notice(
-                "trace_shared",
                 f"{len(runs):,} runs wrote to this file, and this is the last. "
                 "Give each run its own CONTAINER_NAME.",
+                code="trace_shared",
             )
         )
     return trace
@@ -195,20 +195,21 @@ def _damage(parsed: list[Line | None]) -> list[Notice]:
     if not parsed:
         return [
             Notice(
-                "trace_empty",
                 "The file is empty: the run ended before writing, or tracing was off.",
+                code="trace_empty",
             )
         ]
     warnings = []
     if unreadable := parsed[:-1].count(None):
         warnings.append(
             Notice(
-                "trace_damaged", f"Skipped {counted(unreadable, 'line')} that could not be read."
+                f"Skipped {counted(unreadable, 'line')} that could not be read.",
+                code="trace_damaged",
             )
         )
     if parsed[-1] is None:
         warnings.append(
-            Notice("trace_damaged", "The last line is cut off or damaged, and was skipped.")
+            Notice("The last line is cut off or damaged, and was skipped.", code="trace_damaged")
         )
     return warnings
 
@@ -218,17 +219,17 @@ def _novelties(lines: list[Line]) -> list[Notice]:
     if version := later_version(*lines):
         warnings.append(
             Notice(
-                "trace_newer",
                 f"The trace has format version {version}, and this release knows version "
                 f"{VERSION}. Some of it may be missing here. Upgrade agent-entry.",
+                code="trace_newer",
             )
         )
     if unknown := Counter(line["event"][:40] for line in lines if line["event"] not in _EVENTS):
         names = ", ".join(name for name, _ in unknown.most_common(5))
         warnings.append(
             Notice(
-                "trace_newer",
                 f"Skipped {counted(unknown.total(), 'line')} of unknown events: {names}.",
+                code="trace_newer",
             )
         )
     return warnings

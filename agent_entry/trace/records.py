@@ -12,17 +12,16 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    GetPydanticSchema,
     PlainSerializer,
+    PlainValidator,
     ValidationError,
     ValidatorFunctionWrapHandler,
-    WrapValidator,
     computed_field,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
 
-from agent_entry.notices import Notice, code_of, reworded
+from agent_entry.notices import Notice
 
 _MAX_DEPTH = 32
 
@@ -36,6 +35,12 @@ def _printable(value: Any, depth: int = 0) -> Any:
     return [_printable(item, depth + 1) for item in value] if isinstance(value, list) else value
 
 
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("it is no text")
+    return value
+
+
 def _in_utc(moment: datetime) -> datetime:
     if not 1970 <= moment.year < 9999:
         raise ValueError("no run happened then")
@@ -45,11 +50,10 @@ def _in_utc(moment: datetime) -> datetime:
 Count = Annotated[int, Field(ge=0, lt=10**12)]
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Object = Annotated[dict[str, Any], AfterValidator(_printable)]
-# Validated as a string, and then given back its code, which pydantic would drop.
+# Stored as its text.
 _Notice = Annotated[
     Notice,
-    GetPydanticSchema(lambda _, schema_of: schema_of(str)),
-    WrapValidator(lambda text, check: reworded(text, check(text))),
+    PlainValidator(lambda given: given if isinstance(given, Notice) else Notice(_text(given))),
     PlainSerializer(str, return_type=str),
 ]
 
@@ -83,13 +87,14 @@ class _WithNotices(Record):
         match fields:
             case {"notices": list(texts), "notice_codes": list(codes)} if len(texts) == len(codes):
                 if all(isinstance(value, str) for value in texts + codes):
-                    return {**fields, "notices": list(map(Notice, codes, texts))}
+                    pairs = zip(texts, codes, strict=True)
+                    return {**fields, "notices": [Notice(text, code=code) for text, code in pairs]}
         return fields
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def notice_codes(self) -> list[str]:
-        return list(map(code_of, self.notices))
+        return [one.code for one in self.notices]
 
 
 class Model(Record):

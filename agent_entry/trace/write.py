@@ -66,7 +66,7 @@ class Tracer:
             self.add(record_of({"event": event, **fields}))
         except Exception as error:  # The exception's message may quote chat text.
             fault = f"A {event} line was left out of the trace ({type(error).__name__})."
-            self._on_fault(Notice("trace_incomplete", f"{fault} Please report this."))
+            self._on_fault(Notice(f"{fault} Please report this.", code="trace_incomplete"))
 
     def add(self, line: "Event") -> None:
         """Write the fields of `line` that were set. A result also gets the run's digest."""
@@ -94,8 +94,8 @@ class Tracer:
         except RecursionError:
             self._on_fault(
                 Notice(
-                    "trace_incomplete",
                     f"A {event} line is nested too deeply for the trace, and was left out.",
+                    code="trace_incomplete",
                 )
             )
         except OSError as error:
@@ -112,8 +112,8 @@ class Tracer:
                 os.ftruncate(self._descriptor, kept)
                 self._on_fault(
                     Notice(
-                        "trace_incomplete",
                         "The disk is full. The trace was cut short to fit the result in.",
+                        code="trace_incomplete",
                     )
                 )
 
@@ -136,8 +136,8 @@ class Tracer:
         self._stopped = True
         self._on_fault(
             Notice(
-                "trace_incomplete",
                 f"The trace cannot be written ({error.strerror}). Check its folder and disk.",
+                code="trace_incomplete",
             )
         )
 

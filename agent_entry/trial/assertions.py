@@ -14,7 +14,7 @@ from pydantic import Field, ValidatorFunctionWrapHandler, field_validator, model
 from agent_entry import matching
 from agent_entry.context.files import Unreadable
 from agent_entry.documents import Strict
-from agent_entry.notices import Notice, code_of
+from agent_entry.notices import Notice
 from agent_entry.text import decode
 from agent_entry.trial.hooks import TOOLS, matches
 from agent_entry.trial.judge import NoRuling, Ruling, judge
@@ -123,7 +123,7 @@ class Assertion(Strict):
         holds = self.holds(sample)
         if holds and self._test in _OF_FILES:
             self._require_commands_run(sample)
-        is_masked = "reply_secret" in map(code_of, sample.report.notices)
+        is_masked = "reply_secret" in [one.code for one in sample.report.notices]
         if holds and is_masked and self.type != self._test and self._is_of_text:
             raise NoRuling(f"{self} could not be checked, as a secret was removed from the reply.")
         # Only a notice: the name may rightly be unknown, if the thing was deleted or never made.
@@ -192,16 +192,16 @@ class Assertion(Strict):
         value, ids = self.values[0], [block.id for block in sample.report.blocks]
         if self.type == "not-layer-included" and not any(matches(one, value) for one in ids):
             return Notice(
-                "unknown_layer", f"No layer, sent or not, is named '{value}'. Check the name."
+                f"No layer, sent or not, is named '{value}'. Check the name.", code="unknown_layer"
             )
         if self.type == "not-file-contains" and self._file(sample) is None:
-            return Notice("unknown_file", f"The workspace has no {self.path}. Check the name.")
+            return Notice(f"The workspace has no {self.path}. Check the name.", code="unknown_file")
         is_one_path = self.type == "not-file-changed" and not re.search(r"[*?[]", value)
         if is_one_path and sample.workspace and not sample.workspace.exists(_in_workspace(value)):
-            return Notice("unknown_file", f"The workspace has no {value}. Check the name.")
+            return Notice(f"The workspace has no {value}. Check the name.", code="unknown_file")
         if self.type == "not-tool-used" and re.match(rf"(?i)({'|'.join(TOOLS)})[,_]", value):
             tools = ", ".join(TOOLS)
-            return Notice("unknown_tool", f"'{value}' is not a tool. Give one of: {tools}.")
+            return Notice(f"'{value}' is not a tool. Give one of: {tools}.", code="unknown_tool")
         return None
 
 

@@ -212,7 +212,7 @@ def _filled_in(
     is_regex = written.type.endswith("regex")
 
     def note(text: str) -> None:
-        notices.append(Notice("value_literal", f"{document.place(keys)}: {text}"))
+        notices.append(Notice(f"{document.place(keys)}: {text}", code="value_literal"))
 
     def variable(found: re.Match[str]) -> str:
         if isinstance(value := dict(situation).get(found[1]), str) and value:

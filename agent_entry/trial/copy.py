@@ -76,7 +76,11 @@ class Copy:
     def notices(self) -> list[Notice]:
         names = first_few(self._too_large, 3)
         return (
-            [Notice("not_copied", f"Files over {MOST_FILE_MB} MB are not in the copy: {names}.")]
+            [
+                Notice(
+                    f"Files over {MOST_FILE_MB} MB are not in the copy: {names}.", code="not_copied"
+                )
+            ]
             if names
             else []
         )

@@ -51,13 +51,13 @@ def matches(block_id: str, pattern: str) -> bool:
     return block_id == pattern or fnmatchcase(block_id, pattern)
 
 
-def not_run() -> str:
-    return Notice("trial_not_run", wording.say("trial/not_run"))
+def not_run() -> Notice:
+    return Notice(wording.say("trial/not_run"), code="trial_not_run")
 
 
-def outside(places: Places) -> str:
+def outside(places: Places) -> Notice:
     text = wording.say("trial/outside", workspace=places.workspace, global_dir=places.global_dir)
-    return Notice("trial_outside", text)
+    return Notice(text, code="trial_outside")
 
 
 class TrialHooks(Hooks):
@@ -102,11 +102,13 @@ class TrialHooks(Hooks):
         if self.supervisor:
             self.supervisor.ask(cost)
 
-    def tool_call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any] | tuple[str, bool]:
+    def tool_call(
+        self, name: str, arguments: dict[str, Any]
+    ) -> dict[str, Any] | tuple[Notice, bool]:
         if name == "bash":
             self.commands.append(command := arguments["command"].strip())
             if known := self.orders.commands.get(command):
-                return known.output, known.failed
+                return Notice(known.output), known.failed
         if self.orders.shell or name == TOOL_NAME:  # A subagent's own calls come here too.
             return arguments
         if name not in _FILE_TOOLS:

@@ -28,9 +28,9 @@ from agent_entry.trial.sample import Sample, from_trace
 from agent_entry.trial.situation import File, Output, Said, Situation
 
 _MIXED_TEXT = Notice(
-    "host_text_mixed",
     "The trace holds the host's text as one layer, and that has changed, so what extensions added "
     "to it is left out. With the companion (`agent-entry install`) they are told apart.",
+    code="host_text_mixed",
 )
 # A command's own output cannot match this, as `markup.defuse` rewrites any imitation.
 _OUR_NOTES = re.compile(r"\n*\[Mercury: [^\n]*\]")

@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 from agent_entry.context.block import Block
 from agent_entry.context.files import Mount
-from agent_entry.notices import reworded
 from agent_entry.text import repair
 from agent_entry.trace.analysis import tool_calls
 from agent_entry.trace.read import Trace, parse_trace
@@ -118,7 +117,7 @@ def read_sample(io_dir: Path, orders: Orders, log: str, originals: Callable[[str
         report.system, report.user = unmasked["system"], unmasked["user"]
         tools = [block for block in report.blocks if block.prompt == "tools"]
         report.blocks = tools + [BlockRecord(**block) for block in unmasked["blocks"]]
-    report.notices = [reworded(one, originals(one)) for one in report.notices]
+    report.notices = [one.map_text(originals) for one in report.notices]
     for block in report.blocks:
         block.source = originals(block.source)
     written = {

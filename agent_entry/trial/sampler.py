@@ -20,7 +20,6 @@ from typing import Protocol
 from agent_entry.context.files import MEGABYTE, Mount, Unreadable
 from agent_entry.errors import EntryError
 from agent_entry.machine import pi_variables
-from agent_entry.notices import code_of
 from agent_entry.pi.install import ensure_pi
 from agent_entry.project.example import model as example_model
 from agent_entry.project.layered import inside
@@ -96,7 +95,7 @@ class Sampler:
                 )
         except EntryError as error:
             return Sample(ok=False, error=str(error))
-        cause = next((one for one in found.notices if code_of(one) in _NO_PROMPT), "")
+        cause = next((str(one) for one in found.notices if one.code in _NO_PROMPT), "")
         report = Report.model_validate(found.report())
         return Sample(not cause, error=cause, report=report, blocks=found.blocks)
 
@@ -119,7 +118,7 @@ class Sampler:
             (io_dir / worker.ORDERS).write_text(json.dumps(orders.model_dump(mode="json")))
             log = (image or self._local).run(scene, copy, io_dir, is_over)
             sample = read_sample(io_dir, orders, log, lambda text: copy.originals(text, root))
-        kept = (one for one in sample.report.notices if image or code_of(one) not in _OF_COMMANDS)
+        kept = (one for one in sample.report.notices if image or one.code not in _OF_COMMANDS)
         sample.report.notices = [*kept, *copy.notices]
         # A space can be large, so a copy that nothing has written to is reused.
         if (key := _key(scene)) and (image or (sample.ok and not sample.written)):

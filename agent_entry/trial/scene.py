@@ -15,7 +15,7 @@ from agent_entry.context.request import attachment_path, local_zone
 from agent_entry.context.snapshot import Inputs
 from agent_entry.host.caller import identify
 from agent_entry.host.payload import Payload
-from agent_entry.notices import Notice, code_of
+from agent_entry.notices import Notice
 from agent_entry.pi.locate import IMAGE_HOME
 from agent_entry.project import Project, RunPlan, credentials, global_skills, variables
 from agent_entry.project.layered import NOTHING, Layer, inside, mount
@@ -212,7 +212,7 @@ def set_scene(
     commands = {command.strip(): output for command, output in situation.commands.items()}
     scene = scene.but(now=now, commands=commands, fallbacks=fallbacks)
     scene = scene.with_files({path: text.encode() for path, text in situation.files.items()})
-    notices = [one for one in scene.notices if code_of(one) not in _NEEDLESS]
+    notices = [one for one in scene.notices if one.code not in _NEEDLESS]
     notices += _doubts(project, situation, scene)
     notices += [
         notice for provider, notice in of_keys if provider in {leg.provider for leg in legs}
@@ -240,15 +240,15 @@ def _doubts(project: Project, situation: Situation, scene: Scene) -> list[Notice
     if situation.role and situation.role not in space.roles:
         choices = f"Choices: {', '.join(space.roles)}."
         text = f"{space.id} has no role '{situation.role}', so it has no permissions. {choices}"
-        notices.append(Notice("unknown_role", text))
+        notices.append(Notice(text, code="unknown_role"))
     for file in situation.attachments:
         shown = attachment_path(file.path, space.id, workspace.shown)
         if "\0" in shown or not workspace.exists(posixpath.relpath(shown, workspace.shown)):
             text = f"The attachment {shown} does not exist, so the bot cannot open it."
-            notices.append(Notice("unknown_attachment", text))
+            notices.append(Notice(text, code="unknown_attachment"))
     if names := [path.name for path in global_skills.placed_by_hand(project)]:
         text = (
             f"No extension has these skills, so the next start deletes them: {first_few(names, 5)}."
         )
-        notices.append(Notice("skill_without_extension", text))
+        notices.append(Notice(text, code="skill_without_extension"))
     return notices

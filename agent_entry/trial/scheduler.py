@@ -19,9 +19,9 @@ R = TypeVar("R")
 # How many samples may run at once until the first ends and its cost is known.
 _FIRST_AT_ONCE = 2
 _NOT_RUN = Notice(
-    "command_not_run",
     "The model asked for a shell command, which was not run. Add --shell to run it in the image, "
     "or give its output in a test's `commands`.",
+    code="command_not_run",
 )
 
 
@@ -157,6 +157,6 @@ class Lab:
             notices.append(_NOT_RUN)
         if sample.answered_by not in ("", first := scene.models[0]):
             text = f"{sample.answered_by} answered in place of {first}."
-            notices.append(Notice("fallback_answered", text))
+            notices.append(Notice(text, code="fallback_answered"))
         self.notices |= dict.fromkeys(notices)
         return sample

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from agent_entry.context import kinds
 from agent_entry.context.recorded import kind_of
 from agent_entry.host.caller import ALL_PERMISSIONS
-from agent_entry.notices import code_of
 from agent_entry.text import counted
 from agent_entry.trace.records import BlockRecord, Header, Model, Report
 
@@ -33,7 +32,7 @@ def sections(blocks: list[BlockRecord]) -> list[Section]:
 
 
 def refusals(report: Report) -> list[str]:
-    return [notice for notice in report.notices if code_of(notice) == REFUSAL]
+    return [str(notice) for notice in report.notices if notice.code == REFUSAL]
 
 
 def tokens_sent(blocks: list[BlockRecord]) -> int:

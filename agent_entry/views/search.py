@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agent_entry.context import frontmatter
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
 from agent_entry.context.files import Unreadable
 from agent_entry.matching import matching_lines, normalized
+from agent_entry.notices import Notice
 from agent_entry.trace.records import BlockRecord
 
-_ON_DEMAND = Why("It is read on demand.", "A trace shows whether the model opened it.")
+_ON_DEMAND = Notice("It is read on demand.", "A trace shows whether the model opened it.")
 
 
 class SkillBody(BlockRecord):

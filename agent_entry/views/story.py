@@ -5,6 +5,7 @@ import re
 from itertools import chain
 from typing import Literal, NamedTuple
 
+from agent_entry.notices import Notice
 from agent_entry.text import counted
 from agent_entry.trace import analysis
 from agent_entry.trace.read import Trace
@@ -225,8 +226,8 @@ def _changed(result: Result | None) -> dict[str, str]:
     return {"changed": "\n".join([*map(one_line, result.changed), *more]) or "none"}
 
 
-def unlisted(trace: Trace) -> list[str]:
+def unlisted(trace: Trace) -> list[Notice]:
     return [
-        f"{counted(count, f'more {kind} layer')} left out, counted here and not listed."
+        Notice(f"{counted(count, f'more {kind} layer')} left out, counted here and not listed.")
         for kind, count in trace.unlisted.items()
     ]

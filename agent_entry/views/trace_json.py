@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from agent_entry.notices import code_of
 from agent_entry.trace import analysis
 from agent_entry.trace.compare import Comparison
 from agent_entry.trace.index import Summary
@@ -40,8 +39,8 @@ def trace_json(name: str, trace: Trace) -> Json:
             | {"tokens_estimated": tokens}
             for call, tokens in analysis.heaviest_results(trace)
         ],
-        "warnings": trace.warnings,
-        "warning_codes": list(map(code_of, trace.warnings)),
+        "warnings": list(map(str, trace.warnings)),
+        "warning_codes": [one.code for one in trace.warnings],
     }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agent_entry.notices import code_of
+from agent_entry.notices import Notice
 from agent_entry.trial.blame import Blame
 from agent_entry.trial.remedy import Remedy
 from agent_entry.trial.sample import Sample
@@ -14,11 +14,11 @@ from agent_entry.trial.suite import Outcome
 Json = dict[str, Any]
 
 
-def bill_json(lab: Lab, notices: Sequence[str]) -> Json:
+def bill_json(lab: Lab, notices: Sequence[Notice]) -> Json:
     bill = lab.bill
     return {
-        "notices": notices,
-        "notice_codes": list(map(code_of, notices)),
+        "notices": list(map(str, notices)),
+        "notice_codes": [one.code for one in notices],
         "requests": bill.requests,
         "cost": bill.cost,
         "stopped": bill.stopped,

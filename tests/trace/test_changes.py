@@ -3,7 +3,8 @@
 import os
 
 from agent_entry.context import kinds
-from agent_entry.context.block import Block, Why
+from agent_entry.context.block import Block
+from agent_entry.notices import Notice
 from agent_entry.trace import changes
 from agent_entry.trace.changes import Watch
 from agent_entry.trace.layers import recorded
@@ -70,8 +71,8 @@ def test_excluded_blocks_past_200_of_a_kind_are_counted():
     def block(kind, number):
         return Block(f"{kind.name}.{number}", kind, "a file", "Private.")
 
-    skills = [block(kinds.SKILL, number).excluded(Why("Broken.")) for number in range(230)]
-    others = [block(kinds.PLATFORM, 0).excluded(Why("Not allowed.")), block(kinds.SKILL, "sent")]
+    skills = [block(kinds.SKILL, number).excluded(Notice("Broken.")) for number in range(230)]
+    others = [block(kinds.PLATFORM, 0).excluded(Notice("Not allowed.")), block(kinds.SKILL, "sent")]
     listed, unlisted = recorded(skills + others)
     assert unlisted == {"skill": 30}
     assert [one.id for one in listed] == [one.id for one in skills[:200] + others]

@@ -246,7 +246,9 @@ def test_a_command_that_was_not_run_may_reach_a_file_by_another_name(command):
 
 
 def test_a_masked_reply_proves_no_absence():
-    masked = Sample(True, "[redacted]", report=Report(notices=[Notice("reply_secret", "Removed.")]))
+    masked = Sample(
+        True, "[redacted]", report=Report(notices=[Notice("Removed.", code="reply_secret")])
+    )
     assert check(masked, "contains", "redacted")
     with pytest.raises(NoRuling, match="a secret was removed"):
         check(masked, "not-contains", "door-4711")

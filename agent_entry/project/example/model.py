@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 LEG = Leg(provider="scripted", model="scripted-model")
 NOTICE = Notice(
-    "scripted_model", "The model is scripted for the example's questions. --model picks a real one."
+    "The model is scripted for the example's questions. --model picks a real one.",
+    code="scripted_model",
 )
 
 _ANY_TIME = r"\b[Aa]t (\d\d:\d\d)"

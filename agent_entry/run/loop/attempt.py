@@ -200,7 +200,7 @@ class Attempt:
         closing = self._tools_ended and wording.say("notes/tools_ended", reason=self._tools_ended)
         if self._last_turns == 1:
             self._run.journal.notice(
-                Notice("tools_ended", f"Tools ended, because {self._tools_ended}.")
+                Notice(f"Tools ended, because {self._tools_ended}.", code="tools_ended")
             )
         plan = self._plan._replace(capture=capture, closing=closing)
         session.answer(turn, plan._asdict() | self._state.fitting.plan(turn, self._state.system))

@@ -35,8 +35,8 @@ _MOST_PATIENT_RETRIES = 20
 # While a fallback remains, a longer wait is not worth it.
 _SHORT_WAIT_SECONDS = 2
 _NO_BETTER = Notice(
-    "standby_reply",
     "No model gave a better answer, so an earlier, flawed reply (or `Done.`) was sent.",
+    code="standby_reply",
 )
 
 
@@ -114,9 +114,9 @@ class Chain:
             if others:
                 self._run.journal.notice(
                     Notice(
-                        "key_refused",
                         f"{leg.provider} refused its key, so its models were skipped. "
                         "Check the key.",
+                        code="key_refused",
                     )
                 )
         if not others and failure.kind not in _PASSING and (back := self._way_back(failure)):

@@ -92,7 +92,7 @@ class Fitting:
         else:
             return False
         text = f"{self._leg} refused {refused}, so the request was sent again in another form."
-        self.notices.append(Notice("request_refused", text))
+        self.notices.append(Notice(text, code="request_refused"))
         return True
 
     @property
@@ -105,4 +105,4 @@ class Fitting:
         self._result_chars = max(0, min(chars, limit))
         if self._result_chars < self._turn.result_chars:
             text = f"Tool results were clipped to fit the context window of {self._leg}."
-            self.notices.append(Notice("results_clipped", text))
+            self.notices.append(Notice(text, code="results_clipped"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from agent_entry.context import markup, wording
-from agent_entry.notices import Notice, code_of
+from agent_entry.notices import Notice
 from agent_entry.pi.events import ToolEnded, ToolRequest, ToolStarted
 from agent_entry.pi.session import Permit
 from agent_entry.run.leg_prompt import flood_note
@@ -49,7 +49,7 @@ class _Call:
     at: float
     ran: bool = False
     # For a call that was not run: the substitute result, and whether it is a failure.
-    instead: tuple[str, bool] | None = None
+    instead: tuple[Notice, bool] | None = None
     # The fingerprint for loop detection. Repeated calls share one; a polling call's is unique.
     mark: object = None
     failed: bool = False
@@ -105,9 +105,12 @@ class ToolGate:
         call, deadline = self._running[request.id], self._job.deadline
         command = request.arguments["command"] if request.name == "bash" else ""
         if reason := ended_because if deadline.allows_tools else self.ended_because:
-            call.instead = Notice("tools_ended", wording.say("notes/not_run", reason=reason)), True
+            call.instead = (
+                Notice(wording.say("notes/not_run", reason=reason), code="tools_ended"),
+                True,
+            )
         elif program := denied_program(command, self._run.denied_by_name):
-            call.instead = Notice("denied", wording.say("notes/denied", program=program)), True
+            call.instead = Notice(wording.say("notes/denied", program=program), code="denied"), True
         elif not isinstance(
             verdict := self._run.hooks.tool_call(request.name, request.arguments), dict
         ):
@@ -127,7 +130,8 @@ class ToolGate:
         """Record the end of a call, and return the result as the model should see it."""
         call, deadline = self._running.pop(result.id), self._job.deadline
         if call.instead:
-            result = ToolEnded(result.id, *call.instead, code_of(call.instead[0]))
+            told, failed = call.instead
+            result = ToolEnded(result.id, told.cause, failed, told.code)
         elif call.ran:
             result = self._as_shown(call.started, result)
         self._job.ended(call.started, result)
@@ -145,7 +149,7 @@ class ToolGate:
         if call.name == "read" and _is_binary(result.text):
             return ToolEnded(result.id, self._refuse_binary(call, result.text), True, "binary")
         if markup.has_hidden_text(result.text):
-            self._run.journal.notice(markup.HIDDEN_TEXT.notice(f"A result of {call.name}"))
+            self._run.journal.notice(markup.HIDDEN_TEXT.about(f"A result of {call.name}"))
         flood = flood_note()
         text = flood.join(map(markup.defuse, result.text.split(flood)))
         return replace(result, text=self._run.hooks.tool_result(call.name, text))

@@ -79,7 +79,7 @@ def answer_message(
         journal.end(result)
     except Exception as error:
         cause = f"The trace or log is incomplete. The result is not affected. {explain(error)}"
-        journal.notice(Notice("trace_incomplete", cause))
+        journal.notice(Notice(cause, code="trace_incomplete"))
     return result
 
 
@@ -95,7 +95,7 @@ def _answer(run: Run, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Res
     )
     journal.notice(*snapshot.notices)
     if snapshot.refusals:
-        raise EntryError(snapshot.refusals[0])
+        raise EntryError(str(snapshot.refusals[0]))
 
     author = Author(journal.name, inputs.caller.id, inputs.caller.name)
     run.memory.begin(workspace, author, journal.notice)
@@ -108,7 +108,7 @@ def _answer(run: Run, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Res
         return failed(outcome.text)
     answered_by = channel.Usage(model=outcome.leg.model, provider=outcome.leg.provider)
     if (reply := journal.redactor.reply(outcome.text)) != outcome.text:
-        journal.notice(Notice("reply_secret", "Removed from the reply: a secret."))
+        journal.notice(Notice("Removed from the reply: a secret.", code="reply_secret"))
     return {"ok": True, "reply": reply, "usage": answered_by}
 
 
@@ -117,7 +117,7 @@ def _withhold_secrets(outbox: Outbox, journal: Journal) -> list[str]:
     lines = []
     for name, place in outbox.withhold(journal.redactor.is_in).items():
         cause = f"A file was not sent, because it holds a secret. It is kept as outbox/{place}."
-        journal.notice(Notice("file_secret", cause))
+        journal.notice(Notice(cause, code="file_secret"))
         lines.append(not_sent(journal.redactor.text(name), "secret"))
     return lines
 
@@ -129,7 +129,9 @@ def _legs(run: Run, workspace: Path) -> list[Leg]:
     legs = sorted(chain, key=lambda leg: str(leg) in down)
     if legs != chain:
         names = ", ".join(str(leg) for leg in legs if str(leg) in down)
-        run.journal.notice(Notice("model_cooling", f"Tried last, after a recent failure: {names}."))
+        run.journal.notice(
+            Notice(f"Tried last, after a recent failure: {names}.", code="model_cooling")
+        )
     return legs
 
 

@@ -37,9 +37,9 @@ _PREFIX = ".agent-entry-"
 # The agent may write all of /tmp, and Landlock cannot exempt a subfolder from that grant.
 _SEALED_PARENT = Path("/var/tmp")
 _UNSEALED = Notice(
-    "settings_unsealed",
     "Tools can rewrite pi's settings, and so send a withheld key to an address of their own. "
     f"Give the container a writable {_SEALED_PARENT}.",
+    code="settings_unsealed",
 )
 _NOBODY = Asker()
 _PR_SET_DUMPABLE = 4

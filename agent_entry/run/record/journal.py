@@ -15,7 +15,7 @@ from agent_entry import __version__
 from agent_entry.context.snapshot import Inputs
 from agent_entry.host.channel import Result
 from agent_entry.host.payload import Payload
-from agent_entry.notices import Notice, code_of
+from agent_entry.notices import Notice
 from agent_entry.pi.environment import in_force
 from agent_entry.pi.locate import installed_version
 from agent_entry.run import cooldown
@@ -61,7 +61,7 @@ class Journal:
         for text in texts:
             if text not in self._notices:
                 self._notices[text] = None
-                self.log("notice", "warning", code=code_of(text), text=text)
+                self.log("notice", "warning", code=text.code, text=str(text))
 
     def open(self, payload: Payload | None) -> None:
         """Name the run, open its trace if tracing is on, and delete expired traces.

@@ -79,7 +79,7 @@ class MemoryWatch:
             try:
                 history, is_damaged = History(workspace), False
             except Damaged as error:
-                self._notice(Notice("memory_history", str(error)))
+                self._notice(Notice(str(error), code="memory_history"))
                 history, is_damaged = History(workspace, afresh=True), True
             history.catch_up()
             history.settle(rewrite=is_damaged)
@@ -96,7 +96,9 @@ class MemoryWatch:
         try:
             yield
         except EntryError as error:
-            self._notice(Notice("memory_history", f"Memory's history may miss changes. {error}"))
+            self._notice(
+                Notice(f"Memory's history may miss changes. {error}", code="memory_history")
+            )
 
 
 def _lost_most(before: bytes | None, after: bytes | None) -> bool:

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 1
 _MOST_NAMED = 5
 _DROPPED = Notice(
-    "network_unrecorded", "Commands tried too many destinations, so not all of them are recorded."
+    "Commands tried too many destinations, so not all of them are recorded.",
+    code="network_unrecorded",
 )
 
 

@@ -67,14 +67,18 @@ class RuleWatch:
                 files.read(self._idle_since_ns)
             if name != "bash" and self._covers(files, path := str(arguments.get("path")), cwd):
                 cause = f"A caller without prefs.set may not {name} {markup.clip(path, 200)}."
-                self._notice(Notice("rule_refused", cause))
-                return Notice("rule_refused", wording.say("notes/rule_refused"))
+                self._notice(Notice(cause, code="rule_refused"))
+                return Notice(wording.say("notes/rule_refused"), code="rule_refused")
             try:
                 if not self._is_armed:
                     files.write_record(self._inputs.caller.space, self._keys)
             except EntryError as error:
-                self._notice(Notice("rules_unguarded", f"A member's tool was not run. {error}"))
-                return Notice("rules_unguarded", wording.say("notes/rules_unguarded", cause=error))
+                self._notice(
+                    Notice(f"A member's tool was not run. {error}", code="rules_unguarded")
+                )
+                return Notice(
+                    wording.say("notes/rules_unguarded", cause=error), code="rules_unguarded"
+                )
         self._is_armed = True
         self._running.add(call)
         return None
@@ -141,7 +145,7 @@ class RuleWatch:
     def _end_tools(self) -> None:
         if self._processes.end_tools():
             cause = "A command kept changing guarded files, so all commands and jobs were ended."
-            self._notice(Notice("commands_ended", cause))
+            self._notice(Notice(cause, code="commands_ended"))
             self._notes[wording.say("notes/commands_ended")] = None
 
     def _report(self, files: GuardedFiles, who: str) -> list[Notice]:
@@ -151,7 +155,9 @@ class RuleWatch:
         names = first_few(list(dict.fromkeys(repair(path) for path, _ in undone)), 5)
         places = first_few([repair(place) for _, place in undone if place], 5)
         kept = f" What was there is kept in {places}, as is any edit of yours from that moment."
-        notice = Notice("rule_restored", f"{who} {names}. That is undone.{kept if places else ''}")
+        notice = Notice(
+            f"{who} {names}. That is undone.{kept if places else ''}", code="rule_restored"
+        )
         self._notice(notice)
         if files is self._files:
             self._notes[wording.say("notes/rule_restored", paths=markup.escape(names))] = None
@@ -191,7 +197,7 @@ class RuleWatch:
                 f"It is kept in {files.set_aside(RECORD)}. Review the space's instructions, and "
                 "make sure that the host has a MERCURY_API_SECRET."
             )
-            self._notice(Notice("rules_unverified", cause))
+            self._notice(Notice(cause, code="rules_unverified"))
         self._report(files, "A member's run was killed after a change to")
         files.remove_record()
 

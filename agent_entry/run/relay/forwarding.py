@@ -115,7 +115,7 @@ class Handler(BaseHTTPRequestHandler):
             return _error(502, str(error))
         if reply.status in (401, 403):
             self._route.on_refusal(
-                Notice("host_refused", f"The host refused {self._request()} ({reply.status}).")
+                Notice(f"The host refused {self._request()} ({reply.status}).", code="host_refused")
             )
         return reply
 
@@ -135,9 +135,9 @@ class Handler(BaseHTTPRequestHandler):
         return data
 
     def _refuse(self, status: int, reason: str) -> Reply:
-        refusal = Notice("relay_refused", f"The relay refused {self._request()}: {reason}.")
+        refusal = Notice(f"The relay refused {self._request()}: {reason}.", code="relay_refused")
         self._route.on_refusal(refusal)
-        return _error(status, refusal)
+        return _error(status, str(refusal))
 
     def _request(self) -> str:
         """Return the method and path for a notice, without the query, which may hold chat text."""

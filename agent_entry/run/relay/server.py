@@ -101,5 +101,7 @@ class Relay:
     def _note(self, refusal: Notice) -> None:
         room = len(self._refusals) < _MOST_NOTICES
         self._refusals[
-            refusal if room else Notice("relay_refused", "More requests to the host were refused.")
+            refusal
+            if room
+            else Notice("More requests to the host were refused.", code="relay_refused")
         ] = None

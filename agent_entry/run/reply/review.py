@@ -67,7 +67,7 @@ def review(leg: Leg, response: Response, outbox: Outbox | None = None, message: 
             found.verdict = f"{found.verdict}\n\n{not_sent(name, code)}".strip()
             shown, why = markup.as_written(markup.clip(name, 200)), wording.table(_UNSENT)[code]
             found.complaints.append(wording.say("notes/cannot_send", name=shown, why=why))
-            found.notices.append(Notice("file_not_sent", f"A file was not sent: {why}."))
+            found.notices.append(Notice(f"A file was not sent: {why}.", code="file_not_sent"))
     return found
 
 
@@ -112,5 +112,5 @@ def _unusable(leg: Leg, detail: str, complaints: Sequence[str] = (), code: str =
 
 def _removed(code: str, what: str) -> Notice:
     return Notice(
-        f"reply_{code}", f"Removed from the reply: {what}. A trace has the whole message."
+        f"Removed from the reply: {what}. A trace has the whole message.", code=f"reply_{code}"
     )

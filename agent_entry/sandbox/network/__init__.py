@@ -34,10 +34,10 @@ def choose_limit(machine: Machine, role: str) -> Limit:
     if not shell.can_filter():
         if machine.text("AGENT_NETWORK"):
             raise EntryError(f"AGENT_NETWORK cannot be enforced here: {_NO_FILTER}. So {_LIFT}.")
-        return Limit(notices=(Notice("network_open", f"The network is open: {_NO_FILTER}."),))
+        return Limit(notices=(Notice(f"The network is open: {_NO_FILTER}.", code="network_open"),))
     from agent_entry.sandbox.network.listener import obstacle
 
     if not (cause := obstacle()):
         return Limit(policy)
     text = f"Commands have mrctl and no other network, because {cause}. To lift that, {_LIFT}."
-    return Limit(policy, cause, (Notice("network_closed", text),))
+    return Limit(policy, cause, (Notice(text, code="network_closed"),))

@@ -29,7 +29,7 @@ def report_page(report: Report, remark: str) -> str:
         *(tag("p", "card failure", refusal) for refusal in refusals),
         layer_chart.definitions(outline.facts(report.run)),
         layer_chart.overview(report.blocks) if report.blocks else "",
-        notice_box([notice for notice in report.notices if notice not in refusals]),
+        notice_box([notice for notice in report.notices if notice.code != outline.REFUSAL]),
         layer_chart.tables(report.blocks),
     )
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from agent_entry.notices import Notice
 from agent_entry.views.notices import unlike
 from agent_entry.views.output import one_line
 
@@ -76,10 +77,10 @@ def said(who: str, text: str, classes: str = "") -> Html:
     return tag("div", f"said {classes}", tag("h3", "", tag("bdi", "", who)), prompt_text(text))
 
 
-def notice_box(notices: Sequence[str]) -> Html:
+def notice_box(notices: Sequence[Notice]) -> Html:
     shown = unlike(notices)[:_OPEN_NOTICES]
-    items = [tag("p", "", notice) for notice in shown]
-    if rest := [tag("p", "", notice) for notice in notices if notice not in shown]:
+    items = [tag("p", "", str(notice)) for notice in shown]
+    if rest := [tag("p", "", str(notice)) for notice in notices if notice not in shown]:
         items.append(tag("details", "", tag("summary", "", f"{len(rest):,} more notices"), *rest))
     return tag("aside", "", *items) if items else join()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from agent_entry.notices import reworded
+from agent_entry.notices import Notice
 from agent_entry.text import counted
 from agent_entry.trace.records import BlockRecord
 from agent_entry.trial.assertions import Assertion
@@ -44,7 +44,7 @@ class TrialPages:
     mask: Callable[[str], str]
     # What was run and what it cost, in words.
     about: str
-    notices: Sequence[str]
+    notices: Sequence[Notice]
 
     def test(self, file: str, results: list[tuple[Outcome, Scene]]) -> str:
         totals = outcomes.totals([outcome for outcome, _ in results])
@@ -186,7 +186,7 @@ class TrialPages:
         )
 
     def _notices(self) -> Html:
-        return notice_box([reworded(notice, self.mask(notice)) for notice in self.notices])
+        return notice_box([notice.map_text(self.mask) for notice in self.notices])
 
 
 def _mark(status: str) -> Html:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from agent_entry.context.block import ALWAYS
 from agent_entry.context.kinds import PLATFORM, WRAPPER
-from agent_entry.notices import Notice, code_of
+from agent_entry.notices import Notice
 from agent_entry.trace.records import BlockRecord, Report
 from agent_entry.views import outline
 from agent_entry.views.terminal.screen import WIDTH, Screen, bar, cell, text
@@ -69,15 +69,15 @@ def draw_refusals(screen: Screen, report: Report) -> None:
         screen.line()
 
 
-def draw_notices(screen: Screen, notices: Sequence[str], *, unfolded: bool) -> None:
+def draw_notices(screen: Screen, notices: Sequence[Notice], *, unfolded: bool) -> None:
     """Print the notices other than refusals, which `draw_refusals` puts first."""
-    notices = [one for one in notices if code_of(one) != outline.REFUSAL]
+    notices = [one for one in notices if one.code != outline.REFUSAL]
     if unfolded:
         screen.notices(notices, most=None)
         return
-    shown = [one for one in notices if code_of(one) not in _DEFAULTS]
-    if missing := ", ".join(filter(None, (_DEFAULTS.get(code_of(one)) for one in notices))):
-        shown.append(Notice("defaults", f"Using the default for {missing}. --all says more."))
+    shown = [one for one in notices if one.code not in _DEFAULTS]
+    if missing := ", ".join(filter(None, (_DEFAULTS.get(one.code) for one in notices))):
+        shown.append(Notice(f"Using the default for {missing}. --all says more.", code="defaults"))
     screen.notices(shown)
 
 

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from rich.console import Console
 from rich.text import Text
 
+from agent_entry.notices import Notice
 from agent_entry.text import counted, first_few
 from agent_entry.trace.compare import Change
 from agent_entry.trial.recording import Recording
@@ -84,7 +85,7 @@ def draw_replay(
         screen.line(left + text((" │ ", "dim")) + (right or Text()))
 
 
-def draw_bill(screen: Screen, lab: Lab, notices: Sequence[str]) -> None:
+def draw_bill(screen: Screen, lab: Lab, notices: Sequence[Notice]) -> None:
     screen.notices(notices)
     screen.line()
     if lab.bill.stopped:

@@ -12,6 +12,7 @@ from rich.segment import Segment
 from rich.table import Column, Table
 from rich.text import Text
 
+from agent_entry.notices import Notice
 from agent_entry.views.notices import unlike
 from agent_entry.views.output import one_line
 
@@ -156,13 +157,13 @@ class Screen:
             self.line(line)
 
     def notices(
-        self, notices: Sequence[str], title: str = "Notices", most: int | None = _MOST_NOTICES
+        self, notices: Sequence[Notice], title: str = "Notices", most: int | None = _MOST_NOTICES
     ) -> None:
         """Print at most `most` notices, with only examples of a kind that has many."""
         if notices:
             self.heading(title)
         shown = notices if most is None else unlike(notices)[:most]
         for notice in shown:
-            self.hanging(text(("  ! ", "yellow")), text(notice))
+            self.hanging(text(("  ! ", "yellow")), text(str(notice)))
         if more := len(notices) - len(shown):
             self.say((f"and {more:,} more, which --json lists", "dim"), indent=4)

@@ -22,7 +22,7 @@ def draw_trace(screen: Screen, name: str, trace: Trace, *, layers: bool) -> None
     if layers and report.blocks:
         draw_layers(screen, report.blocks)
         for remark in story.unlisted(trace):
-            screen.say((remark, "dim"))
+            screen.say((str(remark), "dim"))
     screen.heading("Timeline")
     draw_steps(screen, story.steps(trace))
     screen.heading("Opened")
