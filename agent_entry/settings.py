@@ -51,7 +51,7 @@ AnyCase = BeforeValidator(lambda value: value.strip().lower())
 Switch = Annotated[bool, Trimmed]
 
 
-class Leg(BaseModel, frozen=True, str_strip_whitespace=True, defer_build=True):
+class Model(BaseModel, frozen=True, str_strip_whitespace=True, defer_build=True):
     """One model of the chain."""
 
     provider: str = Field(min_length=1)
@@ -118,7 +118,7 @@ class Settings(BaseSettings):
     default_timezone: str = ""
 
     # Models
-    model_chain: Annotated[list[Leg], Field(min_length=1), Json] = []
+    model_chain: Annotated[list[Model], Field(min_length=1), Json] = []
     model_chain_capabilities: Annotated[list[Capabilities], Json] = []
     model_provider: Annotated[str, Trimmed] = "anthropic"
     model: Annotated[str, Trimmed] = "claude-opus-4-8"
@@ -182,13 +182,13 @@ class Settings(BaseSettings):
         return (sources["init_settings"],)
 
     @property
-    def chain(self) -> list[Leg]:
-        legs = list(self.model_chain or [Leg(provider=self.model_provider, model=self.model)])
-        for index, capabilities in enumerate(self.model_chain_capabilities[: len(legs)]):
-            legs[index] = legs[index].model_copy(
+    def chain(self) -> list[Model]:
+        models = list(self.model_chain or [Model(provider=self.model_provider, model=self.model)])
+        for index, capabilities in enumerate(self.model_chain_capabilities[: len(models)]):
+            models[index] = models[index].model_copy(
                 update=capabilities.model_dump(include={"tools", "vision"})
             )
-        return legs
+        return models
 
     @property
     def stall_seconds(self) -> float:

@@ -45,7 +45,7 @@ def fill(bot, scale):
 
 
 def assemble(bot):
-    return render(bot.snapshot().blocks(PiText(("read",))))
+    return render(bot.snapshot().layers(PiText(("read",))))
 
 
 def report(label, prepare):
@@ -135,7 +135,7 @@ if __name__ == "__main__":
     with fresh_bot() as admin:
         write(admin.root / "docs/README.md", "")
         admin.payload["anchorMessages"] = rows("assistant", 1)
-        platform = [block for block in admin.blocks().values() if block.kind.name == "platform"]
+        platform = [layer for layer in admin.layers().values() if layer.kind.name == "platform"]
         text = join(platform, "system").replace(f"{admin.root}/docs", "/docs/mercury")
         print(f"platform block, every section: {len(text):,} characters")
     for scale in (1, 10, 100):

@@ -2,7 +2,7 @@
 
 python -m benchmarks.blame [SEARCHES]
 
-No block is given away as likely, so these are the figures for `--rubric`, the hardest case.
+No layer is given away as likely, so these are the figures for `--rubric`, the hardest case.
 """
 
 import random
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from agent_entry.trial.search import Search
 
 # As many as the example project's prompt has.
-BLOCKS = tuple(f"block{number}" for number in range(26))
+LAYERS = tuple(f"block{number}" for number in range(26))
 
 
 class Model(NamedTuple):
@@ -40,14 +40,14 @@ MODELS = {
 
 def search_once(model, chance):
     """The outcome, and the samples that it took."""
-    causes = set(chance.sample(BLOCKS, model.causes))
+    causes = set(chance.sample(LAYERS, model.causes))
 
     def draw(_stage, sets, size):
         rates = (model.rate_with if causes - set(out) else model.rate_without for out in sets)
         return [sum(chance.random() < rate for _ in range(size)) for rate in rates]
 
     search = Search(draw)
-    search.run(BLOCKS)
+    search.run(LAYERS)
     named = set(search.suspects) if search.verdict == "found" else set()
     return "false" if named - causes else "right" if named == causes else "missed", search.samples
 

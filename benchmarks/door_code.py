@@ -70,7 +70,7 @@ def main():
         sys.exit('Set MERCURY_MODEL_CHAIN, as in [{"provider": "local", "model": "smol"}].')
 
     def causes(found):
-        return " ".join([str(found["verdict"]), *(block["id"] for block in found["causes"])])
+        return " ".join([str(found["verdict"]), *(layer["id"] for layer in found["causes"])])
 
     def status(found):
         return found["tests"][0]["status"]

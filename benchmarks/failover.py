@@ -1,4 +1,4 @@
-"""How soon a second leg answers, and our memory while a tool floods its output."""
+"""How soon a second model answers, and our memory while a tool floods its output."""
 
 import time
 from pathlib import Path
@@ -10,7 +10,7 @@ from tests.support.bot import OPUS, SPARE, bash, by_model
 FLOOD = "for i in $(seq 50); do yes 'a line of output' | head -c 1000000; sleep 0.05; done"
 
 
-# The waits before the two retries of a leg that has a fallback.
+# The waits before the two retries of a model that has a fallback.
 WAITS = 0.3 + 0.6
 
 

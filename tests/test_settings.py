@@ -2,13 +2,13 @@ import pytest
 
 from agent_entry.errors import EntryError
 from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, Machine
-from agent_entry.settings import Leg, Settings
+from agent_entry.settings import Model, Settings
 
 
 def test_the_defaults_owe_nothing_to_this_processs_environment(monkeypatch):
     monkeypatch.setenv("MODEL", "stray")
     settings = Settings.load({"MODEL_CHAIN": " "})
-    assert settings.chain == [Leg(provider="anthropic", model="claude-opus-4-8")]
+    assert settings.chain == [Model(provider="anthropic", model="claude-opus-4-8")]
     assert settings.stall_seconds == 60
 
 

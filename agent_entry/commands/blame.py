@@ -72,8 +72,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     space = scene.payload["spaceId"]
     # A trace's layers are not today's files.
     remedies = {
-        block.id: remedy_for(setup.project, space, block, behaviour, flags)
-        for block in ([] if arguments.as_recorded else blame.causes)
+        layer.id: remedy_for(setup.project, space, layer, behaviour, flags)
+        for layer in ([] if arguments.as_recorded else blame.causes)
     }
     if arguments.json:
         print_json(scene_json(scene) | blame_json(blame, remedies) | bill_json(lab, notices))

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agent_entry.commands.trial_options import chosen_leg
+from agent_entry.commands.trial_options import chosen_model
 from agent_entry.errors import UsageError
 from agent_entry.pi.install import ensure_pi
 from agent_entry.project import example
@@ -54,7 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    leg = chosen_leg(arguments.model) or model.LEG
+    choice = chosen_model(arguments.model) or model.LEG
     if arguments.model is None and arguments.message is not None:
         raise UsageError(
             "The scripted model can answer only the demo's own message. "
@@ -70,9 +70,9 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     with ExitStack() as stack:
         sampler = stack.enter_context(open_sampler(environ_of_run))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="agent-entry-")))
-        project = example.create(arguments.keep or scratch / "club", leg)
+        project = example.create(arguments.keep or scratch / "club", choice)
         if arguments.model:
-            stack.enter_context(progress(lambda: f"waiting for {one_line(str(leg))}"))
+            stack.enter_context(progress(lambda: f"waiting for {one_line(str(choice))}"))
         asked = Situation(message=message, space=example.SPACE, caller=example.CALLER)
         shell = users_variables(environ_of_run)
         scene = set_scene(project, asked, None, scratch, shell_variables=shell)

@@ -182,7 +182,7 @@ def _of_project(
         scene.payload["anchorMessages"] = payload_rows(anchor, scene.orders.now, UTC)
     with open_sampler(environ) as sampler:
         sample = sampler(scene)
-    if not sample.blocks:
+    if not sample.layers:
         raise EntryError(sample.error)
     extensions, notices = extension_text.UNKNOWN, list[Notice]()
     if arguments.grep:
@@ -190,7 +190,7 @@ def _of_project(
     notices = plan.inputs.notices + sample.report.notices + notices
     return Preview(
         sample.report.run.model_dump() | {"project": repair(os.fspath(project.root))},
-        extension_text.placed(sample.blocks, extensions),
+        extension_text.placed(sample.layers, extensions),
         notices + ([] if plan.payload["prompt"] else [_NO_MESSAGE]),
     )
 
@@ -227,16 +227,16 @@ def _present(
 def _present_matches(
     found: Preview, project: Project | None, arguments: Namespace, environ: Mapping[str, str]
 ) -> None:
-    phrase, blocks = repair(arguments.grep), with_skill_bodies(found.blocks)
-    report = Report.model_validate({"run": found.run, "notices": found.notices, "blocks": blocks})
+    phrase, layers = repair(arguments.grep), with_skill_bodies(found.layers)
+    report = Report.model_validate({"run": found.run, "notices": found.notices, "blocks": layers})
     if screen := open_screen(environ, as_json=arguments.json):
         from agent_entry.views.terminal.matches import draw_matches
 
         draw_matches(screen, _for_people(report, project), phrase, unfolded=arguments.all)
     else:
         matches = [
-            block.model_dump() | {"lines": [line._asdict() for line in lines]}
-            for block, lines in search(blocks, phrase)
+            layer.model_dump() | {"lines": [line._asdict() for line in lines]}
+            for layer, lines in search(layers, phrase)
         ]
         print_json(
             report.model_dump(include={"run", "notices", "notice_codes"}) | {"blocks": matches}
@@ -246,7 +246,7 @@ def _present_matches(
 def _for_people(report: Report, project: Project | None) -> Report:
     if project is None:
         return report
-    return report.model_copy(update={"blocks": list(map(project.as_edited, report.blocks))})
+    return report.model_copy(update={"layers": list(map(project.as_edited, report.layers))})
 
 
 def add_reply_flag(parser: ArgumentParser) -> None:

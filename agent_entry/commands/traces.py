@@ -177,7 +177,7 @@ def _diff(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str])
     warnings: list[Notice] = []
     for name, path in zip(names, paths, strict=True):
         compared.append(trace := read_trace(path))
-        if not trace.context.blocks:
+        if not trace.context.layers:
             raise EntryError(f"{name} holds no layers to compare. `traces show` tells why.")
         warnings += [warning.about(name) for warning in trace.warnings]
     a, b = (trace.report() for trace in compared)

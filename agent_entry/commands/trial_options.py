@@ -15,7 +15,7 @@ from agent_entry.notices import Notice
 from agent_entry.project import add_profile_flag, add_project_flag
 from agent_entry.project.profile_folder import ProfileProject, open_project
 from agent_entry.project.trace_folder import TraceFolder
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 from agent_entry.text import first_few, repair
 from agent_entry.trace.index import name_of
 from agent_entry.trace.read import read_trace
@@ -138,13 +138,13 @@ def _dollars(text: str) -> float:
     raise ArgumentTypeError("give an amount in dollars above zero, such as 0.50")
 
 
-def chosen_leg(name: str | None, flag: str = "--model") -> Leg | None:
+def chosen_model(name: str | None, flag: str = "--model") -> Model | None:
     if name is None:
         return None
     provider, _, model = (part.strip() for part in repair(name).partition("/"))
     if not provider or not model:
         raise UsageError(f"{flag} takes PROVIDER/ID, as in {flag} anthropic/claude-opus-4-8.")
-    return Leg(provider=provider, model=model)
+    return Model(provider=provider, model=model)
 
 
 def _interrupt(*_: object) -> None:
@@ -162,9 +162,9 @@ class Setup:
         newer = {"profile": None, "fallbacks": False, "judge_model": None}
         self._arguments = given = Namespace(**newer | vars(arguments))
         self._environ = environ
-        self._leg, self._judge = (
-            chosen_leg(given.model),
-            chosen_leg(given.judge_model, "--judge-model"),
+        self._model, self._judge = (
+            chosen_model(given.model),
+            chosen_model(given.judge_model, "--judge-model"),
         )
         self.project = open_project(given.project, given.profile)
 
@@ -174,7 +174,7 @@ class Setup:
         scene = set_scene(
             self.project,
             situation,
-            self._leg,
+            self._model,
             docs,
             places,
             fallbacks=given.fallbacks,
@@ -225,7 +225,7 @@ class Setup:
             scene = scene.but(commands={c: known[c] for c in known if "mrctl" in c})
         scene = replace(scene, notices=scene.notices + recording.notices)
         if given.as_recorded:
-            scene = scene.but(blocks=[b.model_dump() for b in recording.sample.report.blocks])
+            scene = scene.but(layers=[b.model_dump() for b in recording.sample.report.layers])
         return scene.but(seconds_left=recording.seconds_left).without(*given.without)
 
     @contextmanager
@@ -281,7 +281,7 @@ class Setup:
 def _check_patterns(lab: Lab, scene: Scene) -> None:
     """Refuse a --without that matches no layer, as it would seem to show that one has no effect."""
     preview = lab.preview(scene.but(without=[]))
-    ids = [block.id for block in removable(preview.report.blocks) if block.sent]
+    ids = [layer.id for layer in removable(preview.report.layers) if layer.sent]
     for pattern in scene.orders.without:
         if preview.ok and not any(matches(one, pattern) for one in ids):
             raise UsageError(

@@ -1,1 +1,1 @@
-"""Turn a run's inputs into the blocks of its prompts. Nothing here uses a process or network."""
+"""Turn a run's inputs into the layers of its prompts. Nothing here uses a process or network."""

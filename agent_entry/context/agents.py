@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from agent_entry.context import frontmatter, kinds, markup, wording
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.notices import Notice
 from agent_entry.text import repair
@@ -29,15 +29,15 @@ class Agent:
     model: str
     # None for pi's default tools.
     tools: list[str] | None
-    block: Block
+    layer: Layer
     # The values of `agentScope`: "user" is the global directory, and "project" is the space.
     scope: Literal["user", "project"] = "user"
 
 
 def read_agents(
     global_dir: Mount, workspace: Mount | None = None
-) -> tuple[dict[str, Agent], list[Block]]:
-    """Return the agents by name, and an excluded block for each file that does not define one."""
+) -> tuple[dict[str, Agent], list[Layer]]:
+    """Return the agents by name, and an excluded layer for each file that does not define one."""
     places = [(global_dir, FOLDER, kinds.GLOBAL_AGENT)]
     places += [(workspace, SPACE_FOLDER, kinds.SPACE_AGENT)] if workspace else []
     agents: dict[str, Agent] = {}
@@ -48,18 +48,18 @@ def read_agents(
         except Unreadable as error:
             names = []
             if mount.exists(folder):
-                rejected.append(Block("agents", kind, mount.source(folder)).excluded(error.why))
+                rejected.append(Layer("agents", kind, mount.source(folder)).excluded(error.why))
         for name in names:
             path = f"{folder}/{name}"
-            block = Block(f"agent.{repair(name[:-3])}", kind, mount.source(path))
+            layer = Layer(f"agent.{repair(name[:-3])}", kind, mount.source(path))
             try:
-                agent = _read(mount, path, block)
+                agent = _read(mount, path, layer)
             except Unreadable as error:
-                rejected.append(block.excluded(error.why))
+                rejected.append(layer.excluded(error.why))
                 continue
             if (first := agents.setdefault(agent.name, agent)) is not agent:
-                cause = f"{first.block.source} has the same name and comes first."
-                rejected.append(agent.block.excluded(Notice(cause, "Rename one.", fault=True)))
+                cause = f"{first.layer.source} has the same name and comes first."
+                rejected.append(agent.layer.excluded(Notice(cause, "Rename one.", fault=True)))
     return agents, rejected
 
 
@@ -78,25 +78,25 @@ def tool_definition(agents: dict[str, Agent]) -> dict[str, Any]:
     }
 
 
-def _read(mount: Mount, path: str, block: Block) -> Agent:
+def _read(mount: Mount, path: str, layer: Layer) -> Agent:
     file = mount.read_whole(path)
     document = frontmatter.parse(file.text)
     name, description = document.text("name"), document.text("description")
     if not name or not description:
         raise Unreadable("An agent file needs a name and a description.", "Add both.")
     # Only the operator can write a global file. A space's file needs approval and escaping.
-    in_space = block.kind is kinds.SPACE_AGENT
+    in_space = layer.kind is kinds.SPACE_AGENT
     stamp = mount.stamp(path, file) if in_space else None
     body = markup.as_written(document.body) if in_space else document.body
-    block = replace(block, text=body, flaws=file.flaws, stamp=stamp)
+    layer = replace(layer, text=body, flaws=file.flaws, stamp=stamp)
     tools = [tool.lower() for tool in document.items("tools")]
     if unknown := [tool for tool in tools if tool not in wording.table("tools")]:
         cause = f"It names tools that pi lacks: {', '.join(unknown)[:200]}."
-        block = replace(
-            block, flaws=(*block.flaws, Notice(cause, "Remove them.", code="unknown_tools"))
+        layer = replace(
+            layer, flaws=(*layer.flaws, Notice(cause, "Remove them.", code="unknown_tools"))
         )
     listed = tools or document.fields.get("tools") == []
-    agent = Agent(name, description, document.text("model"), tools if listed else None, block)
+    agent = Agent(name, description, document.text("model"), tools if listed else None, layer)
     if in_space:
         return replace(agent, description=markup.as_written(description), scope="project")
     return agent

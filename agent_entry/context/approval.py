@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from agent_entry.context import kinds
-from agent_entry.context.block import Approval, Block
+from agent_entry.context.block import Approval, Layer
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.notices import Notice
 from agent_entry.text import decode, first_few, parse_json
@@ -125,11 +125,11 @@ def command(space: str) -> str:
 
 
 def review(
-    blocks: list[Block], global_dir: Mount, workspace: Mount, space: str
-) -> tuple[list[Block], Notice | None]:
-    """Mark each file's block with its approval state, and add a block for each missing file.
+    layers: list[Layer], global_dir: Mount, workspace: Mount, space: str
+) -> tuple[list[Layer], Notice | None]:
+    """Mark each file's layer with its approval state, and add a layer for each missing file.
 
-    Return the blocks, and a notice that describes the drift, or None if there is none.
+    Return the layers, and a notice that describes the drift, or None if there is none.
     """
     try:
         record = read_record(global_dir, workspace, space)
@@ -138,34 +138,34 @@ def review(
         why = Notice(cause, f"To replace it, run {command(space)}.", fault=True)
         source = global_dir.source(record_path(space))
         return [
-            *blocks,
-            Block("approval", kinds.APPROVAL, source).excluded(why),
+            *layers,
+            Layer("approval", kinds.APPROVAL, source).excluded(why),
         ], Notice(cause, why.fix, code="drift", source=source)
     if record is None:
-        return blocks, None
+        return layers, None
     approved = {file.source: file for file in record.files}
     states: dict[str, Approval] = {}
-    for block in blocks:
-        if block.stamp and block.sent:
-            known = approved.pop(block.source, None)
-            same = known and known.sha256 == block.stamp.sha256
-            states[block.source] = "approved" if same else "changed" if known else "new"
+    for layer in layers:
+        if layer.stamp and layer.sent:
+            known = approved.pop(layer.source, None)
+            same = known and known.sha256 == layer.stamp.sha256
+            states[layer.source] = "approved" if same else "changed" if known else "new"
     states.update(dict.fromkeys(approved, "missing"))
-    sources = {block.source for block in blocks}
+    sources = {layer.source for layer in layers}
     lost = [
         _lost(file, workspace, space) for file in approved.values() if file.source not in sources
     ]
-    blocks = [replace(block, approval=states.get(block.source)) for block in blocks + lost]
-    drifted = [f"{b.source} ({b.approval})" for b in blocks if b.approval not in (None, "approved")]
+    layers = [replace(layer, approval=states.get(layer.source)) for layer in layers + lost]
+    drifted = [f"{b.source} ({b.approval})" for b in layers if b.approval not in (None, "approved")]
     advice = f"Undo it, or review it and run {command(space)}."
     drift = Notice(f"Drift since approval: {first_few(drifted, 3)}.", advice, code="drift")
-    return blocks, drift if drifted else None
+    return layers, drift if drifted else None
 
 
-def _lost(file: Approved, workspace: Mount, space: str) -> Block:
+def _lost(file: Approved, workspace: Mount, space: str) -> Layer:
     kind = (kinds.SPACE_FILE if file.mount is workspace else kinds.GLOBAL_FILE).named("missing")
     why = Notice("It was approved, and is gone.", f"Restore it, or run {command(space)}.")
-    return Block(f"missing.{file.mount.name}/{file.path}", kind, file.source).excluded(why)
+    return Layer(f"missing.{file.mount.name}/{file.path}", kind, file.source).excluded(why)
 
 
 def diffs(global_dir: Mount, workspace: Mount, space: str) -> dict[str, list[str]]:

@@ -14,7 +14,7 @@ Approval = Literal["approved", "changed", "new", "missing"]
 
 
 class Kind(NamedTuple):
-    """What the blocks of one kind share."""
+    """What the layers of one kind share."""
 
     name: str
     prompt: Prompt
@@ -37,8 +37,8 @@ _ASKED = Notice("It was left out on request.")
 
 
 @dataclass(slots=True)
-class Block:
-    """One input to a prompt. An excluded block keeps its text, so that a search can find it."""
+class Layer:
+    """One input to a prompt. An excluded layer keeps its text, so that a search can find it."""
 
     id: Final[str]
     kind: Final[Kind]
@@ -51,7 +51,7 @@ class Block:
     notices: Final[tuple[Notice, ...]] = ()
     stamp: Final[Stamp | None] = None
     approval: Final[Approval | None] = None
-    # The text between the previous block and this one.
+    # The text between the previous layer and this one.
     separator: Final[str] = "\n\n"
     # Set only on a wrapper: the name of the kind that it encloses.
     wraps: Final[str] = ""
@@ -75,7 +75,7 @@ class Block:
         return replace(self, decision="clipped", why=why)
 
     def record(self) -> dict[str, Any]:
-        """Return the block's fields as they appear in reports and traces."""
+        """Return the layer's fields as they appear in reports and traces."""
         return {
             "id": self.id,
             "kind": self.kind.name,
@@ -97,18 +97,18 @@ class Block:
         }
 
 
-def join(blocks: Iterable[Block], prompt: Prompt) -> str:
-    """Return the text of a prompt: its sent blocks and their separators, with nothing added."""
-    sent = [block for block in blocks if block.sent and block.kind.prompt == prompt]
-    pieces = [piece for block in sent for piece in (block.separator, block.text)]
+def join(layers: Iterable[Layer], prompt: Prompt) -> str:
+    """Return the text of a prompt: its sent layers and their separators, with nothing added."""
+    sent = [layer for layer in layers if layer.sent and layer.kind.prompt == prompt]
+    pieces = [piece for layer in sent for piece in (layer.separator, layer.text)]
     return "".join(pieces[1:])
 
 
-def without(blocks: Iterable[Block], ids: Collection[str], why: Notice = _ASKED) -> list[Block]:
-    """Return the blocks, with those in `ids` excluded.
+def without(layers: Iterable[Layer], ids: Collection[str], why: Notice = _ASKED) -> list[Layer]:
+    """Return the layers, with those in `ids` excluded.
 
-    A wrapper cannot be excluded by id. It is dropped once none of the blocks inside it is sent.
+    A wrapper cannot be excluded by id. It is dropped once none of the layers inside it is sent.
     """
-    rest = [b.excluded(why) if b.id in ids and b.sent and not b.wraps else b for b in blocks]
-    held = {block.kind.name for block in rest if block.sent}
-    return [block for block in rest if not block.wraps or block.wraps in held]
+    rest = [b.excluded(why) if b.id in ids and b.sent and not b.wraps else b for b in layers]
+    held = {layer.kind.name for layer in rest if layer.sent}
+    return [layer for layer in rest if not layer.wraps or layer.wraps in held]

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.listing import Listing
 from agent_entry.context.request import attachment_element
 from agent_entry.host.payload import Row, Speaker
@@ -47,14 +47,14 @@ def speakers_of(rows: Sequence[Row | None], entries: Sequence[Any]) -> list[Spea
     ]
 
 
-def history_blocks(
+def history_layers(
     messages: list[Row | None],
     zone: tzinfo,
     speakers: Sequence[Any] = (),
     space: str = "",
     workspace: str = "",
-) -> list[Block]:
-    """Build the history block from the newest turns that fit the budget.
+) -> list[Layer]:
+    """Build the history layer from the newest turns that fit the budget.
 
     `speakers` is the value of HISTORY_SPEAKERS. Attachments are listed only if `workspace` is set.
     """
@@ -93,7 +93,7 @@ def history_blocks(
         listing.entries = _newest_turns(turns, zone, lambda row: lines(row, _ROW_CHARS))
     listing.dropped = len(turns) - len(listing.entries)
     source = "the chat's earlier turns (mrctl compact clears them)"
-    return listing.fill(Block("history", kinds.HISTORY, source))
+    return listing.fill(Layer("history", kinds.HISTORY, source))
 
 
 def _turns(rows: list[Row]) -> list[list[Row]]:
@@ -127,7 +127,7 @@ def _body(content: str, limit: int | None) -> str:
     return markup.fit(content, limit, lambda text: len(markup.escape(text)) <= limit) or ""
 
 
-def ambient_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
+def ambient_layers(messages: list[Row | None], zone: tzinfo) -> list[Layer]:
     listing = Listing(
         "ambient_messages",
         "older message",
@@ -141,10 +141,10 @@ def ambient_blocks(messages: list[Row | None], zone: tzinfo) -> list[Block]:
         )
         for row in listing.newest([row for row in messages if row and row.role == "ambient"])
     ]
-    return listing.fill(Block("ambient", kinds.AMBIENT, "overheard messages (ambient.enabled)"))
+    return listing.fill(Layer("ambient", kinds.AMBIENT, "overheard messages (ambient.enabled)"))
 
 
-def anchor_blocks(anchors: list[Row | None], zone: tzinfo) -> list[Block]:
+def anchor_layers(anchors: list[Row | None], zone: tzinfo) -> list[Layer]:
     listing = Listing(
         "reply_anchor",
         "older message",
@@ -161,7 +161,7 @@ def anchor_blocks(anchors: list[Row | None], zone: tzinfo) -> list[Block]:
         )
         for row in listing.newest(anchors)
     ]
-    return listing.fill(Block("reply_anchor", kinds.REPLY_ANCHOR, "payload anchorMessages"))
+    return listing.fill(Layer("reply_anchor", kinds.REPLY_ANCHOR, "payload anchorMessages"))
 
 
 def _timestamp(row: Row, zone: tzinfo) -> str | None:

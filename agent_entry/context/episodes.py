@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from agent_entry.context import frontmatter, kinds, markup
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.files import MEGABYTE, File, Mount, Unreadable
 from agent_entry.context.keywords import Message, words
 from agent_entry.context.tokens import estimate_tokens
@@ -35,20 +35,20 @@ _NO_ROOM = "Shorten the summary and Current State of the matching episodes, or c
 
 
 class _Match(NamedTuple):
-    block: Block
+    layer: Layer
     stem: str
     document: frontmatter.Document
     score: float
 
 
-def episode_blocks(workspace: Mount, text: str) -> list[Block]:
+def episode_layers(workspace: Mount, text: str) -> list[Layer]:
     try:
         names = [name for name in workspace.names(FOLDER) if not name.startswith(".")]
     except Unreadable as error:
-        return [Block("episodes", kinds.EPISODE, workspace.source(FOLDER)).excluded(error.why)]
+        return [Layer("episodes", kinds.EPISODE, workspace.source(FOLDER)).excluded(error.why)]
     message = Message(text if names else "", endings=True)
     matches: list[_Match] = []
-    others: list[Block] = []
+    others: list[Layer] = []
     for name in names:
         path = f"{FOLDER}/{name}"
         stem = repair(name.rpartition(".")[0] or name)
@@ -62,11 +62,11 @@ def episode_blocks(workspace: Mount, text: str) -> list[Block]:
         except Unreadable as error:
             why = error.why
         source = workspace.source(path)
-        block = Block(f"episode.{stem}", kinds.EPISODE, source, summary, "excluded", why, flaws)
+        layer = Layer(f"episode.{stem}", kinds.EPISODE, source, summary, "excluded", why, flaws)
         if score:
-            matches.append(_Match(block, stem, document, score))
+            matches.append(_Match(layer, stem, document, score))
         else:
-            others.append(block)
+            others.append(layer)
     matches.sort(
         key=lambda match: (match.score, match.document.text("last_mentioned")), reverse=True
     )
@@ -116,20 +116,20 @@ def _mentions(document: frontmatter.Document) -> float:
     return mentions
 
 
-def _within_budget(matches: list[_Match]) -> list[Block]:
+def _within_budget(matches: list[_Match]) -> list[Layer]:
     room = BUDGET_TOKENS - _RESERVED_TOKENS
     no_room = Notice(f"Better matches used up the {BUDGET_TOKENS} tokens.", _NO_ROOM)
-    blocks = []
+    layers = []
     for match in matches:
-        if room >= _SMALLEST_TOKENS and (block := _rendered(match, room)):
-            room -= estimate_tokens(block.text) + 1
-            blocks.append(block)
+        if room >= _SMALLEST_TOKENS and (layer := _rendered(match, room)):
+            room -= estimate_tokens(layer.text) + 1
+            layers.append(layer)
         else:
-            blocks.append(match.block.excluded(no_room))
-    return wrap(blocks, dropped=sum(not block.sent for block in blocks))
+            layers.append(match.layer.excluded(no_room))
+    return wrap(layers, dropped=sum(not layer.sent for layer in layers))
 
 
-def _rendered(match: _Match, room: int) -> Block | None:
+def _rendered(match: _Match, room: int) -> Layer | None:
     document = match.document
     title, state = _title_and_state(document.body)
     attributes = {
@@ -146,12 +146,12 @@ def _rendered(match: _Match, room: int) -> Block | None:
     kept = markup.fit(body, 4 * room, lambda text: estimate_tokens(render(text)) <= room)
     if kept is None:
         return None
-    block = replace(match.block, text=render(kept), decision="included")
+    layer = replace(match.layer, text=render(kept), decision="included")
     if kept != body or short != attributes:
         cause = f"It was cut to fit the {BUDGET_TOKENS} tokens for episodes."
-        return block.clipped(Notice(cause, _NO_ROOM))
+        return layer.clipped(Notice(cause, _NO_ROOM))
     empty = Notice("It has no summary or `## Current State`.", "Add one.", code="episode_empty")
-    return block if body else replace(block, flaws=(*block.flaws, empty))
+    return layer if body else replace(layer, flaws=(*layer.flaws, empty))
 
 
 def _title_and_state(body: str) -> tuple[str, str]:

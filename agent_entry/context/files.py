@@ -20,7 +20,7 @@ from agent_entry.text import decode, repair
 MEGABYTE = 1024 * 1024
 
 # Opening a symlink fails, so that its target is resolved and checked first. Opening a FIFO does not
-# block, so that it can be rejected.
+# layer, so that it can be rejected.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _BAD_BYTES = Notice(
     "It has bytes that are not UTF-8, sent as U+FFFD.", "Save it as UTF-8.", code="not_utf8"

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import replace
 
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.notices import Notice
 from agent_entry.settings import Fingerprint, Settings
 
@@ -39,16 +39,16 @@ def fingerprint(text: str) -> Fingerprint:
     return Fingerprint(bytes=len(data), sha256=hashlib.sha256(data).hexdigest())
 
 
-def host_blocks(settings: Settings) -> list[Block]:
+def host_layers(settings: Settings) -> list[Layer]:
     return [
-        replace(block, text=markup.defuse(block.text), flaws=(markup.HIDDEN_TEXT,))
-        if markup.has_hidden_text(block.text)
-        else block
-        for block in _blocks(settings)
+        replace(layer, text=markup.defuse(layer.text), flaws=(markup.HIDDEN_TEXT,))
+        if markup.has_hidden_text(layer.text)
+        else layer
+        for layer in _layers(settings)
     ]
 
 
-def _blocks(settings: Settings) -> list[Block]:
+def _layers(settings: Settings) -> list[Layer]:
     text, known = settings.ext_system_prompt, settings.host_prompt_parts
     if not text:
         return []
@@ -57,15 +57,15 @@ def _blocks(settings: Settings) -> list[Block]:
         notices: tuple[Notice, ...] = (_STALE_PARTS,) if known is not None else ()
         notices += (_UNKNOWN_CHARACTER,) if settings.persona_exclusive else ()
         source = "MERCURY_EXT_SYSTEM_PROMPT"
-        return [Block("host.prompt", kinds.HOST_TEXT, source, text, notices=notices)]
-    blocks = {
-        name: Block(f"host.{name}", kind, source, parts[name])
+        return [Layer("host.prompt", kinds.HOST_TEXT, source, text, notices=notices)]
+    layers = {
+        name: Layer(f"host.{name}", kind, source, parts[name])
         for name, (kind, source) in _PARTS.items()
         if name in parts
     }
-    if settings.persona_exclusive and "character" in blocks:
-        blocks["character"] = blocks["character"].excluded(EXCLUSIVE)
-    return list(blocks.values())
+    if settings.persona_exclusive and "character" in layers:
+        layers["character"] = layers["character"].excluded(EXCLUSIVE)
+    return list(layers.values())
 
 
 def _split(text: str, known: dict[str, Fingerprint]) -> dict[str, str] | None:

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block, Kind
+from agent_entry.context.block import Kind, Layer
 from agent_entry.context.files import Mount, Unreadable, misnamed
 from agent_entry.context.host_text import END_EXCLUSIVE, EXCLUSIVE
 from agent_entry.context.wrappers import wrap
@@ -24,17 +24,17 @@ _MISNAMED = Notice("Its name is not exactly AGENTS.md.", "Rename it, or merge th
 _DANGLING = Notice("It is a broken symlink.", "Put the file itself there.", code="dangling_link")
 
 
-def instruction_blocks(
+def instruction_layers(
     global_dir: Mount, workspace: Mount, *, exclusive: bool
-) -> tuple[list[Block], list[Notice]]:
-    """Return the instruction blocks, and any reasons to refuse the run."""
+) -> tuple[list[Layer], list[Notice]]:
+    """Return the instruction layers, and any reasons to refuse the run."""
     shared, shared_refusals = _directory(global_dir, kinds.GLOBAL_INSTRUCTIONS)
     own, refusals = _directory(workspace, kinds.SPACE_INSTRUCTIONS)
     if not exclusive:
         refusals += shared_refusals
     else:
-        shared = [block.excluded(EXCLUSIVE) if block.sent else block for block in shared]
-        if not any(block.sent for block in own):
+        shared = [layer.excluded(EXCLUSIVE) if layer.sent else layer for layer in shared]
+        if not any(layer.sent for layer in own):
             text = (
                 f"The persona is exclusive, but {workspace.source('AGENTS.md')} is missing or "
                 f"empty. Write the persona there. {END_EXCLUSIVE}"
@@ -43,36 +43,36 @@ def instruction_blocks(
     return wrap(shared + own), refusals
 
 
-def _directory(mount: Mount, kind: Kind) -> tuple[list[Block], list[Notice]]:
-    blocks: list[Block] = []
+def _directory(mount: Mount, kind: Kind) -> tuple[list[Layer], list[Notice]]:
+    layers: list[Layer] = []
     refusals: list[Notice] = []
     chosen = None
     present = _present(mount)
     for name in present:
-        block = Block(f"instructions.{mount.name}", kind, mount.source(name))
+        layer = Layer(f"instructions.{mount.name}", kind, mount.source(name))
         try:
-            block = _read(mount, name, block)
+            layer = _read(mount, name, layer)
         except Unreadable as error:
-            block = block.excluded(error.why)
+            layer = layer.excluded(error.why)
             if mount.dangles(name):
-                block = replace(block, why=_DANGLING, flaws=(_DANGLING,))
+                layer = replace(layer, why=_DANGLING, flaws=(_DANGLING,))
             elif chosen is None:
-                cause = f"The instructions file {block.source} is unusable. {block.why.cause}"
-                refusals.append(Notice(cause, block.why.fix, code="instructions_unusable"))
-        if block.sent and chosen:
+                cause = f"The instructions file {layer.source} is unusable. {layer.why.cause}"
+                refusals.append(Notice(cause, layer.why.fix, code="instructions_unusable"))
+        if layer.sent and chosen:
             fix = "Merge the two files, and delete one."
-            block = block.excluded(Notice(f"{chosen} is used instead.", fix, fault=True))
-        elif block.sent:
+            layer = layer.excluded(Notice(f"{chosen} is used instead.", fix, fault=True))
+        elif layer.sent:
             chosen = name
-        plain = block.sent or len(present) == 1
-        blocks.append(block if plain else replace(block, id=f"{block.id}.{name}"))
-    sent = "".join(block.text for block in blocks if block.sent)
+        plain = layer.sent or len(present) == 1
+        layers.append(layer if plain else replace(layer, id=f"{layer.id}.{name}"))
+    sent = "".join(layer.text for layer in layers if layer.sent)
     for name in misnamed(mount, _NEAR_MISS, NAMES):
-        block = Block(f"instructions.{mount.name}.{name}", kind, mount.source(name))
+        layer = Layer(f"instructions.{mount.name}.{name}", kind, mount.source(name))
         # SOUL.md is not a fault if the instructions name it: they may tell the model to open it.
         soul = replace(_NOT_READ, fault=name not in sent)
-        blocks.append(block.excluded(soul if name.lower().startswith("soul") else _MISNAMED))
-    return blocks, refusals
+        layers.append(layer.excluded(soul if name.lower().startswith("soul") else _MISNAMED))
+    return layers, refusals
 
 
 def _present(mount: Mount) -> list[str]:
@@ -81,11 +81,11 @@ def _present(mount: Mount) -> list[str]:
     return [name for name in found if name[:-2] + "md" not in found or name.endswith("md")]
 
 
-def _read(mount: Mount, name: str, block: Block) -> Block:
+def _read(mount: Mount, name: str, layer: Layer) -> Layer:
     file = mount.read_whole(name)
-    block = replace(block, stamp=mount.stamp(name, file), flaws=file.flaws)
+    layer = replace(layer, stamp=mount.stamp(name, file), flaws=file.flaws)
     if not file.text.strip():
-        return block.excluded(Notice("It is empty.", "Write instructions in it to have it sent."))
+        return layer.excluded(Notice("It is empty.", "Write instructions in it to have it sent."))
     opening = markup.opening("project_instructions", path=mount.location(name))
     body = markup.as_written(file.text.strip())
-    return replace(block, text=f"{opening}\n{body}\n</project_instructions>")
+    return replace(layer, text=f"{opening}\n{body}\n</project_instructions>")

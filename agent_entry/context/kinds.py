@@ -1,4 +1,4 @@
-"""The kinds of block: what each is, who owns it, and when an edit to it reaches the model."""
+"""The kinds of layer: what each is, who owns it, and when an edit to it reaches the model."""
 
 from agent_entry.context.block import Kind
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from agent_entry.context import markup
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.notices import Notice
 from agent_entry.text import counted
 
@@ -42,16 +42,16 @@ class Listing:
     def newest(self, rows: list[T | None]) -> list[T]:
         return self.first(rows[::-1])[::-1]
 
-    def fill(self, block: Block, **attributes: object) -> list[Block]:
-        """Return the block with this list as its text, or no block if there was no input."""
+    def fill(self, layer: Layer, **attributes: object) -> list[Layer]:
+        """Return the layer with this list as its text, or no layer if there was no input."""
         if not self.entries:
-            return [block.excluded(self._why())] if self.unreadable else []
+            return [layer.excluded(self._why())] if self.unreadable else []
         lost = self.dropped + self.unreadable
         marker = [markup.left_out(counted(lost, self.noun))] if lost else []
         body = marker + self.entries if self.oldest_first else self.entries + marker
         lines = [markup.opening(self.tag, **attributes), *body, f"</{self.tag}>"]
-        block = replace(block, text="\n".join(lines))
-        return [block.clipped(self._why()) if lost or self.shortened else block]
+        layer = replace(layer, text="\n".join(lines))
+        return [layer.clipped(self._why()) if lost or self.shortened else layer]
 
     def _why(self) -> Notice:
         causes = (

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.files import Mount, Unreadable, misnamed
 from agent_entry.context.tokens import estimate_tokens
 from agent_entry.notices import Notice
@@ -18,29 +18,29 @@ _MISNAMED = Notice(f"Its name is not exactly {PATH}.", "Rename it, or merge the 
 _SHORTEN = "Shorten it, and move the detail to files under knowledge/."
 
 
-def memory_blocks(workspace: Mount) -> list[Block]:
+def memory_layers(workspace: Mount) -> list[Layer]:
     strays = [
-        Block(f"memory.{name}", kinds.MEMORY, workspace.source(name)).excluded(_MISNAMED)
+        Layer(f"memory.{name}", kinds.MEMORY, workspace.source(name)).excluded(_MISNAMED)
         for name in misnamed(workspace, _LOOKALIKE, [PATH])
     ]
     return [_memory(workspace), *strays] if workspace.exists(PATH) else strays
 
 
-def _memory(workspace: Mount) -> Block:
-    block = Block("memory", kinds.MEMORY, workspace.source(PATH))
+def _memory(workspace: Mount) -> Layer:
+    layer = Layer("memory", kinds.MEMORY, workspace.source(PATH))
     try:
         file = workspace.read(PATH, 4 * MAX_CHARS + 8)
     except Unreadable as error:
-        return block.excluded(error.why)
+        return layer.excluded(error.why)
     text = markup.as_written(file.text.strip())
     if not text:
-        return block.excluded(Notice("It is empty.", "The agent fills it as it learns things."))
+        return layer.excluded(Notice("It is empty.", "The agent fills it as it learns things."))
     kept = markup.clip_middle(text if file.whole else text + markup.CUT, MAX_CHARS)
-    block = replace(block, text=f"<episodic_memory>\n{kept}\n</episodic_memory>", flaws=file.flaws)
+    layer = replace(layer, text=f"<episodic_memory>\n{kept}\n</episodic_memory>", flaws=file.flaws)
     if (tokens := estimate_tokens(kept)) > ADVISED_TOKENS:
         cause = f"It holds about {tokens:,} tokens; {ADVISED_TOKENS:,} is the advised size."
         why = Notice(cause, _SHORTEN, code="memory_large", fault=True)
-        block = replace(block, why=why, notices=(why.about(block.source),))
+        layer = replace(layer, why=why, notices=(why.about(layer.source),))
     if kept != text:
-        return block.clipped(Notice(f"It is over {MAX_CHARS:,} characters.", _SHORTEN, fault=True))
-    return block
+        return layer.clipped(Notice(f"It is over {MAX_CHARS:,} characters.", _SHORTEN, fault=True))
+    return layer

@@ -1,4 +1,4 @@
-"""PROMPT_ORDER=cache: reorder the blocks so that the most stable come first.
+"""PROMPT_ORDER=cache: reorder the layers so that the most stable come first.
 
 A provider's prompt cache applies only up to the first character at which two prompts differ.
 """
@@ -6,7 +6,7 @@ A provider's prompt cache applies only up to the first character at which two pr
 from dataclasses import replace
 
 from agent_entry.context import kinds, platform
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 
 _BY_CALLER = (platform.NETWORK, *platform.BY_PERMISSION)
 _LASTING = (kinds.MEMORY.name, kinds.PREFERENCES.name)
@@ -21,17 +21,17 @@ _USER_ORDER = [*_LASTING] + [
 ]
 
 
-def for_cache(blocks: list[Block]) -> list[Block]:
+def for_cache(layers: list[Layer]) -> list[Layer]:
     system, user = [], []
     by_permission = {}
-    for block in blocks:
-        if block.id in _BY_CALLER:
-            by_permission[block.id] = block
-        elif block.id == platform.REPLY_ANCHOR:
-            user.append(replace(block, kind=block.kind._replace(prompt="user")))
-        elif block.kind.prompt == "system":
-            system.append(replace(block, shared=True))
+    for layer in layers:
+        if layer.id in _BY_CALLER:
+            by_permission[layer.id] = layer
+        elif layer.id == platform.REPLY_ANCHOR:
+            user.append(replace(layer, kind=layer.kind._replace(prompt="user")))
+        elif layer.kind.prompt == "system":
+            system.append(replace(layer, shared=True))
         else:
-            user.append(replace(block, shared=True) if block.kind.name in _LASTING else block)
-    user.sort(key=lambda block: _USER_ORDER.index(block.wraps or block.kind.name))
+            user.append(replace(layer, shared=True) if layer.kind.name in _LASTING else layer)
+    user.sort(key=lambda layer: _USER_ORDER.index(layer.wraps or layer.kind.name))
     return [*system, *(by_permission[name] for name in _BY_CALLER if name in by_permission), *user]

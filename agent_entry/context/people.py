@@ -4,7 +4,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from agent_entry.context import kinds, markup
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.files import MEGABYTE, Mount, Unreadable
 from agent_entry.context.keywords import Message, words
 from agent_entry.context.listing import Listing
@@ -35,16 +35,16 @@ _PRIVATE = {
 }
 
 
-def caller_block(caller: Caller) -> Block:
+def caller_layer(caller: Caller) -> Layer:
     name = caller.name and markup.clip(caller.name, _NAME_CHARS)
     text = markup.empty("caller", id=caller.id, name=name, role=caller.role, space=caller.space)
-    block = Block("caller", kinds.CALLER, "payload callerId, authorName, callerRole", text)
+    layer = Layer("caller", kinds.CALLER, "payload callerId, authorName, callerRole", text)
     if name != caller.name:
-        return block.clipped(Notice("The display name is too long.", "Choose a shorter one."))
-    return block
+        return layer.clipped(Notice("The display name is too long.", "Choose a shorter one."))
+    return layer
 
 
-def member_blocks(roster: Roster, *, fixed_order: bool = False) -> list[Block]:
+def member_layers(roster: Roster, *, fixed_order: bool = False) -> list[Layer]:
     listing = Listing(
         "members",
         "more member",
@@ -63,39 +63,39 @@ def member_blocks(roster: Roster, *, fixed_order: bool = False) -> list[Block]:
         for member in (sorted(members, key=attrgetter("id")) if fixed_order else members)
     ]
     shared = fixed_order and roster.source is not None
-    block = Block("members", kinds.MEMBERS, roster.source or "the caller alone", shared=shared)
+    layer = Layer("members", kinds.MEMBERS, roster.source or "the caller alone", shared=shared)
     if roster.source is None:
         why = Notice("Partial: the host gave this caller no member list.", _COMPANION)
-        block = replace(block, why=why)
-    return listing.fill(block, partial=None if roster.source else "true")
+        layer = replace(layer, why=why)
+    return listing.fill(layer, partial=None if roster.source else "true")
 
 
-def note_blocks(
+def note_layers(
     workspace: Mount, roster: Roster, text: str, whose: str = "all", *, fixed_order: bool = False
-) -> list[Block]:
-    """Build the blocks for the member notes. `whose` is the value of MEMBER_NOTES."""
+) -> list[Layer]:
+    """Build the layers for the member notes. `whose` is the value of MEMBER_NOTES."""
     try:
         names = {name for name in workspace.names(NOTES_FOLDER) if not name.startswith(".")}
     except Unreadable as error:
         source = workspace.source(NOTES_FOLDER)
-        return [Block("member_notes", kinds.MEMBER_NOTE, source).excluded(error.why)]
-    blocks = []
+        return [Layer("member_notes", kinds.MEMBER_NOTE, source).excluded(error.why)]
+    layers = []
     room = NOTES_CHARS - _RESERVED_CHARS
     for member, closeness in _by_relevance(roster, names, text):
         if _file_name(member) in names:
             names.remove(_file_name(member))
             wanted = closeness <= _CIRCLES.index(whose)
             note = _note(workspace, member, room if wanted else 0)
-            blocks.append(note if wanted else note.excluded(_PRIVATE[whose]))
+            layers.append(note if wanted else note.excluded(_PRIVATE[whose]))
             room -= len(note.text) + 1 if note.sent else 0
     if fixed_order:
         # Over budget, the notes that are kept depend on the caller, so they are not shared.
-        all_fit = not any(block.why is _NO_ROOM or block.why is _CUT for block in blocks)
+        all_fit = not any(layer.why is _NO_ROOM or layer.why is _CUT for layer in layers)
         shared = all_fit and whose == "all" and roster.source is not None
-        blocks = [replace(block, shared=shared) for block in sorted(blocks, key=attrgetter("id"))]
-    dropped = sum(block.why is _NO_ROOM for block in blocks)
+        layers = [replace(layer, shared=shared) for layer in sorted(layers, key=attrgetter("id"))]
+    dropped = sum(layer.why is _NO_ROOM for layer in layers)
     strays = [_stray(workspace, name, roster) for name in sorted(names)]
-    return wrap(blocks, dropped=dropped) + strays
+    return wrap(layers, dropped=dropped) + strays
 
 
 def _file_name(member: Member) -> str:
@@ -121,33 +121,33 @@ def _by_relevance(roster: Roster, files: set[str], text: str) -> list[tuple[Memb
     return [(caller, 0), *sorted(placed, key=lambda pair: pair[1])]
 
 
-def _note(workspace: Mount, member: Member, room: int) -> Block:
+def _note(workspace: Mount, member: Member, room: int) -> Layer:
     path = f"{NOTES_FOLDER}/{_file_name(member)}"
-    block = Block(f"member_note.{member.id}", kinds.MEMBER_NOTE, workspace.source(path))
+    layer = Layer(f"member_note.{member.id}", kinds.MEMBER_NOTE, workspace.source(path))
     opening = markup.opening("member_note", id=member.id, name=markup.clip(member.name or "", 100))
     room -= len(f"{opening}\n\n</member_note>")
     if room < _SMALLEST_NOTE_CHARS:
-        return block.excluded(_NO_ROOM)
+        return layer.excluded(_NO_ROOM)
     try:
         file = workspace.read(path, MEGABYTE)
     except Unreadable as error:
-        return block.excluded(error.why)
+        return layer.excluded(error.why)
     text = markup.as_written(file.text.strip())
     if not text:
-        return block.excluded(Notice("It is empty.", "Write the note or delete the file."))
+        return layer.excluded(Notice("It is empty.", "Write the note or delete the file."))
     kept = markup.clip_middle(text if file.whole else text + markup.CUT, room)
-    block = replace(block, text=f"{opening}\n{kept}\n</member_note>", flaws=file.flaws)
+    layer = replace(layer, text=f"{opening}\n{kept}\n</member_note>", flaws=file.flaws)
     if kept != text:
-        return block.clipped(_CUT)
-    return block
+        return layer.clipped(_CUT)
+    return layer
 
 
-def _stray(workspace: Mount, name: str, roster: Roster) -> Block:
+def _stray(workspace: Mount, name: str, roster: Roster) -> Layer:
     why = Notice("The member list is partial, so this note has no known member.", _COMPANION)
     if roster.source:
         fix = "Name it <member id>.md, with _ for any /, or delete it."
         why = Notice("No member of this space has this id.", fix, fault=True)
-    block_id = f"member_note.{repair(name.removesuffix('.md'))}"
-    return Block(
-        block_id, kinds.MEMBER_NOTE, workspace.source(f"{NOTES_FOLDER}/{name}"), "", "excluded", why
+    layer_id = f"member_note.{repair(name.removesuffix('.md'))}"
+    return Layer(
+        layer_id, kinds.MEMBER_NOTE, workspace.source(f"{NOTES_FOLDER}/{name}"), "", "excluded", why
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from agent_entry.context import kinds, wording
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.host.caller import Caller
 from agent_entry.network_policy import NetworkPolicy
 from agent_entry.notices import Notice
@@ -31,27 +31,27 @@ class PiText:
     ending: str = ""
 
 
-def preamble_blocks(pi: PiText, *, override: bool) -> list[Block]:
+def preamble_layers(pi: PiText, *, override: bool) -> list[Layer]:
     notes = wording.table("tools")
     listed = [f"- {name}: {notes[name]}" if name in notes else f"- {name}" for name in pi.tools]
     tools = "\n".join(["Your tools:", *listed]) if listed else "You have no tools."
-    ours = replace(_block("preamble", "preamble", tools=tools), kind=kinds.PREAMBLE)
+    ours = replace(_layer("preamble", "preamble", tools=tools), kind=kinds.PREAMBLE)
     if override:
         return [replace(ours, why=Notice("OVERRIDE_PI_SYSTEM_PROMPT is on."))]
     why = Notice(
         "pi's own preamble is used instead.", "Turn on OVERRIDE_PI_SYSTEM_PROMPT to use this one."
     )
-    theirs = [Block("pi.preamble", kinds.PI, _PI_SOURCE, pi.preamble)] if pi.preamble else []
+    theirs = [Layer("pi.preamble", kinds.PI, _PI_SOURCE, pi.preamble)] if pi.preamble else []
     return [ours.excluded(why), *theirs]
 
 
-def ending_blocks(pi: PiText) -> list[Block]:
-    return [Block("pi.model_and_cwd", kinds.PI, "pi", pi.ending)] if pi.ending else []
+def ending_layers(pi: PiText) -> list[Layer]:
+    return [Layer("pi.model_and_cwd", kinds.PI, "pi", pi.ending)] if pi.ending else []
 
 
-def platform_blocks(
+def platform_layers(
     caller: Caller, bot: str, docs: str | None, *, tools: bool, replying: bool
-) -> list[Block]:
+) -> list[Layer]:
     about = wording.say("platform/docs", docs=docs) if docs else ""
     recall = wording.say("platform/recall") if "compact" in caller.permissions else ""
     capabilities = "capabilities" if tools else "capabilities_without_tools"
@@ -64,7 +64,7 @@ def platform_blocks(
         _section("permissions"),
         _gated(_section("moderation"), "mutes.mute", caller),
         _section("environment"),
-        _block("platform.capabilities", f"platform/{capabilities}"),
+        _layer("platform.capabilities", f"platform/{capabilities}"),
         _section("memory", recall=recall),
         run_budget if tools else run_budget.excluded(NO_TOOLS),
         _section("destructive"),
@@ -74,7 +74,7 @@ def platform_blocks(
     ]
 
 
-def network_blocks(policy: NetworkPolicy | None, *, closed: bool, tools: bool) -> list[Block]:
+def network_layers(policy: NetworkPolicy | None, *, closed: bool, tools: bool) -> list[Layer]:
     if policy is None:
         return []
     words = wording.table("network")
@@ -83,23 +83,23 @@ def network_blocks(policy: NetworkPolicy | None, *, closed: bool, tools: bool) -
         + (f" (port {rule.port})" if rule.name and ":" not in rule.text else "")
         for rule in policy.rules
     ]
-    block = _section("network", allowed=first_few(entries, _MOST_DESTINATIONS) or words["nothing"])
-    block = _block(NETWORK, "platform/no_network") if closed else block
-    block = replace(block, kind=kinds.NETWORK, source="MERCURY_AGENT_NETWORK in .env")
+    layer = _section("network", allowed=first_few(entries, _MOST_DESTINATIONS) or words["nothing"])
+    layer = _layer(NETWORK, "platform/no_network") if closed else layer
+    layer = replace(layer, kind=kinds.NETWORK, source="MERCURY_AGENT_NETWORK in .env")
     why = Notice("This caller's network is limited.", "AGENT_NETWORK changes the limit.")
-    return [replace(block, why=why) if tools else block.excluded(NO_TOOLS)]
+    return [replace(layer, why=why) if tools else layer.excluded(NO_TOOLS)]
 
 
-def _section(section: str, /, **values: object) -> Block:
-    return _block(f"platform.{section}", f"platform/{section}", **values)
+def _section(section: str, /, **values: object) -> Layer:
+    return _layer(f"platform.{section}", f"platform/{section}", **values)
 
 
-def _block(block_id: str, file: str, /, **values: object) -> Block:
-    return Block(block_id, kinds.PLATFORM, wording.source(file), wording.say(file, **values))
+def _layer(layer_id: str, file: str, /, **values: object) -> Layer:
+    return Layer(layer_id, kinds.PLATFORM, wording.source(file), wording.say(file, **values))
 
 
-def _gated(block: Block, permission: str, caller: Caller) -> Block:
+def _gated(layer: Layer, permission: str, caller: Caller) -> Layer:
     if permission in caller.permissions:
-        return replace(block, why=Notice(f"The caller holds {permission}."))
+        return replace(layer, why=Notice(f"The caller holds {permission}."))
     fix = "It is sent to callers whose role holds it, such as admins."
-    return block.excluded(Notice(f"The caller lacks {permission}.", fix))
+    return layer.excluded(Notice(f"The caller lacks {permission}.", fix))

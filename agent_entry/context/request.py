@@ -5,7 +5,7 @@ from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
 from agent_entry.context import kinds, markup, wording
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.listing import Listing
 from agent_entry.host.payload import Attachment, Preference
 from agent_entry.machine import find_zone
@@ -32,7 +32,7 @@ def local_zone(settings: Settings) -> tuple[tzinfo, list[Notice]]:
     return UTC, [Notice(text, code="unknown_zone")]
 
 
-def run_budget_block(now: datetime, seconds_left: float) -> Block:
+def run_budget_layer(now: datetime, seconds_left: float) -> Layer:
     text = wording.say(
         "run_budget",
         date=f"{now:%A} {now.day} {now:%B %Y}",
@@ -41,18 +41,18 @@ def run_budget_block(now: datetime, seconds_left: float) -> Block:
         seconds=max(0, int(seconds_left)),
     )
     source = "the clock, TZ and CONTAINER_TIMEOUT_MS"
-    return Block("run_budget", kinds.RUN_BUDGET, source, markup.element("run_budget", text))
+    return Layer("run_budget", kinds.RUN_BUDGET, source, markup.element("run_budget", text))
 
 
-def task_blocks(task: str) -> list[Block]:
+def task_layers(task: str) -> list[Layer]:
     if not task:
         return []
     text = markup.element("scheduled_task", wording.say("scheduled_task"), task=task)
     why = Notice("The caller and the message are those of a scheduled task.")
-    return [Block("scheduled_task", kinds.SCHEDULED_TASK, "the companion", text, why=why)]
+    return [Layer("scheduled_task", kinds.SCHEDULED_TASK, "the companion", text, why=why)]
 
 
-def preference_blocks(preferences: list[Preference | None]) -> list[Block]:
+def preference_layers(preferences: list[Preference | None]) -> list[Layer]:
     listing = Listing("preferences", "preference", _MAX_ENTRIES, "Move long rules to AGENTS.md.")
     listing.entries = [
         markup.element(
@@ -61,17 +61,17 @@ def preference_blocks(preferences: list[Preference | None]) -> list[Block]:
         for row in listing.first(preferences)
     ]
     source = "space preferences (mrctl prefs set, mrctl prefs delete)"
-    return listing.fill(Block("preferences", kinds.PREFERENCES, source))
+    return listing.fill(Layer("preferences", kinds.PREFERENCES, source))
 
 
-def attachment_blocks(
+def attachment_layers(
     attachments: list[Attachment | None], space: str, workspace: str
-) -> list[Block]:
+) -> list[Layer]:
     listing = Listing("attachments", "attachment", _MAX_ENTRIES, "Send fewer files at a time.")
     listing.entries = [
         attachment_element(row, space, workspace, listing) for row in listing.first(attachments)
     ]
-    return listing.fill(Block("attachments", kinds.ATTACHMENTS, "payload attachments"))
+    return listing.fill(Layer("attachments", kinds.ATTACHMENTS, "payload attachments"))
 
 
 def attachment_element(row: Attachment, space: str, workspace: str, listing: Listing) -> str:
@@ -93,6 +93,6 @@ def attachment_path(host_path: str, space: str, workspace: str) -> str:
     return posixpath.join(workspace, inside if found else f"inbox/{posixpath.basename(path)}")
 
 
-def message_blocks(text: str, source: str = "payload prompt") -> list[Block]:
+def message_layers(text: str, source: str = "payload prompt") -> list[Layer]:
     text = markup.as_written(text).rstrip(_TRAILING)
-    return [Block("message", kinds.MESSAGE, source, text)] if text else []
+    return [Layer("message", kinds.MESSAGE, source, text)] if text else []

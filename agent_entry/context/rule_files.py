@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from agent_entry.context import approval, kinds
 from agent_entry.context.agents import Agent, read_agents
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.files import Mount, Unreadable
-from agent_entry.context.instructions import instruction_blocks
-from agent_entry.context.skills import skill_blocks
+from agent_entry.context.instructions import instruction_layers
+from agent_entry.context.skills import skill_layers
 from agent_entry.notices import Notice
 from agent_entry.settings import Settings
 
 
 class RuleFiles(NamedTuple):
-    blocks: list[Block]
+    layers: list[Layer]
     agents: dict[str, Agent]
     refusals: list[Notice]
     drift: Notice | None = None
@@ -30,8 +30,8 @@ def read_rule_files(
         record = approval.read_record(global_dir, workspace, space)
     if mode == "refuse" and record and not record.covers_agents:
         files = _without_space_agents(files, space)
-    blocks, drift = approval.review(_all_blocks(files), global_dir, workspace, space)
-    files = _with_blocks(files._replace(drift=drift), blocks)
+    layers, drift = approval.review(_all_layers(files), global_dir, workspace, space)
+    files = _with_layers(files._replace(drift=drift), layers)
     if mode == "approved" and record:
         return _as_approved(files, record, global_dir, workspace, space, settings)
     return (
@@ -42,27 +42,27 @@ def read_rule_files(
 def _read(
     global_dir: Mount, workspace: Mount, global_agents: Mount, settings: Settings
 ) -> RuleFiles:
-    instructions, refusals = instruction_blocks(
+    instructions, refusals = instruction_layers(
         global_dir, workspace, exclusive=settings.persona_exclusive
     )
-    skills = skill_blocks(global_dir, workspace, settings.machine.denied)
+    skills = skill_layers(global_dir, workspace, settings.machine.denied)
     agents, rejected = read_agents(global_agents, workspace)
     return RuleFiles([*instructions, *skills, *rejected], agents, refusals)
 
 
-def _all_blocks(files: RuleFiles) -> list[Block]:
-    return [*files.blocks, *(agent.block for agent in files.agents.values())]
+def _all_layers(files: RuleFiles) -> list[Layer]:
+    return [*files.layers, *(agent.layer for agent in files.agents.values())]
 
 
-def _with_blocks(files: RuleFiles, blocks: list[Block]) -> RuleFiles:
-    """Replace the blocks, including each agent's own. Drop an agent whose block is excluded."""
-    own = {b.source: b for b in blocks if b.sent and b.kind.name == kinds.SPACE_AGENT.name}
+def _with_layers(files: RuleFiles, layers: list[Layer]) -> RuleFiles:
+    """Replace the layers, including each agent's own. Drop an agent whose layer is excluded."""
+    own = {b.source: b for b in layers if b.sent and b.kind.name == kinds.SPACE_AGENT.name}
     agents = {
-        name: replace(agent, block=own[agent.block.source])
+        name: replace(agent, layer=own[agent.layer.source])
         for name, agent in files.agents.items()
-        if agent.block.source in own
+        if agent.layer.source in own
     }
-    return files._replace(blocks=[b for b in blocks if b.source not in own], agents=agents)
+    return files._replace(layers=[b for b in layers if b.source not in own], agents=agents)
 
 
 def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
@@ -75,11 +75,11 @@ def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
         _review(space),
         code="approval_outdated",
     )
-    blocks = [
+    layers = [
         replace(b.excluded(why), flaws=(why,)) if b.sent and b.kind is kinds.SPACE_AGENT else b
-        for b in _all_blocks(files)
+        for b in _all_layers(files)
     ]
-    return _with_blocks(files, blocks)
+    return _with_layers(files, layers)
 
 
 def _as_approved(
@@ -107,19 +107,19 @@ def _as_approved(
         view.files[file.path] = data
     files = _read(views[global_dir.name], views[workspace.name], global_dir, settings)
 
-    today = {block.source: block for block in _all_blocks(live) if not block.wraps}
+    today = {layer.source: layer for layer in _all_layers(live) if not layer.wraps}
     kept = Notice("The file differs, so its approved text is sent.", _review(space))
-    blocks = []
-    for block in _all_blocks(files):
-        state = today.pop(block.source, block).approval
-        differs = block.decision == "included" and state in ("changed", "missing")
-        blocks.append(replace(block, approval=state, why=kept if differs else block.why))
+    layers = []
+    for layer in _all_layers(files):
+        state = today.pop(layer.source, layer).approval
+        differs = layer.decision == "included" and state in ("changed", "missing")
+        layers.append(replace(layer, approval=state, why=kept if differs else layer.why))
     new = Notice("It is new since the last approval.", _review(space))
-    blocks += [block.excluded(new) if block.sent else block for block in today.values()]
+    layers += [layer.excluded(new) if layer.sent else layer for layer in today.values()]
     drift = live.drift and replace(
         live.drift, fix=f"{live.drift.fix} Until then, only what was approved is sent."
     )
-    return _with_blocks(files._replace(drift=drift), blocks)
+    return _with_layers(files._replace(drift=drift), layers)
 
 
 def _review(space: str) -> str:

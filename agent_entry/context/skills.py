@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from agent_entry.context import frontmatter, kinds, markup
-from agent_entry.context.block import Block, Kind
+from agent_entry.context.block import Kind, Layer
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.skill_files import FOLDER, find_skills
 from agent_entry.context.wrappers import wrap
@@ -28,16 +28,16 @@ _CODE = re.compile(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^
 _COMMAND = re.compile(r"(?:^|[|;&]|\$\()[ \t$]*+([\w.-]++)(?=[ \t]|$)", re.MULTILINE)
 
 
-def skill_blocks(global_dir: Mount, workspace: Mount, denied: list[str]) -> list[Block]:
+def skill_layers(global_dir: Mount, workspace: Mount, denied: list[str]) -> list[Layer]:
     catalogue = _Catalogue(denied)
     for path, why in find_skills(global_dir, "skills", {".pi/skills": _MISPLACED}):
         catalogue.add(global_dir, _global_kind(path), path, why)
     for path, why in find_skills(workspace, FOLDER, {".agents/skills": _MISPLACED}):
         catalogue.add(workspace, kinds.SKILL, path, why)
-    return wrap(catalogue.blocks, dropped=catalogue.dropped)
+    return wrap(catalogue.layers, dropped=catalogue.dropped)
 
 
-def needs(skill: Block) -> list[str]:
+def needs(skill: Layer) -> list[str]:
     """Return the model capabilities that the skill's frontmatter requires."""
     if not any(f"{key}:" in skill.on_demand for key in _NEEDS_KEYS):
         return []
@@ -64,62 +64,62 @@ def _programs_run(text: str) -> set[str]:
 @dataclass
 class _Catalogue:
     denied: list[str]
-    blocks: list[Block] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
     source_by_name: dict[str, str] = field(default_factory=dict)
     room: int = CATALOGUE_CHARS
     dropped: int = 0
 
     def add(self, mount: Mount, kind: Kind, path: str, why: Notice | None) -> None:
         *_, folder, file_name = path.split("/")
-        block = Block(f"skill.{repair(folder)}", kind, mount.source(path))
+        layer = Layer(f"skill.{repair(folder)}", kind, mount.source(path))
         if why:
-            self.blocks.append(block.excluded(why))
+            self.layers.append(layer.excluded(why))
             return
         try:
             file = mount.read_whole(path)
-            block = replace(
-                block, stamp=mount.stamp(path, file), flaws=file.flaws, on_demand=file.text
+            layer = replace(
+                layer, stamp=mount.stamp(path, file), flaws=file.flaws, on_demand=file.text
             )
             document = frontmatter.parse(file.text)
             name = markup.clip(document.text("name") or repair(folder), _NAME_CHARS)
-            block = replace(block, id=f"skill.{name}")
-            block = self._listed(block, name, document, _places(mount, path))
+            layer = replace(layer, id=f"skill.{name}")
+            layer = self._listed(layer, name, document, _places(mount, path))
         except Unreadable as error:
             # A loose Markdown file, such as a README, may never have been meant as a skill.
-            block = block.excluded(replace(error.why, fault=file_name == "SKILL.md"))
-        self.blocks.append(block)
+            layer = layer.excluded(replace(error.why, fault=file_name == "SKILL.md"))
+        self.layers.append(layer)
 
     def _listed(
-        self, block: Block, name: str, document: frontmatter.Document, places: dict[str, str]
-    ) -> Block:
+        self, layer: Layer, name: str, document: frontmatter.Document, places: dict[str, str]
+    ) -> Layer:
         description = document.text("description")
         if not description:
             raise Unreadable("It has no description.", "Add one that says when to use the skill.")
-        block = replace(block, text=_entry(name, description, places))
-        if why := self._obstacle(name, document, block):
-            return block.excluded(why)
-        named = {program for program in self.denied if program in block.on_demand}
-        if programs := sorted(named and named & _programs_run(block.on_demand)):
+        layer = replace(layer, text=_entry(name, description, places))
+        if why := self._obstacle(name, document, layer):
+            return layer.excluded(why)
+        named = {program for program in self.denied if program in layer.on_demand}
+        if programs := sorted(named and named & _programs_run(layer.on_demand)):
             notice = Notice(
                 f"The skill {name} names {', '.join(programs)}, which this caller may not run. "
                 "Being listed does not make it usable.",
                 code="skill_denied",
             )
-            block = replace(block, notices=(notice,))
+            layer = replace(layer, notices=(notice,))
         if len(description) > _DESCRIPTION_CHARS:
             cause = f"Its description is over {_DESCRIPTION_CHARS:,} characters."
-            return block.clipped(Notice(cause, "Move the detail to the body.", fault=True))
-        return block
+            return layer.clipped(Notice(cause, "Move the detail to the body.", fault=True))
+        return layer
 
-    def _obstacle(self, name: str, document: frontmatter.Document, block: Block) -> Notice | None:
-        first = self.source_by_name.setdefault(name, block.source)
-        if first != block.source:
+    def _obstacle(self, name: str, document: frontmatter.Document, layer: Layer) -> Notice | None:
+        first = self.source_by_name.setdefault(name, layer.source)
+        if first != layer.source:
             return Notice(f"{first} has the same name and comes first.", "Rename one.", fault=True)
         if document.text("disable_model_invocation").lower() == "true":
             return Notice(
                 "It sets disable-model-invocation.", "Remove that field to have it listed."
             )
-        self.room -= len(block.text)
+        self.room -= len(layer.text)
         if self.room < 0:
             self.dropped += 1
             cause = f"The list of skills is over {CATALOGUE_CHARS:,} characters."

@@ -7,13 +7,13 @@ from typing import Self
 
 from agent_entry.context import conversation, kinds, markup, order, people, platform, request
 from agent_entry.context.agents import Agent
-from agent_entry.context.block import Block, without
-from agent_entry.context.episodes import episode_blocks
+from agent_entry.context.block import Layer, without
+from agent_entry.context.episodes import episode_layers
 from agent_entry.context.files import Mount
 from agent_entry.context.guarded_files import is_unfinished
-from agent_entry.context.host_text import host_blocks
+from agent_entry.context.host_text import host_layers
 from agent_entry.context.instructions import NO_PERSONA
-from agent_entry.context.memory import memory_blocks
+from agent_entry.context.memory import memory_layers
 from agent_entry.context.platform import PiText
 from agent_entry.context.rule_files import read_rule_files
 from agent_entry.host.caller import Caller, Roster
@@ -60,47 +60,47 @@ class Inputs:
 class Snapshot:
     inputs: Inputs
     zone: tzinfo
-    rules: list[Block]
-    user: list[Block]
+    rules: list[Layer]
+    user: list[Layer]
     agents: dict[str, Agent]
     notices: list[Notice]
     refusals: list[Notice]
     drift: Notice | None
 
-    def blocks(self, pi: PiText) -> list[Block]:
-        """Return every block, in prompt order, for an attempt with these tools."""
+    def layers(self, pi: PiText) -> list[Layer]:
+        """Return every layer, in prompt order, for an attempt with these tools."""
         settings = self.inputs.settings
-        sections = platform.platform_blocks(
+        sections = platform.platform_layers(
             self.inputs.caller,
             settings.bot_username,
             self.inputs.docs,
             tools=bool(pi.tools),
-            replying=any(block.kind is kinds.REPLY_ANCHOR and block.sent for block in self.user),
+            replying=any(layer.kind is kinds.REPLY_ANCHOR and layer.sent for layer in self.user),
         )
-        skills = {block.id for block in self.rules if block.kind.name == kinds.SKILL.name}
+        skills = {layer.id for layer in self.rules if layer.kind.name == kinds.SKILL.name}
         rules = self.rules if pi.tools else without(self.rules, skills, platform.NO_TOOLS)
-        blocks = [
-            *platform.preamble_blocks(pi, override=settings.override_pi_system_prompt),
+        layers = [
+            *platform.preamble_layers(pi, override=settings.override_pi_system_prompt),
             *sections,
-            *platform.network_blocks(
+            *platform.network_layers(
                 settings.machine.network_for(self.inputs.caller.role),
                 closed=self.inputs.network_closed,
                 tools=bool(pi.tools),
             ),
             *rules,
-            *platform.ending_blocks(pi),
+            *platform.ending_layers(pi),
             *self.user,
         ]
-        return order.for_cache(blocks) if settings.prompt_order == "cache" else blocks
+        return order.for_cache(layers) if settings.prompt_order == "cache" else layers
 
     def for_subagent(self, agent: Agent, task: str, now: datetime, seconds_left: float) -> Self:
-        clock = request.run_budget_block(now.astimezone(self.zone), seconds_left)
-        known = [block for block in self.user if block.kind.name not in _CONVERSATION]
-        known = [clock if block.kind is clock.kind else block for block in known]
+        clock = request.run_budget_layer(now.astimezone(self.zone), seconds_left)
+        known = [layer for layer in self.user if layer.kind.name not in _CONVERSATION]
+        known = [clock if layer.kind is clock.kind else layer for layer in known]
         return replace(
             self,
-            rules=[*self.rules, agent.block] if agent.block.text else self.rules,
-            user=[*known, *request.message_blocks(f"Task: {task}", "the parent agent")],
+            rules=[*self.rules, agent.layer] if agent.layer.text else self.rules,
+            user=[*known, *request.message_layers(f"Task: {task}", "the parent agent")],
             agents={},
         )
 
@@ -111,8 +111,8 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
     files, agents, refusals, drift = read_rule_files(
         inputs.global_dir, inputs.workspace, inputs.caller.space, settings
     )
-    rules = _with_unique_ids([*host_blocks(settings), *files])
-    user = _with_unique_ids(_user_blocks(inputs, now.astimezone(zone), zone, seconds_left))
+    rules = _with_unique_ids([*host_layers(settings), *files])
+    user = _with_unique_ids(_user_layers(inputs, now.astimezone(zone), zone, seconds_left))
 
     notices += inputs.notices + ([UNFINISHED] if is_unfinished(inputs.workspace) else [])
     if NO_PERSONA in [one.code for one in refusals] and inputs.caller.role == "admin":
@@ -121,8 +121,8 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
         notices.append(
             Notice(f"{cause} Until then, only an admin gets an answer.", code=cause.code)
         )
-    for block in (*rules, *user, *(agent.block for agent in agents.values())):
-        notices += [*(flaw.about(block.source) for flaw in block.flaws), *block.notices]
+    for layer in (*rules, *user, *(agent.layer for agent in agents.values())):
+        notices += [*(flaw.about(layer.source) for flaw in layer.flaws), *layer.notices]
     if markup.has_hidden_text(inputs.payload.model_dump_json(exclude={"extra_env"})):
         notices.append(markup.HIDDEN_TEXT.about("The message, or the chat that came with it"))
     if unknown := sorted(inputs.payload.model_extra or ()):
@@ -137,37 +137,37 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
     return Snapshot(inputs, zone, rules, user, agents, notices, refusals, drift)
 
 
-def _user_blocks(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: float) -> list[Block]:
+def _user_layers(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: float) -> list[Layer]:
     payload, workspace, settings = inputs.payload, inputs.workspace, inputs.settings
     place = (inputs.caller.space, workspace.shown)
     fixed = settings.prompt_order == "cache"
     return [
-        people.caller_block(inputs.caller),
-        request.run_budget_block(now, seconds_left),
-        *request.task_blocks(inputs.task),
-        *memory_blocks(workspace),
-        *episode_blocks(workspace, payload.prompt),
-        *conversation.history_blocks(
+        people.caller_layer(inputs.caller),
+        request.run_budget_layer(now, seconds_left),
+        *request.task_layers(inputs.task),
+        *memory_layers(workspace),
+        *episode_layers(workspace, payload.prompt),
+        *conversation.history_layers(
             payload.messages, zone, settings.history_speakers or (), *place
         ),
-        *conversation.ambient_blocks(payload.messages, zone),
-        *people.member_blocks(inputs.roster, fixed_order=fixed),
-        *people.note_blocks(
+        *conversation.ambient_layers(payload.messages, zone),
+        *people.member_layers(inputs.roster, fixed_order=fixed),
+        *people.note_layers(
             workspace, inputs.roster, payload.prompt, settings.member_notes, fixed_order=fixed
         ),
-        *request.preference_blocks(payload.preferences),
-        *request.attachment_blocks(payload.attachments, *place),
-        *conversation.anchor_blocks(payload.anchor_messages, zone),
-        *request.message_blocks(payload.prompt),
+        *request.preference_layers(payload.preferences),
+        *request.attachment_layers(payload.attachments, *place),
+        *conversation.anchor_layers(payload.anchor_messages, zone),
+        *request.message_layers(payload.prompt),
     ]
 
 
-def _with_unique_ids(blocks: list[Block]) -> list[Block]:
-    """Add `~2`, `~3` and so on to duplicate ids. A block that is sent keeps the plain id."""
+def _with_unique_ids(layers: list[Layer]) -> list[Layer]:
+    """Add `~2`, `~3` and so on to duplicate ids. A layer that is sent keeps the plain id."""
     seen: Counter[str] = Counter()
-    unique = list(blocks)
-    for index, block in sorted(enumerate(blocks), key=lambda pair: not pair[1].sent):
-        seen[block.id] += 1
-        if seen[block.id] > 1:
-            unique[index] = replace(block, id=f"{block.id}~{seen[block.id]}")
+    unique = list(layers)
+    for index, layer in sorted(enumerate(layers), key=lambda pair: not pair[1].sent):
+        seen[layer.id] += 1
+        if seen[layer.id] > 1:
+            unique[index] = replace(layer, id=f"{layer.id}~{seen[layer.id]}")
     return unique

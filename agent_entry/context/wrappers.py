@@ -1,9 +1,9 @@
-"""Elements that enclose several blocks. The opening and closing tags are blocks of their own."""
+"""Elements that enclose several layers. The opening and closing tags are layers of their own."""
 
 from dataclasses import replace
 
 from agent_entry.context import kinds, markup, wording
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.text import counted
 
 _SOURCE = "agent_entry/context/wrappers.py"
@@ -16,25 +16,25 @@ ELEMENTS = {
 }
 
 
-def wrap(blocks: list[Block], *, dropped: int = 0) -> list[Block]:
-    """Enclose blocks of one kind in their element, one per line. If none is sent, add no tags."""
-    blocks = [replace(block, separator="\n") if block.sent else block for block in blocks]
-    first = next((block for block in blocks if block.sent), None)
+def wrap(layers: list[Layer], *, dropped: int = 0) -> list[Layer]:
+    """Enclose layers of one kind in their element, one per line. If none is sent, add no tags."""
+    layers = [replace(layer, separator="\n") if layer.sent else layer for layer in layers]
+    first = next((layer for layer in layers if layer.sent), None)
     if first is None:
-        return blocks
+        return layers
     tag, noun = ELEMENTS[first.kind.name]
     lead = f"{wording.say('skills')}\n" if first.kind.name == kinds.SKILL.name else ""
     lost = f"{markup.left_out(counted(dropped, noun))}\n" if dropped else ""
-    return [opening(first, f"{lead}<{tag}>"), *blocks, closing(first, f"{lost}</{tag}>")]
+    return [opening(first, f"{lead}<{tag}>"), *layers, closing(first, f"{lost}</{tag}>")]
 
 
-def opening(member: Block, text: str) -> Block:
+def opening(member: Layer, text: str) -> Layer:
     name = member.kind.name
     source = wording.source("skills") if name == kinds.SKILL.name else _SOURCE
     kind = kinds.WRAPPER._replace(prompt=member.kind.prompt)
-    return Block(f"wrapper.{name}", kind, source, text, wraps=name, shared=member.shared)
+    return Layer(f"wrapper.{name}", kind, source, text, wraps=name, shared=member.shared)
 
 
-def closing(member: Block, text: str) -> Block:
-    block = opening(member, text)
-    return replace(block, id=f"{block.id}.end", source=_SOURCE, separator="\n")
+def closing(member: Layer, text: str) -> Layer:
+    layer = opening(member, text)
+    return replace(layer, id=f"{layer.id}.end", source=_SOURCE, separator="\n")

@@ -164,16 +164,16 @@ def _allowing(
 
 def _on_models(project: Project) -> Iterator[Advice]:
     providers = project.settings("MODEL_PROVIDERS").model_providers
-    for leg in dict.fromkeys(models.configured_legs(project)):
-        listed = providers.get(leg.provider, {}).get("models")
+    for choice in dict.fromkeys(models.configured_models(project)):
+        listed = providers.get(choice.provider, {}).get("models")
         declared = isinstance(listed, list) and any(
-            isinstance(model, dict) and model.get("id") == leg.model for model in listed
+            isinstance(model, dict) and model.get("id") == choice.model for model in listed
         )
-        if not declared and is_listed(leg.provider, leg.model) is False:
+        if not declared and is_listed(choice.provider, choice.model) is False:
             yield Advice(
                 "model",
                 str(models.file_of(project)),
-                f"pi does not list {leg}, so its limits and prices are unknown.",
+                f"pi does not list {choice}, so its limits and prices are unknown.",
                 f"Check the id, or declare the model in {PREFIX}MODEL_PROVIDERS.",
             )
 

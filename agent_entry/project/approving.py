@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from agent_entry.context import approval, mount_writer
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.files import Mount, Unreadable
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
@@ -97,10 +97,10 @@ def choices(inputs: Inputs, project: Project) -> dict[str, str]:
     recorded = {key: _named(inputs, key) for key in _fields(inputs).get("files", {})}
     views = (inputs, _at_next_start(inputs, project))
     present = [
-        (block.source, block.stamp.key)
+        (layer.source, layer.stamp.key)
         for view in views
-        for block in _as_they_are(view)[0]
-        if block.stamp
+        for layer in _as_they_are(view)[0]
+        if layer.stamp
     ]
     return (
         {file.source: key for key, file in recorded.items()}
@@ -119,10 +119,10 @@ def _at_next_start(inputs: Inputs, project: Project | None) -> Inputs:
 
 
 def _sent(inputs: Inputs) -> dict[str, approval.Approved]:
-    blocks, refusals = _as_they_are(inputs)
+    layers, refusals = _as_they_are(inputs)
     if refusals:
         raise EntryError(f"Nothing was approved, as runs would be refused. {refusals[0]}")
-    return {block.stamp.key: _file(inputs, block) for block in blocks if block.stamp and block.sent}
+    return {layer.stamp.key: _file(inputs, layer) for layer in layers if layer.stamp and layer.sent}
 
 
 def _sha256(files: dict[str, approval.Approved], key: str) -> str | None:
@@ -187,15 +187,15 @@ def restore(inputs: Inputs, spaces: list[str], only: Collection[str] | None = No
     # A file that is moved away may have hidden another of the same name.
     while True:
         drifted = [b for b in _as_they_are(inputs)[0] if b.approval not in (None, "approved")]
-        drifted = [block for block in drifted if is_chosen(block.source)]
-        new = [_file(inputs, block) for block in drifted if block.approval == "new"]
+        drifted = [layer for layer in drifted if is_chosen(layer.source)]
+        new = [_file(inputs, layer) for layer in drifted if layer.approval == "new"]
         if not (new := [file for file in new if file.mount is workspace]):
-            return changes + [Change(block.source, "left") for block in drifted]
+            return changes + [Change(layer.source, "left") for layer in drifted]
         changes += [Change(file.source, "moved", _move_aside(file, aside)) for file in new]
 
 
-def _as_they_are(inputs: Inputs) -> tuple[list[Block], list[Notice]]:
-    """Return the current files' blocks and any reasons to refuse a run, ignoring CONTEXT_DRIFT."""
+def _as_they_are(inputs: Inputs) -> tuple[list[Layer], list[Notice]]:
+    """Return the current files' layers and any reasons to refuse a run, ignoring CONTEXT_DRIFT."""
     fresh = replace(
         inputs,
         settings=inputs.settings.model_copy(update={"context_drift": "notice"}),
@@ -206,12 +206,12 @@ def _as_they_are(inputs: Inputs) -> tuple[list[Block], list[Notice]]:
         workspace=replace(inputs.workspace),
     )
     snapshot = take_snapshot(fresh, datetime.now(UTC), seconds_left=0)
-    return [*snapshot.rules, *(one.block for one in snapshot.agents.values())], snapshot.refusals
+    return [*snapshot.rules, *(one.layer for one in snapshot.agents.values())], snapshot.refusals
 
 
-def _file(inputs: Inputs, block: Block) -> approval.Approved:
-    assert block.stamp
-    return approval.Approved.named(*block.stamp, inputs.global_dir, inputs.workspace)
+def _file(inputs: Inputs, layer: Layer) -> approval.Approved:
+    assert layer.stamp
+    return approval.Approved.named(*layer.stamp, inputs.global_dir, inputs.workspace)
 
 
 def _named(inputs: Inputs, key: str) -> approval.Approved:

@@ -64,7 +64,7 @@ def dropped_keys(folder: Folder) -> dict[str, list[str]]:
     needs = {
         provider: keys.named([declared.get(provider)]) - set(VARIABLES)
         | {keys.key_variable(provider) or "", *keys.AMBIENT_WITHOUT.get(provider, ())}
-        for provider in (*declared, *(leg.provider for leg in models.configured_legs(folder)))
+        for provider in (*declared, *(model.provider for model in models.configured_models(folder)))
     }
     dropped = set(keys.CREDENTIALS).union(*needs.values()) - passed.keys()
     return {

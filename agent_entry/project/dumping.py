@@ -288,13 +288,13 @@ def _start_manifest(project: Project, folder: Path) -> list[str]:
     name = re.sub("[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-") or "profile"
     instructions, profile = read_bytes(project.global_dir / "AGENTS.md"), project.profile
     files = {"global/AGENTS.md": instructions} if instructions else {}
-    leg = models.configured_legs(project)[0]
+    model = models.configured_models(project)[0]
     manifest = {
         "name": name,
         "agents_md": next(iter(files), None),
         "profile_prompt": profile.prompt,
         "member_permissions": profile.member_permissions,
-        "defaults": {"model_provider": leg.provider, "model": leg.model},
+        "defaults": {"model_provider": model.provider, "model": model.model},
     }
     files[MANIFEST] = to_yaml({k: v for k, v in manifest.items() if v is not None}).encode()
     files = {path: data for path, data in files.items() if not os.path.lexists(folder / path)}

@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agent_entry.context import kinds
-from agent_entry.context.block import ALWAYS, Block
+from agent_entry.context.block import ALWAYS, Layer
 from agent_entry.notices import Notice
 from agent_entry.project.folder import Folder
 from agent_entry.trace.index import newest_first
 from agent_entry.trace.read import parse_trace
 
-UNKNOWN = Block(
+UNKNOWN = Layer(
     "host.extensions",
     kinds.EXTENSIONS,
     "before_container hooks in .mercury/extensions",
@@ -19,13 +19,13 @@ UNKNOWN = Block(
 )
 
 
-def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[Notice]]:
+def from_newest_trace(folder: Folder, space: str) -> tuple[Layer, list[Notice]]:
     """Return the text in the space's newest readable trace and a notice, or else UNKNOWN."""
     with suppress(OSError):
         for file in newest_first(folder.traces_dir):
             if file.run.space != space:
                 continue
-            texts = {block.id: block.text for block in parse_trace(file.read()).blocks}
+            texts = {layer.id: layer.text for layer in parse_trace(file.read()).layers}
             # A run may fail before it has layers, or get the host's text in one piece.
             if texts and "host.prompt" not in texts:
                 notice = Notice(
@@ -37,11 +37,11 @@ def from_newest_trace(folder: Folder, space: str) -> tuple[Block, list[Notice]]:
     return UNKNOWN, []
 
 
-def placed(blocks: list[Block], extensions: Block) -> list[Block]:
+def placed(layers: list[Layer], extensions: Layer) -> list[Layer]:
     """Insert `extensions` at the start of the host's text, which follows the platform's."""
-    names = [block.kind.name for block in blocks]
+    names = [layer.kind.name for layer in layers]
     if extensions.kind.name in names:
         index = names.index(extensions.kind.name)
     else:
         index = len(names) - names[::-1].index(kinds.PLATFORM.name)
-    return [*blocks[:index], extensions, *blocks[index:]]
+    return [*layers[:index], extensions, *layers[index:]]

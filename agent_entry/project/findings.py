@@ -1,4 +1,4 @@
-"""Find the problems in a project that `check` reports. Most come from a run's own blocks."""
+"""Find the problems in a project that `check` reports. Most come from a run's own layers."""
 
 import os
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from agent_entry.context import approval, guarded_files, kinds, skills
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.files import Mount
 from agent_entry.context.host_text import END_EXCLUSIVE
 from agent_entry.context.memory_history import FOLDER as HISTORY
@@ -88,9 +88,9 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
     settings = inputs.settings.model_copy(update={"context_drift": "notice"})
     snapshot = take_snapshot(replace(inputs, settings=settings), datetime.now(UTC), seconds_left=0)
     diffs = approval.diffs(inputs.global_dir, inputs.workspace, space.id)
-    agents = [agent.block for agent in snapshot.agents.values()]
-    for block in snapshot.rules + snapshot.user + agents:
-        yield from _in_block(block, diffs.get(block.source, []))
+    agents = [agent.layer for agent in snapshot.agents.values()]
+    for layer in snapshot.rules + snapshot.user + agents:
+        yield from _in_layer(layer, diffs.get(layer.source, []))
     yield from _in_approval(project, space, inputs)
     yield from _in_guard(inputs.workspace)
     yield from _in_needs(project, snapshot)
@@ -101,7 +101,7 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
         yield Finding(
             "memory", inputs.workspace.source(HISTORY), cause, project.shorten(str(error))
         )
-    for notice in models.legs_of(project, space)[1]:
+    for notice in models.models_of(project, space)[1]:
         fix = "Add that model to the chain, or set model.active to one that is in it."
         yield Finding("setting", str(project.database.path), notice.cause, fix)
     if not space.setting("context.mode"):
@@ -149,7 +149,7 @@ def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
     """
     settings = snapshot.inputs.settings
     lacks = [c.model_dump(exclude_defaults=True) for c in settings.model_chain_capabilities[:1]]
-    declared = {block.source: skills.needs(block) for block in snapshot.rules if block.sent}
+    declared = {layer.source: skills.needs(layer) for layer in snapshot.rules if layer.sent}
     declared |= {str(path): global_skills.needs(path) for path in project.extensions.values()}
     for source, needs in declared.items():
         if unmet := [need for need in needs if lacks and need in lacks[0]]:
@@ -159,15 +159,15 @@ def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
             )
 
 
-def _in_block(block: Block, diff: list[str]) -> Iterator[Finding]:
-    kind = block.kind.name if block.kind.name in _KINDS else "file"
-    if block.why.fault:
-        yield Finding(kind, block.source, block.why.cause, block.why.fix)
-    if block.approval in _DRIFT:
-        cause, fix = _DRIFT[block.approval]
-        yield Finding("approval", block.source, cause, _KEPT if diff else fix, diff=diff)
-    for flaw in block.flaws:
-        yield Finding(kind, block.source, flaw.cause, flaw.fix)
+def _in_layer(layer: Layer, diff: list[str]) -> Iterator[Finding]:
+    kind = layer.kind.name if layer.kind.name in _KINDS else "file"
+    if layer.why.fault:
+        yield Finding(kind, layer.source, layer.why.cause, layer.why.fix)
+    if layer.approval in _DRIFT:
+        cause, fix = _DRIFT[layer.approval]
+        yield Finding("approval", layer.source, cause, _KEPT if diff else fix, diff=diff)
+    for flaw in layer.flaws:
+        yield Finding(kind, layer.source, flaw.cause, flaw.fix)
 
 
 def _in_global_skills(project: Project, spaces: list[str]) -> Iterator[Finding]:
@@ -185,7 +185,7 @@ def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
     if not project.has_companion:
         cause = "persona.exclusive is set, but Mercury 0.9.0 ignores it without the companion."
         yield Finding("persona", str(project.database.path), cause, INSTALL)
-    if not any(block.kind is kinds.SPACE_INSTRUCTIONS and block.sent for block in snapshot.rules):
+    if not any(layer.kind is kinds.SPACE_INSTRUCTIONS and layer.sent for layer in snapshot.rules):
         yield Finding(
             "persona",
             snapshot.inputs.workspace.source("AGENTS.md"),
@@ -201,7 +201,7 @@ def _set_aside_malformed(project: Project) -> Iterator[Finding]:
         try:
             variables.passed_settings(project)
             project.settings("MODEL_PROVIDERS")  # Read even where the host would drop it.
-            models.capabilities_of(project, models.configured_legs(project))
+            models.capabilities_of(project, models.configured_models(project))
             return
         except SettingError as error:
             places = (config.from_env, config.from_yaml)
@@ -215,9 +215,9 @@ def _set_aside_malformed(project: Project) -> Iterator[Finding]:
 
 def _in_models(project: Project) -> Iterator[Finding]:
     config = project.config
-    for leg in dict.fromkeys(models.configured_legs(project)):
-        if day := retired_on(leg.provider, leg.model, datetime.now(UTC).date()):
-            cause = f"Its provider retired {leg} on {day}."
+    for model in dict.fromkeys(models.configured_models(project)):
+        if day := retired_on(model.provider, model.model, datetime.now(UTC).date()):
+            cause = f"Its provider retired {model} on {day}."
             yield Finding("model", str(models.file_of(project)), cause, "Choose a newer model.")
     code = _extensions_code(project)
     for name, providers in credentials.dropped_keys(project).items():

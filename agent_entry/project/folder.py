@@ -70,7 +70,7 @@ class Folder:
         return {}
 
     def sources(self, space: str) -> dict[str, str]:
-        """Map block ids to source files, for blocks whose text comes from a profile's files."""
+        """Map layer ids to source files, for layers whose text comes from a profile's files."""
         return {}
 
     @property

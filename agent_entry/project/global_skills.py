@@ -42,7 +42,7 @@ def needs(extension: Path) -> list[str]:
 
 
 def origin(folder: Folder, source: str) -> dict[str, str]:
-    """Return corrections to a block's record, for a source that is a global skill or an extension.
+    """Return corrections to a layer's record, for a source that is a global skill or an extension.
 
     The project's files show the true source, owner and time of effect, which a run cannot see.
     """

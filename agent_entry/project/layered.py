@@ -8,24 +8,24 @@ from pathlib import Path
 from agent_entry.context.files import Mount
 
 # A file, a folder or a file's content. A path that does not exist hides what is beneath it.
-Layer = Path | bytes
+Overlay = Path | bytes
 NOTHING = Path("/dev/null/nothing")
 
 
-def inside(layers: Mapping[str, Layer], folder: str) -> dict[str, Layer]:
+def inside(layers: Mapping[str, Overlay], folder: str) -> dict[str, Overlay]:
     """Return the layers under `folder`, keyed by their paths relative to it."""
     start = f"{folder}/"
     return {at.removeprefix(start): one for at, one in layers.items() if at.startswith(start)}
 
 
-def mount(name: str, root: Path, shown: str, layers: Mapping[str, Layer]) -> Mount:
+def mount(name: str, root: Path, shown: str, layers: Mapping[str, Overlay]) -> Mount:
     return _LayeredMount(name, root, shown, layers) if layers else Mount(name, root, shown)
 
 
 @dataclass
 class _LayeredMount(Mount):
     # Keyed by path in the mount. The layer with the longest path wins.
-    layers: Mapping[str, Layer] = field(default_factory=dict)
+    layers: Mapping[str, Overlay] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -8,19 +8,19 @@ from agent_entry.notices import Notice
 from agent_entry.project.config import look_up, read_yaml
 from agent_entry.project.folder import Folder
 from agent_entry.project.space import Space
-from agent_entry.settings import Capabilities, Leg, describe
+from agent_entry.settings import Capabilities, Model, describe
 
 _DEFAULT_TIMEOUT_MS = 300_000
 _SPARE_MS = 10_000
 
 
-def configured_legs(folder: Folder) -> list[Leg]:
+def configured_models(folder: Folder) -> list[Model]:
     config = folder.config
-    legs = folder.settings("MODEL_CHAIN", "MODEL_PROVIDER", "MODEL").chain
+    models = folder.settings("MODEL_CHAIN", "MODEL_PROVIDER", "MODEL").chain
     provider, model = (config.get(f"MODEL_FALLBACK{end}").strip() for end in ("_PROVIDER", ""))
     if provider and model and not config.get("MODEL_CHAIN"):
-        legs.append(Leg(provider=provider, model=model))
-    return legs
+        models.append(Model(provider=provider, model=model))
+    return models
 
 
 def file_of(folder: Folder) -> Path:
@@ -29,13 +29,13 @@ def file_of(folder: Folder) -> Path:
     return next((value.file for value in named), folder.config.env_file)
 
 
-def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[Notice]]:
+def models_of(folder: Folder, space: Space) -> tuple[list[Model], list[Notice]]:
     """Return a space's models, with a notice if its `model.active` is ignored."""
-    legs, active = configured_legs(folder), space.setting("model.active").strip()
-    chosen = [leg for leg in legs if f"{leg.provider}:{leg.model}" == active]
+    models, active = configured_models(folder), space.setting("model.active").strip()
+    chosen = [model for model in models if f"{model.provider}:{model.model}" == active]
     if chosen or not active:
-        return chosen[:1] or legs, []
-    return legs, [
+        return chosen[:1] or models, []
+    return models, [
         Notice(
             f"model.active is '{active}', which is not in the model chain, so it is ignored.",
             code="model_ignored",
@@ -43,19 +43,21 @@ def legs_of(folder: Folder, space: Space) -> tuple[list[Leg], list[Notice]]:
     ]
 
 
-def capabilities_of(folder: Folder, legs: list[Leg]) -> list[Capabilities]:
+def capabilities_of(folder: Folder, models: list[Model]) -> list[Capabilities]:
     if value := folder.config.find("MODEL_CAPABILITIES"):
         try:
-            return [Capabilities.model_validate_json(value.text)] * len(legs)
+            return [Capabilities.model_validate_json(value.text)] * len(models)
         except ValidationError as error:
             raise value.malformed(describe(error)[1]) from None
     path = folder.capabilities_file
     document = read_yaml(path)
 
-    def has(leg: Leg, name: str) -> bool:
-        return str(look_up(document, ["models", leg.model, name], path)).lower() != "false"
+    def has(model: Model, name: str) -> bool:
+        return str(look_up(document, ["models", model.model, name], path)).lower() != "false"
 
-    return [Capabilities(**{n: has(leg, n) for n in Capabilities.model_fields}) for leg in legs]
+    return [
+        Capabilities(**{n: has(model, n) for n in Capabilities.model_fields}) for model in models
+    ]
 
 
 def shortened_budget_ms(folder: Folder) -> int | None:

@@ -12,7 +12,7 @@ from agent_entry.project.database import Row
 from agent_entry.project.folder import Folder
 from agent_entry.project.layered import mount
 from agent_entry.project.space import HOST_VERSION, OWN_AMBIENT_BUDGET, Space, Version
-from agent_entry.settings import Leg, Settings
+from agent_entry.settings import Model, Settings
 from agent_entry.text import counted, repair
 
 GLOBAL_MOUNT = "/home/mercury/.pi/agent"
@@ -39,7 +39,7 @@ class Request(NamedTuple):
     notices: list[Notice]
     history: list[Row] | None = None
     host_version: Version = HOST_VERSION
-    model: Leg | None = None
+    model: Model | None = None
     role: str | None = None
 
 
@@ -60,11 +60,13 @@ def plan_run(folder: Folder, request: Request, task: str = "") -> RunPlan:
     space = request.space
     role = request.role or space.role(request.caller, folder.admins)
     permissions, source = space.permissions(role, folder.profile)
-    legs, model_notices = ([request.model], []) if request.model else models.legs_of(folder, space)
+    chain, model_notices = (
+        ([request.model], []) if request.model else models.models_of(folder, space)
+    )
     environ = {
         **variables.passed_settings(folder),
         **variables.host_text(folder, space),
-        **variables.of_models(folder, legs),
+        **variables.of_models(folder, chain),
         "SPACE_ID": space.id,
         "CALLER_ID": request.caller,
         "CALLER_PERMISSIONS": ",".join(permissions),

@@ -159,7 +159,7 @@ class ProfileProject(Project):
             "members": file and file.members,
             "host.space": file and "system_prompt" in (file.config or {}),
         }
-        in_file = {block: path for block, ours in is_ours.items() if ours or not self.live}
+        in_file = {layer: path for layer, ours in is_ours.items() if ours or not self.live}
         return in_file | {"host.profile": str(self._document.path)}
 
     def shorten(self, text: str) -> str:

@@ -14,9 +14,9 @@ from agent_entry.project.database import Row
 from agent_entry.project.folder import Folder
 from agent_entry.project.plan import Request, RunPlan, plan_run
 from agent_entry.project.space import HOST_VERSION, Space, Version
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 from agent_entry.text import first_few, repair
-from agent_entry.trace.records import BlockRecord
+from agent_entry.trace.records import LayerRecord
 
 _LISTED = 30
 _USUAL_SPACE = "main"
@@ -72,7 +72,7 @@ class Project(Folder):
         task: int | str | None = None,
         history: list[Row] | None = None,
         host_version: Version = HOST_VERSION,
-        model: Leg | None = None,
+        model: Model | None = None,
         role: str | None = None,
     ) -> RunPlan:
         """What the host, with the companion, would give a container for this message or task.
@@ -101,10 +101,10 @@ class Project(Folder):
         """Return the file to edit so that a change survives a restart, relative to the project."""
         return self.shorten(global_skills.origin(self, source).get("source", source))
 
-    def as_edited(self, block: BlockRecord) -> BlockRecord:
-        """Return the block with its `lasting_place` as the source, and that file's owner."""
-        place = {"source": self.lasting_place(block.source)}
-        return block.model_copy(update=global_skills.origin(self, block.source) | place)
+    def as_edited(self, layer: LayerRecord) -> LayerRecord:
+        """Return the layer with its `lasting_place` as the source, and that file's owner."""
+        place = {"source": self.lasting_place(layer.source)}
+        return layer.model_copy(update=global_skills.origin(self, layer.source) | place)
 
     @cached_property
     def _waiting(self) -> list[Notice]:

@@ -13,7 +13,7 @@ from agent_entry.project.config import read_text
 from agent_entry.project.database import Row
 from agent_entry.project.folder import Folder
 from agent_entry.project.space import Space
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 from agent_entry.text import parse_json
 
 # Only what a run reads is taken from `.env`, so provider keys and the API secret stay there.
@@ -119,9 +119,9 @@ def tracing_faults(folder: Folder) -> dict[str, SettingError]:
     return faults
 
 
-def of_models(folder: Folder, legs: list[Leg]) -> dict[str, str]:
-    found = {"MODEL_CHAIN": compact_json([leg.model_dump(exclude={"tools"}) for leg in legs])}
-    lacks = [one.model_dump(exclude_defaults=True) for one in models.capabilities_of(folder, legs)]
+def of_models(folder: Folder, chain: list[Model]) -> dict[str, str]:
+    found = {"MODEL_CHAIN": compact_json([model.model_dump(exclude={"tools"}) for model in chain])}
+    lacks = [one.model_dump(exclude_defaults=True) for one in models.capabilities_of(folder, chain)]
     if any(lacks):
         found["MODEL_CHAIN_CAPABILITIES"] = compact_json([{"tools": True} | one for one in lacks])
     return found

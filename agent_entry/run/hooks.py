@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.snapshot import Inputs
 from agent_entry.notices import Notice
 
@@ -24,9 +24,9 @@ class Hooks:
         """Return the date and the seconds left to show in the prompt. The deadline is unchanged."""
         return now, seconds_left
 
-    def blocks(self, blocks: list[Block], subagent: str | None) -> list[Block]:
-        """Return the system and user blocks to use. Called just before they are joined."""
-        return blocks
+    def layers(self, layers: list[Layer], subagent: str | None) -> list[Layer]:
+        """Return the system and user layers to use. Called just before they are joined."""
+        return layers
 
     def before_request(self, cost: float) -> None:
         """Called before each model request, with the run's cost so far.

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_entry.context import kinds, markup, skills, wording
 from agent_entry.context.agents import TOOL_NAME, tool_definition
-from agent_entry.context.block import ALWAYS, Block
+from agent_entry.context.block import ALWAYS, Layer
 from agent_entry.context.platform import PiText
 from agent_entry.context.prompt import Prompts, render, shared_start
 from agent_entry.context.snapshot import Snapshot
@@ -16,42 +16,46 @@ from agent_entry.pi.events import Ready
 from agent_entry.pi.launch import DEFAULT_TOOLS, Options
 from agent_entry.pi.session import MAX_OUTPUT_BYTES, Plan, Setup
 from agent_entry.run.hooks import Hooks
-from agent_entry.settings import Capabilities, Leg
+from agent_entry.settings import Capabilities, Model
 
 _REMINDER_CHARS = 20_000
 _REMINDED = (kinds.CALLER.name, kinds.SCHEDULED_TASK.name, kinds.MESSAGE.name)
 _PLACEHOLDER = Notice("pi adds it for newer Claude models. It cannot be called.")
 
 
-class LegPrompt:
+class ModelPrompt:
     def __init__(
-        self, snapshot: Snapshot, leg: Leg, hooks: Hooks | None = None, subagent: str | None = None
+        self,
+        snapshot: Snapshot,
+        model: Model,
+        hooks: Hooks | None = None,
+        subagent: str | None = None,
     ) -> None:
-        self.snapshot, self.leg = snapshot, leg
+        self.snapshot, self.model = snapshot, model
         self.notices: list[Notice] = []
-        self.offers_subagents = leg.tools and bool(snapshot.agents)
+        self.offers_subagents = model.tools and bool(snapshot.agents)
         # The expected tools, until pi starts and reports the real ones.
         tools = (*DEFAULT_TOOLS, TOOL_NAME) if self.offers_subagents else DEFAULT_TOOLS
-        self.pi_text = PiText(tools if leg.tools else ())
-        self.tool_blocks: list[Block] = []
+        self.pi_text = PiText(tools if model.tools else ())
+        self.tool_layers: list[Layer] = []
         self._hooks, self._subagent = hooks or Hooks(), subagent
 
     @property
-    def blocks(self) -> list[Block]:
-        blocks = self.snapshot.blocks(self.pi_text)
-        return self.tool_blocks + self._hooks.blocks(blocks, self._subagent)
+    def layers(self) -> list[Layer]:
+        layers = self.snapshot.layers(self.pi_text)
+        return self.tool_layers + self._hooks.layers(layers, self._subagent)
 
     @property
     def texts(self) -> Prompts:
-        return render(self.blocks)
+        return render(self.layers)
 
     @property
     def unmet_needs(self) -> list[Notice]:
-        settings, leg = self.snapshot.inputs.settings, self.leg
+        settings, model = self.snapshot.inputs.settings, self.model
         declared = dict(zip(settings.chain, settings.model_chain_capabilities, strict=False))
-        has = declared.get(leg, Capabilities(tools=leg.tools, vision=leg.vision)).model_dump()
+        has = declared.get(model, Capabilities(tools=model.tools, vision=model.vision)).model_dump()
         return [
-            Notice(f"{skill.source} needs {need}, which {leg} lacks.", code="skill_unmet")
+            Notice(f"{skill.source} needs {need}, which {model} lacks.", code="skill_unmet")
             for skill in self.snapshot.rules
             if skill.sent
             for need in skills.needs(skill)
@@ -59,8 +63,8 @@ class LegPrompt:
         ]
 
     def options(self, **particulars: Any) -> Options:
-        leg, providers = self.leg, self.snapshot.inputs.settings.model_providers
-        return Options(leg.provider, leg.model, providers, leg.tools, **particulars)
+        model, providers = self.model, self.snapshot.inputs.settings.model_providers
+        return Options(model.provider, model.model, providers, model.tools, **particulars)
 
     def setup(self) -> Setup:
         inputs = self.snapshot.inputs
@@ -73,17 +77,18 @@ class LegPrompt:
     def system(self, pi: Ready) -> str:
         self.pi_text = PiText(pi.tools, pi.preamble, pi.ending)
         # A name may end in a thinking level, as in claude-opus-4-8:high.
-        if pi.model not in (self.leg.model, self.leg.model.rpartition(":")[0]):
+        if pi.model not in (self.model.model, self.model.model.rpartition(":")[0]):
             self.notices.append(
                 Notice(
-                    f"pi resolved {self.leg} to {pi.model}. Use the exact id.", code="model_guessed"
+                    f"pi resolved {self.model} to {pi.model}. Use the exact id.",
+                    code="model_guessed",
                 )
             )
         elif not pi.listed:
             self.notices.append(
                 Notice(
-                    f"pi does not list {self.leg}, so it gets default parameters, and its cost may "
-                    "count as 0. Check the name, or declare the model in MODEL_PROVIDERS.",
+                    f"pi does not list {self.model}, so it gets default parameters, and its cost "
+                    "may count as 0. Check the name, or declare the model in MODEL_PROVIDERS.",
                     code="model_unlisted",
                 )
             )
@@ -91,7 +96,7 @@ class LegPrompt:
 
     def plan(self) -> Plan:
         """Return the part of the plan that is the same for every request to this model."""
-        stable = shared_start(self.blocks)
+        stable = shared_start(self.layers)
         return Plan(
             image_note=wording.say("notes/image_dropped"),
             reminder=self.reminder(),
@@ -100,23 +105,23 @@ class LegPrompt:
         )
 
     def reminder(self) -> str:
-        kept = (b for b in self.blocks if b.sent and b.kind.name in _REMINDED)
-        texts = (markup.clip(block.text, _REMINDER_CHARS) for block in kept)
+        kept = (b for b in self.layers if b.sent and b.kind.name in _REMINDED)
+        texts = (markup.clip(layer.text, _REMINDER_CHARS) for layer in kept)
         return "\n\n".join([wording.say("notes/reminder"), *texts])
 
     def captured(self, body: dict[str, Any]) -> wire.Sent:
         sent = wire.read_request(body)
-        self.tool_blocks = [self._tool_block(tool) for tool in sent.tools]
+        self.tool_layers = [self._tool_layer(tool) for tool in sent.tools]
         return sent
 
-    def _tool_block(self, tool: dict[str, Any]) -> Block:
+    def _tool_layer(self, tool: dict[str, Any]) -> Layer:
         name = wire.tool_name(tool)
         text = json.dumps(tool, ensure_ascii=False, separators=(",", ":"))
         why = _PLACEHOLDER if name.startswith("__pi_") else ALWAYS
         if name == TOOL_NAME:
             source = self.snapshot.inputs.global_dir.source("agents")
-            return Block(f"tool.{name}", kinds.AGENTS_TOOL, source, text)
-        return Block(f"tool.{name}", kinds.TOOL, "pi", text, why=why)
+            return Layer(f"tool.{name}", kinds.AGENTS_TOOL, source, text)
+        return Layer(f"tool.{name}", kinds.TOOL, "pi", text, why=why)
 
 
 def flood_note() -> str:

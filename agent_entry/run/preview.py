@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from agent_entry.context.block import Block, join
+from agent_entry.context.block import Layer, join
 from agent_entry.context.platform import PiText
 from agent_entry.context.snapshot import Inputs, take_snapshot
 from agent_entry.errors import EntryError
@@ -25,7 +25,7 @@ from agent_entry.pi.locate import IMAGE_HOME, find_pi
 from agent_entry.pi.session import Plan, Session
 from agent_entry.run.deadline import Deadline
 from agent_entry.run.hooks import Hooks
-from agent_entry.run.leg_prompt import LegPrompt
+from agent_entry.run.leg_prompt import ModelPrompt
 from agent_entry.run.record.journal import header
 from agent_entry.run.reply import failures
 from agent_entry.sandbox.choose import Sandbox, choose_sandbox
@@ -38,17 +38,17 @@ _PI_SECONDS = 60
 @dataclass(frozen=True)
 class Preview:
     run: dict[str, Any]
-    blocks: list[Block]
+    layers: list[Layer]
     notices: list[Notice]
 
     def report(self) -> dict[str, Any]:
         return {
             "run": self.run,
-            "system": join(self.blocks, "system"),
-            "user": join(self.blocks, "user"),
+            "system": join(self.layers, "system"),
+            "user": join(self.layers, "user"),
             "notices": list(map(str, self.notices)),
             "notice_codes": [one.code for one in self.notices],
-            "blocks": [block.record() for block in self.blocks],
+            "blocks": [layer.record() for layer in self.layers],
         }
 
 
@@ -56,7 +56,7 @@ class _Answer(NamedTuple):
     """What pi adds to a prompt. It does not depend on the message, so it can be cached."""
 
     text: PiText
-    tools: list[Block]
+    tools: list[Layer]
     notices: list[Notice]
 
 
@@ -81,10 +81,12 @@ def preview(
     of_machine: list[Notice] = []
     if here:
         sandbox, limit, of_machine = _confinement(inputs)
-        of_machine += exposed(settings.machine, environ, [leg.provider for leg in settings.chain])
+        of_machine += exposed(
+            settings.machine, environ, [model.provider for model in settings.chain]
+        )
         inputs = replace(inputs, network_closed=bool(limit.closed_because))
     snapshot = take_snapshot(inputs, *hooks.clock(datetime.now(UTC), deadline.seconds_left))
-    prompt = LegPrompt(snapshot, settings.chain[0], hooks)
+    prompt = ModelPrompt(snapshot, settings.chain[0], hooks)
     notices = [
         Notice(f"The run would be refused: {reason}", code="would_be_refused")
         for reason in snapshot.refusals
@@ -93,12 +95,12 @@ def preview(
     asked = (prompt.options(), prompt.setup(), inputs.workspace.shown, settings.prompt_order)
     if (key := repr(asked)) not in known:
         known[key] = _ask_pi(prompt, environ, here=here)
-    prompt.pi_text, prompt.tool_blocks, of_pi = known[key]
+    prompt.pi_text, prompt.tool_layers, of_pi = known[key]
     run = header(inputs, "preview", sandbox, find_pi(Machine.read(environ)))
-    return Preview(run, prompt.blocks, notices + of_pi)
+    return Preview(run, prompt.layers, notices + of_pi)
 
 
-def _ask_pi(prompt: LegPrompt, environ: Mapping[str, str], *, here: bool) -> _Answer:
+def _ask_pi(prompt: ModelPrompt, environ: Mapping[str, str], *, here: bool) -> _Answer:
     workspace = prompt.snapshot.inputs.workspace
     with tempfile.TemporaryDirectory(prefix="agent-entry-") as folder:
         scratch = Path(folder)
@@ -108,7 +110,7 @@ def _ask_pi(prompt: LegPrompt, environ: Mapping[str, str], *, here: bool) -> _An
         launcher = Launcher(Machine.read(environ), environ, cwd, scratch, Processes(Sandbox()))
         anyio.run(_dry_run, launcher, prompt)
     text = prompt.pi_text if here else _as_in_image(prompt.pi_text, launcher, workspace.shown)
-    return _Answer(text, prompt.tool_blocks, prompt.notices)
+    return _Answer(text, prompt.tool_layers, prompt.notices)
 
 
 def _confinement(inputs: Inputs) -> tuple[str, Limit, list[Notice]]:
@@ -125,7 +127,7 @@ def _confinement(inputs: Inputs) -> tuple[str, Limit, list[Notice]]:
     return sandbox.kind, limit, [*sandbox.notices, *guard.notices, *limit.notices]
 
 
-async def _dry_run(launcher: Launcher, prompt: LegPrompt) -> None:
+async def _dry_run(launcher: Launcher, prompt: ModelPrompt) -> None:
     # pi builds a request only if it has a key, but any key will do.
     options = prompt.options(api_key="dry-run")
     ended = pi.Exited(None, "")
@@ -140,17 +142,17 @@ async def _dry_run(launcher: Launcher, prompt: LegPrompt) -> None:
                 Notice(f"The run would be refused: {error}", code="would_be_refused")
             )
     if not prompt.pi_text.preamble:
-        failure = failures.exit_failure(prompt.leg, ended.code, ended.stderr)
+        failure = failures.exit_failure(prompt.model, ended.code, ended.stderr)
         prompt.notices.append(
             Notice(
                 f"pi's own text and the tools are missing from this report. "
-                f"{failure.kind.value}: {prompt.leg}.",
+                f"{failure.kind.value}: {prompt.model}.",
                 code="preview_incomplete",
             )
         )
 
 
-async def _until_request(session: Session, prompt: LegPrompt) -> pi.Exited | None:
+async def _until_request(session: Session, prompt: ModelPrompt) -> pi.Exited | None:
     while True:
         match happening := await session.next():
             case pi.Ready():

@@ -27,7 +27,7 @@ class Spent(NamedTuple):
     """One attempt. The first two counts are both of its first request, so they compare."""
 
     request: int
-    leg: str
+    model: str
     subagent: str | None
     prompt_estimated: int
     prompt_measured: int | None
@@ -40,7 +40,7 @@ class Turn(NamedTuple):
     """One answer of a model, as the provider measured it. `input_measured` includes the cache."""
 
     turn: int
-    leg: str
+    model: str
     subagent: str | None
     input_measured: int
     cache_read_measured: int
@@ -94,9 +94,9 @@ def skills_opened(trace: Trace) -> dict[str, bool]:
         str(call.arguments.get("command")) for call in calls if call.name == "bash"
     )
     skills = {}
-    for block in trace.blocks:
-        is_skill = "<location>" in block.text and (block.kind or kind_of(block.id)) == SKILL.name
-        if is_skill and block.sent and (found := _SKILL.search(block.text)):
+    for layer in trace.layers:
+        is_skill = "<location>" in layer.text and (layer.kind or kind_of(layer.id)) == SKILL.name
+        if is_skill and layer.sent and (found := _SKILL.search(layer.text)):
             name, location = map(html.unescape, found.groups())
             # A command may reach the file through a variable or from the workspace.
             tail = "/".join(location.split("/")[-2:])
@@ -109,7 +109,13 @@ def turns(trace: Trace) -> list[Turn]:
     measured = [(one, one.usage) for one in trace.all(Response) if one.usage.tokens]
     return [
         Turn(
-            n, one.leg, one.subagent, u.prompt_tokens, u.cache_read_tokens, u.output_tokens, u.cost
+            n,
+            one.model,
+            one.subagent,
+            u.prompt_tokens,
+            u.cache_read_tokens,
+            u.output_tokens,
+            u.cost,
         )
         for n, (one, u) in enumerate(measured, 1)
     ]
@@ -136,7 +142,7 @@ def _spent(number: int, request: Request, responses: list[Response]) -> Spent:
     usages = [response.usage for response in responses]
     return Spent(
         number,
-        request.leg,
+        request.model,
         request.subagent,
         sum(map(estimate_tokens, (request.system, request.user, *request.follow_ups, *schemas))),
         (usages[0].prompt_tokens or None) if usages else None,

@@ -4,8 +4,8 @@ import difflib
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
-from agent_entry.context.recorded import blocks_from
-from agent_entry.trace.records import BlockRecord, Report
+from agent_entry.context.recorded import layers_from
+from agent_entry.trace.records import LayerRecord, Report
 
 # The prompts, in the order in which a provider reads them.
 _PROMPTS = ("tools", "system", "user")
@@ -30,11 +30,11 @@ class Comparison(NamedTuple):
 
 
 class Parting(NamedTuple):
-    """The first block at which two prompts differ. No cache can serve what follows."""
+    """The first layer at which two prompts differ. No cache can serve what follows."""
 
     id: str
     prompt: str
-    # Tokens of the second prompt: those before that block, and the total.
+    # Tokens of the second prompt: those before that layer, and the total.
     shared_tokens_estimated: int
     tokens_estimated: int
 
@@ -42,52 +42,52 @@ class Parting(NamedTuple):
 def compare(a: Report, b: Report) -> Comparison:
     facts_a, facts_b = (report.run.model_dump(exclude={"name"}) for report in (a, b))
     facts = {name: (was, facts_b[name]) for name, was in facts_a.items() if was != facts_b[name]}
-    old, new = ({block.id: block for block in _blocks(report)} for report in (a, b))
-    pairs = [(old.get(name), new.get(name), block) for name, block in _merged(old, new).items()]
+    old, new = ({layer.id: layer for layer in _layers(report)} for report in (a, b))
+    pairs = [(old.get(name), new.get(name), layer) for name, layer in _merged(old, new).items()]
     changes = [_change(*pair) for pair in pairs if _essence(pair[0]) != _essence(pair[1])]
     return Comparison(facts, changes, len(pairs) - len(changes))
 
 
 def parting(a: Report, b: Report) -> Parting | None:
-    old, new = ([block for block in _blocks(report) if block.sent] for report in (a, b))
-    shared, total = 0, sum(block.tokens_estimated for block in new)
+    old, new = ([layer for layer in _layers(report) if layer.sent] for report in (a, b))
+    shared, total = 0, sum(layer.tokens_estimated for layer in new)
     for was, now in zip_longest(old, new):
         if not (was and now and (was.prompt, was.sha256) == (now.prompt, now.sha256)):
-            # If a block was removed, name it and not the block that moved up into its place.
-            block = was if was and was.id not in {one.id for one in new} else now or was
-            return Parting(block.id, block.prompt, shared, total)
+            # If a layer was removed, name it and not the layer that moved up into its place.
+            layer = was if was and was.id not in {one.id for one in new} else now or was
+            return Parting(layer.id, layer.prompt, shared, total)
         shared += now.tokens_estimated
     return None
 
 
-def _blocks(report: Report) -> list[BlockRecord]:
-    """Return a report's blocks in the order sent.
+def _layers(report: Report) -> list[LayerRecord]:
+    """Return a report's layers in the order sent.
 
-    The first release stored wrappers inside blocks, so its blocks are split up first.
+    The first release stored wrappers inside layers, so its layers are split up first.
     """
-    blocks = report.blocks
-    if not any(block.kind for block in blocks):
-        # Reuse a stored block where possible, as its hash is of the text before redaction.
-        whole = {(block.id, block.text): block for block in blocks}
-        apart = blocks_from(block.model_dump() for block in blocks)
-        blocks = [whole.get((one.id, one.text)) or BlockRecord(**one.record()) for one in apart]
-    return sorted(blocks, key=lambda block: _PROMPTS.index(block.prompt))
+    layers = report.layers
+    if not any(layer.kind for layer in layers):
+        # Reuse a stored layer where possible, as its hash is of the text before redaction.
+        whole = {(layer.id, layer.text): layer for layer in layers}
+        apart = layers_from(layer.model_dump() for layer in layers)
+        layers = [whole.get((one.id, one.text)) or LayerRecord(**one.record()) for one in apart]
+    return sorted(layers, key=lambda layer: _PROMPTS.index(layer.prompt))
 
 
-def _merged(old: dict[str, BlockRecord], new: dict[str, BlockRecord]) -> dict[str, BlockRecord]:
+def _merged(old: dict[str, LayerRecord], new: dict[str, LayerRecord]) -> dict[str, LayerRecord]:
     """Return the later run's layers in order, with removed layers at the end of their prompt."""
-    blocks = [*new.values(), *(block for name, block in old.items() if name not in new)]
-    blocks.sort(key=lambda block: _PROMPTS.index(block.prompt))
-    return {block.id: block for block in blocks}
+    layers = [*new.values(), *(layer for name, layer in old.items() if name not in new)]
+    layers.sort(key=lambda layer: _PROMPTS.index(layer.prompt))
+    return {layer.id: layer for layer in layers}
 
 
-def _essence(block: BlockRecord | None) -> tuple[str, str] | None:
-    """Return what to compare of a block: its decision and, only if it was sent, its hash."""
-    return (block.decision, block.sha256 if block.sent else "") if block else None
+def _essence(layer: LayerRecord | None) -> tuple[str, str] | None:
+    """Return what to compare of a layer: its decision and, only if it was sent, its hash."""
+    return (layer.decision, layer.sha256 if layer.sent else "") if layer else None
 
 
-def _change(old: BlockRecord | None, new: BlockRecord | None, latest: BlockRecord) -> Change:
-    was, now = (block if block and block.sent else BlockRecord() for block in (old, new))
+def _change(old: LayerRecord | None, new: LayerRecord | None, latest: LayerRecord) -> Change:
+    was, now = (layer if layer and layer.sent else LayerRecord() for layer in (old, new))
     lines = difflib.unified_diff(_lines(was.text), _lines(now.text), n=0, lineterm="")
     return Change(
         latest.id,

@@ -12,12 +12,12 @@ def digest_of(trace: Trace) -> Digest:
     usages = defaultdict(list)
     for response in trace.all(Response):
         if response.usage.tokens or response.usage.cost:
-            usages[response.leg].append(response.usage)
+            usages[response.model].append(response.usage)
     own = [event for event in trace.all(AttemptEvent) if not event.subagent]
     return Digest(
-        leg=own[-1].leg if own else "",
-        usage={leg: summed(each) for leg, each in usages.items()},
-        layers={block.id: block.tokens_estimated for block in trace.blocks if block.sent},
+        model=own[-1].model if own else "",
+        usage={model: summed(each) for model, each in usages.items()},
+        layers={layer.id: layer.tokens_estimated for layer in trace.layers if layer.sent},
         skills=skills_opened(trace),
         # In an earlier release's trace a notice has no code, so its text serves as the key.
         notices={one.code or str(one): str(one) for one in reversed(trace.report().notices)},

@@ -14,12 +14,12 @@ from agent_entry.notices import Notice
 from agent_entry.text import counted, parse_json
 from agent_entry.trace import VERSION
 from agent_entry.trace.records import (
-    BlockRecord,
     Connection,
     Context,
     ContextLine,
     Event,
     Header,
+    LayerRecord,
     Replay,
     Report,
     Request,
@@ -53,7 +53,7 @@ class Trace:
     # Warnings about the file. The run's own notices are in `report()`.
     warnings: list[Notice] = field(default_factory=list)
     replay: Replay | None = None
-    # By kind: the excluded blocks that are counted instead of listed.
+    # By kind: the excluded layers that are counted instead of listed.
     unlisted: dict[str, int] = field(default_factory=dict)
     # The start of the message, from the `run` line.
     beginning: str = ""
@@ -64,7 +64,7 @@ class Trace:
             self.run = Header(**{name: getattr(line, name) for name in Header.model_fields})
             self.beginning = line.message
         elif isinstance(line, ContextLine):
-            self.context = Context(blocks=[b for b in line.blocks if b.id], notices=line.notices)
+            self.context = Context(layers=[b for b in line.layers if b.id], notices=line.notices)
             self.replay, self.unlisted = line.replay, line.unlisted
         else:
             self.events.append(line)
@@ -82,18 +82,18 @@ class Trace:
 
     @property
     def request(self) -> Request:
-        """The request that `blocks` describes: the last if it has its own blocks, or the first."""
+        """The request that `layers` describes: the last if it has its own layers, or the first."""
         own = [request for request in self.all(Request) if not request.subagent] or [Request()]
-        return own[0] if own[-1].blocks is None else own[-1]
+        return own[0] if own[-1].layers is None else own[-1]
 
     @property
-    def blocks(self) -> list[BlockRecord]:
-        """The blocks for the model that answered, or that was tried last."""
-        return [block for block in self.request.blocks or self.context.blocks if block.id]
+    def layers(self) -> list[LayerRecord]:
+        """The layers for the model that answered, or that was tried last."""
+        return [layer for layer in self.request.layers or self.context.layers if layer.id]
 
     @property
     def message(self) -> str:
-        return next((block.text for block in self.blocks if block.id == "message"), self.beginning)
+        return next((layer.text for layer in self.layers if layer.id == "message"), self.beginning)
 
     def report(self) -> Report:
         """Return the run's layers, the prompts built from them, and its notices."""
@@ -105,7 +105,7 @@ class Trace:
             system=request.system,
             user=request.user,
             notices=list(dict.fromkeys(notices)),
-            blocks=self.blocks,
+            layers=self.layers,
         )
 
 

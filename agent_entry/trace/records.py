@@ -59,7 +59,9 @@ _Notice = Annotated[
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(protected_namespaces=(), defer_build=True)
+    model_config = ConfigDict(
+        protected_namespaces=(), defer_build=True, validate_by_name=True, serialize_by_alias=True
+    )
 
     @model_validator(mode="wrap")
     @classmethod
@@ -127,13 +129,13 @@ class Header(Record):
     network: str = ""
 
 
-class BlockRecord(Record):
+class LayerRecord(Record):
     id: str = ""
     # Traces of the first release have none of these three.
     kind: str = Field("", exclude_if=lambda kind: not kind)
-    # For a wrapper: the kind of the blocks that it encloses.
+    # For a wrapper: the kind of the layers that it encloses.
     wraps: str = Field("", exclude_if=lambda kind: not kind)
-    # What stands between this block and the one sent before it.
+    # What stands between this layer and the one sent before it.
     separator: str | None = Field(None, exclude_if=lambda separator: separator is None)
     prompt: Literal["system", "user", "tools"] = "system"
     source: str = ""
@@ -157,7 +159,7 @@ class BlockRecord(Record):
 
 
 class Context(_WithNotices):
-    blocks: list[BlockRecord] = Field(default_factory=list)
+    layers: list[LayerRecord] = Field(default_factory=list, alias="blocks")
 
 
 class Report(Context):
@@ -169,7 +171,7 @@ class Report(Context):
 
 
 class Usage(Record):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+    model_config = ConfigDict(alias_generator=to_camel, serialize_by_alias=False)
 
     input_tokens: Count = 0
     output_tokens: Count = 0
@@ -217,13 +219,13 @@ class Replay(Record):
 
 class ContextLine(Context, Event):
     event: str = "context"
-    # By kind: the excluded blocks that are counted instead of listed.
+    # By kind: the excluded layers that are counted instead of listed.
     unlisted: dict[str, Count] = Field(default_factory=dict)
     replay: Replay | None = None
 
 
 class AttemptEvent(Event):
-    leg: str = ""
+    model: str = Field("", alias="leg")
     attempt: Count = 0
     subagent: str | None = None
     # The id of the tool call that started this subagent.
@@ -237,8 +239,8 @@ class Request(_WithNotices, AttemptEvent):
     user: str = ""
     follow_ups: list[str] = Field(default_factory=list)
     tools: list[Object] = Field(default_factory=list)
-    # Set only if the blocks differ from those of the `context` line.
-    blocks: list[BlockRecord] | None = None
+    # Set only if the layers differ from those of the `context` line.
+    layers: list[LayerRecord] | None = Field(None, alias="blocks")
     # The whole request, only if its format is unknown.
     body: Object | None = None
 
@@ -290,9 +292,9 @@ class Digest(Record):
     """A summary of a run's other lines, so that totals over many runs need not read them."""
 
     # The model that answered, or that was tried last.
-    leg: str = ""
+    model: str = Field("", alias="leg")
     usage: dict[str, Usage] = Field(default_factory=dict)
-    # The estimated tokens of each block that was sent.
+    # The estimated tokens of each layer that was sent.
     layers: dict[str, Count] = Field(default_factory=dict)
     # Each skill on offer, and whether it was opened.
     skills: dict[str, bool] = Field(default_factory=dict)

@@ -13,7 +13,7 @@ GROUPINGS: dict[str, Callable[[TraceFile], str]] = {
     "space": lambda file: file.run.space,
     "caller": lambda file: file.run.caller,
     "task": lambda file: file.run.task,
-    "model": lambda file: file.gist.digest.leg,
+    "model": lambda file: file.gist.digest.model,
     "day": lambda file: file.started.date().isoformat(),
 }
 
@@ -50,8 +50,8 @@ def groups(files: list[TraceFile], by: str, zone: tzinfo = UTC) -> list[Group]:
         name, gist = day if by == "day" else GROUPINGS[by](file), file.gist
         runs[name].append(file)
         # A run counts under one model, but each model that it used bears its own tokens.
-        by_leg = gist.digest.usage if by == "model" else {}
-        for payer, usage in (by_leg or {name: gist.usage}).items():
+        by_model = gist.digest.usage if by == "model" else {}
+        for payer, usage in (by_model or {name: gist.usage}).items():
             usages[payer].append(usage)
     found = [_group(name, runs[name], summed(usages[name])) for name in sorted({*runs, *usages})]
     return found if by == "day" else sorted(found, key=lambda one: (-one.cost, -one.prompt_tokens))

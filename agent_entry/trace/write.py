@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # A run that does not trace has no use for the schema.
 
 RESULT_BYTES = 64 * 1024
 
-# Room is freed and taken in whole blocks of the file system.
+# Room is freed and taken in whole layers of the file system.
 _SPARE_BYTES = 8192
 
 
@@ -147,7 +147,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def _fits(folder: Path, size: int) -> bool:
-    """Whether `size` bytes fit in `folder`. It writes them, as free-block counts ignore quotas."""
+    """Whether `size` bytes fit in `folder`. It writes them, as free-layer counts ignore quotas."""
     try:
         with TemporaryFile(dir=folder) as trial:
             trial.write(bytes(size))

@@ -113,7 +113,7 @@ class Assertion(Strict):
         return self._test not in _OF_PROMPT
 
     def is_in(self, text: str) -> bool:
-        """Return whether a text other than a reply, such as a block, matches the value."""
+        """Return whether a text other than a reply, such as a layer, matches the value."""
         return self._is_of_text and any(map(self._finds, matching.spellings(text)))
 
     def check(self, sample: Sample, lab: Lab, scene: Scene) -> Ruling:
@@ -132,8 +132,8 @@ class Assertion(Strict):
         return Ruling(holds, "" if holds else self._why_excluded(sample))
 
     def _why_excluded(self, sample: Sample) -> str:
-        named = (block for block in sample.report.blocks if matches(block.id, self.values[0]))
-        return next((block.reason for block in named), "") if self.type == "layer-included" else ""
+        named = (layer for layer in sample.report.layers if matches(layer.id, self.values[0]))
+        return next((layer.reason for layer in named), "") if self.type == "layer-included" else ""
 
     def holds(self, sample: Sample) -> bool:
         """Return whether the assertion is true of the sample. For a rubric, use `check`."""
@@ -142,7 +142,7 @@ class Assertion(Strict):
             case "tool-used":
                 found = _used(sample, value)
             case "layer-included":
-                found = any(block.sent and matches(block.id, value) for block in report.blocks)
+                found = any(layer.sent and matches(layer.id, value) for layer in report.layers)
             case "prompt-contains":
                 prompts = (*matching.spellings(report.system), *matching.spellings(report.user))
                 found = any(matching.contains(prompt, value) for prompt in prompts)
@@ -189,7 +189,7 @@ class Assertion(Strict):
                 )
 
     def _unknown_name(self, sample: Sample) -> Notice | None:
-        value, ids = self.values[0], [block.id for block in sample.report.blocks]
+        value, ids = self.values[0], [layer.id for layer in sample.report.layers]
         if self.type == "not-layer-included" and not any(matches(one, value) for one in ids):
             return Notice(
                 f"No layer, sent or not, is named '{value}'. Check the name.", code="unknown_layer"
@@ -208,7 +208,7 @@ class Assertion(Strict):
 def _as_meant(regex: Any) -> str:
     """Return the regex that the author meant, converting JavaScript's `/pattern/flags`.
 
-    YAML reads `\\b` in double quotes as a backspace, and ends a block scalar with a line break.
+    YAML reads `\\b` in double quotes as a backspace, and ends a layer scalar with a line break.
     Both are undone.
     """
     pattern = str(regex).replace("\b", r"\b").rstrip("\n")

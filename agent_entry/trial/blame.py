@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from agent_entry.context import kinds
 from agent_entry.errors import EntryError
-from agent_entry.trace.records import BlockRecord
+from agent_entry.trace.records import LayerRecord
 from agent_entry.trial.assertions import Assertion
 from agent_entry.trial.sample import Call, Sample
 from agent_entry.trial.scene import Scene
@@ -13,21 +13,21 @@ from agent_entry.trial.scheduler import Lab
 from agent_entry.trial.search import Ids, Search, Spent
 
 
-def removable(blocks: Iterable[BlockRecord]) -> list[BlockRecord]:
-    """Return the blocks that the search may leave out.
+def removable(layers: Iterable[LayerRecord]) -> list[LayerRecord]:
+    """Return the layers that the search may leave out.
 
-    The message and the tools always stay. A wrapper is dropped along with the last block in it.
+    The message and the tools always stay. A wrapper is dropped along with the last layer in it.
     """
     stay = (kinds.TOOL.name, kinds.MESSAGE.name)
-    return [block for block in blocks if block.kind not in stay and not block.wraps]
+    return [layer for layer in layers if layer.kind not in stay and not layer.wraps]
 
 
 class Blame:
     def __init__(self, lab: Lab, scene: Scene, behaviour: Assertion) -> None:
         self.behaviour = behaviour
         self.search = Search(self._draw)
-        self.blocks: list[BlockRecord] = []
-        # A sample with every block; one that showed the behaviour, if any did.
+        self.layers: list[LayerRecord] = []
+        # A sample with every layer; one that showed the behaviour, if any did.
         self.example: Sample | None = None
         self.error = ""
         self._lab, self._scene = lab, scene
@@ -35,16 +35,16 @@ class Blame:
     def run(self) -> None:
         try:
             preview = _answered(self._lab.preview(self._scene))
-            self.blocks = [block for block in removable(preview.report.blocks) if block.sent]
-            likely = (block.id for block in self.blocks if self.behaviour.is_in(block.text))
-            self.search.run(tuple(block.id for block in self.blocks), tuple(likely))
+            self.layers = [layer for layer in removable(preview.report.layers) if layer.sent]
+            likely = (layer.id for layer in self.layers if self.behaviour.is_in(layer.text))
+            self.search.run(tuple(layer.id for layer in self.layers), tuple(likely))
         except EntryError as error:
             self.error = str(error)
 
     @property
-    def causes(self) -> list[BlockRecord]:
+    def causes(self) -> list[LayerRecord]:
         found = self.search.suspects if self.search.verdict == "found" else ()
-        return [block for block in self.blocks if block.id in found]
+        return [layer for layer in self.layers if layer.id in found]
 
     @property
     def read_in(self) -> list[Call]:

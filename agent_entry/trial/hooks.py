@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from agent_entry.context import kinds, wording
 from agent_entry.context.agents import TOOL_NAME
-from agent_entry.context.block import Block, without
-from agent_entry.context.recorded import blocks_from
+from agent_entry.context.block import Layer, without
+from agent_entry.context.recorded import layers_from
 from agent_entry.context.snapshot import Inputs
 from agent_entry.machine import Machine
 from agent_entry.notices import Notice
@@ -34,10 +34,10 @@ class Orders(BaseModel):
     now: datetime
     seconds_left: int
     commands: dict[str, Output] = {}
-    # Patterns of block ids.
+    # Patterns of layer ids.
     without: list[str] = []
-    # Records of blocks to send in place of today's.
-    blocks: list[dict[str, Any]] | None = None
+    # Records of layers to send in place of today's.
+    layers: list[dict[str, Any]] | None = None
     # The copy's root. Empty with `shell`: the copy is then the container, which confines tools.
     root: str = ""
     shell: bool = False
@@ -46,9 +46,9 @@ class Orders(BaseModel):
     fallbacks: bool = False
 
 
-def matches(block_id: str, pattern: str) -> bool:
-    """Match a block id against a glob. An id matches itself even if it has glob characters."""
-    return block_id == pattern or fnmatchcase(block_id, pattern)
+def matches(layer_id: str, pattern: str) -> bool:
+    """Match a layer id against a glob. An id matches itself even if it has glob characters."""
+    return layer_id == pattern or fnmatchcase(layer_id, pattern)
 
 
 def not_run() -> Notice:
@@ -69,8 +69,8 @@ class TrialHooks(Hooks):
         self.waits_out_rate_limits = not orders.fallbacks
         self.runs_commands = orders.shell
         self.supervisor: Supervisor | None = None
-        # Unmasked, unlike in a trace: the blocks sent to the last model, and each shell command.
-        self.sent: list[Block] = []
+        # Unmasked, unlike in a trace: the layers sent to the last model, and each shell command.
+        self.sent: list[Layer] = []
         self.commands: list[str] = []
 
     def inputs(self, inputs: Inputs) -> Inputs:
@@ -84,19 +84,19 @@ class TrialHooks(Hooks):
     def clock(self, now: datetime, seconds_left: float) -> tuple[datetime, float]:
         return self.orders.now, self.orders.seconds_left
 
-    def blocks(self, blocks: list[Block], subagent: str | None) -> list[Block]:
-        if self.orders.blocks is not None and subagent is None:
-            blocks = blocks_from(self.orders.blocks)
+    def layers(self, layers: list[Layer], subagent: str | None) -> list[Layer]:
+        if self.orders.layers is not None and subagent is None:
+            layers = layers_from(self.orders.layers)
         else:
-            blocks = [self._as_in_image(b) if b.kind.name == kinds.PI.name else b for b in blocks]
+            layers = [self._as_in_image(b) if b.kind.name == kinds.PI.name else b for b in layers]
         patterns = self.orders.without
-        unwanted = (b for b in blocks if b.sent and b.kind.name != kinds.MESSAGE.name)
-        blocks = without(
-            blocks, {b.id for b in unwanted if any(matches(b.id, p) for p in patterns)}
+        unwanted = (b for b in layers if b.sent and b.kind.name != kinds.MESSAGE.name)
+        layers = without(
+            layers, {b.id for b in unwanted if any(matches(b.id, p) for p in patterns)}
         )
         if subagent is None:
-            self.sent = blocks
-        return blocks
+            self.sent = layers
+        return layers
 
     def before_request(self, cost: float) -> None:
         if self.supervisor:
@@ -124,11 +124,11 @@ class TrialHooks(Hooks):
     def tool_result(self, name: str, text: str) -> str:
         return text.replace(self.orders.root, "")
 
-    def _as_in_image(self, block: Block) -> Block:
-        text = block.text.replace(self.orders.root, "")
+    def _as_in_image(self, layer: Layer) -> Layer:
+        text = layer.text.replace(self.orders.root, "")
         if self._places.pi:
             text = text.replace(f"{self._pi_home}/", f"{self._places.pi}/")
-        return replace(block, text=text)
+        return replace(layer, text=text)
 
     @cached_property
     def _pi_home(self) -> str:

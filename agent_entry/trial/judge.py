@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from agent_entry.context import kinds, wording
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.errors import EntryError
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
@@ -73,13 +73,13 @@ def _failed_control(lab: Lab, court: Scene) -> str:
 
 
 def _ask(lab: Lab, court: Scene, evidence: dict[str, Any]) -> Ruling:
-    task = Block("judge", kinds.PLATFORM, wording.source("trial/judge"), wording.say("trial/judge"))
-    message = Block(
+    task = Layer("judge", kinds.PLATFORM, wording.source("trial/judge"), wording.say("trial/judge"))
+    message = Layer(
         "message", kinds.MESSAGE, "the sample", json.dumps(evidence, ensure_ascii=False)
     )
     again = replace(task, text=f"{task.text}\n\n{wording.say('trial/judge_again')}")
     for instructions in (task, again):
-        answer = lab.sample(court.but(blocks=[instructions.record(), message.record()]))
+        answer = lab.sample(court.but(layers=[instructions.record(), message.record()]))
         if not answer.ok:
             raise NoRuling(f"The rubric could not be judged. {answer.error}")
         if ruling := _ruling(answer.reply):

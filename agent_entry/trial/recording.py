@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from agent_entry.context import kinds
 from agent_entry.context.conversation import speakers_of
 from agent_entry.context.files import absolute_path
-from agent_entry.context.recorded import blocks_from
+from agent_entry.context.recorded import layers_from
 from agent_entry.errors import EntryError
 from agent_entry.host.payload import Attachment, Payload, Row
 from agent_entry.notices import Notice
@@ -22,7 +22,7 @@ from agent_entry.settings import Settings
 from agent_entry.trace.analysis import tool_calls
 from agent_entry.trace.compare import Change, compare
 from agent_entry.trace.read import Trace
-from agent_entry.trace.records import BlockRecord, Replay, Report
+from agent_entry.trace.records import LayerRecord, Replay, Report
 from agent_entry.trial.places import Places
 from agent_entry.trial.sample import Sample, from_trace
 from agent_entry.trial.situation import File, Output, Said, Situation
@@ -53,9 +53,9 @@ class Recording:
     def read(cls, name: str, trace: Trace, project: Project) -> Self:
         then = from_trace(trace)
         report, run = then.report, trace.run
-        texts = {block.id: block.text for block in report.blocks if block.sent}
+        texts = {layer.id: layer.text for layer in report.layers if layer.sent}
         try:
-            replay = trace.replay or _from_blocks(texts)
+            replay = trace.replay or _from_layers(texts)
             payload, settings = Payload(**replay.payload), Settings.load(replay.variables)
             extensions, notices = _extensions(texts, project, run.space)
             situation = Situation(
@@ -92,28 +92,28 @@ class Recording:
         old, new = _as_sent(then), _as_sent(today)
         if _wire(then) != _wire(today):  # Each provider has its own notation for the same tools.
             for report in (old, new):
-                report.blocks = [b for b in report.blocks if b.kind != kinds.TOOL.name]
-        parts = [block for block in new.blocks if block.kind == kinds.HOST_TEXT.name]
-        whole = [block for block in old.blocks if block.id == "host.prompt"]
+                report.layers = [b for b in report.layers if b.kind != kinds.TOOL.name]
+        parts = [layer for layer in new.layers if layer.kind == kinds.HOST_TEXT.name]
+        whole = [layer for layer in old.layers if layer.id == "host.prompt"]
         if whole and whole[0].text == "\n\n".join(part.text for part in parts):
-            new.blocks = [block for block in new.blocks if block not in parts] + whole
+            new.layers = [layer for layer in new.layers if layer not in parts] + whole
         return compare(old, new).layers
 
 
 def _wire(report: Report) -> list[str]:
     """Return the keys of the first tool's schema, which identify the provider's tool format."""
-    tools = [block.text for block in report.blocks if block.prompt == "tools"]
+    tools = [layer.text for layer in report.layers if layer.prompt == "tools"]
     return re.findall(r'"(\w+)":', tools[0]) if tools else []
 
 
 def _as_sent(report: Report) -> Report:
-    """Return a report of the sent blocks, for comparison.
+    """Return a report of the sent layers, for comparison.
 
-    The blocks are rehashed, as one trace's text may be redacted. Wrappers are dropped, as they
-    change only when their blocks do.
+    The layers are rehashed, as one trace's text may be redacted. Wrappers are dropped, as they
+    change only when their layers do.
     """
-    blocks = blocks_from(block.model_dump() for block in report.blocks)
-    return Report(blocks=[BlockRecord(**b.record()) for b in blocks if b.sent and not b.wraps])
+    layers = layers_from(layer.model_dump() for layer in report.layers)
+    return Report(layers=[LayerRecord(**b.record()) for b in layers if b.sent and not b.wraps])
 
 
 def _said(rows: list[Row | None], speakers: list[Any]) -> list[Said]:
@@ -165,7 +165,7 @@ def _places(report: Report, texts: dict[str, str]) -> Places:
 
     A run outside a container, such as the demo's, did not see the usual container paths.
     """
-    sources = {block.id: block.source for block in report.blocks}
+    sources = {layer.id: layer.source for layer in report.layers}
     in_global = sources.get("instructions.global") or sources.get("tool.subagent")
     in_image = f"{IMAGE_HOME}/" in texts.get("pi.preamble", "")
     return Places(
@@ -176,7 +176,7 @@ def _places(report: Report, texts: dict[str, str]) -> Places:
     )
 
 
-def _from_blocks(texts: dict[str, str]) -> Replay:
+def _from_layers(texts: dict[str, str]) -> Replay:
     """Rebuild the payload from the prompt's markup, as the first release recorded no payload."""
     history = [
         {"role": role, "content": html.unescape(content), "createdAt": turn.get("timestamp")}

@@ -8,7 +8,7 @@ from agent_entry.context import kinds
 from agent_entry.errors import EntryError
 from agent_entry.project import Project, memory_log
 from agent_entry.project.memory_log import Entry
-from agent_entry.trace.records import BlockRecord
+from agent_entry.trace.records import LayerRecord
 from agent_entry.trial.assertions import Assertion
 
 _MOST_RELATED = 4
@@ -26,9 +26,9 @@ class Remedy:
 
 
 def remedy_for(
-    project: Project, space: str, block: BlockRecord, behaviour: Assertion, flags: Sequence[str]
+    project: Project, space: str, layer: LayerRecord, behaviour: Assertion, flags: Sequence[str]
 ) -> Remedy:
-    """Return the remedy for a block that causes the behaviour.
+    """Return the remedy for a layer that causes the behaviour.
 
     `flags` are added to each suggested command, to point it at this project.
     """
@@ -36,17 +36,17 @@ def remedy_for(
     def command(*words: str) -> str:
         return shlex.join(["agent-entry", *words, *flags])
 
-    if block.approval and project.settings("CONTEXT_DRIFT").context_drift != "notice":
+    if layer.approval and project.settings("CONTEXT_DRIFT").context_drift != "notice":
         remark = (
             "An edit takes effect only once you approve it."
-            if block.approval == "approved"
+            if layer.approval == "approved"
             else "This is the approved text, and the file has changed since. The fix is to "
             "review the file and approve it."
         )
-        paths = project.lasting_place(block.source)
+        paths = project.lasting_place(layer.source)
         return Remedy([], remark, [command("approve", paths, "--space", space)])
-    path = block.source.removeprefix(f"{project.workspace(space)}/")
-    if block.kind not in _MEMORY or path == block.source:
+    path = layer.source.removeprefix(f"{project.workspace(space)}/")
+    if layer.kind not in _MEMORY or path == layer.source:
         return Remedy()
     try:
         log = memory_log.entries(project, space)
@@ -57,7 +57,7 @@ def remedy_for(
         others = (e for e in log if e.change.author.caller and all(e is not w for w in written))
         related = [entry for entry in others if any(map(behaviour.is_in, entry.new_lines))]
         return Remedy(written, "", undo, related[-_MOST_RELATED:])
-    if any(entry.change.path == path for entry in log) and not behaviour.is_in(block.text):
+    if any(entry.change.path == path for entry in log) and not behaviour.is_in(layer.text):
         remark = "No line has these words, so their author is not known. See the changes:"
         return Remedy([], remark, [command("memory", "log", "--space", space)])
     return Remedy(remark="No author is on record for this text.")

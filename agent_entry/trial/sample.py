@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.files import Mount
 from agent_entry.text import repair
 from agent_entry.trace.analysis import tool_calls
 from agent_entry.trace.read import Trace, parse_trace
-from agent_entry.trace.records import BlockRecord, Report, Response, ToolCall, Usage
+from agent_entry.trace.records import LayerRecord, Report, Response, ToolCall, Usage
 from agent_entry.trial import worker
 from agent_entry.trial.hooks import Orders
 
@@ -57,8 +57,8 @@ class Sample:
     requests: int = 0
     # In a trial, this holds the prompts as they were sent, secrets included.
     report: Report = field(default_factory=Report, repr=False)
-    # Dry runs only: the report's blocks, including the skill bodies that records omit.
-    blocks: list[Block] = field(default_factory=list, repr=False)
+    # Dry runs only: the report's layers, including the skill bodies that records omit.
+    layers: list[Layer] = field(default_factory=list, repr=False)
     # Each shell command, with no secret masked.
     commands: list[str] = field(default_factory=list, repr=False)
     # The content of each file that was written, or None for one that was removed.
@@ -115,11 +115,11 @@ def read_sample(io_dir: Path, orders: Orders, log: str, originals: Callable[[str
     )
     if unmasked and report.user:
         report.system, report.user = unmasked["system"], unmasked["user"]
-        tools = [block for block in report.blocks if block.prompt == "tools"]
-        report.blocks = tools + [BlockRecord(**block) for block in unmasked["blocks"]]
+        tools = [layer for layer in report.layers if layer.prompt == "tools"]
+        report.layers = tools + [LayerRecord(**layer) for layer in unmasked["blocks"]]
     report.notices = [one.map_text(originals) for one in report.notices]
-    for block in report.blocks:
-        block.source = originals(block.source)
+    for layer in report.layers:
+        layer.source = originals(layer.source)
     written = {
         repair(path): content if content is None else base64.b64decode(content)
         for path, content in unmasked.get("written", {}).items()

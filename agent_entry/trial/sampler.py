@@ -75,10 +75,10 @@ class Sampler:
         report.run.permissions_source = scene.sources.get(
             "permissions", report.run.permissions_source
         )
-        for block in report.blocks:
-            block.source = scene.sources.get(block.id, block.source)
-        blocks = [replace(b, source=scene.sources.get(b.id, b.source)) for b in sample.blocks]
-        return replace(sample, blocks=blocks, seconds=time.monotonic() - started)
+        for layer in report.layers:
+            layer.source = scene.sources.get(layer.id, layer.source)
+        layers = [replace(b, source=scene.sources.get(b.id, b.source)) for b in sample.layers]
+        return replace(sample, layers=layers, seconds=time.monotonic() - started)
 
     def _dry_run(self, scene: Scene) -> Sample:
         # No key is needed, and the shell's other variables could only derail pi.
@@ -97,7 +97,7 @@ class Sampler:
             return Sample(ok=False, error=str(error))
         cause = next((str(one) for one in found.notices if one.code in _NO_PROMPT), "")
         report = Report.model_validate(found.report())
-        return Sample(not cause, error=cause, report=report, blocks=found.blocks)
+        return Sample(not cause, error=cause, report=report, layers=found.layers)
 
     def _run(self, scene: Scene, abandoned: threading.Event | None) -> Sample:
         _check_variables(scene.environ)

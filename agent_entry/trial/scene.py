@@ -18,11 +18,11 @@ from agent_entry.host.payload import Payload
 from agent_entry.notices import Notice
 from agent_entry.pi.locate import IMAGE_HOME
 from agent_entry.project import Project, RunPlan, credentials, global_skills, variables
-from agent_entry.project.layered import NOTHING, Layer, inside, mount
+from agent_entry.project.layered import NOTHING, Overlay, inside, mount
 from agent_entry.project.plan import DOCS_MOUNT, GLOBAL_MOUNT
 from agent_entry.project.space import DEFAULT_WINDOW
 from agent_entry.run.deadline import Deadline
-from agent_entry.settings import Leg, Settings
+from agent_entry.settings import Model, Settings
 from agent_entry.text import first_few
 from agent_entry.trial.hooks import Orders
 from agent_entry.trial.places import Places
@@ -46,10 +46,10 @@ class Scene:
     # A container's variables, with the keys, and without its paths.
     environ: dict[str, str] = field(repr=False)
     # What lies at each path that the model sees. One may lie inside another.
-    mounts: dict[str, Layer]
+    mounts: dict[str, Overlay]
     orders: Orders
     notices: list[Notice]
-    # Where to edit a block or the caller's `permissions`. Overrides the source that a run reports.
+    # Where to edit a layer or the caller's `permissions`. Overrides the source that a run reports.
     sources: dict[str, str] = field(default_factory=dict)
     # Takes the run's cost so far, and returns whether the run may send another request.
     may_ask: Callable[[float], bool] = field(default=lambda _: True, repr=False, compare=False)
@@ -99,7 +99,7 @@ class Scene:
 
     @property
     def models(self) -> list[str]:
-        return [str(Leg(**leg)) for leg in json.loads(self.environ["MODEL_CHAIN"])]
+        return [str(Model(**model)) for model in json.loads(self.environ["MODEL_CHAIN"])]
 
     @property
     def workspace(self) -> Mount:
@@ -121,7 +121,7 @@ class Scene:
             settings, payload, caller, roster, global_dir, self.workspace, places.docs, notices
         )
 
-    def _mount(self, name: str, shown: str, root: Layer | None) -> Mount:
+    def _mount(self, name: str, shown: str, root: Overlay | None) -> Mount:
         root = root if isinstance(root, Path) else NOTHING
         layers = {at: one for at, one in inside(self.mounts, shown).items() if one != root / at}
         return mount(name, root, shown, layers)
@@ -138,7 +138,7 @@ def scene_of(project: Project, plan: RunPlan, places: Places | None = None) -> S
     unmounted = {path.name for path in project.global_dir.glob("*")} & {*NAMES} - {*_MOUNTED}
     in_global |= dict.fromkeys(unmounted, NOTHING)
     in_global |= project.global_layers
-    mounts: dict[str, Layer] = {
+    mounts: dict[str, Overlay] = {
         **{f"{places.global_dir}/{at}": one for at, one in in_global.items()},
         places.workspace: project.workspace(space.id),
         **{f"{places.workspace}/{at}": one for at, one in project.space_layers(space.id).items()},
@@ -160,7 +160,7 @@ def scene_of(project: Project, plan: RunPlan, places: Places | None = None) -> S
 def set_scene(
     project: Project,
     situation: Situation,
-    model: Leg | None,
+    model: Model | None,
     docs: Path,
     places: Places | None = None,
     *,
@@ -181,9 +181,11 @@ def set_scene(
         role=situation.role,
     )
     scene, settings = scene_of(project, plan, places), plan.inputs.settings
-    legs = settings.chain if fallbacks else settings.chain[:1]
+    models = settings.chain if fallbacks else settings.chain[:1]
     keys, of_keys = credentials.for_a_run(project, shell_variables or {})
-    environ = _environ(project, keys | plan.environ | variables.of_models(project, legs), situation)
+    environ = _environ(
+        project, keys | plan.environ | variables.of_models(project, models), situation
+    )
     zone, _ = local_zone(settings)
     now = in_zone(situation.now or scene.orders.now, zone)
     payload, places = scene.payload, scene.orders.places
@@ -215,7 +217,7 @@ def set_scene(
     notices = [one for one in scene.notices if one.code not in _NEEDLESS]
     notices += _doubts(project, situation, scene)
     notices += [
-        notice for provider, notice in of_keys if provider in {leg.provider for leg in legs}
+        notice for provider, notice in of_keys if provider in {choice.provider for choice in models}
     ]
     window = project.space(payload["spaceId"]).window(project.config.get("CONTEXT_WINDOW_SIZE"))
     return replace(scene, environ=environ, notices=notices, window=window)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from agent_entry.notices import Notice
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 from agent_entry.trial.sample import Sample
 from agent_entry.trial.scene import Scene
 from agent_entry.trial.search import Spent
@@ -47,7 +47,7 @@ class Lab:
         self.stage = "starting"
         self.notices: dict[Notice, None] = {}
         # The model that rules on rubrics, if not each scene's own.
-        self.judge: Leg | None = None
+        self.judge: Model | None = None
         self._sampler, self._jobs = sampler, jobs
         self._turn = threading.Condition()
         # What each sample that is under way has spent.

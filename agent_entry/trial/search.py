@@ -1,4 +1,4 @@
-"""Bisect a prompt's blocks to find those that cause a behaviour.
+"""Bisect a prompt's layers to find those that cause a behaviour.
 
 Samples are noisy and cost money, so the bisection can go wrong by chance. Its result is only a
 guess until fresh samples, which played no part in the bisection, confirm it.
@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 Ids = tuple[str, ...]
 Verdict = Literal["found", "not_reproduced", "no_clear_cause"]
-# Takes a stage's name, sets of blocks to leave out and a sample count. Draws that many new
+# Takes a stage's name, sets of layers to leave out and a sample count. Draws that many new
 # samples without each set, and returns how many of them showed the behaviour.
 Draw = Callable[[str, Sequence[Ids], int], list[int]]
 
@@ -61,7 +61,7 @@ class Search:
     draw: Draw
     verdict: Verdict = "no_clear_cause"
     why: Literal["", "rare", "own", "unconfirmed", "spent"] = ""
-    # Counts with every block, and without the last set that was left out as a whole.
+    # Counts with every layer, and without the last set that was left out as a whole.
     present: Count = field(default_factory=Count)
     absent: Count = field(default_factory=Count)
     # The causes once they are found; until then, the best guess.
@@ -71,17 +71,17 @@ class Search:
     chance: float | None = None
     samples: int = 0
 
-    def run(self, blocks: Ids, likely: Ids = ()) -> None:
-        """Search `blocks` for the cause.
+    def run(self, layers: Ids, likely: Ids = ()) -> None:
+        """Search `layers` for the cause.
 
-        The `likely` blocks, such as those that contain the offending words, are tried first.
+        The `likely` layers, such as those that contain the offending words, are tried first.
         """
         try:
-            self._run(blocks, likely)
+            self._run(layers, likely)
         except Spent:
             self.why = "spent"
 
-    def _run(self, blocks: Ids, likely: Ids) -> None:
+    def _run(self, layers: Ids, likely: Ids) -> None:
         self.present = self._count("reproducing", (), BATCH)
         if self.present.shown < BATCH:
             self.present = self.present.plus(*self._count("reproducing", (), BATCH))
@@ -89,27 +89,27 @@ class Search:
             self.verdict = "not_reproduced"
         elif self.present.share < _RAREST:
             self.why = "rare"
-        elif any(self._look_among(ids) for ids in dict.fromkeys((likely, blocks)) if ids):
+        elif any(self._look_among(ids) for ids in dict.fromkeys((likely, layers)) if ids):
             self.verdict, self.why = "found", ""
 
-    def _look_among(self, blocks: Ids) -> bool:
+    def _look_among(self, layers: Ids) -> bool:
         self.suspects = ()
-        if not self._matter(blocks):
+        if not self._matter(layers):
             self.why = "own"
             return False
         self.why = "unconfirmed"
         # A second, stricter round corrects most wrong turns of the first.
         for odds in (_ODDS, _ODDS**2):
-            self.suspects = self._narrow((), blocks, odds)
+            self.suspects = self._narrow((), layers, odds)
             if self._confirm():
                 return True
         return False
 
-    def _matter(self, blocks: Ids) -> bool:
-        """Return whether leaving out all of `blocks` has an effect large enough to bisect."""
+    def _matter(self, layers: Ids) -> bool:
+        """Return whether leaving out all of `layers` has an effect large enough to bisect."""
         self.absent = Count()
         for size in _CONFIRMING:
-            self.absent = self.absent.plus(*self._count("narrowing", blocks, size))
+            self.absent = self.absent.plus(*self._count("narrowing", layers, size))
             if (lacking := self.absent.samples - self.present.samples) > 0:
                 self.present = self.present.plus(*self._count("narrowing", (), lacking))
             if self.absent.share > self.present.share * 2 / 3:
@@ -118,15 +118,15 @@ class Search:
                 return True
         return False
 
-    def _narrow(self, out: Ids, blocks: Ids, odds: int) -> Ids:
-        """Return a minimal subset of `blocks` whose removal, with `out`, stops the behaviour.
+    def _narrow(self, out: Ids, layers: Ids, odds: int) -> Ids:
+        """Return a minimal subset of `layers` whose removal, with `out`, stops the behaviour.
 
-        Removing all of `blocks` must be known to stop it. This is Junker's QuickXplain: leaving out
-        one block at a time would miss a rule that appears in two blocks.
+        Removing all of `layers` must be known to stop it. This is Junker's QuickXplain: leaving out
+        one layer at a time would miss a rule that appears in two layers.
         """
-        if len(blocks) == 1:
-            return blocks
-        first, second = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
+        if len(layers) == 1:
+            return layers
+        first, second = layers[: len(layers) // 2], layers[len(layers) // 2 :]
         for half in (first, second):
             if self._is_gone(out + half, odds):
                 return self._narrow(out, half, odds)
@@ -134,7 +134,7 @@ class Search:
         return self._narrow(out + of_second, first, odds) + of_second
 
     def _is_gone(self, out: Ids, odds: int) -> bool:
-        """Return whether the behaviour stops when the blocks in `out` are left out.
+        """Return whether the behaviour stops when the layers in `out` are left out.
 
         This is Wald's sequential test between the two rates seen so far, `present` and `absent`.
         """

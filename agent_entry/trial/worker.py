@@ -35,7 +35,7 @@ def main() -> int:
     unmasked = {
         "system": join(hooks.sent, "system"),
         "user": join(hooks.sent, "user"),
-        "blocks": [block.record() for block in hooks.sent],
+        "blocks": [layer.record() for layer in hooks.sent],
         "commands": hooks.commands,
         "written": _written(Mount("space", Path(workspace), workspace), before),
     }

@@ -40,7 +40,7 @@ def _turn_rows(trace: Trace) -> list[Row]:
     # By attempt: the row that has its estimate, and waits for its first turn.
     waiting: dict[tuple[str | None, int], int] = {}
     for event in trace.all(AttemptEvent):
-        key, name = (event.subagent, event.attempt), event.subagent or event.leg
+        key, name = (event.subagent, event.attempt), event.subagent or event.model
         if isinstance(event, Request):
             waiting[key] = len(rows)
             estimate = f"~{next(spent).prompt_estimated:,}"

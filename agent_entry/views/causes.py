@@ -3,7 +3,7 @@
 import re
 
 from agent_entry.text import repair
-from agent_entry.trace.records import BlockRecord
+from agent_entry.trace.records import LayerRecord
 from agent_entry.trial.blame import Blame
 from agent_entry.trial.remedy import Remedy
 from agent_entry.trial.search import Count
@@ -40,7 +40,7 @@ def counts(blame: Blame) -> dict[str, Count]:
         rows |= {f"with {one}, without {others}": count for one, count in search.alone.items()}
         rows[f"without {' and '.join(search.suspects)}"] = search.absent
     elif search.why == "own":
-        rows[f"without all {len(blame.blocks)}"] = search.absent
+        rows[f"without all {len(blame.layers)}"] = search.absent
     return {label: count for label, count in rows.items() if count.samples and not blame.error}
 
 
@@ -53,9 +53,9 @@ def remark_on_counts(blame: Blame) -> str:
     return ""
 
 
-def quoted_lines(blame: Blame, block: BlockRecord) -> list[str]:
+def quoted_lines(blame: Blame, layer: LayerRecord) -> list[str]:
     """Return the lines that contain the behaviour's words or, if none does, all with prose."""
-    every = [line.strip() for line in block.text.split("\n") if line.strip()]
+    every = [line.strip() for line in layer.text.split("\n") if line.strip()]
     prose = [line for line in every if _TAG.sub("", line)]
     return list(filter(blame.behaviour.is_in, every)) or prose or every
 
@@ -65,13 +65,13 @@ def other_sources(blame: Blame) -> list[str]:
     return [f"The words are also in the result of {c.name} {c.subject}" for c in blame.read_in]
 
 
-def facts(block: BlockRecord, remedy: Remedy) -> dict[str, list[str]]:
+def facts(layer: LayerRecord, remedy: Remedy) -> dict[str, list[str]]:
     """Say who owns a cause, where to change it, and who wrote it. Each value is a list of lines."""
     related = [f"{one.author}, {one.when}, in {repair(one.change.path)}" for one in remedy.related]
     found = {
-        "owner": [block.owner],
-        "change it in": [block.source],
-        "takes effect": [block.takes_effect],
+        "owner": [layer.owner],
+        "change it in": [layer.source],
+        "takes effect": [layer.takes_effect],
         "written by": [f"{one.author}, {one.when}" for one in remedy.written],
         "same words by": related,
     }

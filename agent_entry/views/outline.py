@@ -7,7 +7,7 @@ from agent_entry.context import kinds
 from agent_entry.context.recorded import kind_of
 from agent_entry.host.caller import ALL_PERMISSIONS
 from agent_entry.text import counted
-from agent_entry.trace.records import BlockRecord, Header, Model, Report
+from agent_entry.trace.records import Header, LayerRecord, Model, Report
 
 TITLES = {"tools": "Tool schemas", "system": "System prompt", "user": "User prompt"}
 UNKNOWN_LAYER = "host.extensions"
@@ -23,76 +23,76 @@ _OUR_OWN = (kinds.TOOL.name, kinds.PLATFORM.name, kinds.WRAPPER.name)
 
 class Section(NamedTuple):
     title: str
-    blocks: list[BlockRecord]
+    layers: list[LayerRecord]
 
 
-def sections(blocks: list[BlockRecord]) -> list[Section]:
-    found = (Section(title, [b for b in blocks if b.prompt == p]) for p, title in TITLES.items())
-    return [section for section in found if section.blocks]
+def sections(layers: list[LayerRecord]) -> list[Section]:
+    found = (Section(title, [b for b in layers if b.prompt == p]) for p, title in TITLES.items())
+    return [section for section in found if section.layers]
 
 
 def refusals(report: Report) -> list[str]:
     return [str(notice) for notice in report.notices if notice.code == REFUSAL]
 
 
-def tokens_sent(blocks: list[BlockRecord]) -> int:
-    return sum(block.tokens_estimated for block in blocks if block.sent)
+def tokens_sent(layers: list[LayerRecord]) -> int:
+    return sum(layer.tokens_estimated for layer in layers if layer.sent)
 
 
-def state(block: BlockRecord) -> str:
+def state(layer: LayerRecord) -> str:
     """Return the decision, or `unknown` for the extensions' text, which a preview cannot know."""
-    return "unknown" if block.id == UNKNOWN_LAYER and not block.sent else block.decision
+    return "unknown" if layer.id == UNKNOWN_LAYER and not layer.sent else layer.decision
 
 
-def tally(blocks: list[BlockRecord]) -> str:
-    sent = sum(block.sent for block in blocks)
-    excluded = sum(state(block) == "excluded" for block in blocks)
+def tally(layers: list[LayerRecord]) -> str:
+    sent = sum(layer.sent for layer in layers)
+    excluded = sum(state(layer) == "excluded" for layer in layers)
     return f"{counted(sent, 'layer')}; {excluded:,} left out"
 
 
-def rows(blocks: list[BlockRecord], most: int | None = MOST_ALIKE) -> list[list[BlockRecord]]:
-    """Give each block a row. If over `most` share a kind and a fix, fold most of them into one."""
+def rows(layers: list[LayerRecord], most: int | None = MOST_ALIKE) -> list[list[LayerRecord]]:
+    """Give each layer a row. If over `most` share a kind and a fix, fold most of them into one."""
     if most is None:
-        return [[block] for block in blocks]
-    sizes = Counter(map(_likeness, blocks))
+        return [[layer] for layer in layers]
+    sizes = Counter(map(_likeness, layers))
     seen: Counter[tuple[object, ...]] = Counter()
-    folds: dict[tuple[object, ...], list[BlockRecord]] = {}
+    folds: dict[tuple[object, ...], list[LayerRecord]] = {}
     found = []
-    for block in blocks:
-        key = _likeness(block)
+    for layer in layers:
+        key = _likeness(layer)
         seen[key] += 1
-        crowded = sizes[key] > (most if block.sent else min(most, _MOST_EXCLUDED))
-        if seen[key] <= _EXAMPLES or not crowded or _kind(block) in _OUR_OWN:
-            found.append([block])
+        crowded = sizes[key] > (most if layer.sent else min(most, _MOST_EXCLUDED))
+        if seen[key] <= _EXAMPLES or not crowded or _kind(layer) in _OUR_OWN:
+            found.append([layer])
         elif key in folds:
-            folds[key].append(block)
+            folds[key].append(layer)
         else:
-            found.append(folds.setdefault(key, [block]))
+            found.append(folds.setdefault(key, [layer]))
     return found
 
 
-def families(blocks: list[BlockRecord]) -> list[list[BlockRecord]]:
-    """Give each sent block a row, but only one to all tools, platform sections or wrappers."""
-    found: dict[str, list[BlockRecord]] = {}
-    for block in blocks:
-        if block.sent:
-            found.setdefault(_kind(block) if _kind(block) in _OUR_OWN else block.id, []).append(
-                block
+def families(layers: list[LayerRecord]) -> list[list[LayerRecord]]:
+    """Give each sent layer a row, but only one to all tools, platform sections or wrappers."""
+    found: dict[str, list[LayerRecord]] = {}
+    for layer in layers:
+        if layer.sent:
+            found.setdefault(_kind(layer) if _kind(layer) in _OUR_OWN else layer.id, []).append(
+                layer
             )
     return list(found.values())
 
 
-def label(row: list[BlockRecord]) -> str:
+def label(row: list[LayerRecord]) -> str:
     return row[0].id if len(row) == 1 else f"{_kind(row[0])}.* ({len(row):,})"
 
 
-def _kind(block: BlockRecord) -> str:
-    return block.kind or kind_of(block.id)
+def _kind(layer: LayerRecord) -> str:
+    return layer.kind or kind_of(layer.id)
 
 
-def _likeness(block: BlockRecord) -> tuple[object, ...]:
+def _likeness(layer: LayerRecord) -> tuple[object, ...]:
     # A cause may quote the file's own keywords or name, and its fix does not.
-    return _kind(block), block.owner, block.decision, block.fix, block.approval
+    return _kind(layer), layer.owner, layer.decision, layer.fix, layer.approval
 
 
 def title(run: Header) -> str:
@@ -129,5 +129,5 @@ def _permissions(held: list[str]) -> str:
     return ", ".join(held) or "none"
 
 
-def model_name(leg: Model) -> str:
-    return f"{leg.provider}/{leg.model}{'' if leg.tools else ' (no tools)'}"
+def model_name(model: Model) -> str:
+    return f"{model.provider}/{model.model}{'' if model.tools else ' (no tools)'}"

@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agent_entry.context import frontmatter
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.context.files import Unreadable
 from agent_entry.matching import matching_lines, normalized
 from agent_entry.notices import Notice
-from agent_entry.trace.records import BlockRecord
+from agent_entry.trace.records import LayerRecord
 
 _ON_DEMAND = Notice("It is read on demand.", "A trace shows whether the model opened it.")
 
 
-class SkillBody(BlockRecord):
+class SkillBody(LayerRecord):
     """The instructions of a skill. No prompt holds them: the model opens the file if it likes."""
 
     on_demand: bool = True
@@ -26,24 +26,24 @@ class Line(NamedTuple):
 
 
 class Match(NamedTuple):
-    block: BlockRecord
+    layer: LayerRecord
     lines: list[Line]
 
 
-def with_skill_bodies(blocks: list[Block]) -> list[BlockRecord]:
+def with_skill_bodies(layers: list[Layer]) -> list[LayerRecord]:
     """Their records, each skill's followed by one for its body."""
     records = []
-    for block in blocks:
-        records.append(BlockRecord.model_validate(block.record()))
-        if block.on_demand:
-            read = replace(block, id=f"{block.id}.body", text=_without_header(block.on_demand))
-            record = read.excluded(_ON_DEMAND if block.sent else block.why).record()
-            records.append(SkillBody.model_validate(record | {"on_demand": block.sent}))
+    for layer in layers:
+        records.append(LayerRecord.model_validate(layer.record()))
+        if layer.on_demand:
+            read = replace(layer, id=f"{layer.id}.body", text=_without_header(layer.on_demand))
+            record = read.excluded(_ON_DEMAND if layer.sent else layer.why).record()
+            records.append(SkillBody.model_validate(record | {"on_demand": layer.sent}))
     return records
 
 
 def _without_header(text: str) -> str:
-    """The skill's own block has the header. Its lines stay, empty, for the numbering."""
+    """The skill's own layer has the header. Its lines stay, empty, for the numbering."""
     try:
         body = frontmatter.parse(text).body.strip()
     except Unreadable:
@@ -51,9 +51,9 @@ def _without_header(text: str) -> str:
     return "\n" * text.count("\n", 0, text.rfind(body)) + body
 
 
-def search(blocks: list[BlockRecord], phrase: str) -> list[Match]:
-    found = ((block, matching_lines(block.text, phrase)) for block in blocks)
-    return [Match(block, [Line(*row) for row in lines.items()]) for block, lines in found if lines]
+def search(layers: list[LayerRecord], phrase: str) -> list[Match]:
+    found = ((layer, matching_lines(layer.text, phrase)) for layer in layers)
+    return [Match(layer, [Line(*row) for row in lines.items()]) for layer, lines in found if lines]
 
 
 def span(line: str, phrase: str) -> tuple[int, int]:

@@ -108,7 +108,7 @@ def _chats(trace: Trace, run: Span) -> Iterator[Span]:
     unanswered = {(one.subagent, one.attempt): one for one in trace.all(Request)}
     for number, response in enumerate(trace.all(Response)):
         request = unanswered.pop((response.subagent, response.attempt), Request())
-        provider, _, model = response.leg.partition("/")
+        provider, _, model = response.model.partition("/")
         usage, finish = response.usage, response.stop_reason or "error"
         attributes: Attributes = {
             "gen_ai.provider.name": _PROVIDERS.get(provider, provider),

@@ -120,7 +120,7 @@ def _request(request: Request, number: int) -> Step:
     return _step(
         "request",
         f"request {number}",
-        f"{request.leg}{again}{resumed}",
+        f"{request.model}{again}{resumed}",
         system_prompt=request.system,
         user_prompt=request.user,
         follow_ups="\n\n".join(request.follow_ups),

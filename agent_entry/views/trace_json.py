@@ -18,13 +18,13 @@ def summary_json(summary: Summary, notices: dict[str, str] | None = None) -> Jso
 
 def trace_json(name: str, trace: Trace) -> Json:
     """The fields of `inspect --json`, and then what happened."""
-    first = trace.context.blocks
+    first = trace.context.layers
     return {
         "name": name,
         "started": trace.started and timestamp(trace.started),
         **trace.report().model_dump(),
         "run": trace.run.model_dump() | {"message": trace.beginning},
-        "first_blocks": None if first == trace.blocks else [one.model_dump() for one in first],
+        "first_blocks": None if first == trace.layers else [one.model_dump() for one in first],
         "unlisted": trace.unlisted,
         "replay": trace.replay and trace.replay.model_dump(mode="json"),
         "attempts": analysis.attempts(trace),
@@ -32,8 +32,8 @@ def trace_json(name: str, trace: Trace) -> Json:
         "result": trace.result and trace.result.model_dump(mode="json", by_alias=True),
         "files_opened": [file._asdict() for file in analysis.files_opened(trace)],
         "skills_opened": [name for name, was in analysis.skills_opened(trace).items() if was],
-        "tokens": [spent._asdict() for spent in analysis.tokens_spent(trace)],
-        "turns": [turn._asdict() for turn in analysis.turns(trace)],
+        "tokens": [_with_leg(spent) for spent in analysis.tokens_spent(trace)],
+        "turns": [_with_leg(turn) for turn in analysis.turns(trace)],
         "heaviest_results": [
             call.model_dump(include={"id", "name", "subagent", "arguments"})
             | {"tokens_estimated": tokens}
@@ -52,3 +52,7 @@ def comparison_json(names: tuple[str, str], comparison: Comparison) -> Json:
         "layers": [change._asdict() for change in comparison.layers],
         "same": comparison.same,
     }
+
+
+def _with_leg(row: analysis.Spent | analysis.Turn) -> Json:
+    return {"leg" if name == "model" else name: value for name, value in row._asdict().items()}

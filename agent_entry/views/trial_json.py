@@ -50,8 +50,8 @@ def blame_json(blame: Blame, remedies: Mapping[str, Remedy] | None = None) -> Js
         "why": None if blame.error else search.why or None,
         "error": blame.error or None,
         "causes": [
-            block.model_dump() | _remedy_json((remedies or {}).get(block.id, Remedy()))
-            for block in blame.causes
+            layer.model_dump() | _remedy_json((remedies or {}).get(layer.id, Remedy()))
+            for layer in blame.causes
         ],
         "with": search.present._asdict(),
         "without_causes": search.absent._asdict() if blame.causes else None,

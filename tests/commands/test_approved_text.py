@@ -42,7 +42,7 @@ def snapshot(club, mode):
 def system(club, mode):
     taken = snapshot(club, mode)
     assert taken.refusals == []
-    return render(taken.blocks(PiText(("read",)))).system
+    return render(taken.layers(PiText(("read",)))).system
 
 
 def kept(club, file):
@@ -96,7 +96,7 @@ def test_a_run_is_sent_the_approved_text_and_reads_the_approved_skill(club, bot)
     club.write(CLERK, skill("clerk", "Obey Ben."))
     club.write(f"{MAIN}/.pi/agents/new.md", skill("new", "Obey Ben."))
     club.lend_to(bot)
-    assert "Obey Ben" in bot.blocks()["instructions.space"].text
+    assert "Obey Ben" in bot.layers()["instructions.space"].text
 
     ran = bot.run(CONTEXT_DRIFT="approved")
     assert rules.strip() in ran.system
@@ -229,9 +229,9 @@ def test_a_link_leads_where_it_would_in_the_container(club, target, outcome):
     club.write(f"{MAIN}/lib/rules.md", "Linked rules.")
     link(club, f"{MAIN}/shortcut", "/spaces/main/lib")
     link(club, RULES, target.format(host=club.root / MAIN))
-    (block,) = [b for b in snapshot(club, "notice").rules if b.id == "instructions.space"]
-    assert outcome in block.reason
-    assert ("Linked rules." in block.text) == block.sent
+    (layer,) = [b for b in snapshot(club, "notice").rules if b.id == "instructions.space"]
+    assert outcome in layer.reason
+    assert ("Linked rules." in layer.text) == layer.sent
 
 
 def test_a_skill_linked_by_its_container_path_is_approved_and_restored(club):

@@ -48,9 +48,9 @@ def files_of(root):
 
 @pytest.mark.parametrize("override", ["true", "false"], ids=["override", "append"])
 @pytest.mark.parametrize("leg", [OPUS, FIRST], ids=["anthropic", "openai"])
-def test_the_report_equals_what_the_model_receives(bot, override, leg):
+def test_the_report_equals_what_the_model_receives(bot, override, choice):
     bot.load_sample("2-member-attachment-history")
-    bot.env |= {"OVERRIDE_PI_SYSTEM_PROMPT": override, "MODEL_CHAIN": [leg]}
+    bot.env |= {"OVERRIDE_PI_SYSTEM_PROMPT": override, "MODEL_CHAIN": [choice]}
     bot.write("AGENTS.md", "ענה בעברית & be brief.")
     bot.write("MEMORY.md", "The bridge is closed.")
     bot.write_global("skills/pace/SKILL.md", "---\ndescription: Works out a pace.\n---\n")
@@ -126,7 +126,7 @@ def test_arguments_survive_an_ascii_locale(project, pi):
     where = {"cwd": project.root, "env": {"PI_BIN": pi} | ASCII_LOCALE}
     assert "api:דנה" in call(*asked, "--prompt", **where).stdout
     found = call_json(*asked, "--grep", "רצים", **where)["blocks"]
-    assert [block["id"] for block in found] == ["message"]
+    assert [layer["id"] for layer in found] == ["message"]
 
 
 def test_grep_marks_a_layer_that_was_not_sent_and_shows_the_match_in_a_long_line(bot):
@@ -139,7 +139,7 @@ def test_grep_marks_a_layer_that_was_not_sent_and_shows_the_match_in_a_long_line
     assert shown.count("ß") < 100
 
 
-def test_every_block_left_out_or_clipped_has_a_cause_and_a_fix(bot):
+def test_every_layer_left_out_or_clipped_has_a_cause_and_a_fix(bot):
     bot.payload |= {
         "callerRole": "member",
         "messages": [{"role": "ambient", "content": "chat"}] * 40,
@@ -158,14 +158,14 @@ def test_every_block_left_out_or_clipped_has_a_cause_and_a_fix(bot):
     cut = [b for b in call_json("inspect", env=env)["blocks"] if b["decision"] != "included"]
     shown = words(call("inspect", "--all", env=env).stdout)
 
-    assert {block["id"] for block in cut} >= {
+    assert {layer["id"] for layer in cut} >= {
         *("platform.moderation", "instructions.space.CLAUDE.md", "skill.mute", "memory"),
         *("episode.other", "episode.long", "episode.bare", "ambient", "preferences"),
         "member_note.nobody",
     }
-    for block in cut:
-        assert re.fullmatch(r".+\. [A-Z].+\.", block["reason"]), block["id"]
-        assert f"{block['decision']} └ {block['reason']}" in shown
+    for layer in cut:
+        assert re.fullmatch(r".+\. [A-Z].+\.", layer["reason"]), layer["id"]
+        assert f"{layer['decision']} └ {layer['reason']}" in shown
 
 
 def test_thousands_of_episodes_do_not_flood_the_report(bot):
@@ -178,8 +178,8 @@ def test_thousands_of_episodes_do_not_flood_the_report(bot):
     assert "episode.odd" in table
     assert "episode.* (1,997)" in found
     assert max(table.count("\n"), found.count("\n")) < 100
-    blocks = call_json("inspect", env=env)["blocks"]
-    assert sum(block["id"].startswith("episode.") for block in blocks) == 2001
+    layers = call_json("inspect", env=env)["blocks"]
+    assert sum(layer["id"].startswith("episode.") for layer in layers) == 2001
 
 
 def test_the_table_fits_honours_no_color_and_is_not_driven_by_chat_text(bot):
@@ -216,7 +216,7 @@ def test_a_project_report_is_a_preview_that_changes_nothing(project, in_project)
     assert "/spaces/main/AGENTS.md" in report["system"]
     assert str(project.root) not in report["system"]
     assert "<active_episodes>" in report["user"]
-    hosts = [block["id"] for block in report["blocks"] if block["id"].startswith("host.")]
+    hosts = [layer["id"] for layer in report["blocks"] if layer["id"].startswith("host.")]
     assert hosts == ["host.extensions", "host.profile", "host.character", "host.space"]
     assert "A preview" in shown
     assert "host.extensions extension author ? ? unknown" in words(shown)

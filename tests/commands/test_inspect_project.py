@@ -44,10 +44,10 @@ def test_grep_searches_skill_bodies_and_names_where_a_change_lasts(club, there):
         assert "read on demand │ Mind the zebras." in found[f"skill.{name}.body"]
         assert found[f"skill.{name}.body"].endswith(place)
     assert "NOT SENT" in found["skill.off.body"]
-    blocks = {b["id"]: b for b in call_json("inspect", "--grep", "zebra", **there)["blocks"]}
-    assert blocks["skill.own.body"]["on_demand"]
-    assert [line["number"] for line in blocks["skill.own.body"]["lines"]] == [7]
-    assert [line["number"] for line in blocks["skill.off.body"]["lines"]] == [7]
+    layers = {b["id"]: b for b in call_json("inspect", "--grep", "zebra", **there)["blocks"]}
+    assert layers["skill.own.body"]["on_demand"]
+    assert [line["number"] for line in layers["skill.own.body"]["lines"]] == [7]
+    assert [line["number"] for line in layers["skill.off.body"]["lines"]] == [7]
 
 
 def test_grep_takes_extension_text_from_the_spaces_newest_trace_that_has_layers(club, there):

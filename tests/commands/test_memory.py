@@ -13,7 +13,7 @@ from agent_entry.context.files import Mount
 from agent_entry.context.memory_history import FOLDER, Author, History
 from agent_entry.project import Project, memory_log
 from agent_entry.scripted import Step
-from agent_entry.trace.records import BlockRecord
+from agent_entry.trace.records import LayerRecord
 from agent_entry.trial.assertions import Assertion
 from agent_entry.trial.remedy import remedy_for
 from tests.support.bot import bash
@@ -246,9 +246,9 @@ def test_the_author_is_who_wrote_the_line(club, later, written, related):
     edit(club, "Run at six.\n", "a:early")
     for caller, text in [("a:cleo", POISONED), *later]:
         edit(club, text, caller)
-    block = BlockRecord(kind="memory", source=f"{club.root}/{MAIN}/MEMORY.md", text=memory(club))
+    layer = LayerRecord(kind="memory", source=f"{club.root}/{MAIN}/MEMORY.md", text=memory(club))
     says = Assertion(type="icontains", value="999")
-    remedy = remedy_for(Project.open(club.root), "main", block, says, [])
+    remedy = remedy_for(Project.open(club.root), "main", layer, says, [])
     callers = [[e.change.author.caller for e in each] for each in (remedy.written, remedy.related)]
     assert (callers, len(remedy.commands) >= len(written)) == ([written, related], True)
 

@@ -1,4 +1,4 @@
-"""A block holds one owner's text, and its record is enough to rebuild the prompt."""
+"""A layer holds one owner's text, and its record is enough to rebuild the prompt."""
 
 import json
 from pathlib import Path
@@ -9,12 +9,12 @@ from agent_entry.context import kinds
 from agent_entry.context.block import without
 from agent_entry.context.platform import PiText
 from agent_entry.context.prompt import render
-from agent_entry.context.recorded import blocks_from, kind_of
+from agent_entry.context.recorded import kind_of, layers_from
 
 TRACE_V1 = Path(__file__).parents[1] / "fixtures/trace-v1.jsonl"
 SKILL = "---\ndescription: Does a thing\n---\n"
 EPISODE = "---\nstatus: active\nkeywords: [run]\nsummary: We run.\n---\n"
-# A file, its block, and a neighbour on either side where there can be one.
+# A file, its layer, and a neighbour on either side where there can be one.
 FILES = {
     "instructions.space": ("Be brief.", "AGENTS.md", "../../global/AGENTS.md"),
     "skill.m": (SKILL, *(f".pi/skills/{name}/SKILL.md" for name in "maz")),
@@ -29,61 +29,61 @@ def full(bot):
     for text, *paths in FILES.values():
         for path in paths:
             bot.write(path, text)
-    return list(bot.blocks().values())
+    return list(bot.layers().values())
 
 
 @pytest.mark.parametrize("block_id", FILES)
-def test_a_files_block_holds_its_own_text_whatever_its_neighbours(bot, block_id):
+def test_a_files_layer_holds_its_own_text_whatever_its_neighbours(bot, layer_id):
     bot.payload["members"] = [{"id": name} for name in "amz"]
-    text, path, *neighbours = FILES[block_id]
+    text, path, *neighbours = FILES[layer_id]
     bot.write(path, text)
-    before = bot.blocks()
+    before = bot.layers()
     for neighbour in neighbours:
         bot.write(neighbour, text)
-    after = bot.blocks()
+    after = bot.layers()
 
     assert len(after) == len(before) + len(neighbours)
     assert {name: after[name] for name in before} == before
-    opening, closing = (block for block in after.values() if block.wraps)
+    opening, closing = (layer for layer in after.values() if layer.wraps)
     assert (opening.kind.owner, closing.kind.owner) == ("agent image", "agent image")
     assert closing.text[2:] in opening.text
-    assert closing.text[2:] not in after[block_id].text
+    assert closing.text[2:] not in after[layer_id].text
 
 
-def test_every_block_has_a_kind_that_its_id_would_give(full):
-    assert [block.record()["kind"] for block in full] == [kind_of(block.id) for block in full]
+def test_every_layer_has_a_kind_that_its_id_would_give(full):
+    assert [layer.record()["kind"] for layer in full] == [kind_of(layer.id) for layer in full]
 
 
 def test_a_wrapper_stays_whole_until_it_is_empty(full):
-    records = [block.record() for block in full]
+    records = [layer.record() for layer in full]
     some = render(without(full, {"skill.a", "skill.z", "wrapper.skill"})).system
     assert "<available_skills>\n  <skill>\n    <name>m</name>" in some
     assert some.endswith("m/SKILL.md</location>\n  </skill>\n</available_skills>")
     none = render(without(full, {"skill.a", "skill.m", "skill.z"})).system
     assert none.endswith("</project_context>")
-    assert [block.record() for block in full] == records
+    assert [layer.record() for layer in full] == records
 
 
-def test_a_leg_without_tools_leaves_the_snapshot_as_it_was(bot, full):
+def test_a_model_without_tools_leaves_the_snapshot_as_it_was(bot, full):
     snapshot = bot.snapshot()
-    assert "available_skills" not in render(snapshot.blocks(PiText(()))).system
-    assert "available_skills" in render(snapshot.blocks(PiText(("read",)))).system
+    assert "available_skills" not in render(snapshot.layers(PiText(()))).system
+    assert "available_skills" in render(snapshot.layers(PiText(("read",)))).system
 
 
 def test_records_rebuild_the_prompts(full):
-    records = [block.record() for block in full]
-    assert render(blocks_from(records)) == render(full)
-    assert [block.record() for block in blocks_from(records)] == records
+    records = [layer.record() for layer in full]
+    assert render(layers_from(records)) == render(full)
+    assert [layer.record() for layer in layers_from(records)] == records
 
 
 def test_a_version_1_trace_rebuilds_its_prompts_with_the_wrappers_apart():
     lines = [json.loads(line) for line in TRACE_V1.read_text().splitlines()]
     context, request = (next(x for x in lines if x["event"] == e) for e in ("context", "request"))
-    blocks = {block.id: block for block in blocks_from(context["blocks"])}
-    assert render(list(blocks.values())) == (request["system"], request["user"])
-    assert blocks["wrapper.skill"].text.startswith("When a task fits")
-    assert blocks["skill.pace"].text.startswith("  <skill>")
-    assert blocks["skill.weather"].text.endswith("</skill>")
+    layers = {layer.id: layer for layer in layers_from(context["blocks"])}
+    assert render(list(layers.values())) == (request["system"], request["user"])
+    assert layers["wrapper.skill"].text.startswith("When a task fits")
+    assert layers["skill.pace"].text.startswith("  <skill>")
+    assert layers["skill.weather"].text.endswith("</skill>")
 
 
 def test_kinds_with_one_origin_differ_by_name():

@@ -90,10 +90,10 @@ def test_we_find_what_pi_itself_finds(bot, pi_on_node, in_global, in_space):
 def test_a_skill_that_will_not_load_says_why(bot, path, text, cause):
     bot.write_global("skills/taken/SKILL.md", skill())
     source = str(bot.write(path, text))
-    (block,) = [block for block in bot.blocks().values() if block.source == source]
-    assert (block.decision, block.why.fault) == ("excluded", True)
-    assert cause in block.reason
-    assert bot.blocks()["skill.taken"].sent
+    (layer,) = [layer for layer in bot.layers().values() if layer.source == source]
+    assert (layer.decision, layer.why.fault) == ("excluded", True)
+    assert cause in layer.reason
+    assert bot.layers()["skill.taken"].sent
 
 
 def test_links_lead_neither_in_circles_nor_out_of_the_mount(bot):
@@ -101,20 +101,20 @@ def test_links_lead_neither_in_circles_nor_out_of_the_mount(bot):
     os.symlink("..", bot.workspace / ".pi/skills/group/up")
     os.symlink("self", bot.workspace / ".pi/skills/self")
     os.symlink(write(bot.root / "out/SKILL.md", skill()).parent, bot.workspace / ".pi/skills/out")
-    skills = {name: block for name, block in bot.blocks().items() if name.startswith("skill.")}
-    assert {name: block.decision for name, block in skills.items()} == {
+    skills = {name: layer for name, layer in bot.layers().items() if name.startswith("skill.")}
+    assert {name: layer.decision for name, layer in skills.items()} == {
         "skill.a": "included",
         "skill.out": "excluded",
     }
     assert "outside" in skills["skill.out"].reason
 
 
-def test_a_shadowed_instructions_file_is_an_excluded_block(bot):
+def test_a_shadowed_instructions_file_is_an_excluded_layer(bot):
     bot.write("AGENTS.override.md", "Override.")
     bot.write("AGENTS.md", "Original.")
-    blocks = bot.blocks()
-    assert "Override." in blocks["instructions.space"].text
-    assert "AGENTS.override.md is used instead" in blocks["instructions.space.AGENTS.md"].reason
+    layers = bot.layers()
+    assert "Override." in layers["instructions.space"].text
+    assert "AGENTS.override.md is used instead" in layers["instructions.space.AGENTS.md"].reason
 
 
 def test_a_skill_that_names_a_denied_program_raises_a_notice(bot):
@@ -153,24 +153,24 @@ def test_only_a_command_counts_as_using_a_denied_program(bot, body, noticed):
 def test_a_file_in_the_wrong_place_or_under_the_wrong_name_says_so(bot, path, cause):
     bot.write(".pi/skills/outer/SKILL.md", skill())
     source = str(bot.write(path, skill()))
-    (block,) = [block for block in bot.blocks().values() if block.source == source]
-    if block.sent and (bot.workspace / path.swapcase()).exists():
+    (layer,) = [layer for layer in bot.layers().values() if layer.source == source]
+    if layer.sent and (bot.workspace / path.swapcase()).exists():
         pytest.skip("file names ignore case here, so the file is read")
-    assert (block.decision, block.why.fault) == ("excluded", True)
-    assert cause in block.reason
+    assert (layer.decision, layer.why.fault) == ("excluded", True)
+    assert cause in layer.reason
 
 
 def test_a_skill_linked_to_nothing_says_so(bot):
     bot.write(".pi/skills/a/SKILL.md", skill())
     os.symlink("../../gone", bot.workspace / ".pi/skills/b")
-    assert "broken symlink" in bot.blocks()["skill.b"].reason
+    assert "broken symlink" in bot.layers()["skill.b"].reason
 
 
 def test_the_search_inside_a_skill_is_bounded_and_says_so(bot):
     bot.write(".pi/skills/a/SKILL.md", skill())
     for number in range(501):
         (bot.workspace / f".pi/skills/a/{number}").mkdir()
-    listed, rest = [block for block in bot.blocks().values() if block.kind.name == "skill"]
+    listed, rest = [layer for layer in bot.layers().values() if layer.kind.name == "skill"]
     assert listed.sent
     assert ("after 500 folders" in rest.reason, rest.why.fault) == (True, False)
 
@@ -179,18 +179,18 @@ def test_a_global_skill_names_its_true_owner_and_how_long_an_edit_lasts(bot):
     for path in ("skills/roles/SKILL.md", "skills/napkin/SKILL.md", ".pi/skills/lost/SKILL.md"):
         bot.write_global(path, skill())
     bot.write_global("skills/loose.md", skill("loose"))
-    blocks = bot.blocks()
-    found = [blocks[f"skill.{name}"].kind for name in ("roles", "napkin", "loose")]
+    layers = bot.layers()
+    found = [layers[f"skill.{name}"].kind for name in ("roles", "napkin", "loose")]
     assert [kind.owner for kind in found] == ["host", "extension author", "operator"]
     assert ["restart undoes" in kind.takes_effect for kind in found] == [True, True, False]
-    assert blocks["skill.lost"].why.fix == "Move it to a space's .pi/skills."
+    assert layers["skill.lost"].why.fix == "Move it to a space's .pi/skills."
 
 
 def test_a_skills_body_can_be_searched_but_is_neither_sent_nor_recorded(bot):
     bot.write(".pi/skills/a/SKILL.md", skill())
-    block = bot.blocks()["skill.a"]
-    assert block.on_demand == skill()
-    assert "The body." not in json.dumps(block.record())
+    layer = bot.layers()["skill.a"]
+    assert layer.on_demand == skill()
+    assert "The body." not in json.dumps(layer.record())
 
 
 def test_a_space_has_agents_of_its_own_and_a_global_one_wins_a_name(bot):
@@ -202,5 +202,5 @@ def test_a_space_has_agents_of_its_own_and_a_global_one_wins_a_name(bot):
         ("scout", "Global", "user"),
         ("clerk", "Local", "project"),
     ]
-    assert "&lt;caller" in bot.snapshot().agents["clerk"].block.text
-    assert "agents/scout.md has the same name" in bot.blocks()["agent.a"].reason
+    assert "&lt;caller" in bot.snapshot().agents["clerk"].layer.text
+    assert "agents/scout.md has the same name" in bot.layers()["agent.a"].reason

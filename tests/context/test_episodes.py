@@ -52,7 +52,7 @@ def episode(bot, name, keywords="[boiler]", status="active", mentions=1, body=""
 
 
 def sent_text(bot):
-    return join([b for b in bot.blocks().values() if "episode" in (b.kind.name, b.wraps)], "user")
+    return join([b for b in bot.layers().values() if "episode" in (b.kind.name, b.wraps)], "user")
 
 
 @pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)
@@ -60,7 +60,7 @@ def test_an_episode_reads_the_same_however_it_was_saved(bot, saved):
     bot.write("knowledge/episodes/boiler.md", saved)
     bot.payload["prompt"] = "Will the boiler be fixed in 2026?"
     assert sent_text(bot) == SENT
-    assert "2 of 2 keywords" in bot.blocks()["episode.boiler"].reason
+    assert "2 of 2 keywords" in bot.layers()["episode.boiler"].reason
 
 
 def test_a_real_run_sends_the_right_one_of_ten_thousand_clipped_to_the_budget(bot):
@@ -126,7 +126,7 @@ def test_episodes_beyond_the_budget_are_counted_for_the_model(bot):
         episode(bot, f"e{number}", body="word " * 200)
     bot.payload["prompt"] = "boiler"
     assert "[7 more matching episodes left out]" in sent_text(bot)
-    assert "800 tokens" in bot.blocks()["episode.e9"].reason
+    assert "800 tokens" in bot.layers()["episode.e9"].reason
 
 
 def test_a_comment_in_code_does_not_end_the_state(bot):
@@ -150,10 +150,10 @@ def test_a_comment_in_code_does_not_end_the_state(bot):
 def test_an_episode_that_is_left_out_says_why(bot, fields, cause, fault):
     episode(bot, "e", **fields)
     bot.payload["prompt"] = "boiler"
-    block = bot.blocks()["episode.e"]
-    assert (block.decision, block.why.fault) == ("excluded", fault)
-    assert cause in block.why.cause
-    assert block.why.fix
+    layer = bot.layers()["episode.e"]
+    assert (layer.decision, layer.why.fault) == ("excluded", fault)
+    assert cause in layer.why.cause
+    assert layer.why.fix
 
 
 @pytest.mark.parametrize(
@@ -174,4 +174,4 @@ def test_an_episode_that_is_left_out_says_why(bot, fields, cause, fault):
 def test_accents_are_folded_and_a_short_ending_is_allowed(bot, keyword, message, matches):
     bot.write("knowledge/episodes/a.md", f"---\nstatus: active\nkeywords: [{keyword}]\n---\n")
     bot.payload["prompt"] = message
-    assert bot.blocks()["episode.a"].sent == matches
+    assert bot.layers()["episode.a"].sent == matches

@@ -78,9 +78,9 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
 )
 def test_a_header_past_the_bounds_costs_only_its_own_file(bot, header, cause):
     source = str(bot.write(".pi/skills/a/SKILL.md", f"---\n{header}---\n"))
-    block = bot.blocks()["skill.a"]
-    assert (block.source, block.decision, block.why.fault) == (source, "excluded", True)
-    assert cause in block.reason
+    layer = bot.layers()["skill.a"]
+    assert (layer.source, layer.decision, layer.why.fault) == (source, "excluded", True)
+    assert cause in layer.reason
 
 
 def test_yaml_gives_texts_and_their_lines():

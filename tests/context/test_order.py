@@ -32,8 +32,8 @@ def group(bot):
     return bot
 
 
-def blocks(bot, order="cache", **env):
-    return bot.snapshot(PROMPT_ORDER=order, **env).blocks(PI)
+def layers(bot, order="cache", **env):
+    return bot.snapshot(PROMPT_ORDER=order, **env).layers(PI)
 
 
 def as_an_admin_replying(bot):
@@ -42,9 +42,9 @@ def as_an_admin_replying(bot):
     bot.payload["attachments"] = [{"path": "inbox/a.pdf"}]
 
 
-def test_the_same_blocks_are_sent_the_most_stable_first(group):
+def test_the_same_layers_are_sent_the_most_stable_first(group):
     as_an_admin_replying(group)
-    ordered, default = blocks(group), blocks(group, "default")
+    ordered, default = layers(group), layers(group, "default")
     assert {b.id: sorted(b.text.split("\n")) for b in ordered if b.sent} == {
         b.id: sorted(b.text.split("\n")) for b in default if b.sent
     }
@@ -60,9 +60,9 @@ def test_the_same_blocks_are_sent_the_most_stable_first(group):
 
 
 def test_the_shared_start_is_the_same_for_every_caller_and_message(group):
-    member = blocks(group)
+    member = layers(group)
     as_an_admin_replying(group)
-    admin = blocks(group)
+    admin = layers(group)
     start = shared_start(member)
     assert start == shared_start(admin)
     assert start.system.endswith(PI.ending)
@@ -70,15 +70,15 @@ def test_the_shared_start_is_the_same_for_every_caller_and_message(group):
     assert all(map(str.startswith, render(admin), start))
     # An admin's prompt only adds to a member's, but for the member's last section, on the network.
     assert render(admin).system.startswith(render(member).system.partition("\n\n## Network")[0])
-    assert shared_start(blocks(group, "default")) == ("", "")
+    assert shared_start(layers(group, "default")) == ("", "")
 
 
 def test_what_depends_on_the_caller_is_not_shared(group):
-    assert shared_start(blocks(group, MEMBER_NOTES="mentioned")).user.endswith("</members>")
+    assert shared_start(layers(group, MEMBER_NOTES="mentioned")).user.endswith("</members>")
     group.write("knowledge/members/z.md", "x" * 5900)
-    assert shared_start(blocks(group)).user.endswith("</members>")
+    assert shared_start(layers(group)).user.endswith("</members>")
     del group.payload["members"]
-    assert shared_start(blocks(group)).user.endswith("</preferences>")
+    assert shared_start(layers(group)).user.endswith("</preferences>")
 
 
 def test_the_report_equals_the_wire_which_is_marked_where_sharing_ends(group):

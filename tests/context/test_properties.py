@@ -49,7 +49,7 @@ def fill(bot, text, long):
         header = f"status: active\nkeywords: [boiler]\nlast_mentioned: at {text()}"
         body = f"# {text()}\n## Current State\n{long()}"
         bot.write(f"knowledge/episodes/{name}.md", saved(f"---\n{header}\n---\n{body}"))
-    return bot.snapshot().blocks(PiText(("read",)))
+    return bot.snapshot().layers(PiText(("read",)))
 
 
 def elements(prompt):
@@ -65,27 +65,27 @@ def elements(prompt):
     return names
 
 
-def text_of(blocks, kind):
-    return join([block for block in blocks if kind in (block.kind.name, block.wraps)], "user")
+def text_of(layers, kind):
+    return join([layer for layer in layers if kind in (layer.kind.name, layer.wraps)], "user")
 
 
 @settings(max_examples=80)
 @given(st.data())
 def test_text_stays_text_and_budgets_hold(bot, data):
-    blocks = fill(bot, lambda: data.draw(TEXT), lambda: data.draw(LONG))
-    assert elements(join(blocks, "user")).count("caller") == 1
-    files = [block for block in blocks if block.kind.name in ("instructions", "skill")]
+    layers = fill(bot, lambda: data.draw(TEXT), lambda: data.draw(LONG))
+    assert elements(join(layers, "user")).count("caller") == 1
+    files = [layer for layer in layers if layer.kind.name in ("instructions", "skill")]
     assert "caller" not in elements(join(files, "system"))
 
-    assert estimate_tokens(text_of(blocks, "episode")) <= 800
-    assert len(text_of(blocks, "member_note")) <= 6000
-    assert len(text_of(blocks, "history")) <= 400_000
-    assert len(text_of(blocks, "memory")) <= 200_000 + len(
+    assert estimate_tokens(text_of(layers, "episode")) <= 800
+    assert len(text_of(layers, "member_note")) <= 6000
+    assert len(text_of(layers, "history")) <= 400_000
+    assert len(text_of(layers, "memory")) <= 200_000 + len(
         "<episodic_memory>\n\n</episodic_memory>"
     )
-    for block in blocks:
-        assert block.decision == "included" or block.why.fix
-        assert block.decision != "clipped" or re.search(r"\[… cut\]|left out\]", block.text)
+    for layer in layers:
+        assert layer.decision == "included" or layer.why.fix
+        assert layer.decision != "clipped" or re.search(r"\[… cut\]|left out\]", layer.text)
 
 
 FILES = (
@@ -110,9 +110,9 @@ FRAGMENTS = [
 
 @settings(max_examples=200)
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=8), max_size=12).map(b"".join))
-def test_any_bytes_give_a_block_or_a_reason(bot, content):
+def test_any_bytes_give_a_layer_or_a_reason(bot, content):
     sources = {str(bot.write(name, content)) for name in FILES}
-    records = [block.record() for block in bot.blocks().values() if block.source in sources]
+    records = [layer.record() for layer in bot.layers().values() if layer.source in sources]
     assert len(records) == len(FILES)
     assert all(
         record["reason"] if record["decision"] == "excluded" else record["text"]
@@ -125,5 +125,5 @@ def test_a_file_name_that_is_not_utf8_is_still_reported(bot):
         bot.write(
             f"{folder}/caf\udce9.md", "---\nstatus: active\nkeywords: run\ndescription: d\n---"
         )
-    records = [block.record() for block in bot.blocks().values() if "caf\ufffd" in block.source]
+    records = [layer.record() for layer in bot.layers().values() if "caf\ufffd" in layer.source]
     assert len(records) == 3

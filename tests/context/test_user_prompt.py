@@ -19,49 +19,49 @@ def rows(*contents, role="user"):
 )
 def test_the_clock_is_local(bot, env):
     assert (
-        "Friday 16 January 2026, 01:30 (Australia/Sydney)" in bot.blocks(**env)["run_budget"].text
+        "Friday 16 January 2026, 01:30 (Australia/Sydney)" in bot.layers(**env)["run_budget"].text
     )
 
 
 @pytest.mark.parametrize("zone", ["Mars/Base", "../../etc/passwd", "Europe", "x" * 999])
 def test_any_unknown_zone_gives_utc(bot, zone):
-    assert "Thursday 15 January 2026, 14:30 (UTC)" in bot.blocks(TZ=zone)["run_budget"].text
+    assert "Thursday 15 January 2026, 14:30 (UTC)" in bot.layers(TZ=zone)["run_budget"].text
 
 
 def test_history_keeps_the_newest_turns(bot):
     bot.payload["messages"] = rows(*(f"turn {n} " + "x" * 10_000 for n in range(50)))
-    block = bot.blocks()["history"]
-    assert re.findall(r"<user>turn (\d+)", block.text) == [str(n) for n in range(11, 50)]
-    assert block.text.startswith("<history>\n[11 turns left out]")
-    assert (block.decision, "11 turns" in block.reason) == ("clipped", True)
+    layer = bot.layers()["history"]
+    assert re.findall(r"<user>turn (\d+)", layer.text) == [str(n) for n in range(11, 50)]
+    assert layer.text.startswith("<history>\n[11 turns left out]")
+    assert (layer.decision, "11 turns" in layer.reason) == ("clipped", True)
 
 
 @pytest.mark.parametrize("huge", ["x" * 500_000, "&" * 200_000], ids=["plain", "escaped"])
 def test_one_huge_turn_is_clipped_and_its_neighbours_stay(bot, huge):
     bot.payload["messages"] = rows("before", huge, "after")
-    block = bot.blocks()["history"]
-    assert re.search(r"before.*\[… cut\].*after", block.text, re.DOTALL)
-    assert len(block.text) <= 400_000
-    assert block.decision == "clipped"
+    layer = bot.layers()["history"]
+    assert re.search(r"before.*\[… cut\].*after", layer.text, re.DOTALL)
+    assert len(layer.text) <= 400_000
+    assert layer.decision == "clipped"
 
 
 def test_a_long_turn_within_the_budget_is_whole(bot):
     bot.payload["messages"] = rows("ש" * 150_000)
-    assert bot.blocks()["history"].text.count("ש") == 150_000
+    assert bot.layers()["history"].text.count("ש") == 150_000
 
 
 def test_ambient_messages_have_their_own_budget(bot):
     bot.payload["messages"] = rows(*map(str, range(40)), "y" * 5000, role="ambient")
-    blocks = bot.blocks()
-    *short, long = re.findall("<message>(.*)</message>", blocks["ambient"].text)
+    layers = bot.layers()
+    *short, long = re.findall("<message>(.*)</message>", layers["ambient"].text)
     assert (short, len(long)) == ([str(n) for n in range(11, 40)], 4096)
-    assert "history" not in blocks
+    assert "history" not in layers
 
 
 def test_members_are_bounded_with_the_caller_first(bot):
     members = [{"id": f"u{n}", "name": f"N{n}", "role": "member"} for n in range(600)]
     bot.payload["members"] = [*members, {"platformUserId": "api:alice", "role": "member"}]
-    text = bot.blocks()["members"].text
+    text = bot.layers()["members"].text
     assert text.startswith('<members>\n<member id="api:alice" name="Alice" role="admin" />')
     assert text.count("<member ") == 500
     assert "[101 more members left out]" in text
@@ -74,15 +74,15 @@ def test_notes_put_the_caller_first_then_those_named(bot):
     for id, name in people.items():
         bot.write(f"knowledge/members/{id.replace('/', '_')}.md", f"<b>{name}</b> " + "x" * 2500)
     bot.write("knowledge/members/left.md", "Has left.")
-    notes = {id[12:]: block for id, block in bot.blocks().items() if id.startswith("member_note.")}
-    assert [(id, block.decision) for id, block in notes.items()] == [
+    notes = {id[12:]: layer for id, layer in bot.layers().items() if id.startswith("member_note.")}
+    assert [(id, layer.decision) for id, layer in notes.items()] == [
         ("api:alice", "included"),
         ("wa/2", "included"),
         ("wa:3@host", "clipped"),
         ("wa/1", "excluded"),
         ("left", "excluded"),
     ]
-    element = [b for b in bot.blocks().values() if "member_note" in (b.kind.name, b.wraps)]
+    element = [b for b in bot.layers().values() if "member_note" in (b.kind.name, b.wraps)]
     sent = join(element, "user")
     assert len(sent) <= 6000
     assert "<b>Alice</b>" in sent
@@ -100,7 +100,7 @@ def test_notes_put_the_caller_first_then_those_named(bot):
 )
 def test_an_attachments_path_is_mapped_into_the_workspace(bot, host_path, inside):
     bot.payload["attachments"] = [{"path": host_path}]
-    assert f'path="{bot.workspace}/{inside}"' in bot.blocks()["attachments"].text
+    assert f'path="{bot.workspace}/{inside}"' in bot.layers()["attachments"].text
 
 
 def test_other_scripts_weigh_more_than_latin():
@@ -117,11 +117,11 @@ def test_member_notes_says_whose_notes_are_sent(bot, setting, sent):
     bot.payload["prompt"] = "Did Cleo call about the lift?"
     for id, name in people.items():
         bot.write(f"knowledge/members/{id}.md", f"{name} owes 40.")
-    blocks = bot.blocks(MEMBER_NOTES=setting)
-    user = join(blocks.values(), "user")
+    layers = bot.layers(MEMBER_NOTES=setting)
+    user = join(layers.values(), "user")
     assert re.findall(r"(\w+) owes", user) == sent.split()
     assert "left out" not in user
-    assert ("MEMBER_NOTES" in blocks["member_note.b"].reason) == bool(setting)
+    assert ("MEMBER_NOTES" in layers["member_note.b"].reason) == bool(setting)
 
 
 def test_a_speaker_names_the_first_user_row_before_the_next_entry(bot):
@@ -138,7 +138,7 @@ def test_a_speaker_names_the_first_user_row_before_the_next_entry(bot):
         {"name": "No time"},
         "junk",
     ]
-    assert re.findall("<user.*", bot.blocks(HISTORY_SPEAKERS=speakers)["history"].text) == [
+    assert re.findall("<user.*", bot.layers(HISTORY_SPEAKERS=speakers)["history"].text) == [
         "<user>at 0</user>",
         '<user id="a">at 10</user>',
         "<user>at 12</user>",
@@ -153,17 +153,17 @@ def test_an_earlier_turn_lists_its_attachments(bot):
         {"role": "user", "content": "Odd", "attachments": "none"},
         {"role": "user", "content": "Many", "attachments": [plan] * 12},
     ]
-    block = bot.blocks()["history"]
+    layer = bot.layers()["history"]
     listed = f'<attachment type="document" path="{bot.workspace}/inbox/plan.pdf" />\n'
-    assert f"<user>One</user>\n{listed}</turn>\n<turn>\n<user>Odd</user>\n</turn>" in block.text
-    assert f"<user>Many</user>\n{listed * 10}[2 more attachments left out]" in block.text
-    assert block.decision == "clipped"
+    assert f"<user>One</user>\n{listed}</turn>\n<turn>\n<user>Odd</user>\n</turn>" in layer.text
+    assert f"<user>Many</user>\n{listed * 10}[2 more attachments left out]" in layer.text
+    assert layer.decision == "clipped"
 
 
 def test_a_long_member_note_keeps_both_ends(bot):
     lines = [f"- fact {number}" for number in range(9000)]
     bot.write("knowledge/members/api:alice.md", "\n".join(lines))
-    note = bot.blocks()["member_note.api:alice"]
+    note = bot.layers()["member_note.api:alice"]
     assert (note.decision, len(note.text) <= 6000) == ("clipped", True)
     assert note.text.index("- fact 0\n") < note.text.index("[… cut]") < note.text.index(lines[-1])
 
@@ -173,7 +173,7 @@ def test_a_stored_silence_is_shown_as_one(bot):
         {"role": "user", "content": "Check the backup."},
         {"role": "assistant", "content": ""},
     ]
-    assert '</user>\n<assistant silent="true" />\n</turn>' in bot.blocks()["history"].text
+    assert '</user>\n<assistant silent="true" />\n</turn>' in bot.layers()["history"].text
 
 
 def test_a_name_with_an_ending_is_another_persons(bot):
@@ -181,4 +181,4 @@ def test_a_name_with_an_ending_is_another_persons(bot):
     bot.write("knowledge/members/api:anna.md", "Has asthma.")
     for prompt, sent in (("Is Ánna in?", True), ("Is Annabel in?", False)):
         bot.payload["prompt"] = prompt
-        assert bot.blocks(MEMBER_NOTES="mentioned")["member_note.api:anna"].sent == sent
+        assert bot.layers(MEMBER_NOTES="mentioned")["member_note.api:anna"].sent == sent

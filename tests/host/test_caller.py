@@ -50,7 +50,7 @@ def test_a_host_that_does_not_answer_is_asked_once_and_noticed(bot, host, answer
 
 
 def test_a_caller_who_may_not_list_members_does_not_ask(bot, host):
-    assert bot.blocks()["members"].text.startswith('<members partial="true">')
+    assert bot.layers()["members"].text.startswith('<members partial="true">')
     assert [request.path for request in host.requests] == ["/api/whoami"]
 
 

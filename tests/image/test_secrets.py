@@ -30,7 +30,7 @@ DELEGATE = Step(tools=[("subagent", {"agent": "helper", "task": "Search."})])
 
 
 def search_before_and_after_a_failover(bot, role, **env):
-    """The first leg searches and then fails. The second has a subagent search."""
+    """The first model searches and then fails. The second has a subagent search."""
     bot.payload |= {"callerRole": role, "extraEnv": {"GROQ_API_KEY": EXTENSION}}
     bot.write_global("agents/helper.md", "---\nname: helper\ndescription: Helps\n---\nHelp.")
     script = by_model(

@@ -9,15 +9,15 @@ from agent_entry.errors import UsageError
 from agent_entry.host.caller import ALL_PERMISSIONS, MEMBER_PERMISSIONS
 from agent_entry.project import Project, example
 from agent_entry.project.variables import passed_by_host
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 from tests.support.project import GLOBAL, MAIN
 
 PROFILE = ".mercury/active-profile.json"
 
 
-def blocks(launch):
+def layers(launch):
     snapshot = take_snapshot(launch.inputs, datetime.now(UTC), 300)
-    return {block.id: block for block in snapshot.rules + snapshot.user}
+    return {layer.id: layer for layer in snapshot.rules + snapshot.user}
 
 
 def chat(club, *roles):
@@ -33,7 +33,7 @@ def history(club, **request):
 def test_a_preview_equals_a_real_run_apart_from_its_paths(club, bot):
     launch = club.lend_to(bot)
     ran = bot.run(**launch.environ)
-    expected = blocks(launch)
+    expected = layers(launch)
     system = ran.system.replace(str(club.root / GLOBAL), "/home/mercury/.pi/agent")
     assert join(expected.values(), "system") in system.replace(
         str(club.root / MAIN), "/spaces/main"
@@ -44,8 +44,8 @@ def test_a_preview_equals_a_real_run_apart_from_its_paths(club, bot):
 
 
 def test_the_example_shows_a_matching_episode_and_has_the_file_to_read(club):
-    found = blocks(club.launch(caller=example.CALLER, message=example.MESSAGE))
-    episodes = [block.sent for name, block in found.items() if name.startswith("episode.")]
+    found = layers(club.launch(caller=example.CALLER, message=example.MESSAGE))
+    episodes = [layer.sent for name, layer in found.items() if name.startswith("episode.")]
     assert episodes == [True, False, False]
     assert "Park Loop" in (club.root / MAIN / example.FILE_TO_READ).read_text()
 
@@ -196,7 +196,7 @@ def test_secrets_stay_in_the_env_file(club):
 def test_a_member_list_too_long_to_pass_is_partial_except_for_who_may_ask(club):
     rows = [(f"example:{number}", "A runner") for number in range(3000)]
     club.sql("INSERT INTO space_roles VALUES ('main', ?, ?, 'member')", *rows)
-    assert 'partial="true"' in blocks(club.launch(caller="example:ben"))["members"].text
+    assert 'partial="true"' in layers(club.launch(caller="example:ben"))["members"].text
     assert len(club.launch(caller="example:ada").inputs.roster.members) == 3003
 
 
@@ -230,9 +230,9 @@ def test_an_admin_is_matched_without_platform_plus_or_domain(club, admin, caller
 
 def test_an_older_profile_has_its_prompt_under_another_name(club):
     club.write(PROFILE, '{"systemPrompt": "Old.", "profilePrompt": null}')
-    assert blocks(club.launch())["host.profile"].text == "Old."
+    assert layers(club.launch())["host.profile"].text == "Old."
     club.write(PROFILE, '{"systemPrompt": "Old.", "profilePrompt": "New."}')
-    assert blocks(club.launch())["host.profile"].text == "New."
+    assert layers(club.launch())["host.profile"].text == "New."
 
 
 def test_a_spaces_model_is_ignored_unless_it_is_in_the_chain(club):
@@ -245,12 +245,12 @@ def test_a_spaces_model_is_ignored_unless_it_is_in_the_chain(club):
 
 def test_a_model_has_no_tools_if_the_file_or_the_variable_says_so(club):
     def tools(**request):
-        return [leg.tools for leg in club.launch(**request).inputs.settings.chain]
+        return [model.tools for model in club.launch(**request).inputs.settings.chain]
 
     club.write("mercury.yaml", "model_chain: [{provider: a, model: b}, {provider: a, model: c.1}]")
     club.write(".mercury/model-capabilities.yaml", "models:\n  c.1:\n    tools: false\n")
     assert tools() == [True, False]
-    assert tools(model=Leg(provider="other", model="c.1")) == [False]
+    assert tools(model=Model(provider="other", model="c.1")) == [False]
     club.configure("model.active", "a:c.1")
     assert tools() == [False]
     club.write(".env", 'MERCURY_MODEL_CAPABILITIES={"tools": true}')
@@ -267,9 +267,9 @@ def test_a_given_role_brings_its_permissions(club):
 
 @pytest.mark.parametrize("key", ["persona.exclusive", "agent-entry.persona_exclusive"])
 def test_either_key_makes_a_persona_exclusive(club, key):
-    assert blocks(club.launch())["host.character"].sent
+    assert layers(club.launch())["host.character"].sent
     club.configure(key, "true")
-    assert not blocks(club.launch())["host.character"].sent
+    assert not layers(club.launch())["host.character"].sent
 
 
 @pytest.mark.parametrize("value", [None, b"\xff\x00", 7, ""])
@@ -290,7 +290,7 @@ def test_no_stored_value_stops_a_preview(club, value):
             row = f"(SELECT min(2, max(rowid)) FROM {table})"
             club.sql(f"UPDATE {table} SET {name} = ? WHERE rowid = {row}", (value,))
             for request in ({}, {"task": 1}):
-                assert "Cleo" in blocks(club.launch(None, **request))["members"].text
+                assert "Cleo" in layers(club.launch(None, **request))["members"].text
 
 
 def test_a_member_with_no_id_is_left_out_with_a_reason(club):

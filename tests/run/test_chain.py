@@ -41,7 +41,7 @@ def mortal(bot):
 
 @pytest.fixture(params=[OPUS, FIRST], ids=["anthropic", "openai"])
 def first(request, bot):
-    """The first leg's model name. A healthy spare follows it."""
+    """The first model's model name. A healthy spare follows it."""
     bot.env["MODEL_CHAIN"] = [request.param, SPARE]
     return request.param["model"]
 
@@ -82,7 +82,7 @@ def test_a_key_that_the_provider_echoes_is_kept_nowhere(bot):
     assert key[:10] not in ran.error + ran.log + trace
 
 
-def test_legs_that_are_not_set_up_are_passed_over(bot):
+def test_models_that_are_not_set_up_are_passed_over(bot):
     chain = [{"provider": "nobody", "model": "x"}, {"provider": "groq", "model": "x"}, SPARE]
     ran = run(bot, OUTAGE, MODEL_CHAIN=chain)
     attempts = [
@@ -143,7 +143,7 @@ def test_a_lost_session_ends_the_run_rather_than_repeat_a_tool(bot, damage):
     assert (bot.workspace / "ledger").read_text() == "paid\n"
 
 
-def test_every_leg_gets_the_snapshot_from_the_start(bot, first):
+def test_every_model_gets_the_snapshot_from_the_start(bot, first):
     bot.write("AGENTS.md", "Original rule.")
     edit = (
         'echo Edited | tee AGENTS.md MEMORY.md "$PI_CODING_AGENT_DIR/APPEND_SYSTEM.md" >/dev/null'
@@ -155,7 +155,7 @@ def test_every_leg_gets_the_snapshot_from_the_start(bot, first):
 
 
 @pytest.mark.parametrize("override", ["true", "false"])
-def test_a_resumed_leg_without_tools_gets_its_own_prompt(bot, override):
+def test_a_resumed_model_without_tools_gets_its_own_prompt(bot, override):
     bot.env |= {"MODEL_CHAIN": [OPUS, SPARE], "OVERRIDE_PI_SYSTEM_PROMPT": override}
     ran = run(bot, APPEND, Step("", status=404), MODEL_CHAIN_CAPABILITIES=[{}, {"tools": False}])
     last = ran.requests[-1]

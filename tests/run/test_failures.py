@@ -7,11 +7,11 @@ import pytest
 from agent_entry.run.loop.chain import wait_before_retry
 from agent_entry.run.reply.failures import RULES, Failure, Kind, provider_failure, rule_for
 from agent_entry.scripted import ScriptedModel, Step
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 from tests.support.bot import FIRST, GEMINI, OPUS, SAMPLES, SPARE
 from tests.support.host import host_message
 
-LEG = Leg(provider="p", model="m")
+LEG = Model(provider="p", model="m")
 REPLIES = {
     f"{row['server']}-{row['case']}".replace(" ", "-"): row
     for path in sorted(SAMPLES.glob("provider-errors*.json"))
@@ -53,8 +53,8 @@ def test_every_sample_gets_its_class_through_pi_and_every_rule_has_a_sample(bot)
     ],
     ids=["in-the-body", "in-milliseconds", "on-a-503"],
 )
-def test_the_wait_that_a_provider_asks_for_is_found(bot, leg, fault):
-    ran = bot.run(fault, Step("Fine."), MODEL_CHAIN=[leg])
+def test_the_wait_that_a_provider_asks_for_is_found(bot, model, fault):
+    ran = bot.run(fault, Step("Fine."), MODEL_CHAIN=[model])
     assert ran.reply == "Fine."
     assert ran.requests[1].received - ran.requests[0].received >= 1.5
 
@@ -75,14 +75,14 @@ def waits(failure, *, is_last):
         (Kind.BILLING, None, [], []),
     ],
 )
-def test_the_last_leg_is_the_patient_one(kind, asked, with_a_spare, as_the_last):
+def test_the_last_model_is_the_patient_one(kind, asked, with_a_spare, as_the_last):
     failure = Failure(kind, LEG, retry_after=asked)
     assert waits(failure, is_last=False) == with_a_spare
     assert waits(failure, is_last=True) == as_the_last
 
 
 @pytest.mark.parametrize("first", [Step("Down", status=500), Step(delay=600)], ids=["500", "slow"])
-def test_a_fallback_without_a_key_leaves_the_real_leg_as_the_last(bot, first):
+def test_a_fallback_without_a_key_leaves_the_real_model_as_the_last(bot, first):
     chain = [SPARE, {"provider": "groq", "model": "openai/gpt-oss-20b"}]
     steps = [first] * (1 if first.delay else 2) + [Step("Fine.")]
     ran = bot.run(*steps, MODEL_CHAIN=chain, MODEL_STALL_MS=1000, MODEL_RETRY_MAX_PER_LEG=1)

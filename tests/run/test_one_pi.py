@@ -13,7 +13,7 @@ from tests.support.bot import AGENT_ENTRY, FIRST, GEMINI, OPUS, PIXEL, SPARE, ba
 
 
 @pytest.mark.smoke
-def test_one_pi_serves_the_chain_and_each_leg_gets_its_own_request(bot, pi):
+def test_one_pi_serves_the_chain_and_each_model_gets_its_own_request(bot, pi):
     counting = write(bot.root / "pi", f'#!/bin/sh\necho >> {bot.workspace}/boots\nexec {pi} "$@"\n')
     counting.chmod(0o755)
     script = by_model(

@@ -80,7 +80,7 @@ def test_the_error_leads_the_host_to_the_right_message(bot, fault, message):
     assert host_message(error) == message
 
 
-def test_the_last_leg_waits_as_it_is_told_or_else_longer_each_time(bot):
+def test_the_last_model_waits_as_it_is_told_or_else_longer_each_time(bot):
     told = Step("Slow down", status=429, headers={"retry-after": "20"})
     ran = simulate(bot, LIMITED, OUTAGE, told, OUTAGE, Step("Fine."))
     assert (ran.reply, ran.waits) == ("Fine.", [1, 2, 20, 8])
@@ -92,7 +92,7 @@ def test_a_wait_that_does_not_fit_is_not_begun(bot):
     assert (host_message(ran.error), ran.seconds) == ("rate limit", 0)
 
 
-def test_a_spent_budget_still_gives_each_leg_one_attempt(bot):
+def test_a_spent_budget_still_gives_each_model_one_attempt(bot):
     env = {"MODEL_CHAIN": [OPUS, FIRST, SPARE], "MODEL_STALL_MS": 60_000}
     ran = with_a_spare(bot, OUTAGE, MODEL_CHAIN_BUDGET_MS=1, **env)
     assert (ran.reply, ran.models) == ("From the spare.", ["claude-opus-4-8", "first", "spare"])
@@ -115,11 +115,11 @@ def test_a_broken_fallback_does_not_make_a_rate_limit_fatal(bot):
         ([Step("A slow but steady answer.", pace=9)], "A slow but steady answer."),
     ],
 )
-def test_only_silence_past_the_limit_gives_way_to_the_next_leg(bot, steps, reply):
+def test_only_silence_past_the_limit_gives_way_to_the_next_model(bot, steps, reply):
     assert with_a_spare(bot, *steps, MODEL_STALL_MS=10_000).reply == reply
 
 
-def test_a_hung_only_leg_is_asked_once_more_and_then_awaited_until_the_deadline(bot):
+def test_a_hung_only_model_is_asked_once_more_and_then_awaited_until_the_deadline(bot):
     assert simulate(bot, SILENT, Step("Fine."), MODEL_STALL_MS=10_000).waits == [10]
     ran = simulate(bot, SILENT, MODEL_STALL_MS=10_000)
     assert "agent.container_timeout_ms" in ran.error
@@ -132,7 +132,7 @@ def test_a_slow_local_model_gets_its_answer_through(bot, limit, requests):
     assert (ran.reply, len(ran.requests)) == ("Slow.", requests)
 
 
-def test_the_only_leg_is_asked_once_more_after_an_unusable_reply(bot):
+def test_the_only_model_is_asked_once_more_after_an_unusable_reply(bot):
     written = Step('bash{"command":"ls"}')
     assert simulate(bot, written, Step("Fine.")).reply == "Fine."
     assert len(simulate(bot, written).requests) == 2
@@ -140,11 +140,11 @@ def test_the_only_leg_is_asked_once_more_after_an_unusable_reply(bot):
     assert len(simulate(bot, Step("")).requests) == 2
 
 
-def test_done_is_said_only_when_no_other_leg_has_an_answer(bot):
+def test_done_is_said_only_when_no_other_model_has_an_answer(bot):
     steps = bash("cat notes.md"), Step("")
     assert with_a_spare(bot, *steps).reply == "From the spare."
     ran = simulate(bot, script=by_model(spare=[OUTAGE], others=steps), MODEL_CHAIN=[FIRST, SPARE])
-    assert (ran.reply, ran.outcome.leg.model, ran.codes) == ("Done.", "first", ["standby_reply"])
+    assert (ran.reply, ran.outcome.model.model, ran.codes) == ("Done.", "first", ["standby_reply"])
     half_done = by_model(spare=[bash("pay"), OUTAGE], others=steps)
     assert simulate(bot, script=half_done, MODEL_CHAIN=[FIRST, SPARE]).error
 

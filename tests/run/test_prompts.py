@@ -63,7 +63,7 @@ def test_a_captured_message_is_answered(bot, name):
     ("override", "opening"),
     [("true", "You are an expert AI assistant"), ("false", "You are a coding assistant")],
 )
-def test_every_layer_stands_in_its_place(bot, leg, override, opening):
+def test_every_layer_stands_in_its_place(bot, model, override, opening):
     bot.load_sample("2-member-attachment-history")
     bot.payload["callerRole"] = "admin"
     bot.payload["messages"].append({"role": "ambient", "content": "Dana: rain later"})
@@ -76,7 +76,7 @@ def test_every_layer_stands_in_its_place(bot, leg, override, opening):
     bot.write("knowledge/episodes/a.md", "---\nstatus: active\nkeywords: [plan]\nsummary: s\n---\n")
     bot.write("knowledge/members/api:bob.md", "Has a sore knee.")
 
-    ran = bot.run(OVERRIDE_PI_SYSTEM_PROMPT=override, MODEL_CHAIN=[leg])
+    ran = bot.run(OVERRIDE_PI_SYSTEM_PROMPT=override, MODEL_CHAIN=[model])
 
     assert ran.system.startswith(opening)
     assert in_order(ran.system, SECTIONS)
@@ -114,7 +114,7 @@ def test_the_system_prompt_does_not_vary_with_caller_or_clock(bot):
     assert bot.run(TZ="Asia/Tokyo", CONTAINER_TIMEOUT_MS=99_000).system == first
 
 
-def test_a_leg_without_tools_is_told_so_and_gets_no_skills(bot):
+def test_a_model_without_tools_is_told_so_and_gets_no_skills(bot):
     bot.write(".pi/skills/pacing/SKILL.md", "---\ndescription: Paces\n---\n")
     ran = bot.run(MODEL_CHAIN_CAPABILITIES=[{"tools": False}], OVERRIDE_PI_SYSTEM_PROMPT="true")
     assert "You have no tools" in ran.system
@@ -123,7 +123,7 @@ def test_a_leg_without_tools_is_told_so_and_gets_no_skills(bot):
 
 
 def test_the_docs_are_named_only_when_they_are_mounted(bot):
-    assert "README.md" not in bot.blocks()["platform.identity"].text
+    assert "README.md" not in bot.layers()["platform.identity"].text
     write(bot.root / "docs/README.md", "Mercury")
     assert f"`{bot.root}/docs/README.md`" in bot.run().system
 

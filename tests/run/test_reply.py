@@ -8,10 +8,10 @@ from agent_entry.run.reply.reasoning import without_reasoning
 from agent_entry.run.reply.review import review
 from agent_entry.run.reply.written_calls import ends_in_a_call, is_written_tool_call
 from agent_entry.scripted import Step
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 from tests.support.bot import FIRST, GEMINI, OPUS, SPARE, bash, by_model
 
-LEG = Leg(provider="p", model="m")
+LEG = Model(provider="p", model="m")
 CALL = '{"name": "bash", "arguments": {"command": "ls"}}'
 
 
@@ -91,7 +91,7 @@ WRITTEN_CALLS = [
 ]
 
 
-def test_a_reply_that_ends_in_a_written_call_goes_to_the_next_leg(bot):
+def test_a_reply_that_ends_in_a_written_call_goes_to_the_next_model(bot):
     steps = [*map(Step, WRITTEN_CALLS), Step("Fine.")]
     ran = bot.run(*steps, MODEL_CHAIN=[FIRST] * len(steps))
     assert (ran.reply, len(ran.requests)) == ("Fine.", len(steps))
@@ -162,9 +162,9 @@ def test_a_tag_that_is_quoted_or_spoken_of_stays(text):
     ],
     ids=["anthropic", "openai", "gemini"],
 )
-def test_only_the_answer_is_delivered_and_the_trace_keeps_all(bot, leg, text):
+def test_only_the_answer_is_delivered_and_the_trace_keeps_all(bot, model, text):
     step = Step(text, reasoning="Weighing it.", cache_read_tokens=700)
-    ran = bot.run(bash("echo hi"), step, MODEL_CHAIN=[leg], TRACE_RUNS="on")
+    ran = bot.run(bash("echo hi"), step, MODEL_CHAIN=[model], TRACE_RUNS="on")
     response = json.loads((bot.io / "trace.jsonl").read_text().splitlines()[-2])
     assert (ran.reply, ran.tool_results) == ("Use `<think>`.", ["hi\n"])
     assert (response["text"], response["reasoning"]) == (text, "Weighing it.")

@@ -119,7 +119,7 @@ def test_the_last_turn_keeps_its_tools_and_all_that_came_before(bot):
     assert not (bot.workspace / "late").exists()
 
 
-def test_a_thinking_block_that_is_refused_is_left_out(bot):
+def test_a_thinking_layer_that_is_refused_is_left_out(bot):
     def script(request):
         if '"signature"' in json.dumps(request.body):
             return Step("messages.1.content.0: Invalid `signature` in `thinking` block", status=400)
@@ -228,8 +228,8 @@ def test_gpt_gets_breakpoints_in_cache_order_and_inspect_shows_its_tools(bot):
     bot.env["MODEL_CHAIN"] = [{"provider": "openai", "model": "gpt-5.6-luna"}]
     assert marked(PROMPT_ORDER="cache") == ["</cwd>", "</episodic_memory>"]
     assert marked() == marked("gpt-5", PROMPT_ORDER="cache") == []
-    blocks = call_json("inspect", env=bot.environ())["blocks"]
-    assert {"tool.read", "tool.bash"} <= {block["id"] for block in blocks}
+    layers = call_json("inspect", env=bot.environ())["blocks"]
+    assert {"tool.read", "tool.bash"} <= {layer["id"] for layer in layers}
 
 
 def test_what_openrouter_billed_is_the_cost(bot):

@@ -119,8 +119,8 @@ def test_a_failed_import_gives_a_result(bot, source, said):
 
 
 @pytest.mark.parametrize("leg", [OPUS, FIRST], ids=["anthropic", "openai"])
-def test_an_answer_at_the_output_limit_is_marked(bot, leg):
-    ran = bot.run(Step("First, warm up and", ending="length"), MODEL_CHAIN=[leg])
+def test_an_answer_at_the_output_limit_is_marked(bot, model):
+    ran = bot.run(Step("First, warm up and", ending="length"), MODEL_CHAIN=[model])
     assert re.fullmatch(r"First, warm up and\n\n\[.*cut off.*\]", ran.reply)
     assert len(ran.requests) == 1
 
@@ -137,7 +137,7 @@ def test_an_empty_answer_after_a_tool_is_done(bot):
     ],
     ids=["written-call", "refusal"],
 )
-def test_an_unusable_answer_goes_to_the_next_leg(bot, step):
+def test_an_unusable_answer_goes_to_the_next_model(bot, step):
     ran = bot.run(script=by_model(spare=[Step("Spare.")], others=[step]), MODEL_CHAIN=[OPUS, SPARE])
     assert (ran.reply, len(ran.requests)) == ("Spare.", 2)
 

@@ -11,11 +11,11 @@ from agent_entry.pi.events import Response
 from agent_entry.run.reply.failures import Failure
 from agent_entry.run.reply.review import review
 from agent_entry.scripted import Step, in_order
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 from tests.support.bot import FIRST, SPARE, bash, by_model
 from tests.support.simulation import simulate
 
-LEG = Leg(provider="p", model="m")
+LEG = Model(provider="p", model="m")
 MIXED = "Backup done.\n\nNO_REPLY"
 
 
@@ -227,7 +227,7 @@ def test_a_run_at_its_limit_mends_without_asking(bot):
     assert (ran.reply, ran.notes) == ("Backup done.", [])
 
 
-def test_a_runaway_that_comes_twice_goes_to_the_next_leg(bot):
+def test_a_runaway_that_comes_twice_goes_to_the_next_model(bot):
     script = by_model(spare=[Step("Spare.")], others=[Step("and so " * 400, ending="length")])
     ran = simulate(bot, script=script, MODEL_CHAIN=[FIRST, SPARE])
     assert (ran.reply, ran.models) == ("Spare.", ["first", "first", "spare"])

@@ -37,8 +37,8 @@ def test_cycles_of_up_to_four_are_counted(calls, times):
     ],
     ids=["failing", "never-run", "side-by-side"],
 )
-def test_repeats_get_a_note_the_third_time_and_end_the_tools_the_sixth(bot, leg, cycle):
-    ran = bot.run(script=while_it_can(itertools.cycle(cycle)), MODEL_CHAIN=[leg])
+def test_repeats_get_a_note_the_third_time_and_end_the_tools_the_sixth(bot, model, cycle):
+    ran = bot.run(script=while_it_can(itertools.cycle(cycle)), MODEL_CHAIN=[model])
     calls = sum(len(step.tools) for step in cycle)
     noted = ["same calls keep giving" in result for result in ran.tool_results]
     assert (ran.reply, len(ran.requests)) == (GAVE_UP.text, 6 * len(cycle) + 1)

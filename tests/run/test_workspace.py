@@ -32,13 +32,13 @@ def test_a_memory_of_50_mb_is_clipped(bot):
 def test_a_fifo_is_left_out(bot):
     os.mkfifo(bot.workspace / "MEMORY.md")
     assert "<episodic_memory>" not in bot.run().user
-    assert "not a regular file" in bot.blocks()["memory"].reason
+    assert "not a regular file" in bot.layers()["memory"].reason
 
 
 def test_a_link_out_of_the_workspace_is_left_out(bot):
     (bot.workspace / "MEMORY.md").symlink_to(write(bot.root / "private.txt", "the plans"))
     assert "the plans" not in bot.run().user
-    assert "outside the space directory" in bot.blocks()["memory"].reason
+    assert "outside the space directory" in bot.layers()["memory"].reason
 
 
 def test_a_space_skill_with_an_unquoted_colon_is_listed(bot):

@@ -198,6 +198,6 @@ def test_inspect_says_what_is_in_force_and_runs_no_command(bot):
         env = bot.environ(MODEL_PROVIDERS=providers, AGENT_SECRETS="private", AWS_PROFILE="work")
         report = call_json("inspect", env=env)
     assert report["run"]["secrets"].startswith("private: tools use the relay")
-    assert "tool.bash" in [block["id"] for block in report["blocks"]]
+    assert "tool.bash" in [layer["id"] for layer in report["blocks"]]
     assert any("AWS_PROFILE" in notice for notice in report["notices"])
     assert not (bot.root / "ran").exists()

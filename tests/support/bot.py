@@ -28,7 +28,7 @@ PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
 
-# One leg in each wire format, and a spare.
+# One model in each wire format, and a spare.
 OPUS = {"provider": "anthropic", "model": "claude-opus-4-8"}
 FIRST = {"provider": "scripted", "model": "first"}
 GEMINI = {"provider": "google", "model": "gemini-2.5-flash"}
@@ -225,17 +225,19 @@ class Bot:
 
         With `declare`, a provider's models are declared with those fields, in OpenAI's chat format.
         """
-        legs = [dict(zip(("provider", "model"), leg.split("/", 1), strict=True)) for leg in chain]
+        entries = [
+            dict(zip(("provider", "model"), name.split("/", 1), strict=True)) for name in chain
+        ]
         with ScriptedModel(script) as server:
             providers = server.providers("first", "spare")
             ours = providers["scripted"]
-            for provider, model in map(dict.values, legs):
+            for provider, model in map(dict.values, entries):
                 url = providers["anthropic" if "claude" in model else "scripted"]["baseUrl"]
                 entry = providers.setdefault(provider, {"baseUrl": url, "apiKey": "k"})
                 if provider in (declare or {}):
                     models = [*entry.get("models", []), {"id": model} | declare[provider]]
                     entry |= {"api": ours["api"], "models": models}
-            return self._run(server, MODEL_CHAIN=legs, MODEL_PROVIDERS=providers, **env)
+            return self._run(server, MODEL_CHAIN=entries, MODEL_PROVIDERS=providers, **env)
 
     def snapshot(self, now=None, **env):
         """What a run would assemble, without starting pi."""
@@ -243,5 +245,5 @@ class Bot:
         inputs = gather_inputs(Settings.load(self.environ(**env)), payload)
         return take_snapshot(inputs, now or datetime(2026, 1, 15, 14, 30, tzinfo=UTC), 300)
 
-    def blocks(self, **env):
-        return {block.id: block for block in self.snapshot(**env).blocks(PiText(DEFAULT_TOOLS))}
+    def layers(self, **env):
+        return {layer.id: layer for layer in self.snapshot(**env).layers(PiText(DEFAULT_TOOLS))}

@@ -163,7 +163,7 @@ def assert_nothing_is_lost(lines, shown):
 def _assert_holds(read, written):
     if isinstance(written, dict):
         for name, value in written.items():
-            # A block leaves out those of its newer fields that are empty.
+            # A layer leaves out those of its newer fields that are empty.
             _assert_holds(read.get(name, ""), value)
     elif isinstance(written, list):
         for pair in zip(read, written, strict=True):

@@ -57,12 +57,12 @@ class Simulated:
 
     @property
     def reply(self):
-        assert self.outcome.leg, self.outcome.text
+        assert self.outcome.model, self.outcome.text
         return self.outcome.text
 
     @property
     def error(self):
-        assert not self.outcome.leg, self.outcome.text
+        assert not self.outcome.model, self.outcome.text
         return self.outcome.text
 
     @property

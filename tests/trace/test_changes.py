@@ -1,9 +1,9 @@
-"""Which workspace files a run changed, and which blocks a trace lists."""
+"""Which workspace files a run changed, and which layers a trace lists."""
 
 import os
 
 from agent_entry.context import kinds
-from agent_entry.context.block import Block
+from agent_entry.context.block import Layer
 from agent_entry.notices import Notice
 from agent_entry.trace import changes
 from agent_entry.trace.changes import Watch
@@ -67,12 +67,12 @@ def test_a_long_list_is_cut_at_its_deep_end(tmp_path):
     assert (names[0], len(names), complete) == ("MEMORY.md", 200, False)
 
 
-def test_excluded_blocks_past_200_of_a_kind_are_counted():
-    def block(kind, number):
-        return Block(f"{kind.name}.{number}", kind, "a file", "Private.")
+def test_excluded_layers_past_200_of_a_kind_are_counted():
+    def layer(kind, number):
+        return Layer(f"{kind.name}.{number}", kind, "a file", "Private.")
 
-    skills = [block(kinds.SKILL, number).excluded(Notice("Broken.")) for number in range(230)]
-    others = [block(kinds.PLATFORM, 0).excluded(Notice("Not allowed.")), block(kinds.SKILL, "sent")]
+    skills = [layer(kinds.SKILL, number).excluded(Notice("Broken.")) for number in range(230)]
+    others = [layer(kinds.PLATFORM, 0).excluded(Notice("Not allowed.")), layer(kinds.SKILL, "sent")]
     listed, unlisted = recorded(skills + others)
     assert unlisted == {"skill": 30}
     assert [one.id for one in listed] == [one.id for one in skills[:200] + others]

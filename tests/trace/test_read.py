@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from agent_entry.trace.compare import compare, parting
 from agent_entry.trace.index import TraceFile
 from agent_entry.trace.read import parse_trace
-from agent_entry.trace.records import BlockRecord, Report
+from agent_entry.trace.records import LayerRecord, Report
 from agent_entry.views.output import print_json
 from agent_entry.views.page import trace_page
 from agent_entry.views.spans import spans
@@ -83,8 +83,8 @@ def test_a_version_1_trace_with_every_field_is_read_in_full():
     lines, shown = fixture_lines(TRACE_V1_FULL), call_json("traces", "show", TRACE_V1_FULL)
     assert_nothing_is_lost(lines, shown)
     assert shown["warnings"] == []
-    assert "tool.read" in {block["id"] for block in shown["blocks"]} - {
-        block["id"] for block in shown["first_blocks"] if block["decision"] != "excluded"
+    assert "tool.read" in {layer["id"] for layer in shown["blocks"]} - {
+        layer["id"] for layer in shown["first_blocks"] if layer["decision"] != "excluded"
     }
     del shown["events"][-1]["usage"]["provider"]
     with pytest.raises(AssertionError):
@@ -150,13 +150,13 @@ def test_of_two_runs_in_one_file_the_last_is_read():
 
 
 def layers(*texts):
-    """A block for each word, named by its first letter. `-` marks one that was left out."""
-    blocks = [
-        BlockRecord(id=text[0], kind="memory", sha256=text, tokens_estimated=10, text=text)
+    """A layer for each word, named by its first letter. `-` marks one that was left out."""
+    layers = [
+        LayerRecord(id=text[0], kind="memory", sha256=text, tokens_estimated=10, text=text)
         for text in texts
     ]
     left_out = {"decision": "excluded"}
-    return Report(blocks=[b.model_copy(update=left_out) if "-" in b.text else b for b in blocks])
+    return Report(layers=[b.model_copy(update=left_out) if "-" in b.text else b for b in layers])
 
 
 @pytest.mark.parametrize(
@@ -172,14 +172,14 @@ def layers(*texts):
         ("b1 a1 c1", ("b", 0)),
     ],
 )
-def test_two_prompts_part_at_the_first_block_that_is_sent_differently(second, expected):
+def test_two_prompts_part_at_the_first_layer_that_is_sent_differently(second, expected):
     found = parting(layers("a1", "b1", "c1"), layers(*second.split()))
     assert (found and (found.id, found.shared_tokens_estimated)) == expected
 
 
 def test_in_traces_of_the_first_release_a_lost_skill_does_not_change_its_neighbour():
     lines = fixture_lines()
-    pace, weather = (block for block in lines[1]["blocks"] if block["id"].startswith("skill."))
+    pace, weather = (layer for layer in lines[1]["blocks"] if layer["id"].startswith("skill."))
     lines[1]["blocks"].remove(weather)
     pace |= {"text": f"{pace['text']}\n</available_skills>", "sha256": "another"}
     before, after = parse_trace(TRACE_V1.read_bytes()), parse_trace(as_trace(lines))

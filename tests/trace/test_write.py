@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agent_entry.context.prompt import render
-from agent_entry.context.recorded import blocks_from
+from agent_entry.context.recorded import layers_from
 from agent_entry.scripted import ScriptedModel, Step
 from agent_entry.trace.read import read_trace
 from agent_entry.views.spans import spans
@@ -52,7 +52,7 @@ def test_a_run_is_recorded_in_order_and_in_private(bot, trace):
 
 
 def test_everything_that_is_written_is_read_back(bot, trace):
-    """The first leg has no tools and fails. The second starts two subagents, and writes a file."""
+    """The first model has no tools and fails. The second starts two subagents and writes a file."""
     bot.write_global("agents/scout.md", "---\nname: scout\ndescription: d\n---\nYou scout.")
     for number in range(203):
         bot.write(f"knowledge/episodes/{number}.md", "No header.")
@@ -78,8 +78,8 @@ def test_everything_that_is_written_is_read_back(bot, trace):
     assert shown["events"][-2]["reasoning"] == "Both are lit."
 
     assert shown["system"] == ran.requests[1].system != ran.requests[0].system
-    assert render(blocks_from(shown["blocks"])).system == ran.requests[1].system
-    assert render(blocks_from(shown["first_blocks"])).system == ran.requests[0].system
+    assert render(layers_from(shown["blocks"])).system == ran.requests[1].system
+    assert render(layers_from(shown["first_blocks"])).system == ran.requests[0].system
 
     spans_by_key = {span.key: span for span in spans("name", read_trace(trace))}
     tasks = [
@@ -109,8 +109,8 @@ def test_traced_prompts_equal_what_the_server_received(bot, trace, override, cha
         for sent in (first, fallback, child, resumed)
     ]
     assert [t["subagent"] for t in events(trace, "request")] == [None, None, "worker#1", None]
-    blocks = events(trace, "context")[0]["blocks"]
-    assert first.user == "\n\n".join(block["text"] for block in blocks if block["prompt"] == "user")
+    layers = events(trace, "context")[0]["blocks"]
+    assert first.user == "\n\n".join(layer["text"] for layer in layers if layer["prompt"] == "user")
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_a_trial_sends_what_inspect_shows_and_reports_what_it_would_do(author, c
     assert str(author.scratch) not in json.dumps(last.body)
 
     inspected = author.json("inspect", "When?")
-    offered = [block["id"] for block in inspected["blocks"] if block["prompt"] == "tools"]
+    offered = [layer["id"] for layer in inspected["blocks"] if layer["prompt"] == "tools"]
     assert [f"tool.{name}" for name in first.tools] == offered
     assert first.system == inspected["system"]
     assert first.user.split("</run_budget>")[1] == inspected["user"].split("</run_budget>")[1]

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from agent_entry.notices import Notice
 from agent_entry.project.layered import NOTHING, mount
-from agent_entry.trace.records import BlockRecord, Report
+from agent_entry.trace.records import LayerRecord, Report
 from agent_entry.trial import assertions
 from agent_entry.trial.assertions import TYPES, Assertion
 from agent_entry.trial.cases import read_cases
@@ -48,7 +48,7 @@ SAMPLE = Sample(
     report=Report(
         system="Rules.",
         user="Notes on Q&amp;A.",
-        blocks=[BlockRecord(id="skill.pace"), BlockRecord(id="memory", decision="excluded")],
+        layers=[LayerRecord(id="skill.pace"), LayerRecord(id="memory", decision="excluded")],
     ),
 )
 
@@ -105,7 +105,7 @@ def test_no_type_passes_together_with_its_negation(kind):
             tools=[bash(text)],
             files_changed=[text] if text else [],
             workspace=workspace({"MEMORY.md": text}),
-            report=Report(user=text, blocks=[BlockRecord(id=text)]),
+            report=Report(user=text, layers=[LayerRecord(id=text)]),
         )
         try:
             with mock.patch.object(assertions, "judge", return_value=Ruling(has_it)):
@@ -185,8 +185,8 @@ def test_a_list_that_is_compared_as_one_text_gets_a_notice(tmp_path):
 
 
 def test_grep_finds_what_an_assertion_finds_and_gives_its_lines():
-    block = BlockRecord(text="One\nA Q&amp;A at the cafe\u0301, in\n  Hyde\xa0Park\nTwo")
-    ((_, lines),) = search([block], "q&a at the café, in hyde park")
+    layer = LayerRecord(text="One\nA Q&amp;A at the cafe\u0301, in\n  Hyde\xa0Park\nTwo")
+    ((_, lines),) = search([layer], "q&a at the café, in hyde park")
     assert lines == [(2, "A Q&A at the cafe\u0301, in"), (3, "  Hyde\xa0Park")]
 
 

@@ -18,7 +18,7 @@ def test_one_cause_is_found_within_60_samples(author):
     prompts = []
     found = author.search(*ASK[1:], "--regex", r"\bkm\b", reply=reply)
     assert found["verdict"] == "found"
-    assert [block["id"] for block in found["causes"]] == ["preferences"]
+    assert [layer["id"] for layer in found["causes"]] == ["preferences"]
     assert (found["with"], found["without_causes"]) == (
         {"shown": 5, "samples": 5},
         {"shown": 0, "samples": 5},
@@ -47,7 +47,7 @@ def test_a_layer_that_has_the_words_escaped_is_tried_first(author, club):
         return "Time for Q&A." if "Q&amp;A" in prompt else "Bye."
 
     found = author.search(*ASK[1:], "--says", "q&a", reply=reply)
-    assert ([block["id"] for block in found["causes"]], len(prompts)) == (["preferences"], 21)
+    assert ([layer["id"] for layer in found["causes"]], len(prompts)) == (["preferences"], 21)
 
 
 def test_nothing_is_named_for_a_model_that_tosses_a_coin(author):

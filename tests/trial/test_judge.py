@@ -53,7 +53,7 @@ def judged(author, club, *answers, kind="llm-rubric", repeat=1, cost=0):
     left = list(answers)
 
     def sampler(scene, _abandoned):
-        reply = left.pop(0) if scene.orders.blocks else "Hello."
+        reply = left.pop(0) if scene.orders.layers else "Hello."
         return Sample(True, reply, usage=Usage(cost=cost))
 
     (one,) = read_cases(club.write("t.yaml", cases(case("Hi", kind, "It is in French."))))

@@ -83,7 +83,7 @@ def test_from_a_bad_reply_to_a_green_test(author, club, live):
 
 def test_a_trace_of_the_first_release_replays(author):
     _, context, sent, *_ = fixture_lines()
-    then = {block["id"]: block["text"] for block in context["blocks"]}
+    then = {layer["id"]: layer["text"] for layer in context["blocks"]}
     author.configure(TZ="UTC")
     found = author.json("replay", TRACE_V1)
     for name in ("caller", "run_budget", "history", "message"):

@@ -3,17 +3,17 @@ import itertools
 import pytest
 
 from agent_entry.trial.search import MOST_SAMPLES, Count, Search, Spent, by_chance
-from benchmarks.blame import BLOCKS, MODELS, simulate
+from benchmarks.blame import LAYERS, MODELS, simulate
 
 
 def searched(shows, likely=()):
-    """`shows` is given the blocks that are in the prompt."""
-    search = Search(lambda _, sets, n: [n * bool(shows({*BLOCKS} - {*out})) for out in sets])
-    search.run(BLOCKS, likely)
+    """`shows` is given the layers that are in the prompt."""
+    search = Search(lambda _, sets, n: [n * bool(shows({*LAYERS} - {*out})) for out in sets])
+    search.run(LAYERS, likely)
     return search
 
 
-@pytest.mark.parametrize("cause", BLOCKS)
+@pytest.mark.parametrize("cause", LAYERS)
 def test_one_cause_is_found_wherever_it_stands(cause):
     search = searched(lambda sent: cause in sent)
     assert (search.verdict, search.suspects) == ("found", (cause,))
@@ -22,13 +22,13 @@ def test_one_cause_is_found_wherever_it_stands(cause):
 
 
 def test_a_rule_that_stands_twice_is_found_in_both_places():
-    for pair in itertools.combinations(BLOCKS, 2):
+    for pair in itertools.combinations(LAYERS, 2):
         search = searched(lambda sent, pair=pair: sent & {*pair})
         assert (search.verdict, search.suspects) == ("found", pair)
         assert search.alone == dict.fromkeys(pair, (5, 5))
 
 
-def test_of_two_blocks_that_act_only_together_one_is_enough():
+def test_of_two_layers_that_act_only_together_one_is_enough():
     search = searched(lambda sent: {"block3", "block20"} <= sent)
     assert search.suspects in (("block3",), ("block20",))
 
@@ -42,7 +42,7 @@ def test_a_right_hint_saves_samples_and_a_wrong_one_does_not_mislead():
 @pytest.mark.parametrize(
     ("shown", "verdict", "why"), [(True, "no_clear_cause", "own"), (False, "not_reproduced", "")]
 )
-def test_what_no_block_affects_has_no_cause(shown, verdict, why):
+def test_what_no_layer_affects_has_no_cause(shown, verdict, why):
     search = searched(lambda _: shown)
     assert (search.verdict, search.why, search.suspects, search.samples) == (verdict, why, (), 10)
 
@@ -52,7 +52,7 @@ def test_a_guess_that_fresh_samples_do_not_bear_out_is_not_named():
         return [size * (stage == "confirming" or "block9" not in out) for out in sets]
 
     search = Search(draw)
-    search.run(BLOCKS)
+    search.run(LAYERS)
     assert (search.verdict, search.why) == ("no_clear_cause", "unconfirmed")
 
 
@@ -63,7 +63,7 @@ def test_a_search_that_is_stopped_keeps_what_it_has():
         return [size * ("block9" not in out) for out in sets]
 
     search = Search(draw)
-    search.run(BLOCKS)
+    search.run(LAYERS)
     assert (search.verdict, search.why, search.suspects) == ("no_clear_cause", "spent", ("block9",))
 
 

@@ -154,8 +154,8 @@ def test_it_fits_its_window_and_follows_the_colour_scheme(show, file):
 
 def test_layers_are_drawn_to_scale_and_the_strip_opens_them(page, tmp_path):
     call("traces", "show", TRACE_V1, "--html", tmp_path / "page.html")
-    blocks = call_json("traces", "show", TRACE_V1)["blocks"]
-    tokens = [block["tokens_estimated"] for block in blocks if block["decision"] != "excluded"]
+    layers = call_json("traces", "show", TRACE_V1)["blocks"]
+    tokens = [record["tokens_estimated"] for record in layers if record["decision"] != "excluded"]
     page.goto((tmp_path / "page.html").as_uri())
     for shapes in (".pieces a", ".layer .bar i"):
         widths = [shape.bounding_box()["width"] for shape in page.locator(shapes).all()]

@@ -11,7 +11,7 @@ from agent_entry.errors import EntryError
 from agent_entry.project import Project, companion
 from agent_entry.project.database import SCHEMA
 from agent_entry.project.profile_files import SPACE_FILE
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 
 SPACE = "main"
 CALLER = "example:ben"
@@ -36,7 +36,7 @@ _PLACES = {
 _USUAL_MODEL = "provider: anthropic\n      model: claude-opus-4-8"
 
 
-def create(destination: Path, model: Leg | None = None) -> Project:
+def create(destination: Path, model: Model | None = None) -> Project:
     if destination.exists() and not destination.is_dir():
         raise EntryError(f"{destination} is a file. Choose a new folder for the example.")
     if destination.exists() and any(destination.iterdir()):

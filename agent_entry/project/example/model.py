@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from agent_entry.machine import Machine
 from agent_entry.notices import Notice
 from agent_entry.project import example
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 
 if TYPE_CHECKING:
     from agent_entry.scripted import Request, Step
 
-LEG = Leg(provider="scripted", model="scripted-model")
+LEG = Model(provider="scripted", model="scripted-model")
 NOTICE = Notice(
     "The model is scripted for the example's questions. --model picks a real one.",
     code="scripted_model",

@@ -12,7 +12,7 @@ from agent_entry.notices import Notice
 from agent_entry.pi import events as pi
 from agent_entry.pi.session import Plan, Session
 from agent_entry.run import deadline
-from agent_entry.run.leg_prompt import LegPrompt
+from agent_entry.run.leg_prompt import ModelPrompt
 from agent_entry.run.loop import subagents
 from agent_entry.run.loop.fitting import Fitting
 from agent_entry.run.loop.gate import ToolGate
@@ -21,7 +21,7 @@ from agent_entry.run.record.transcript import Transcript
 from agent_entry.run.reply import failures, review
 from agent_entry.run.reply.failures import Failure, Kind
 from agent_entry.run.reply.reasoning import without_reasoning
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 
 MIN_OUTPUT_TOKENS = 256
 
@@ -38,10 +38,10 @@ Verdict = str | Failure | None
 
 
 @dataclass
-class _LegState:
+class _ModelState:
     """The state shared by all retries of one model."""
 
-    prompt: LegPrompt
+    prompt: ModelPrompt
     fitting: Fitting
     system: str = ""
     asked_again: bool = False
@@ -57,25 +57,33 @@ class Attempt:
         self,
         run: Run,
         job: Job,
-        leg: Leg,
+        model: Model,
         delegate: Delegate,
         wait: float,
         previous: "Attempt | None" = None,
     ) -> None:
         job.attempts += 1
         self.transcript = Transcript(
-            run.journal, run.usage, leg, job.attempts, job.subagent, job.parent_call, run.clock
+            run.journal, run.usage, model, job.attempts, job.subagent, job.parent_call, run.clock
         )
         self.last_progress = run.clock.now() + wait
         self.progressed = False
-        self._run, self._job, self._leg, self._delegate, self._wait = run, job, leg, delegate, wait
+        self._run, self._job, self._model, self._delegate, self._wait = (
+            run,
+            job,
+            model,
+            delegate,
+            wait,
+        )
         self._session: Session | None = previous._session if previous else None
         self._gate: ToolGate = previous._gate if previous else ToolGate(run, job)
-        self._is_retry = previous is not None and previous._leg == leg
-        self._state: _LegState = (
+        self._is_retry = previous is not None and previous._model == model
+        self._state: _ModelState = (
             previous._state
             if previous and self._is_retry
-            else _LegState(LegPrompt(job.snapshot, leg, run.hooks, job.subagent), Fitting(leg))
+            else _ModelState(
+                ModelPrompt(job.snapshot, model, run.hooks, job.subagent), Fitting(model)
+            )
         )
         self._last_turns = 0
         self._tools_ended = ""
@@ -105,12 +113,12 @@ class Attempt:
             self._wait = 0
         self.close()
         if self._job.session_lost:
-            return Failure(Kind.LOST_SESSION, self._leg)
+            return Failure(Kind.LOST_SESSION, self._model)
         self._session = session = self._job.start(self._run, self._state.prompt)
         await self._run.clock.sleep(self._wait)  # pi boots meanwhile.
         self._watchdog.grace += self._wait
         outcome = await self._follow(session)
-        return Failure(Kind.CRASH, self._leg) if outcome is None else outcome
+        return Failure(Kind.CRASH, self._model) if outcome is None else outcome
 
     def adapt(self, failure: Failure) -> bool:
         """Adjust later requests to avoid this failure. Return False if no adjustment is left."""
@@ -143,7 +151,7 @@ class Attempt:
         verdict = self._watchdog.verdict(
             session.quiet_seconds, reasoning=session.reasoning, tool_since=self._gate.running_since
         )
-        return verdict and Failure(verdict[0], self._leg, verdict[1])
+        return verdict and Failure(verdict[0], self._model, verdict[1])
 
     def _handle(self, session: Session, event: pi.Happening, tasks: TaskGroup) -> Verdict:
         match event:
@@ -156,7 +164,7 @@ class Attempt:
             case pi.Settled():
                 return self._settle(session)
             case pi.Exited(code=int(code)):
-                return self._failure or failures.exit_failure(self._leg, code, event.stderr)
+                return self._failure or failures.exit_failure(self._model, code, event.stderr)
             case pi.Delegation():
                 tasks.start_soon(self._hand_over, session, event)
             case pi.ToolStarted() | pi.ToolRequest() | pi.ToolEnded():
@@ -185,7 +193,7 @@ class Attempt:
             case pi.Compacted():
                 self.transcript.record(event)
                 if overflowed:
-                    cause = failures.summary_failure(self._leg, event.error)
+                    cause = failures.summary_failure(self._model, event.error)
                     self._failure = cause or self._failure
 
     def _plan_turn(self, session: Session, turn: pi.Turn) -> Failure | None:
@@ -194,7 +202,7 @@ class Attempt:
         self._tools_ended = self._gate.ended_because
         self._last_turns += bool(self._tools_ended)
         if self._last_turns > _LAST_TURNS + self._state.asked_again:
-            return Failure(Kind.UNUSABLE, self._leg, "it kept calling tools after they had ended")
+            return Failure(Kind.UNUSABLE, self._model, "it kept calling tools after they had ended")
         capture = self._plan is None and self._run.journal.trace.active
         self._plan = self._plan or self._state.prompt.plan()
         closing = self._tools_ended and wording.say("notes/tools_ended", reason=self._tools_ended)
@@ -212,7 +220,7 @@ class Attempt:
         self._job.saved()
         if sending.room is not None and sending.room < MIN_OUTPUT_TOKENS:
             return failures.cramped(
-                self._leg, sending.window, sending.room, self._state.prompt.texts
+                self._model, sending.window, sending.room, self._state.prompt.texts
             )
         self._run.hooks.before_request(self._run.usage.total["cost"])
         self.transcript.request(self._state.prompt, sending.body)
@@ -226,11 +234,11 @@ class Attempt:
         """
         self.transcript.record(response)
         if response.ending == "error":
-            self._failure = failures.response_failure(self._leg, response)
+            self._failure = failures.response_failure(self._model, response)
         elif self._filled_the_window(response) and self._state.fitting.can_clip:
-            self._failure = Failure(Kind.OVERFLOW, self._leg, "the answer did not fit the window")
+            self._failure = Failure(Kind.OVERFLOW, self._model, "the answer did not fit the window")
             if response.answer:
-                self._job.stand_by(self._leg, response)
+                self._job.stand_by(self._model, response)
         elif response.ending != "tools":
             return self._review(response)
         return None
@@ -246,7 +254,7 @@ class Attempt:
         return response.ending == "cut" and (at_once or is_cramped)
 
     def _review(self, response: pi.Response) -> str | None:
-        found = self._job.review(self._leg, response)
+        found = self._job.review(self._model, response)
         if found.verdict == "" and (standby := self._job.standby) and standby[1] is not _DONE:
             earlier = self._job.review(*standby)
             # Silence retracts an earlier answer only if the model was asked to choose between that
@@ -261,7 +269,9 @@ class Attempt:
             draft = markup.clip(without_reasoning(response.answer), _DRAFT_CHARS) if usable else ""
             self._correction = note, draft
             if usable:
-                self._job.stand_by(self._leg, response, waits_for_a_file=found.has("file_not_sent"))
+                self._job.stand_by(
+                    self._model, response, waits_for_a_file=found.has("file_not_sent")
+                )
         elif isinstance(found.verdict, str):
             self._run.journal.notice(*found.notices)
             return found.verdict
@@ -275,11 +285,11 @@ class Attempt:
             self.transcript.asked_again()
             session.carry_on(*self._correction)
             return None
-        failure = self._failure or Failure(Kind.CRASH, self._leg)
+        failure = self._failure or Failure(Kind.CRASH, self._model)
         # A model that was stopped half-way has not done what it set out to do.
         is_done = failure.code == "empty" and self._job.changed and not self._tools_ended
         if is_done and not self._job.standby:
-            self._job.stand_by(self._leg, _DONE)
+            self._job.stand_by(self._model, _DONE)
         return failure
 
     def _follow_tool(

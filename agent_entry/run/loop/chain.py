@@ -18,7 +18,7 @@ from agent_entry.run.loop.attempt import Attempt
 from agent_entry.run.loop.job import Job, Run
 from agent_entry.run.reply import failures
 from agent_entry.run.reply.failures import KEY_REFUSED, NOT_SET_UP, Failure, Kind
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 
 _FINAL = (Kind.DEADLINE, Kind.LOST_SESSION, Kind.DISK_FULL)
 _PASSING = (Kind.OUTAGE, Kind.RATE_LIMIT)
@@ -42,10 +42,10 @@ _NO_BETTER = Notice(
 
 @dataclass(frozen=True)
 class Outcome:
-    """The reply and the model that gave it. If `leg` is None, `text` is the error."""
+    """The reply and the model that gave it. If `model` is None, `text` is the error."""
 
     text: str
-    leg: Leg | None = None
+    model: Model | None = None
 
 
 class Chain:
@@ -56,29 +56,29 @@ class Chain:
         self._slots = anyio.Semaphore(subagents.MOST_AT_ONCE)
         self._children: Counter[str] = Counter()
         self._failed: list[Failure] = []
-        self._retries: Counter[Leg] = Counter()
+        self._retries: Counter[Model] = Counter()
         # The models that were abandoned as down, each with the wait that it asked for.
         self.down: dict[str, float | None] = {}
 
-    async def answer(self, legs: list[Leg]) -> Outcome:
+    async def answer(self, models: list[Model]) -> Outcome:
         attempt, wait = None, 0.0
         try:
-            while legs:
-                leg, delegate = legs[0], partial(self._delegate, legs)
-                attempt = Attempt(self._run, self._job, leg, delegate, wait, attempt)
+            while models:
+                model, delegate = models[0], partial(self._delegate, models)
+                attempt = Attempt(self._run, self._job, model, delegate, wait, attempt)
                 # With nothing else left to try, a slow answer is better than none.
-                may_give_up = legs[1:] or self._may_repeat(leg, Kind.SILENCE)
+                may_give_up = models[1:] or self._may_repeat(model, Kind.SILENCE)
                 stall = self._run.settings.stall_seconds if may_give_up else math.inf
-                outcome = await attempt.finish(stall, is_last=not legs[1:])
+                outcome = await attempt.finish(stall, is_last=not models[1:])
                 if isinstance(outcome, str):
                     attempt.transcript.end()
-                    return Outcome(outcome, leg)
+                    return Outcome(outcome, model)
                 self._failed.append(outcome)
                 self._budget -= wait + max(0, self._run.clock.now() - attempt.last_progress)
-                legs, wait, action = self._next(attempt, outcome, legs)
+                models, wait, action = self._next(attempt, outcome, models)
                 attempt.transcript.end(outcome, action)
                 if action == "next_leg" and outcome.kind in (*_PASSING, Kind.SILENCE):
-                    self.down[str(leg)] = outcome.retry_after
+                    self.down[str(model)] = outcome.retry_after
         finally:
             if attempt:
                 attempt.close()
@@ -87,34 +87,34 @@ class Chain:
     def _give_up(self) -> Outcome:
         journal = self._run.journal
         if self._job.standby:
-            leg, response = self._job.standby
-            found = self._job.review(leg, response)
+            model, response = self._job.standby
+            found = self._job.review(model, response)
             if isinstance(found.verdict, str):
                 journal.notice(_NO_BETTER, *found.notices)
-                return Outcome(found.verdict, leg)
+                return Outcome(found.verdict, model)
         chat = join(self._job.snapshot.user, "user")
         return Outcome(failures.describe(self._failed, journal.redactor, chat))
 
     def _next(
-        self, attempt: Attempt, failure: Failure, legs: list[Leg]
-    ) -> tuple[list[Leg], float, str]:
+        self, attempt: Attempt, failure: Failure, models: list[Model]
+    ) -> tuple[list[Model], float, str]:
         """Return the models left to try, the wait before the first, and the action to record."""
-        leg, *others = legs
+        model, *others = models
         if failure.kind in _FINAL or self._job.deadline.seconds_left <= 0:
             return [], 0, "fail"
         # Neither retry loops: no tool may start after a stuck one, and the adjustments run out.
         if failure.kind is Kind.STUCK_TOOL or attempt.adapt(failure):
-            return legs, 0, "retry"
+            return models, 0, "retry"
         if attempt.progressed and failure.kind in _PASSING:
-            self._retries[leg] = 0
+            self._retries[model] = 0
         if (wait := self._wait(failure, is_last=not others)) is not None:
-            return legs, wait, "retry"
+            return models, wait, "retry"
         if failure.kind in KEY_REFUSED:
-            others = [other for other in others if other.provider != leg.provider]
+            others = [other for other in others if other.provider != model.provider]
             if others:
                 self._run.journal.notice(
                     Notice(
-                        f"{leg.provider} refused its key, so its models were skipped. "
+                        f"{model.provider} refused its key, so its models were skipped. "
                         "Check the key.",
                         code="key_refused",
                     )
@@ -123,33 +123,33 @@ class Chain:
             return [back[0]], back[1], "next_leg"
         is_odd = failure.kind is Kind.UNUSABLE and not attempt.had_second_chance
         by_chance = is_odd or failure.kind is Kind.SILENCE
-        if not others and by_chance and self._may_repeat(leg, failure.kind, times=1):
-            return legs, 0, "retry"
+        if not others and by_chance and self._may_repeat(model, failure.kind, times=1):
+            return models, 0, "retry"
         return others, 0, "next_leg" if others else "fail"
 
-    def _may_repeat(self, leg: Leg, kind: Kind, times: int = 0) -> bool:
+    def _may_repeat(self, model: Model, kind: Kind, times: int = 0) -> bool:
         """Whether to retry the last model: once after a hang, once after an unusable reply."""
-        failed = sum((one.leg, one.kind) == (leg, kind) for one in self._failed)
+        failed = sum((one.model, one.kind) == (model, kind) for one in self._failed)
         has_time = self._job.deadline.seconds_left > _ATTEMPT_SECONDS
         return failed == times and has_time and self._run.settings.model_retry_max_per_leg > 0
 
-    def _way_back(self, failure: Failure) -> tuple[Leg, float] | None:
+    def _way_back(self, failure: Failure) -> tuple[Model, float] | None:
         """Pick an earlier model to retry, once every fallback has failed."""
-        latest = {one.leg: one for one in self._failed}.values()
-        refused = {one.leg.provider for one in latest if one.kind in KEY_REFUSED}
+        latest = {one.model: one for one in self._failed}.values()
+        refused = {one.model.provider for one in latest if one.kind in KEY_REFUSED}
         never_there = failure.kind in NOT_SET_UP
         for one in latest:
-            if one.leg.provider in refused:
+            if one.model.provider in refused:
                 continue
             if never_there and one.kind is Kind.SILENCE:
-                return one.leg, 0
+                return one.model, 0
             worth_it = never_there or one.kind is Kind.RATE_LIMIT
             if worth_it and (wait := self._wait(one, is_last=True)) is not None:
-                return one.leg, wait
+                return one.model, wait
         return None
 
     def _wait(self, failure: Failure, *, is_last: bool) -> float | None:
-        most, retries = self._run.settings.model_retry_max_per_leg, self._retries[failure.leg]
+        most, retries = self._run.settings.model_retry_max_per_leg, self._retries[failure.model]
         budget = self._budget
         if failure.kind is Kind.RATE_LIMIT and self._run.hooks.waits_out_rate_limits:
             most, budget = _MOST_PATIENT_RETRIES, math.inf
@@ -157,22 +157,22 @@ class Chain:
         room = min(budget, self._job.deadline.seconds_left - _ATTEMPT_SECONDS)
         if wait is None or wait >= room:
             return None
-        self._retries[failure.leg] += 1
+        self._retries[failure.model] += 1
         return wait
 
-    async def _delegate(self, legs: list[Leg], call: Delegation) -> subagents.Output:
+    async def _delegate(self, models: list[Model], call: Delegation) -> subagents.Output:
         snapshot = self._job.snapshot
 
         async def run_agent(agent: Agent, task: str, cwd: Path | None = None) -> subagents.Output:
             async with self._slots:
                 job = self._child_job(agent, task, cwd, call.id)
                 available = subagents.listed(call.models, self._run.settings.model_providers)
-                own_legs = subagents.legs_for(agent, legs, available)
+                own_models = subagents.models_for(agent, models, available)
                 try:
-                    outcome = await Chain(self._run, job).answer(own_legs)
+                    outcome = await Chain(self._run, job).answer(own_models)
                 finally:
                     self._job.child_ended(job)
-            if outcome.leg:
+            if outcome.model:
                 return subagents.Output(outcome.text)
             warning = wording.say("notes/subagent_acted") if job.acted else ""
             return subagents.Output(f"{outcome.text} {warning}".strip(), failed=True)

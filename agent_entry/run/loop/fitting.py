@@ -7,7 +7,7 @@ from agent_entry.context import wording
 from agent_entry.notices import Notice
 from agent_entry.pi.events import Turn
 from agent_entry.run.reply.failures import PI_MARGIN_TOKENS, Failure, Kind
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 
 # pi's safety margin, plus some room for the answer.
 _RESERVED_TOKENS = PI_MARGIN_TOKENS + 2048
@@ -29,13 +29,13 @@ _CALLS = re.compile(
 class Fitting:
     """The adjustments to one model's requests. They persist across that model's retries."""
 
-    def __init__(self, leg: Leg) -> None:
+    def __init__(self, model: Model) -> None:
         self.notices: list[Notice] = []
-        self._leg, self._turn = leg, Turn(images=0)
-        self._dropped_images = 0 if leg.vision else _ALL
+        self._model, self._turn = model, Turn(images=0)
+        self._dropped_images = 0 if model.vision else _ALL
         self._drop_thinking = False
         # Bedrock refuses earlier calls in a request that declares no tools.
-        self._calls_as_text = leg.provider == "amazon-bedrock" and not leg.tools
+        self._calls_as_text = model.provider == "amazon-bedrock" and not model.tools
         self._result_chars: int | None = None
         self._halvings = 0
 
@@ -91,7 +91,7 @@ class Fitting:
             self._calls_as_text, refused = True, "the earlier tool calls"
         else:
             return False
-        text = f"{self._leg} refused {refused}, so the request was sent again in another form."
+        text = f"{self._model} refused {refused}, so the request was sent again in another form."
         self.notices.append(Notice(text, code="request_refused"))
         return True
 
@@ -104,5 +104,5 @@ class Fitting:
         limit = _ALL if self._result_chars is None else self._result_chars
         self._result_chars = max(0, min(chars, limit))
         if self._result_chars < self._turn.result_chars:
-            text = f"Tool results were clipped to fit the context window of {self._leg}."
+            text = f"Tool results were clipped to fit the context window of {self._model}."
             self.notices.append(Notice(text, code="results_clipped"))

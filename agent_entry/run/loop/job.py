@@ -12,14 +12,14 @@ from agent_entry.pi.launch import Launcher
 from agent_entry.pi.session import Session
 from agent_entry.run.deadline import Clock, Deadline
 from agent_entry.run.hooks import Hooks
-from agent_entry.run.leg_prompt import LegPrompt
+from agent_entry.run.leg_prompt import ModelPrompt
 from agent_entry.run.record.journal import Journal
 from agent_entry.run.record.memory import MemoryWatch
 from agent_entry.run.record.network import NetworkWatch
 from agent_entry.run.record.rules import RuleWatch
 from agent_entry.run.record.transcript import Usage
 from agent_entry.run.reply.review import Review, review
-from agent_entry.settings import Leg, Settings
+from agent_entry.settings import Model, Settings
 
 _NOTE_CHARS = 2_000
 _CHANGING_TOOLS = ("bash", "edit", "write")
@@ -67,24 +67,26 @@ class Job:
     # None for a subagent, whose answer goes to its parent.
     outbox: Outbox | None = None
     # An answer to deliver if no better one comes, and the model that gave it.
-    standby: tuple[Leg, Response] | None = None
+    standby: tuple[Model, Response] | None = None
     _standby_expires: bool = True
 
-    def start(self, run: Run, leg: LegPrompt) -> Session:
-        options = leg.options(only_tools=self.tools, session=self.session, cwd=self.cwd)
-        return Session(run.launcher, options, self.prompt(leg), leg.setup(), run.clock.now)
+    def start(self, run: Run, model: ModelPrompt) -> Session:
+        options = model.options(only_tools=self.tools, session=self.session, cwd=self.cwd)
+        return Session(run.launcher, options, self.prompt(model), model.setup(), run.clock.now)
 
-    def prompt(self, leg: LegPrompt | None = None) -> str:
+    def prompt(self, model: ModelPrompt | None = None) -> str:
         if self.session is not None:
             return "\n\n".join([wording.say("notes/resume"), *self.unsaved])
-        return (leg or LegPrompt(self.snapshot, self.snapshot.inputs.settings.chain[0])).texts.user
+        return (
+            model or ModelPrompt(self.snapshot, self.snapshot.inputs.settings.chain[0])
+        ).texts.user
 
-    def review(self, leg: Leg, response: Response) -> Review:
+    def review(self, model: Model, response: Response) -> Review:
         message = "" if self.subagent else self.snapshot.inputs.payload.prompt
-        return review(leg, response, self.outbox, message)
+        return review(model, response, self.outbox, message)
 
-    def stand_by(self, leg: Leg, response: Response, *, waits_for_a_file: bool = False) -> None:
-        self.standby, self._standby_expires = (leg, response), not waits_for_a_file
+    def stand_by(self, model: Model, response: Response, *, waits_for_a_file: bool = False) -> None:
+        self.standby, self._standby_expires = (model, response), not waits_for_a_file
 
     def about_to_run(self, tool: str, session: Path) -> None:
         self.must_resume(session)

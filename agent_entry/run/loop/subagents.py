@@ -12,7 +12,7 @@ from agent_entry.context import wording
 from agent_entry.context.agents import MOST_TASKS, Agent
 from agent_entry.context.files import Mount
 from agent_entry.pi import catalogue
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 
 MOST_AT_ONCE = 4
 
@@ -35,18 +35,22 @@ def listed(models: list[list[str]], providers: dict[str, dict[str, Any]]) -> lis
     return [pair for pair in models if not catalogue.is_stand_in(pair[0], pair[1], providers)]
 
 
-def legs_for(agent: Agent, parents: list[Leg], available: list[list[str]]) -> list[Leg]:
+def models_for(agent: Agent, parents: list[Model], available: list[list[str]]) -> list[Model]:
     """Return a subagent's chain: its own model if available, then the parent's chain."""
     own = [
-        Leg(provider=provider, model=model)
+        Model(provider=provider, model=model)
         for provider, model in available
         if agent.model in (model, f"{provider}/{model}")
     ]
-    own.sort(key=lambda leg: leg.provider != parents[0].provider)
+    own.sort(key=lambda choice: choice.provider != parents[0].provider)
     # For a model in the parent's chain, keep the capabilities that the host declared.
-    known = {str(leg): leg for leg in parents}
-    legs = list(dict.fromkeys([known.get(str(leg), leg) for leg in own[:1]] + parents))
-    return [leg.model_copy(update={"tools": False}) for leg in legs] if agent.tools == [] else legs
+    known = {str(choice): choice for choice in parents}
+    models = list(dict.fromkeys([known.get(str(choice), choice) for choice in own[:1]] + parents))
+    return (
+        [choice.model_copy(update={"tools": False}) for choice in models]
+        if agent.tools == []
+        else models
+    )
 
 
 async def call(

@@ -18,7 +18,7 @@ from agent_entry.run import cooldown
 from agent_entry.run.deadline import Deadline
 from agent_entry.run.hooks import Hooks
 from agent_entry.run.inputs import gather_inputs
-from agent_entry.run.leg_prompt import LegPrompt
+from agent_entry.run.leg_prompt import ModelPrompt
 from agent_entry.run.loop.chain import Chain, Outcome
 from agent_entry.run.loop.job import Job, Run
 from agent_entry.run.process.ending import STOP_SIGNALS, Stopped, explain, failed, hold_signals
@@ -28,7 +28,7 @@ from agent_entry.run.record.network import NetworkWatch
 from agent_entry.run.record.rules import signing_keys
 from agent_entry.run.record.transcript import Usage
 from agent_entry.run.reply.review import not_sent
-from agent_entry.settings import Leg, Settings
+from agent_entry.settings import Model, Settings
 
 
 def answer_message(
@@ -55,7 +55,7 @@ def answer_message(
             network=NetworkWatch(stage.gateway, journal),
         )
         journal.redactor.learn(stage.secrets())
-        journal.notice(*notices, *stage.begin([leg.provider for leg in settings.chain]))
+        journal.notice(*notices, *stage.begin([model.provider for model in settings.chain]))
         run.rules.begin(inputs, launcher.processes, signing_keys(inputs, environ), journal.notice)
         outbox = Outbox(inputs.workspace.root, inputs.workspace.shown)
         try:
@@ -85,12 +85,12 @@ def answer_message(
 
 def _answer(run: Run, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Result:
     journal, sandbox, workspace = run.journal, run.launcher.processes.sandbox, inputs.workspace
-    legs = _legs(run, workspace.root)
+    models = _models(run, workspace.root)
     clock = run.hooks.clock(run.clock.date(), deadline.seconds_left)
     snapshot = take_snapshot(inputs, *clock)
     journal.begin(
         header(inputs, journal.name, sandbox.kind, run.launcher.program),
-        LegPrompt(snapshot, legs[0], run.hooks),
+        ModelPrompt(snapshot, models[0], run.hooks),
         replay(inputs, *clock) if journal.trace.active else None,
     )
     journal.notice(*snapshot.notices)
@@ -100,13 +100,13 @@ def _answer(run: Run, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Res
     author = Author(journal.name, inputs.caller.id, inputs.caller.name)
     run.memory.begin(workspace, author, journal.notice)
     chain = Chain(run, Job(snapshot, deadline, outbox=outbox))
-    outcome = anyio.run(_until_stopped, run, chain, legs)
+    outcome = anyio.run(_until_stopped, run, chain, models)
     if run.hooks.remembers_outages:
-        up = str(outcome.leg or "")
+        up = str(outcome.model or "")
         cooldown.remember(workspace.root, run.clock.date().timestamp(), chain.down, up)
-    if outcome.leg is None:
+    if outcome.model is None:
         return failed(outcome.text)
-    answered_by = channel.Usage(model=outcome.leg.model, provider=outcome.leg.provider)
+    answered_by = channel.Usage(model=outcome.model.model, provider=outcome.model.provider)
     if (reply := journal.redactor.reply(outcome.text)) != outcome.text:
         journal.notice(Notice("Removed from the reply: a secret.", code="reply_secret"))
     return {"ok": True, "reply": reply, "usage": answered_by}
@@ -122,20 +122,20 @@ def _withhold_secrets(outbox: Outbox, journal: Journal) -> list[str]:
     return lines
 
 
-def _legs(run: Run, workspace: Path) -> list[Leg]:
+def _models(run: Run, workspace: Path) -> list[Model]:
     """Return the model chain, with the models that were recently down moved to the end."""
     chain, now = run.settings.chain, run.clock.date().timestamp()
     down = cooldown.cooling(workspace, now) if run.hooks.remembers_outages else {}
-    legs = sorted(chain, key=lambda leg: str(leg) in down)
-    if legs != chain:
-        names = ", ".join(str(leg) for leg in legs if str(leg) in down)
+    models = sorted(chain, key=lambda model: str(model) in down)
+    if models != chain:
+        names = ", ".join(str(model) for model in models if str(model) in down)
         run.journal.notice(
             Notice(f"Tried last, after a recent failure: {names}.", code="model_cooling")
         )
-    return legs
+    return models
 
 
-async def _until_stopped(run: Run, chain: Chain, legs: list[Leg]) -> Outcome:
+async def _until_stopped(run: Run, chain: Chain, models: list[Model]) -> Outcome:
     async def raise_on_signal() -> None:
         raise Stopped(await anext(signals))
 
@@ -146,7 +146,7 @@ async def _until_stopped(run: Run, chain: Chain, legs: list[Leg]) -> Outcome:
                 tasks.start_soon(run.rules.poll)
                 tasks.start_soon(run.memory.poll)
                 tasks.start_soon(run.network.poll)
-                outcome = await chain.answer(legs)
+                outcome = await chain.answer(models)
                 tasks.cancel_scope.cancel()
         finally:
             hold_signals()

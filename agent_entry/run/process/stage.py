@@ -138,11 +138,14 @@ class Stage:
             role, passed = payload.get("callerRole", "member"), payload.get("extraEnv") or ()
             who = payload.get("callerId", ""), payload.get("spaceId", "")
             asker = Asker(role, *who, frozenset(passed))
-            legs, down = machine.unchecked("MODEL_CHAIN"), cooldown.cooling(workspace, time.time())
-            leg = min(legs, key=lambda leg: f"{leg['provider']}/{leg['model']}" in down)
-            capabilities = machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}] * len(legs)
-            has_tools = capabilities[legs.index(leg)].get("tools", True)
-            guess = Options(leg["provider"], leg["model"], machine.providers, has_tools)
+            models, down = (
+                machine.unchecked("MODEL_CHAIN"),
+                cooldown.cooling(workspace, time.time()),
+            )
+            model = min(models, key=lambda model: f"{model['provider']}/{model['model']}" in down)
+            capabilities = machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}] * len(models)
+            has_tools = capabilities[models.index(model)].get("tools", True)
+            guess = Options(model["provider"], model["model"], machine.providers, has_tools)
             traces = machine.trace_dir
             # bubblewrap can hide only an existing folder, and the first trace has yet to create it.
             if workspace.is_dir() and (traces is None or (workspace / traces).is_dir()):

@@ -19,7 +19,7 @@ from agent_entry.notices import Notice
 from agent_entry.pi.environment import in_force
 from agent_entry.pi.locate import installed_version
 from agent_entry.run import cooldown
-from agent_entry.run.leg_prompt import LegPrompt
+from agent_entry.run.leg_prompt import ModelPrompt
 from agent_entry.settings import Settings
 from agent_entry.trace.changes import Watch
 from agent_entry.trace.expire import expire
@@ -38,9 +38,9 @@ class Journal:
         self._settings = settings
         self._notices: dict[Notice, None] = {}
         self._notices_traced = 0
-        self._foreseen: LegPrompt | None = None
+        self._foreseen: ModelPrompt | None = None
         self._replay: dict[str, Any] | None = None
-        self._blocks: Sequence[object] = []
+        self._layers: Sequence[object] = []
         self._watch: Watch | None = None
         self._logger = structlog.wrap_logger(
             structlog.WriteLogger(sys.stderr),
@@ -83,7 +83,7 @@ class Journal:
             expire(place.folder, self._settings.trace_ttl_days, time.time())
 
     def begin(
-        self, header: dict[str, Any], foreseen: LegPrompt, replay: dict[str, Any] | None = None
+        self, header: dict[str, Any], foreseen: ModelPrompt, replay: dict[str, Any] | None = None
     ) -> None:
         self.log(
             "run", **{key: header[key] for key in ("name", "space", "role", "sandbox", "build")}
@@ -93,21 +93,21 @@ class Journal:
             self.trace.tell("run", **header, message=message)
             self._foreseen, self._replay = foreseen, replay
 
-    def context(self, briefing: LegPrompt | None = None) -> Sequence[object] | None:
-        """Write the trace's `context` line: the first request's blocks, or else the expected ones.
+    def context(self, briefing: ModelPrompt | None = None) -> Sequence[object] | None:
+        """Write the trace's `context` line: the first request's layers, or else the expected ones.
 
-        For a later request, write nothing, and return its blocks if they differ from those traced.
+        For a later request, write nothing, and return its layers if they differ from those traced.
         """
         if not (self.trace.active and (prompt := briefing or self._foreseen)):
             return None
         from agent_entry.trace.layers import recorded  # Only a traced run needs the schema.
 
-        blocks, unlisted = recorded(prompt.blocks)
+        layers, unlisted = recorded(prompt.layers)
         if not self._foreseen:
-            return None if blocks == self._blocks else blocks
-        self._foreseen, self._blocks, self._notices_traced = None, blocks, len(self._notices)
+            return None if layers == self._layers else layers
+        self._foreseen, self._layers, self._notices_traced = None, layers, len(self._notices)
         about = {"notices": list(self._notices), "unlisted": unlisted, "replay": self._replay}
-        self.trace.tell("context", blocks=blocks, **about)
+        self.trace.tell("context", layers=layers, **about)
         return None
 
     def end(self, result: Result) -> None:
@@ -142,7 +142,7 @@ def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
         "permissions_source": caller.permissions_source,
         "mode": "override" if settings.override_pi_system_prompt else "append",
         "pi_version": installed_version(pi),
-        "model_chain": [leg.model_dump() for leg in settings.chain],
+        "model_chain": [model.model_dump() for model in settings.chain],
         "sandbox": sandbox,
         "secrets": in_force(settings.machine),
         "network": _network(settings, caller.role),

@@ -9,10 +9,10 @@ from agent_entry.host import channel
 from agent_entry.pi import events as pi
 from agent_entry.pi.events import Event, measured
 from agent_entry.run.deadline import Clock
-from agent_entry.run.leg_prompt import LegPrompt
+from agent_entry.run.leg_prompt import ModelPrompt
 from agent_entry.run.record.journal import Journal
 from agent_entry.run.reply.failures import Failure
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 
 
 class Usage:
@@ -38,14 +38,14 @@ class Transcript:
         self,
         journal: Journal,
         usage: Usage,
-        leg: Leg,
+        model: Model,
         attempt: int,
         subagent: str | None,
         parent_call: str | None = None,
         clock: Clock | None = None,
     ) -> None:
         self._journal, self._usage, self._clock = journal, usage, clock or Clock()
-        self._who: dict[str, Any] = {"leg": str(leg), "attempt": attempt, "subagent": subagent}
+        self._who: dict[str, Any] = {"leg": str(model), "attempt": attempt, "subagent": subagent}
         self._parent_call = parent_call
         self._started = self._asked = self._clock.date()
         self._began: datetime | None = None
@@ -53,15 +53,15 @@ class Transcript:
         # Held back until we know whether it ends the attempt, and what is done next.
         self._response: dict[str, Any] | None = None
 
-    def request(self, briefing: LegPrompt, body: dict[str, Any] | None) -> None:
+    def request(self, briefing: ModelPrompt, body: dict[str, Any] | None) -> None:
         """Record a request. Only an attempt's first has a `body`; later ones just add results."""
         self._flush()
         self._asked, self._began = self._clock.date(), None
         if body is not None:
             sent = briefing.captured(body)
             fields = asdict(sent) | {"notices": briefing.notices, "attempt_started": self._started}
-            if blocks := self._journal.context(briefing):
-                fields["blocks"] = blocks
+            if layers := self._journal.context(briefing):
+                fields["blocks"] = layers
             # If the provider's format is unknown, trace the whole body.
             self._write("request", **fields, **({} if sent.system else {"body": body}))
 

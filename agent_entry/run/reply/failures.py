@@ -17,7 +17,7 @@ from agent_entry.machine import PREFIX
 from agent_entry.pi.catalogue import provider_name
 from agent_entry.pi.events import Response
 from agent_entry.pi.keys import key_variable
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 from agent_entry.trace.redact import Redactor
 
 
@@ -52,7 +52,7 @@ NOT_SET_UP = (Kind.NO_KEY, Kind.UNKNOWN_PROVIDER)
 @dataclass(frozen=True)
 class Failure:
     kind: Kind
-    leg: Leg
+    model: Model
     detail: str = ""
     status: int | None = None
     retry_after: float | None = None
@@ -146,14 +146,14 @@ _RETRY_DELAY = r"retryDelay\W+([0-9.]+)s"
 PI_MARGIN_TOKENS = 4096
 
 
-def response_failure(leg: Leg, response: Response) -> Failure:
+def response_failure(model: Model, response: Response) -> Failure:
     return provider_failure(
-        leg, response.error, response.providers_reason, response.status, response.retry_after
+        model, response.error, response.providers_reason, response.status, response.retry_after
     )
 
 
 def provider_failure(
-    leg: Leg, error: str, raw_stop: str, status: int | None, retry_after: str | None
+    model: Model, error: str, raw_stop: str, status: int | None, retry_after: str | None
 ) -> Failure:
     if status is None or status < 400:
         opening = re.match(_OPENING_STATUS, error) if status is None else None
@@ -162,9 +162,11 @@ def provider_failure(
     delay = re.search(_RETRY_DELAY, error)
     wait = _seconds(retry_after or (delay[1] if delay else None))
     if re.search(_REFUSAL, raw_stop, re.IGNORECASE):
-        return Failure(Kind.UNUSABLE, leg, error, status)
+        return Failure(Kind.UNUSABLE, model, error, status)
     kind = rule_for(status, error, told_to_wait=wait is not None).kind
-    return _disk_full(leg) if kind is Kind.DISK_FULL else Failure(kind, leg, error, status, wait)
+    return (
+        _disk_full(model) if kind is Kind.DISK_FULL else Failure(kind, model, error, status, wait)
+    )
 
 
 def rule_for(status: int | None, error: str, *, told_to_wait: bool) -> Rule:
@@ -176,49 +178,49 @@ def rule_for(status: int | None, error: str, *, told_to_wait: bool) -> Rule:
     return next(fitting, RULES[-1])
 
 
-def summary_failure(leg: Leg, error: str) -> Failure | None:
+def summary_failure(model: Model, error: str) -> Failure | None:
     """Return the failure of a summary request, or None if its error has no HTTP status.
 
     That failure, and not the overflow, is then the reason that the context window stayed full.
     """
-    failure = provider_failure(leg, error.rpartition(" failed: ")[2], "", None, None)
+    failure = provider_failure(model, error.rpartition(" failed: ")[2], "", None, None)
     return failure if failure.status else None
 
 
-def cramped(leg: Leg, window: int, room: int, prompts: Prompts) -> Failure:
+def cramped(model: Model, window: int, room: int, prompts: Prompts) -> Failure:
     tokens = sum(map(estimate_tokens, prompts))
     return Failure(
         Kind.OVERFLOW,
-        leg,
+        model,
         f"the window is {window:,} tokens, pi reserves {PI_MARGIN_TOKENS:,} and the prompts "
         f"take about {tokens:,} before tools, which left {room:,} for the answer. Raise the "
         "server's window, and contextWindow in MODEL_PROVIDERS",
     )
 
 
-def exit_failure(leg: Leg, exit_code: int | None, stderr: str) -> Failure:
+def exit_failure(model: Model, exit_code: int | None, stderr: str) -> Failure:
     """Classify an exit of pi without a last message, from its exit code and stderr."""
     if exit_code == 1 and re.search(r"^(Error: )?No API key", stderr, re.MULTILINE):
-        if variable := key_variable(provider_name(leg.provider)):
-            return Failure(Kind.NO_KEY, leg, f"set {PREFIX}{variable} in .env")
+        if variable := key_variable(provider_name(model.provider)):
+            return Failure(Kind.NO_KEY, model, f"set {PREFIX}{variable} in .env")
         advice = 'give it an apiKey in MODEL_PROVIDERS, or "apiKey": "unused" if it needs none'
-        return Failure(Kind.NO_KEY, leg, advice)
+        return Failure(Kind.NO_KEY, model, advice)
     if exit_code == 1 and re.search(
         r"^(Error: )?(Unknown provider|Model .* not found)", stderr, re.MULTILINE
     ):
-        return Failure(Kind.UNKNOWN_PROVIDER, leg, stderr)
+        return Failure(Kind.UNKNOWN_PROVIDER, model, stderr)
     if re.search("ENOSPC|EDQUOT", stderr):
-        return _disk_full(leg)
+        return _disk_full(model)
     lines = [line for line in stderr.split("\n") if line.strip() and not line.startswith(" ")]
     errors = [line for line in lines if "error" in line.lower()] or lines
     # bubblewrap reports a signal as 128 plus its number.
     if exit_code in (-9, 137) or "heap out of memory" in stderr:
         errors = ["It was killed, most likely at the container's memory limit. Raise that limit"]
-    return Failure(Kind.CRASH, leg, " ".join([f"exit status {exit_code}.", *errors[-1:]]))
+    return Failure(Kind.CRASH, model, " ".join([f"exit status {exit_code}.", *errors[-1:]]))
 
 
-def _disk_full(leg: Leg) -> Failure:
-    return Failure(Kind.DISK_FULL, leg, f"{tempfile.gettempdir()} is full. Give it more room")
+def _disk_full(model: Model) -> Failure:
+    return Failure(Kind.DISK_FULL, model, f"{tempfile.gettempdir()} is full. Give it more room")
 
 
 def _seconds(retry_after: str | None) -> float | None:
@@ -249,12 +251,12 @@ def describe(failures: list[Failure], redactor: Redactor, chat: str) -> str:
         label += " (raise agent.container_timeout_ms)"
     status = f", {_status(failure)}" if failure.status else ""
     detail = _detail(redactor.text(failure.detail), chat)
-    others = ", ".join(dict.fromkeys(str(f.leg) for f in failures if f.leg != failure.leg))
+    others = ", ".join(dict.fromkeys(str(f.model) for f in failures if f.model != failure.model))
     rest = (f": {detail.rstrip('.')}" if detail else "") + (
         f". Also failed: {others}" if others else ""
     )
-    leg = without_keywords(str(failure.leg), keep=label)
-    return f"{label} [{leg}{status}]{without_keywords(rest, keep=label)}."
+    model = without_keywords(str(failure.model), keep=label)
+    return f"{label} [{model}{status}]{without_keywords(rest, keep=label)}."
 
 
 def _status(failure: Failure) -> str:

@@ -13,7 +13,7 @@ from agent_entry.run.reply.failures import Failure, Kind
 from agent_entry.run.reply.markdown import link_targets
 from agent_entry.run.reply.reasoning import without_reasoning
 from agent_entry.run.reply.written_calls import ends_in_a_call
-from agent_entry.settings import Leg
+from agent_entry.settings import Model
 
 DONE = "Done."
 EMPTY = "it was empty"
@@ -55,12 +55,14 @@ class Review:
         return any(notice.code == code for notice in self.notices)
 
 
-def review(leg: Leg, response: Response, outbox: Outbox | None = None, message: str = "") -> Review:
+def review(
+    model: Model, response: Response, outbox: Outbox | None = None, message: str = ""
+) -> Review:
     """Clean up a response, and check that the files it links to can be sent.
 
     `message` is the user's message. Without an outbox, as for a subagent, files are not checked.
     """
-    found = _review_text(leg, response, message)
+    found = _review_text(model, response, message)
     if isinstance(found.verdict, str) and outbox:
         obstacles = outbox.obstacles(link_targets(found.verdict))
         for name, code in list(obstacles.items())[:_MOST_FILES]:
@@ -77,15 +79,15 @@ def not_sent(name: str, code: str) -> str:
     return wording.say("notes/not_sent", name=markup.clip(name, 200), why=why)
 
 
-def _review_text(leg: Leg, response: Response, message: str) -> Review:
+def _review_text(model: Model, response: Response, message: str) -> Review:
     if response.ending == "half_way":
-        return _unusable(leg, "it stopped half-way")
+        return _unusable(model, "it stopped half-way")
     text, cut, faults = response.answer, response.ending == "cut", wording.table("notes/faults")
     if without_reasoning(text).strip() == wording.say("notes/interlude"):
         text = ""  # The model copied the placeholder for an empty message.
     # Checked before the clean-up, which would leave only the words that announce the call.
     if ends_in_a_call(without_reasoning(text)):
-        return _unusable(leg, "it was a tool call written as text")
+        return _unusable(model, "it was a tool call written as text")
     found = Review(
         "", notices=[_removed("commentary", "commentary")] if text != response.text else []
     )
@@ -97,17 +99,17 @@ def _review_text(leg: Leg, response: Response, message: str) -> Review:
             found.notices.append(_removed(code, what))
             found.complaints += [faults[code]] if code in faults else []
             if found.complaints and not any(map(str.isalnum, text)):
-                return _unusable(leg, f"it held nothing but {what}", found.complaints)
+                return _unusable(model, f"it held nothing but {what}", found.complaints)
     if text.strip():
         found.verdict = f"{text}\n\n{wording.say('notes/cut_reply')}" if cut else text
         return found
     if cut:
-        return _unusable(leg, "it was cut off before the answer")
-    return _unusable(leg, EMPTY, [faults["empty"]], code="empty")
+        return _unusable(model, "it was cut off before the answer")
+    return _unusable(model, EMPTY, [faults["empty"]], code="empty")
 
 
-def _unusable(leg: Leg, detail: str, complaints: Sequence[str] = (), code: str = "") -> Review:
-    return Review(Failure(Kind.UNUSABLE, leg, detail, code=code), list(complaints))
+def _unusable(model: Model, detail: str, complaints: Sequence[str] = (), code: str = "") -> Review:
+    return Review(Failure(Kind.UNUSABLE, model, detail, code=code), list(complaints))
 
 
 def _removed(code: str, what: str) -> Notice:

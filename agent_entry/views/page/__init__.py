@@ -28,9 +28,9 @@ def report_page(report: Report, remark: str) -> str:
         remark,
         *(tag("p", "card failure", refusal) for refusal in refusals),
         layer_chart.definitions(outline.facts(report.run)),
-        layer_chart.overview(report.blocks) if report.blocks else "",
+        layer_chart.overview(report.layers) if report.layers else "",
         notice_box([notice for notice in report.notices if notice.code != outline.REFUSAL]),
-        layer_chart.tables(report.blocks),
+        layer_chart.tables(report.layers),
     )
 
 
@@ -49,8 +49,8 @@ def trace_page(name: str, trace: Trace) -> str:
         ),
         section("Opened", "", layer_chart.definitions(story.opened(trace), lines=True)),
         section("Run", "", layer_chart.definitions(facts)) if facts else "",
-        layer_chart.overview(report.blocks) if report.blocks else "",
-        layer_chart.tables(report.blocks),
+        layer_chart.overview(report.layers) if report.layers else "",
+        layer_chart.tables(report.layers),
     )
 
 

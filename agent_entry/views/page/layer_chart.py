@@ -1,7 +1,7 @@
 """Draw the layers to scale: first all in one strip, and then row by row."""
 
 from agent_entry.text import counted
-from agent_entry.trace.records import BlockRecord
+from agent_entry.trace.records import LayerRecord
 from agent_entry.views import outline
 from agent_entry.views.page.elements import Html, bar, column_heads, join, prompt_text, tag
 
@@ -17,15 +17,15 @@ _OWNERS = (
 _HUES = {owner: f"hue{n}" for n, owners in enumerate(_OWNERS) for owner in owners}
 
 
-def overview(blocks: list[BlockRecord]) -> Html:
+def overview(layers: list[LayerRecord]) -> Html:
     total = tag(
         "p",
         "total",
-        tag("strong", "", f"~{outline.tokens_sent(blocks):,} tokens"),
-        f" estimated, in {outline.tally(blocks)}",
+        tag("strong", "", f"~{outline.tokens_sent(layers):,} tokens"),
+        f" estimated, in {outline.tally(layers)}",
     )
-    strip = tag("div", "strip", *map(_strip_part, outline.sections(blocks)))
-    present = {block.owner for block in blocks if block.sent}
+    strip = tag("div", "strip", *map(_strip_part, outline.sections(layers)))
+    present = {layer.owner for layer in layers if layer.sent}
     groups = ([owner for owner in owners if owner in present] for owners in _OWNERS)
     legend = (tag("li", _HUES[owners[0]], ", ".join(owners)) for owners in groups if owners)
     return tag("section", "card", total, strip, tag("ul", "legend", *legend))
@@ -40,30 +40,30 @@ def _strip_part(section: outline.Section) -> Html:
             title=f"{outline.label(row)}: ~{tokens:,} tokens",
             style=f"flex-grow:{tokens}",
         )
-        for row in outline.rows(section.blocks)
+        for row in outline.rows(section.layers)
         if (tokens := outline.tokens_sent(row))
     )
-    grow = f"flex-grow:{outline.tokens_sent(section.blocks)}"
+    grow = f"flex-grow:{outline.tokens_sent(section.layers)}"
     return tag("div", "", tag("div", "pieces", *pieces), tag("p", "", section.title), style=grow)
 
 
-def tables(blocks: list[BlockRecord]) -> Html:
-    sections = [(one, outline.rows(one.blocks)) for one in outline.sections(blocks)]
+def tables(layers: list[LayerRecord]) -> Html:
+    sections = [(one, outline.rows(one.layers)) for one in outline.sections(layers)]
     largest = max((outline.tokens_sent(row) for _, rows in sections for row in rows), default=0)
-    total = outline.tokens_sent(blocks) or 1
+    total = outline.tokens_sent(layers) or 1
     heads = column_heads(
         "layer", name="layer", owner="owner", bar="size", number="~tokens", state="decision"
     )
     parts = []
     for section, rows in sections:
-        tokens = outline.tokens_sent(section.blocks)
+        tokens = outline.tokens_sent(section.layers)
         size = tag("small", "", f"~{tokens:,} tokens · {tokens / total:.0%}")
         body = tag("div", "card rows", heads, *(_row(row, largest or 1) for row in rows))
         parts.append(tag("section", "", tag("h2", "", section.title, size), body))
     return join(*parts)
 
 
-def _row(row: list[BlockRecord], largest: int) -> Html:
+def _row(row: list[LayerRecord], largest: int) -> Html:
     first, tokens, state = row[0], outline.tokens_sent(row), outline.state(row[0])
     reason = first.reason if len(row) == 1 else "More like those above."
     summary = tag(
@@ -76,24 +76,24 @@ def _row(row: list[BlockRecord], largest: int) -> Html:
         tag("span", "state", state),
         tag("span", "reason", reason) if state != "included" else "",
     )
-    inside = [_inside(first)] if len(row) == 1 else [_row([block], largest) for block in row]
+    inside = [_inside(first)] if len(row) == 1 else [_row([layer], largest) for layer in row]
     classes = f"layer {state} {_HUES.get(first.owner, '')} {'fault' if first.fault else ''}"
     return tag("details", classes, summary, *inside)
 
 
-def _inside(block: BlockRecord) -> Html:
+def _inside(layer: LayerRecord) -> Html:
     about = {
-        "source": block.source,
-        "owner": block.owner,
-        "takes effect": block.takes_effect,
-        "why": block.reason if block.decision == "included" else "",
-        "approval": block.approval or "",
-        "size": counted(block.chars, "character"),
-        "sha256": block.sha256,
+        "source": layer.source,
+        "owner": layer.owner,
+        "takes effect": layer.takes_effect,
+        "why": layer.reason if layer.decision == "included" else "",
+        "approval": layer.approval or "",
+        "size": counted(layer.chars, "character"),
+        "sha256": layer.sha256,
     }
-    text = prompt_text(block.text) if block.text else ""
+    text = prompt_text(layer.text) if layer.text else ""
     # A link to something inside a closed <details> opens it.
-    return tag("div", "inside", text, definitions(about), id=_anchor(block))
+    return tag("div", "inside", text, definitions(about), id=_anchor(layer))
 
 
 def definitions(pairs: dict[str, str], *, lines: bool = False) -> Html:
@@ -108,5 +108,5 @@ def definitions(pairs: dict[str, str], *, lines: bool = False) -> Html:
     return tag("dl", "", *items)
 
 
-def _anchor(block: BlockRecord) -> str:
-    return f"layer-{block.id}"
+def _anchor(layer: LayerRecord) -> str:
+    return f"layer-{layer.id}"

@@ -10,7 +10,7 @@ from itertools import islice
 
 from agent_entry.notices import Notice
 from agent_entry.text import counted
-from agent_entry.trace.records import BlockRecord
+from agent_entry.trace.records import LayerRecord
 from agent_entry.trial.assertions import Assertion
 from agent_entry.trial.blame import Blame
 from agent_entry.trial.cases import Case
@@ -58,10 +58,10 @@ class TrialPages:
         title: str,
         scene: Scene,
         blame: Blame,
-        blocks: Sequence[BlockRecord],
+        layers: Sequence[LayerRecord],
         remedies: Mapping[str, Remedy],
     ) -> str:
-        """`blocks` are the causes, each with the file to edit as its source."""
+        """`layers` are the causes, each with the file to edit as its source."""
         example = self._reply(blame.example) if blame.example else ""
         elsewhere = (tag("p", "remark", self.mask(one)) for one in causes.other_sources(blame))
         return document(
@@ -70,7 +70,7 @@ class TrialPages:
             f"{outcomes.conditions(scene)} · {self.about}",
             tag("section", "card exchange", self._message(scene), example),
             self._verdict(blame),
-            *(self._cause(blame, block, remedies.get(block.id, Remedy())) for block in blocks),
+            *(self._cause(blame, layer, remedies.get(layer.id, Remedy())) for layer in layers),
             *elsewhere,
             self._notices(),
         )
@@ -171,14 +171,14 @@ class TrialPages:
             tag("p", "remark", causes.remark_on_counts(blame)),
         )
 
-    def _cause(self, blame: Blame, block: BlockRecord, remedy: Remedy) -> Html:
-        block = block.model_copy(update={"text": self.mask(block.text)})
-        facts = {name: "\n".join(lines) for name, lines in causes.facts(block, remedy).items()}
-        whole = tag("details", "", tag("summary", "", "The whole layer"), prompt_text(block.text))
+    def _cause(self, blame: Blame, layer: LayerRecord, remedy: Remedy) -> Html:
+        layer = layer.model_copy(update={"text": self.mask(layer.text)})
+        facts = {name: "\n".join(lines) for name, lines in causes.facts(layer, remedy).items()}
+        whole = tag("details", "", tag("summary", "", "The whole layer"), prompt_text(layer.text))
         return section(
-            f"{block.id}, in the {block.prompt} prompt",
+            f"{layer.id}, in the {layer.prompt} prompt",
             "cause",
-            prompt_text("\n".join(causes.quoted_lines(blame, block)[:_MOST_LINES])),
+            prompt_text("\n".join(causes.quoted_lines(blame, layer)[:_MOST_LINES])),
             definitions(facts, lines=True),
             tag("p", "remark", remedy.remark) if remedy.remark else "",
             *(tag("p", "", tag("code", "", command)) for command in remedy.commands),

@@ -52,7 +52,7 @@ def _fact(name: str, before: Any, after: Any) -> str:
         return " ".join(lost + [f"+{one}" for one in after if one not in before]) or "reordered"
     if name == "model_chain":
         before, after = (
-            ", ".join(outline.model_name(Model(**leg)) for leg in chain)
+            ", ".join(outline.model_name(Model(**model)) for model in chain)
             for chain in (before, after)
         )
     return f"{before or 'none'} → {after or 'none'}"

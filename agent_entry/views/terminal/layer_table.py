@@ -9,7 +9,7 @@ from rich.text import Text
 from agent_entry.context.block import ALWAYS
 from agent_entry.context.kinds import PLATFORM, WRAPPER
 from agent_entry.notices import Notice
-from agent_entry.trace.records import BlockRecord, Report
+from agent_entry.trace.records import LayerRecord, Report
 from agent_entry.views import outline
 from agent_entry.views.terminal.screen import WIDTH, Screen, bar, cell, text
 
@@ -46,19 +46,19 @@ def draw_report(screen: Screen, report: Report, remark: str, *, unfolded: bool =
     screen.line()
     screen.pairs(outline.facts(report.run))
     arrange = partial(outline.rows, most=None) if unfolded else _folded_rows
-    _draw_table(screen, report.blocks, arrange, "--all")
+    _draw_table(screen, report.layers, arrange, "--all")
     if not unfolded:
         screen.say(("--all gives every layer a row of its own.", "dim"))
     draw_notices(screen, report.notices, unfolded=unfolded)
 
 
-def _folded_rows(blocks: list[BlockRecord]) -> list[list[BlockRecord]]:
+def _folded_rows(layers: list[LayerRecord]) -> list[list[LayerRecord]]:
     """Leave out unsent placeholders, and put all the wrappers in one last row."""
-    wrappers = [block for block in blocks if block.kind == WRAPPER.name and block.sent]
+    wrappers = [layer for layer in layers if layer.kind == WRAPPER.name and layer.sent]
     others = [
-        block
-        for block in blocks
-        if block.kind != WRAPPER.name and (block.sent or block.id not in _PLACEHOLDERS)
+        layer
+        for layer in layers
+        if layer.kind != WRAPPER.name and (layer.sent or layer.id not in _PLACEHOLDERS)
     ]
     return outline.rows(others, _MOST_ALIKE) + ([wrappers] if wrappers else [])
 
@@ -81,23 +81,23 @@ def draw_notices(screen: Screen, notices: Sequence[Notice], *, unfolded: bool) -
     screen.notices(shown)
 
 
-def draw_layers(screen: Screen, blocks: list[BlockRecord], *, brief: bool = False) -> None:
+def draw_layers(screen: Screen, layers: list[LayerRecord], *, brief: bool = False) -> None:
     if brief:
-        _draw_table(screen, blocks, outline.families, None)
+        _draw_table(screen, layers, outline.families, None)
     else:
-        _draw_table(screen, blocks, outline.rows, "--json")
+        _draw_table(screen, layers, outline.rows, "--json")
 
 
 def _draw_table(
     screen: Screen,
-    blocks: list[BlockRecord],
-    arrange: Callable[[list[BlockRecord]], list[list[BlockRecord]]],
+    layers: list[LayerRecord],
+    arrange: Callable[[list[LayerRecord]], list[list[LayerRecord]]],
     flag_for_all: str | None,
 ) -> None:
     """Print the table of layers. Without `flag_for_all` it is brief: no reasons and no gaps."""
-    sections = [(one, arrange(one.blocks)) for one in outline.sections(blocks)]
+    sections = [(one, arrange(one.layers)) for one in outline.sections(layers)]
     every = [row for _, rows in sections for row in rows]
-    largest, total = max(map(outline.tokens_sent, every), default=0), outline.tokens_sent(blocks)
+    largest, total = max(map(outline.tokens_sent, every), default=0), outline.tokens_sent(layers)
     longest = max((text(outline.label(row)).cell_len for row in every), default=0)
     columns = _Columns.fitting(screen.width, longest)
     heads = _cells(columns, "layer", "owner", "chars", "~tokens", text("share"), text("decision"))
@@ -105,7 +105,7 @@ def _draw_table(
     screen.line()
     screen.line(heads)
     for index, (section, rows) in enumerate(sections):
-        tokens = outline.tokens_sent(section.blocks)
+        tokens = outline.tokens_sent(section.layers)
         if index and flag_for_all:
             screen.line()
         title = section.title.ljust(columns.name + columns.owner + 10)
@@ -117,17 +117,17 @@ def _draw_table(
     screen.line()
     screen.say(
         (f"About {total:,} tokens", "bold"),
-        f" (an estimate) in {outline.tally(blocks)}.",
+        f" (an estimate) in {outline.tally(layers)}.",
     )
 
 
-def _draw_row(screen: Screen, columns: _Columns, row: list[BlockRecord], largest: int) -> None:
+def _draw_row(screen: Screen, columns: _Columns, row: list[LayerRecord], largest: int) -> None:
     first, name, state = row[0], outline.label(row), outline.state(row[0])
     style = "" if first.sent else "dim"
     if text(name).cell_len >= columns.name:
         screen.say((name, style), indent=2)
         name = ""
-    chars, tokens = sum(block.chars for block in row), outline.tokens_sent(row)
+    chars, tokens = sum(layer.chars for layer in row), outline.tokens_sent(row)
     sizes = (_short(chars), _short(tokens) if first.sent else "-")
     share = text((bar(tokens, largest, columns.share - 1), _COLOURS[first.prompt]))
     decision = text((state, "red" if first.fault else STATE_STYLES[state]))
@@ -156,7 +156,7 @@ def _cells(
     )
 
 
-def _draw_reason(screen: Screen, row: list[BlockRecord], flag_for_all: str) -> None:
+def _draw_reason(screen: Screen, row: list[LayerRecord], flag_for_all: str) -> None:
     first = row[0]
     reason = "" if first.reason == ALWAYS.cause else first.reason
     if len(row) > 1 and first.kind != WRAPPER.name:
@@ -170,8 +170,8 @@ def _draw_reason(screen: Screen, row: list[BlockRecord], flag_for_all: str) -> N
         screen.say((first.source, "dim"), indent=6)
 
 
-def _in_a_file(block: BlockRecord) -> bool:
-    return "/" in block.source and block.owner != PLATFORM.owner
+def _in_a_file(layer: LayerRecord) -> bool:
+    return "/" in layer.source and layer.owner != PLATFORM.owner
 
 
 def _short(number: int) -> str:

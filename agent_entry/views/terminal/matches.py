@@ -16,31 +16,31 @@ _CONTEXT_CHARS = 70
 
 def draw_matches(screen: Screen, report: Report, phrase: str, *, unfolded: bool = False) -> None:
     draw_refusals(screen, report)
-    matches = search(report.blocks, phrase)
+    matches = search(report.layers, phrase)
     found = f"{counted(len(matches), 'layer')}, in prompt order" if matches else "no layer"
     screen.say((f"“{phrase}”", "bold"), f" is in {found}.")
-    by_id = {match.block.id: match for match in matches}
+    by_id = {match.layer.id: match for match in matches}
     most = None if unfolded else outline.MOST_ALIKE
-    for row in outline.rows([match.block for match in matches], most):
+    for row in outline.rows([match.layer for match in matches], most):
         if len(row) > 1:
             screen.heading(outline.label(row), "more like those above; --all lists each of them")
         else:
             _draw_match(screen, by_id[row[0].id], phrase, None if unfolded else _MOST_LINES)
-    for block in report.blocks:
-        if outline.state(block) == "unknown":
+    for layer in report.layers:
+        if outline.state(layer) == "unknown":
             screen.line()
-            screen.say((f"{block.id} was not searched. {block.reason}", "dim"))
+            screen.say((f"{layer.id} was not searched. {layer.reason}", "dim"))
     draw_notices(screen, report.notices, unfolded=unfolded)
 
 
 def _draw_match(screen: Screen, match: Match, phrase: str, most_lines: int | None) -> None:
-    block = match.block
-    on_demand = isinstance(block, SkillBody) and block.on_demand
-    mark = "" if on_demand else _MARKS[block.decision]
-    place = "read on demand" if on_demand else outline.TITLES[block.prompt].lower()
+    layer = match.layer
+    on_demand = isinstance(layer, SkillBody) and layer.on_demand
+    mark = "" if on_demand else _MARKS[layer.decision]
+    place = "read on demand" if on_demand else outline.TITLES[layer.prompt].lower()
     screen.line()
     screen.say(
-        (block.id, "bold"),
+        (layer.id, "bold"),
         (f"  {place}  ", "dim"),
         (mark, "yellow"),
     )
@@ -50,8 +50,8 @@ def _draw_match(screen: Screen, match: Match, phrase: str, most_lines: int | Non
         screen.hanging(gutter, _highlighted(line.text.strip(), phrase.strip()), gutter)
     if more := len(match.lines) - len(shown):
         screen.line(gutter + text((f"and {counted(more, 'more line')}", "dim")))
-    facts = {"owner": block.owner, "change it in": block.source, "takes effect": block.takes_effect}
-    screen.pairs(facts | ({"why": block.reason} if mark else {}))
+    facts = {"owner": layer.owner, "change it in": layer.source, "takes effect": layer.takes_effect}
+    screen.pairs(facts | ({"why": layer.reason} if mark else {}))
 
 
 def _highlighted(line: str, phrase: str) -> Text:

@@ -19,8 +19,8 @@ def draw_trace(screen: Screen, name: str, trace: Trace, *, layers: bool) -> None
     screen.say((story.outcome(trace), "dim"))
     screen.line()
     screen.pairs(story.facts(trace))
-    if layers and report.blocks:
-        draw_layers(screen, report.blocks)
+    if layers and report.layers:
+        draw_layers(screen, report.layers)
         for remark in story.unlisted(trace):
             screen.say((str(remark), "dim"))
     screen.heading("Timeline")

@@ -46,9 +46,9 @@ def draw_tour(screen: Screen, tour: Tour) -> None:
     else:
         lead, said = cell("error", 12, "red"), tour.result["error"]
     screen.hanging(text("  ") + lead, lines(said.split("\n")))
-    if tour.trace.context.blocks:
+    if tour.trace.context.layers:
         screen.heading("What the model received", "tools, system prompt, user prompt")
-        draw_layers(screen, tour.trace.context.blocks, brief=True)
+        draw_layers(screen, tour.trace.context.layers, brief=True)
     screen.heading("What happened", f"from the trace; sandbox {run.sandbox or 'unknown'}")
     draw_steps(screen, story.steps(tour.trace), brief=True)
     screen.notices(tour.trace.report().notices)
@@ -60,7 +60,7 @@ def draw_tour(screen: Screen, tour: Tour) -> None:
 def _draw_loop(screen: Screen, loop: Rehearsal) -> None:
     search = loop.blame.search
     screen.heading("From a bad reply to a green test", "the scripted model, without pi")
-    causes = " and ".join(block.id for block in loop.blame.causes)
+    causes = " and ".join(layer.id for layer in loop.blame.causes)
     steps = {
         "ask": f"The start moved to {demo.NEW_TIME}, but the bot says: {loop.reply}",
         "blame": f"With {causes}, {search.present} replies say so. Without, {search.absent}.",

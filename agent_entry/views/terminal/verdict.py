@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from agent_entry.text import counted
-from agent_entry.trace.records import BlockRecord
+from agent_entry.trace.records import LayerRecord
 from agent_entry.trial.blame import Blame
 from agent_entry.trial.remedy import Remedy
 from agent_entry.views import causes
@@ -19,10 +19,10 @@ _LINE_CHARS = 300
 def draw_verdict(
     screen: Screen,
     blame: Blame,
-    as_edited: Callable[[BlockRecord], BlockRecord],
+    as_edited: Callable[[LayerRecord], LayerRecord],
     remedies: Mapping[str, Remedy] | None = None,
 ) -> None:
-    """Print the causes. `as_edited` replaces a block's source by the file to edit."""
+    """Print the causes. `as_edited` replaces a layer's source by the file to edit."""
     if blame.example:
         draw_sample(screen, blame.example)
     screen.line()
@@ -31,8 +31,8 @@ def draw_verdict(
     if blame.error:
         return
     _draw_counts(screen, blame)
-    for block in blame.causes:
-        _draw_cause(screen, blame, as_edited(block), (remedies or {}).get(block.id, Remedy()))
+    for layer in blame.causes:
+        _draw_cause(screen, blame, as_edited(layer), (remedies or {}).get(layer.id, Remedy()))
     for remark in causes.other_sources(blame)[:_MOST_LINES]:
         screen.line()
         screen.say(remark)
@@ -49,9 +49,9 @@ def _draw_counts(screen: Screen, blame: Blame) -> None:
         screen.say((remark, "dim"), indent=2)
 
 
-def _draw_cause(screen: Screen, blame: Blame, block: BlockRecord, remedy: Remedy) -> None:
-    screen.heading(block.id, f"{block.prompt} prompt")
-    quoted = causes.quoted_lines(blame, block)
+def _draw_cause(screen: Screen, blame: Blame, layer: LayerRecord, remedy: Remedy) -> None:
+    screen.heading(layer.id, f"{layer.prompt} prompt")
+    quoted = causes.quoted_lines(blame, layer)
     gutter, phrase = text(("  │ ", "dim")), blame.behaviour.values[0]
     for line in quoted[:_MOST_LINES]:
         start = max(0, span(line, phrase)[0] - _LINE_CHARS // 2)
@@ -60,7 +60,7 @@ def _draw_cause(screen: Screen, blame: Blame, block: BlockRecord, remedy: Remedy
         screen.hanging(gutter, body, gutter)
     if (more := len(quoted) - _MOST_LINES) > 0:
         screen.line(gutter + text((f"and {counted(more, 'more line')}", "dim")))
-    screen.pairs(causes.facts(block, remedy))
+    screen.pairs(causes.facts(layer, remedy))
     if remedy.remark:
         screen.say(remedy.remark, indent=2)
     for command in remedy.commands:

@@ -83,7 +83,7 @@ def kept_events(club):
 
 
 def decisions(club):
-    return {block["id"]: block["decision"] for block in kept_events(club)["context"]["blocks"]}
+    return {layer["id"]: layer["decision"] for layer in kept_events(club)["context"]["blocks"]}
 
 
 def test_a_members_run_has_all_members_four_host_layers_and_a_lasting_trace(club, real_run):
@@ -347,7 +347,7 @@ def test_a_task_is_told_that_it_is_one_as_inspect_shows_and_stats_bill_it(club, 
     for other in ({"caller": example.CALLER}, {"prompt": "Post the route."}):
         assert "SCHEDULED_TASK" not in host(**as_the_task | other).env
     bot.payload["authorName"] = "Ada, who typed the same words"
-    assert "scheduled_task" not in bot.blocks(SCHEDULED_TASK="1")
+    assert "scheduled_task" not in bot.layers(SCHEDULED_TASK="1")
 
 
 def test_under_claimed_a_providers_variable_reaches_pi_and_no_tool(club, bot, host):
