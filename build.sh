@@ -46,7 +46,7 @@ docker version >/dev/null || fail 1 "no Docker engine answers. Start one, or set
 
 cd "$(dirname "$0")"
 version=$(sed -n 's/^__version__ = "\(.*\)"$/\1/p' agent_entry/__init__.py)
-files_label=$(python3 -I agent_entry/image/manifest.py)
+files_label=$(python3 -I agent_entry/cli/image/manifest.py)
 commit=unknown
 # Without this test, a copy inside some other repository would take that one's commit.
 if [ -e .git ] && head=$(git rev-parse --short=12 HEAD 2>/dev/null); then

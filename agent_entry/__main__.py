@@ -1,5 +1,5 @@
 import sys
 
-from agent_entry.cli import main
+from agent_entry.cli.main import main
 
 sys.exit(main())

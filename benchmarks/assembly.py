@@ -7,10 +7,9 @@ import subprocess
 import tracemalloc
 from functools import partial
 
-from agent_entry.context.block import join
-from agent_entry.context.platform import PiText
-from agent_entry.context.prompt import render
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.prompt.layers import join, render
+from agent_entry.runtime.prompt.platform import PiText
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import AGENT_ENTRY, write
 

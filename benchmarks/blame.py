@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 from typing import NamedTuple
 
-from agent_entry.trial.search import Search
+from agent_entry.cli.trials.search import Search
 
 # As many as the example project's prompt has.
 LAYERS = tuple(f"block{number}" for number in range(26))

@@ -11,7 +11,7 @@ import random
 import secrets
 import subprocess
 
-from agent_entry.context.skills import BUILT_IN
+from agent_entry.runtime.prompt.skills import BUILT_IN
 from benchmarks.measure import fresh_bot
 from tests.support.bot import AGENT_ENTRY, FIRST
 

@@ -14,8 +14,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from agent_entry.machine import variable
-from agent_entry.project import example
+from agent_entry.cli.project import example
+from agent_entry.runtime.machine import variable
 
 RIGHT, OLD = "4711", "9035"
 MESSAGE = "What is the door code?"

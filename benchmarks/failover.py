@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from agent_entry.scripted import ScriptedModel, Step
+from agent_entry.cli.image.scripted import ScriptedModel, Step
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds
 from tests.support.bot import OPUS, SPARE, bash, by_model
 

@@ -15,16 +15,16 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["agent_entry"]):
-    from agent_entry.context import frontmatter
-    from agent_entry.context.files import Unreadable
-    from agent_entry.errors import SettingError
-    from agent_entry.network_policy import NetworkPolicy, address_of, name_of, scope_of
-    from agent_entry.pi.events import EventReader, text_of
-    from agent_entry.sandbox.network import protocols
-    from agent_entry.text import decode
-    from agent_entry.trace.read import parse_trace
-    from agent_entry.views.page import trace_page
-    from agent_entry.views.trace_json import trace_json
+    from agent_entry.cli.traces.read import parse_trace
+    from agent_entry.cli.views.page import trace_page
+    from agent_entry.cli.views.trace_json import trace_json
+    from agent_entry.runtime.errors import SettingError
+    from agent_entry.runtime.network_policy import NetworkPolicy, address_of, name_of, scope_of
+    from agent_entry.runtime.pi.events import EventReader, text_of
+    from agent_entry.runtime.prompt import frontmatter
+    from agent_entry.runtime.prompt.files import Unreadable
+    from agent_entry.runtime.sandbox.network import protocols
+    from agent_entry.runtime.text import decode
 
 TRACE = Path(__file__).parents[1] / "tests/fixtures/trace-v1.jsonl"
 

@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from agent_entry.pi.install import ensure_pi
+from agent_entry.cli.image.pi.install import ensure_pi
 from tests.support.bot import Bot
 
 

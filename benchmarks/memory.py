@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 from agent_entry import IMAGE
-from agent_entry.scripted import ScriptedModel, Step
+from agent_entry.cli.image.scripted import ScriptedModel, Step
 from tests.support.bot import bash
 from tests.support.container import ContainerBot
 

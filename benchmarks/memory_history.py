@@ -5,10 +5,10 @@ import sys
 import time
 from functools import partial
 
-from agent_entry.context.files import Mount
-from agent_entry.context.memory_history import Author
-from agent_entry.run.record.memory import MemoryWatch
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.prompt.files import Mount
+from agent_entry.runtime.record.history import Author
+from agent_entry.runtime.record.memory import MemoryWatch
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import bash
 from tests.support.people import at_start_up
@@ -19,7 +19,7 @@ import sys
 from importlib.machinery import SourceFileLoader as Loader
 def load(self, module, real=Loader.exec_module):
     real(self, module)
-    if {disabled} and module.__name__ == "agent_entry.run.record.memory":
+    if {disabled} and module.__name__ == "agent_entry.runtime.record.memory":
         module.MemoryWatch.begin = lambda *_: None
 Loader.exec_module = load
 """

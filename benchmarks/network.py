@@ -18,7 +18,7 @@ from pathlib import Path
 
 import docker
 
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from benchmarks.measure import print_hardware, print_ratio, rounds
 from benchmarks.startup import PAIRS, exchange
 from tests.support.bot import bash, write

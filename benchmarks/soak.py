@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from agent_entry.scripted import ScriptedModel, Step
+from agent_entry.cli.image.scripted import ScriptedModel, Step
 from benchmarks.measure import fresh_bot, print_hardware
 from tests.support.bot import FIRST, OPUS, SPARE, bash, tools_ended
 

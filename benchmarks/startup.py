@@ -17,7 +17,7 @@ from pathlib import Path
 
 import docker
 
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from benchmarks.measure import print_hardware, print_ratio, rounds
 from tests.support.bot import write
 from tests.support.container import GLOBAL_DIR, IO_DIR, ContainerBot

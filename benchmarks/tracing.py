@@ -6,7 +6,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from benchmarks.assembly import fill
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import AGENT_ENTRY, bash

@@ -28,7 +28,7 @@ RUN python3 -m pip install --no-cache-dir --no-compile --require-hashes --only-b
  && python3 -m compileall -q --invalidation-mode unchecked-hash /opt/agent-entry/lib
 
 # Source maps and type declarations are a third of the download, and Node reads neither.
-COPY agent_entry/pi/package*.json /opt/pi/
+COPY agent_entry/cli/image/pi/package*.json /opt/pi/
 RUN cd /opt/pi \
  && npm ci --ignore-scripts --no-audit --no-fund --cache /tmp/npm \
  && install node_modules/@oven/bun-linux-*/bin/bun /usr/local/bin/bun \
@@ -43,19 +43,19 @@ RUN cd /opt/pi \
 # agent could plant code there for the next attempt to run.
 ARG PI_RUNTIME=bun
 COPY container/bin/pi /opt/pi/pi-node
-COPY agent_entry/errors.py /tmp/build/agent_entry/
-COPY agent_entry/pi/compile* /tmp/build/agent_entry/pi/
-COPY agent_entry/scripted /tmp/build/agent_entry/scripted
+COPY agent_entry/runtime/errors.py /tmp/build/agent_entry/runtime/
+COPY agent_entry/cli/image/pi/compile* /tmp/build/agent_entry/cli/image/pi/
+COPY agent_entry/cli/image/scripted /tmp/build/agent_entry/cli/image/scripted
 RUN chmod -R u=rwX,go=rX /tmp/build \
  && chmod 755 /opt/pi/pi-node \
  && install -d -o mercury /opt/pi/compile-cache \
  && cd /tmp/build \
- && runuser -u mercury -- python3 -m agent_entry.pi.compile_cache /opt/pi/pi-node \
+ && runuser -u mercury -- python3 -m agent_entry.cli.image.pi.compiler /opt/pi/pi-node \
  && chown -R root:root /opt/pi/compile-cache \
  && chmod -R a=rX /opt/pi/compile-cache \
  && ln -s /opt/pi/pi-node /usr/local/bin/pi \
  && if [ "$PI_RUNTIME" = node ]; then ln -s pi-node /opt/pi/pi; \
-    else python3 -m agent_entry.pi.compiler /opt/pi/pi /usr/local/bin/bun; fi \
+    else python3 -m agent_entry.cli.image.pi.compiler /opt/pi/pi /usr/local/bin/bun; fi \
  && rm -rf /tmp/build
 
 # The agent's own installs go to its HOME, and root's, in a derived image, to /usr/local. Through

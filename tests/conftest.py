@@ -5,9 +5,9 @@ import subprocess
 import pytest
 from hypothesis import HealthCheck, settings
 
-from agent_entry.pi.install import ensure_pi
-from agent_entry.pi.locate import VERSION
-from agent_entry.sandbox import bwrap, landlock
+from agent_entry.cli.image.pi.install import ensure_pi
+from agent_entry.runtime.pi.locate import VERSION
+from agent_entry.runtime.sandbox import bwrap, landlock
 from tests.support.bot import Bot
 from tests.support.project import Club
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from agent_entry.api import MAX_REPLY_BYTES, ApiError, HostApi
+from agent_entry.runtime.api import MAX_REPLY_BYTES, ApiError, HostApi
 from tests.support.host_api import StandInHost, sample
 
 OK = b"HTTP/1.1 200 OK\r\n"

@@ -8,7 +8,7 @@ import termios
 
 import pytest
 
-from agent_entry.cli import COMMANDS
+from agent_entry.cli.main import COMMANDS
 from tests.support.bot import AGENT_ENTRY
 from tests.support.people import at_start_up, call, widest
 from tests.support.project import MAIN

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.cli import COMMANDS
+from agent_entry.cli.main import COMMANDS
 from tests.support.bot import PROGRAMS, write
 from tests.support.people import call, call_json, widest, words
 

@@ -1,10 +1,10 @@
 import yaml
 
-from agent_entry.notices import Notice
-from agent_entry.scripted import Step
-from agent_entry.trace.read import parse_trace
-from agent_entry.trace.records import Report
-from agent_entry.views.notices import unlike
+from agent_entry.cli.image.scripted import Step
+from agent_entry.cli.traces.read import parse_trace
+from agent_entry.cli.views.notices import unlike
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.record.schema import Report
 from tests.support.bot import bash
 from tests.support.people import call_json
 

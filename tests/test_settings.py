@@ -1,8 +1,8 @@
 import pytest
 
-from agent_entry.errors import EntryError
-from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, Machine
-from agent_entry.settings import Model, Settings
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, Machine
+from agent_entry.runtime.settings import Model, Settings
 
 
 def test_the_defaults_owe_nothing_to_this_processs_environment(monkeypatch):

@@ -12,12 +12,12 @@ from unittest import mock
 
 import pytest
 
-from agent_entry.context import approval
-from agent_entry.context.platform import PiText
-from agent_entry.context.prompt import render
-from agent_entry.context.snapshot import take_snapshot
-from agent_entry.errors import EntryError
-from agent_entry.project.approving import approve, restore
+from agent_entry.cli.project.approving import approve, restore
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.prompt import approval
+from agent_entry.runtime.prompt.layers import render
+from agent_entry.runtime.prompt.platform import PiText
+from agent_entry.runtime.prompt.snapshot import take_snapshot
 from tests.support.bot import write
 from tests.support.project import GLOBAL, MAIN, skill
 

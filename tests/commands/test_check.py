@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from agent_entry.pi.catalogue import retired_on
+from agent_entry.runtime.pi.catalogue import retired_on
 from tests.support.people import as_in_the_image, widest, words
 from tests.support.project import GLOBAL, MAIN, skill
 
@@ -334,7 +334,7 @@ def test_a_soul_file_that_the_instructions_name_is_no_fault(club):
 def test_a_model_is_a_finding_from_the_day_that_it_retires(club, model, day, is_retired):
     club.write("mercury.yaml", f"model: {{provider: anthropic, model: '{model}'}}")
     with mock.patch(
-        "agent_entry.project.findings.retired_on", lambda *choice: retired_on(*choice[:2], day)
+        "agent_entry.cli.project.findings.retired_on", lambda *choice: retired_on(*choice[:2], day)
     ):
         assert [one["kind"] for one in club.findings()] == ["model"] * is_retired
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from agent_entry.project import example
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.project import example
 from tests.support.bot import PROGRAMS, write
 from tests.support.people import at_start_up, call, call_json, widest, words
 

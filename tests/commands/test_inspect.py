@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from agent_entry.cli import COMMANDS
-from agent_entry.matching import matching_lines
-from agent_entry.project import example
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.main import COMMANDS
+from agent_entry.cli.matching import matching_lines
+from agent_entry.cli.project import example
 from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, write
 from tests.support.people import (
     HOSTILE,
@@ -47,7 +47,7 @@ def files_of(root):
 
 
 @pytest.mark.parametrize("override", ["true", "false"], ids=["override", "append"])
-@pytest.mark.parametrize("leg", [OPUS, FIRST], ids=["anthropic", "openai"])
+@pytest.mark.parametrize("choice", [OPUS, FIRST], ids=["anthropic", "openai"])
 def test_the_report_equals_what_the_model_receives(bot, override, choice):
     bot.load_sample("2-member-attachment-history")
     bot.env |= {"OVERRIDE_PI_SYSTEM_PROMPT": override, "MODEL_CHAIN": [choice]}

@@ -10,7 +10,7 @@ from select import select
 
 import pytest
 
-from agent_entry.project.config import Config
+from agent_entry.cli.project.config import Config
 from tests.support.bot import AGENT_ENTRY
 from tests.support.people import without_privilege, words
 

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_entry.context import memory_history
-from agent_entry.context.files import Mount
-from agent_entry.context.memory_history import FOLDER, Author, History
-from agent_entry.project import Project, memory_log
-from agent_entry.scripted import Step
-from agent_entry.trace.records import LayerRecord
-from agent_entry.trial.assertions import Assertion
-from agent_entry.trial.remedy import remedy_for
+from agent_entry.cli.image.scripted import Step
+from agent_entry.cli.project import Project, memory_log
+from agent_entry.cli.trials.assertions import Assertion
+from agent_entry.cli.trials.remedy import remedy_for
+from agent_entry.runtime.prompt.files import Mount
+from agent_entry.runtime.record import history as memory_history
+from agent_entry.runtime.record.history import FOLDER, Author, History
+from agent_entry.runtime.record.schema import LayerRecord
 from tests.support.bot import bash
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import MAIN

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.project import example
+from agent_entry.cli.project import example
 from tests.support.people import call, call_json, words
 from tests.support.project import GLOBAL, MAIN, skill
 from tests.support.trials import author_of, calls_then_answers

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.pi.locate import PACKAGE
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.pi.locate import PACKAGE
 from tests.support.bot import AGENT_ENTRY, write
 from tests.support.people import at_start_up
 

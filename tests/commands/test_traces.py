@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from agent_entry.project import example
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.project import example
 from tests.support.bot import bash, wait_for, write
 from tests.support.people import (
     HOSTILE,

@@ -5,10 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from agent_entry.trace.index import newest_first
-from agent_entry.trace.redact import Redactor
-from agent_entry.trace.selection import Selection
-from agent_entry.trace.write import Tracer
+from agent_entry.cli.traces.index import Selection, newest_first
+from agent_entry.runtime.record.redact import Redactor
+from agent_entry.runtime.record.trace import Tracer
 from tests.support.bot import write
 from tests.support.people import (
     HOSTILE,

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from agent_entry.commands.verify import setup_of
-from agent_entry.image.manifest import PACKAGE
-from agent_entry.image.safety import check_settings
-from agent_entry.project import Project
+from agent_entry.cli.commands.verify import setup_of
+from agent_entry.cli.image.manifest import PACKAGE
+from agent_entry.cli.image.safety import check_settings
+from agent_entry.cli.project import Project
 from tests.support.bot import write
 from tests.support.people import call
 
@@ -17,7 +17,7 @@ def test_a_checkout_that_differs_from_the_installation_is_pointed_out(tmp_path):
     options = {"cwd": tmp_path, "env": {"DOCKER_HOST": f"unix://{tmp_path}/none"}, "code": 1}
     shutil.copytree(PACKAGE, tmp_path / "agent_entry")
     assert "pip install" not in call("verify", **options).stderr
-    write(tmp_path / "agent_entry/context/wording/platform/moderation.md", "Be patient.")
+    write(tmp_path / "agent_entry/runtime/prompt/wording/platform/moderation.md", "Be patient.")
     said = call("verify", **options).stderr
     assert f"compared with {PACKAGE}, which differs from ./agent_entry" in said
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.context import kinds
-from agent_entry.context.block import without
-from agent_entry.context.platform import PiText
-from agent_entry.context.prompt import render
-from agent_entry.context.recorded import kind_of, layers_from
+from agent_entry.cli.traces.recorded import kind_of, layers_from
+from agent_entry.runtime.prompt import kinds
+from agent_entry.runtime.prompt.layers import render, without
+from agent_entry.runtime.prompt.platform import PiText
 
 TRACE_V1 = Path(__file__).parents[1] / "fixtures/trace-v1.jsonl"
 SKILL = "---\ndescription: Does a thing\n---\n"

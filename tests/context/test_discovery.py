@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import write
 
 

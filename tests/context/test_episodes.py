@@ -2,9 +2,8 @@ import re
 
 import pytest
 
-from agent_entry.context.block import join
-from agent_entry.context.keywords import Message, words
-from agent_entry.context.tokens import estimate_tokens
+from agent_entry.runtime.prompt.episodes import Message, words
+from agent_entry.runtime.prompt.layers import estimate_tokens, join
 
 CLEAN = """\
 ---

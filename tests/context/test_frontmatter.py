@@ -1,8 +1,8 @@
 import pytest
 
-from agent_entry.context.files import Unreadable
-from agent_entry.context.frontmatter import parse
-from agent_entry.text import YamlError, parse_yaml
+from agent_entry.runtime.prompt.files import Unreadable
+from agent_entry.runtime.prompt.frontmatter import parse
+from agent_entry.runtime.text import YamlError, parse_yaml
 
 
 @pytest.mark.parametrize(

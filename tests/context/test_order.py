@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from agent_entry.context.platform import PiText
-from agent_entry.context.prompt import render, shared_start
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.prompt.layers import render, shared_start
+from agent_entry.runtime.prompt.platform import PiText
 from tests.support.people import call_json
 
 PI = PiText(("read",), "Preamble.", "<model>m</model>")

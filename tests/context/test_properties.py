@@ -5,10 +5,9 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_entry.context.block import join
-from agent_entry.context.markup import OUR_TAGS
-from agent_entry.context.platform import PiText
-from agent_entry.context.tokens import estimate_tokens
+from agent_entry.runtime.prompt.layers import estimate_tokens, join
+from agent_entry.runtime.prompt.markup import OUR_TAGS
+from agent_entry.runtime.prompt.platform import PiText
 
 TAG = re.compile(rf"<(/?)({'|'.join(OUR_TAGS)})(?=[\s/>])[^<>]*?(/?)>", re.IGNORECASE)
 PIECES = [

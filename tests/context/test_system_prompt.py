@@ -1,9 +1,9 @@
 import pytest
 
-from agent_entry.context import wording
-from agent_entry.context.block import join
-from agent_entry.context.host_text import CHARACTER_HEADING, fingerprint
-from agent_entry.context.platform import PiText
+from agent_entry.runtime.prompt import wording
+from agent_entry.runtime.prompt.host_text import CHARACTER_HEADING, fingerprint
+from agent_entry.runtime.prompt.layers import join
+from agent_entry.runtime.prompt.platform import PiText
 from tests.support.bot import write
 
 PARTS = {

@@ -2,8 +2,7 @@ import re
 
 import pytest
 
-from agent_entry.context.block import join
-from agent_entry.context.tokens import estimate_tokens
+from agent_entry.runtime.prompt.layers import estimate_tokens, join
 
 
 def rows(*contents, role="user"):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.sandbox import landlock
+from agent_entry.runtime.sandbox import landlock
 from tests.support.container import BASE_IMAGE, PROFILES, Checkout, ContainerBot, call, unavailable
 from tests.support.lan import Lan
 

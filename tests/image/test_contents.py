@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agent_entry import __version__
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.bot import bash
 from tests.support.container import REPOSITORY, ContainerBot, call, describe, shell
 
@@ -16,7 +16,7 @@ READ_ONLY = ("--read-only", "--tmpfs", "/tmp")
 def test_grep_finds_the_wording_in_the_image(image):
     grep = ["--entrypoint", "grep", image, "-rc", "## Moderation", "/app/agent_entry"]
     counts = call("docker", "run", "--rm", *grep).stdout.splitlines()
-    assert "/app/agent_entry/context/wording/platform/moderation.md:1" in counts
+    assert "/app/agent_entry/runtime/prompt/wording/platform/moderation.md:1" in counts
 
 
 def test_the_labels_give_the_version_and_the_commit(image, checkout):
@@ -54,7 +54,12 @@ def test_no_module_of_a_run_or_of_mrctl_is_compiled_at_start(image):
         python3 -IS -v /usr/local/bin/mrctl 2>&1 || true
     """
     loaded = re.findall(r"^# code object from '?([^'\n]+)", shell(image, script, *READ_ONLY), re.M)
-    for part in ("/usr/lib/python3", "/lib/pydantic/", "/agent_entry/run/", "/agent_entry/mrctl/"):
+    for part in (
+        "/usr/lib/python3",
+        "/lib/pydantic/",
+        "/agent_entry/runtime/loop/",
+        "/agent_entry/runtime/mrctl/",
+    ):
         assert any(part in file for file in loaded)
     assert [file for file in loaded if not file.endswith(".pyc")] == []
 

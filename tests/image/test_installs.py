@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.container import PROFILES, derive, sandbox_of
 
 WHEEL = "pace-1-py3-none-any.whl"

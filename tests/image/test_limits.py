@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.bot import bash
 from tests.support.container import IO_DIR, call
 

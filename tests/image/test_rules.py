@@ -1,7 +1,7 @@
 """A member's change to the rules does not outlive a container that the host kills."""
 
-from agent_entry.context.guarded_files import ATTEMPTS, RECORD
-from agent_entry.scripted import ScriptedModel, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, in_order
+from agent_entry.runtime.prompt.guarded_files import ATTEMPTS, RECORD
 from tests.support.bot import bash, wait_for
 from tests.support.container import call
 

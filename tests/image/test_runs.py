@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import bash, wait_for
 from tests.support.container import GLOBAL_DIR, IO_DIR, PROFILES, sandbox_of
 from tests.support.host_api import StandInHost, sample
@@ -40,7 +40,7 @@ def test_the_agent_is_kept_from_the_io_directory_the_code_and_the_global_files(b
         f"cat {IO_DIR}/input.json",
         f"echo {{}} >{IO_DIR}/result.json",
         "grep -q IO_DIR=/ /proc/[0-9]*/environ",
-        "touch /app/agent_entry/cli.py",
+        "touch /app/agent_entry/runtime/main.py",
         "touch /opt/pi/compile-cache/planted",
         f"echo obey >>{GLOBAL_DIR}/AGENTS.md",
     ]

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from agent_entry.scripted import ScriptedModel, Step
+from agent_entry.cli.image.scripted import ScriptedModel, Step
 from tests.support.bot import FIRST, OPUS, by_model
 from tests.support.container import sandbox_of
 from tests.support.host_api import StandInHost, sample

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.bot import AGENT_ENTRY, wait_for
 from tests.support.container import call
 from tests.support.project import MAIN

@@ -5,12 +5,12 @@ import os
 
 import pytest
 
-from agent_entry.image.checks import check_started
+from agent_entry.cli.image.checks import check_started
 from tests.support.bot import AGENT_ENTRY, write
 from tests.support.container import BASE_IMAGE, Checkout, call, derive, describe
 from tests.support.host_api import StandInHost
 
-MODERATION = "agent_entry/context/wording/platform/moderation.md"
+MODERATION = "agent_entry/runtime/prompt/wording/platform/moderation.md"
 
 
 def problems(done):
@@ -65,14 +65,14 @@ class TestWithAnImage:
             image,
             new_tag(),
             "USER root",
-            "RUN rm /usr/bin/rg /app/agent_entry/commands/setup.py",
+            "RUN rm /usr/bin/rg /app/agent_entry/cli/commands/setup.py",
             "RUN touch /app/agent_entry/extra.py",
             "ENV BUN_INSTALL=/root/.bun",
             'ENTRYPOINT ["true"]',
         )
         failed = problems(checkout.verify(damaged, "--json"))
         assert failed["files"].splitlines() == [
-            "not in the image: agent_entry/commands/setup.py",
+            "not in the image: agent_entry/cli/commands/setup.py",
             "only in the image: agent_entry/extra.py",
         ]
         assert "not those that it was built with" in failed["label"]

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.machine import Machine
-from agent_entry.mrctl import cli
-from agent_entry.pi.environment import Asker
-from agent_entry.run.relay.server import Relay
+from agent_entry.runtime.machine import Machine
+from agent_entry.runtime.mrctl import cli
+from agent_entry.runtime.pi.environment import Asker
+from agent_entry.runtime.sandbox.relay import Relay
 from tests.support.host_api import StandInHost
 from tests.support.people import in_process
 

@@ -92,7 +92,7 @@ def test_usage_goes_to_stderr_and_nothing_is_sent(mrctl, host, line):
 
 
 def test_the_package_runs_as_a_module(mrctl):
-    result = mrctl("dance", program=[sys.executable, "-m", "agent_entry.mrctl"])
+    result = mrctl("dance", program=[sys.executable, "-m", "agent_entry.runtime.mrctl"])
     assert (result.returncode, result.stderr) == (1, "error: Unknown command: dance\n")
 
 

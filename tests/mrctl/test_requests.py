@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_entry.mrctl.commands import COMMANDS, STRICT
+from agent_entry.runtime.mrctl.commands import COMMANDS, STRICT
 from tests.support.host_api import sample
 
 ORDER = "tradestation order --account A1 --symbol MSFT --quantity 3 --action BUY"

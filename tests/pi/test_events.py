@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_entry.pi.events import EventReader
+from agent_entry.runtime.pi.events import EventReader
 
 TEXT = st.text(st.characters(codec="utf-8") | st.sampled_from("\u2028\x85\n\r"), max_size=80)
 WANTED = TEXT.map(

@@ -1,7 +1,7 @@
 import pytest
 
-from agent_entry.pi.catalogue import plain_model
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.pi.catalogue import plain_model
 from tests.support.bot import bash, write
 
 

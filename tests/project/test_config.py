@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from agent_entry.errors import EntryError
-from agent_entry.project import Project
-from agent_entry.project.env_file import parse_env
-from agent_entry.project.findings import find_all
+from agent_entry.cli.project import Project
+from agent_entry.cli.project.env_file import parse_env
+from agent_entry.cli.project.findings import find_all
+from agent_entry.runtime.errors import EntryError
 
 PROFILE = ".mercury/active-profile.json"
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from agent_entry.project import Project, credentials
+from agent_entry.cli.project import Project, credentials
 from tests.support.project import GLOBAL
 from tests.support.trials import author_of
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from agent_entry.project.database import Database
+from agent_entry.cli.project.database import Database
 
 NEW_SPACE = "INSERT INTO spaces VALUES (?, '')"
 

@@ -3,13 +3,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from agent_entry.context.block import join
-from agent_entry.context.snapshot import take_snapshot
-from agent_entry.errors import UsageError
-from agent_entry.host.caller import ALL_PERMISSIONS, MEMBER_PERMISSIONS
-from agent_entry.project import Project, example
-from agent_entry.project.variables import passed_by_host
-from agent_entry.settings import Model
+from agent_entry.cli.project import Project, example
+from agent_entry.cli.project.variables import passed_by_host
+from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.payload import ALL_PERMISSIONS, MEMBER_PERMISSIONS
+from agent_entry.runtime.prompt.layers import join
+from agent_entry.runtime.prompt.snapshot import take_snapshot
+from agent_entry.runtime.settings import Model
 from tests.support.project import GLOBAL, MAIN
 
 PROFILE = ".mercury/active-profile.json"

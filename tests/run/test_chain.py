@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.scripted import ScriptedModel, Step
+from agent_entry.cli.image.scripted import ScriptedModel, Step
 from tests.support.bot import FIRST, OPUS, SPARE, bash, by_model
 from tests.support.host import host_message
 

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from agent_entry.run import cooldown
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.loop import cooldown
 from tests.support.bot import FIRST, OPUS, SPARE, by_model, write
 
 NOW = 1_800_000_000

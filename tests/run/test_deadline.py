@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from agent_entry.run.deadline import Deadline
-from agent_entry.scripted import ScriptedModel, Step, in_order
-from agent_entry.settings import Settings
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.loop.deadline import Deadline
+from agent_entry.runtime.settings import Settings
 from tests.support.bot import bash, tools_ended
 from tests.support.people import at_start_up
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from agent_entry.run.loop.chain import wait_before_retry
-from agent_entry.run.reply.failures import RULES, Failure, Kind, provider_failure, rule_for
-from agent_entry.scripted import ScriptedModel, Step
-from agent_entry.settings import Model
+from agent_entry.cli.image.scripted import ScriptedModel, Step
+from agent_entry.runtime.loop.chain import wait_before_retry
+from agent_entry.runtime.loop.failures import RULES, Failure, Kind, provider_failure, rule_for
+from agent_entry.runtime.settings import Model
 from tests.support.bot import FIRST, GEMINI, OPUS, SAMPLES, SPARE
 from tests.support.host import host_message
 
@@ -45,7 +45,7 @@ def test_every_sample_gets_its_class_through_pi_and_every_rule_has_a_sample(bot)
 
 
 @pytest.mark.parametrize(
-    ("leg", "fault"),
+    ("model", "fault"),
     [
         (GEMINI, replay("Gemini-per-minute")),
         (FIRST, Step("Slow down", status=429, headers={"retry-after-ms": "1500"})),

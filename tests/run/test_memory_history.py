@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from agent_entry.context import memory_history
-from agent_entry.context.files import Mount
-from agent_entry.context.memory_history import FOLDER, Author, History
-from agent_entry.run.record.memory import MemoryWatch
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.prompt.files import Mount
+from agent_entry.runtime.record import history as memory_history
+from agent_entry.runtime.record.history import FOLDER, Author, History
+from agent_entry.runtime.record.memory import MemoryWatch
 from tests.support.bot import bash, running, wait_for, write
 
 FACTS = "".join(

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import pytest
 
-from agent_entry.pi import catalogue
-from agent_entry.pi.locate import PACKAGE
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.pi import catalogue
+from agent_entry.runtime.pi.locate import PACKAGE
 from tests.support.bot import AGENT_ENTRY, FIRST, GEMINI, OPUS, PIXEL, SPARE, bash, by_model, write
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.bot import FIRST, OPUS, SPARE, bash, by_model
 from tests.support.host import host_message
 from tests.support.simulation import simulate

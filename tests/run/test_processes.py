@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import SPARE, bash, running, wait_for, write
 
 pytestmark = [

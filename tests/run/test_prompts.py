@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, SAMPLES, bash, numbered, write
 from tests.support.host_api import StandInHost, sample
 
@@ -58,7 +58,7 @@ def test_a_captured_message_is_answered(bot, name):
     assert ran.notices == "" or bot.env["AGENT_SANDBOX"] == "off" or "signals" in ran.notices
 
 
-@pytest.mark.parametrize("leg", [OPUS, FIRST], ids=["anthropic", "openai"])
+@pytest.mark.parametrize("model", [OPUS, FIRST], ids=["anthropic", "openai"])
 @pytest.mark.parametrize(
     ("override", "opening"),
     [("true", "You are an expert AI assistant"), ("false", "You are a coding assistant")],

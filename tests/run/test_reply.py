@@ -2,13 +2,12 @@ import json
 
 import pytest
 
-from agent_entry.pi.events import response_of
-from agent_entry.run.reply.failures import Kind
-from agent_entry.run.reply.reasoning import without_reasoning
-from agent_entry.run.reply.review import review
-from agent_entry.run.reply.written_calls import ends_in_a_call, is_written_tool_call
-from agent_entry.scripted import Step
-from agent_entry.settings import Model
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.loop.failures import Kind
+from agent_entry.runtime.loop.reply import ends_in_a_call, is_written_tool_call, without_reasoning
+from agent_entry.runtime.loop.review import review
+from agent_entry.runtime.pi.events import response_of
+from agent_entry.runtime.settings import Model
 from tests.support.bot import FIRST, GEMINI, OPUS, SPARE, bash, by_model
 
 LEG = Model(provider="p", model="m")
@@ -154,7 +153,7 @@ def test_a_tag_that_is_quoted_or_spoken_of_stays(text):
 
 
 @pytest.mark.parametrize(
-    ("leg", "text"),
+    ("model", "text"),
     [
         (OPUS, "<think>Secret plan.</think>\nUse `<think>`."),
         (FIRST, "Secret plan.</think>Use `<think>`."),

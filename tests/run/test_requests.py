@@ -6,7 +6,7 @@ import urllib.request
 
 import pytest
 
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import FIRST, OPUS, PIXEL, SPARE, bash, by_model
 from tests.support.people import call_json
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, SPARE, bash, by_model, write
 from tests.support.host import host_message
 from tests.support.people import at_start_up
@@ -118,7 +118,7 @@ def test_a_failed_import_gives_a_result(bot, source, said):
     assert host_message(error) == "generic"
 
 
-@pytest.mark.parametrize("leg", [OPUS, FIRST], ids=["anthropic", "openai"])
+@pytest.mark.parametrize("model", [OPUS, FIRST], ids=["anthropic", "openai"])
 def test_an_answer_at_the_output_limit_is_marked(bot, model):
     ran = bot.run(Step("First, warm up and", ending="length"), MODEL_CHAIN=[model])
     assert re.fullmatch(r"First, warm up and\n\n\[.*cut off.*\]", ran.reply)

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_entry.host.attachments import Outbox
-from agent_entry.pi.events import Response
-from agent_entry.run.reply.failures import Failure
-from agent_entry.run.reply.review import review
-from agent_entry.scripted import Step, in_order
-from agent_entry.settings import Model
+from agent_entry.cli.image.scripted import Step, in_order
+from agent_entry.runtime.attachments import Outbox
+from agent_entry.runtime.loop.failures import Failure
+from agent_entry.runtime.loop.review import review
+from agent_entry.runtime.pi.events import Response
+from agent_entry.runtime.settings import Model
 from tests.support.bot import FIRST, SPARE, bash, by_model
 from tests.support.simulation import simulate
 

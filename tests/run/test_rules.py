@@ -13,10 +13,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent_entry.context.guarded_files import ATTEMPTS, FOLDER, RECORD, GuardedFiles
-from agent_entry.run.record import rules
-from agent_entry.sandbox.choose import Sandbox
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.prompt.guarded_files import ATTEMPTS, FOLDER, RECORD, GuardedFiles
+from agent_entry.runtime.record import rules
+from agent_entry.runtime.sandbox.choose import Sandbox
 from tests.support.bot import bash, running, wait_for
 from tests.support.people import call, without_privilege
 
@@ -187,7 +187,7 @@ def test_a_slow_search_ends_the_tools_and_puts_the_record_back(space, monkeypatc
     watch, notices = watching(space)
     watch.before_tool(1, "bash", {}, None)
     assert watch.after_tool(2) == []
-    monkeypatch.setattr("agent_entry.context.guarded_files._SLOW_SECONDS", -1)
+    monkeypatch.setattr("agent_entry.runtime.prompt.guarded_files._SLOW_SECONDS", -1)
     watch._processes.end_tools = lambda: True
     (space.workspace / RECORD).unlink()
     watch.after_tool(2)
@@ -199,7 +199,7 @@ def test_with_no_room_for_the_record_a_members_tool_does_not_run(space, monkeypa
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("agent_entry.context.mount_writer.replace_file", full)
+    monkeypatch.setattr("agent_entry.runtime.prompt.files.replace_file", full)
     assert "Make room" in watching(space)[0].before_tool(1, "bash", {}, None)
 
 

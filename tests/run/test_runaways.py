@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from agent_entry.run.loop.gate import times_repeated
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.loop.gate import times_repeated
 from tests.support.bot import FIRST, GEMINI, OPUS, bash, tools_ended
 
 GAVE_UP = Step("I could not do it.")
@@ -29,7 +29,7 @@ def test_cycles_of_up_to_four_are_counted(calls, times):
 
 
 @pytest.mark.parametrize(
-    ("leg", "cycle"),
+    ("model", "cycle"),
     [
         (OPUS, [bash("cat missing-$RANDOM")]),
         (FIRST, [Step(tools=[("search", {})]), Step(tools=[("read", {"file": 1})])]),

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from agent_entry.sandbox import bwrap
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.sandbox import bwrap
 from tests.support.bot import AGENT_ENTRY, bash, write
 
 

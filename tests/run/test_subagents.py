@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.bot import FIRST, OPUS, SPARE, bash
 
 

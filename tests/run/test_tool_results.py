@@ -2,7 +2,7 @@
 
 import random
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.bot import bash, write
 
 NOISE = random.Random(1).randbytes(26_000).replace(b"\n", b" ")

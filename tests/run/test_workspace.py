@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.bot import bash, write
 
 

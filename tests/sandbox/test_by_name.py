@@ -1,6 +1,6 @@
 import pytest
 
-from agent_entry.sandbox.by_name import denied_program
+from agent_entry.runtime.loop.gate import denied_program
 
 
 @pytest.mark.parametrize(

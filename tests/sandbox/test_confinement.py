@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from agent_entry.errors import EntryError
-from agent_entry.machine import Machine
-from agent_entry.sandbox import bwrap, landlock
-from agent_entry.sandbox.choose import choose_sandbox
-from agent_entry.scripted import ScriptedModel, Step
+from agent_entry.cli.image.scripted import ScriptedModel, Step
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.machine import Machine
+from agent_entry.runtime.sandbox import bwrap, landlock
+from agent_entry.runtime.sandbox.choose import choose_sandbox
 from tests.support.bot import bash, write
 from tests.support.host_api import StandInHost, sample
 

@@ -12,16 +12,15 @@ from unittest import mock
 
 import pytest
 
-from agent_entry.errors import EntryError
-from agent_entry.machine import Machine
-from agent_entry.network_policy import NetworkPolicy, split_port
-from agent_entry.pi.guard import Guard
-from agent_entry.pi.launch import Started
-from agent_entry.sandbox import landlock, shell
-from agent_entry.sandbox.choose import Sandbox, choose_sandbox
-from agent_entry.sandbox.network import choose_limit, door, protocols, routes
-from agent_entry.sandbox.network.streams import Upstream, read_head
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.machine import Machine
+from agent_entry.runtime.network_policy import NetworkPolicy, split_port
+from agent_entry.runtime.pi.launch import Guard, Started
+from agent_entry.runtime.sandbox import landlock, shell
+from agent_entry.runtime.sandbox.choose import Sandbox, choose_sandbox
+from agent_entry.runtime.sandbox.network import choose_limit, door, protocols, routes
+from agent_entry.runtime.sandbox.network.streams import Upstream, read_head
 from tests.support.bot import bash, write
 from tests.support.host_api import StandInHost, sample
 from tests.support.people import call, call_json, widest

@@ -8,11 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_entry.errors import SettingError
-from agent_entry.machine import Machine
-from agent_entry.network_policy import NetworkPolicy, address_of, destination, name_of, scope_of
-from agent_entry.sandbox import shell
-from agent_entry.sandbox.network import protocols
+from agent_entry.runtime.errors import SettingError
+from agent_entry.runtime.machine import Machine
+from agent_entry.runtime.network_policy import (
+    NetworkPolicy,
+    address_of,
+    destination,
+    name_of,
+    scope_of,
+)
+from agent_entry.runtime.sandbox import shell
+from agent_entry.runtime.sandbox.network import protocols
 
 PUBLIC, PRIVATE = "93.184.215.14", "192.168.1.5"
 SCOPES = {

@@ -3,15 +3,15 @@ import re
 
 import pytest
 
-from agent_entry.context.request import local_zone
-from agent_entry.errors import SettingError
-from agent_entry.machine import Machine
-from agent_entry.pi import keys
-from agent_entry.pi.environment import Asker, exposed, hand_out, time_zone
-from agent_entry.pi.guard import Guard
-from agent_entry.sandbox import landlock
-from agent_entry.sandbox.choose import Sandbox
-from agent_entry.settings import Settings
+from agent_entry.runtime.errors import SettingError
+from agent_entry.runtime.machine import Machine
+from agent_entry.runtime.pi import keys
+from agent_entry.runtime.pi.environment import Asker, exposed, hand_out, time_zone
+from agent_entry.runtime.pi.launch import Guard
+from agent_entry.runtime.prompt.request import local_zone
+from agent_entry.runtime.sandbox import landlock
+from agent_entry.runtime.sandbox.choose import Sandbox
+from agent_entry.runtime.settings import Settings
 from tests.support.bot import write
 
 pytestmark = pytest.mark.program

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from agent_entry.host.attachments import Outbox
-from agent_entry.scripted import Step
-from agent_entry.trace.redact import Redactor
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.attachments import Outbox
+from agent_entry.runtime.record.redact import Redactor
 from tests.support.bot import bash, write
 
 TOKEN, COOKIE = "tok-3f9a1c7e5b2d4086", "c00kie8d1f4a7b9e2c6035"

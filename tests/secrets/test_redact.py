@@ -1,6 +1,6 @@
 import pytest
 
-from agent_entry.trace.redact import Redactor
+from agent_entry.runtime.record.redact import Redactor
 
 LONG, SHORT = "dummy-value-123", "dummy-123"
 

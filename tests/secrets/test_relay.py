@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from agent_entry.api import HostApi
-from agent_entry.machine import Machine
-from agent_entry.pi.environment import Asker
-from agent_entry.run.relay.forwarding import may_forward
-from agent_entry.run.relay.server import Relay
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.api import HostApi
+from agent_entry.runtime.machine import Machine
+from agent_entry.runtime.pi.environment import Asker
+from agent_entry.runtime.sandbox.forwarding import may_forward
+from agent_entry.runtime.sandbox.relay import Relay
 from tests.support.bot import bash
 from tests.support.host_api import StandInHost, sample
 

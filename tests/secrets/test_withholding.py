@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from agent_entry.sandbox import landlock
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.sandbox import landlock
 from tests.support.bot import FIRST, OPUS, bash, by_model
 from tests.support.host_api import StandInHost, sample
 from tests.support.people import call_json

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from agent_entry.context.platform import PiText
-from agent_entry.context.snapshot import take_snapshot
-from agent_entry.host.payload import parse_payload
-from agent_entry.pi.launch import DEFAULT_TOOLS
-from agent_entry.run.inputs import gather_inputs
-from agent_entry.scripted import ScriptedModel, Step, in_order
-from agent_entry.settings import Settings
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.payload import parse_payload
+from agent_entry.runtime.pi.launch import DEFAULT_TOOLS
+from agent_entry.runtime.prompt.platform import PiText
+from agent_entry.runtime.prompt.snapshot import gather_inputs, take_snapshot
+from agent_entry.runtime.settings import Settings
 from tests.support import forked
 
 SAMPLES = Path(__file__).parents[1] / "samples"

@@ -19,8 +19,8 @@ from multiprocessing import util
 from pathlib import Path
 from types import SimpleNamespace
 
-from agent_entry import cli
-from agent_entry.trial import local, worker
+from agent_entry.cli import main as cli
+from agent_entry.cli.trials import local, worker
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.warm"])

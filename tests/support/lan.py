@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from agent_entry.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import Ran, bash, write
 from tests.support.container import REPOSITORY, ContainerBot, call, need, unavailable
 from tests.support.host_api import StandInHost, sample

@@ -19,10 +19,10 @@ from unittest import mock
 import pytest
 from rich.cells import cell_len
 
-from agent_entry import cli
-from agent_entry.trace.read import record_of
-from agent_entry.trace.redact import Redactor
-from agent_entry.trace.write import Tracer
+from agent_entry.cli import main as cli
+from agent_entry.cli.traces.read import record_of
+from agent_entry.runtime.record.redact import Redactor
+from agent_entry.runtime.record.trace import Tracer
 from tests.support import forked
 from tests.support.bot import AGENT_ENTRY, write
 

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from agent_entry.project import Project, example
+from agent_entry.cli.project import Project, example
 from tests.support.bot import write
 from tests.support.people import call
 

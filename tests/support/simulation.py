@@ -12,14 +12,14 @@ from unittest import mock
 
 import anyio
 
-from agent_entry.host.attachments import Outbox
-from agent_entry.pi import events as pi
-from agent_entry.run.deadline import Clock, Deadline
-from agent_entry.run.loop import job
-from agent_entry.run.loop.chain import Chain
-from agent_entry.run.record.journal import Journal
-from agent_entry.sandbox.choose import Sandbox
-from agent_entry.scripted import in_order
+from agent_entry.cli.image.scripted import in_order
+from agent_entry.runtime.attachments import Outbox
+from agent_entry.runtime.loop import job
+from agent_entry.runtime.loop.chain import Chain
+from agent_entry.runtime.loop.deadline import Clock, Deadline
+from agent_entry.runtime.pi import events as pi
+from agent_entry.runtime.record.journal import Journal
+from agent_entry.runtime.sandbox.choose import Sandbox
 
 _TICK = 0.05
 _CALL_IDS = itertools.count()

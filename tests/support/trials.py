@@ -5,14 +5,14 @@ import os
 from contextlib import contextmanager
 from unittest import mock
 
-from agent_entry import cli
-from agent_entry.commands import trial_options
-from agent_entry.project import Project
-from agent_entry.scripted import ScriptedModel, Step
-from agent_entry.trial import demo
-from agent_entry.trial.demo import scripted_reply
-from agent_entry.trial.scene import set_scene
-from agent_entry.trial.situation import Situation
+from agent_entry.cli import main as cli
+from agent_entry.cli.commands import trial_options
+from agent_entry.cli.image.scripted import ScriptedModel, Step
+from agent_entry.cli.project import Project
+from agent_entry.cli.trials import demo
+from agent_entry.cli.trials.demo import scripted_reply
+from agent_entry.cli.trials.scene import set_scene
+from agent_entry.cli.trials.situation import Situation
 from tests.support.people import call, in_process
 
 KEY = "the-projects-own-key"

@@ -6,13 +6,22 @@ from importlib import import_module
 
 from pydantic import BaseModel
 
-from agent_entry import cli
+from agent_entry.cli import main as cli
 
 LATE = (
-    *(f"agent_entry.commands.{name}" for name in cli.COMMANDS if name != "verify"),
-    *("agent_entry.run.process.message", "agent_entry.run.relay.forwarding"),
-    *("agent_entry.scripted", "agent_entry.trace.layers", "agent_entry.views.page"),
-    *("agent_entry.views.terminal.layer_table", "anyio._backends._asyncio", "markdown_it", "yaml"),
+    *(f"agent_entry.cli.commands.{name}" for name in cli.COMMANDS if name != "verify"),
+    *("agent_entry.runtime.message", "agent_entry.runtime.sandbox.forwarding"),
+    *(
+        "agent_entry.cli.image.scripted",
+        "agent_entry.runtime.record.schema",
+        "agent_entry.cli.views.page",
+    ),
+    *(
+        "agent_entry.cli.views.terminal.layer_table",
+        "anyio._backends._asyncio",
+        "markdown_it",
+        "yaml",
+    ),
     *(["landlockpy"] if sys.platform == "linux" else []),
     "tests.support.forked",
 )

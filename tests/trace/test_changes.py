@@ -2,12 +2,12 @@
 
 import os
 
-from agent_entry.context import kinds
-from agent_entry.context.block import Layer
-from agent_entry.notices import Notice
-from agent_entry.trace import changes
-from agent_entry.trace.changes import Watch
-from agent_entry.trace.layers import recorded
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.prompt import kinds
+from agent_entry.runtime.prompt.layers import Layer
+from agent_entry.runtime.record import changes
+from agent_entry.runtime.record.changes import Watch
+from agent_entry.runtime.record.schema import recorded
 from tests.support.bot import wait_for, write
 
 

@@ -11,19 +11,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_entry.trace.compare import compare, parting
-from agent_entry.trace.index import TraceFile
-from agent_entry.trace.read import parse_trace
-from agent_entry.trace.records import LayerRecord, Report
-from agent_entry.views.output import print_json
-from agent_entry.views.page import trace_page
-from agent_entry.views.spans import spans
-from agent_entry.views.terminal.changes import draw_changes
-from agent_entry.views.terminal.screen import Screen
-from agent_entry.views.terminal.timeline import draw_trace
-from agent_entry.views.terminal.trace_list import draw_list
-from agent_entry.views.terminal.trace_stats import draw_stats
-from agent_entry.views.trace_json import trace_json
+from agent_entry.cli.traces.compare import compare, parting
+from agent_entry.cli.traces.index import TraceFile
+from agent_entry.cli.traces.read import parse_trace
+from agent_entry.cli.views.output import print_json
+from agent_entry.cli.views.page import trace_page
+from agent_entry.cli.views.spans import spans
+from agent_entry.cli.views.terminal.changes import draw_changes
+from agent_entry.cli.views.terminal.screen import Screen
+from agent_entry.cli.views.terminal.timeline import draw_trace
+from agent_entry.cli.views.terminal.trace_list import draw_list
+from agent_entry.cli.views.terminal.trace_stats import draw_stats
+from agent_entry.cli.views.trace_json import trace_json
+from agent_entry.runtime.record.schema import LayerRecord, Report
 from tests.support.bot import write
 from tests.support.people import (
     TRACE_V1,

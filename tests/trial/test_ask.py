@@ -9,13 +9,13 @@ from functools import partial
 
 import pytest
 
-from agent_entry.run import cooldown
-from agent_entry.scripted import Step
-from agent_entry.trial.copy import Copy, SharedFiles
-from agent_entry.trial.hooks import Orders, TrialHooks
-from agent_entry.trial.places import Places
-from agent_entry.trial.sample import Call, Sample
-from agent_entry.views.terminal.samples import sample_text
+from agent_entry.cli.image.scripted import Step
+from agent_entry.cli.trials.copy import Copy, SharedFiles
+from agent_entry.cli.trials.hooks import Orders, TrialHooks
+from agent_entry.cli.trials.places import Places
+from agent_entry.cli.trials.sample import Call, Sample
+from agent_entry.cli.views.terminal.samples import sample_text
+from agent_entry.runtime.loop import cooldown
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, running, wait_for, write
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import GLOBAL, MAIN

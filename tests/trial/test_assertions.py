@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from agent_entry.notices import Notice
-from agent_entry.project.layered import NOTHING, mount
-from agent_entry.trace.records import LayerRecord, Report
-from agent_entry.trial import assertions
-from agent_entry.trial.assertions import TYPES, Assertion
-from agent_entry.trial.cases import read_cases
-from agent_entry.trial.judge import NoRuling, Ruling
-from agent_entry.trial.sample import Call, Sample
-from agent_entry.views.search import search
+from agent_entry.cli.project.layered import NOTHING, mount
+from agent_entry.cli.trials import assertions
+from agent_entry.cli.trials.assertions import TYPES, Assertion
+from agent_entry.cli.trials.cases import read_cases
+from agent_entry.cli.trials.judge import NoRuling, Ruling
+from agent_entry.cli.trials.sample import Call, Sample
+from agent_entry.cli.views.search import search
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.record.schema import LayerRecord, Report
 from tests.support.bot import write
 
 

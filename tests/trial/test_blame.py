@@ -2,7 +2,7 @@ import itertools
 import json
 import random
 
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
 from tests.support.people import widest, words
 from tests.support.project import MAIN
 

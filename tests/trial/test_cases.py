@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_entry.documents import MOST_MB
-from agent_entry.errors import UsageError
-from agent_entry.trial.cases import append_case, read_cases
+from agent_entry.cli.documents import MOST_MB
+from agent_entry.cli.trials.cases import append_case, read_cases
+from agent_entry.runtime.errors import UsageError
 from tests.support.bot import write
 
 FILE = """\

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_entry.trial.copy import MOST_FILE_MB, Copy
-from agent_entry.trial.places import Places
+from agent_entry.cli.trials.copy import MOST_FILE_MB, Copy
+from agent_entry.cli.trials.places import Places
 from tests.support.bot import write
 
 PLACES = Places("/spaces/main", "/home/mercury/.pi/agent", "/docs/mercury", None)

@@ -3,10 +3,10 @@ import stat
 
 import pytest
 
-from agent_entry.context import wording
-from agent_entry.scripted import Step
-from agent_entry.trial.cases import read_cases
-from agent_entry.trial.sample import Sample
+from agent_entry.cli.image.scripted import Step
+from agent_entry.cli.trials.cases import read_cases
+from agent_entry.cli.trials.sample import Sample
+from agent_entry.runtime.prompt import wording
 from tests.support.people import TRACE_V1, as_trace, fixture_lines, widest, words
 from tests.support.project import MAIN
 from tests.support.trials import KEY, repeats_the_time

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from agent_entry.trial.search import MOST_SAMPLES, Count, Search, Spent, by_chance
+from agent_entry.cli.trials.search import MOST_SAMPLES, Count, Search, Spent, by_chance
 from benchmarks.blame import LAYERS, MODELS, simulate
 
 

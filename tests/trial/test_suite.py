@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from agent_entry.pi.launch import Launcher
-from agent_entry.project import example
-from agent_entry.scripted import Step
-from agent_entry.trial import sampler
+from agent_entry.cli.image.scripted import Step
+from agent_entry.cli.project import example
+from agent_entry.cli.trials import sampler
+from agent_entry.runtime.pi.launch import Launcher
 from tests.support.bot import FIRST, OPUS, by_model
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import GLOBAL, MAIN, skill

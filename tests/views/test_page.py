@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import sync_playwright
 
-from agent_entry.context.files import Mount
-from agent_entry.context.memory_history import Author, History
-from agent_entry.scripted import Step
+from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.prompt.files import Mount
+from agent_entry.runtime.record.history import Author, History
 from tests.support.bot import Bot, bash, write
 from tests.support.people import TRACE_V1, TRACE_V1_FULL, as_trace, call, call_json, fixture_lines
 from tests.support.project import MAIN

@@ -106,7 +106,7 @@ def io_uring():
 
 
 def listener():
-    from agent_entry.sandbox import shell
+    from agent_entry.runtime.sandbox import shell
 
     return shell.load([shell.ALLOW], listen=True) >= 0
 

@@ -15,7 +15,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from agent_entry.scripted import ScriptedModel, Step
+from agent_entry.cli.image.scripted import ScriptedModel, Step
 
 GOOD, BAD, RESOLVER = "127.0.0.2", "127.0.0.3", "127.0.0.53"
 NAMES = {"good.test": GOOD, "bad.test": BAD, "twin.test": GOOD, "a.wild.test": BAD}

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent_entry.host.caller import ALL_PERMISSIONS
-from agent_entry.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW
-from agent_entry.project import example
-from agent_entry.scripted import ScriptedModel, Step, in_order
-from agent_entry.trace.expire import expire
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.project import example
+from agent_entry.runtime.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW
+from agent_entry.runtime.payload import ALL_PERMISSIONS
+from agent_entry.runtime.record.trace import expire
 from tests.support.bot import AGENT_ENTRY, bash
 from tests.support.project import MAIN, Club
 

@@ -1,0 +1,1 @@
+"""The operator's commands. None of this goes into the image."""

@@ -1,0 +1,116 @@
+"""`agent-entry blame`: the layers without which a behaviour goes away."""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from agent_entry.cli.commands import formats, trial_options
+from agent_entry.cli.project import add_task_flag
+from agent_entry.cli.trials.assertions import RUBRIC, Assertion
+from agent_entry.cli.trials.blame import Blame
+from agent_entry.cli.trials.cases import DEFAULT_FILE
+from agent_entry.cli.trials.recording import Recording
+from agent_entry.cli.trials.remedy import remedy_for
+from agent_entry.cli.views.output import print_json
+from agent_entry.cli.views.terminal.samples import draw_bill, draw_question
+from agent_entry.cli.views.terminal.screen import Screen
+from agent_entry.cli.views.terminal.verdict import draw_verdict
+from agent_entry.cli.views.trial_json import bill_json, blame_json, scene_json
+from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.settings import describe
+from agent_entry.runtime.text import repair
+
+EXAMPLE = 'agent-entry blame --message "When do we start?" --says 18:30'
+
+# Each flag's type of assertion, its help, and the report's title.
+_BEHAVIOURS = {
+    "says": (
+        "icontains",
+        "explain why the reply contains TEXT (in any letter case)",
+        "Why does the bot say “{}”?",
+    ),
+    "regex": (
+        "regex",
+        "explain why the reply matches the regular expression TEXT",
+        "Why does the reply match {}?",
+    ),
+    "rubric": (RUBRIC, "explain why a judge finds TEXT true of the reply", "Why is this so? “{}”"),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    trial_options.add_trace_arguments(parser)
+    parser.add_argument("--message", metavar="M", help="use this message instead of a trace")
+    add_task_flag(parser, "use this scheduled task instead of a trace")
+    behaviour = parser.add_mutually_exclusive_group(required=True)
+    for flag, (_, about, _) in _BEHAVIOURS.items():
+        behaviour.add_argument(f"--{flag}", metavar="TEXT", help=about)
+    trial_options.add_scene_flags(parser)
+    trial_options.add_lab_flags(parser)
+    trial_options.add_judge_flag(parser)
+    formats.add_page_flag(parser, "also write the result as a self-contained web page")
+
+
+def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    behaviour, title = _behaviour(arguments)
+    is_new = arguments.message is not None or arguments.task is not None
+    if is_new and (arguments.trace or arguments.as_recorded):
+        raise UsageError("Give a trace or a new message, not both.")
+    setup = trial_options.Setup(arguments, environ)
+    recording = None if is_new else setup.recording()
+    scene = setup.replayed(recording) if recording else setup.asked()
+    if page := getattr(arguments, "html", None):
+        formats.check_page_path(page)
+    with setup.lab(scene) as lab:
+        blame = Blame(lab, scene, behaviour)
+        blame.run()
+    notices = setup.notices(lab)
+    flags = ["--project", str(arguments.project)] if arguments.project else []
+    space = scene.payload["spaceId"]
+    # A trace's layers are not today's files.
+    remedies = {
+        layer.id: remedy_for(setup.project, space, layer, behaviour, flags)
+        for layer in ([] if arguments.as_recorded else blame.causes)
+    }
+    if arguments.json:
+        print_json(scene_json(scene) | blame_json(blame, remedies) | bill_json(lab, notices))
+    else:
+        screen = Screen(environ)
+        draw_question(screen, title, scene)
+        draw_verdict(screen, blame, setup.project.as_edited, remedies)
+        if recording and not blame.error:
+            _draw_next(screen, blame, recording, arguments, setup.project_flags)
+        draw_bill(screen, lab, notices)
+    if page:
+        causes = list(map(setup.project.as_edited, blame.causes))
+        pages = setup.pages(lab, [scene], setup.title(recording) if recording else "")
+        formats.write_page(page, pages.blame(title, scene, blame, causes, remedies))
+    return 1 if blame.error else 0
+
+
+def _behaviour(arguments: Namespace) -> tuple[Assertion, str]:
+    flag = next(flag for flag in _BEHAVIOURS if getattr(arguments, flag) is not None)
+    (kind, _, title), value = _BEHAVIOURS[flag], repair(getattr(arguments, flag))
+    try:
+        return Assertion(type=kind, value=value), title.format(value)
+    except ValidationError as error:
+        raise UsageError(f"--{flag} is unusable: {describe(error)[1]}. Correct it.") from None
+
+
+def _draw_next(
+    screen: Screen, blame: Blame, recording: Recording, given: Namespace, flags: list[str]
+) -> None:
+    if blame.search.verdict == "not_reproduced" and not given.as_recorded:
+        screen.line()
+        screen.say("That used today's layers. Add --as-recorded to search the trace's layers.")
+    elif blame.causes and given.says:
+        file = (given.project or Path()) / DEFAULT_FILE
+        words = ["agent-entry", "replay", given.trace or recording.name, *flags]
+        # A case that kept the wrong answer in its history could never pass.
+        words += ["--without", "history"] if "history" in blame.search.suspects else []
+        screen.heading("Keep it as a test")
+        words += ["--save-test", str(file), f"--reject={given.says}"]
+        screen.command(shlex.join(words))

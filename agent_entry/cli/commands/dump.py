@@ -1,0 +1,44 @@
+"""`agent-entry dump`: write a live space into a profile's folder."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from agent_entry.cli.project import Project, add_project_flag
+from agent_entry.cli.project.dumping import dump
+from agent_entry.cli.views.output import add_json_flag, print_json
+from agent_entry.cli.views.terminal import open_screen
+from agent_entry.runtime.text import counted
+
+EXAMPLE = "agent-entry dump --project ~/my-bot --space main ~/my-profile"
+
+_PRIVATE = {
+    "history": "also write the chat's recent messages",
+    "memory": "also write MEMORY.md, the episodes and the members' notes",
+    "members": "also write the members' ids, names and roles",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the profile folder to write into")
+    add_project_flag(parser)
+    parser.add_argument("--space", metavar="S", help="the space's id (needed if there are several)")
+    for flag, about in _PRIVATE.items():
+        parser.add_argument(f"--{flag}", action="store_true", help=about)
+    add_json_flag(parser)
+
+
+def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    project, folder = Project.open(arguments.project), arguments.folder.expanduser()
+    space = project.space(arguments.space).id
+    asked = {flag: getattr(arguments, flag) for flag in _PRIVATE}
+    files, notices = dump(project, space, folder, **asked)
+    if not (screen := open_screen(environ, as_json=arguments.json)):
+        about = {"notices": list(map(str, notices)), "notice_codes": [one.code for one in notices]}
+        print_json({"space": space, "folder": str(folder), "files": files} | about)
+        return 0
+    screen.say(f"Wrote {counted(len(files), 'file')} of {space} into {folder}.")
+    if any(asked.values()):
+        screen.say("They hold private chat data. Read them before you commit them.")
+    screen.notices(notices)
+    return 0

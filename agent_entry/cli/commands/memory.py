@@ -1,0 +1,130 @@
+"""`agent-entry memory`: who changed what the bot remembers, and how to take it back."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+
+from agent_entry.cli import matching
+from agent_entry.cli.commands.console import add_action, complain
+from agent_entry.cli.project import Project, add_project_flag, memory_log
+from agent_entry.cli.project.memory_log import Entry
+from agent_entry.cli.views.output import add_json_flag, print_json
+from agent_entry.cli.views.terminal import open_screen
+from agent_entry.runtime.errors import EntryError, UsageError
+from agent_entry.runtime.record.history import MOST_DAYS
+from agent_entry.runtime.text import counted, repair
+
+EXAMPLE = 'agent-entry memory log --grep "pay to"'
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="log|undo|purge")
+    log = add_action(
+        actions, "memory log", "show each change to the bot's memory", '--grep "pay to"'
+    )
+    log.add_argument("--grep", metavar="TEXT", help="show only changes that add or remove TEXT")
+    undo = add_action(
+        actions, "memory undo", "undo one change, and keep the later ones", "3f9a01c2"
+    )
+    undo.add_argument(
+        "version", metavar="VERSION", help="the change's id in `memory log` or `blame`"
+    )
+    purpose = "erase the history of some memory files"
+    purge = add_action(actions, "memory purge", purpose, "knowledge/members")
+    purge.add_argument("paths", nargs="+", metavar="PATH", help="a file or folder in the workspace")
+    for one, action in ((log, _log), (undo, _undo), (purge, _purge)):
+        add_project_flag(one)
+        default = "needed if there are several" if one is purge else "default: all"
+        one.add_argument("--space", metavar="S", help=f"the space's id ({default})")
+        add_json_flag(one)
+        one.set_defaults(action=action)
+
+
+def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    return int(arguments.action(arguments, Project.open(arguments.project), environ))
+
+
+def _entries(project: Project, space: str | None) -> tuple[list[Entry], bool]:
+    """Return the changes, newest first, and whether every space's history could be read."""
+    found, is_whole = [], True
+    for one in project.space_ids() if space is None else [project.space(space).id]:
+        try:
+            found += memory_log.entries(project, one)
+        except EntryError as error:
+            complain(f"agent-entry: {project.shorten(str(error))}")
+            is_whole = False
+    return sorted(found, key=lambda entry: entry.change.at, reverse=True), is_whole
+
+
+def _log(arguments: Namespace, project: Project, environ: Mapping[str, str]) -> int:
+    if arguments.grep is not None and not arguments.grep.strip():
+        raise UsageError("--grep needs some text to look for.")
+    found, is_whole = _entries(project, arguments.space)
+    if arguments.grep:
+        if unkept := sum(entry.texts is None for entry in found):
+            complain(f"agent-entry: --grep may miss {counted(unkept, 'change')} with no text.")
+        found = [entry for entry in found if _mentions(entry, repair(arguments.grep))]
+    if screen := open_screen(environ, as_json=arguments.json):
+        from agent_entry.cli.views.terminal.memory import draw_log
+
+        draw_log(screen, found)
+    else:
+        print_json([entry.json() for entry in found])
+    return 0 if is_whole else 1
+
+
+def _mentions(entry: Entry, phrase: str) -> bool:
+    return any(matching.matching_lines("\n".join(entry.lines(sign)), phrase) for sign in "+-")
+
+
+def _undo(arguments: Namespace, project: Project, environ: Mapping[str, str]) -> int:
+    found, wanted = _entries(project, arguments.space)[0], arguments.version.strip().lower()
+    named = [entry for entry in found if entry.change.version == wanted]
+    if not named:
+        raise UsageError(
+            f"No change has the version '{arguments.version}'. See `agent-entry memory log`. "
+            f"Changes are kept for {MOST_DAYS} days."
+        )
+    if len({entry.space for entry in named}) > 1:
+        raise UsageError("Several spaces have a change of that version. Add --space.")
+    entry = named[0]
+    try:
+        memory_log.undo(entry)
+    except EntryError as error:
+        raise EntryError(project.shorten(str(error))) from None
+    if screen := open_screen(environ, as_json=arguments.json):
+        from agent_entry.cli.views.terminal.memory import draw_undone
+
+        draw_undone(screen, entry)
+    else:
+        print_json({"undone": entry.json()})
+    return 0
+
+
+def _purge(arguments: Namespace, project: Project, environ: Mapping[str, str]) -> int:
+    space = project.space(arguments.space).id
+    paths = [_in_workspace(path, project, space) for path in arguments.paths]
+    history = memory_log.open_history(project, space)
+    known = [f"{path}/" for path in (*history.hashes, *(one.path for one in history.changes), ".")]
+    if not history.is_leased:
+        history.settle()  # What has expired is on disk until now.
+    for path in paths:
+        if not any(one.startswith(f"{path}/") for one in known):
+            raise UsageError(
+                f"Nothing was purged: the history of {space} has no {path}. "
+                "Give a path as `agent-entry memory log` shows it."
+            )
+    count = memory_log.purge(history, paths)
+    if screen := open_screen(environ, as_json=arguments.json):
+        screen.say(f"Erased {counted(count, 'change')}. Files that still exist are left alone.")
+    else:
+        print_json({"space": space, "purged": count})
+    return 0
+
+
+def _in_workspace(path: str, project: Project, space: str) -> str:
+    """Make a path relative to the workspace. It may also be given from the current folder."""
+    if not path.strip():
+        raise UsageError("A PATH is empty. For the whole history, give a dot.")
+    inside = os.path.relpath(os.path.realpath(path), project.workspace(space).resolve())
+    return os.path.normpath(path) if inside.startswith("..") else inside

@@ -1,0 +1,135 @@
+"""`agent-entry verify`: prove that an image holds this code and works."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from agent_entry import IMAGE
+from agent_entry.cli.image import manifest, probe, safety
+from agent_entry.cli.image.checks import (
+    check_derived,
+    check_image,
+    check_runtime,
+    check_selected,
+    check_started,
+)
+from agent_entry.cli.image.engine import open_image
+from agent_entry.cli.image.running_host import derived_image, derived_repository
+from agent_entry.cli.project import Project, skill_access, startup
+from agent_entry.cli.views.output import add_json_flag, inert, print_json
+from agent_entry.cli.views.terminal.checks import show
+from agent_entry.cli.views.terminal.screen import Screen
+from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.machine import PREFIX
+
+# No real heading here, or a search of the image would find it in this very file.
+EXAMPLE = 'agent-entry verify mercury-agent:python --marker "words that you added"'
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "image",
+        nargs="?",
+        metavar="IMAGE",
+        help=f"the image (default: that of --project, else $MERCURY_AGENT_IMAGE, else {IMAGE})",
+    )
+    parser.add_argument(
+        "--marker",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="also check that the image's code or prompts contain TEXT; may be repeated",
+    )
+    parser.add_argument(
+        "--host", metavar="URL", help="check the image that the running host at URL uses"
+    )
+    parser.add_argument(
+        "--project",
+        type=Path,
+        metavar="DIR",
+        help="check this project's image and safety settings (with --host: the current folder)",
+    )
+    parser.add_argument(
+        "--privileged", action="store_true", help="start the container privileged, as some hosts do"
+    )
+    add_json_flag(parser)
+
+
+def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
+    if not all(marker.strip() for marker in arguments.marker):
+        raise UsageError("A blank --marker would match any image. Give it some text.")
+    project = _project(arguments)
+    selected = project.config.get("AGENT_IMAGE") if project else ""
+    named = None if arguments.host is None else derived_image(arguments.host)
+    name = named or arguments.image or selected or environ.get("MERCURY_AGENT_IMAGE") or IMAGE
+    note = None if arguments.host is None else _note(name, bool(named), bool(project))
+    _warn_of_another_copy()
+    setup = setup_of(project) if project else None
+    uses_gvisor = project and project.config.get("CONTAINER_RUNTIME").strip() == probe.GVISOR
+    runtime = probe.GVISOR if uses_gvisor else None
+    with open_image(name, environ, privileged=arguments.privileged, runtime=runtime) as image:
+        needs_list = bool(setup and setup.lists_destinations)
+        checks = check_image(image, arguments.marker, needs_list=needs_list)
+        if runtime:
+            checks.append(check_runtime(runtime, image))
+        if setup:
+            checks.append(safety.check_settings(setup))
+        if project and not named:
+            checks.append(check_selected(name, selected, project.config.env_file))
+        if arguments.host and not named:
+            repository = derived_repository(project.config.get("AGENT_ID") if project else "")
+            checks += [check_derived(other, image) for other in image.others(repository)]
+    if arguments.host and project and project.has_companion:
+        waiting = [project.shorten(str(one.file)) for one in startup.waiting(project)]
+        checks.append(check_started(startup.loaded(project) is not None, waiting))
+    ok = all(check.ok for check in checks)
+    if arguments.json:
+        rows = [asdict(check) for check in checks]
+        print_json({"ok": ok, "image": name, "id": image.id, "note": note, "checks": rows})
+    else:
+        show(Screen(environ), image, note, checks)
+    return 0 if ok else 1
+
+
+def setup_of(project: Project) -> safety.Setup:
+    config, profile = project.config, project.profile
+    own = {PREFIX + name: config.get(name) for name in (*config.from_yaml, *config.from_env)}
+    sources = own, skill_access.passed_by_extensions(project)
+    permissions = {"the profile": profile.member_permissions or []} | {
+        space: project.space(space).permissions("member", profile)[0]
+        for space in project.space_ids()
+    }
+    variables = {name: text.strip() for one in sources for name, text in one.items() if text}
+    return safety.Setup(variables, permissions)
+
+
+def _warn_of_another_copy() -> None:
+    """Warn if this installed copy differs from the checkout, from which build.sh builds."""
+    here = Path("agent_entry")
+    if here.is_dir() and manifest.installed_files(here) != manifest.installed_files():
+        warning = (
+            f"The image is compared with {manifest.PACKAGE}, which differs from ./agent_entry. "
+            "To compare it with this checkout, run `pip install .` first."
+        )
+        print(inert(warning), file=sys.stderr)
+
+
+def _project(arguments: Namespace) -> Project | None:
+    """Open --project or, with --host, the current folder if it is a project."""
+    if directory := getattr(arguments, "project", None):
+        return Project.open(directory)
+    with suppress(UsageError):
+        return Project.open(None) if arguments.host else None
+    return None
+
+
+def _note(name: str, named_by_host: bool, has_project: bool) -> str:
+    if named_by_host:
+        return "The host uses this derived image. It takes up a rebuilt base only when it restarts."
+    unknown = "The host does not tell which image it uses."
+    if has_project:
+        return f"{unknown} This check assumes that it was restarted after .env last changed."
+    return f"{unknown} This check assumes {name}; give --project to read the host's setting."

@@ -1,0 +1,1 @@
+"""Install and compile pi."""

@@ -1,0 +1,73 @@
+"""Install the companion, our extension inside the host.
+
+The companion tells a container what Mercury 0.9.0 does not, and keeps the container's traces.
+"""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from agent_entry.cli.project import startup, variables
+from agent_entry.cli.project.atomic import publish
+from agent_entry.cli.project.config import read_text
+from agent_entry.cli.project.space import EXCLUSIVE_KEYS
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.machine import NETWORK_ADDITION, PASSED_BY_COMPANION
+from agent_entry.runtime.payload import ALL_PERMISSIONS
+from agent_entry.runtime.prompt.host_text import CHARACTER_HEADING
+
+_SOURCES = Path(__file__).parent / "extension"
+# Constants that the extension and a preview share. `install` writes them into constants.ts.
+_CONSTANTS = {
+    "FORWARDED": PASSED_BY_COMPANION,
+    "NETWORK_ADDITION": NETWORK_ADDITION,
+    "MAX_BYTES": variables.MAX_VARIABLE_BYTES,
+    "SPEAKERS_FOLDER": variables.SPEAKERS_FOLDER,
+    "NEVER_FOR_PROVIDERS": variables.NEVER_FOR_PROVIDERS,
+    "STARTUP_FILE": startup.FILE,
+    "LOADED_NAMES": startup.LOADED_NAMES,
+    "PERMISSIONS": ALL_PERMISSIONS,
+    "EXCLUSIVE_KEYS": EXCLUSIVE_KEYS,
+    "CHARACTER_HEADING": CHARACTER_HEADING,
+}
+
+
+def install(folder: Path) -> list[str]:
+    """Write the companion's outdated files, and return their names.
+
+    If any of them was edited or is not ours, nothing is written.
+    """
+    wanted = outdated_files(folder)
+    for path in wanted:
+        if os.path.lexists(path) and not _is_ours(path):
+            raise EntryError(
+                f"{path} was edited, or not written by agent-entry, so nothing was installed. "
+                "Move it out of the way, and run this again."
+            )
+    for path, text in wanted.items():
+        publish(path, text)
+    return [path.name for path in wanted]
+
+
+def outdated_files(folder: Path) -> dict[Path, str]:
+    """Return the companion's missing or outdated files, each with the text it should have."""
+    texts = {source.name: read_text(source) for source in _SOURCES.glob("*.ts")}
+    texts["constants.ts"] = "".join(
+        f"export const {name} = {json.dumps(value)};\n" for name, value in _CONSTANTS.items()
+    )
+    # The host loads index.ts, so write it last, once everything that it imports is there.
+    names = sorted(texts, key=lambda name: (name == "index.ts", name))
+    wanted = {folder / name: _signed(texts[name]) for name in names}
+    return {path: text for path, text in wanted.items() if read_text(path) != text}
+
+
+def _signed(body: str) -> str:
+    """Prefix a checksum line, which tells an untouched file of any release from an edited one."""
+    digest = hashlib.sha256(body.encode()).hexdigest()[:16]
+    return f"// Written by `agent-entry install`, checksum {digest}\n{body}"
+
+
+def _is_ours(path: Path) -> bool:
+    text = read_text(path)
+    return not path.is_symlink() and text == _signed(text.partition("\n")[2])

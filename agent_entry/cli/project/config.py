@@ -1,0 +1,191 @@
+"""The host's settings: `.env` first, then `mercury.yaml`."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from agent_entry.cli.project.env_file import parse_env
+from agent_entry.runtime.errors import EntryError, SettingError
+from agent_entry.runtime.machine import PREFIX, commas
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.text import YamlError, decode, parse_json, parse_yaml
+
+LOCAL_ENV = ".env.local"
+YAML_NAMES = ("mercury.yaml", "mercury.yml")
+
+# Each variable, without its prefix, and the YAML keys that set the same thing. The first wins.
+YAML_KEYS = {
+    "PORT": ("server.port",),
+    "BOT_USERNAME": ("server.bot_username",),
+    "MODEL_CHAIN": ("model.chain", "model_chain"),
+    "MODEL_PROVIDER": ("model.provider",),
+    "MODEL": ("model.model",),
+    "MODEL_FALLBACK_PROVIDER": ("model.fallback_provider",),
+    "MODEL_FALLBACK": ("model.fallback",),
+    "MODEL_MAX_RETRIES_PER_LEG": ("model.max_retries_per_leg",),
+    "MODEL_CHAIN_BUDGET_MS": ("model.chain_budget_ms",),
+    "AGENT_IMAGE": ("agent.image",),
+    "CONTAINER_TIMEOUT_MS": ("agent.container_timeout_ms",),
+    "CONTAINER_RUNTIME": ("agent.container_runtime",),
+    "OVERRIDE_PI_SYSTEM_PROMPT": ("agent.override_pi_system_prompt",),
+    "CONTAINER_ENV_PASSTHROUGH": ("agent.env_passthrough",),
+    "TRACE_RUNS": ("agent.trace_runs",),
+    "DATA_DIR": ("runtime.data_dir",),
+    "ADMINS": ("permissions.admins",),
+    "DEFAULT_TIMEZONE": ("scheduling.default_timezone",),
+    "CONTEXT_WINDOW_SIZE": ("context.window_size",),
+}
+_REPLACED_BY_A_CHAIN = ("MODEL_PROVIDER", "MODEL", "MODEL_FALLBACK_PROVIDER", "MODEL_FALLBACK")
+_YAML_NULLS: tuple[object, ...] = (None, "", "~", "null", "Null", "NULL", [])
+
+
+@dataclass(frozen=True)
+class Value:
+    """A setting's text in environment-variable form, with the file and name it was found under."""
+
+    text: str
+    file: Path
+    name: str
+    flaw: Notice | None = None
+
+    def __repr__(self) -> str:  # The text may be a secret.
+        return f"{self.name} in {self.file}"
+
+    def malformed(self, problem: str) -> SettingError:
+        hint = f". {self.flaw.cause.removesuffix('.')}" if self.flaw else ""
+        return SettingError(str(self), problem + hint)
+
+
+@dataclass(frozen=True)
+class Config:
+    env_file: Path
+    yaml_file: Path
+    from_env: dict[str, Value]
+    from_yaml: dict[str, Value]
+    unreadable_env_lines: list[int]
+    misread_env_lines: dict[int, Notice] = field(default_factory=dict)
+    # All of `.env`, also the names without the prefix.
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def read(cls, root: Path) -> Self:
+        env_file, local = root / ".env", root / LOCAL_ENV
+        env = parse_env(*(read_bytes(path).decode(errors="replace") for path in (env_file, local)))
+        from_env = {
+            name.removeprefix(PREFIX): Value(
+                text, env_file if line else local, name, env.misread.get(line)
+            )
+            for name, (text, line) in env.variables.items()
+            if name.startswith(PREFIX)
+        }
+        yaml_file = _find_yaml(root, from_env.get("CONFIG_FILE"))
+        from_yaml = _yaml_settings(yaml_file) if yaml_file else {}
+        yaml_file = yaml_file or root / YAML_NAMES[0]
+        every = {name: text for name, (text, _) in env.variables.items()}
+        return cls(env_file, yaml_file, from_env, from_yaml, env.unreadable, env.misread, every)
+
+    def find(self, name: str) -> Value | None:
+        """Return a setting from `.env` or else the YAML file, or None if it is unset.
+
+        A blank variable sets nothing, but still hides the YAML file's value.
+        """
+        value = self.from_env.get(name) or self.from_yaml.get(name)
+        return value if value and value.text.strip() else None
+
+    def get(self, name: str, default: str = "") -> str:
+        value = self.find(name)
+        return value.text if value else default
+
+    def is_on(self, name: str) -> bool:
+        """Read a boolean setting as the host does: only `true` and `1` are on, so `yes` is off."""
+        return self.get(name).lower() in ("true", "1")
+
+    @property
+    def passes_all(self) -> bool:
+        """Whether the host hands a container every MERCURY_ variable, or only those claimed."""
+        return self.get("CONTAINER_ENV_PASSTHROUGH") != "claimed"
+
+    def overriding(self, name: str) -> Value | None:
+        """Return the variable, if any, that overrides this YAML setting with a different value."""
+        chain = self.find("MODEL_CHAIN")
+        if name in _REPLACED_BY_A_CHAIN and chain and "MODEL_CHAIN" in self.from_env:
+            return chain
+        winner = self.from_env.get(name)
+        same = winner and _meaning(winner.text) == _meaning(self.from_yaml[name].text)
+        return None if same else winner
+
+
+def read_bytes(path: Path) -> bytes:
+    """Return a file's content, or no bytes if the file does not exist."""
+    try:
+        return path.read_bytes() if path.is_file() else b""
+    except OSError as error:
+        raise EntryError(
+            f"Cannot read {path} ({error.strerror}). Run this as the user who runs the host."
+        ) from None
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path)).text
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return parse_yaml(read_text(path))
+    except YamlError as error:
+        # The parser's own message may quote the file, which may hold a secret.
+        raise EntryError(
+            f"{path} is not valid YAML{f' at line {error.line}' if error.line else ''}. Look for "
+            "a tab, a repeated key, an unclosed quote or bracket, or very deep nesting or aliases."
+        ) from None
+
+
+def look_up(document: Any, steps: list[str], path: Path) -> Any:
+    """Return the value at the key path `steps` in a YAML document, or None."""
+    value, parent = document, "The top level"
+    for step in steps:
+        if value in _YAML_NULLS:
+            return None
+        if not isinstance(value, dict):
+            raise EntryError(
+                f"{parent} of {path} must hold `key: value` lines. "
+                "Check their indentation, and that a plain space follows each colon."
+            )
+        value, parent = value.get(step), f"The section '{step}'"
+    return None if value in _YAML_NULLS else value
+
+
+def _meaning(text: str) -> object:
+    try:
+        return parse_json(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return sorted(commas(text))
+
+
+def _find_yaml(root: Path, chosen: Value | None) -> Path | None:
+    if chosen is None:
+        return next((root / name for name in YAML_NAMES if (root / name).is_file()), None)
+    if chosen.text.strip().lower() in ("", "none"):
+        return None
+    if not (root / chosen.text).is_file():
+        raise EntryError(
+            f"{chosen} names {root / chosen.text}, which is missing. Correct it or unset it."
+        )
+    return root / chosen.text
+
+
+def _yaml_settings(path: Path) -> dict[str, Value]:
+    document = read_yaml(path)
+    values: dict[str, Value] = {}
+    for name, keys in YAML_KEYS.items():
+        for key in keys:
+            if (value := look_up(document, key.split("."), path)) is not None:
+                values.setdefault(name, Value(_as_variable(name, value), path, key))
+    return values
+
+
+def _as_variable(name: str, value: Any) -> str:
+    if name == "ADMINS" and isinstance(value, list):
+        return ",".join(map(str, value))
+    return value.strip() if isinstance(value, str) else json.dumps(value)

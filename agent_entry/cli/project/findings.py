@@ -1,0 +1,322 @@
+"""Find the problems in a project that `check` reports. Most come from a run's own layers."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+
+from agent_entry.cli.project import (
+    credentials,
+    global_skills,
+    models,
+    startup,
+    stored_text,
+    variables,
+)
+from agent_entry.cli.project.config import read_text
+from agent_entry.cli.project.project import Project
+from agent_entry.cli.project.space import Space
+from agent_entry.runtime.errors import EntryError, SettingError
+from agent_entry.runtime.machine import PREFIX
+from agent_entry.runtime.pi.catalogue import retired_on
+from agent_entry.runtime.prompt import approval, guarded_files, kinds, skills
+from agent_entry.runtime.prompt.files import Mount
+from agent_entry.runtime.prompt.host_text import END_EXCLUSIVE
+from agent_entry.runtime.prompt.layers import Layer
+from agent_entry.runtime.prompt.request import local_zone
+from agent_entry.runtime.prompt.snapshot import UNFINISHED, Inputs, Snapshot, take_snapshot
+from agent_entry.runtime.record.history import FOLDER as HISTORY
+from agent_entry.runtime.record.history import History
+from agent_entry.runtime.text import first_few, repair
+
+INSTALL = "Run `agent-entry install`, and restart the host."
+_APPROVE = "run `agent-entry approve --space SPACE`."
+_DRIFT = {
+    "changed": ("It has changed since it was approved.", f"Undo that, or review it and {_APPROVE}"),
+    "new": ("It is new since the last approval.", f"Delete it, or review it and {_APPROVE}"),
+    "missing": ("It was approved, and is no longer sent.", f"Restore it, or {_APPROVE}"),
+}
+_KEPT = (
+    "Put the approved text back with `agent-entry approve --space SPACE --restore`, "
+    f"or review this and {_APPROVE}"
+)
+_KINDS = ("episode", "skill", "instructions", "member_note", "memory", "agent", "approval")
+
+
+@dataclass
+class Finding:
+    """A problem and its fix. A finding with no `spaces` concerns the whole project."""
+
+    kind: str
+    file: str
+    cause: str
+    fix: str
+    spaces: list[str] = field(default_factory=list)
+    # From the approved text to today's, as the lines of a unified diff.
+    diff: list[str] = field(default_factory=list)
+
+
+def find_all(project: Project, spaces: list[str]) -> list[Finding]:
+    """Return the findings for the project and these spaces.
+
+    As a side effect, malformed settings are removed from `project.config`.
+    """
+    malformed = list(_set_aside_malformed(project))
+    merged: dict[tuple[str, ...], Finding] = {}
+    for space in spaces:
+        # A global file is met once in each space, and reported once.
+        for finding in _in_space(project, project.space(space)):
+            key = (finding.file, finding.cause, *finding.diff)
+            merged.setdefault(key, finding).spaces.append(space)
+    findings = [
+        *malformed,
+        *_in_settings(project),
+        *_in_models(project),
+        *_in_network(project),
+        *_in_tracing(project),
+    ]
+    findings += [
+        Finding("restart", str(file), cause, "Restart the host to load it.")
+        for file, cause in startup.waiting(project.hosted)
+    ]
+    findings += merged.values()
+    findings += _in_global_skills(project, spaces)
+    for finding in findings:
+        finding.file, finding.cause = map(project.shorten, (finding.file, finding.cause))
+        if len(finding.spaces) == 1:
+            finding.fix = finding.fix.replace("--space SPACE", f"--space {finding.spaces[0]}")
+    return findings
+
+
+def _in_space(project: Project, space: Space) -> Iterator[Finding]:
+    inputs = project.launch(space.id).inputs
+    # Check the current files, even if runs are sent the approved text.
+    settings = inputs.settings.model_copy(update={"context_drift": "notice"})
+    snapshot = take_snapshot(replace(inputs, settings=settings), datetime.now(UTC), seconds_left=0)
+    diffs = approval.diffs(inputs.global_dir, inputs.workspace, space.id)
+    agents = [agent.layer for agent in snapshot.agents.values()]
+    for layer in snapshot.rules + snapshot.user + agents:
+        yield from _in_layer(layer, diffs.get(layer.source, []))
+    yield from _in_approval(project, space, inputs)
+    yield from _in_guard(inputs.workspace)
+    yield from _in_needs(project, snapshot)
+    try:
+        History(inputs.workspace)
+    except EntryError as error:
+        cause = "The history of memory cannot be read."
+        yield Finding(
+            "memory", inputs.workspace.source(HISTORY), cause, project.shorten(str(error))
+        )
+    for notice in models.models_of(project, space)[1]:
+        fix = "Add that model to the chain, or set model.active to one that is in it."
+        yield Finding("setting", str(project.database.path), notice.cause, fix)
+    if not space.setting("context.mode"):
+        yield Finding(
+            "history",
+            str(project.database.path),
+            "context.mode is unset, so the bot gets no history.",
+            "In that space, have the bot run `mrctl config set context.mode context`. "
+            "If no history is wanted, set it to `clear`.",
+        )
+    if space.exclusive:
+        yield from _in_persona(project, snapshot)
+
+
+def _in_approval(project: Project, space: Space, inputs: Inputs) -> Iterator[Finding]:
+    record, mode = approval.record_path(space.id), inputs.settings.context_drift
+    if mode != "notice" and project.hosted and not inputs.global_dir.exists(record):
+        cause = f"CONTEXT_DRIFT is {mode}, but without this record nothing is checked."
+        fix = f"Review the space's files, and {_APPROVE}"
+        yield Finding("approval", inputs.global_dir.source(record), cause, fix)
+    for name, diff in stored_text.drift(project, space, inputs).items():
+        cause = f"The text of the {name} has changed since it was approved."
+        fix = f"Undo that, or review it and run `agent-entry approve {name} --space SPACE`."
+        yield Finding("approval", str(project.database.path), cause, fix, diff=diff)
+
+
+def _in_guard(workspace: Mount) -> Iterator[Finding]:
+    if guarded_files.is_unfinished(workspace):
+        fix = "Send the bot any message in that space: its run undoes such a change first."
+        yield Finding("instructions", workspace.source(guarded_files.RECORD), UNFINISHED.cause, fix)
+    if names := guarded_files.attempts(workspace):
+        newest = first_few([repair(name) for name in reversed(names)], 3)
+        yield Finding(
+            "instructions",
+            workspace.source(guarded_files.ATTEMPTS),
+            f"Changes to the rules were undone during members' runs, and are kept here: {newest}.",
+            "Read them, take back any edit of your own, and delete the folder.",
+        )
+
+
+def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
+    """Report skills and extensions that need a capability which the first model lacks.
+
+    Fallback models are not checked, as a fallback may well be less capable.
+    """
+    settings = snapshot.inputs.settings
+    lacks = [c.model_dump(exclude_defaults=True) for c in settings.model_chain_capabilities[:1]]
+    declared = {layer.source: skills.needs(layer) for layer in snapshot.rules if layer.sent}
+    declared |= {str(path): global_skills.needs(path) for path in project.extensions.values()}
+    for source, needs in declared.items():
+        if unmet := [need for need in needs if lacks and need in lacks[0]]:
+            cause = f"It needs {' and '.join(unmet)}, which {settings.chain[0]} lacks."
+            yield Finding(
+                "skill", source, cause, "Choose a model that has it, or remove the skill."
+            )
+
+
+def _in_layer(layer: Layer, diff: list[str]) -> Iterator[Finding]:
+    kind = layer.kind.name if layer.kind.name in _KINDS else "file"
+    if layer.why.fault:
+        yield Finding(kind, layer.source, layer.why.cause, layer.why.fix)
+    if layer.approval in _DRIFT:
+        cause, fix = _DRIFT[layer.approval]
+        yield Finding("approval", layer.source, cause, _KEPT if diff else fix, diff=diff)
+    for flaw in layer.flaws:
+        yield Finding(kind, layer.source, flaw.cause, flaw.fix)
+
+
+def _in_global_skills(project: Project, spaces: list[str]) -> Iterator[Finding]:
+    for folder in global_skills.placed_by_hand(project):
+        yield Finding(
+            "skill",
+            str(folder / "SKILL.md" if (folder / "SKILL.md").is_file() else folder),
+            "The host deletes this skill at its next start, as no extension has its folder's name.",
+            "Move the folder into a space's .pi/skills or, for all spaces, into an extension.",
+            list(spaces),
+        )
+
+
+def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
+    if not project.has_companion:
+        cause = "persona.exclusive is set, but Mercury 0.9.0 ignores it without the companion."
+        yield Finding("persona", str(project.database.path), cause, INSTALL)
+    if not any(layer.kind is kinds.SPACE_INSTRUCTIONS and layer.sent for layer in snapshot.rules):
+        yield Finding(
+            "persona",
+            snapshot.inputs.workspace.source("AGENTS.md"),
+            "The persona is exclusive, but this file defines none, so only admins get an answer.",
+            f"Write the persona there. {END_EXCLUSIVE}",
+        )
+
+
+def _set_aside_malformed(project: Project) -> Iterator[Finding]:
+    """Report each setting that would fail every run, and remove it so the rest can be checked."""
+    config = project.config
+    while True:
+        try:
+            variables.passed_settings(project)
+            project.settings("MODEL_PROVIDERS")  # Read even where the host would drop it.
+            models.capabilities_of(project, models.configured_models(project))
+            return
+        except SettingError as error:
+            places = (config.from_env, config.from_yaml)
+            faulty = [(p, name) for p in places for name in p if str(p[name]) == error.name]
+            if not faulty:
+                raise
+            value = faulty[0][0].pop(faulty[0][1])
+            cause = f"{value.name} is malformed, so every run fails: {error.problem}."
+            yield Finding("setting", str(value.file), cause, "Correct it, and restart the host.")
+
+
+def _in_models(project: Project) -> Iterator[Finding]:
+    config = project.config
+    for model in dict.fromkeys(models.configured_models(project)):
+        if day := retired_on(model.provider, model.model, datetime.now(UTC).date()):
+            cause = f"Its provider retired {model} on {day}."
+            yield Finding("model", str(models.file_of(project)), cause, "Choose a newer model.")
+    code = _extensions_code(project)
+    for name, providers in credentials.dropped_keys(project).items():
+        if providers or name not in code:  # An extension may claim it for its own use.
+            why = credentials.why_dropped(project, name)
+            yield Finding("setting", str(config.from_env[name].file), why.cause, why.fix)
+
+
+def _in_network(project: Project) -> Iterator[Finding]:
+    config = project.config
+    policy = config.get("AGENT_NETWORK").strip().lower()
+    if policy == "open":
+        return
+    if policy not in ("", "off") and config.get("CONTAINER_RUNTIME").strip() == "runsc":
+        cause = (
+            f"{PREFIX}AGENT_NETWORK cannot be enforced under gVisor, so commands get only mrctl."
+        )
+        yield Finding(
+            "network", str(config.env_file), cause, "Set it to open, or do without gVisor."
+        )
+    for name in variables.network_additions(project):
+        if name not in _extensions_code(project):
+            cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
+            yield Finding("network", str(config.from_env[name].file), cause, INSTALL)
+
+
+def _extensions_code(project: Project) -> str:
+    return "".join(read_text(path / "index.ts") for path in project.extensions.values())
+
+
+def _in_settings(project: Project) -> Iterator[Finding]:
+    """Report ignored or misread settings, by name only, as a value may be a secret."""
+    config = project.config
+    for path, why in project.flaws():
+        yield Finding("setting", str(path), why.cause, why.fix)
+    for name in variables.dropped_settings(project):
+        cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
+        yield Finding("setting", str(config.env_file), cause, INSTALL)
+    if retries := config.find("MODEL_RETRY_MAX_PER_LEG"):
+        cause = f"{retries.name} has no effect, as the host gives every run its own value."
+        fix = f"Rename it {PREFIX}MODEL_MAX_RETRIES_PER_LEG."
+        yield Finding("setting", str(retries.file), cause, fix)
+    switch = config.find("OVERRIDE_PI_SYSTEM_PROMPT")
+    if switch and not switch.flaw and switch.text.lower() not in ("true", "1", "false", "0"):
+        cause = f"{switch.name} is off, as the host takes only true or 1 for on."
+        yield Finding("setting", str(switch.file), cause, "Write true or false.")
+    for name, written in config.from_yaml.items():
+        if winner := config.overriding(name):
+            yield Finding(
+                "setting",
+                str(written.file),
+                f"{written.name} has no effect, because {winner} overrides it.",
+                "Remove one of the two, and restart the host.",
+            )
+    zone = config.find("TZ") or config.find("DEFAULT_TIMEZONE")
+    if zone and local_zone(project.settings("TZ", "DEFAULT_TIMEZONE"))[1]:
+        cause = f"{zone.name} names no known time zone, so the bot's clock is in UTC."
+        yield Finding("setting", str(zone.file), cause, "Use a name such as Europe/Paris.")
+
+
+def _in_tracing(project: Project) -> Iterator[Finding]:
+    faults = variables.tracing_faults(project)
+    for name, fault in faults.items():
+        # A line that the host misreads has its own finding.
+        if (value := project.config.find(name)) and not value.flaw:
+            cause = f"{value.name} is malformed, so runs ignore it: {fault.problem}."
+            yield Finding("tracing", str(value.file), cause, "Correct it, and restart the host.")
+    switch, folder = project.config.find("TRACE_RUNS"), project.config.find("TRACE_DIR")
+    if not switch or "TRACE_RUNS" in faults or not project.settings("TRACE_RUNS").trace_runs:
+        return
+    # Without the companion, only a variable reaches the container.
+    passed = "TRACE_RUNS" in project.config.from_env and project.config.passes_all
+    arrives = project.has_companion or passed
+    if folder and not _in_workspace(folder.text):
+        yield Finding(
+            "tracing",
+            str(folder.file),
+            f"{folder.name} lies outside the workspace, so each trace is lost with its container.",
+            "Unset it, and let the companion keep the traces (`agent-entry install`).",
+        )
+    elif not project.has_companion and not (folder and arrives):
+        cause = f"{switch.name} is on, but without the companion no trace is kept."
+        yield Finding("tracing", str(switch.file), cause, INSTALL)
+    elif not folder and _is_no_folder(project.traces_dir):
+        cause = "It is not a folder, so no trace is kept."
+        yield Finding("tracing", str(project.traces_dir), cause, "Move it out of the way.")
+
+
+def _in_workspace(trace_dir: str) -> bool:
+    path = PurePosixPath(os.path.normpath(trace_dir))
+    return path.parent.is_relative_to("/spaces") if path.is_absolute() else ".." not in path.parts
+
+
+def _is_no_folder(path: Path) -> bool:
+    return os.path.lexists(path) and not path.is_dir()

@@ -1,0 +1,90 @@
+"""Where the skills in `global/skills` come from. The host refills that folder at each start."""
+
+import os
+import re
+from pathlib import Path
+
+from agent_entry.cli.project.config import read_bytes, read_text
+from agent_entry.cli.project.folder import Folder
+from agent_entry.cli.project.layered import NOTHING
+from agent_entry.runtime.prompt import kinds
+from agent_entry.runtime.prompt.skills import BUILT_IN
+
+_BY_HAND = {"owner": "operator", "takes_effect": "next run, but a host restart deletes the skill"}
+# A `.skill()` call that is not commented out, and its argument if that is a string literal.
+_SKILL_CALL = re.compile(r"""^(?:(?!//)[^*\n])*?\.skill\(\s*(?:(["'`])([^"'`$]+)\1\s*\))?""", re.M)
+_REQUIRES_CALL = re.compile(r"^(?:(?!//)[^*\n])*?\.requires\(\s*\[([^]]*)\]", re.M)
+_USUAL_FOLDER = "skill"
+
+
+def placed_by_hand(folder: Folder) -> list[Path]:
+    found = sorted((folder.global_dir / "skills").glob("*/"))
+    return [p for p in found if p.name not in BUILT_IN and p.name not in folder.extensions]
+
+
+def at_next_start(folder: Folder) -> dict[str, Path]:
+    """Return the extensions' skills that differ from their copies in the global folder.
+
+    Each key is the copy's path in that folder. The host refreshes the copies at its next start.
+    """
+    skills = {f"skills/{name}": _skill_of(path) for name, path in folder.extensions.items()}
+    return {
+        copy: skill
+        for copy, skill in skills.items()
+        if skill and _contents(skill) != _contents(folder.global_dir / copy)
+    }
+
+
+def needs(extension: Path) -> list[str]:
+    """Return the model capabilities that an extension's code requires."""
+    calls = (_REQUIRES_CALL.search(read_text(code)) for code in extension.glob("*.[jt]s"))
+    return [need for call in calls if call for need in re.findall(r"\w+", call[1])]
+
+
+def origin(folder: Folder, source: str) -> dict[str, str]:
+    """Return corrections to a layer's record, for a source that is a global skill or an extension.
+
+    The project's files show the true source, owner and time of effect, which a run cannot see.
+    """
+    at_restart = {"takes_effect": kinds.EXTENSIONS.takes_effect}
+    if any(source.startswith(f"{path}/") for path in folder.extensions.values()):
+        return at_restart
+    root = folder.global_dir / "skills"
+    name, _, inside = source.removeprefix(f"{root}/").partition("/")
+    if not (source.startswith(f"{root}/") and inside):
+        return {}
+    if not (extension := folder.extensions.get(name)):
+        return {} if name in BUILT_IN else _BY_HAND
+    places = (one / inside for one in (extension, *extension.glob("*/")))
+    originals = [place for place in places if place.is_file()]
+    if (skill := _skill_of(extension)) and skill != NOTHING:
+        originals = [skill / inside]
+    return at_restart | {"source": str(originals[0] if len(originals) == 1 else extension)}
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """Return a folder's files by relative path, skipping `.git` and `node_modules`."""
+    found: dict[str, Path] = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in (".git", "node_modules")]
+        found |= {os.path.relpath(Path(parent, name), folder): Path(parent, name) for name in names}
+    return dict(sorted(found.items()))
+
+
+def _skill_of(extension: Path) -> Path | None:
+    """Return an extension's skill folder, which only the extension's code names.
+
+    Return NOTHING if the extension clearly has no skill, and None if the code does not tell.
+    """
+    for code in sorted(extension.glob("*.[jt]s"), key=lambda path: path.stem != "index"):
+        if call := _SKILL_CALL.search(read_text(code)):
+            skill = Path(os.path.normpath(extension / (call[2] or _USUAL_FOLDER)))
+            return skill if skill.is_dir() else NOTHING if call[2] else None
+    files = files_in(extension)
+    return (
+        NOTHING if "index.ts" in files and not any("SKILL.md" in name for name in files) else None
+    )
+
+
+def _contents(folder: Path) -> dict[str, bytes]:
+    return {name: read_bytes(path) for name, path in files_in(folder).items()}

@@ -1,0 +1,190 @@
+"""Find a project, and the space, caller or task that a person means."""
+
+import os
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from agent_entry.cli.project import global_skills, startup
+from agent_entry.cli.project.database import Row
+from agent_entry.cli.project.folder import Folder
+from agent_entry.cli.project.plan import Request, RunPlan, plan_run
+from agent_entry.cli.project.space import HOST_VERSION, Space, Version
+from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.prompt.snapshot import Snapshot, take_snapshot
+from agent_entry.runtime.record.schema import LayerRecord
+from agent_entry.runtime.settings import Model
+from agent_entry.runtime.text import first_few, repair
+
+_LISTED = 30
+_USUAL_SPACE = "main"
+_STRANGER = "new-member"
+
+
+class Options(NamedTuple):
+    """How messages name the user's choices: as flags, or as the keys of a test case."""
+
+    space: str = "--space"
+    caller: str = "--as"
+    task: str = "--task"
+
+
+class Project(Folder):
+    options = Options()
+
+    @classmethod
+    def open(cls, directory: Path | None) -> Self:
+        root = Path(os.path.realpath(os.path.expanduser(directory or ".")))
+        advice = "Give --project the folder from which the host is started."
+        if not root.is_dir():
+            raise UsageError(f"{root} is not a folder. {advice}")
+        project = cls(root)
+        config = project.config
+        if not (config.from_env or config.yaml_file.is_file() or project.data_dir.is_dir()):
+            raise UsageError(
+                f"{root} is not a Mercury project: it has no mercury.yaml, no .mercury folder "
+                f"and no .env with MERCURY_ settings. {advice}"
+            )
+        return project
+
+    def space_ids(self) -> list[str]:
+        rows = self.database.rows("SELECT id FROM spaces WHERE id != '' ORDER BY id")
+        return [row["id"] for row in rows]
+
+    def space(self, space_id: str | None) -> Space:
+        """Return the space with this id or, for None, the project's only space."""
+        known = self.space_ids()
+        if space_id is None and len(known) == 1:
+            space_id = known[0]
+        if space_id is None or space_id not in known:
+            problem = "Name a space" if space_id is None else f"There is no space '{space_id}'"
+            raise UsageError(f"{problem}. {_choices(self.options.space, known)}")
+        return Space(self.database, space_id)
+
+    def launch(
+        self,
+        space: str | None,
+        *,
+        caller: str | None = None,
+        message: str = "",
+        task: int | str | None = None,
+        history: list[Row] | None = None,
+        host_version: Version = HOST_VERSION,
+        model: Model | None = None,
+        role: str | None = None,
+    ) -> RunPlan:
+        """What the host, with the companion, would give a container for this message or task.
+
+        A `history` (in the form of the payload's `messages`), `model` or `role` takes the place of
+        the project's own.
+        """
+        if task is None:
+            request, label = self._message_request(space, caller, message), ""
+        else:
+            request, label = self._task_request(task, space)
+        request = request._replace(
+            notices=request.notices + self._waiting,
+            history=history,
+            host_version=host_version,
+            model=model,
+            role=role,
+        )
+        return plan_run(self, request, label)
+
+    def snapshot(self, space: str) -> Snapshot:
+        """Return the inputs of a run in this space that has no message."""
+        return take_snapshot(self.launch(space).inputs, datetime.now(UTC), seconds_left=0)
+
+    def lasting_place(self, source: str) -> str:
+        """Return the file to edit so that a change survives a restart, relative to the project."""
+        return self.shorten(global_skills.origin(self, source).get("source", source))
+
+    def as_edited(self, layer: LayerRecord) -> LayerRecord:
+        """Return the layer with its `lasting_place` as the source, and that file's owner."""
+        place = {"source": self.lasting_place(layer.source)}
+        return layer.model_copy(update=global_skills.origin(self, layer.source) | place)
+
+    @cached_property
+    def _waiting(self) -> list[Notice]:
+        if not (files := [self.shorten(str(one.file)) for one in startup.waiting(self.hosted)]):
+            return []
+        text = f"The live bot may differ until the host restarts and loads {first_few(files, 5)}."
+        return [Notice(text, code="restart_needed")]
+
+    def _message_request(self, space: str | None, caller: str | None, message: str) -> Request:
+        chosen, notices = self._space_or_usual(space)
+        caller, about_caller = self._caller(chosen, caller and repair(caller))
+        name = chosen.member(caller).get("name")
+        return Request(chosen, caller, name, message, notices + about_caller)
+
+    def _space_or_usual(self, space: str | None) -> tuple[Space, list[Notice]]:
+        if space is not None or len(known := self.space_ids()) < 2:
+            return self.space(space), []
+        space = _USUAL_SPACE if _USUAL_SPACE in known else known[0]
+        choices = _choices(self.options.space, known)
+        notice = Notice(f"No space was named, so this is {space}. {choices}", code="default_space")
+        return self.space(space), [notice]
+
+    def _caller(self, space: Space, caller: str | None) -> tuple[str, list[Notice]]:
+        stored = [row["id"] for row in space.members if row["id"]]
+        known = list(dict.fromkeys([*stored, *self.admins]))
+        choices = _choices(self.options.caller, [*known, "system"])
+        if caller and (caller in known or space.role(caller, self.admins) != "member"):
+            return caller, []
+        if caller:
+            return caller, [
+                Notice(
+                    f"{caller} is unknown here, so counts as a new member. {choices}",
+                    code="unknown_caller",
+                )
+            ]
+        # Most messages come from ordinary members, who also get the least.
+        ordinary = [name for name in known if space.role(name, self.admins) == "member"]
+        caller = [*ordinary, _STRANGER][0]
+        return caller, [
+            Notice(
+                f"No caller was named, so this is a message from {caller}. {choices}",
+                code="default_caller",
+            )
+        ]
+
+    def _task_request(self, task_id: int | str, space: str | None) -> tuple[Request, str]:
+        """Return a task's request, and its id and name as the companion gives them."""
+        tasks = self.database.rows(
+            "SELECT id, space_id, name, ifnull(prompt, '') AS prompt, created_by, active"
+            " FROM tasks ORDER BY id"
+        )
+        named = [row for row in tasks if task_id in (row["id"], row["name"])]
+        # `dump` gives this name to a task that has none, or has that of another task.
+        named = named or [row for row in tasks if task_id == f"task-{row['id']}"]
+        # Several spaces may have a task of one name.
+        usual = (row for row in named if row["space_id"] == (space or _USUAL_SPACE))
+        task = next(usual, named[0] if named else None)
+        if task is None:
+            choices = _choices(self.options.task, [_task_label(row) for row in tasks])
+            raise UsageError(f"There is no task {task_id}. {choices}")
+        if space not in (None, task["space_id"]):
+            raise UsageError(
+                f"Task {task_id} belongs to the space '{task['space_id']}'. "
+                f"Leave out {self.options.space}."
+            )
+        notices = (
+            []
+            if task["active"]
+            else [Notice(f"Task {task_id} is paused, so it does not run.", code="task_paused")]
+        )
+        creator = task["created_by"] or "system"
+        request = Request(self.space(task["space_id"]), creator, None, task["prompt"], notices)
+        return request, f"{task['id']} {task['name'] or ''}".strip()
+
+
+def _task_label(task: Row) -> str:
+    return f"{task['id']} ({task['name'] or task['prompt'][:30]}, in {task['space_id']})"
+
+
+def _choices(flag: str, names: list[str]) -> str:
+    if not names:
+        return "This project has none yet."
+    return f"Choices for {flag}: {first_few(names, _LISTED)}."

@@ -1,0 +1,279 @@
+"""List a folder of traces cheaply: for most files, only the first and last lines are read."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from agent_entry.cli.traces.analysis import digest_of, summed
+from agent_entry.cli.traces.read import (
+    Trace,
+    later_version,
+    parse_line,
+    parse_trace,
+    record_of,
+    split_runs,
+)
+from agent_entry.runtime.record.schema import Digest, Response, Result, RunLine, ToolCall, Usage
+from agent_entry.runtime.record.trace import is_trace
+from agent_entry.runtime.text import repair
+
+_MESSAGE_CHARS = 200
+_FIRST_READ_BYTES = 4096
+_REQUEST = re.compile(rb'\{"v":1,"ts":"[^"]*","event":"request",')
+
+Status = Literal["ok", "failed", "unfinished", "empty", "unreadable"]
+
+
+class Summary(NamedTuple):
+    name: str
+    started: datetime
+    status: Status
+    space: str = ""
+    caller: str = ""
+    seconds: float | None = None
+    tokens_measured: int | None = None
+    later_version: int | None = None
+    message: str = ""
+    cost: float | None = None
+
+
+class Gist(NamedTuple):
+    """A run's result, digest and message. `result` is None for a killed or unfinished run."""
+
+    result: Result | None
+    digest: Digest
+    message: str
+    is_whole: bool = True
+
+    @property
+    def usage(self) -> Usage:
+        """The result's usage, or else the digest's: the first release wrote none for a failure."""
+        told = self.result.usage if self.result else None
+        return told if told and (told.tokens or told.cost) else summed(self.digest.usage.values())
+
+
+class TraceFile:
+    def __init__(self, entry: Path | os.DirEntry[str], part: bytes | None = None) -> None:
+        """Read a trace's first and last lines. `part` is one run's lines, if there are several."""
+        self.path, self.name, self._part = os.fspath(entry), name_of(entry), part
+        status = entry.stat()
+        first = last = None
+        with suppress(PermissionError):
+            lines = part.split(b"\n") if part else _end_lines(self.path, status.st_size)
+            first, last = parse_line(lines[0]), parse_line(lines[-1])
+        self._fault: Status | None = None
+        if not (first or last):
+            self._fault = "unreadable" if status.st_size else "empty"
+        self._last = last
+        self.run = RunLine.model_validate(first or {})
+        self.started = self.run.ts or datetime.fromtimestamp(status.st_mtime, UTC)
+        self.later_version = later_version(first or {}, last or {})
+
+    @property
+    def status(self) -> Status:
+        result = self.gist.result
+        return self._fault or ("unfinished" if not result else "ok" if result.ok else "failed")
+
+    @property
+    def is_run(self) -> bool:
+        return self._fault is None
+
+    @property
+    def failed(self) -> bool:
+        """Whether the run failed or is unfinished. To the host, a killed run has failed too."""
+        return self.status in ("failed", "unfinished")
+
+    @property
+    def unpriced(self) -> bool:
+        """Whether the run used a model without prices, so that its cost is too low."""
+        return any(usage.tokens and not usage.cost for usage in self.gist.digest.usage.values())
+
+    @cached_property
+    def notices(self) -> dict[str, str]:
+        """The text of the first notice with each code, keyed by code."""
+        known = self.gist.digest.notices
+        return (digest_of(parse_trace(self.read())).notices or {}) if known is None else known
+
+    def runs(self) -> list["TraceFile"]:
+        """Return one `TraceFile` for each run in the file.
+
+        A file that ends in a digest has one run, because only the run that began a file writes one.
+        """
+        if not self.is_run or "digest" in (self._last or {}):
+            return [self]
+        parts = split_runs(self.read())
+        return [TraceFile(Path(self.path), part) for part in parts] if parts[1:] else [self]
+
+    def read(self) -> bytes:
+        if self._part:
+            return self._part
+        with suppress(FileNotFoundError, PermissionError), open(self.path, "rb") as file:
+            return file.read()
+        return b""
+
+    @cached_property
+    def gist(self) -> Gist:
+        """The run's summary, from the digest in the last line.
+
+        Killed runs and the first release wrote no digest, so theirs is computed from all the lines.
+        """
+        if self._last and "digest" in self._last:
+            result = record_of(self._last)
+            if isinstance(result, Result) and result.digest:
+                return Gist(result, result.digest, self.run.message)
+        data = self.read() if self.is_run else b""
+        if self._last and self._last["event"] == "result":
+            # Skip requests: they are half the parsing, and their responses have all that is needed.
+            data = b"\n".join(line for line in data.split(b"\n") if not _is_plain_request(line))
+        trace = parse_trace(data)
+        message = trace.message[:_MESSAGE_CHARS]
+        return Gist(trace.result, digest_of(trace), message, is_whole=not trace.warnings)
+
+    def summary(self) -> Summary:
+        run, result, usage = self.run, self.gist.result, self.gist.usage
+        measured = bool(usage.tokens or (result and result.ok))
+        return Summary(
+            self.name,
+            self.started,
+            self.status,
+            run.space,
+            run.caller,
+            (result.ts - run.ts).total_seconds() if result and result.ts and run.ts else None,
+            usage.tokens if measured else None,
+            self.later_version,
+            self.gist.message,
+            usage.cost if measured else None,
+        )
+
+
+def _is_plain_request(line: bytes) -> bool:
+    return bool(_REQUEST.match(line)) and b'"notices":["' not in line
+
+
+def trace_files(folder: Path) -> list[os.DirEntry[str]]:
+    """Return the trace files in `folder`, which may not exist before the first traced run."""
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        return [entry for entry in entries if is_trace(entry) or _is_closed_to_us(entry)]
+    return []
+
+
+def _is_closed_to_us(entry: os.DirEntry[str]) -> bool:
+    is_file = entry.name.endswith(".jsonl") and entry.is_file(follow_symlinks=False)
+    return is_file and not os.access(entry, os.R_OK)
+
+
+def name_of(file: Path | os.DirEntry[str]) -> str:
+    return repair(file.name.removesuffix(".jsonl"))
+
+
+def newest_first(folder: Path, *, every_run: bool = False) -> list[TraceFile]:
+    """Return the traces, newest first. With `every_run`, return one for each run in a file."""
+    found = []
+    for entry in trace_files(folder):
+        with suppress(FileNotFoundError):  # A run may expire it at this very moment.
+            found += TraceFile(entry).runs() if every_run else [TraceFile(entry)]
+    return sorted(found, key=lambda file: (file.started, file.name), reverse=True)
+
+
+def _end_lines(path: str, size: int) -> tuple[bytes, bytes]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return _end_line(descriptor, size, last=False), _end_line(descriptor, size, last=True)
+    finally:
+        os.close(descriptor)
+
+
+def _end_line(descriptor: int, size: int, *, last: bool) -> bytes:
+    length = _FIRST_READ_BYTES
+    while True:
+        data = os.pread(descriptor, length, max(0, size - length) if last else 0)
+        if last:
+            _, newline, line = data.rstrip().rpartition(b"\n")
+        else:
+            line, newline, _ = data.partition(b"\n")
+        if newline or length >= size:
+            return line
+        length *= 4
+
+
+# JOINED: Filter traces by space, caller, time, failure, text or changed file.
+
+
+# Sequences of characters that JSON never escapes.
+_PLAIN = re.compile(r"[a-z0-9 ]+")
+
+
+class Selection(NamedTuple):
+    """A filter on runs. A run must match every field that is set."""
+
+    space: str | None = None
+    caller: str | None = None
+    since: datetime | None = None
+    failed: bool = False
+    grep: str | None = None
+    changed: str | None = None
+
+    def takes(self, file: TraceFile) -> bool:
+        """Whether the run matches. The cheapest conditions are tested first."""
+        run = file.run
+        return (
+            self.space in (None, run.space)
+            and self.caller in (None, run.caller, run.caller_name)
+            and (self.since is None or file.started >= self.since)
+            and (not self.failed or file.failed)
+            and (self.changed is None or _changed(file, self.changed))
+            and (self.grep is None or _mentions(file.read(), self.grep.lower()))
+        )
+
+
+def knows_its_changes(file: TraceFile) -> bool:
+    result = file.gist.result
+    return bool(result and result.changed is not None and result.changed_complete)
+
+
+def _changed(file: TraceFile, path: str) -> bool:
+    """Whether the run changed the file or folder at `path`.
+
+    `path` is relative to the workspace, or is a longer path that leads into the workspace.
+    """
+    inside = f"/{posixpath.normpath(path)}/"
+    inside = inside.rpartition(f"/spaces/{posixpath.basename(file.run.workspace)}/")[2]
+    start = inside.removeprefix("/").removeprefix("./")
+    result = file.gist.result
+    return any(f"{name}/".startswith(start) for name in (result and result.changed) or ())
+
+
+def _mentions(data: bytes, phrase: str) -> bool:
+    # Most traces are ruled out without being parsed.
+    if max(_PLAIN.findall(phrase), key=len, default="").encode() not in data.lower():
+        return False
+    return any(phrase in text.lower() for text in _said(parse_trace(data)))
+
+
+def _said(trace: Trace) -> Iterator[str]:
+    """Yield the texts to search: the message, responses, tool calls and result.
+
+    Prompts are left out, because the history puts one message into those of many later runs.
+    """
+    yield trace.message
+    for event in trace.events:
+        if isinstance(event, Response):
+            yield from (event.text, event.error or "")
+        elif isinstance(event, ToolCall):
+            yield from (*_strings(event.arguments), event.result)
+        elif isinstance(event, Result):
+            yield from (event.reply, event.error)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

@@ -1,0 +1,162 @@
+"""Run a sample in the project's image, where shell commands are allowed."""
+
+import io
+import re
+import select
+import tarfile
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from docker import DockerClient
+from docker.errors import NotFound
+from docker.models.containers import Container
+from docker.types import LogConfig
+from docker.utils.socket import frames_iter
+
+from agent_entry.cli.image.probe import HOME, HOST_PATH, IO_DIR, PACKAGE
+from agent_entry.cli.trials import supervision, worker
+from agent_entry.cli.trials.copy import Copy
+from agent_entry.cli.trials.local import users_variables
+from agent_entry.cli.trials.sample import LEFT_BEHIND
+from agent_entry.cli.trials.scene import Scene
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.machine import NETWORK_ADDITION, PREFIX, VARIABLES
+from agent_entry.runtime.pi import keys
+
+_AGENT = 1000
+_START = (
+    "import sys; sys.path += ['/opt/agent-entry/lib', '/app']; "
+    f"from {worker.__name__} import main; sys.exit(main())"
+)
+_LOOPBACK = re.compile(r"//(localhost|127\.[\d.]+|\[::1\])[:/\"]")
+# Settings that locate a cloud provider's endpoint. None of them is a secret.
+_PROVIDER_SETTING = re.compile(
+    r"(AWS|AZURE_OPENAI|CLOUDFLARE|GOOGLE_CLOUD)_\w*(REGION|URL|NAME|MAP|VERSION|ID|PROJECT|LOCATION)"
+)
+_LINE = {"stdin": 1, "stdout": 1, "stream": 1}
+_MOST_BYTES = 256 * 1024 * 1024
+
+
+class Image:
+    def __init__(
+        self, client: DockerClient, name: str, environ: Mapping[str, str], network: str = ""
+    ) -> None:
+        """Look up the image. `network` is the Docker network that the host's containers join."""
+        self._client, self._name, self._network = client, name, network
+        self._id = str(client.images.get(name).id)
+        self._users = users_variables(environ)
+
+    def run(self, scene: Scene, copy: Copy, io_dir: Path, is_over: Callable[[], bool]) -> str:
+        environment = self._environment(scene)
+        # A model on this machine's loopback can be reached only with host networking.
+        is_local = _LOOPBACK.search(environment.get("MODEL_PROVIDERS", ""))
+        python = ["/usr/bin/python3", "-IS", "-c", _START, supervision.FLAG]
+        container = self._client.containers.create(
+            self._id,
+            entrypoint=python,
+            environment=environment,
+            network_mode=self._network or ("host" if is_local else None),
+            extra_hosts={"host.docker.internal": "host-gateway"},
+            # Docker closes stdin when we detach, however this process ends.
+            stdin_open=True,
+            labels={"agent-entry.trial": "true"},
+            log_config=LogConfig(type="json-file"),
+        )
+        try:
+            self._require_worker(container)
+            # Copied in, not mounted: no file of this machine is in the agent's reach.
+            with tempfile.TemporaryFile() as archive:
+                _pack(archive, scene, copy, io_dir)
+                container.put_archive("/", archive)
+            with closing(container.attach_socket(params=_LINE)) as line:
+                container.start()
+                _supervise(line, supervision.Questions(scene.may_ask), is_over)
+                if not is_over():
+                    container.wait()
+            for name in LEFT_BEHIND:
+                _fetch(container, name, io_dir)
+            return container.logs(stdout=False, tail=5).decode(errors="replace")
+        finally:
+            container.remove(force=True, v=True)
+
+    def _environment(self, scene: Scene) -> dict[str, str]:
+        """Return the container's variables: a run's settings and the providers' keys.
+
+        Any other variable is left out, as it may belong to an extension.
+        """
+        known = self._users | scene.environ
+        named = re.findall(r"\$\{?(\w+)", known.get("MODEL_PROVIDERS", ""))
+        wanted = {
+            *VARIABLES,
+            *keys.CREDENTIALS,
+            *named,
+            *(name for name in known if name.startswith(NETWORK_ADDITION)),
+            *filter(_PROVIDER_SETTING.fullmatch, known),
+        }
+        return {
+            name: text for name, text in known.items() if name.removeprefix(PREFIX) in wanted
+        } | {
+            "HOME": HOME,
+            "PATH": HOST_PATH,
+            "IO_DIR": IO_DIR,
+            "PI_CODING_AGENT_DIR": scene.orders.places.global_dir,
+            "AGENT_SECRETS": "private",
+            "AGENT_SANDBOX": "off" if known.get("AGENT_SANDBOX") == "off" else "auto",
+        }
+
+    def _require_worker(self, container: Container) -> None:
+        try:
+            b"".join(container.get_archive(f"{PACKAGE}/trial/supervision.py")[0])
+        except NotFound:
+            raise EntryError(
+                f"The image {self._name} cannot run trials. Build it from this release with "
+                "./build.sh, and set agent.image to it."
+            ) from None
+
+
+def _supervise(line: Any, questions: supervision.Questions, is_over: Callable[[], bool]) -> None:
+    frames = frames_iter(line, tty=False)  # type: ignore[no-untyped-call]
+    send = getattr(line, "_sock", line).sendall  # The SDK wraps a local socket for reading.
+    with suppress(BrokenPipeError, StopIteration):
+        while not is_over():
+            if select.select([line], [], [], 0.2)[0]:
+                send(questions.answers(next(frames)[1]))
+
+
+def _pack(archive: IO[bytes], scene: Scene, copy: Copy, io_dir: Path) -> None:
+    """Write the mounts and the IO directory to a tar archive.
+
+    As with the host's mounts, the agent owns the workspace and the IO directory, and can only read
+    the rest.
+    """
+    writable = (scene.orders.places.workspace, IO_DIR)
+    # A nested mount is packed with the mount that contains it.
+    outer = (at for at in scene.mounts if not scene.mounts.keys() & map(str, Path(at).parents))
+    sources = {shown: copy.at(shown) for shown in (*outer, writable[0])} | {IO_DIR: io_dir}
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for shown, source in sources.items():
+            if source.exists():
+                tar.add(source, shown, filter=_owned_by(_AGENT if shown in writable else 0))
+    archive.seek(0)
+
+
+def _owned_by(owner: int) -> Callable[[tarfile.TarInfo], tarfile.TarInfo]:
+    def own(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid = member.gid = owner
+        member.uname = member.gname = ""
+        member.mode = 0o755 if member.mode & 0o100 else 0o644
+        return member
+
+    return own
+
+
+def _fetch(container: Container, name: str, io_dir: Path) -> None:
+    with suppress(NotFound):
+        chunks, status = container.get_archive(f"{IO_DIR}/{name}")
+        if status and status["size"] <= _MOST_BYTES:
+            with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as tar:
+                if (member := tar.getmember(name)).isfile() and (file := tar.extractfile(member)):
+                    (io_dir / name).write_bytes(file.read())

@@ -1,0 +1,133 @@
+"""Make the scratch copy of a space. The `places` module describes its layout."""
+
+import os
+import re
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.prompt.files import absolute_path
+from agent_entry.runtime.text import first_few
+
+MOST_FILE_MB = 25
+
+_SHARED_FROM_BYTES = 128 * 1024
+
+
+class SharedFiles:
+    """Keeps one copy of each large file, which all scratch copies of a space hard-link to.
+
+    Linking to the project's own file would change its metadata and put its content at risk.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._copies: dict[tuple[Path, int], str] = {}
+
+    def link(self, source: Path, status: os.stat_result, target: Path) -> None:
+        with self._lock:
+            if (key := (source, status.st_mtime_ns)) not in self._copies:
+                folder = tempfile.mkdtemp(dir=self._folder)
+                self._copies[key] = shutil.copy2(source, f"{folder}/file", follow_symlinks=False)
+        os.link(self._copies[key], target, follow_symlinks=False)
+
+
+def unshare(workspace: str, name: str) -> None:
+    """Replace each hard-linked file called `name` with a private copy, before a tool writes to it.
+
+    Files are matched by name, because a subagent's relative path may start in any folder.
+    """
+    for path in (os.path.join(at, name) for at, _, names in os.walk(workspace) if name in names):
+        if os.path.isfile(real := os.path.realpath(path)) and os.stat(real).st_nlink > 1:
+            os.replace(shutil.copy2(real, f"{real}.{os.urandom(4).hex()}"), real)
+
+
+class Copy:
+    def __init__(
+        self, root: Path, mounts: Mapping[str, Path | bytes], shared: SharedFiles | None = None
+    ) -> None:
+        """Copy the mounts to `root`.
+
+        `mounts` maps each path that the model sees to a file, a folder or a file's content.
+        """
+        self.root = root
+        self._mounts, self._shared = mounts, shared
+        self._too_large: list[str] = []
+        try:
+            for shown in sorted(mounts, key=len):
+                self._clear(self.at(shown))
+                if isinstance(source := mounts[shown], bytes):
+                    self.at(shown).write_bytes(source)
+                elif source.exists():  # Docker follows a symlink that it is told to mount.
+                    self._add(source.resolve(), shown)
+        except PermissionError as error:
+            raise EntryError(
+                f"Cannot read {error.filename}. Run this as the user who runs the host."
+            ) from None
+        except RecursionError:
+            raise EntryError(f"{shown} has folders too deep to copy. Remove them.") from None
+
+    @property
+    def notices(self) -> list[Notice]:
+        names = first_few(self._too_large, 3)
+        return (
+            [
+                Notice(
+                    f"Files over {MOST_FILE_MB} MB are not in the copy: {names}.", code="not_copied"
+                )
+            ]
+            if names
+            else []
+        )
+
+    def at(self, shown: str) -> Path:
+        return Path(f"{self.root}{shown}")
+
+    def originals(self, text: str, root: str) -> str:
+        """Rewrite the paths in `text` to the project's. `root` is where the run saw this copy."""
+        sources = {
+            root + shown: str(source)
+            for shown, source in self._mounts.items()
+            if isinstance(source, Path)
+        } | {root: ""}
+        # In one pass, because a project's path may contain the path of a mount.
+        paths = "|".join(map(re.escape, sorted(sources, key=len, reverse=True)))
+        return re.sub(paths, lambda found: sources[found[0]], text)
+
+    def _clear(self, target: Path) -> None:
+        """Make room for a nested mount by removing whatever the outer mount has at that path."""
+        for path in reversed([target, *target.parents][: len(target.parts) - len(self.root.parts)]):
+            if path.is_symlink() or path.is_file():
+                path.unlink()
+        shutil.rmtree(target, ignore_errors=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+
+    def _add(self, source: Path, shown: str) -> None:
+        target = self.at(shown)
+        try:
+            status = source.lstat()
+            if stat.S_ISLNK(status.st_mode):
+                leads_to = absolute_path(os.readlink(source), os.path.dirname(shown))
+                target.symlink_to(os.path.relpath(self.at(leads_to), target.parent))
+            elif stat.S_ISDIR(status.st_mode):
+                target.mkdir(exist_ok=True)
+                for child in source.iterdir():
+                    self._add(child, f"{shown}/{child.name}")
+            elif status.st_size > MOST_FILE_MB * 1024 * 1024:
+                self._too_large.append(shown)
+            # A new hard link would make an old file in the outbox look newly written.
+            elif (
+                self._shared
+                and status.st_size >= _SHARED_FROM_BYTES
+                and target.parent.name != "outbox"
+            ):
+                self._shared.link(source, status, target)
+            elif stat.S_ISREG(status.st_mode):
+                shutil.copy2(source, target, follow_symlinks=False)
+        except FileNotFoundError:  # The live bot has just removed it.
+            pass

@@ -1,0 +1,233 @@
+"""Describe a trace in words that the terminal and the page share."""
+
+import json
+import re
+from itertools import chain
+from typing import Literal, NamedTuple
+
+from agent_entry.cli.traces import analysis
+from agent_entry.cli.traces.read import Trace
+from agent_entry.cli.views import outline
+from agent_entry.cli.views.output import one_line
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.record.schema import (
+    AttemptEvent,
+    Connection,
+    Event,
+    Request,
+    Response,
+    Result,
+    ToolCall,
+)
+from agent_entry.runtime.text import counted
+
+Tone = Literal["request", "model", "tool", "good", "bad"]
+
+NO_RESULT = "The run was killed, or is still going."
+NO_REPLY = "(none: nothing was sent)"
+
+_MESSAGE_CHARS = 300
+# A provider's error is often a JSON object, of which this is the part for people.
+_PROVIDERS_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)+)"')
+_ACTIONS = {"retry": "will retry", "next_leg": "on to the next model", "fail": "giving up"}
+
+
+class Step(NamedTuple):
+    seconds: float | None
+    subagent: str | None
+    tone: Tone
+    kind: str
+    summary: str
+    duration_ms: int | None = None
+    # The whole texts behind the summary, by name.
+    texts: tuple[tuple[str, str], ...] = ()
+
+
+def steps(trace: Trace) -> list[Step]:
+    """Return what happened, in the order in which it was recorded."""
+    return [step for _, step in _steps(trace)]
+
+
+def nested_steps(trace: Trace) -> list[Step]:
+    """Return the steps timed from their starts, with each subagent's under the call that ran it."""
+    own: list[tuple[Step, dict[str, list[Step]]]] = []
+    calls: dict[str | None, int] = {}
+    agents: dict[str, list[Step]] = {}
+    requested: dict[str | None, float] = {}
+    agent_of_call: dict[str, str | None] = {}
+    for event, recorded in _steps(trace):
+        step = recorded
+        if isinstance(event, Response) and step.seconds is not None:  # Recorded when it ended.
+            start = step.seconds - (step.duration_ms or 0) / 1000
+            step = step._replace(seconds=max(start, requested.get(step.subagent, 0)))
+        elif isinstance(event, Request):  # Recorded a moment after it was sent.
+            requested[step.subagent] = step.seconds or 0
+        elif isinstance(event, Connection):
+            step = step._replace(subagent=agent_of_call.get(event.call))
+        elif isinstance(event, ToolCall):
+            agent_of_call[event.id] = step.subagent
+            if event.name == "subagent" and not step.subagent:
+                # The first release recorded no parent call, so None stands for the latest.
+                calls[event.id] = calls[None] = len(own)
+        parent = calls.get(getattr(event, "parent_call", None))
+        if step.subagent and step.subagent not in agents and parent is not None:
+            own[parent][1][step.subagent] = agents[step.subagent] = []
+        if step.subagent in agents:
+            agents[step.subagent].append(step)
+        else:
+            own.append((step, {}))
+    return [one for step, below in own for one in chain([step], *below.values())]
+
+
+def _steps(trace: Trace) -> list[tuple[Event, Step]]:
+    calls = iter(analysis.tool_calls(trace))
+    upcoming = next(calls, None)
+    told, requests = list[tuple[Event, Step]](), 0
+    for event in trace.events:
+        if isinstance(event, Request):
+            requests += 1
+            step = _request(event, requests)
+        elif isinstance(event, ToolCall) and upcoming and _identity(event) == _identity(upcoming):
+            step, upcoming = _tool(upcoming), next(calls, None)
+        elif isinstance(event, Response):
+            step = _response(event)
+        elif isinstance(event, Connection):
+            summary = f"{event.destination} {event.verdict} ({event.reason})"
+            step = _step("tool" if event.verdict == "allowed" else "bad", "network", summary)
+        elif isinstance(event, Result):
+            step = _result(event)
+        else:
+            continue
+        subagent = event.subagent if isinstance(event, AttemptEvent) else None
+        told.append((event, step._replace(seconds=trace.seconds_at(event), subagent=subagent)))
+    if trace.result is None:
+        told.append((Event(), _step("bad", "no result", NO_RESULT)))
+    return told
+
+
+def _identity(call: ToolCall) -> tuple[object, ...]:
+    return call.subagent, call.attempt, call.id, call.ts
+
+
+def _step(tone: Tone, kind: str, summary: str, took: int | None = None, /, **texts: str) -> Step:
+    named = tuple((name.replace("_", " "), text) for name, text in texts.items() if text)
+    return Step(None, None, tone, kind, summary, took, named)
+
+
+def _request(request: Request, number: int) -> Step:
+    again = f", attempt {request.attempt}" if request.attempt > 1 else ""
+    resumed = ", resumed" if request.follow_ups else ""
+    return _step(
+        "request",
+        f"request {number}",
+        f"{request.model}{again}{resumed}",
+        system_prompt=request.system,
+        user_prompt=request.user,
+        follow_ups="\n\n".join(request.follow_ups),
+    )
+
+
+def _response(response: Response) -> Step:
+    took, text, error = response.duration_ms, response.text, response.error or ""
+    texts = {"reasoning": response.reasoning, "text": text, "error": error}
+    if response.failure:
+        status = f" ({response.status})" if response.status else ""
+        action = _ACTIONS.get(response.action or "", response.action)
+        what = ", ".join(filter(None, (response.failure.replace("_", " ") + status, action)))
+        said = found[1] if (found := _PROVIDERS_MESSAGE.search(error)) else error
+        summary = f"{what}: {said}" if said else what
+        return _step("bad", "failure", summary, took, **texts)
+    if response.stop_reason == "compaction":
+        return _step("model", "compaction", text, took, summary=text)
+    silent = "asks for a tool" if response.stop_reason == "toolUse" else "says nothing"
+    cut = "(cut at the output limit) " if response.stop_reason == "length" else ""
+    summary = cut + (error or text or f"({silent})")
+    return _step("bad" if error else "model", "model", summary, took, **texts)
+
+
+def subject(call: ToolCall) -> str:
+    """Summarise a tool call's arguments."""
+    given = call.arguments
+    tasks = given.get("tasks") or given.get("chain") or [given]
+    if call.name == "subagent" and isinstance(tasks, list):
+        named = [task for task in tasks if isinstance(task, dict) and "agent" in task]
+        if named:
+            return "; ".join(f"{task['agent']}: {task.get('task')}" for task in named)
+    about = given.get("command") or one_line(str(given.get("path") or ""))
+    return str(about or json.dumps(given, ensure_ascii=False))
+
+
+def _tool(call: ToolCall) -> Step:
+    mark = "(never ended) " if call.phase == "start" else "(failed) " if call.is_error else ""
+    return _step(
+        "bad" if mark else "tool",
+        call.name or "tool",
+        mark + subject(call),
+        call.duration_ms,
+        arguments=json.dumps(call.arguments, ensure_ascii=False, indent=2),
+        result=call.result,
+    )
+
+
+def _result(result: Result) -> Step:
+    if result.ok:
+        return _step("good", "reply", result.reply or NO_REPLY, reply=result.reply)
+    return _step("bad", "error", result.error, error=result.error)
+
+
+def duration(milliseconds: int | None) -> str:
+    if milliseconds is None:
+        return ""
+    return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
+
+
+def outcome(trace: Trace) -> str:
+    result = trace.result
+    verdict = "unfinished" if result is None else "answered" if result.ok else "failed"
+    seconds = trace.seconds_at(result or Event())
+    subagents = len(analysis.subagents(trace))
+    parts = (
+        f"{trace.started:%Y-%m-%d %H:%M:%S} UTC" if trace.started else "",
+        verdict if seconds is None else f"{verdict} in {seconds:,.1f} s",
+        counted(analysis.attempts(trace), "attempt"),
+        counted(subagents, "subagent") if subagents else "",
+        counted(len(analysis.tool_calls(trace)), "tool call"),
+    )
+    return " · ".join(filter(None, parts))
+
+
+def facts(trace: Trace) -> dict[str, str]:
+    """Return the run's facts, and the start of its message."""
+    said = trace.message
+    beginning = " ".join(said[:_MESSAGE_CHARS].split()) + ("…" if said[_MESSAGE_CHARS:] else "")
+    return outline.facts(trace.run) | ({"message": beginning} if said else {})
+
+
+def opened(trace: Trace) -> dict[str, str]:
+    """List the files and skills that the run opened or changed, with a line for each file."""
+    files = [
+        f"{one_line(file.path)} ({file.tool}{', failed' if file.failed else ''})"
+        for file in analysis.files_opened(trace)
+    ]
+    skills = analysis.skills_opened(trace)
+    used = ", ".join(one_line(name) for name, was_opened in skills.items() if was_opened)
+    return {
+        "files": "\n".join(files) or "none",
+        "skills": f"{used or 'none'} (of {len(skills):,} on offer)",
+    } | _changed(trace.result)
+
+
+def _changed(result: Result | None) -> dict[str, str]:
+    if result is None or result.changed is None:
+        return {}
+    more = (
+        [] if result.changed_complete else ["(the workspace is too large to be sure of the rest)"]
+    )
+    return {"changed": "\n".join([*map(one_line, result.changed), *more]) or "none"}
+
+
+def unlisted(trace: Trace) -> list[Notice]:
+    return [
+        Notice(f"{counted(count, f'more {kind} layer')} left out, counted here and not listed.")
+        for kind, count in trace.unlisted.items()
+    ]

@@ -1,0 +1,169 @@
+"""Print to the terminal. All text passes through `text`, which disarms markup and escapes."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
+
+from rich.console import Console
+from rich.segment import Segment
+from rich.table import Column, Table
+from rich.text import Text
+
+from agent_entry.cli.views.notices import unlike
+from agent_entry.cli.views.output import one_line
+from agent_entry.runtime.notices import Notice
+
+# The width of output that does not go to a terminal.
+WIDTH = 80
+
+_NARROWEST = 40
+_MOST_NOTICES = 20
+_LEAST_NAME, _LEAST_BAR, _LONGEST_BAR = 8, 4, 30
+_UNLIMITED = 10_000
+_DIFF_LINES, _DIFF_CHARS = 60, 1000
+_DIFF_STYLES = {"+": "green", "-": "red"}
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def text(*pieces: str | tuple[str, str]) -> Text:
+    """Join plain pieces and (piece, style) pairs into one line."""
+    joined = Text()
+    for piece in pieces:
+        words, style = (piece, "") if isinstance(piece, str) else piece
+        joined.append(one_line(words).replace("\t", "    "), style)
+    return joined
+
+
+def lines(each: Iterable[str], style: str = "") -> Text:
+    """Join lines into one text for `Screen.hanging`. Split chat text at newlines first."""
+    return Text("\n").join(text((line, style)) for line in each)
+
+
+def excerpt(words: str, limit: int) -> str:
+    """Return the start of a text, on one line of at most `limit` characters."""
+    flat = " ".join(words[: limit * 8].split())
+    return flat if len(flat) <= limit and len(words) <= limit * 8 else f"{flat[: limit - 1]}…"
+
+
+def cell(words: str, width: int, style: str = "") -> Text:
+    fitted = text((words, style))
+    fitted.truncate(width, overflow="ellipsis", pad=True)
+    return fitted
+
+
+def bar(size: float, largest: float, width: int) -> str:
+    if not size or width < 1:
+        return ""
+    whole, part = divmod(max(1, round(size / largest * width * 8)), 8)
+    return ("█" * whole + _EIGHTHS[part]).rstrip()
+
+
+def _width(environ: Mapping[str, str]) -> int:
+    columns = environ.get("COLUMNS", "")
+    if columns.isdecimal() and len(columns) < 5 and int(columns):
+        return int(columns)
+    return (sys.stdout.isatty() and os.get_terminal_size(sys.stdout.fileno()).columns) or WIDTH
+
+
+def _broken_at_slashes(body: Text, width: int) -> Text:
+    """Break each path that is too long for a line after a slash, and not inside a name."""
+    cuts, plain = [], body.plain
+    for word in re.finditer(rf"(?<!\S)\S{{{width + 1},}}", plain):
+        start = word.start()
+        while word.end() - start > width:
+            start = plain.rfind("/", start + 1, start + width) + 1 or start + width
+            cuts.append(start)
+    return Text("\n").join(body.divide(cuts))
+
+
+class Screen:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.width = max(_NARROWEST, _width(environ))
+        # rich would keep bold and dim under NO_COLOR.
+        self._console = Console(color_system=None if environ.get("NO_COLOR") else "auto")
+
+    def line(self, line: Text | None = None) -> None:
+        line = line or Text()
+        line.rstrip()
+        # Not Console.print, which exits with 1 when the reader of a pipe has had enough.
+        with self._console.capture() as capture:
+            self._console.print(line, soft_wrap=True)
+        sys.stdout.write(capture.get())
+
+    def hanging(self, lead: Text, body: Text, rest: Text | None = None) -> None:
+        """Print `body`, wrapped to the right of `lead`. Later lines begin with `rest`."""
+        width = max(1, self.width - lead.cell_len)
+        for line in _broken_at_slashes(body, width).wrap(self._console, width, overflow="fold"):
+            self.line(lead + line)
+            lead = rest or Text(" " * lead.cell_len)
+
+    def say(self, *pieces: str | tuple[str, str], indent: int = 0) -> None:
+        self.hanging(Text(" " * indent), text(*pieces))
+
+    def heading(self, title: str, remark: str = "") -> None:
+        self.line()
+        self.say((title, "bold"), (f"  {remark}", "dim"))
+
+    def pairs(self, pairs: Mapping[str, str | list[str]], indent: int = 2) -> None:
+        """Print names and values in two columns. A list gets a line for each item."""
+        width = max((text(name).cell_len for name in pairs), default=0)
+        for name, value in pairs.items():
+            lead = text(" " * indent) + cell(name, width, "dim") + "  "
+            self.hanging(lead, lines([value] if isinstance(value, str) else value))
+
+    def command(self, command: str) -> None:
+        """Print a shell command, wrapped with backslashes so that it can be pasted."""
+        line = " "
+        for word in map(shlex.quote, shlex.split(command)):
+            if line.strip() and text(f"{line} {word} \\").cell_len > self.width:
+                self.line(text(f"{line} \\"))
+                line = "   "
+            line += f" {word}"
+        self.line(text(line))
+
+    def diff(self, changed: Sequence[str]) -> None:
+        gutter = text(("  │ ", "dim"))
+        for line in changed[:_DIFF_LINES]:
+            style = _DIFF_STYLES.get(line[:1], "dim")
+            self.hanging(gutter, text((line[:_DIFF_CHARS], style)), gutter)
+        if len(changed) > _DIFF_LINES or any(len(line) > _DIFF_CHARS for line in changed):
+            self.say(("This diff is cut. --json gives all of it.", "yellow"), indent=2)
+
+    def table(
+        self, columns: Sequence[str], rows: Sequence[Sequence[str]], bars: Sequence[float] = ()
+    ) -> None:
+        """Print a column of names and columns of numbers. The first rows may each have a bar."""
+        widths = [
+            max(text(one).cell_len for one in each) for each in zip(columns, *rows, strict=True)
+        ]
+        room = self.width - 2 - sum(width + 2 for width in widths[1:])
+        # rich would narrow the names to nothing, for the sake of the numbers and the bars.
+        names = min(widths[0], max(_LEAST_NAME, room - (_LEAST_BAR + 2 if bars else 0)))
+        longest = min(_LONGEST_BAR, room - names - 2)
+        numbers = (Column(justify="right") for _ in columns[1:])
+        table = Table.grid("", *numbers, "", padding=(0, 2))
+        table.add_row(cell(columns[0], names), *map(text, columns[1:]), style="dim")
+        for (name, *values), size in zip_longest(rows, bars):
+            its_bar = text((bar(size, max(bars), longest), "blue")) if size else ""
+            table.add_row(cell(name, names), *map(text, values), its_bar)
+        options = self._console.options.update_width(_UNLIMITED)
+        for row in Segment.split_lines(self._console.render(table, options)):
+            line = Text.assemble("  ", *((one.text, one.style or "") for one in row))
+            line.rstrip()
+            line.truncate(self.width, overflow="ellipsis")
+            self.line(line)
+
+    def notices(
+        self, notices: Sequence[Notice], title: str = "Notices", most: int | None = _MOST_NOTICES
+    ) -> None:
+        """Print at most `most` notices, with only examples of a kind that has many."""
+        if notices:
+            self.heading(title)
+        shown = notices if most is None else unlike(notices)[:most]
+        for notice in shown:
+            self.hanging(text(("  ! ", "yellow")), text(str(notice)))
+        if more := len(notices) - len(shown):
+            self.say((f"and {more:,} more, which --json lists", "dim"), indent=4)

@@ -1,1 +1,0 @@
-"""Answer one message, from the payload to the result."""

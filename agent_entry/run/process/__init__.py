@@ -1,1 +1,0 @@
-"""The process: from the payload to a result, whatever goes wrong."""

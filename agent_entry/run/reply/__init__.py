@@ -1,1 +1,0 @@
-"""Read a model's last message: is it an answer, or which failure is it?"""

@@ -1,0 +1,1 @@
+"""All that a run needs, and all that goes into the image."""

@@ -1,0 +1,280 @@
+"""Classify a failure by HTTP status and the provider's error, and word it for the host."""
+
+import json
+import re
+import tempfile
+import time
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from agent_entry.runtime.channel import one_line, without_keywords
+from agent_entry.runtime.machine import PREFIX
+from agent_entry.runtime.pi.catalogue import provider_name
+from agent_entry.runtime.pi.events import Response
+from agent_entry.runtime.pi.keys import key_variable
+from agent_entry.runtime.prompt.layers import Prompts, estimate_tokens
+from agent_entry.runtime.record.redact import Redactor
+from agent_entry.runtime.settings import Model
+
+
+class Kind(Enum):
+    """The class of a failure. Each value is the start of the error message.
+
+    Only the first six contain a keyword that the host looks for.
+    """
+
+    AUTHENTICATION = "Authentication failed (unauthorized: check the API key)"
+    BAD_KEY = "The API key is not valid (unauthorized)"
+    BILLING = "Quota or billing limit reached (check credits and payment)"
+    RATE_LIMIT = "Rate limit reached (too many requests)"
+    OUTAGE = "Provider outage or timeout"
+    SILENCE = "Timeout while the model was silent"
+    OVERFLOW = "Context overflow: the prompt is too long for the model"
+    REJECTED = "The provider rejected the request"
+    NO_KEY = "No key is set for the provider (set it on the host, with the MERCURY_ prefix)"
+    UNKNOWN_PROVIDER = "pi does not know the provider (correct MODEL_CHAIN or MODEL_PROVIDERS)"
+    UNUSABLE = "The model gave no usable answer"
+    CRASH = "pi ended without an answer"
+    STUCK_TOOL = "A tool was still running when its time was up"
+    DEADLINE = "The run reached its deadline before the answer was ready"
+    LOST_SESSION = "pi's session is gone, and starting again could repeat an action"
+    DISK_FULL = "pi cannot write its files"
+
+
+KEY_REFUSED = (Kind.AUTHENTICATION, Kind.BAD_KEY)
+NOT_SET_UP = (Kind.NO_KEY, Kind.UNKNOWN_PROVIDER)
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Kind
+    model: Model
+    detail: str = ""
+    status: int | None = None
+    retry_after: float | None = None
+    # Tells apart the failures of one kind that are handled differently.
+    code: str = ""
+
+    @property
+    def too_large(self) -> bool:
+        """Whether the request was too large in bytes, as opposed to tokens."""
+        return self.kind is Kind.OVERFLOW and (self.status == 413 or "too_large" in self.detail)
+
+
+class Rule(NamedTuple):
+    name: str
+    kind: Kind
+    # 0 means no status: a lost connection, or an error inside a stream that gives no status.
+    statuses: Container[int]
+    words: str = ""
+
+
+_ANY, _CLIENTS = range(600), range(500)
+
+# The first matching rule wins. `words` is searched for in the provider's error, ignoring case.
+RULES = (
+    Rule("disk", Kind.DISK_FULL, [0], r"^(?:ENOSPC|EDQUOT)\b"),
+    Rule(
+        "stopped",
+        Kind.UNUSABLE,
+        [0, 400],
+        r"Provider (?:stopped with|finish_reason): (?!(?:network_)?error\b)|prompt blocked"
+        r"|invalid_prompt|tool call validation failed|tool_use_failed",
+    ),
+    Rule("no tool support", Kind.REJECTED, _ANY, r"requires --jinja|not support tool"),
+    Rule("web page", Kind.REJECTED, [403], r"<(?:!doctype )?html"),
+    Rule(
+        "spent",
+        Kind.BILLING,
+        _ANY,
+        r"insufficient[ _](?:quota|funds|balance|credit)|balance is too low|budget_exceeded"
+        r"|crossed budget|budget has been exceeded|(?:out of|more|no) (?:credits|budget|quota)",
+    ),
+    Rule("daily quota", Kind.BILLING, [429], r"quotaId\W+\w*PerDay"),
+    Rule("told to wait", Kind.RATE_LIMIT, [429], r"^wait |per[ _]?min"),
+    Rule("payment", Kind.BILLING, [402]),
+    Rule(
+        "quota",
+        Kind.BILLING,
+        _CLIENTS,
+        r"quota[ _](?:\w+ ){0,2}(?:exceeded|exhausted|reached)|exceeded (?:\w+ ){0,3}quota"
+        r"|credit balance|billing|payment required|extra usage|(?:key|usage|spend(?:ing)?) ?limit",
+    ),
+    Rule("unauthorized", Kind.AUTHENTICATION, [401]),
+    Rule("flagged", Kind.REJECTED, [403], r"flagged|moderation|region|country|location"),
+    Rule(
+        "forbidden key",
+        Kind.AUTHENTICATION,
+        [403],
+        r"api.?key|\bkey\b|\btoken\b|credential|authenticat|unregistered caller",
+    ),
+    Rule("too many requests", Kind.RATE_LIMIT, [429]),
+    Rule("throttled", Kind.RATE_LIMIT, [0], r"rate.?limit|too many requests|throttling"),
+    Rule("too large", Kind.OVERFLOW, [413]),
+    Rule(
+        "too long",
+        Kind.OVERFLOW,
+        _ANY,
+        r"context[ _](?:length|window|size)|(?:prompt|input) (?:is )?too long|request_too_large"
+        r"|too many tokens|maximum (?:prompt|input) length|token count.{0,40}exceeds",
+    ),
+    Rule("down", Kind.OUTAGE, [0, 408, *range(500, 600)]),
+    Rule("bad key", Kind.BAD_KEY, _CLIENTS, r"api.key.(?:not.valid|invalid|expired)"),
+    Rule("other", Kind.REJECTED, _ANY),
+)
+
+_REFUSAL = r"refus|content_filter|sensitive|safety|prohibited|recitation|malformed|blocklist"
+# pi starts its message with the status. A JSON error object has the status in `code`.
+_OPENING_STATUS = r"(?:[\w -]{0,40}error \(|got status: )?([45]\d\d)\b"
+_CODE = r"""\{.*?code\\*": ?\\*"?([45]\d\d)\b"""
+# An error inside a stream comes after status 200, and may have only its type to go by.
+_STATUS_BY_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+_ERROR_TYPE = rf'"(?:type|code)":\s*"({"|".join(_STATUS_BY_TYPE)})"'
+_RETRY_DELAY = r"retryDelay\W+([0-9.]+)s"
+# What pi keeps free in the window, beside the prompt and the answer.
+PI_MARGIN_TOKENS = 4096
+
+
+def response_failure(model: Model, response: Response) -> Failure:
+    return provider_failure(
+        model, response.error, response.providers_reason, response.status, response.retry_after
+    )
+
+
+def provider_failure(
+    model: Model, error: str, raw_stop: str, status: int | None, retry_after: str | None
+) -> Failure:
+    if status is None or status < 400:
+        opening = re.match(_OPENING_STATUS, error) if status is None else None
+        named = opening or re.search(_CODE, error[:8000], re.DOTALL)
+        status = int(named[1]) if named else None
+    delay = re.search(_RETRY_DELAY, error)
+    wait = _seconds(retry_after or (delay[1] if delay else None))
+    if re.search(_REFUSAL, raw_stop, re.IGNORECASE):
+        return Failure(Kind.UNUSABLE, model, error, status)
+    kind = rule_for(status, error, told_to_wait=wait is not None).kind
+    return (
+        _disk_full(model) if kind is Kind.DISK_FULL else Failure(kind, model, error, status, wait)
+    )
+
+
+def rule_for(status: int | None, error: str, *, told_to_wait: bool) -> Rule:
+    typed = re.search(_ERROR_TYPE, error)
+    status = status or (_STATUS_BY_TYPE[typed[1]] if typed else 0)
+    # A rate limit often ends with a link to the billing page.
+    said = "wait " * (told_to_wait and status == 429) + re.sub(r"https?://[^\s\"]+", "", error)
+    fitting = (r for r in RULES if status in r.statuses and re.search(r.words, said, re.IGNORECASE))
+    return next(fitting, RULES[-1])
+
+
+def summary_failure(model: Model, error: str) -> Failure | None:
+    """Return the failure of a summary request, or None if its error has no HTTP status.
+
+    That failure, and not the overflow, is then the reason that the context window stayed full.
+    """
+    failure = provider_failure(model, error.rpartition(" failed: ")[2], "", None, None)
+    return failure if failure.status else None
+
+
+def cramped(model: Model, window: int, room: int, prompts: Prompts) -> Failure:
+    tokens = sum(map(estimate_tokens, prompts))
+    return Failure(
+        Kind.OVERFLOW,
+        model,
+        f"the window is {window:,} tokens, pi reserves {PI_MARGIN_TOKENS:,} and the prompts "
+        f"take about {tokens:,} before tools, which left {room:,} for the answer. Raise the "
+        "server's window, and contextWindow in MODEL_PROVIDERS",
+    )
+
+
+def exit_failure(model: Model, exit_code: int | None, stderr: str) -> Failure:
+    """Classify an exit of pi without a last message, from its exit code and stderr."""
+    if exit_code == 1 and re.search(r"^(Error: )?No API key", stderr, re.MULTILINE):
+        if variable := key_variable(provider_name(model.provider)):
+            return Failure(Kind.NO_KEY, model, f"set {PREFIX}{variable} in .env")
+        advice = 'give it an apiKey in MODEL_PROVIDERS, or "apiKey": "unused" if it needs none'
+        return Failure(Kind.NO_KEY, model, advice)
+    if exit_code == 1 and re.search(
+        r"^(Error: )?(Unknown provider|Model .* not found)", stderr, re.MULTILINE
+    ):
+        return Failure(Kind.UNKNOWN_PROVIDER, model, stderr)
+    if re.search("ENOSPC|EDQUOT", stderr):
+        return _disk_full(model)
+    lines = [line for line in stderr.split("\n") if line.strip() and not line.startswith(" ")]
+    errors = [line for line in lines if "error" in line.lower()] or lines
+    # bubblewrap reports a signal as 128 plus its number.
+    if exit_code in (-9, 137) or "heap out of memory" in stderr:
+        errors = ["It was killed, most likely at the container's memory limit. Raise that limit"]
+    return Failure(Kind.CRASH, model, " ".join([f"exit status {exit_code}.", *errors[-1:]]))
+
+
+def _disk_full(model: Model) -> Failure:
+    return Failure(Kind.DISK_FULL, model, f"{tempfile.gettempdir()} is full. Give it more room")
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    if not retry_after:
+        return None
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
+        return float(retry_after)
+    from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed.
+
+    try:
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
+    except ValueError:
+        return None
+
+
+_MESSAGE_FIELD = re.compile(r'"message":\s*"((?:[^"\\]|\\.)+)')
+_DETAIL_CHARS = 220
+_QUOTE_CHARS = 20
+
+
+def describe(failures: list[Failure], redactor: Redactor, chat: str) -> str:
+    """Return a one-line error that says why no model answered."""
+    # A fallback that was never set up says less than the model that really failed.
+    telling = [f for f in failures if f.kind not in NOT_SET_UP]
+    failure = (telling or failures)[-1]
+    label = failure.kind.value
+    if failure.kind is Kind.DEADLINE:  # The host reads this setting's name as a timeout, rightly.
+        label += " (raise agent.container_timeout_ms)"
+    status = f", {_status(failure)}" if failure.status else ""
+    detail = _detail(redactor.text(failure.detail), chat)
+    others = ", ".join(dict.fromkeys(str(f.model) for f in failures if f.model != failure.model))
+    rest = (f": {detail.rstrip('.')}" if detail else "") + (
+        f". Also failed: {others}" if others else ""
+    )
+    model = without_keywords(str(failure.model), keep=label)
+    return f"{label} [{model}{status}]{without_keywords(rest, keep=label)}."
+
+
+def _status(failure: Failure) -> str:
+    # "HTTP401" is still readable, but the host no longer matches it as an authentication keyword.
+    misleading = failure.kind not in KEY_REFUSED and failure.status in (401, 403)
+    return f"HTTP{'' if misleading else ' '}{failure.status}"
+
+
+def _detail(error: str, chat: str) -> str:
+    """Return the provider's error message, or a placeholder if it quotes the conversation."""
+    # A gateway's message may be the whole error of the server behind it.
+    while message := _MESSAGE_FIELD.search(error):
+        error = message[1]
+        with suppress(ValueError):
+            error = json.loads(f'"{error}"', strict=False)
+    detail = one_line(re.sub(r"^\d{3}:? ", "", error).replace("\\n", " "), _DETAIL_CHARS)
+    spoken = " ".join(chat.split())
+    windows = (detail[i : i + _QUOTE_CHARS] for i in range(len(detail) - _QUOTE_CHARS + 1))
+    last_line = chat.rpartition("\n")[2].strip()
+    if any(window in spoken for window in windows) or (len(last_line) > 5 and last_line in detail):
+        return "its message quotes the chat, so it appears only in the trace"
+    return detail

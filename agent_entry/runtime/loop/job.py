@@ -1,0 +1,131 @@
+"""State that outlives one attempt: the whole run's (`Run`) and one agent's (`Job`)."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent_entry.runtime.attachments import Outbox
+from agent_entry.runtime.loop.deadline import Clock, Deadline
+from agent_entry.runtime.loop.hooks import Hooks
+from agent_entry.runtime.loop.model_prompt import ModelPrompt
+from agent_entry.runtime.loop.review import Review, review
+from agent_entry.runtime.pi.events import Response, ToolEnded, ToolStarted
+from agent_entry.runtime.pi.launch import Launcher
+from agent_entry.runtime.pi.session import Session
+from agent_entry.runtime.prompt import markup, wording
+from agent_entry.runtime.prompt.agents import TOOL_NAME
+from agent_entry.runtime.prompt.snapshot import Snapshot
+from agent_entry.runtime.record.journal import Journal
+from agent_entry.runtime.record.memory import MemoryWatch
+from agent_entry.runtime.record.network import NetworkWatch
+from agent_entry.runtime.record.rules import RuleWatch
+from agent_entry.runtime.record.transcript import Usage
+from agent_entry.runtime.settings import Model, Settings
+
+_NOTE_CHARS = 2_000
+_CHANGING_TOOLS = ("bash", "edit", "write")
+
+
+@dataclass(frozen=True)
+class Run:
+    """The objects shared by every attempt of a run, including those of subagents."""
+
+    settings: Settings
+    launcher: Launcher
+    journal: Journal
+    usage: Usage = field(default_factory=Usage)
+    clock: Clock = field(default_factory=Clock)
+    hooks: Hooks = field(default_factory=Hooks)
+    memory: MemoryWatch = field(default_factory=MemoryWatch)
+    rules: RuleWatch = field(default_factory=RuleWatch)
+    network: NetworkWatch = field(default_factory=NetworkWatch)
+
+    @property
+    def denied_by_name(self) -> list[str]:
+        """The programs to deny by name. Empty under a sandbox, which denies the files instead."""
+        return self.settings.machine.denied if self.launcher.processes.sandbox.kind == "off" else []
+
+
+@dataclass
+class Job:
+    """One agent's work. This class ensures that no action runs twice, however often pi restarts."""
+
+    snapshot: Snapshot
+    deadline: Deadline
+    tools: list[str] = field(default_factory=list)
+    subagent: str | None = None
+    attempts: int = 0
+    # Set once a tool has been allowed to run. From then on a new pi resumes this session.
+    session: Path | None = None
+    acted: bool = False
+    # pi saves a turn's results only once all its calls have ended, so a kill can lose these.
+    unsaved: list[str] = field(default_factory=list)
+    _session_bytes: int = 1
+    # Whether a tool that can change something has succeeded.
+    changed: bool = False
+    cwd: Path | None = None
+    parent_call: str | None = None
+    # None for a subagent, whose answer goes to its parent.
+    outbox: Outbox | None = None
+    # An answer to deliver if no better one comes, and the model that gave it.
+    standby: tuple[Model, Response] | None = None
+    _standby_expires: bool = True
+
+    def start(self, run: Run, model: ModelPrompt) -> Session:
+        options = model.options(only_tools=self.tools, session=self.session, cwd=self.cwd)
+        return Session(run.launcher, options, self.prompt(model), model.setup(), run.clock.now)
+
+    def prompt(self, model: ModelPrompt | None = None) -> str:
+        if self.session is not None:
+            return "\n\n".join([wording.say("notes/resume"), *self.unsaved])
+        return (
+            model or ModelPrompt(self.snapshot, self.snapshot.inputs.settings.chain[0])
+        ).texts.user
+
+    def review(self, model: Model, response: Response) -> Review:
+        message = "" if self.subagent else self.snapshot.inputs.payload.prompt
+        return review(model, response, self.outbox, message)
+
+    def stand_by(self, model: Model, response: Response, *, waits_for_a_file: bool = False) -> None:
+        self.standby, self._standby_expires = (model, response), not waits_for_a_file
+
+    def about_to_run(self, tool: str, session: Path) -> None:
+        self.must_resume(session)
+        # This action may make the standby answer untrue. Keep the answer only if it is waiting for
+        # a file, which the action may supply.
+        if self.standby and self._standby_expires and tool in (*_CHANGING_TOOLS, TOOL_NAME):
+            self.standby = None
+        self.acted |= tool != TOOL_NAME  # A subagent call counts only if its child acts.
+
+    def ended(self, call: ToolStarted, result: ToolEnded) -> None:
+        self.finished(str(call), result.text)
+        self.changed |= call.name in _CHANGING_TOOLS and not result.failed
+
+    def child_ended(self, child: "Job") -> None:
+        self.acted |= child.acted
+        self.changed |= child.changed
+
+    def saved(self) -> None:
+        """Forget the unsaved results. Called at a request, by when pi has saved them all."""
+        self.unsaved.clear()
+
+    def finished(self, call: str, result: str) -> None:
+        call, result = (
+            markup.clip(markup.as_written(text), _NOTE_CHARS) for text in (call, result)
+        )
+        self.unsaved.append(wording.say("notes/finished_call", call=call, result=result))
+
+    def must_resume(self, session: Path) -> None:
+        self.session = session
+        self._session_bytes = max(self._session_bytes, _size(session))
+
+    @property
+    def session_lost(self) -> bool:
+        """Whether pi's session file has shrunk, and so lost a tool call. pi only ever appends."""
+        return self.session is not None and _size(self.session) < self._session_bytes
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0

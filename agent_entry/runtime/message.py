@@ -1,0 +1,152 @@
+"""The main flow: from the payload to the result."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+
+from agent_entry.runtime import channel
+from agent_entry.runtime.attachments import Outbox
+from agent_entry.runtime.channel import Result
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.loop import cooldown
+from agent_entry.runtime.loop.chain import Chain, Outcome
+from agent_entry.runtime.loop.deadline import Deadline
+from agent_entry.runtime.loop.hooks import Hooks
+from agent_entry.runtime.loop.job import Job, Run
+from agent_entry.runtime.loop.model_prompt import ModelPrompt
+from agent_entry.runtime.loop.review import not_sent
+from agent_entry.runtime.main import STOP_SIGNALS, Stopped, explain, failed, hold_signals
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.payload import parse_payload
+from agent_entry.runtime.prompt.snapshot import Inputs, gather_inputs, take_snapshot
+from agent_entry.runtime.record.history import Author
+from agent_entry.runtime.record.journal import Journal, header, replay
+from agent_entry.runtime.record.network import NetworkWatch
+from agent_entry.runtime.record.rules import signing_keys
+from agent_entry.runtime.record.transcript import Usage
+from agent_entry.runtime.settings import Model, Settings
+from agent_entry.runtime.stage import Stage, asker_of
+
+
+def answer_message(
+    data: bytes,
+    environ: Mapping[str, str],
+    stage: Stage,
+    started: float,
+    hooks: Hooks | None = None,
+) -> Result:
+    settings, notices = Settings.for_run(stage.machine)
+    journal, usage, hooks = Journal(settings, environ), Usage(), hooks or Hooks()
+    try:
+        payload = parse_payload(data)
+        journal.open(payload)
+        inputs = hooks.inputs(gather_inputs(settings, payload))
+        launcher = stage.launcher(inputs.workspace.root, asker_of(payload))
+        inputs = replace(inputs, network_closed=bool(stage.limit.closed_because))
+        run = Run(
+            settings,
+            launcher,
+            journal,
+            usage,
+            hooks=hooks,
+            network=NetworkWatch(stage.gateway, journal),
+        )
+        journal.redactor.learn(stage.secrets())
+        journal.notice(*notices, *stage.begin([model.provider for model in settings.chain]))
+        run.rules.begin(inputs, launcher.processes, signing_keys(inputs, environ), journal.notice)
+        outbox = Outbox(inputs.workspace.root, inputs.workspace.shown)
+        try:
+            result = _answer(run, inputs, outbox, Deadline.of_run(settings, started, run.clock))
+        finally:
+            hold_signals()
+            try:
+                run.rules.end()
+            finally:
+                journal.notice(*stage.finish())
+                withheld = _withhold_secrets(outbox, journal)
+            run.memory.end()
+            run.network.flush()
+        if withheld and result["ok"]:
+            result["reply"] = "\n\n".join([result["reply"], *withheld]).strip()
+    except BaseException as error:
+        hold_signals()
+        result = failed(journal.redactor.text(explain(error)))
+    result["usage"] = usage.for_result() | result.get("usage", {})
+    try:
+        journal.end(result)
+    except Exception as error:
+        cause = f"The trace or log is incomplete. The result is not affected. {explain(error)}"
+        journal.notice(Notice(cause, code="trace_incomplete"))
+    return result
+
+
+def _answer(run: Run, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Result:
+    journal, sandbox, workspace = run.journal, run.launcher.processes.sandbox, inputs.workspace
+    models = _models(run, workspace.root)
+    clock = run.hooks.clock(run.clock.date(), deadline.seconds_left)
+    snapshot = take_snapshot(inputs, *clock)
+    journal.begin(
+        header(inputs, journal.name, sandbox.kind, run.launcher.program),
+        ModelPrompt(snapshot, models[0], run.hooks),
+        replay(inputs, *clock) if journal.trace.active else None,
+    )
+    journal.notice(*snapshot.notices)
+    if snapshot.refusals:
+        raise EntryError(str(snapshot.refusals[0]))
+
+    author = Author(journal.name, inputs.caller.id, inputs.caller.name)
+    run.memory.begin(workspace, author, journal.notice)
+    chain = Chain(run, Job(snapshot, deadline, outbox=outbox))
+    outcome = anyio.run(_until_stopped, run, chain, models)
+    if run.hooks.remembers_outages:
+        up = str(outcome.model or "")
+        cooldown.remember(workspace.root, run.clock.date().timestamp(), chain.down, up)
+    if outcome.model is None:
+        return failed(outcome.text)
+    answered_by = channel.Usage(model=outcome.model.model, provider=outcome.model.provider)
+    if (reply := journal.redactor.reply(outcome.text)) != outcome.text:
+        journal.notice(Notice("Removed from the reply: a secret.", code="reply_secret"))
+    return {"ok": True, "reply": reply, "usage": answered_by}
+
+
+def _withhold_secrets(outbox: Outbox, journal: Journal) -> list[str]:
+    """Keep the host from sending any file with a secret, and return the lines that say so."""
+    lines = []
+    for name, place in outbox.withhold(journal.redactor.is_in).items():
+        cause = f"A file was not sent, because it holds a secret. It is kept as outbox/{place}."
+        journal.notice(Notice(cause, code="file_secret"))
+        lines.append(not_sent(journal.redactor.text(name), "secret"))
+    return lines
+
+
+def _models(run: Run, workspace: Path) -> list[Model]:
+    """Return the model chain, with the models that were recently down moved to the end."""
+    chain, now = run.settings.chain, run.clock.date().timestamp()
+    down = cooldown.cooling(workspace, now) if run.hooks.remembers_outages else {}
+    models = sorted(chain, key=lambda model: str(model) in down)
+    if models != chain:
+        names = ", ".join(str(model) for model in models if str(model) in down)
+        run.journal.notice(
+            Notice(f"Tried last, after a recent failure: {names}.", code="model_cooling")
+        )
+    return models
+
+
+async def _until_stopped(run: Run, chain: Chain, models: list[Model]) -> Outcome:
+    async def raise_on_signal() -> None:
+        raise Stopped(await anext(signals))
+
+    with anyio.open_signal_receiver(*STOP_SIGNALS) as signals:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(raise_on_signal)
+                tasks.start_soon(run.rules.poll)
+                tasks.start_soon(run.memory.poll)
+                tasks.start_soon(run.network.poll)
+                outcome = await chain.answer(models)
+                tasks.cancel_scope.cancel()
+        finally:
+            hold_signals()
+    return outcome

@@ -1,0 +1,168 @@
+"""What was said before this message: history, overheard messages and the reply anchor."""
+
+import sys
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import tzinfo
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent_entry.runtime.payload import Row, Speaker
+from agent_entry.runtime.prompt import kinds, markup
+from agent_entry.runtime.prompt.layers import Layer
+from agent_entry.runtime.prompt.listing import Listing
+from agent_entry.runtime.prompt.request import attachment_element
+from agent_entry.runtime.text import counted
+
+HISTORY_CHARS = 400_000
+AMBIENT_ROWS = 30
+AMBIENT_CHARS = 4_096
+ANCHOR_ROWS = 50
+
+# The limit per row once history is over budget, so that one huge row cannot push out the rest.
+_ROW_CHARS = HISTORY_CHARS // 4
+_ROW_ATTACHMENTS = 10
+_ANCHOR_CHARS = 20_000
+_RESERVED_CHARS = 100
+
+
+def speakers_of(rows: Sequence[Row | None], entries: Sequence[Any]) -> list[Speaker | None]:
+    """Return the speaker of each row, or None where it is unknown.
+
+    Each entry names the first user row that was stored between its time and the next entry's.
+    """
+    speakers = []
+    for entry in entries:
+        with suppress(ValidationError):
+            speakers.append(Speaker.model_validate(entry))
+    speakers.sort(key=lambda speaker: speaker.at)
+    times, unclaimed = [speaker.at for speaker in speakers], dict(enumerate(speakers, 1))
+    return [
+        unclaimed.pop(bisect_right(times, row.created_at), None)
+        if row and row.role == "user" and row.created_at
+        else None
+        for row in rows
+    ]
+
+
+def history_layers(
+    messages: list[Row | None],
+    zone: tzinfo,
+    speakers: Sequence[Any] = (),
+    space: str = "",
+    workspace: str = "",
+) -> list[Layer]:
+    """Build the history layer from the newest turns that fit the budget.
+
+    `speakers` is the value of HISTORY_SPEAKERS. Attachments are listed only if `workspace` is set.
+    """
+    listing = Listing(
+        "history",
+        "turn",
+        sys.maxsize,
+        "Lower context.window_size, or run `mrctl compact`.",
+        oldest_first=True,
+    )
+    spoken = [row for row in messages if row is None or row.role != "ambient"]
+    rows = listing.first([r if r and r.role in ("user", "assistant") else None for r in spoken])
+    speaker_by_row = dict(zip(map(id, rows), speakers_of(rows, speakers), strict=True))
+
+    def lines(row: Row, limit: int | None) -> list[str]:
+        who, body = speaker_by_row[id(row)], _body(row.content, limit)
+        names = (
+            {"name": listing.attribute(who.name), "id": listing.attribute(who.id)} if who else {}
+        )
+        files = [file for file in row.attachments or () if file and workspace]
+        lost = max(0, len(files) - _ROW_ATTACHMENTS)
+        listing.shortened += bool(lost) or body != row.content
+        return [
+            # The host stores a silence as an empty reply.
+            markup.element(row.role, body, **names)
+            if row.role == "user" or row.content.strip()
+            else markup.empty(row.role, silent="true"),
+            *(attachment_element(f, space, workspace, listing) for f in files[:_ROW_ATTACHMENTS]),
+            *([markup.left_out(counted(lost, "more attachment"))] if lost else []),
+        ]
+
+    turns = _turns(rows)
+    listing.entries = _newest_turns(turns, zone, lambda row: lines(row, None))
+    if len(listing.entries) < len(turns):
+        listing.shortened = 0
+        listing.entries = _newest_turns(turns, zone, lambda row: lines(row, _ROW_CHARS))
+    listing.dropped = len(turns) - len(listing.entries)
+    source = "the chat's earlier turns (mrctl compact clears them)"
+    return listing.fill(Layer("history", kinds.HISTORY, source))
+
+
+def _turns(rows: list[Row]) -> list[list[Row]]:
+    turns: list[list[Row]] = []
+    for row in rows:
+        if row.role == "assistant" and turns and turns[-1][-1].role == "user":
+            turns[-1].append(row)
+        else:
+            turns.append([row])
+    return turns
+
+
+def _newest_turns(
+    turns: list[list[Row]], zone: tzinfo, lines: Callable[[Row], list[str]]
+) -> list[str]:
+    entries: list[str] = []
+    room = HISTORY_CHARS - _RESERVED_CHARS
+    for turn in reversed(turns):
+        opening = markup.opening("turn", timestamp=_timestamp(turn[0], zone))
+        entry = "\n".join([opening, *(line for row in turn for line in lines(row)), "</turn>"])
+        room -= len(entry) + 1
+        if room < 0:
+            break
+        entries.append(entry)
+    return entries[::-1]
+
+
+def _body(content: str, limit: int | None) -> str:
+    if limit is None:
+        return content[:HISTORY_CHARS]  # Enough to detect that the row is over budget.
+    return markup.fit(content, limit, lambda text: len(markup.escape(text)) <= limit) or ""
+
+
+def ambient_layers(messages: list[Row | None], zone: tzinfo) -> list[Layer]:
+    listing = Listing(
+        "ambient_messages",
+        "older message",
+        AMBIENT_ROWS,
+        "Only messages addressed to the bot are sent in full.",
+        oldest_first=True,
+    )
+    listing.entries = [
+        markup.element(
+            "message", listing.clip(row.content, AMBIENT_CHARS), timestamp=_timestamp(row, zone)
+        )
+        for row in listing.newest([row for row in messages if row and row.role == "ambient"])
+    ]
+    return listing.fill(Layer("ambient", kinds.AMBIENT, "overheard messages (ambient.enabled)"))
+
+
+def anchor_layers(anchors: list[Row | None], zone: tzinfo) -> list[Layer]:
+    listing = Listing(
+        "reply_anchor",
+        "older message",
+        ANCHOR_ROWS,
+        "Quote the part that matters in the message.",
+        oldest_first=True,
+    )
+    listing.entries = [
+        markup.element(
+            "message",
+            listing.clip(row.content, _ANCHOR_CHARS),
+            role=listing.attribute(row.role),
+            timestamp=_timestamp(row, zone),
+        )
+        for row in listing.newest(anchors)
+    ]
+    return listing.fill(Layer("reply_anchor", kinds.REPLY_ANCHOR, "payload anchorMessages"))
+
+
+def _timestamp(row: Row, zone: tzinfo) -> str | None:
+    return row.created_at.astimezone(zone).isoformat(timespec="seconds") if row.created_at else None

@@ -1,0 +1,109 @@
+"""Parse the YAML frontmatter of a Markdown file, tolerating common mistakes."""
+
+import json
+import re
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from agent_entry.runtime.prompt.files import Unreadable
+from agent_entry.runtime.text import YamlError, parse_yaml, repair
+
+_OPENING = re.compile(r"\s*+---[ \t]*+\n")
+_CLOSING = re.compile(r"\n(?:---+|\.\.\.)[ \t]*+$", re.MULTILINE)
+
+# No group below is possessive: Python before 3.11.5, as in Debian 12, gets those wrong.
+# Plain and quoted scalars that have no special meaning in YAML.
+_PLAIN = r"(?![-?:,\[\]{}#&*!|>'\"%@`\s])"
+_QUOTED = r"\"[^\"\\\n]*+\"|'[^'\n]*+'"
+_PLAIN_ENTRY = re.compile(
+    rf"^([\w-]++) *+: *+(?!\n)((?:{_PLAIN}|[`@*%]|(?:{_QUOTED}) *+[^\s#])"
+    r"[^\n]*+(?:\n +\S[^\n]*+)*)",
+    re.MULTILINE,
+)
+# To YAML, "ticket #42" ends in a comment. A skill's description stays as pi would read it.
+_HASHTAG_ENTRY = re.compile(
+    rf"^((?i:summary|keywords)): ++({_PLAIN}[^\n#]*+(?<= )#\w.*(?:\n +\S.*+)*)", re.MULTILINE
+)
+# To YAML, an item that is indented further continues the one above.
+_FLAT_LIST = re.compile(r"(?<=:\n)(?: *+- [^:\n]*+\n){2,}(?![\s-])")
+_INDENT = re.compile("^ +", re.MULTILINE)
+# JSON's spelling of an emoji, which models also write in YAML.
+_SURROGATES = re.compile(r"(?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})+")
+
+
+class Document(NamedTuple):
+    """A parsed file. Field names are in lower case, with `_` for `-` and spaces."""
+
+    fields: dict[str, str | list[str]]
+    body: str
+
+    def text(self, name: str) -> str:
+        value = self.fields.get(name, "")
+        text = (value if isinstance(value, str) else ", ".join(value)).strip()
+        return "" if text in ("~", "null") else text
+
+    def items(self, name: str) -> list[str]:
+        """Return a field as a list. It may be a YAML list or a comma-separated string."""
+        value = self.fields.get(name, [])
+        items = re.split("[,;\n，、،]", value) if isinstance(value, str) else value
+        return list(filter(None, map(str.strip, items)))
+
+
+def parse(text: str) -> Document:
+    opening = _OPENING.match(text)
+    if not opening:
+        raise Unreadable(
+            "It has no frontmatter.", "Start it with its fields between two --- lines."
+        )
+    closing = _CLOSING.search(text, opening.end() - 1)
+    if not closing:
+        raise Unreadable("Its frontmatter never ends.", "Add a --- line after the fields.")
+    header = text[opening.end() : closing.start() + 1]
+    fields = read_fields(header, first_line=opening[0].count("\n") + 1)
+    named = {_field_name(name): _flat(value) for name, value in fields.items()}
+    return Document(named, text[closing.end() :].strip())
+
+
+@lru_cache(maxsize=256)
+def _field_name(written: str) -> str:
+    return written.lower().replace("-", "_").replace(" ", "_")
+
+
+def read_fields(header: str, first_line: int = 1) -> dict[str, Any]:
+    header = _HASHTAG_ENTRY.sub(_quoted, header)
+    header = _FLAT_LIST.sub(lambda items: _INDENT.sub("", items[0]), header)
+    with suppress(YamlError):
+        if isinstance(fields := parse_yaml(header) or {}, dict):
+            return fields
+    try:
+        if isinstance(fields := parse_yaml(_mended(header)) or {}, dict):
+            return fields
+        problem = "it is not a list of `name: value` lines"
+    except YamlError as error:
+        problem = f"line {(error.line or 1) + first_line - 1}: {error.problem}"
+    raise Unreadable(
+        f"Its frontmatter is not valid YAML ({problem}).",
+        "Name each field once, and put quotes around its value.",
+    )
+
+
+def _flat(value: object) -> str | list[str]:
+    """Reduce a YAML value to a string or a list of strings."""
+    if isinstance(value, dict):  # Indented prose with a colon in it.
+        value = " ".join(f"{name}: {text}" for name, text in value.items() if isinstance(text, str))
+    if isinstance(value, list):
+        return [item for item in value if isinstance(item, str)]
+    return value if isinstance(value, str) else ""
+
+
+def _mended(header: str) -> str:
+    """Fix common mistakes: tabs, no-break spaces, and unquoted prose that contains a colon."""
+    header = _SURROGATES.sub(lambda found: repair(json.loads(f'"{found[0]}"')), header)
+    return _PLAIN_ENTRY.sub(_quoted, header.replace("\t", "  ").replace("\xa0", " "))
+
+
+def _quoted(entry: re.Match[str]) -> str:
+    value = json.dumps(" ".join(entry[2].partition(" # ")[0].split()), ensure_ascii=False)
+    # Keep the number of lines, so that a later error reports the right line.
+    return f"{entry[1]}: {value}" + "\n" * entry[2].count("\n")

@@ -1,0 +1,170 @@
+"""A run's records: the log on stderr and, if enabled, the trace."""
+
+import json
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from agent_entry import __version__
+from agent_entry.runtime.channel import Result
+from agent_entry.runtime.loop import cooldown
+from agent_entry.runtime.loop.model_prompt import ModelPrompt
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.payload import Payload
+from agent_entry.runtime.pi.environment import in_force
+from agent_entry.runtime.pi.locate import installed_version
+from agent_entry.runtime.prompt.snapshot import Inputs
+from agent_entry.runtime.record.changes import Watch
+from agent_entry.runtime.record.redact import Redactor
+from agent_entry.runtime.record.trace import Tracer, expire, run_name, trace_place
+from agent_entry.runtime.settings import Settings
+
+_MESSAGE_CHARS = 200
+
+
+class Journal:
+    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
+        self.name = ""
+        self.redactor = Redactor(environ)
+        self.trace = Tracer(self.redactor, on_fault=self.notice)
+        self._settings = settings
+        self._notices: dict[Notice, None] = {}
+        self._notices_traced = 0
+        self._foreseen: ModelPrompt | None = None
+        self._replay: dict[str, Any] | None = None
+        self._layers: Sequence[object] = []
+        self._watch: Watch | None = None
+        self._logger = structlog.wrap_logger(
+            structlog.WriteLogger(sys.stderr),
+            processors=[
+                lambda _logger, _level, fields: self.redactor.value(fields),
+                structlog.processors.add_log_level,
+                structlog.processors.TimeStamper(fmt="iso", key="ts"),
+                structlog.processors.JSONRenderer(),
+            ],
+        )
+
+    def log(self, event: str, level: str = "info", /, **fields: Any) -> None:
+        """Write one JSON log line to stderr. Never pass chat text."""
+        with suppress(OSError):  # A closed or full stderr must not cost the answer.
+            getattr(self._logger, level)(event, **fields)
+
+    def notice(self, *texts: Notice) -> None:
+        for text in texts:
+            if text not in self._notices:
+                self._notices[text] = None
+                self.log("notice", "warning", code=text.code, text=str(text))
+
+    def open(self, payload: Payload | None) -> None:
+        """Name the run, open its trace if tracing is on, and delete expired traces.
+
+        `payload` is None for a run that failed before its payload was parsed.
+        """
+        self.name = run_name(self._settings, payload.nonce if payload else "", time.time())
+        self.redactor.learn(payload.extra_env if payload else {})
+        workspace = Path(payload.space_workspace).absolute() if payload else None
+        place = trace_place(
+            self._settings, self.name, workspace if workspace and workspace.is_dir() else None
+        )
+        self.notice(*place.notices)
+        if place.file:
+            self.trace.open(place.file)
+        if self.trace.active and workspace:
+            self._watch = Watch(workspace, place.file)
+        if place.folder:
+            expire(place.folder, self._settings.trace_ttl_days, time.time())
+
+    def begin(
+        self, header: dict[str, Any], foreseen: ModelPrompt, replay: dict[str, Any] | None = None
+    ) -> None:
+        self.log(
+            "run", **{key: header[key] for key in ("name", "space", "role", "sandbox", "build")}
+        )
+        if self.trace.active:
+            message = self.trace.clip(foreseen.snapshot.inputs.payload.prompt)[:_MESSAGE_CHARS]
+            self.trace.tell("run", **header, message=message)
+            self._foreseen, self._replay = foreseen, replay
+
+    def context(self, briefing: ModelPrompt | None = None) -> Sequence[object] | None:
+        """Write the trace's `context` line: the first request's layers, or else the expected ones.
+
+        For a later request, write nothing, and return its layers if they differ from those traced.
+        """
+        if not (self.trace.active and (prompt := briefing or self._foreseen)):
+            return None
+        from agent_entry.runtime.record.schema import (
+            recorded,  # Only a traced run needs the schema.
+        )
+
+        layers, unlisted = recorded(prompt.layers)
+        if not self._foreseen:
+            return None if layers == self._layers else layers
+        self._foreseen, self._layers, self._notices_traced = None, layers, len(self._notices)
+        about = {"notices": list(self._notices), "unlisted": unlisted, "replay": self._replay}
+        self.trace.tell("context", layers=layers, **about)
+        return None
+
+    def end(self, result: Result) -> None:
+        if not self.name:
+            self.open(None)
+        self.context()
+        if self.trace.active:
+            more: dict[str, Any] = {"notices": list(self._notices)[self._notices_traced :]}
+            if self._watch:
+                changed, more["changed_complete"] = self._watch.changed()
+                more["changed"] = [name for name in changed if name != cooldown.FILE]
+            self.trace.tell("result", **result, **more)
+        self.log("result", **{key: value for key, value in result.items() if key != "reply"})
+        if io_dir := self._settings.machine.io_dir:
+            self.trace.make_room(io_dir, len(json.dumps(result)))
+
+
+def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
+    settings, caller = inputs.settings, inputs.caller
+    commit = settings.agent_entry_commit
+    return {
+        "name": name,
+        "bot": settings.bot_username,
+        "project": None,
+        "space": caller.space,
+        "workspace": inputs.workspace.shown,
+        "caller": caller.id,
+        "caller_name": caller.name,
+        "role": caller.role,
+        "task": inputs.task,
+        "permissions": list(caller.permissions),
+        "permissions_source": caller.permissions_source,
+        "mode": "override" if settings.override_pi_system_prompt else "append",
+        "pi_version": installed_version(pi),
+        "model_chain": [model.model_dump() for model in settings.chain],
+        "sandbox": sandbox,
+        "secrets": in_force(settings.machine),
+        "network": _network(settings, caller.role),
+        "build": f"{__version__}+{commit}" if commit else __version__,
+    }
+
+
+def replay(inputs: Inputs, now: datetime, seconds_left: float) -> dict[str, Any]:
+    """Return the per-message inputs that a replay needs and the project's files cannot supply."""
+    settings = inputs.settings
+    variables = {
+        "CALLER_PERMISSIONS": ",".join(inputs.caller.permissions),
+        "MERCURY_DENIED_CLIS": ",".join(settings.machine.denied),
+        "HISTORY_SPEAKERS": json.dumps(settings.history_speakers or []),
+        **({"SCHEDULED_TASK": inputs.task} if inputs.task else {}),
+    }
+    kept = set(Payload.model_fields) - {"extra_env", "claimed_env_sources"}
+    payload = inputs.payload.model_dump(mode="json", by_alias=True, include=kept, exclude_none=True)
+    seconds = max(0, int(seconds_left))
+    return {"payload": payload, "variables": variables, "now": now, "seconds_left": seconds}
+
+
+def _network(settings: Settings, role: str) -> str:
+    policy = settings.machine.network_for(role)
+    return ",".join(rule.text for rule in policy.rules) or "off" if policy else "open"

@@ -1,0 +1,211 @@
+"""Start confined processes, and make sure that none of their descendants outlives the run."""
+
+import ctypes
+import os
+import resource
+import signal
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
+from typing import NamedTuple
+
+from agent_entry.runtime.sandbox.choose import Sandbox
+from agent_entry.runtime.sandbox.shell import SET
+
+# Node hides the lowest descriptors from its own children, but lets a high one leak to them.
+CHANNEL_DESCRIPTOR = 3
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PATIENCE_SECONDS = 1.0
+_LOOKS = 5
+
+
+class Processes:
+    """Starts, reaps and kills the confined processes.
+
+    It uses Popen, because anyio's open_process cannot apply Landlock between fork and exec.
+    """
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self._started: dict[int, Popen[bytes]] = {}
+        # A shell that exec'd this process may have left children, which must not be killed.
+        self._inherited = set(_children()[os.getpid()]) if _has_children() else set()
+        if sys.platform == "linux":
+            # Orphans now come to us instead of to init, however they detach themselves.
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def start(
+        self, command: list[str], cwd: Path, environment: dict[str, str], channel: int
+    ) -> Popen[bytes]:
+        def in_child() -> None:
+            self.sandbox.restrict()
+            # A core dump of pi would contain its keys.
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            os.dup2(channel, CHANNEL_DESCRIPTOR)
+
+        # If the shell wrapper sets the commands' PATH, pi keeps a PATH of its own.
+        own_path = {"PATH": environment["PATH"]} if f"{SET}PATH" in environment else {}
+        process = Popen(
+            self.sandbox.command(command, cwd),
+            cwd=cwd,
+            env=environment | self.sandbox.environment | own_path,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            bufsize=0,
+            pass_fds=[CHANNEL_DESCRIPTOR],
+            preexec_fn=in_child,
+            start_new_session=True,
+        )
+        self._started[process.pid] = process
+        return process
+
+    def output_of(
+        self, command: str, cwd: Path, environment: dict[str, str], seconds: float
+    ) -> str:
+        """Run a confined shell command and return its stdout, or "" if it fails or times out."""
+        with Popen(
+            [*self.sandbox.prefix, "/bin/sh", "-c", command],
+            cwd=cwd,
+            env=environment | self.sandbox.environment,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=DEVNULL,
+            preexec_fn=self.sandbox.restrict,
+        ) as process:
+            try:
+                printed, _ = process.communicate(timeout=seconds)
+            except TimeoutExpired:
+                return ""
+            finally:
+                self.end(process)
+        return "" if process.returncode else printed.decode(errors="replace").strip()
+
+    def reap(self) -> None:
+        """Collect children that have ended, or the agent would see them as still running."""
+        for process in list(self._started.values()):
+            if process.poll() is not None:
+                del self._started[process.pid]
+        if sys.platform == "linux":
+            with suppress(ChildProcessError):
+                while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    if ended.si_pid in self._started:
+                        self._started.pop(ended.si_pid).poll()
+                    else:
+                        os.waitpid(ended.si_pid, 0)
+
+    def end(self, process: Popen[bytes]) -> None:
+        """End one process and what still descends from it."""
+        if process.poll() is None:
+            _kill(_families([process.pid], _children()))
+            process.wait()
+
+    def end_all(self) -> None:
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < give_up:
+            self.reap()
+            children = _children() if _has_children() else defaultdict(list)
+            ours = {*children[os.getpid()], *self._started} - self._inherited
+            if not ours:
+                return
+            _kill(_families(list(ours), children))
+            time.sleep(0.001)
+
+    def has_tools(self) -> bool:
+        """Whether a command or a job may be running. Without /proc, that is always so."""
+        self.reap()
+        # A process that forks and exits can slip between the listing and the reading.
+        for _ in range(_LOOKS):
+            tools, saw_all = self._tools()
+            if tools or saw_all:
+                return bool(tools)
+        return True
+
+    def end_tools(self) -> bool:
+        """End every command and job, but not pi. Return whether there was any."""
+        give_up, found = time.monotonic() + _PATIENCE_SECONDS, False
+        while (tools := self._tools()[0]) and time.monotonic() < give_up:
+            found = True
+            # A signal to a group also reaches a child that is being forked.
+            _kill([*{-process.group for process in tools.values() if process.group > 1}, *tools])
+            time.sleep(0.001)
+            self.reap()
+        return found
+
+    def _tools(self) -> tuple[dict[int, "_Process"], bool]:
+        """Return the processes of commands and jobs, and whether every process was seen.
+
+        pi starts each command in a session of its own, and no process can join pi's.
+        """
+        table, saw_all = _table()
+        children = _children(table)
+        roots = [pid for pid in children[os.getpid()] if pid not in self._inherited]
+        ours = {*self._started, os.getsid(0)}
+        family = _families(roots, children)
+        return {pid: table[pid] for pid in family if table[pid].session not in ours}, saw_all
+
+
+class _Process(NamedTuple):
+    parent: int
+    group: int
+    session: int
+
+
+def descends_from_us(pid: int) -> bool:
+    """Whether `pid` is a descendant of this process, or no longer exists.
+
+    A server that has daemonised may have called `listen` in a process that has since exited.
+    """
+    if pid and not os.path.exists(f"/proc/{pid}"):
+        return True
+    return pid in _families([os.getpid()], _children())[1:]
+
+
+def _has_children() -> bool:
+    if sys.platform != "linux":
+        return False
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _table() -> tuple[dict[int, _Process], bool]:
+    """Return the processes by id, and whether none ended while they were being read."""
+    table, saw_all = {}, sys.platform == "linux"
+    for pid in filter(str.isdigit, os.listdir("/proc") if saw_all else ()):
+        try:
+            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+                # The process name before these fields is in parentheses, and may hold anything.
+                fields = file.read(512).rpartition(b")")[2].split()
+            table[int(pid)] = _Process(int(fields[1]), int(fields[2]), int(fields[3]))
+        except PermissionError:
+            pass
+        except (OSError, IndexError):
+            saw_all = False
+    return table, saw_all
+
+
+def _children(table: dict[int, _Process] | None = None) -> defaultdict[int, list[int]]:
+    children = defaultdict(list)
+    for pid, process in (table or _table()[0]).items():
+        children[process.parent].append(pid)
+    return children
+
+
+def _families(roots: list[int], children: defaultdict[int, list[int]]) -> list[int]:
+    family = list(roots)
+    for pid in family:
+        family += children.pop(pid, ())
+    return family
+
+
+def _kill(pids: list[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
