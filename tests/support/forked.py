@@ -20,7 +20,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from agent_entry.cli import main as cli
-from agent_entry.cli.trials import local, worker
+from agent_entry.cli.trials import local
+from agent_entry.runtime.trial import worker
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.warm"])

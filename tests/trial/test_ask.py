@@ -11,11 +11,10 @@ import pytest
 
 from agent_entry.cli.image.scripted import Step
 from agent_entry.cli.trials.copy import Copy, SharedFiles
-from agent_entry.cli.trials.hooks import Orders, TrialHooks
-from agent_entry.cli.trials.places import Places
 from agent_entry.cli.trials.sample import Call, Sample
 from agent_entry.cli.views.terminal.samples import sample_text
 from agent_entry.runtime.loop import cooldown
+from agent_entry.runtime.trial.hooks import Orders, Places, TrialHooks
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, running, wait_for, write
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import GLOBAL, MAIN

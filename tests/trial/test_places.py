@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_entry.cli.trials.copy import MOST_FILE_MB, Copy
-from agent_entry.cli.trials.places import Places
+from agent_entry.cli.trials.copy import Copy
+from agent_entry.runtime.trial.hooks import Places
+from agent_entry.runtime.trial.worker import MOST_FILE_MB
 from tests.support.bot import write
 
 PLACES = Places("/spaces/main", "/home/mercury/.pi/agent", "/docs/mercury", None)

@@ -9,7 +9,6 @@ from agent_entry.cli.commands import trial_options
 from agent_entry.cli.commands.trace_filters import warn
 from agent_entry.cli.matching import contains
 from agent_entry.cli.trials.cases import append_case, literal
-from agent_entry.cli.trials.hooks import matches
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.views.output import print_json
 from agent_entry.cli.views.terminal.samples import draw_bill, draw_question, draw_replay
@@ -19,6 +18,7 @@ from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.record.schema import Report
 from agent_entry.runtime.text import repair
+from agent_entry.runtime.trial.hooks import matches
 
 EXAMPLE = "agent-entry replay --save-test behaviour.yaml --expect 19:00 --reject 18:30"
 

@@ -14,10 +14,9 @@ from agent_entry.cli.project.profile_folder import ProfileProject, open_project
 from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces.index import name_of
 from agent_entry.cli.traces.read import read_trace
+from agent_entry.cli.traces.recorded import layers_from
 from agent_entry.cli.trials.blame import removable
-from agent_entry.cli.trials.hooks import matches
 from agent_entry.cli.trials.local import users_variables
-from agent_entry.cli.trials.places import Places
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.trials.sampler import Runner, open_sampler
 from agent_entry.cli.trials.scene import Scene, set_scene
@@ -33,6 +32,7 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.settings import Model
 from agent_entry.runtime.text import first_few, repair
+from agent_entry.runtime.trial.hooks import Places, matches
 
 _MOST_REPEATS = 1_000
 _MOST_JOBS = 32
@@ -225,7 +225,9 @@ class Setup:
             scene = scene.but(commands={c: known[c] for c in known if "mrctl" in c})
         scene = replace(scene, notices=scene.notices + recording.notices)
         if given.as_recorded:
-            scene = scene.but(layers=[b.model_dump() for b in recording.sample.report.layers])
+            scene = scene.but(
+                layers=layers_from(b.model_dump() for b in recording.sample.report.layers)
+            )
         return scene.but(seconds_left=recording.seconds_left).without(*given.without)
 
     @contextmanager

@@ -13,7 +13,6 @@ from pydantic import Field, ValidatorFunctionWrapHandler, field_validator, model
 
 from agent_entry.cli import matching
 from agent_entry.cli.documents import Strict
-from agent_entry.cli.trials.hooks import TOOLS, matches
 from agent_entry.cli.trials.judge import NoRuling, Ruling, judge
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.scene import Scene
@@ -21,6 +20,7 @@ from agent_entry.cli.trials.scheduler import Lab
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import Unreadable
 from agent_entry.runtime.text import decode
+from agent_entry.runtime.trial.hooks import TOOLS, matches
 
 RUBRIC = "llm-rubric"
 

@@ -17,7 +17,6 @@ from docker.types import LogConfig
 from docker.utils.socket import frames_iter
 
 from agent_entry.cli.image.probe import HOME, HOST_PATH, IO_DIR, PACKAGE
-from agent_entry.cli.trials import supervision, worker
 from agent_entry.cli.trials.copy import Copy
 from agent_entry.cli.trials.local import users_variables
 from agent_entry.cli.trials.sample import LEFT_BEHIND
@@ -25,6 +24,7 @@ from agent_entry.cli.trials.scene import Scene
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.machine import NETWORK_ADDITION, PREFIX, VARIABLES
 from agent_entry.runtime.pi import keys
+from agent_entry.runtime.trial import supervision, worker
 
 _AGENT = 1000
 _START = (
@@ -109,7 +109,7 @@ class Image:
 
     def _require_worker(self, container: Container) -> None:
         try:
-            b"".join(container.get_archive(f"{PACKAGE}/trial/supervision.py")[0])
+            b"".join(container.get_archive(f"{PACKAGE}/runtime/trial/worker.py")[0])
         except NotFound:
             raise EntryError(
                 f"The image {self._name} cannot run trials. Build it from this release with "

@@ -1,4 +1,4 @@
-"""Make the scratch copy of a space. The `places` module describes its layout."""
+"""Make the scratch copy of a space. `runtime.trial.hooks` describes its layout."""
 
 import os
 import re
@@ -13,8 +13,7 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import absolute_path
 from agent_entry.runtime.text import first_few
-
-MOST_FILE_MB = 25
+from agent_entry.runtime.trial.worker import MOST_FILE_MB
 
 _SHARED_FROM_BYTES = 128 * 1024
 
@@ -35,16 +34,6 @@ class SharedFiles:
                 folder = tempfile.mkdtemp(dir=self._folder)
                 self._copies[key] = shutil.copy2(source, f"{folder}/file", follow_symlinks=False)
         os.link(self._copies[key], target, follow_symlinks=False)
-
-
-def unshare(workspace: str, name: str) -> None:
-    """Replace each hard-linked file called `name` with a private copy, before a tool writes to it.
-
-    Files are matched by name, because a subagent's relative path may start in any folder.
-    """
-    for path in (os.path.join(at, name) for at, _, names in os.walk(workspace) if name in names):
-        if os.path.isfile(real := os.path.realpath(path)) and os.stat(real).st_nlink > 1:
-            os.replace(shutil.copy2(real, f"{real}.{os.urandom(4).hex()}"), real)
 
 
 class Copy:

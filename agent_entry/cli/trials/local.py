@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_entry.cli.project.variables import OWN
-from agent_entry.cli.trials import supervision, worker
 from agent_entry.cli.trials.copy import Copy
 from agent_entry.cli.trials.scene import Scene
 from agent_entry.runtime.machine import NETWORK_ADDITION, PREFIX, variable
 from agent_entry.runtime.sandbox import bwrap, landlock
+from agent_entry.runtime.trial import supervision, worker
 
 _OF_THIS_MACHINE = ("HOME", "TMPDIR", "PYTHONPATH", "XDG_CACHE_HOME")
 

@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 from agent_entry.cli.traces.analysis import tool_calls
 from agent_entry.cli.traces.read import Trace, parse_trace
-from agent_entry.cli.trials import worker
-from agent_entry.cli.trials.hooks import Orders
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.record.schema import LayerRecord, Report, Response, ToolCall, Usage
 from agent_entry.runtime.text import repair
+from agent_entry.runtime.trial import worker
+from agent_entry.runtime.trial.hooks import Orders
 
 RESULT, TRACE = "result.json", "trace.jsonl"
 LEFT_BEHIND = (RESULT, TRACE, worker.PREVIEW, worker.HOST_CALLS, worker.UNMASKED)

@@ -20,9 +20,7 @@ from typing import Protocol
 from agent_entry.cli.image.pi.install import ensure_pi
 from agent_entry.cli.project.example import model as example_model
 from agent_entry.cli.project.layered import inside
-from agent_entry.cli.trials import worker
-from agent_entry.cli.trials.copy import MOST_FILE_MB, Copy, SharedFiles
-from agent_entry.cli.trials.hooks import TrialHooks
+from agent_entry.cli.trials.copy import Copy, SharedFiles
 from agent_entry.cli.trials.local import ThisMachine
 from agent_entry.cli.trials.sample import Sample, read_sample
 from agent_entry.cli.trials.scene import Scene
@@ -32,6 +30,8 @@ from agent_entry.runtime.machine import pi_variables
 from agent_entry.runtime.preview import PiAnswers, preview
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.record.schema import Report
+from agent_entry.runtime.trial import worker
+from agent_entry.runtime.trial.hooks import TrialHooks
 
 # A run enforces its own deadline. This grace period is for a run that fails to.
 _OVERDUE_SECONDS = 60
@@ -154,7 +154,7 @@ def _key(scene: Scene) -> str:
 
 def _content(workspace: Mount, path: str) -> bytes | None:
     try:
-        return workspace.read(path, MOST_FILE_MB * MEGABYTE).data
+        return workspace.read(path, worker.MOST_FILE_MB * MEGABYTE).data
     except Unreadable:
         return None
 

@@ -13,8 +13,6 @@ from agent_entry.cli.project import Project, RunPlan, credentials, global_skills
 from agent_entry.cli.project.layered import NOTHING, Overlay, inside, mount
 from agent_entry.cli.project.plan import DOCS_MOUNT, GLOBAL_MOUNT
 from agent_entry.cli.project.space import DEFAULT_WINDOW
-from agent_entry.cli.trials.hooks import Orders
-from agent_entry.cli.trials.places import Places
 from agent_entry.cli.trials.situation import Situation, in_zone, payload_rows
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.notices import Notice
@@ -26,6 +24,7 @@ from agent_entry.runtime.prompt.request import attachment_path, local_zone
 from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.settings import Model, Settings
 from agent_entry.runtime.text import first_few
+from agent_entry.runtime.trial.hooks import Orders, Output, Places
 
 # A model without prices costs nothing, so --max-cost alone would not end a runaway.
 MOST_TURNS = 25
@@ -210,7 +209,10 @@ def set_scene(
     if "SPACE_MEMBERS" not in environ and "members" not in payload:
         scene.sources.pop("members", None)
 
-    commands = {command.strip(): output for command, output in situation.commands.items()}
+    commands = {
+        command.strip(): Output(one.output, one.failed)
+        for command, one in situation.commands.items()
+    }
     scene = scene.but(now=now, commands=commands, fallbacks=fallbacks)
     scene = scene.with_files({path: text.encode() for path, text in situation.files.items()})
     notices = [one for one in scene.notices if one.code not in _NEEDLESS]

@@ -9,9 +9,9 @@ from typing import TypeVar
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.scene import Scene
 from agent_entry.cli.trials.search import Spent
-from agent_entry.cli.trials.supervision import CUT_SHORT
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.settings import Model
+from agent_entry.runtime.trial.supervision import CUT_SHORT
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -11,14 +11,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from agent_entry.cli.trials import supervision
-from agent_entry.cli.trials.copy import MOST_FILE_MB
-from agent_entry.cli.trials.hooks import Orders, TrialHooks
 from agent_entry.runtime.main import main as run_message
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.layers import join
 from agent_entry.runtime.record import history
+from agent_entry.runtime.trial import supervision
+from agent_entry.runtime.trial.hooks import Orders, TrialHooks
 
+MOST_FILE_MB = 25
 ORDERS, PREVIEW, HOST_CALLS = "orders.json", "preview.json", "host-calls.json"
 # What a trace masks or leaves out: the prompts, the commands, and the files that were written.
 UNMASKED = "unmasked.json"
@@ -44,7 +44,7 @@ def main() -> int:
 
 
 def _with_a_host(hooks: TrialHooks, io_dir: Path) -> int:
-    from agent_entry.cli.trials.recorder import Recorder
+    from agent_entry.runtime.trial.recorder import Recorder
 
     with Recorder() as host:
         status = run_message({**os.environ, **host.variables}, hooks)

@@ -1,32 +1,71 @@
-"""All the ways in which a trial differs from a run."""
+"""The paths that the model sees, and where they are in a scratch copy.
+
+A copy mirrors a container's file tree: /spaces/main is at ROOT/spaces/main. It holds only the
+mounts, and every symlink in it points inside it. So a path that begins with ROOT and has no `..`
+cannot escape, whichever other spellings of the path pi tries.
+"""
 
 import os
+import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from agent_entry.cli.traces.recorded import layers_from
-from agent_entry.cli.trials.copy import unshare
-from agent_entry.cli.trials.places import Places
-from agent_entry.cli.trials.situation import Output
-from agent_entry.cli.trials.supervision import Supervisor
 from agent_entry.runtime.loop.hooks import Hooks
 from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.locate import find_pi
 from agent_entry.runtime.prompt import kinds, wording
 from agent_entry.runtime.prompt.agents import TOOL_NAME
+from agent_entry.runtime.prompt.files import tool_path
 from agent_entry.runtime.prompt.layers import Layer, without
 from agent_entry.runtime.prompt.snapshot import Inputs
+from agent_entry.runtime.trial.supervision import Supervisor
+
+HOME = "/home/mercury"
+
+
+class Places(NamedTuple):
+    workspace: str
+    global_dir: str
+    docs: str | None
+    # Where pi's preamble says that pi is installed. None keeps this machine's path.
+    pi: str | None
+
+    def allow(self, root: str, path: str, *, writing: bool) -> str | None:
+        """Return the path to give pi in place of the model's, or None if it is out of bounds."""
+        try:
+            absolute = tool_path(path, self.workspace, HOME)
+            real = os.path.realpath(root + absolute)
+        except ValueError:  # A NUL, or a malformed URL.
+            return None
+        folders = [self.workspace] if writing else [self.workspace, self.global_dir, self.docs]
+        if not any(f"{real}/".startswith(f"{root}{folder}/") for folder in folders if folder):
+            return None
+        # A plain relative path stays, as a subagent may have a working directory of its own.
+        plain = path in (".", absolute.removeprefix(f"{self.workspace}/"))
+        return path if plain and re.match(r"[\w.]", path) else root + absolute
+
+
+# JOINED: All the ways in which a trial differs from a run.
+
 
 WRITING_TOOLS = ("edit", "write")
 _FILE_TOOLS = ("read", "grep", "find", "ls", *WRITING_TOOLS)
 TOOLS = ("bash", TOOL_NAME, *_FILE_TOOLS)
+
+
+class Output(NamedTuple):
+    """The result to give a shell command in place of running it."""
+
+    output: str
+    failed: bool
 
 
 class Orders(BaseModel):
@@ -36,8 +75,8 @@ class Orders(BaseModel):
     commands: dict[str, Output] = {}
     # Patterns of layer ids.
     without: list[str] = []
-    # Records of layers to send in place of today's.
-    layers: list[dict[str, Any]] | None = None
+    # Layers to send in place of today's.
+    layers: list[Layer] | None = None
     # The copy's root. Empty with `shell`: the copy is then the container, which confines tools.
     root: str = ""
     shell: bool = False
@@ -58,6 +97,16 @@ def not_run() -> Notice:
 def outside(places: Places) -> Notice:
     text = wording.say("trial/outside", workspace=places.workspace, global_dir=places.global_dir)
     return Notice(text, code="trial_outside")
+
+
+def unshare(workspace: str, name: str) -> None:
+    """Replace each hard-linked file called `name` with a private copy, before a tool writes to it.
+
+    Files are matched by name, because a subagent's relative path may start in any folder.
+    """
+    for path in (os.path.join(at, name) for at, _, names in os.walk(workspace) if name in names):
+        if os.path.isfile(real := os.path.realpath(path)) and os.stat(real).st_nlink > 1:
+            os.replace(shutil.copy2(real, f"{real}.{os.urandom(4).hex()}"), real)
 
 
 class TrialHooks(Hooks):
@@ -86,7 +135,7 @@ class TrialHooks(Hooks):
 
     def layers(self, layers: list[Layer], subagent: str | None) -> list[Layer]:
         if self.orders.layers is not None and subagent is None:
-            layers = layers_from(self.orders.layers)
+            layers = self.orders.layers
         else:
             layers = [self._as_in_image(b) if b.kind.name == kinds.PI.name else b for b in layers]
         patterns = self.orders.without
