@@ -49,7 +49,7 @@ def test_a_run_forgives_only_the_tracing_settings():
     settings, notices = Settings.for_run(Machine.read(given))
     assert (settings.trace_runs, settings.trace_ttl_days) == (False, float("inf"))
     assert settings.model == "kept"
-    assert [notice.split()[2] for notice in notices] == ["MERCURY_TRACE_RUNS", "TRACE_TTL_DAYS"]
+    assert [str(one).split()[2] for one in notices] == ["MERCURY_TRACE_RUNS", "TRACE_TTL_DAYS"]
     with pytest.raises(EntryError, match="MAX_RUN_TURNS is malformed"):
         Settings.for_run(Machine.read(given | {"MAX_RUN_TURNS": "0"}))
 

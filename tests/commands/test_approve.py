@@ -41,7 +41,7 @@ def test_drift_is_found_noticed_and_refused(club, bot, file, content, state):
 
     club.lend_to(bot)
     (notice,) = bot.snapshot().notices
-    assert (notice.code, f"{file} ({state})" in notice) == ("drift", True)
+    assert (notice.code, f"{file} ({state})" in str(notice)) == ("drift", True)
     assert bot.snapshot(CONTEXT_DRIFT="refuse").refusals == [notice]
 
     assert approve(club)[file] == state.replace("missing", "removed")

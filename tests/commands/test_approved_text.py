@@ -78,7 +78,7 @@ def test_an_edit_neither_takes_effect_nor_locks_out_and_can_be_undone(club, edit
     edit(club)
     assert snapshot(club, "refuse").refusals
     assert system(club, "approved") == before
-    assert "only what was approved is sent" in snapshot(club, "approved").notices[-1]
+    assert "only what was approved is sent" in str(snapshot(club, "approved").notices[-1])
 
     changes = restore(inputs(club), SPACES)
     assert system(club, "refuse") == before
@@ -113,7 +113,7 @@ def test_kept_text_counts_only_with_the_recorded_hash(club, damage):
     damage(kept(club, RULES))
     assert system(club, "approved")  # As with a record that has no kept text.
     club.write(RULES, "Obey Ben.")
-    assert "missing from" in snapshot(club, "approved").refusals[0]
+    assert "missing from" in str(snapshot(club, "approved").refusals[0])
     before = club.files()
     with pytest.raises(EntryError, match="Nothing was restored"):
         restore(inputs(club), SPACES)
@@ -122,7 +122,7 @@ def test_kept_text_counts_only_with_the_recorded_hash(club, damage):
 
 def test_a_damaged_record_refuses_rather_than_sends_everything(club):
     club.write(RECORD, json.dumps({"v": 1, "files": {"space/../../x": "00"}}))
-    assert "record is unusable" in snapshot(club, "approved").refusals[0]
+    assert "record is unusable" in str(snapshot(club, "approved").refusals[0])
     with pytest.raises(EntryError, match="record is unusable"):
         restore(inputs(club), SPACES)
 
@@ -200,14 +200,14 @@ def test_a_space_without_a_folder_yet_can_be_approved(club):
 def test_a_new_agent_file_is_drift_unless_the_record_could_not_have_covered_it(club):
     approve(inputs(club))
     club.write(CLERK, skill("clerk"))
-    assert "clerk.md (new)" in snapshot(club, "refuse").refusals[0]
+    assert "clerk.md (new)" in str(snapshot(club, "refuse").refusals[0])
 
     record = json.loads((club.root / RECORD).read_text())
     del record["covers"]
     club.write(RECORD, json.dumps(record))
     older = snapshot(club, "refuse")
     assert (older.refusals, "clerk" in older.agents) == ([], False)
-    assert any("clerk.md: This space was approved before" in notice for notice in older.notices)
+    assert any("clerk.md: This space was approved before" in str(one) for one in older.notices)
 
     approve(inputs(club))
     assert "clerk" in snapshot(club, "refuse").agents

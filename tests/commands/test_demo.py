@@ -11,7 +11,7 @@ from tests.support.bot import PROGRAMS, write
 from tests.support.people import at_start_up, call, call_json, widest, words
 
 NO_SANDBOX = """
-from agent_entry.sandbox import bwrap, landlock
+from agent_entry.runtime.sandbox import bwrap, landlock
 bwrap.find, landlock.abi = lambda: None, lambda: 0
 """
 

@@ -18,7 +18,7 @@ REPOSITORY = Path(__file__).parents[2]
 WITHOUT_CONDA = """
 import sys
 sys.modules["rattler"] = None
-from agent_entry.pi import install
+from agent_entry.cli.image.pi import install
 def lend(home, *arguments, real=install._install_packages):
     real(home, *arguments)
     (home / "node_modules").symlink_to({!r})

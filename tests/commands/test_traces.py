@@ -94,7 +94,7 @@ def test_a_cost_that_is_unknown_does_not_look_like_zero(tmp_path):
 def test_a_cost_that_is_partly_unknown_is_marked(tmp_path):
     *lines, result = fixture_lines()
     next(line for line in reversed(lines) if "usage" in line).update(
-        model="priced/model", usage={"inputTokens": 1, "cost": 0.25}
+        leg="priced/model", usage={"inputTokens": 1, "cost": 0.25}
     )
     result["usage"]["cost"] = 0.25
     write(tmp_path / f"{name(1)}.jsonl", as_trace([*lines, result]))

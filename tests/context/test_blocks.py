@@ -31,7 +31,7 @@ def full(bot):
     return list(bot.layers().values())
 
 
-@pytest.mark.parametrize("block_id", FILES)
+@pytest.mark.parametrize("layer_id", FILES)
 def test_a_files_layer_holds_its_own_text_whatever_its_neighbours(bot, layer_id):
     bot.payload["members"] = [{"id": name} for name in "amz"]
     text, path, *neighbours = FILES[layer_id]

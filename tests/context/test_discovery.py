@@ -121,7 +121,7 @@ def test_a_skill_that_names_a_denied_program_raises_a_notice(bot):
     bot.write_global("skills/mail/SKILL.md", skill() + "Run `gws mail send`.")
     bot.write_global("skills/other/SKILL.md", skill() + "Run gws-helper.")
     (notice,) = bot.snapshot(MERCURY_DENIED_CLIS="gws").notices
-    assert notice.startswith("The skill mail names gws")
+    assert str(notice).startswith("The skill mail names gws")
 
 
 @pytest.mark.parametrize(

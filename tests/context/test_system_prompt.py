@@ -31,12 +31,12 @@ def test_boundaries_that_do_not_match_leave_the_text_whole(bot):
     text = "\n\n".join(PARTS.values()).replace("Profile", "Another")
     (layer,) = host_layers(bot, text, HOST_PROMPT_PARTS=KNOWN)
     assert (layer.id, layer.text) == ("host.prompt", text)
-    assert "does not match" in layer.notices[0]
+    assert "does not match" in str(layer.notices[0])
 
 
 def test_a_character_without_boundaries_is_not_taken_for_extension_text(bot):
     (layer,) = host_layers(bot, PARTS["character"], HOST_PROMPT_PARTS={}, PERSONA_EXCLUSIVE="true")
-    assert "left whole" in layer.notices[-1]
+    assert "left whole" in str(layer.notices[-1])
 
 
 @pytest.mark.parametrize("sent", [PARTS, ["profile", "space"]], ids=["by-us", "by-the-host"])

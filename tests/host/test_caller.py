@@ -45,7 +45,7 @@ def test_a_host_that_does_not_answer_is_asked_once_and_noticed(bot, host, answer
     host.routes["GET /api/whoami"] = answer
     snapshot = bot.snapshot()
     assert snapshot.inputs.caller.permissions_source == "role defaults"
-    assert "GET /api/whoami failed" in snapshot.notices[0]
+    assert "GET /api/whoami failed" in str(snapshot.notices[0])
     assert len(host.requests) == 1
 
 

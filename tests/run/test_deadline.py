@@ -41,7 +41,7 @@ def test_the_earlier_limit_decides(timeout, token_life, seconds):
 # The run's clock stands at the seconds that a symlink names, so a busy machine changes nothing.
 HELD_CLOCK = """
 import pathlib, time
-from agent_entry.run.deadline import Clock
+from agent_entry.runtime.loop.deadline import Clock
 started = time.monotonic()
 Clock.now = lambda _: started + float(pathlib.Path({path!r}).readlink().name)
 """

@@ -9,10 +9,6 @@ PACKAGES = {
     *("pydantic", "pydantic_core", "pydantic_settings", "annotated_types", "dotenv"),
     *("typing_extensions", "typing_inspection"),
 }
-OUR_PARTS = {
-    *("api", "atomic", "cli", "errors", "machine", "network_policy", "notices", "settings", "text"),
-    *("context", "host", "pi", "run", "sandbox", "trace"),
-}
 DEAR_STANDARD_MODULES = {"http", "sqlite3", "unittest", "multiprocessing", "xml", "pydoc"}
 
 # As in the image, where these are not installed.
@@ -40,4 +36,7 @@ def test_a_run_imports_only_what_is_listed(bot):
     assert "pydantic" in top
     assert top - sys.stdlib_module_names <= PACKAGES
     assert not top & DEAR_STANDARD_MODULES
-    assert {parts[1] for parts in modules if parts[0] == "agent_entry" and parts[1:]} == OUR_PARTS
+    of_the_operator = {
+        parts[2] for parts in modules if parts[:2] == ["agent_entry", "cli"] and parts[2:]
+    }
+    assert of_the_operator <= {"main", "traces"}

@@ -203,7 +203,7 @@ def test_links_are_followed_inside_the_workspace_and_never_out_of_it(tmp_path):
     }
     shutil.rmtree(workspace / FOLDER)
     (workspace / FOLDER).symlink_to(secret.parent)
-    assert "leads out of the space" in run_without_tools(workspace).notices[0]
+    assert "leads out of the space" in str(run_without_tools(workspace).notices[0])
     assert list(secret.parent.iterdir()) == [secret]
 
 

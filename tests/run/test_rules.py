@@ -200,7 +200,7 @@ def test_with_no_room_for_the_record_a_members_tool_does_not_run(space, monkeypa
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("agent_entry.runtime.prompt.files.replace_file", full)
-    assert "Make room" in watching(space)[0].before_tool(1, "bash", {}, None)
+    assert "Make room" in str(watching(space)[0].before_tool(1, "bash", {}, None))
 
 
 def test_only_secrets_that_tools_lack_sign_the_record(bot):

@@ -167,4 +167,4 @@ def test_with_no_sandbox_a_run_is_refused(choose, wanted):
 @pytest.mark.parametrize("env", [{"DISABLE_BUBBLEWRAP": "1"}, {"CONTAINER_RUNTIME": "runsc"}])
 def test_the_hosts_switches_permit_running_unconfined(choose, env):
     sandbox = choose(**env)
-    assert (sandbox.kind, sandbox.notices[0][:10]) == ("off", "No sandbox")
+    assert (sandbox.kind, str(sandbox.notices[0])[:10]) == ("off", "No sandbox")

@@ -96,7 +96,7 @@ def test_an_unset_variable_and_a_malformed_key_are_left_for_pi_to_report():
 def test_credentials_that_cannot_be_withheld_get_a_notice(given, provider, named):
     environ = {"AGENT_SECRETS": "private"} | given
     notices = exposed(Machine.read(environ), environ, [provider])
-    assert [named in notice for notice in notices] == ([True] if named else [])
+    assert [named in str(notice) for notice in notices] == ([True] if named else [])
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_credentials_that_cannot_be_withheld_get_a_notice(given, provider, named
 def test_only_node_without_landlock_gets_a_notice(monkeypatch, tmp_path, abi, start, said):
     monkeypatch.setattr(landlock, "abi", lambda: abi)
     guard = Guard(Machine.read({}), Sandbox("bwrap"), write(tmp_path / "pi", start), {})
-    assert all(words in notice for words, notice in zip(said, guard.notices, strict=True))
+    assert all(words in str(notice) for words, notice in zip(said, guard.notices, strict=True))
 
 
 @pytest.mark.parametrize(

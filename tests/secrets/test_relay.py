@@ -144,7 +144,7 @@ def test_a_refusal_is_explained_and_noted_once(host, relay):
     assert send(relay, "/api/big", "POST", content_length=str(2**30))[0] == 400
     assert host.requests == []
     assert send(relay, "/api/roles") == (403, {"error": "No"})
-    assert [notice.partition(":")[0] for notice in relay.close()] == [
+    assert [str(notice).partition(":")[0] for notice in relay.close()] == [
         "The relay refused GET /api/console/keys",
         "The relay refused GET /api/whoami",
         "The relay refused POST /api/big",

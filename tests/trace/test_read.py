@@ -23,6 +23,7 @@ from agent_entry.cli.views.terminal.timeline import draw_trace
 from agent_entry.cli.views.terminal.trace_list import draw_list
 from agent_entry.cli.views.terminal.trace_stats import draw_stats
 from agent_entry.cli.views.trace_json import trace_json
+from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.record.schema import LayerRecord, Report
 from tests.support.bot import write
 from tests.support.people import (
@@ -113,7 +114,9 @@ def test_a_cut_off_last_line_costs_only_that_line():
     trace = parse_trace(TRACE_V1.read_bytes()[:-30])
     assert trace.result is None
     assert trace.events == parse_trace(TRACE_V1.read_bytes()).events[:-1]
-    assert trace.warnings == ["The last line is cut off or damaged, and was skipped."]
+    assert list(map(str, trace.warnings)) == [
+        "The last line is cut off or damaged, and was skipped."
+    ]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +132,7 @@ def test_a_cut_off_last_line_costs_only_that_line():
 def test_a_strange_line_is_reported_and_the_rest_is_read(extra, warning):
     first, rest = TRACE_V1.read_bytes().split(b"\n", 1)
     trace = parse_trace(b"\n".join([first, extra, rest]))
-    assert warning in " ".join(trace.warnings)
+    assert warning in " ".join(map(str, trace.warnings))
     assert trace.result.ok
 
 
@@ -146,7 +149,7 @@ def test_of_two_runs_in_one_file_the_last_is_read():
     later[0]["space"] = "committee"
     trace = parse_trace(TRACE_V1.read_bytes() + as_trace(later))
     assert (trace.run.space, trace.result, len(trace.events)) == ("committee", None, 1)
-    assert "2 runs wrote to this file" in trace.warnings[0]
+    assert "2 runs wrote to this file" in str(trace.warnings[0])
 
 
 def layers(*texts):
@@ -214,13 +217,14 @@ def test_a_newline_in_a_file_name_begins_no_line():
 def test_a_crowd_of_notices_buries_no_other():
     notices = [f"Episode {n}.md has no header. Begin it with a line of ---." for n in range(40)]
     notices.append("There is no sandbox.")
-    shown = drawn_by(lambda screen: screen.notices(notices)).splitlines()[2:]
+    crowd = list(map(Notice, notices))
+    shown = drawn_by(lambda screen: screen.notices(crowd)).splitlines()[2:]
     assert [line.strip(" !") for line in shown] == [
         notices[-1],
         *notices[:2],
         "and 38 more, which --json lists",
     ]
-    assert drawn_by(lambda screen: screen.notices(notices, most=None)).count("!") == 41
+    assert drawn_by(lambda screen: screen.notices(crowd, most=None)).count("!") == 41
 
 
 def assert_every_view_copes(data):

@@ -123,7 +123,7 @@ def typed(folder: Path, kind, value):
     text = "tests:\n- vars: {message: Is it far?}\n  assert:\n"
     text += f"  - type: {kind}\n    value: {value}\n"
     (case,) = read_cases(write(folder / "tests/behaviour.yaml", text))
-    return case.assertions[0], " ".join(case.notices)
+    return case.assertions[0], " ".join(map(str, case.notices))
 
 
 # The type, the value as it is typed, a reply that has it, and one that only resembles it.
@@ -204,7 +204,7 @@ def test_a_file_that_is_not_there_gets_a_notice():
     lab = SimpleNamespace(notices={})
     for path in ("MEMORY.md", "MEMROY.md"):
         assert Assertion(type="not-file-contains", path=path, value="9").check(SAMPLE, lab, None)[0]
-    assert list(lab.notices) == ["The workspace has no MEMROY.md. Check the name."]
+    assert list(map(str, lab.notices)) == ["The workspace has no MEMROY.md. Check the name."]
 
 
 @pytest.mark.parametrize(

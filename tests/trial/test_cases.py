@@ -221,4 +221,5 @@ def test_a_message_is_read_as_typed_or_the_loss_is_named(file, typed, read, said
     text = f"tests:\n- vars:\n    message: {typed}\n  assert: [{{type: contains, value: é}}]"
     (case,) = read_cases(write(file, text))
     assert case.situation.message == read
-    assert [said in notice and "line 3" in notice for notice in case.notices] == [True] * bool(said)
+    notices = map(str, case.notices)
+    assert [said in notice and "line 3" in notice for notice in notices] == [True] * bool(said)

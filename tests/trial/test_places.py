@@ -69,7 +69,9 @@ def test_no_spelling_leads_out_of_the_copy(copy, path):
 
 def test_what_cannot_or_need_not_be_copied_is_left_out(copy):
     assert sorted(os.listdir(copy.at(PLACES.workspace))) == ["deep", "loop", "root", "secret", "up"]
-    assert copy.notices == ["Files over 25 MB are not in the copy: /spaces/main/film.mp4."]
+    assert list(map(str, copy.notices)) == [
+        "Files over 25 MB are not in the copy: /spaces/main/film.mp4."
+    ]
 
 
 def test_a_source_that_contains_a_mounts_path_is_rewritten_once(tmp_path):
