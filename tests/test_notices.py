@@ -1,8 +1,8 @@
 import yaml
 
+from agent_entry.cli.commands.common.screen import representative
 from agent_entry.cli.image.scripted import Step
 from agent_entry.cli.traces.read import parse_trace
-from agent_entry.cli.views.notices import unlike
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.record.schema import Report
 from tests.support.bot import bash
@@ -31,7 +31,7 @@ def test_notices_are_folded_by_code_and_not_by_their_words():
     rare = [
         Notice(f"{number}: all end in these words", code=f"kind_{number}") for number in range(9)
     ]
-    assert unlike(crowd + rare) == rare + crowd[:2]
+    assert representative(crowd + rare) == rare + crowd[:2]
 
 
 def test_a_dump_holds_plain_texts():

@@ -62,7 +62,7 @@ def main() -> int:
     try:
         return _dispatch(name, arguments)
     except EntryError as error:
-        from agent_entry.cli.commands.console import complain
+        from agent_entry.cli.commands.common.console import complain
 
         complain(f"agent-entry: {error}")
         return 2 if isinstance(error, UsageError) else 1
@@ -82,7 +82,7 @@ def _dispatch(name: str, arguments: list[str]) -> int:
         from agent_entry.runtime import main
 
         return main.main(os.environ)
-    from agent_entry.cli.commands.console import standard_output
+    from agent_entry.cli.commands.common.console import standard_output
 
     with standard_output():
         if name in COMMANDS:
@@ -103,7 +103,7 @@ def _dispatch(name: str, arguments: list[str]) -> int:
 def _run_command(name: str, arguments: list[str]) -> int:
     from argparse import RawDescriptionHelpFormatter
 
-    from agent_entry.cli.commands.console import Parser
+    from agent_entry.cli.commands.common.console import Parser
 
     try:
         command = import_module(f"agent_entry.cli.commands.{name}")

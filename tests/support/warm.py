@@ -17,7 +17,7 @@ LATE = (
         "agent_entry.cli.views.page",
     ),
     *(
-        "agent_entry.cli.views.terminal.layer_table",
+        "agent_entry.cli.commands.common.layer_table",
         "anyio._backends._asyncio",
         "markdown_it",
         "yaml",

@@ -11,14 +11,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_entry.cli.commands.common.console import print_json
+from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.traces.compare import compare, parting
 from agent_entry.cli.traces.index import TraceFile
 from agent_entry.cli.traces.read import parse_trace
-from agent_entry.cli.views.output import print_json
+from agent_entry.cli.traces.spans import spans
 from agent_entry.cli.views.page import trace_page
-from agent_entry.cli.views.spans import spans
 from agent_entry.cli.views.terminal.changes import draw_changes
-from agent_entry.cli.views.terminal.screen import Screen
 from agent_entry.cli.views.terminal.timeline import draw_trace
 from agent_entry.cli.views.terminal.trace_list import draw_list
 from agent_entry.cli.views.terminal.trace_stats import draw_stats

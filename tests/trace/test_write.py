@@ -14,7 +14,7 @@ import pytest
 from agent_entry.cli.image.scripted import ScriptedModel, Step
 from agent_entry.cli.traces.read import read_trace
 from agent_entry.cli.traces.recorded import layers_from
-from agent_entry.cli.views.spans import spans
+from agent_entry.cli.traces.spans import spans
 from agent_entry.runtime.prompt.layers import render
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, SPARE, Bot, bash, by_model, numbered, write
 from tests.support.people import assert_nothing_is_lost, call_json

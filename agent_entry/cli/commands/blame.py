@@ -7,16 +7,17 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from agent_entry.cli.commands import formats, trial_options
+from agent_entry.cli.commands import trial_options
+from agent_entry.cli.commands.common import formats
+from agent_entry.cli.commands.common.console import print_json
+from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project import add_task_flag
 from agent_entry.cli.trials.assertions import RUBRIC, Assertion
 from agent_entry.cli.trials.blame import Blame
 from agent_entry.cli.trials.cases import DEFAULT_FILE
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.trials.remedy import remedy_for
-from agent_entry.cli.views.output import print_json
 from agent_entry.cli.views.terminal.samples import draw_bill, draw_question
-from agent_entry.cli.views.terminal.screen import Screen
 from agent_entry.cli.views.terminal.verdict import draw_verdict
 from agent_entry.cli.views.trial_json import bill_json, blame_json, scene_json
 from agent_entry.runtime.errors import UsageError

@@ -12,6 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from agent_entry.cli.commands.common.console import add_json_flag, one_line, print_json
+from agent_entry.cli.commands.common.screen import Screen, progress
 from agent_entry.cli.commands.trial_options import chosen_model
 from agent_entry.cli.image.pi.install import ensure_pi
 from agent_entry.cli.project import example
@@ -23,9 +25,6 @@ from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.sampler import open_sampler
 from agent_entry.cli.trials.scene import set_scene
 from agent_entry.cli.trials.situation import Situation
-from agent_entry.cli.views.output import add_json_flag, one_line, print_json
-from agent_entry.cli.views.terminal.progress import progress
-from agent_entry.cli.views.terminal.screen import Screen
 from agent_entry.cli.views.terminal.tour import Tour, draw_tour
 from agent_entry.cli.views.trace_json import trace_json
 from agent_entry.runtime.errors import UsageError

@@ -13,8 +13,8 @@ from io import UnsupportedOperation
 from pathlib import Path
 from select import select
 
-from agent_entry.cli.commands import formats
-from agent_entry.cli.commands.console import complain
+from agent_entry.cli.commands.common import formats, outline
+from agent_entry.cli.commands.common.console import complain, print_json
 from agent_entry.cli.image.pi.install import ensure_pi
 from agent_entry.cli.project import (
     Project,
@@ -29,8 +29,6 @@ from agent_entry.cli.project.space import HOST_VERSION, Version
 from agent_entry.cli.trials.sampler import open_sampler
 from agent_entry.cli.trials.scene import scene_of
 from agent_entry.cli.trials.situation import Said, payload_rows
-from agent_entry.cli.views import outline
-from agent_entry.cli.views.output import print_json
 from agent_entry.cli.views.search import search, with_skill_bodies
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.channel import Channel
@@ -217,7 +215,7 @@ def _present(
     elif arguments.html and not arguments.json:
         return
     elif screen := open_screen(environ, as_json=arguments.json):
-        from agent_entry.cli.views.terminal.layer_table import draw_report
+        from agent_entry.cli.commands.common.layer_table import draw_report
 
         draw_report(screen, _for_people(report, project), remark, unfolded=arguments.all)
     else:

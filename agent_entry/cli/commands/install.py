@@ -6,17 +6,21 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from agent_entry import IMAGE
-from agent_entry.cli.commands.console import confirm, is_interactive
+from agent_entry.cli.commands.common.console import (
+    add_json_flag,
+    confirm,
+    is_interactive,
+    print_json,
+)
 from agent_entry.cli.project import Project, add_project_flag, companion, switching
 from agent_entry.cli.project.advice import Advice, before_switching
 from agent_entry.cli.project.config import Config
 from agent_entry.cli.project.switching import PASSWORDS, RECOMMENDED, line
-from agent_entry.cli.views.output import add_json_flag, print_json
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.machine import PREFIX
 
 if TYPE_CHECKING:
-    from agent_entry.cli.views.terminal.screen import Screen
+    from agent_entry.cli.commands.common.screen import Screen
 
 EXAMPLE = "agent-entry install --project ~/my-bot"
 

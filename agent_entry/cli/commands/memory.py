@@ -5,10 +5,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 from agent_entry.cli import matching
-from agent_entry.cli.commands.console import add_action, complain
+from agent_entry.cli.commands.common.console import add_action, add_json_flag, complain, print_json
 from agent_entry.cli.project import Project, add_project_flag, memory_log
 from agent_entry.cli.project.memory_log import Entry
-from agent_entry.cli.views.output import add_json_flag, print_json
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.record.history import MOST_DAYS

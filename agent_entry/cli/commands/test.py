@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from agent_entry.cli.commands import formats, trial_options
+from agent_entry.cli.commands import trial_options
+from agent_entry.cli.commands.common import formats
+from agent_entry.cli.commands.common.console import print_json
+from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project.profile_folder import ProfileProject
 from agent_entry.cli.project.project import Options
 from agent_entry.cli.trials.cases import DEFAULT_FILE, Case, read_cases
 from agent_entry.cli.trials.scene import Scene
 from agent_entry.cli.trials.suite import run_cases
 from agent_entry.cli.views.outcomes import junit
-from agent_entry.cli.views.output import print_json
 from agent_entry.cli.views.terminal.samples import draw_bill
-from agent_entry.cli.views.terminal.screen import Screen
 from agent_entry.cli.views.terminal.suite import draw_outcomes
 from agent_entry.cli.views.trial_json import bill_json, outcome_json
 from agent_entry.runtime.errors import UsageError

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from agent_entry.cli.commands.common.console import add_json_flag
+from agent_entry.cli.commands.common.screen import progress
 from agent_entry.cli.commands.inspect import replied_to
 from agent_entry.cli.project import add_profile_flag, add_project_flag
 from agent_entry.cli.project.profile_folder import ProfileProject, open_project
@@ -22,9 +24,7 @@ from agent_entry.cli.trials.sampler import Runner, open_sampler
 from agent_entry.cli.trials.scene import Scene, set_scene
 from agent_entry.cli.trials.scheduler import Bill, Lab
 from agent_entry.cli.trials.situation import Situation
-from agent_entry.cli.views.output import add_json_flag
 from agent_entry.cli.views.page.trials import TrialPages
-from agent_entry.cli.views.terminal.progress import progress
 from agent_entry.cli.views.terminal.samples import bill_text
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.machine import Machine

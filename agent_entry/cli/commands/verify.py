@@ -8,6 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from agent_entry import IMAGE
+from agent_entry.cli.commands.common.console import add_json_flag, inert, print_json
+from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.image import manifest, probe, safety
 from agent_entry.cli.image.checks import (
     check_derived,
@@ -19,9 +21,7 @@ from agent_entry.cli.image.checks import (
 from agent_entry.cli.image.engine import open_image
 from agent_entry.cli.image.running_host import derived_image, derived_repository
 from agent_entry.cli.project import Project, skill_access, startup
-from agent_entry.cli.views.output import add_json_flag, inert, print_json
 from agent_entry.cli.views.terminal.checks import show
-from agent_entry.cli.views.terminal.screen import Screen
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.machine import PREFIX
 

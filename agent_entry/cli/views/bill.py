@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from agent_entry.cli.commands.common.screen import dollars, number, share
+from agent_entry.cli.commands.traces.timeline import subject
 from agent_entry.cli.traces import analysis
 from agent_entry.cli.traces.read import Trace
-from agent_entry.cli.views.story import subject
 from agent_entry.runtime.record.schema import AttemptEvent, Request, Response
 
 Row = tuple[str, ...]
@@ -70,22 +71,3 @@ def _result_rows(trace: Trace) -> list[Row]:
         (" ".join([f"{call.name}:", *subject(call)[:_SUBJECT_CHARS].split()]), f"~{tokens:,}")
         for call, tokens in analysis.heaviest_results(trace)
     ]
-
-
-def number(count: int | None) -> str:
-    return f"{count:,}" if count else "-"
-
-
-def share(part: int, whole: int) -> str:
-    return f"{part / whole:.0%}" if whole else "-"
-
-
-def dollars(cost: float | None, *, partial: bool = False) -> str:
-    """Format a cost. A model without prices reports 0, which does not mean that it is free.
-
-    `partial` marks a sum that includes such a model.
-    """
-    if not cost:
-        return "unknown"
-    amount = "<$0.0001" if cost < 0.00005 else f"${cost:,.{4 if cost < 100 else 2}f}"
-    return f"{amount}+" if partial else amount

@@ -1,7 +1,9 @@
 """The pages for a preview and a trace. Each is one file, has no script and loads nothing."""
 
+from agent_entry.cli.commands.common import outline
+from agent_entry.cli.commands.traces import timeline
 from agent_entry.cli.traces.read import Trace
-from agent_entry.cli.views import bill, outline, story
+from agent_entry.cli.views import bill
 from agent_entry.cli.views.page import layer_chart
 from agent_entry.cli.views.page.elements import (
     Html,
@@ -39,15 +41,15 @@ def trace_page(name: str, trace: Trace) -> str:
     return document(
         f"Trace {name}",
         outline.title(report.run),
-        story.outcome(trace),
+        timeline.outcome(trace),
         _exchange(trace),
-        _timeline(story.nested_steps(trace)),
-        notice_box(trace.warnings + report.notices + story.unlisted(trace)),
+        _timeline(timeline.nested_steps(trace)),
+        notice_box(trace.warnings + report.notices + timeline.unlisted(trace)),
         *(
             section(one.title, "", table(one.columns, one.rows), tag("p", "remark", one.note))
             for one in bill.tables(trace)
         ),
-        section("Opened", "", layer_chart.definitions(story.opened(trace), lines=True)),
+        section("Opened", "", layer_chart.definitions(timeline.opened(trace), lines=True)),
         section("Run", "", layer_chart.definitions(facts)) if facts else "",
         layer_chart.overview(report.layers) if report.layers else "",
         layer_chart.tables(report.layers),
@@ -57,15 +59,15 @@ def trace_page(name: str, trace: Trace) -> str:
 def _exchange(trace: Trace) -> Html:
     run, result = trace.run, trace.result
     if result and result.ok:
-        answer = said("Reply", result.reply or story.NO_REPLY, "good")
+        answer = said("Reply", result.reply or timeline.NO_REPLY, "good")
     else:
-        answer = said("No reply", result.error if result else story.NO_RESULT, "bad")
+        answer = said("No reply", result.error if result else timeline.NO_RESULT, "bad")
     who = f"Message from {run.caller_name or run.caller or 'an unknown caller'}"
     message = said(who, trace.message, "message") if trace.message else ""
     return tag("section", "card exchange", message, answer)
 
 
-def _timeline(steps: list[story.Step]) -> Html:
+def _timeline(steps: list[timeline.Step]) -> Html:
     end = max(((one.seconds or 0) + (one.duration_ms or 0) / 1000 for one in steps), default=0)
     heads = column_heads(
         "step", at="start", name="step", what="detail", bar=f"0 to {end:,.1f} s", number="took"
@@ -79,7 +81,7 @@ def _timeline(steps: list[story.Step]) -> Html:
     return section("Timeline", "rows", heads, *rows)
 
 
-def _step(step: story.Step, end: float) -> Html:
+def _step(step: timeline.Step, end: float) -> Html:
     seconds = step.seconds
     summary = tag(
         "summary",
@@ -90,7 +92,7 @@ def _step(step: story.Step, end: float) -> Html:
         tag("span", "bar")
         if seconds is None
         else bar(max(0, seconds) / end, (step.duration_ms or 0) / 1000 / end),
-        tag("span", "number", story.duration(step.duration_ms)),
+        tag("span", "number", timeline.duration(step.duration_ms)),
     )
     texts = [join(tag("h3", "", name), prompt_text(text)) for name, text in step.texts]
     inside = tag("div", "inside", *texts or [prompt_text(step.summary)])

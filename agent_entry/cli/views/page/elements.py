@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from agent_entry.cli.views.notices import unlike
-from agent_entry.cli.views.output import one_line
+from agent_entry.cli.commands.common.console import one_line
+from agent_entry.cli.commands.common.screen import representative
 from agent_entry.runtime.notices import Notice
 
 _PROMPT_TAG = re.compile(r"(</?[a-z_]+(?: [^<>]*)?>)")
@@ -78,7 +78,7 @@ def said(who: str, text: str, classes: str = "") -> Html:
 
 
 def notice_box(notices: Sequence[Notice]) -> Html:
-    shown = unlike(notices)[:_OPEN_NOTICES]
+    shown = representative(notices)[:_OPEN_NOTICES]
     items = [tag("p", "", str(notice)) for notice in shown]
     if rest := [tag("p", "", str(notice)) for notice in notices if notice not in shown]:
         items.append(tag("details", "", tag("summary", "", f"{len(rest):,} more notices"), *rest))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from agent_entry.cli.commands.traces import timeline
 from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.blame import Blame
 from agent_entry.cli.trials.cases import Case
@@ -16,7 +17,7 @@ from agent_entry.cli.trials.remedy import Remedy
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.scene import Scene
 from agent_entry.cli.trials.suite import Checked, Outcome
-from agent_entry.cli.views import causes, outcomes, story
+from agent_entry.cli.views import causes, outcomes
 from agent_entry.cli.views.page.elements import (
     Html,
     bar,
@@ -150,7 +151,7 @@ class TrialPages:
             f"{what} ({remark})" if remark else what for what, remark in outcomes.actions(sample)
         ]
         items = [tag("li", "", self.mask(one)) for one in done + outcomes.effects(sample)]
-        reply = said("Reply", self.mask(sample.reply) or story.NO_REPLY)
+        reply = said("Reply", self.mask(sample.reply) or timeline.NO_REPLY)
         return join(
             reply if sample.reply or sample.ok else "",
             "" if sample.ok else said("Error", self.mask(sample.error), "bad"),

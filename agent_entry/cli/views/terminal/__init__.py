@@ -5,13 +5,13 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from agent_entry.cli.views.terminal.screen import Screen
+    from agent_entry.cli.commands.common.screen import Screen
 
 
 def open_screen(environ: Mapping[str, str], *, as_json: bool) -> "Screen | None":
     """None when the report is to be JSON. In the image it always is: rich would slow every run."""
     if as_json or find_spec("rich") is None:
         return None
-    from agent_entry.cli.views.terminal.screen import Screen
+    from agent_entry.cli.commands.common.screen import Screen
 
     return Screen(environ)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from agent_entry.cli.commands.common.screen import Screen, lines, text
 from agent_entry.cli.image.checks import Check
 from agent_entry.cli.image.engine import Image
-from agent_entry.cli.views.terminal.screen import Screen, lines, text
 from agent_entry.runtime.text import counted
 
 _MOST_PROBLEMS = 10

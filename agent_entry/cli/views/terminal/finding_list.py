@@ -1,8 +1,8 @@
 """What `check` found, and what it advises."""
 
+from agent_entry.cli.commands.common.screen import Screen, text
 from agent_entry.cli.project.advice import Advice
 from agent_entry.cli.project.findings import Finding
-from agent_entry.cli.views.terminal.screen import Screen, text
 from agent_entry.runtime.text import counted, first_few
 
 _NAMED_SPACES = 10

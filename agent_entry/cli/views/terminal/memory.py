@@ -1,7 +1,7 @@
 """What `memory log` and `memory undo` show."""
 
+from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project.memory_log import Entry
-from agent_entry.cli.views.terminal.screen import Screen
 from agent_entry.runtime.text import counted, repair
 
 

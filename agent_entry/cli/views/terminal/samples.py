@@ -7,15 +7,14 @@ from itertools import zip_longest
 from rich.console import Console
 from rich.text import Text
 
+from agent_entry.cli.commands.common.screen import Screen, cell, dollars, excerpt, lines, text
 from agent_entry.cli.traces.compare import Change
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.scene import Scene
 from agent_entry.cli.trials.scheduler import Bill, Lab
-from agent_entry.cli.views.bill import dollars
 from agent_entry.cli.views.outcomes import actions, conditions, effects
 from agent_entry.cli.views.terminal.changes import draw_change
-from agent_entry.cli.views.terminal.screen import Screen, cell, excerpt, lines, text
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.text import counted, first_few
 

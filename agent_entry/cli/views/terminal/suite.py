@@ -1,9 +1,9 @@
 """What `test` shows."""
 
+from agent_entry.cli.commands.common.screen import Screen, cell, excerpt, lines, text
 from agent_entry.cli.trials.suite import Outcome
 from agent_entry.cli.views.outcomes import MARKS, complaints, remarks, tally, totals
 from agent_entry.cli.views.terminal.samples import sample_text
-from agent_entry.cli.views.terminal.screen import Screen, cell, excerpt, lines, text
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold yellow", "unfinished": "yellow"}
 _TITLE_CHARS = 200

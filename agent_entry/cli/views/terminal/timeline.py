@@ -2,10 +2,12 @@
 
 from rich.text import Text
 
+from agent_entry.cli.commands.common import outline
+from agent_entry.cli.commands.common.layer_table import draw_layers
+from agent_entry.cli.commands.common.screen import WIDTH, Screen, cell, excerpt, text
+from agent_entry.cli.commands.traces import timeline
 from agent_entry.cli.traces.read import Trace
-from agent_entry.cli.views import bill, outline, story
-from agent_entry.cli.views.terminal.layer_table import draw_layers
-from agent_entry.cli.views.terminal.screen import WIDTH, Screen, cell, excerpt, text
+from agent_entry.cli.views import bill
 
 _TONES = {"request": "blue", "model": "", "tool": "magenta", "good": "green", "bad": "red"}
 _BRIEF_CHARS = 48
@@ -16,17 +18,17 @@ _RESULT_CHARS = 600
 def draw_trace(screen: Screen, name: str, trace: Trace, *, layers: bool) -> None:
     report = trace.report()
     screen.say((outline.title(trace.run), "bold"), (f"  {name}", "dim"))
-    screen.say((story.outcome(trace), "dim"))
+    screen.say((timeline.outcome(trace), "dim"))
     screen.line()
-    screen.pairs(story.facts(trace))
+    screen.pairs(timeline.facts(trace))
     if layers and report.layers:
         draw_layers(screen, report.layers)
-        for remark in story.unlisted(trace):
+        for remark in timeline.unlisted(trace):
             screen.say((str(remark), "dim"))
     screen.heading("Timeline")
-    draw_steps(screen, story.steps(trace))
+    draw_steps(screen, timeline.steps(trace))
     screen.heading("Opened")
-    screen.pairs({name: value.split("\n") for name, value in story.opened(trace).items()})
+    screen.pairs({name: value.split("\n") for name, value in timeline.opened(trace).items()})
     for table in bill.tables(trace):
         screen.heading(table.title)
         screen.table(table.columns, table.rows)
@@ -35,7 +37,7 @@ def draw_trace(screen: Screen, name: str, trace: Trace, *, layers: bool) -> None
     screen.notices(trace.warnings, "About this file")
 
 
-def draw_steps(screen: Screen, steps: list[story.Step], *, brief: bool = False) -> None:
+def draw_steps(screen: Screen, steps: list[timeline.Step], *, brief: bool = False) -> None:
     for step in steps:
         at = "" if step.seconds is None else f"{step.seconds:.2f} s"
         bar = "│ " if step.subagent else ""
@@ -48,6 +50,6 @@ def draw_steps(screen: Screen, steps: list[story.Step], *, brief: bool = False) 
             (f"{excerpt(step.subagent, 30)}  " if step.subagent else "", "cyan"),
             excerpt(step.summary, limit + max(0, screen.width - WIDTH)),
             # As "12ms", which no line break can split.
-            ("  " + story.duration(step.duration_ms).replace(" ", ""), "dim"),
+            ("  " + timeline.duration(step.duration_ms).replace(" ", ""), "dim"),
         )
         screen.hanging(lead, body, text((f"{'':11}{bar}{'':12}", "dim")))

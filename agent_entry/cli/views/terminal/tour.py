@@ -4,14 +4,14 @@ import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from agent_entry.cli.commands.common.layer_table import draw_layers
+from agent_entry.cli.commands.common.screen import Screen, cell, lines, text
+from agent_entry.cli.commands.traces import timeline
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.trials import demo
 from agent_entry.cli.trials.demo import Rehearsal
 from agent_entry.cli.trials.suite import Outcome
-from agent_entry.cli.views import story
 from agent_entry.cli.views.outcomes import score
-from agent_entry.cli.views.terminal.layer_table import draw_layers
-from agent_entry.cli.views.terminal.screen import Screen, cell, lines, text
 from agent_entry.cli.views.terminal.timeline import draw_steps
 
 _NEXT = {
@@ -50,7 +50,7 @@ def draw_tour(screen: Screen, tour: Tour) -> None:
         screen.heading("What the model received", "tools, system prompt, user prompt")
         draw_layers(screen, tour.trace.context.layers, brief=True)
     screen.heading("What happened", f"from the trace; sandbox {run.sandbox or 'unknown'}")
-    draw_steps(screen, story.steps(tour.trace), brief=True)
+    draw_steps(screen, timeline.steps(tour.trace), brief=True)
     screen.notices(tour.trace.report().notices)
     if tour.loop:
         _draw_loop(screen, tour.loop)

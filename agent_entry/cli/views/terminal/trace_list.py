@@ -7,11 +7,10 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
+from agent_entry.cli.commands.common.console import one_line
+from agent_entry.cli.commands.common.screen import Screen, dollars, text
 from agent_entry.cli.traces import VERSION
 from agent_entry.cli.traces.index import Summary
-from agent_entry.cli.views.bill import dollars
-from agent_entry.cli.views.output import one_line
-from agent_entry.cli.views.terminal.screen import Screen, text
 from agent_entry.runtime.text import counted
 
 _TITLES = ("started, UTC ", "run", "space", "caller", "result", "time", "cost", "message")

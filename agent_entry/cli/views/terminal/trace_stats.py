@@ -2,11 +2,10 @@
 
 from datetime import UTC, tzinfo
 
+from agent_entry.cli.commands.common.screen import Screen, dollars, number, share, text
 from agent_entry.cli.traces import stats
 from agent_entry.cli.traces.index import TraceFile
 from agent_entry.cli.traces.stats import Destination
-from agent_entry.cli.views.bill import dollars, number, share
-from agent_entry.cli.views.terminal.screen import Screen, text
 from agent_entry.runtime.text import counted, first_few
 
 _COLUMNS = ("runs", "failed", "tokens in", "cached", "tokens out", "cost")

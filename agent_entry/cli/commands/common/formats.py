@@ -6,8 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from agent_entry.cli.commands.console import complain
-from agent_entry.cli.views.output import add_json_flag, inert
+from agent_entry.cli.commands.common.console import add_json_flag, complain, inert
 from agent_entry.runtime.errors import EntryError, UsageError
 
 _DOCTYPE = b"<!doctype html"

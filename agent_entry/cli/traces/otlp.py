@@ -17,7 +17,7 @@ from requests import Response, Session
 
 from agent_entry import __version__
 from agent_entry.cli.traces.read import Trace
-from agent_entry.cli.views.spans import Span, number_of, run_id, spans
+from agent_entry.cli.traces.spans import Span, number_of, run_id, spans
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.text import counted
 

@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from datetime import UTC, datetime, timedelta
 
-from agent_entry.cli.commands.console import complain
+from agent_entry.cli.commands.common.console import warn
 from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces.index import Selection, TraceFile, knows_its_changes, newest_first
 from agent_entry.runtime.errors import UsageError
@@ -59,11 +59,6 @@ def why_none(arguments: Namespace, traces: TraceFolder) -> str:
     if is_filtered(arguments):
         return f"No trace in {traces.folder} fits these filters."
     return traces.why_empty()
-
-
-def warn(*warnings: str) -> None:
-    for warning in warnings:
-        complain(f"agent-entry: {warning}")
 
 
 def _selection(arguments: Namespace) -> Selection:

@@ -5,10 +5,10 @@ import re
 from itertools import chain
 from typing import Literal, NamedTuple
 
+from agent_entry.cli.commands.common import outline
+from agent_entry.cli.commands.common.console import one_line
 from agent_entry.cli.traces import analysis
 from agent_entry.cli.traces.read import Trace
-from agent_entry.cli.views import outline
-from agent_entry.cli.views.output import one_line
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.record.schema import (
     AttemptEvent,

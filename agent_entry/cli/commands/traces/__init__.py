@@ -8,16 +8,21 @@ from collections.abc import Callable, Mapping
 from datetime import UTC
 from pathlib import Path
 
-from agent_entry.cli.commands import formats, trace_export
-from agent_entry.cli.commands.console import add_action
-from agent_entry.cli.commands.trace_filters import add_filters, runs_among, selected, warn, why_none
+from agent_entry.cli.commands.common import formats
+from agent_entry.cli.commands.common.console import add_action, add_json_flag, print_json, warn
+from agent_entry.cli.commands.traces import export
+from agent_entry.cli.commands.traces.filters import (
+    add_filters,
+    runs_among,
+    selected,
+    why_none,
+)
 from agent_entry.cli.project import add_project_flag
 from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces import stats
 from agent_entry.cli.traces.compare import compare, parting
 from agent_entry.cli.traces.index import name_of
 from agent_entry.cli.traces.read import Trace, read_trace
-from agent_entry.cli.views.output import add_json_flag, print_json
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.cli.views.trace_json import comparison_json, summary_json, trace_json
 from agent_entry.runtime.errors import EntryError, UsageError
@@ -67,7 +72,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_filters(sums)
     add_filters(add("network", _network, "list the hosts that commands connected to", "--since 7d"))
     purpose, example = "send traces as OpenTelemetry spans", "--otlp http://localhost:4318"
-    trace_export.add_arguments(add("export", trace_export.export, purpose, example))
+    export.add_arguments(add("export", export.export, purpose, example))
     prune = add("prune", _prune, "delete old traces", "--days 1")
     prune.add_argument(
         "--days", type=float, help="delete traces older than this (default: TRACE_TTL_DAYS, or 7)"

@@ -4,18 +4,17 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 
-from agent_entry.cli.commands.trace_filters import (
+from agent_entry.cli.commands.common.console import print_json, warn
+from agent_entry.cli.commands.traces.filters import (
     add_filters,
     is_filtered,
     runs_among,
     selected,
-    warn,
     why_none,
 )
 from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces.index import name_of
 from agent_entry.cli.traces.read import Trace, parse_trace, read_trace
-from agent_entry.cli.views.output import print_json
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.text import counted
@@ -38,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def export(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
     url = _url(arguments.otlp, environ)
     try:
-        from agent_entry.cli.views.otlp import Collector
+        from agent_entry.cli.traces.otlp import Collector
     except ModuleNotFoundError:
         raise EntryError(
             "`traces export` needs the OpenTelemetry SDK, which is not installed here. "

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 from rich.text import Text
 
-from agent_entry.cli.views import outline
-from agent_entry.cli.views.terminal.screen import WIDTH, Screen, bar, cell, text
+from agent_entry.cli.commands.common import outline
+from agent_entry.cli.commands.common.screen import WIDTH, Screen, bar, cell, text
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.kinds import PLATFORM, WRAPPER
 from agent_entry.runtime.prompt.layers import ALWAYS

@@ -1,19 +1,27 @@
-"""Print to the terminal. All text passes through `text`, which disarms markup and escapes."""
+"""Print text, figures, tables and progress to the terminal.
+
+All text passes through `text`, which disarms markup and escape sequences.
+"""
 
 import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
 
 from rich.console import Console
+from rich.live import Live
 from rich.segment import Segment
+from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
-from agent_entry.cli.views.notices import unlike
-from agent_entry.cli.views.output import one_line
+from agent_entry.cli.commands.common.console import one_line
 from agent_entry.runtime.notices import Notice
 
 # The width of output that does not go to a terminal.
@@ -26,6 +34,12 @@ _UNLIMITED = 10_000
 _DIFF_LINES, _DIFF_CHARS = 60, 1000
 _DIFF_STYLES = {"+": "green", "-": "red"}
 _EIGHTHS = " ▏▎▍▌▋▊▉"
+# With more notices of one kind than this, only examples are shown.
+_MOST_ALIKE, _EXAMPLES = 5, 2
+_ENDING_WORDS = 4
+_TICK_SECONDS = 0.1
+# A log gets a line for each stage, and another after this long.
+_LOG_SECONDS = 15
 
 
 def text(*pieces: str | tuple[str, str]) -> Text:
@@ -59,6 +73,37 @@ def bar(size: float, largest: float, width: int) -> str:
         return ""
     whole, part = divmod(max(1, round(size / largest * width * 8)), 8)
     return ("█" * whole + _EIGHTHS[part]).rstrip()
+
+
+def number(count: int | None) -> str:
+    return f"{count:,}" if count else "-"
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part / whole:.0%}" if whole else "-"
+
+
+def dollars(cost: float | None, *, partial: bool = False) -> str:
+    """Format a cost. A model without prices reports 0, which does not mean that it is free.
+
+    `partial` marks a sum that includes such a model.
+    """
+    if not cost:
+        return "unknown"
+    amount = "<$0.0001" if cost < 0.00005 else f"${cost:,.{4 if cost < 100 else 2}f}"
+    return f"{amount}+" if partial else amount
+
+
+def representative(notices: Sequence[Notice]) -> list[Notice]:
+    """Return the rare notices, and then examples of each frequent kind, which would bury them."""
+    alike = defaultdict(list)
+    for notice in notices:
+        # In a trace that is older than codes, notices of one kind end in the same fix.
+        alike[notice.code or " ".join(str(notice).split()[-_ENDING_WORDS:])].append(notice)
+    frequent = sorted((kind for kind in alike.values() if len(kind) > _MOST_ALIKE), key=len)
+    folded = {notice for kind in frequent for notice in kind}
+    rare = [notice for notice in notices if notice not in folded]
+    return rare + [notice for kind in frequent for notice in kind[:_EXAMPLES]]
 
 
 def _width(environ: Mapping[str, str]) -> int:
@@ -162,8 +207,37 @@ class Screen:
         """Print at most `most` notices, with only examples of a kind that has many."""
         if notices:
             self.heading(title)
-        shown = notices if most is None else unlike(notices)[:most]
+        shown = notices if most is None else representative(notices)[:most]
         for notice in shown:
             self.hanging(text(("  ! ", "yellow")), text(str(notice)))
         if more := len(notices) - len(shown):
             self.say((f"and {more:,} more, which --json lists", "dim"), indent=4)
+
+
+@contextmanager
+def progress(stage: Callable[[], str], detail: Callable[[], str] = str) -> Iterator[None]:
+    """Show on stderr that a slow model is still being waited for."""
+    started, done = time.monotonic(), threading.Event()
+    console = Console(stderr=True, force_terminal=sys.stderr.isatty(), color_system=None)
+
+    def show() -> None:
+        logged = None
+        while not done.wait(_TICK_SECONDS):
+            seconds, name = time.monotonic() - started, stage()
+            line = ", ".join(filter(None, (name, detail(), f"{seconds:.0f} s")))
+            if console.is_interactive:
+                spinner.update(text=Text(line[: console.width - 3]))
+            elif logged != (logged := (name, seconds // _LOG_SECONDS)):
+                print(f"… {line}", file=sys.stderr, flush=True)
+
+    thread = threading.Thread(target=show, daemon=True)
+    spinner = Spinner("dots")
+    # Not `Status`, which would take stdout over as well.
+    with Live(spinner, console=console, transient=True, redirect_stdout=False):
+        console.show_cursor()  # A signal could leave it hidden.
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()

@@ -4,7 +4,9 @@ A closed pipe does not change the exit status, and no printed text can control t
 """
 
 import io
+import json
 import os
+import re
 import sys
 import textwrap
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
@@ -12,8 +14,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
-from agent_entry.cli.views.output import one_line
 from agent_entry.runtime.errors import EntryError
+
+# Control characters but tab and newline, and the overrides that reorder what follows them.
+_ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Parser(ArgumentParser):
@@ -33,6 +37,25 @@ def add_action(actions: Any, command: str, purpose: str, example: str) -> Argume
     return parser
 
 
+def add_json_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def inert(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    """Spell out newlines too: a newline in a name could forge a line of the report."""
+    return inert(text).replace("\n", "\\u000a")
+
+
+def print_json(value: Any) -> None:
+    # `inert` writes JSON's own escapes, so the value is unchanged.
+    print(inert(json.dumps(value, indent=2, ensure_ascii=False)))
+
+
 def complain(message: str) -> None:
     """Print a message on stderr: wrapped on a terminal, and on one line in a log."""
     if not sys.stderr:
@@ -41,6 +64,11 @@ def complain(message: str) -> None:
     if sys.stderr.isatty() and (width := os.get_terminal_size(sys.stderr.fileno()).columns):
         line = textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False)
     print(line, file=sys.stderr)
+
+
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        complain(f"agent-entry: {warning}")
 
 
 def is_interactive() -> bool:
@@ -73,7 +101,7 @@ def standard_output() -> Iterator[None]:
     """Make stdout UTF-8 whatever the locale, because chat text comes in any script."""
     if sys.stdout is None:
         raise _unwritable("it is closed")
-    if sys.stdout is not sys.__stdout__:  # A program that calls us has its own plans for it.
+    if sys.stdout is not sys.__stdout__:  # The calling program has redirected it.
         yield
         return
     buffer = io.BufferedWriter(_Output(1, "w", closefd=False))

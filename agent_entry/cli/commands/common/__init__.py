@@ -1,0 +1,1 @@
+"""What several commands share: flags, the terminal, pages, and the parts of their reports."""
