@@ -79,7 +79,7 @@ def _ask(lab: Lab, court: Scene, evidence: dict[str, Any]) -> Ruling:
     )
     again = replace(task, text=f"{task.text}\n\n{wording.say('trial/judge_again')}")
     for instructions in (task, again):
-        answer = lab.sample(court.but(layers=[instructions.record(), message.record()]))
+        answer = lab.sample(court.but(layers=[instructions, message]))
         if not answer.ok:
             raise NoRuling(f"The rubric could not be judged. {answer.error}")
         if ruling := _ruling(answer.reply):
