@@ -15,7 +15,7 @@ from contextlib import closing
 from pathlib import Path
 
 from agent_entry.cli.project import example
-from agent_entry.runtime.machine import variable
+from agent_entry.runtime.early_settings import variable
 
 RIGHT, OLD = "4711", "9035"
 MESSAGE = "What is the door code?"

@@ -1,7 +1,7 @@
 import pytest
 
+from agent_entry.runtime.early_settings import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, EarlySettings
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW, Machine
 from agent_entry.runtime.settings import Model, Settings
 
 
@@ -19,7 +19,7 @@ def test_each_variable_is_also_read_with_the_prefix():
 
 def test_the_hosts_own_denied_list_wins():
     settings = Settings.load({"MERCURY_DENIED_CLIS": "a, b,", "DENIED_CLIS": "c"})
-    assert settings.machine.denied == ["a", "b"]
+    assert settings.denied == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -46,12 +46,12 @@ def test_a_malformed_value_names_its_variable_but_not_itself(name, value):
 
 def test_a_run_forgives_only_the_tracing_settings():
     given = {"MERCURY_TRACE_RUNS": "true # note", "TRACE_TTL_DAYS": "a year", "MODEL": "kept"}
-    settings, notices = Settings.for_run(Machine.read(given))
+    settings, notices = Settings.for_run(EarlySettings(given))
     assert (settings.trace_runs, settings.trace_ttl_days) == (False, float("inf"))
     assert settings.model == "kept"
     assert [str(one).split()[2] for one in notices] == ["MERCURY_TRACE_RUNS", "TRACE_TTL_DAYS"]
     with pytest.raises(EntryError, match="MAX_RUN_TURNS is malformed"):
-        Settings.for_run(Machine.read(given | {"MAX_RUN_TURNS": "0"}))
+        Settings.for_run(EarlySettings(given | {"MAX_RUN_TURNS": "0"}))
 
 
 def test_a_preview_takes_no_secret_and_no_path_of_the_container():
@@ -61,5 +61,5 @@ def test_a_preview_takes_no_secret_and_no_path_of_the_container():
 
 
 def test_the_home_of_an_unknown_user_is_a_plain_path():
-    machine = Machine.read({"PI_CODING_AGENT_DIR": "~nobody-here/x"})
+    machine = EarlySettings({"PI_CODING_AGENT_DIR": "~nobody-here/x"})
     assert machine.global_dir.parts[-2:] == ("~nobody-here", "x")

@@ -5,8 +5,8 @@ import sys
 from importlib import import_module
 
 from agent_entry import __version__
+from agent_entry.runtime.early_settings import variable
 from agent_entry.runtime.errors import EntryError, UsageError
-from agent_entry.runtime.machine import variable
 
 # Each is a module in commands/, with EXAMPLE, add_arguments(parser) and run(arguments, environ).
 COMMANDS = {

@@ -10,11 +10,13 @@ import stat
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Required, TypedDict
+from typing import Any
 
 from agent_entry.runtime.atomic import replace_file
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import variable
+from agent_entry.runtime.result import Result
+from agent_entry.runtime.text import decode, parse_json
 
 MAX_INPUT_BYTES = 32 * 1024 * 1024
 
@@ -22,32 +24,11 @@ MAX_INPUT_BYTES = 32 * 1024 * 1024
 _NONCE = re.compile(rb'"nonce"\s*:\s*"([\w-]{1,64})"')
 
 
-class Usage(TypedDict, total=False):
-    inputTokens: int
-    outputTokens: int
-    cacheReadTokens: int
-    cacheWriteTokens: int
-    totalTokens: int
-    cost: float
-    # Of the model that answered.
-    model: str
-    provider: str
-
-
-class Result(TypedDict, total=False):
-    """The result of a run. It has `reply` if `ok` is true, and `error` otherwise."""
-
-    ok: Required[bool]
-    reply: str
-    error: str
-    usage: Usage
-
-
 class Channel:
     """Uses `input.json` and `result.json` in IO_DIR, or stdin and stdout if IO_DIR is unset."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self.io_dir = variable(environ, "IO_DIR")
+        self.io_dir = str(EarlySettings(environ).io_dir or "")
         self._io_mode: int | None = None
         self._nonce = "unknown"
         self._withdrawn = b""
@@ -115,47 +96,8 @@ class Channel:
             ) from None
 
 
-# JOINED: Keep the host from misclassifying our error messages.
-#
-# The host picks what to tell its user by looking for status codes and keywords in our error. A
-# stray
-# "line 403" would make it announce an authentication failure.
-
-
-MAX_ERROR_CHARS = 499
-
-# The host's error classes, in the order in which it tries them.
-_CLASSES = (
-    r"\b40[13]\b|(?:invalid|incorrect) api key|no api key found|authentication failed"
-    r"|invalid authentication|unauthorized|access denied",
-    r"quota|billing|(?:usage|spending) limit",
-    r"\b402\b|(?:insufficient|not enough|purchase(?: more)?|no) credit",
-    r"\b429\b|rate[ _]limit",
-    r"\b50[234]\b|timeout|timed out|ETIMEDOUT|ECONNRESET|temporarily unavailable|overload"
-    r"|service unavailable|bad gateway",
-)
-
-
-def without_keywords(text: str, keep: str = "") -> str:
-    """Blank out the host's keywords, or only those that outrank a keyword in `keep`."""
-    for words in _CLASSES:
-        if re.search(words, keep, re.IGNORECASE):
-            break
-        text = re.sub(words, "…", text, flags=re.IGNORECASE)
-    return text
-
-
-def neutral(own_error: str) -> str:
-    """Blank out the host's keywords in one of our own errors, where a path or name may hold one.
-
-    Names of environment variables are kept, because the operator needs them to fix the problem.
-    """
-    pieces = re.split(r"\b([A-Z]+(?:_[A-Z]+)+)\b", own_error)
-    return "".join(
-        text if index % 2 else without_keywords(text) for index, text in enumerate(pieces)
-    )
-
-
-def one_line(text: str, limit: int = MAX_ERROR_CHARS) -> str:
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[: 4 * limit]).split())
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+def parse_input(data: bytes) -> Any:
+    try:
+        return parse_json(decode(data).text)
+    except ValueError as error:
+        raise EntryError(f"input.json is not valid JSON ({error}). Correct the payload.") from None

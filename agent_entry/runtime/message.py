@@ -1,15 +1,13 @@
 """The main flow: from the payload to the result."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import anyio
 
-from agent_entry.runtime import channel
 from agent_entry.runtime.attachments import Outbox
-from agent_entry.runtime.channel import Result
 from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.isolation import Isolation
 from agent_entry.runtime.loop import cooldown
 from agent_entry.runtime.loop.chain import Chain, Outcome
 from agent_entry.runtime.loop.deadline import Deadline
@@ -17,45 +15,38 @@ from agent_entry.runtime.loop.hooks import Hooks
 from agent_entry.runtime.loop.job import Job, Run
 from agent_entry.runtime.loop.model_prompt import ModelPrompt
 from agent_entry.runtime.loop.review import not_sent
-from agent_entry.runtime.main import STOP_SIGNALS, Stopped, explain, failed, hold_signals
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.payload import parse_payload
+from agent_entry.runtime.payload import check_payload
 from agent_entry.runtime.prompt.snapshot import Inputs, gather_inputs, take_snapshot
 from agent_entry.runtime.record.history import Author
 from agent_entry.runtime.record.journal import Journal, header, replay
 from agent_entry.runtime.record.network import NetworkWatch
 from agent_entry.runtime.record.rules import signing_keys
 from agent_entry.runtime.record.transcript import Usage
+from agent_entry.runtime.result import STOP_SIGNALS, Result, Stopped, explain, failed, hold_signals
 from agent_entry.runtime.settings import Model, Settings
-from agent_entry.runtime.stage import Stage, asker_of
 
 
-def answer_message(
-    data: bytes,
-    environ: Mapping[str, str],
-    stage: Stage,
-    started: float,
-    hooks: Hooks | None = None,
-) -> Result:
-    settings, notices = Settings.for_run(stage.machine)
-    journal, usage, hooks = Journal(settings, environ), Usage(), hooks or Hooks()
+def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) -> Result:
+    settings, notices = Settings.for_run(isolation.settings)
+    journal, usage, hooks = Journal(settings, settings.environ), Usage(), hooks or Hooks()
     try:
-        payload = parse_payload(data)
+        payload = check_payload(isolation.document)
         journal.open(payload)
         inputs = hooks.inputs(gather_inputs(settings, payload))
-        launcher = stage.launcher(inputs.workspace.root, asker_of(payload))
-        inputs = replace(inputs, network_closed=bool(stage.limit.closed_because))
+        launcher = isolation.launcher(inputs.workspace.root)
+        inputs = replace(inputs, network_closed=bool(isolation.limit.closed_because))
         run = Run(
             settings,
             launcher,
             journal,
             usage,
             hooks=hooks,
-            network=NetworkWatch(stage.gateway, journal),
+            network=NetworkWatch(isolation.filter, journal),
         )
-        journal.redactor.learn(stage.secrets())
-        journal.notice(*notices, *stage.begin([model.provider for model in settings.chain]))
-        run.rules.begin(inputs, launcher.processes, signing_keys(inputs, environ), journal.notice)
+        journal.redactor.learn(isolation.secrets())
+        journal.notice(*notices, *isolation.begin([model.provider for model in settings.chain]))
+        run.rules.begin(inputs, launcher.processes, signing_keys(inputs), journal.notice)
         outbox = Outbox(inputs.workspace.root, inputs.workspace.shown)
         try:
             result = _answer(run, inputs, outbox, Deadline.of_run(settings, started, run.clock))
@@ -64,7 +55,7 @@ def answer_message(
             try:
                 run.rules.end()
             finally:
-                journal.notice(*stage.finish())
+                journal.notice(*isolation.finish())
                 withheld = _withhold_secrets(outbox, journal)
             run.memory.end()
             run.network.flush()
@@ -105,10 +96,10 @@ def _answer(run: Run, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Res
         cooldown.remember(workspace.root, run.clock.date().timestamp(), chain.down, up)
     if outcome.model is None:
         return failed(outcome.text)
-    answered_by = channel.Usage(model=outcome.model.model, provider=outcome.model.provider)
     if (reply := journal.redactor.reply(outcome.text)) != outcome.text:
         journal.notice(Notice("Removed from the reply: a secret.", code="reply_secret"))
-    return {"ok": True, "reply": reply, "usage": answered_by}
+    by = outcome.model
+    return {"ok": True, "reply": reply, "usage": {"model": by.model, "provider": by.provider}}
 
 
 def _withhold_secrets(outbox: Outbox, journal: Journal) -> list[str]:

@@ -1,4 +1,4 @@
-"""The message, as the host describes it in `input.json`."""
+"""The message as the host describes it in `input.json`, and who is asking and may do what."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,10 +18,24 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from agent_entry.runtime.api import ApiError, HostApi
+from agent_entry.runtime.channel import parse_input
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.settings import Settings, describe
-from agent_entry.runtime.text import decode, parse_json
+
+API_SECONDS = 1.5
+
+MEMBER_PERMISSIONS = ("prompt", "prefs.get", "media.receive", "media.send")
+ALL_PERMISSIONS = (
+    *MEMBER_PERMISSIONS,
+    *("stop", "compact", "clear", "prefs.set", "media.purge", "tts.synthesize"),
+    *("tasks.list", "tasks.create", "tasks.pause", "tasks.resume", "tasks.delete"),
+    *("config.get", "config.set", "permissions.get", "permissions.set"),
+    *("roles.list", "roles.grant", "roles.revoke"),
+    *("spaces.list", "spaces.rename", "spaces.delete"),
+    *("mutes.list", "mutes.mute", "mutes.unmute"),
+)
+ROLE_DEFAULTS = {"admin": ALL_PERMISSIONS, "system": ALL_PERMISSIONS, "member": MEMBER_PERMISSIONS}
 
 
 def _or_none(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -33,7 +47,7 @@ def _or_none(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
 
 def _plausible(moment: datetime) -> datetime:
     if not 1970 <= moment.year < 9999:
-        raise ValueError("nobody spoke then")
+        raise ValueError("the timestamp is out of range")
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
@@ -111,32 +125,16 @@ class Payload(_Record, extra="allow"):
 
 
 def parse_payload(data: bytes) -> Payload:
+    return check_payload(parse_input(data))
+
+
+def check_payload(document: Any) -> Payload:
     try:
-        return Payload.model_validate(parse_json(decode(data).text))
+        return Payload.model_validate(document)
     except ValidationError as error:
         field, problem = describe(error)
         subject = f"The field '{field}' of input.json" if field else "input.json"
         raise EntryError(f"{subject} is unusable: {problem}. Correct the payload.") from None
-    except ValueError as error:
-        raise EntryError(f"input.json is not valid JSON ({error}). Correct the payload.") from None
-
-
-# JOINED: Who is asking, what they may do, and who else is in the space.
-
-
-API_SECONDS = 1.5
-
-MEMBER_PERMISSIONS = ("prompt", "prefs.get", "media.receive", "media.send")
-ALL_PERMISSIONS = (
-    *MEMBER_PERMISSIONS,
-    *("stop", "compact", "clear", "prefs.set", "media.purge", "tts.synthesize"),
-    *("tasks.list", "tasks.create", "tasks.pause", "tasks.resume", "tasks.delete"),
-    *("config.get", "config.set", "permissions.get", "permissions.set"),
-    *("roles.list", "roles.grant", "roles.revoke"),
-    *("spaces.list", "spaces.rename", "spaces.delete"),
-    *("mutes.list", "mutes.mute", "mutes.unmute"),
-)
-ROLE_DEFAULTS = {"admin": ALL_PERMISSIONS, "system": ALL_PERMISSIONS, "member": MEMBER_PERMISSIONS}
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 import anyio
 
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.loop import failures
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.loop.hooks import Hooks
 from agent_entry.runtime.loop.model_prompt import ModelPrompt
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import events as pi
 from agent_entry.runtime.pi.environment import exposed
-from agent_entry.runtime.pi.launch import Guard, Launcher
+from agent_entry.runtime.pi.launch import Launcher, ShellWrapper
 from agent_entry.runtime.pi.locate import IMAGE_HOME, find_pi
 from agent_entry.runtime.pi.session import Plan, Session
 from agent_entry.runtime.prompt.layers import Layer, join
@@ -28,7 +28,7 @@ from agent_entry.runtime.prompt.platform import PiText
 from agent_entry.runtime.prompt.snapshot import Inputs, take_snapshot
 from agent_entry.runtime.record.journal import header
 from agent_entry.runtime.sandbox.choose import Sandbox, choose_sandbox
-from agent_entry.runtime.sandbox.network import Limit, choose_limit
+from agent_entry.runtime.sandbox.network import NetworkLimit, choose_limit
 from agent_entry.runtime.sandbox.processes import Processes
 
 _PI_SECONDS = 60
@@ -76,13 +76,11 @@ def preview(
     `known` caches pi's answers, so that many previews need only one start of pi.
     """
     hooks, known = hooks or Hooks(), {} if known is None else known
-    settings, sandbox = inputs.settings, inputs.settings.machine.sandbox
+    settings, sandbox = inputs.settings, inputs.settings.sandbox
     of_machine: list[Notice] = []
     if here:
         sandbox, limit, of_machine = _confinement(inputs)
-        of_machine += exposed(
-            settings.machine, environ, [model.provider for model in settings.chain]
-        )
+        of_machine += exposed(settings, [model.provider for model in settings.chain])
         inputs = replace(inputs, network_closed=bool(limit.closed_because))
     snapshot = take_snapshot(inputs, *hooks.clock(datetime.now(UTC), deadline.seconds_left))
     prompt = ModelPrompt(snapshot, settings.chain[0], hooks)
@@ -95,7 +93,7 @@ def preview(
     if (key := repr(asked)) not in known:
         known[key] = _ask_pi(prompt, environ, here=here)
     prompt.pi_text, prompt.tool_layers, of_pi = known[key]
-    run = header(inputs, "preview", sandbox, find_pi(Machine.read(environ)))
+    run = header(inputs, "preview", sandbox, find_pi(EarlySettings(environ)))
     return Preview(run, prompt.layers, notices + of_pi)
 
 
@@ -106,23 +104,23 @@ def _ask_pi(prompt: ModelPrompt, environ: Mapping[str, str], *, here: bool) -> _
         # A space that has had no message yet has no folder, and pi needs one.
         cwd = workspace.root if here else scratch
         # No tool runs, so nothing needs confining.
-        launcher = Launcher(Machine.read(environ), environ, cwd, scratch, Processes(Sandbox()))
+        launcher = Launcher(EarlySettings(environ), cwd, scratch, Processes(Sandbox()))
         anyio.run(_dry_run, launcher, prompt)
     text = prompt.pi_text if here else _as_in_image(prompt.pi_text, launcher, workspace.shown)
     return _Answer(text, prompt.tool_layers, prompt.notices)
 
 
-def _confinement(inputs: Inputs) -> tuple[str, Limit, list[Notice]]:
+def _confinement(inputs: Inputs) -> tuple[str, NetworkLimit, list[Notice]]:
     """Return the sandbox and the network limit that a run would get here, and their notices."""
-    machine = inputs.settings.machine
+    settings = inputs.settings
     try:
         with tempfile.TemporaryDirectory(prefix="agent-entry-") as scratch:
-            sandbox = choose_sandbox(machine, inputs.workspace.root, Path(scratch))
-        limit = choose_limit(machine, inputs.caller.role)
+            sandbox = choose_sandbox(settings, inputs.workspace.root, Path(scratch))
+        limit = choose_limit(settings, inputs.caller.role)
     except EntryError as error:
         refusal = Notice(f"The run would be refused: {error}", code="would_be_refused")
-        return "unavailable", Limit(), [refusal]
-    guard = Guard(machine, sandbox, find_pi(machine), {})
+        return "unavailable", NetworkLimit(), [refusal]
+    guard = ShellWrapper(settings, sandbox, find_pi(settings), {})
     return sandbox.kind, limit, [*sandbox.notices, *guard.notices, *limit.notices]
 
 

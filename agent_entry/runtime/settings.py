@@ -1,12 +1,10 @@
-"""A run's validated settings. The `machine` module lists the variables and reads them."""
+"""A run's settings. `early_settings` lists the variables, and has those needed to start pi."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AliasChoices,
-    AliasGenerator,
     BaseModel,
     BeforeValidator,
     Field,
@@ -16,19 +14,15 @@ from pydantic import (
 from pydantic_core import core_schema
 from pydantic_settings import (
     BaseSettings,
-    EnvSettingsSource,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
 )
 
+from agent_entry.runtime.early_settings import PREFIX, EarlySettings, commas
 from agent_entry.runtime.errors import SettingError
-from agent_entry.runtime.machine import PREFIX, Machine, commas, malformed, spellings
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.text import parse_json
 
-# No variable can have this name.
-_MACHINE = "=machine"
-_AS_IT_IS = GetPydanticSchema(lambda kind, _handler: core_schema.is_instance_schema(kind))
+_AS_IT_IS = GetPydanticSchema(lambda _kind, _handler: core_schema.any_schema())
 _DAY_MS = 86_400_000
 # The fallback for each of these when it is malformed. Guessing a TTL could delete traces.
 _TRACING_FALLBACKS: dict[str, tuple[object, str]] = {
@@ -37,14 +31,6 @@ _TRACING_FALLBACKS: dict[str, tuple[object, str]] = {
 }
 
 
-def _from_json(value: str) -> Any:
-    try:
-        return parse_json(value)
-    except ValueError as error:
-        raise ValueError(f"it is not valid JSON ({error})") from None
-
-
-Json = BeforeValidator(_from_json)
 CommaList = Annotated[list[str], BeforeValidator(commas)]
 Trimmed = BeforeValidator(str.strip)
 AnyCase = BeforeValidator(lambda value: value.strip().lower())
@@ -79,50 +65,34 @@ class Fingerprint(BaseModel, defer_build=True):
     sha256: str
 
 
-def _spellings(field: str) -> AliasChoices:
-    return AliasChoices(_MACHINE) if field == "machine" else AliasChoices(*spellings(field.upper()))
+class Settings(BaseSettings, EarlySettings):
+    """Each field is the variable of the same name in upper case."""
 
+    model_config = SettingsConfigDict(validate_default=False, protected_namespaces=(), frozen=True)
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        alias_generator=AliasGenerator(validation_alias=_spellings),
-        case_sensitive=True,
-        enable_decoding=False,
-        validate_default=False,
-        protected_namespaces=(),
-        frozen=True,
-    )
+    environ: Annotated[Mapping[str, str], _AS_IT_IS] = Field(repr=False, exclude=True)
 
-    # Who is asking, and how to reach the host
-    caller_id: str = ""
-    space_id: str = ""
-    caller_token: str = Field("", repr=False)
+    # Who is asking
     caller_permissions: CommaList | None = None
-    space_members: Annotated[list[Any] | None, Json] = None
-    history_speakers: Annotated[list[Any] | None, Json] = None
+    space_members: list[Any] | None = None
+    history_speakers: list[Any] | None = None
     scheduled_task: Annotated[str, Trimmed] = ""
-    api_url: str = ""
-    api_socket: str = ""
-    api_secret: str = Field("", repr=False)
 
     # The prompt
     bot_username: str = "mercury"
     override_pi_system_prompt: Switch = False
     ext_system_prompt: str = ""
-    host_prompt_parts: Annotated[dict[str, Fingerprint] | None, Json] = None
+    host_prompt_parts: dict[str, Fingerprint] | None = None
     persona_exclusive: Switch = False
     context_drift: Annotated[Literal["notice", "refuse", "approved"], AnyCase] = "notice"
     member_notes: Annotated[Literal["all", "mentioned", "caller"], AnyCase] = "all"
     prompt_order: Annotated[Literal["default", "cache"], AnyCase] = "default"
-    tz: str = ""
-    default_timezone: str = ""
 
     # Models
-    model_chain: Annotated[list[Model], Field(min_length=1), Json] = []
-    model_chain_capabilities: Annotated[list[Capabilities], Json] = []
+    model_chain: Annotated[list[Model], Field(min_length=1)] = []
+    model_chain_capabilities: list[Capabilities] = []
     model_provider: Annotated[str, Trimmed] = "anthropic"
     model: Annotated[str, Trimmed] = "claude-opus-4-8"
-    model_providers: Annotated[dict[str, dict[str, Any]], Json] = Field({}, repr=False)
     model_retry_max_per_leg: int = Field(2, ge=0, le=100)
     model_chain_budget_ms: int = Field(120_000, ge=0, le=_DAY_MS)
     model_stall_ms: int | None = Field(None, gt=0, le=_DAY_MS)
@@ -130,7 +100,6 @@ class Settings(BaseSettings):
     max_run_cost_usd: float | None = Field(None, gt=0, allow_inf_nan=False)
 
     # The container
-    machine: Annotated[Machine, _AS_IT_IS]
     agent_entry_commit: str = ""
     container_name: str = ""
     container_timeout_ms: int | None = Field(None, gt=0, le=_DAY_MS)
@@ -141,16 +110,16 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, environ: Mapping[str, str]) -> Self:
-        return cls._checked(Machine.read(environ), leave_out=set())
+        return cls._extend(EarlySettings(environ), leave_out=())
 
     @classmethod
-    def for_run(cls, machine: Machine) -> tuple[Self, list[Notice]]:
+    def for_run(cls, early: EarlySettings) -> tuple[Self, list[Notice]]:
         """Like `load`, but a malformed tracing setting gives a notice instead of an error."""
         fallbacks: dict[str, object] = {}
         notices: list[Notice] = []
         while True:
             try:
-                settings = cls._checked(machine, leave_out=set(map(str.upper, fallbacks)))
+                settings = cls._extend(early, leave_out=fallbacks)
                 return settings.model_copy(update=fallbacks), notices
             except SettingError as error:
                 name = error.name.removeprefix(PREFIX)
@@ -160,19 +129,17 @@ class Settings(BaseSettings):
                 notices.append(Notice(f"{error} {effect}", code="trace_setting"))
 
     @classmethod
-    def _checked(cls, machine: Machine, leave_out: set[str]) -> Self:
-        source = EnvSettingsSource(cls)
-        source.env_vars = {
-            # Python escapes the bytes that it cannot decode, and no encoder accepts those.
-            name: value.encode(errors="surrogateescape").decode(errors="replace")
-            for name, value in machine.variables.items()
-            if name.removeprefix(PREFIX) not in leave_out
-        }
-        values: dict[str, Any] = source() | {_MACHINE: machine}
+    def _extend(cls, early: EarlySettings, leave_out: Collection[str]) -> Self:
+        early.check()
+        names = (name for name in cls.model_fields if name not in (*leave_out, "environ"))
+        values = {name: value for name in names if (value := early.value(name.upper())) is not None}
         try:
-            return cls(**values)
+            settings = cls(environ=early.environ, **values)
         except ValidationError as error:
-            raise malformed(machine.variables, *describe(error)) from None
+            name, problem = describe(error)
+            raise early.malformed(name.upper(), problem) from None
+        vars(settings).update(vars(early))  # What has been read is not read again.
+        return settings
 
     @classmethod
     def settings_customise_sources(

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.runtime.machine import Machine
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.mrctl import cli
-from agent_entry.runtime.pi.environment import Asker
-from agent_entry.runtime.sandbox.relay import Relay
+from agent_entry.runtime.sandbox.relay import Identity, Relay
 from tests.support.host_api import StandInHost
 from tests.support.people import in_process
 
@@ -48,8 +47,8 @@ def way(request):
 
 @contextmanager
 def _through_relay(env):
-    asker = Asker("member", env.get("CALLER_ID", ""), env.get("SPACE_ID", ""))
-    with closing(Relay(Machine.read(env), asker)) as relay:
+    identity = Identity("member", env.get("CALLER_ID", ""), env.get("SPACE_ID", ""))
+    with closing(Relay(EarlySettings(env), identity)) as relay:
         yield {**env, **relay.variables, "API_SOCKET": ""}
 
 

@@ -205,7 +205,7 @@ def test_with_no_room_for_the_record_a_members_tool_does_not_run(space, monkeypa
 
 def test_only_secrets_that_tools_lack_sign_the_record(bot):
     def keys(**env):
-        return rules.signing_keys(bot.snapshot(**env).inputs, env)
+        return rules.signing_keys(bot.snapshot(**env).inputs)
 
     provider = {"OPENAI_API_KEY": "a-key-of-a-provider"}
     assert keys(API_SECRET=KEY, **provider) == [KEY]

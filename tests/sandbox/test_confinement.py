@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from agent_entry.cli.image.scripted import ScriptedModel, Step
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.sandbox import bwrap, landlock
 from agent_entry.runtime.sandbox.choose import choose_sandbox
 from tests.support.bot import bash, write
@@ -155,7 +155,7 @@ def choose(tmp_path, monkeypatch):
     """On a machine where neither sandbox works, which no setting can bring about."""
     monkeypatch.setattr(bwrap, "find", lambda: None)
     monkeypatch.setattr(landlock, "abi", lambda: 1)
-    return lambda **env: choose_sandbox(Machine.read(env), tmp_path, tmp_path)
+    return lambda **env: choose_sandbox(EarlySettings(env), tmp_path, tmp_path)
 
 
 @pytest.mark.parametrize("wanted", ["auto", "bwrap", "landlock"])

@@ -13,13 +13,14 @@ from unittest import mock
 import pytest
 
 from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.network_policy import NetworkPolicy, split_port
-from agent_entry.runtime.pi.launch import Guard, Started
+from agent_entry.runtime.pi.launch import PiProcess, ShellWrapper
 from agent_entry.runtime.sandbox import landlock, shell
 from agent_entry.runtime.sandbox.choose import Sandbox, choose_sandbox
-from agent_entry.runtime.sandbox.network import choose_limit, door, protocols, routes
+from agent_entry.runtime.sandbox.network import choose_limit, protocols, routes
+from agent_entry.runtime.sandbox.network import commands as door
 from agent_entry.runtime.sandbox.network.streams import Upstream, read_head
 from tests.support.bot import bash, write
 from tests.support.host_api import StandInHost, sample
@@ -96,7 +97,7 @@ def test_a_malformed_policy_refuses_the_run(bot):
     ],
 )
 def test_the_policy_of_each_caller(env, role, rules):
-    policy = Machine.read(env).network_for(role)
+    policy = EarlySettings(env).network_for(role)
     assert (policy and [rule.text for rule in policy.rules]) == rules
 
 
@@ -138,19 +139,19 @@ def test_the_hosts_port_is_refused_at_any_address_that_may_be_its_own(
 
 
 def test_a_kernel_without_a_free_listener_closes_the_network_and_is_named(monkeypatch):
-    machine = Machine.read({})
+    machine = EarlySettings({})
     assert choose_limit(machine, "member") == (machine.network, "", ())
     monkeypatch.setattr(shell, "load", mock.Mock(side_effect=OSError(errno.EBUSY, "Busy")))
     assert "WSL2" in choose_limit(machine, "member").closed_because
     monkeypatch.setattr(shell, "can_filter", lambda: False)
     assert [one.code for one in choose_limit(machine, "member").notices] == ["network_open"]
     with pytest.raises(EntryError, match="cannot be enforced"):
-        choose_limit(Machine.read({"AGENT_NETWORK": "off"}), "member")
+        choose_limit(EarlySettings({"AGENT_NETWORK": "off"}), "member")
 
 
 @pytest.fixture
 def lone_gateway():
-    with closing(door.Door(NetworkPolicy.parse({"A": "a.test"}), {}, [], "")) as made:
+    with closing(door.NetworkFilter(NetworkPolicy.parse({"A": "a.test"}), {}, [], "")) as made:
         yield made
 
 
@@ -201,12 +202,12 @@ def test_an_old_landlock_gets_a_notice_and_a_truncated_setting_ends_the_run(tmp_
         monkeypatch.setattr(landlock, "abi", lambda: abi)
         monkeypatch.setattr(landlock, "prepare", lambda _: None)
         (scratch := tmp_path / str(abi)).mkdir()
-        sandbox = choose_sandbox(Machine.read({"AGENT_SANDBOX": "landlock"}), tmp_path, scratch)
+        sandbox = choose_sandbox(EarlySettings({"AGENT_SANDBOX": "landlock"}), tmp_path, scratch)
         return [notice.code for notice in sandbox.notices]
 
     assert ["truncation_unconfined" in codes(abi) for abi in (2, 3)] == [True, False]
     file = write(tmp_path / "settings.json", "{}")
-    started = Started(None, None, None, None, {}, {file: b"{}"})
+    started = PiProcess(None, None, None, None, {}, {file: b"{}"})
     started.require_settings_whole()
     file.write_text("")
     with pytest.raises(EntryError, match="damaged pi's settings"):
@@ -229,7 +230,9 @@ def test_a_pi_that_a_tool_kept_from_its_settings_runs_nothing(bot):
 def test_pi_has_no_folder_on_its_path_that_tools_can_write(tmp_path):
     (tmp_path / "link").symlink_to("/usr/bin")
     path = f"{tmp_path}/bin:/usr/bin:.:{tmp_path}/link::/bin"
-    guard = Guard(Machine.read({}), Sandbox("landlock", writable=[tmp_path]), Path("/bin/sh"), {})
+    guard = ShellWrapper(
+        EarlySettings({}), Sandbox("landlock", writable=[tmp_path]), Path("/bin/sh"), {}
+    )
     given = guard.environment({"PATH": path, "PI_CODING_AGENT_DIR": "/pi"})
     assert (given["PATH"], given["GUARD_SET_PATH"]) == ("/usr/bin:/bin", f"/pi/bin:{path}")
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import SettingError
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.network_policy import (
     NetworkPolicy,
     address_of,
@@ -111,11 +111,11 @@ def test_a_malformed_entry_is_numbered_and_not_quoted(entry):
 
 def test_additions_count_unless_the_network_is_open():
     more = {"AGENT_NETWORK_MAIL": "imap.test:993", "MERCURY_AGENT_NETWORK_X": " ", "NETWORK_Y": "y"}
-    assert Machine.read(more | {"AGENT_NETWORK": "Open"}).network is None
-    rules = Machine.read(more | {"MERCURY_AGENT_NETWORK": "OFF"}).network.rules
+    assert EarlySettings(more | {"AGENT_NETWORK": "Open"}).network is None
+    rules = EarlySettings(more | {"MERCURY_AGENT_NETWORK": "OFF"}).network.rules
     assert [rule.text for rule in rules] == ["imap.test:993"]
     with pytest.raises(SettingError, match="AGENT_NETWORK_MAIL"):
-        Machine.read({"AGENT_NETWORK": "off", "AGENT_NETWORK_MAIL": "http://a"})
+        EarlySettings({"AGENT_NETWORK": "off", "AGENT_NETWORK_MAIL": "http://a"}).check()
 
 
 LABELS = st.lists(st.sampled_from(["a", "b", "ab", "x-1"]), min_size=1, max_size=3).map(".".join)

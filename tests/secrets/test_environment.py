@@ -3,11 +3,11 @@ import re
 
 import pytest
 
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import SettingError
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.pi import keys
-from agent_entry.runtime.pi.environment import Asker, exposed, hand_out, time_zone
-from agent_entry.runtime.pi.launch import Guard
+from agent_entry.runtime.pi.environment import exposed, split_environment, time_zone
+from agent_entry.runtime.pi.launch import ShellWrapper
 from agent_entry.runtime.prompt.request import local_zone
 from agent_entry.runtime.sandbox import landlock
 from agent_entry.runtime.sandbox.choose import Sandbox
@@ -26,21 +26,21 @@ PROVIDERS = {"a": {"apiKey": "$GATEWAY", "headers": {"x-team": "$TEAM", "x-key":
 
 
 @pytest.mark.parametrize(
-    ("mode", "role", "passed", "for_tools"),
+    ("mode", "passed", "for_tools"),
     [
-        ("", "admin", (), set()),
-        ("", "member", ("OPENAI_API_KEY", "MODEL_PROVIDERS"), {"OPENAI_API_KEY"}),
-        ("Private", "system", ("API_SECRET", "CONSOLE_INTERNAL_SECRET"), set()),
-        ("shared", "admin", (), KEYS),
-        ("shared", "member", ("AZURE_SPEECH_KEY",), KEYS | {"AZURE_SPEECH_KEY"}),
-        ("GATEWAY, GROQ_API_KEY", "member", (), {"GATEWAY", "MERCURY_GROQ_API_KEY"}),
-        ("MERCURY_AZURE_SPEECH_KEY", "member", (), {"AZURE_SPEECH_KEY"}),
+        ("", (), set()),
+        ("", ("OPENAI_API_KEY", "MODEL_PROVIDERS"), {"OPENAI_API_KEY"}),
+        ("Private", ("API_SECRET", "CONSOLE_INTERNAL_SECRET"), set()),
+        ("shared", (), KEYS),
+        ("shared", ("AZURE_SPEECH_KEY",), KEYS | {"AZURE_SPEECH_KEY"}),
+        ("GATEWAY, GROQ_API_KEY", (), {"GATEWAY", "MERCURY_GROQ_API_KEY"}),
+        ("MERCURY_AZURE_SPEECH_KEY", (), {"AZURE_SPEECH_KEY"}),
     ],
 )
-def test_who_gets_what(mode, role, passed, for_tools):
+def test_who_gets_what(mode, passed, for_tools):
     environ = dict.fromkeys(HOST | KEYS | OURS | OTHERS, "x")
     environ |= {"AGENT_SECRETS": mode, "MODEL_PROVIDERS": json.dumps(PROVIDERS)}
-    handout = hand_out(Machine.read(environ), environ, Asker(role, passed=frozenset(passed)), {})
+    handout = split_environment(EarlySettings(environ), passed, {})
     assert set(handout.environment) == for_tools | OTHERS | {"AGENT_SECRETS"}
     assert set(handout.keys) == KEYS - for_tools
 
@@ -48,13 +48,13 @@ def test_who_gets_what(mode, role, passed, for_tools):
 @pytest.mark.parametrize("value", ["privat", "true", "sk-dummy-key", "OPENAI_API_KEY,API_SECRET"])
 def test_a_word_that_names_no_key_is_an_error_and_is_not_quoted(value):
     with pytest.raises(SettingError, match="AGENT_SECRETS") as raised:
-        Machine.read({"AGENT_SECRETS": value})
+        EarlySettings({"AGENT_SECRETS": value}).check()
     assert "sk-dummy" not in str(raised.value)
 
 
 def test_a_proxy_does_not_come_between_tools_and_the_relay():
     environ = {"HTTP_PROXY": "http://proxy.invalid", "NO_PROXY": "a"}
-    handout = hand_out(Machine.read(environ), environ, Asker(), {"API_URL": "http://127.0.0.1:1"})
+    handout = split_environment(EarlySettings(environ), (), {"API_URL": "http://127.0.0.1:1"})
     assert handout.environment["no_proxy"] == handout.environment["NO_PROXY"] == "a,127.0.0.1"
 
 
@@ -95,8 +95,8 @@ def test_an_unset_variable_and_a_malformed_key_are_left_for_pi_to_report():
 )
 def test_credentials_that_cannot_be_withheld_get_a_notice(given, provider, named):
     environ = {"AGENT_SECRETS": "private"} | given
-    notices = exposed(Machine.read(environ), environ, [provider])
-    assert [named in str(notice) for notice in notices] == ([True] if named else [])
+    notices = exposed(EarlySettings(environ), [provider])
+    assert [named in notice for notice in notices] == ([True] if named else [])
 
 
 @pytest.mark.parametrize(
@@ -105,8 +105,8 @@ def test_credentials_that_cannot_be_withheld_get_a_notice(given, provider, named
 )
 def test_only_node_without_landlock_gets_a_notice(monkeypatch, tmp_path, abi, start, said):
     monkeypatch.setattr(landlock, "abi", lambda: abi)
-    guard = Guard(Machine.read({}), Sandbox("bwrap"), write(tmp_path / "pi", start), {})
-    assert all(words in str(notice) for words, notice in zip(said, guard.notices, strict=True))
+    guard = ShellWrapper(EarlySettings({}), Sandbox("bwrap"), write(tmp_path / "pi", start), {})
+    assert all(words in notice for words, notice in zip(said, guard.notices, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_only_node_without_landlock_gets_a_notice(monkeypatch, tmp_path, abi, st
     ],
 )
 def test_tools_get_the_prompts_zone(given, zone):
-    assert time_zone(Machine.read(given))["TZ"] == zone
+    assert time_zone(EarlySettings(given))["TZ"] == zone
     assert str(local_zone(Settings.load(given))[0]) == zone
 
 
@@ -146,7 +146,7 @@ def test_a_denied_programs_variables_are_withheld_but_pi_keeps_its_key():
     environ = dict.fromkeys(withheld | kept, "x") | {
         "DENIED_CLIS": "gws, yt-dlp, openai, aws, space"
     }
-    handout = hand_out(Machine.read(environ), environ, Asker(passed=frozenset(withheld)), {})
+    handout = split_environment(EarlySettings(environ), withheld, {})
     assert (set(handout.environment), set(handout.keys)) == (
         kept | {"DENIED_CLIS"},
         {"OPENAI_API_KEY", "AWS_REGION"},

@@ -11,21 +11,20 @@ import pytest
 
 from agent_entry.cli.image.scripted import Step
 from agent_entry.runtime.api import HostApi
-from agent_entry.runtime.machine import Machine
-from agent_entry.runtime.pi.environment import Asker
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.sandbox.forwarding import may_forward
-from agent_entry.runtime.sandbox.relay import Relay
+from agent_entry.runtime.sandbox.relay import Identity, Relay
 from tests.support.bot import bash
 from tests.support.host_api import StandInHost, sample
 
 SECRET, TOKEN = "dummy-host-secret", "dummy.token"
-BOB = Asker("member", "api:bob", "main")
+BOB = Identity("member", "api:bob", "main")
 ROUTES = {"GET /api/roles": (403, {"error": "No"}), "*": {"ok": True}}
 
 
 def relay_to(host, **changed):
     given = {"API_URL": host.url, "API_SECRET": SECRET, "CALLER_TOKEN": TOKEN} | changed
-    return closing(Relay(Machine.read(given | {"API_SOCKET": str(host.socket_path or "")}), BOB))
+    return closing(Relay(EarlySettings(given | {"API_SOCKET": str(host.socket_path or "")}), BOB))
 
 
 def send(relay, path, method="GET", body=None, **headers):
@@ -94,7 +93,7 @@ def test_of_the_console_only_an_admins_mrctl_disk_gets_through(bot, role):
 
 def test_a_command_that_cannot_connect_is_called_back(host, tmp_path):
     given = {"API_URL": host.url, "API_SECRET": SECRET}
-    told = Relay(Machine.read(given), BOB, tmp_path / "fifo").variables
+    told = Relay(EarlySettings(given), BOB, tmp_path / "fifo").variables
     api = HostApi(
         told["API_URL"], "a", "b", secret=told["API_SECRET"], socket_path=told["API_SOCKET"]
     )

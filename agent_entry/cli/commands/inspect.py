@@ -32,9 +32,9 @@ from agent_entry.cli.trials.situation import Said, payload_rows
 from agent_entry.cli.views.search import search, with_skill_bodies
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.channel import Channel
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.loop.deadline import Deadline
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Payload, parse_payload
 from agent_entry.runtime.preview import Preview, preview
@@ -155,7 +155,7 @@ def _open(arguments: Namespace) -> Project:
 
 
 def _of_environment(payload: Payload, environ: Mapping[str, str]) -> Preview:
-    settings, notices = Settings.for_run(Machine.read(environ))
+    settings, notices = Settings.for_run(EarlySettings(environ))
     inputs, environ = (
         gather_inputs(settings, payload),
         {**environ, "PI_BIN": str(ensure_pi(environ))},

@@ -17,7 +17,7 @@ from agent_entry.cli.project.advice import Advice, before_switching
 from agent_entry.cli.project.config import Config
 from agent_entry.cli.project.switching import PASSWORDS, RECOMMENDED, line
 from agent_entry.cli.views.terminal import open_screen
-from agent_entry.runtime.machine import PREFIX
+from agent_entry.runtime.early_settings import PREFIX
 
 if TYPE_CHECKING:
     from agent_entry.cli.commands.common.screen import Screen

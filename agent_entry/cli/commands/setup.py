@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 from agent_entry.cli.image.pi.install import install_pi
-from agent_entry.runtime.machine import Machine, pi_variables
+from agent_entry.runtime.early_settings import EarlySettings, pi_variables
 from agent_entry.runtime.pi.locate import launcher_path
 
 EXAMPLE = 'PI_BIN="$(agent-entry setup)"'
@@ -15,5 +15,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    print(install_pi(launcher_path(Machine.read(pi_variables(environ))), environ))
+    print(install_pi(launcher_path(EarlySettings(pi_variables(environ))), environ))
     return 0

@@ -26,8 +26,8 @@ from agent_entry.cli.trials.scheduler import Bill, Lab
 from agent_entry.cli.trials.situation import Situation
 from agent_entry.cli.views.page.trials import TrialPages
 from agent_entry.cli.views.terminal.samples import bill_text
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import UsageError
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.settings import Model
@@ -169,7 +169,7 @@ class Setup:
         self.project = open_project(given.project, given.profile)
 
     def scene(self, situation: Situation, places: Places | None = None) -> Scene:
-        given, docs = self._arguments, Machine.read(self._environ).docs_dir
+        given, docs = self._arguments, EarlySettings(self._environ).docs_dir
         shell = users_variables(self._environ)
         scene = set_scene(
             self.project,

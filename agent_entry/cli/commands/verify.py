@@ -22,8 +22,8 @@ from agent_entry.cli.image.engine import open_image
 from agent_entry.cli.image.running_host import derived_image, derived_repository
 from agent_entry.cli.project import Project, skill_access, startup
 from agent_entry.cli.views.terminal.checks import show
+from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import UsageError
-from agent_entry.runtime.machine import PREFIX
 
 # No real heading here, or a search of the image would find it in this very file.
 EXAMPLE = 'agent-entry verify mercury-agent:python --marker "words that you added"'

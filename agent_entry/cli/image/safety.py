@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from agent_entry.cli.image.checks import Check
+from agent_entry.runtime.early_settings import PREFIX, EarlySettings, variable
 from agent_entry.runtime.errors import SettingError
-from agent_entry.runtime.machine import PREFIX, Machine, variable
 from agent_entry.runtime.prompt.guarded_files import PERMISSION
 from agent_entry.runtime.text import counted, first_few
 
@@ -35,9 +35,10 @@ def check_settings(setup: Setup) -> Check:
     """Fail if a member could become admin. Warn of each default that the operator turned off."""
     given = setup.variables
     try:
-        machine = Machine.read(
+        machine = EarlySettings(
             {name: given[name] for name in given if name.removeprefix(PREFIX).startswith(_SAFETY)}
         )
+        machine.check()
     except SettingError as error:
         return Check("settings", False, "1 problem", [str(error)], "Until then, every run fails.")
     # Each problem, with its fix.
@@ -64,7 +65,7 @@ def check_settings(setup: Setup) -> Check:
     return Check("settings", True, detail, warnings=warnings)
 
 
-def _way_to_host(machine: Machine, port: str) -> str:
+def _way_to_host(machine: EarlySettings, port: str) -> str:
     """Return why a member's command may reach the host's port without the relay, or ""."""
     if machine.network is None:
         return "AGENT_NETWORK is open"
@@ -74,7 +75,7 @@ def _way_to_host(machine: Machine, port: str) -> str:
     return ""
 
 
-def _loosened(machine: Machine, setup: Setup) -> Iterator[str]:
+def _loosened(machine: EarlySettings, setup: Setup) -> Iterator[str]:
     if keys := machine.shared_keys:
         which = "all the providers' keys" if "shared" in keys else ", ".join(sorted(keys))
         yield f"AGENT_SECRETS lets any member's commands read {which}."

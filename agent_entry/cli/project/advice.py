@@ -11,8 +11,14 @@ from agent_entry.cli.project.findings import INSTALL, Finding
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.skill_access import Skill
 from agent_entry.cli.traces.index import TraceFile, newest_first
+from agent_entry.runtime.early_settings import (
+    HOST_SECRETS,
+    NETWORK_ADDITION,
+    PREFIX,
+    EarlySettings,
+    commas,
+)
 from agent_entry.runtime.errors import SettingError
-from agent_entry.runtime.machine import HOST_SECRETS, NETWORK_ADDITION, PREFIX, Machine, commas
 from agent_entry.runtime.pi.catalogue import is_listed
 from agent_entry.runtime.pi.environment import withheld
 from agent_entry.runtime.text import counted
@@ -116,7 +122,7 @@ def _on_skills(project: Project, spaces: list[str] | None) -> Iterator[Advice]:
     given = {name: text for name, text in (passed | settings).items() if name.startswith(names)}
     # A malformed setting is reported by itself.
     with suppress(SettingError):
-        machine = Machine.read(given)
+        machine = EarlySettings(given)
         policy = machine.network_for("member")
         # No line shares a secret of the host, and under gVisor no entry allows an address.
         lacking = withheld(machine) - set(passed) - set(HOST_SECRETS)

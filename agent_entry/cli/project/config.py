@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from agent_entry.cli.project.env_file import parse_env
+from agent_entry.runtime.early_settings import PREFIX, commas
 from agent_entry.runtime.errors import EntryError, SettingError
-from agent_entry.runtime.machine import PREFIX, commas
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.text import YamlError, decode, parse_json, parse_yaml
 

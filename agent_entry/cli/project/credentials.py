@@ -6,7 +6,7 @@ from contextlib import suppress
 from agent_entry.cli.project import models, variables
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.folder import Folder
-from agent_entry.runtime.machine import PREFIX, VARIABLES
+from agent_entry.runtime.early_settings import PREFIX, VARIABLES
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import keys
 from agent_entry.runtime.text import parse_json

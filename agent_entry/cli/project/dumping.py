@@ -18,8 +18,8 @@ from agent_entry.cli.project.global_skills import files_in
 from agent_entry.cli.project.profile_files import MANIFEST, SPACE_FILE, SPACES
 from agent_entry.cli.project.profile_folder import ProfileProject
 from agent_entry.cli.project.project import Project
+from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import PREFIX
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.instructions import NAMES

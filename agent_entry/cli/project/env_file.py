@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from agent_entry.runtime.machine import PREFIX, Trait, having
+from agent_entry.runtime.early_settings import PREFIX, Trait, having
 from agent_entry.runtime.notices import Notice
 
 _QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)

@@ -17,8 +17,8 @@ from agent_entry.cli.project import (
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.space import Space
+from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError, SettingError
-from agent_entry.runtime.machine import PREFIX
 from agent_entry.runtime.pi.catalogue import retired_on
 from agent_entry.runtime.prompt import approval, guarded_files, kinds, skills
 from agent_entry.runtime.prompt.files import Mount

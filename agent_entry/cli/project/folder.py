@@ -10,8 +10,8 @@ from pathlib import Path
 from agent_entry.cli.project.config import LOCAL_ENV, Config, Value, read_bytes
 from agent_entry.cli.project.database import Database, FirstDatabase
 from agent_entry.cli.project.profile import Profile, read_profile
+from agent_entry.runtime.early_settings import commas
 from agent_entry.runtime.errors import SettingError
-from agent_entry.runtime.machine import commas
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.settings import Settings
 

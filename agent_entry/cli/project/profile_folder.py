@@ -15,8 +15,8 @@ from agent_entry.cli.project.layered import NOTHING
 from agent_entry.cli.project.profile import Profile
 from agent_entry.cli.project.profile_files import MANIFEST, SPACE_FILE, SPACES, Manifest, SpaceFile
 from agent_entry.cli.project.project import Project
+from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import UsageError
-from agent_entry.runtime.machine import PREFIX
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import ROLE_DEFAULTS
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from agent_entry.cli.project import global_skills
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.folder import Folder
-from agent_entry.runtime.machine import NETWORK_ADDITION, PREFIX, VARIABLES
+from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, VARIABLES
 from agent_entry.runtime.network_policy import (
     NetworkPolicy,
     address_of,

@@ -6,7 +6,7 @@ from pydantic.alias_generators import to_camel
 
 from agent_entry.cli.project.database import Database, Row
 from agent_entry.cli.project.profile import Profile
-from agent_entry.runtime.machine import commas
+from agent_entry.runtime.early_settings import commas
 from agent_entry.runtime.payload import ROLE_DEFAULTS
 from agent_entry.runtime.text import parse_json
 

@@ -10,8 +10,8 @@ from secrets import token_hex
 from agent_entry import IMAGE
 from agent_entry.cli.project.config import Config, read_bytes
 from agent_entry.runtime.atomic import replace_file
+from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import PREFIX
 
 RECOMMENDED = {"AGENT_IMAGE": IMAGE, "OVERRIDE_PI_SYSTEM_PROMPT": "true", "PROMPT_ORDER": "cache"}
 PASSWORDS = ("API_SECRET", "CHAT_API_KEY")

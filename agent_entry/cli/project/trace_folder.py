@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_entry.cli.traces.index import name_of, newest_first, trace_files
+from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError, UsageError
-from agent_entry.runtime.machine import PREFIX
 from agent_entry.runtime.record.trace import is_trace
 from agent_entry.runtime.text import first_few
 

@@ -9,13 +9,13 @@ from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.database import Row
 from agent_entry.cli.project.folder import Folder
 from agent_entry.cli.project.space import Space
-from agent_entry.runtime.errors import SettingError
-from agent_entry.runtime.machine import (
+from agent_entry.runtime.early_settings import (
     NETWORK_ADDITION,
     PASSED_BY_COMPANION,
     PASSED_BY_PREVIEW,
     VARIABLES,
 )
+from agent_entry.runtime.errors import SettingError
 from agent_entry.runtime.pi import keys
 from agent_entry.runtime.prompt.host_text import CHARACTER_HEADING, fingerprint
 from agent_entry.runtime.settings import Model

@@ -21,8 +21,8 @@ from agent_entry.cli.trials.copy import Copy
 from agent_entry.cli.trials.local import users_variables
 from agent_entry.cli.trials.sample import LEFT_BEHIND
 from agent_entry.cli.trials.scene import Scene
+from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, VARIABLES
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import NETWORK_ADDITION, PREFIX, VARIABLES
 from agent_entry.runtime.pi import keys
 from agent_entry.runtime.trial import supervision, worker
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from agent_entry.cli.project.variables import OWN
 from agent_entry.cli.trials.copy import Copy
 from agent_entry.cli.trials.scene import Scene
-from agent_entry.runtime.machine import NETWORK_ADDITION, PREFIX, variable
+from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, variable
 from agent_entry.runtime.sandbox import bwrap, landlock
 from agent_entry.runtime.trial import supervision, worker
 

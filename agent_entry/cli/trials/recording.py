@@ -69,7 +69,7 @@ class Recording:
                 reply_to=_said(payload.anchor_messages, []),
                 attachments=_files(payload.attachments),
                 extensions=extensions,
-                denied=settings.machine.denied,
+                denied=settings.denied,
                 scheduled=settings.scheduled_task,
                 commands=_commands(trace),
             )

@@ -24,9 +24,9 @@ from agent_entry.cli.trials.copy import Copy, SharedFiles
 from agent_entry.cli.trials.local import ThisMachine
 from agent_entry.cli.trials.sample import Sample, read_sample
 from agent_entry.cli.trials.scene import Scene
+from agent_entry.runtime.early_settings import pi_variables
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.loop.deadline import Deadline
-from agent_entry.runtime.machine import pi_variables
 from agent_entry.runtime.preview import PiAnswers, preview
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.record.schema import Report

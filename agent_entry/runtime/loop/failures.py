@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from agent_entry.runtime.channel import one_line, without_keywords
-from agent_entry.runtime.machine import PREFIX
+from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.pi.catalogue import provider_name
 from agent_entry.runtime.pi.events import Response
 from agent_entry.runtime.pi.keys import key_variable
 from agent_entry.runtime.prompt.layers import Prompts, estimate_tokens
 from agent_entry.runtime.record.redact import Redactor
+from agent_entry.runtime.result import one_line, without_keywords
 from agent_entry.runtime.settings import Model
 
 

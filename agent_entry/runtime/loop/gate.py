@@ -159,12 +159,12 @@ class ToolGate:
     def _refuse_binary(self, call: ToolStarted, text: str) -> str:
         import mimetypes
 
-        path, machine = PurePath(str(call.arguments.get("path"))), self._run.settings.machine
+        path, settings = PurePath(str(call.arguments.get("path"))), self._run.settings
         named = _MEDIA_TYPES.get(path.suffix.lower()) or mimetypes.guess_type(path)[0] or ""
         media = {"%PDF": "application/pdf", "OggS": "audio/"}.get(text[:4], named)
         kind, *programs = next(row for start, row in _READERS.items() if media.startswith(start))
         usable = (
-            p for p in programs if p not in machine.denied and shutil.which(p, path=machine.path)
+            p for p in programs if p not in settings.denied and shutil.which(p, path=settings.path)
         )
         program = next(usable, None)
         advice = f" {wording.say('notes/binary_program', program=program)}" if program else ""

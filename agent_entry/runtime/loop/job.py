@@ -42,7 +42,7 @@ class Run:
     @property
     def denied_by_name(self) -> list[str]:
         """The programs to deny by name. Empty under a sandbox, which denies the files instead."""
-        return self.settings.machine.denied if self.launcher.processes.sandbox.kind == "off" else []
+        return self.settings.denied if self.launcher.processes.sandbox.kind == "off" else []
 
 
 @dataclass

@@ -2,16 +2,15 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from agent_entry.runtime.machine import (
+from agent_entry.runtime.early_settings import (
     HOST_SECRETS,
     PREFIX,
     VARIABLES,
     WITHHELD,
-    Machine,
-    commas,
+    EarlySettings,
     find_zone,
 )
 from agent_entry.runtime.notices import Notice
@@ -25,39 +24,32 @@ _COPILOT_LOGIN = "GITHUB_COPILOT_OAUTH_TOKEN"
 _PROVIDERS_PREFIXES = {name.partition("_")[0] for name in keys.CREDENTIALS}
 
 
-class Asker(NamedTuple):
-    """The run's caller, and the names of the variables that extensions pass to the run."""
-
-    role: str = "member"
-    id: str = ""
-    space: str = ""
-    passed: frozenset[str] = frozenset()
-
-
-class Handout(NamedTuple):
+class PiVariables(NamedTuple):
     # pi's environment, which its tools inherit.
     environment: dict[str, str]
     # Variables for pi alone, sent over the bridge.
     keys: dict[str, str]
 
 
-def hand_out(
-    machine: Machine, environ: Mapping[str, str], asker: Asker, relay: Mapping[str, str]
-) -> Handout:
+def split_environment(
+    settings: EarlySettings, passed: Collection[str], relay: Mapping[str, str]
+) -> PiVariables:
     """Split the environment into what pi and its tools share, and the keys that only pi gets.
 
-    `relay` holds the variables that point tools at the relay.
+    `passed` names the variables that extensions pass to this run. `relay` holds the variables that
+    point tools at the relay.
     """
+    environ = settings.environ
     environment = {
         name: value
         for name, value in environ.items()
         if name.removeprefix(PREFIX) not in _NEVER_PASSED
     }
     # An extension passes variables for the tools, but the companion passes these for pi.
-    for_tools = asker.passed - set(commas(machine.text("PROVIDER_VARIABLES")))
-    credentials, private = _credentials(machine), withheld(machine)
+    for_tools = set(passed) - set(settings.provider_variables)
+    credentials, private = _credentials(settings), withheld(settings)
     # An extension may hand a program's credentials to a caller who may not run it.
-    denied = tuple(re.sub(r"\W", "_", program).upper() + "_" for program in machine.denied)
+    denied = tuple(re.sub(r"\W", "_", program).upper() + "_" for program in settings.denied)
     for_pi: dict[str, str] = {}
     for name in list(environment):
         bare = name.removeprefix(PREFIX)
@@ -72,41 +64,42 @@ def hand_out(
         if direct != "*":
             direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
             environment |= {"no_proxy": direct, "NO_PROXY": direct}
-    return Handout(environment | dict(relay), for_pi)
+    return PiVariables(environment | dict(relay), for_pi)
 
 
-def withheld(machine: Machine) -> set[str]:
+def withheld(settings: EarlySettings) -> set[str]:
     """Return the keys that tools get only if an extension passes them, without their prefix."""
-    providers = set() if "shared" in machine.shared_keys else _credentials(machine)
-    return (providers | {_SPEECH_KEY}) - machine.shared_keys
+    providers = set() if "shared" in settings.shared_keys else _credentials(settings)
+    return (providers | {_SPEECH_KEY}) - settings.shared_keys
 
 
-def _credentials(machine: Machine) -> set[str]:
-    names = *keys.credentials(machine.providers), *commas(machine.text("PROVIDER_VARIABLES"))
+def _credentials(settings: EarlySettings) -> set[str]:
+    names = *keys.credentials(settings.model_providers), *settings.provider_variables
     return {name.removeprefix(PREFIX) for name in (*names, _COPILOT_LOGIN)}
 
 
-def in_force(machine: Machine) -> str:
-    if "shared" in machine.shared_keys:
+def in_force(settings: EarlySettings) -> str:
+    if "shared" in settings.shared_keys:
         return "shared: tools use the relay, and have the providers' variables"
-    but = f" but {', '.join(sorted(machine.shared_keys))}" if machine.shared_keys else ""
+    but = f" but {', '.join(sorted(settings.shared_keys))}" if settings.shared_keys else ""
     return f"private: tools use the relay, and lack the providers' variables{but}"
 
 
-def exposed(machine: Machine, environ: Mapping[str, str], providers: list[str]) -> list[Notice]:
+def exposed(settings: EarlySettings, providers: list[str]) -> list[Notice]:
     """Return a notice about any ambient credentials that cannot be withheld from tools.
 
     `providers` names the providers in the model chain.
     """
+    environ = settings.environ
     ambient = [f"the credentials behind {name}" for name in keys.AMBIENT if environ.get(name)]
     ambient += [
         f"the machine's own credentials for {provider}"
         for provider, names in keys.AMBIENT_WITHOUT.items()
         if provider in providers
         and not any(map(environ.get, names))
-        and not any(keys.slots([machine.providers.get(provider)]))
+        and not any(keys.slots([settings.model_providers.get(provider)]))
     ]
-    if "shared" in machine.shared_keys or not ambient:
+    if "shared" in settings.shared_keys or not ambient:
         return []
     return [
         Notice(
@@ -122,11 +115,11 @@ _CHROMIUM_PATHS = (
 )
 
 
-def browser(machine: Machine) -> dict[str, str]:
-    found = filter(None, map(shutil.which, machine.browsers + _CHROMIUM_PATHS))
+def browser(settings: EarlySettings) -> dict[str, str]:
+    found = filter(None, map(shutil.which, (*settings.browsers, *_CHROMIUM_PATHS)))
     return {"CHROME_BINARY": path} if (path := next(found, None)) else {}
 
 
-def time_zone(machine: Machine) -> dict[str, str]:
-    name, folder = find_zone(machine.text("TZ"), machine.text("DEFAULT_TIMEZONE"))
+def time_zone(settings: EarlySettings) -> dict[str, str]:
+    name, folder = find_zone(settings.tz, settings.default_timezone)
     return {"TZ": name, "TZDIR": folder} if name else {"TZ": "UTC"}

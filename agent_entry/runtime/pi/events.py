@@ -1,4 +1,4 @@
-"""pi's output: JSON lines, parsed as they arrive, and the typed events made of them."""
+"""pi's output: JSON lines, the typed events made of them, and the requests that they carry."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from itertools import chain
 from typing import Any, Literal
 
-from agent_entry.runtime.channel import Usage
+from agent_entry.runtime.result import Usage
 from agent_entry.runtime.text import parse_json
 
 Event = dict[str, Any]
@@ -292,9 +292,6 @@ def _amount(value: Any) -> float:
         return number if 0 < (number := float(value)) < 10**12 else 0
     except (TypeError, ValueError, OverflowError):
         return 0
-
-
-# JOINED: Find the prompts and tools in a request body, whichever provider it is for.
 
 
 @dataclass(frozen=True)

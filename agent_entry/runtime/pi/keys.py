@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from agent_entry.runtime.machine import VARIABLES
+from agent_entry.runtime.early_settings import VARIABLES
 
 _KEY_PREFIXES = """
     AI_GATEWAY ANT_LING ANTHROPIC AZURE_OPENAI BASETEN CEREBRAS CLOUDFLARE DEEPSEEK FIREWORKS GEMINI

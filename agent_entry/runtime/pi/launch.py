@@ -1,4 +1,4 @@
-"""Start pi: its command line, files and environment."""
+"""Start pi: its command line, files and environment, and the wrapper around its commands."""
 
 import copy
 import json
@@ -15,11 +15,11 @@ from pathlib import Path
 from subprocess import Popen
 from typing import Any
 
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import catalogue, keys
-from agent_entry.runtime.pi.environment import Asker, Handout, browser, hand_out, time_zone
+from agent_entry.runtime.pi.environment import PiVariables, browser, split_environment, time_zone
 from agent_entry.runtime.pi.locate import find_pi
 from agent_entry.runtime.sandbox import landlock, shell
 from agent_entry.runtime.sandbox.choose import Sandbox
@@ -55,6 +55,19 @@ _NO_KEY = Notice(
     code="key_command_failed",
 )
 
+_SHELL = Path(__file__).parents[1] / "sandbox/shell"
+# No inspector on SIGUSR1, and no modules from HOME, which the agent can write.
+_NODE_OPTIONS = "--disable-sigusr1 --no-global-search-paths"
+
+_READABLE = Notice(
+    "pi runs on Node and there is no Landlock, so a command may read the keys from pi's memory. "
+    "Use the compiled pi, or Linux 5.19 or later with Landlock enabled.",
+    code="secrets_unconfined",
+)
+_NO_FILTER = Notice(
+    "On this machine commands can signal pi, though not read its keys.", code="signals_unconfined"
+)
+
 
 @dataclass(frozen=True)
 class Options:
@@ -73,7 +86,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Started:
+class PiProcess:
     options: Options
     session: Path
     process: Popen[bytes]
@@ -112,32 +125,31 @@ class Started:
 class Launcher:
     def __init__(
         self,
-        machine: Machine,
-        environ: Mapping[str, str],
+        settings: EarlySettings,
         workspace: Path,
         scratch: Path,
         processes: Processes,
-        handout: Handout | None = None,
+        variables: PiVariables | None = None,
         network: Mapping[str, str] | None = None,
     ) -> None:
-        self.program = find_pi(machine)
+        self.program = find_pi(settings)
         self.workspace = workspace
         self.processes = processes
-        self._machine, self._environ, self._scratch = machine, environ, scratch
-        self._handout = handout or hand_out(machine, environ, Asker(), relay={})
-        self._guard = Guard(machine, processes.sandbox, self.program, network or {})
-        self.notices = list(self._guard.notices)
-        self._helpers = browser(machine) | time_zone(machine)
+        self._settings, self._scratch = settings, scratch
+        self._variables = variables or split_environment(settings, passed=(), relay={})
+        self._wrapper = ShellWrapper(settings, processes.sandbox, self.program, network or {})
+        self.notices = list(self._wrapper.notices)
+        self._helpers = browser(settings) | time_zone(settings)
         installed = self.program.resolve().parent / "conda/bin"
-        self._searchers = _find_searchers(f"{installed}{os.pathsep}{machine.path}")
+        self._searchers = _find_searchers(f"{installed}{os.pathsep}{settings.path}")
         self._outputs: dict[str, str] = {}
-        self._ahead: Started | None = None
+        self._ahead: PiProcess | None = None
 
     def start_ahead(self, guess: Options) -> None:
         """Start pi early. The next `start` reuses that process if its options are the same."""
         self._ahead = self.start(guess)
 
-    def start(self, options: Options) -> Started:
+    def start(self, options: Options) -> PiProcess:
         ahead, self._ahead = self._ahead, None
         if ahead and ahead.options == options:
             return ahead
@@ -148,7 +160,7 @@ class Launcher:
         with writing_in(self._scratch):
             session = options.session or self._new_session(options.cwd or self.workspace)
         files = {
-            "settings.json": _PI_SETTINGS | self._guard.settings,
+            "settings.json": _PI_SETTINGS | self._wrapper.settings,
             "models.json": catalogue.models_file(providers),
             "auth.json": {},
         }
@@ -156,7 +168,7 @@ class Launcher:
         sealed = {agent_dir / name: _encoded(content) for name, content in files.items()}
         command = self._command(options, session)
         environment = self._environment(options, agent_dir) | self.processes.sandbox.environment
-        environment = self._guard.environment(environment)
+        environment = self._wrapper.environment(environment)
         for_bun = [name for name in environment if name.startswith("BUN_")]
         late = dict.fromkeys(_BUN_VARIABLES) | {name: environment.pop(name) for name in for_bun}
         environment |= _BUN_VARIABLES
@@ -168,14 +180,14 @@ class Launcher:
             raise EntryError(
                 f"pi cannot start ({error.strerror}). Check PI_BIN, or run `agent-entry setup`."
             ) from None
-        hidden = self._handout.keys | taken_out
+        hidden = self._variables.keys | taken_out
         with suppress(OSError):  # pi has ended already, and its exit status will say why.
-            at_boot = {"keys": hidden, "variables": late, "hide": self._guard.pi_hides_memory}
+            at_boot = {"keys": hidden, "variables": late, "hide": self._wrapper.pi_hides_memory}
             ours.sendall(_encoded({"id": 0, "answer": at_boot}))
         if not self.processes.sandbox.sealed:  # Where it can, pi saves its last model there.
             del sealed[agent_dir / "settings.json"]
-        shell = self._guard.settings["shellPath"]
-        return Started(options, session, process, ours, hidden, sealed, shell)
+        shell = self._wrapper.settings["shellPath"]
+        return PiProcess(options, session, process, ours, hidden, sealed, shell)
 
     def take_out_keys(self, providers: dict[str, Any], stand_in: str = "") -> dict[str, str]:
         """Replace the keys in `providers` with variable names, and return those variables.
@@ -186,7 +198,7 @@ class Launcher:
 
         def output_of(command: str) -> str:
             if command not in self._outputs:
-                environment = self._handout.environment | self._handout.keys
+                environment = self._variables.environment | self._variables.keys
                 printed = self.processes.output_of(
                     command, self._scratch, environment, _KEY_SECONDS
                 )
@@ -194,7 +206,9 @@ class Launcher:
                 self.notices += [] if printed else [_NO_KEY]
             return self._outputs[command]
 
-        return keys.take_out(providers, self._environ, lambda text: stand_in or output_of(text))
+        return keys.take_out(
+            providers, self._settings.environ, lambda text: stand_in or output_of(text)
+        )
 
     def _new_session(self, cwd: Path) -> Path:
         """Create an empty session file whose header names the working directory.
@@ -224,7 +238,7 @@ class Launcher:
             # pi would make this itself, which in a sealed folder it cannot.
             _create(agent_dir / "models-store.json", {})
             # Skills find their scripts through PI_CODING_AGENT_DIR.
-            (agent_dir / "skills").symlink_to(self._machine.global_dir / "skills")
+            (agent_dir / "skills").symlink_to(self._settings.global_dir / "skills")
             (agent_dir / "bin").mkdir()
             for name, program in self._searchers.items():
                 (agent_dir / "bin" / name).symlink_to(program)
@@ -247,7 +261,7 @@ class Launcher:
         return command
 
     def _environment(self, options: Options, agent_dir: Path) -> dict[str, str]:
-        environment = self._handout.environment | self._helpers
+        environment = self._variables.environment | self._helpers
         if options.provider == "amazon-bedrock":  # Its SDK has a retry layer of its own.
             environment["AWS_MAX_ATTEMPTS"] = "1"
         return environment | {
@@ -287,32 +301,14 @@ def _encoded(content: object) -> bytes:
     return f"{json.dumps(content)}\n".encode()
 
 
-# JOINED: Keep the commands that pi runs away from pi's keys, from the entrypoint and from the
-# network.
-
-
-_SHELL = Path(__file__).parents[1] / "sandbox/shell"
-# No inspector on SIGUSR1, and no modules from HOME, which the agent can write.
-_NODE_OPTIONS = "--disable-sigusr1 --no-global-search-paths"
-
-_READABLE = Notice(
-    "pi runs on Node and there is no Landlock, so a command may read the keys from pi's memory. "
-    "Use the compiled pi, or Linux 5.19 or later with Landlock enabled.",
-    code="secrets_unconfined",
-)
-_NO_FILTER = Notice(
-    "On this machine commands can signal pi, though not read its keys.", code="signals_unconfined"
-)
-
-
-class Guard:
+class ShellWrapper:
     """Makes pi start its commands through the shell wrapper, which confines them on Linux."""
 
     def __init__(
-        self, machine: Machine, sandbox: Sandbox, pi: Path, network: Mapping[str, str]
+        self, settings: EarlySettings, sandbox: Sandbox, pi: Path, network: Mapping[str, str]
     ) -> None:
         """`network` holds the variables by which the wrapper enforces a network policy."""
-        self._writable, self._path = sandbox.writable, machine.path
+        self._writable, self._path = sandbox.writable, settings.path
         has_landlock, has_filter = landlock.abi() >= landlock.MIN_ABI, shell.can_filter()
         # Without a Landlock domain between them, pi must close its memory to commands itself.
         self.pi_hides_memory = sys.platform == "linux" and not has_landlock
@@ -321,7 +317,7 @@ class Guard:
         self.settings = {"shellPath": str(_SHELL)}
         self._variables = {
             "GUARD_PYTHON": sys.executable,
-            "GUARD_SHELL": shutil.which("bash", path=f"/bin{os.pathsep}{machine.path}")
+            "GUARD_SHELL": shutil.which("bash", path=f"/bin{os.pathsep}{settings.path}")
             or "/bin/sh",
             **({"GUARD_DOMAIN": "1"} if has_landlock else {}),
             **network,

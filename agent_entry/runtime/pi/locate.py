@@ -5,24 +5,24 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from agent_entry.runtime.early_settings import IN_IMAGE, EarlySettings
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import IN_IMAGE, Machine
 
 VERSION = "1.10.0"
 PACKAGE = "node_modules/@earendil-works/pi-coding-agent"
 IMAGE_HOME = Path("/opt/pi")
 
 
-def launcher_path(machine: Machine) -> Path:
+def launcher_path(settings: EarlySettings) -> Path:
     """Return the path of pi's launcher: in the image, or where `agent-entry setup` puts it."""
     if IN_IMAGE:
         return IMAGE_HOME / "pi"
-    return machine.cache_dir / "agent-entry" / f"pi-{VERSION}" / "pi"
+    return settings.cache_dir / "agent-entry" / f"pi-{VERSION}" / "pi"
 
 
-def find_pi(machine: Machine) -> Path:
-    wanted = machine.pi_bin or launcher_path(machine)
-    if found := shutil.which(wanted, path=machine.path):
+def find_pi(settings: EarlySettings) -> Path:
+    wanted = settings.pi_bin or launcher_path(settings)
+    if found := shutil.which(wanted, path=settings.path):
         return Path(found).absolute()
     raise EntryError(
         f"pi is missing: there is no program at {wanted}. "

@@ -1,4 +1,4 @@
-"""One conversation with pi: start it with a model and a prompt, and receive its events."""
+"""One conversation with pi: start it with a model and a prompt, and exchange events over pipes."""
 
 import json
 import os
@@ -23,12 +23,17 @@ from agent_entry.runtime.pi.events import (
     Settled,
     ToolEnded,
 )
-from agent_entry.runtime.pi.launch import Launcher, Options, Started
+from agent_entry.runtime.pi.launch import Launcher, Options, PiProcess
 from agent_entry.runtime.sandbox.processes import Processes
 
 MAX_OUTPUT_BYTES = 100_000_000
 
 _ERROR_FRAME = re.compile(r'^data: ?(\{.*"error": ?\{.*)', re.MULTILINE)
+
+_CHUNK_BYTES = 64 * 1024
+_MOST_CHUNKS = 16
+_STDERR_BYTES = 8 * 1024
+_POLL_SECONDS = 0.05
 
 
 class Setup(NamedTuple):
@@ -38,7 +43,7 @@ class Setup(NamedTuple):
     cache_key: str | None = None
     flood_note: str = ""
 
-    def for_bridge(self, started: Started) -> dict[str, Any]:
+    def for_bridge(self, started: PiProcess) -> dict[str, Any]:
         return {
             "subagent": self.subagent,
             "cache_key": self.cache_key,
@@ -202,20 +207,11 @@ class Session:
         )
 
 
-# JOINED: The pipes of one pi process: the prompt in, its events and its bridge's questions out.
-
-
-_CHUNK_BYTES = 64 * 1024
-_MOST_CHUNKS = 16
-_STDERR_BYTES = 8 * 1024
-_POLL_SECONDS = 0.05
-
-
 class Pipes:
     """Non-blocking I/O with pi. There is no background task: await `receive` to keep it moving."""
 
     def __init__(
-        self, processes: Processes, started: Started, prompt: str, now: Callable[[], float]
+        self, processes: Processes, started: PiProcess, prompt: str, now: Callable[[], float]
     ) -> None:
         self.exit_code: int | None = None
         self.stderr = b""

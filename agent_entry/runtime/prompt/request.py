@@ -4,7 +4,7 @@ import posixpath
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
-from agent_entry.runtime.machine import find_zone
+from agent_entry.runtime.early_settings import find_zone
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Attachment, Preference
 from agent_entry.runtime.prompt import kinds, markup, wording

@@ -45,7 +45,7 @@ def _read(
     instructions, refusals = instruction_layers(
         global_dir, workspace, exclusive=settings.persona_exclusive
     )
-    skills = skill_layers(global_dir, workspace, settings.machine.denied)
+    skills = skill_layers(global_dir, workspace, settings.denied)
     agents, rejected = read_agents(global_agents, workspace)
     return RuleFiles([*instructions, *skills, *rejected], agents, refusals)
 

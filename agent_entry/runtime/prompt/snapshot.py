@@ -85,7 +85,7 @@ class Snapshot:
             *platform.preamble_layers(pi, override=settings.override_pi_system_prompt),
             *sections,
             *platform.network_layers(
-                settings.machine.network_for(self.inputs.caller.role),
+                settings.network_for(self.inputs.caller.role),
                 closed=self.inputs.network_closed,
                 tools=bool(pi.tools),
             ),
@@ -219,15 +219,14 @@ def gather_inputs(settings: Settings, payload: Payload) -> Inputs:
             f"The workspace {workspace} is missing. "
             "Mount it, or correct spaceWorkspace in input.json."
         )
-    machine = settings.machine
     caller, roster, notices = identify(payload, settings)
     return Inputs(
         settings,
         payload,
         caller,
         roster,
-        global_dir=Mount("global", machine.global_dir, str(machine.global_dir)),
+        global_dir=Mount("global", settings.global_dir, str(settings.global_dir)),
         workspace=Mount("space", Path(workspace), workspace),
-        docs=str(machine.docs_dir) if os.path.exists(machine.docs_dir / "README.md") else None,
+        docs=str(settings.docs_dir) if os.path.exists(settings.docs_dir / "README.md") else None,
         notices=notices,
     )

@@ -12,7 +12,6 @@ from typing import Any
 import structlog
 
 from agent_entry import __version__
-from agent_entry.runtime.channel import Result
 from agent_entry.runtime.loop import cooldown
 from agent_entry.runtime.loop.model_prompt import ModelPrompt
 from agent_entry.runtime.notices import Notice
@@ -23,6 +22,7 @@ from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.record.changes import Watch
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.record.trace import Tracer, expire, run_name, trace_place
+from agent_entry.runtime.result import Result
 from agent_entry.runtime.settings import Settings
 
 _MESSAGE_CHARS = 200
@@ -121,7 +121,7 @@ class Journal:
                 more["changed"] = [name for name in changed if name != cooldown.FILE]
             self.trace.tell("result", **result, **more)
         self.log("result", **{key: value for key, value in result.items() if key != "reply"})
-        if io_dir := self._settings.machine.io_dir:
+        if io_dir := self._settings.io_dir:
             self.trace.make_room(io_dir, len(json.dumps(result)))
 
 
@@ -144,7 +144,7 @@ def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
         "pi_version": installed_version(pi),
         "model_chain": [model.model_dump() for model in settings.chain],
         "sandbox": sandbox,
-        "secrets": in_force(settings.machine),
+        "secrets": in_force(settings),
         "network": _network(settings, caller.role),
         "build": f"{__version__}+{commit}" if commit else __version__,
     }
@@ -155,7 +155,7 @@ def replay(inputs: Inputs, now: datetime, seconds_left: float) -> dict[str, Any]
     settings = inputs.settings
     variables = {
         "CALLER_PERMISSIONS": ",".join(inputs.caller.permissions),
-        "MERCURY_DENIED_CLIS": ",".join(settings.machine.denied),
+        "MERCURY_DENIED_CLIS": ",".join(settings.denied),
         "HISTORY_SPEAKERS": json.dumps(settings.history_speakers or []),
         **({"SCHEDULED_TASK": inputs.task} if inputs.task else {}),
     }
@@ -166,5 +166,5 @@ def replay(inputs: Inputs, now: datetime, seconds_left: float) -> dict[str, Any]
 
 
 def _network(settings: Settings, role: str) -> str:
-    policy = settings.machine.network_for(role)
+    policy = settings.network_for(role)
     return ",".join(rule.text for rule in policy.rules) or "off" if policy else "open"

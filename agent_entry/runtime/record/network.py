@@ -10,7 +10,7 @@ from agent_entry.runtime.record.journal import Journal
 from agent_entry.runtime.text import first_few
 
 if TYPE_CHECKING:
-    from agent_entry.runtime.sandbox.network.door import Connection, Door
+    from agent_entry.runtime.sandbox.network.commands import Connection, NetworkFilter
 
 _POLL_SECONDS = 1
 _MOST_NAMED = 5
@@ -23,7 +23,9 @@ _DROPPED = Notice(
 class NetworkWatch:
     """Reports the connections that the gateway has recorded. Inactive without a gateway."""
 
-    def __init__(self, gateway: "Door | None" = None, journal: Journal | None = None) -> None:
+    def __init__(
+        self, gateway: "NetworkFilter | None" = None, journal: Journal | None = None
+    ) -> None:
         self._gateway, self._journal = gateway, journal
         self._logged = 0
         self._untold: list[Connection] = []

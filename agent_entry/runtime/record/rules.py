@@ -166,7 +166,7 @@ class RuleWatch:
 
     def _covers(self, files: GuardedFiles, path: str, cwd: os.PathLike[str] | None) -> bool:
         inputs = self._inputs
-        home = self._processes.sandbox.environment.get("HOME") or inputs.settings.machine.home
+        home = self._processes.sandbox.environment.get("HOME") or inputs.settings.home
         try:
             return files.covers(tool_path(path, os.fspath(cwd or files.mount.root), str(home)))
         except ValueError:  # A NUL or a malformed URL, which pi rejects too.
@@ -203,15 +203,19 @@ class RuleWatch:
         files.remove_record()
 
 
-def signing_keys(inputs: Inputs, environ: Mapping[str, str]) -> list[str]:
+def signing_keys(inputs: Inputs) -> list[str]:
     """Return the secrets that every run has and no tool has, with which to sign the record."""
-    machine = inputs.settings.machine
-    if len(secret := machine.text("API_SECRET")) >= _MIN_KEY_CHARS:
+    settings = inputs.settings
+    if len(secret := settings.api_secret) >= _MIN_KEY_CHARS:
         return [secret]
-    if machine.text("AGENT_SECRETS").lower() not in ("", "private"):
+    if settings.shared_keys:
         return []
-    names = credentials(machine.providers) - inputs.payload.extra_env.keys()
-    keys = (environ.get(name, "") for name in sorted(names) if name.endswith(("_KEY", "_TOKEN")))
+    names = credentials(settings.model_providers) - inputs.payload.extra_env.keys()
+    keys = (
+        settings.environ.get(name, "")
+        for name in sorted(names)
+        if name.endswith(("_KEY", "_TOKEN"))
+    )
     return [key for key in keys if len(key) >= _MIN_KEY_CHARS]
 
 

@@ -175,7 +175,7 @@ class Place:
 
 
 def run_name(settings: Settings, nonce: str, now: float) -> str:
-    name = settings.container_name or _name_from_mounts(settings.machine.io_dir)
+    name = settings.container_name or _name_from_mounts(settings.io_dir)
     name = name or f"run-{int(now * 1000)}-{nonce or os.urandom(8).hex()}"
     return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).lstrip(".")[:200] or "run"
 
@@ -195,8 +195,8 @@ def _name_from_mounts(io_dir: Path | None) -> str:
 
 def trace_place(settings: Settings, name: str, workspace: Path | None) -> Place:
     io_dir, folder, tracing = (
-        settings.machine.io_dir,
-        settings.machine.trace_dir,
+        settings.io_dir,
+        settings.trace_dir,
         settings.trace_runs,
     )
     if folder is None:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any, cast
 
-from agent_entry.runtime import channel
+from agent_entry.runtime import result
 from agent_entry.runtime.loop.deadline import Clock
 from agent_entry.runtime.loop.failures import Failure
 from agent_entry.runtime.loop.model_prompt import ModelPrompt
@@ -23,14 +23,14 @@ class Usage:
         # The number of model responses, not counting errors.
         self.turns = 0
 
-    def add(self, reported: Any) -> channel.Usage:
+    def add(self, reported: Any) -> result.Usage:
         """Add a usage record in pi's format to the total, and return it in the host's format."""
         amounts = measured(reported)
         self.total.update(amounts)
         return amounts
 
-    def for_result(self) -> channel.Usage:
-        return cast(channel.Usage, dict(self.total))
+    def for_result(self) -> result.Usage:
+        return cast(result.Usage, dict(self.total))
 
 
 class Transcript:
@@ -110,7 +110,7 @@ class Transcript:
         self._journal.log("attempt", **self._who, ok=failure is None, **outcome)
 
     def _hold(
-        self, text: str, stop_reason: str | None, usage: channel.Usage, **details: str
+        self, text: str, stop_reason: str | None, usage: result.Usage, **details: str
     ) -> None:
         self._flush()
         self._usage.total.update(usage)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.sandbox import bwrap, landlock
 from agent_entry.runtime.sandbox.policy import make_policy
@@ -37,12 +37,12 @@ class Sandbox:
 
 
 def choose_sandbox(
-    machine: Machine, workspace: Path, scratch: Path, sealed: Path | None = None
+    settings: EarlySettings, workspace: Path, scratch: Path, sealed: Path | None = None
 ) -> Sandbox:
-    wanted = machine.sandbox
+    wanted = settings.sandbox
     # An operator who turned bubblewrap off already ran unconfined, so a sandbox is optional.
-    lenient = wanted == "auto" and machine.skips_bubblewrap
-    policy = make_policy(machine, workspace, scratch, sealed)
+    lenient = wanted == "auto" and settings.skips_bubblewrap
+    policy = make_policy(settings, workspace, scratch, sealed)
     if wanted in ("auto", "bwrap") and not lenient and (program := bwrap.find()):
         prefix = bwrap.command_prefix(program, policy)
         return Sandbox(
@@ -70,7 +70,7 @@ def choose_sandbox(
                 "No sandbox is in force: the agent can do whatever its user can.", code="no_sandbox"
             )
         ]
-        if machine.denied:
+        if settings.denied:
             notices.append(
                 Notice(
                     "Without a sandbox, denied programs are blocked only by name.",

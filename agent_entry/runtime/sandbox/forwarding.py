@@ -11,9 +11,9 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from agent_entry.runtime.api import ApiError, HostApi, Reply
-from agent_entry.runtime.machine import TRUSTED_ROLES, Machine
+from agent_entry.runtime.early_settings import TRUSTED_ROLES, EarlySettings
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.pi.environment import Asker
+from agent_entry.runtime.sandbox.relay import Identity
 
 _MOST_BYTES = 32 * 1024 * 1024
 # The one route of the console that `mrctl` uses. It shows every space, so members do not get it.
@@ -31,8 +31,8 @@ _NOT_PASSED = re.compile(
 
 
 class Route(NamedTuple):
-    machine: Machine
-    asker: Asker
+    settings: EarlySettings
+    identity: Identity
     stand_in: str
     on_refusal: Callable[[Notice], None]
 
@@ -77,13 +77,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def _redacted(self, data: bytes) -> bytes:
         """Mask the real credentials in a response, in case a route echoes its request."""
-        for secret in map(self._route.machine.text, ("API_SECRET", "CALLER_TOKEN")):
+        for secret in (self._route.settings.api_secret, self._route.settings.caller_token):
             if len(secret) >= _UNMISTAKABLE_CHARS:
                 data = data.replace(secret.encode(errors="replace"), b"[redacted]")
         return data
 
     def _reply(self) -> Reply:
-        machine, asker, stand_in, _ = self._route
+        settings, identity, stand_in, _ = self._route
         given_path, self.path = self.path, self.path.removeprefix(f"/{stand_in}")
         try:
             content = self._content()
@@ -94,16 +94,16 @@ class Handler(BaseHTTPRequestHandler):
             shown, f"Bearer {stand_in}".encode()
         ):
             return self._refuse(401, "it lacks the header Authorization: Bearer $API_SECRET")
-        asks_for_disk = (self.command, self.path) == _DISK and asker.role in TRUSTED_ROLES
+        asks_for_disk = (self.command, self.path) == _DISK and identity.role in TRUSTED_ROLES
         if not (asks_for_disk or may_forward(self.path)):
             return self._refuse(403, "only /api/ is open to tools, and not its console")
         host = HostApi(
-            machine.text("API_URL"),
-            asker.id or machine.text("CALLER_ID"),
-            asker.space or machine.text("SPACE_ID"),
-            secret=machine.text("API_SECRET"),
-            token=machine.text("CALLER_TOKEN"),
-            socket_path=machine.text("API_SOCKET"),
+            settings.api_url,
+            identity.caller,
+            identity.space,
+            secret=settings.api_secret,
+            token=settings.caller_token,
+            socket_path=settings.api_socket,
             timeout=None,  # A tool sets its own limit.
         )
         # http.server reads a header's bytes as Latin-1, and our client writes UTF-8.

@@ -11,19 +11,29 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from agent_entry.runtime.machine import Machine
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.pi.environment import Asker
 
 _MOST_CONNECTIONS = 32
 _MOST_NOTICES = 20
 
 
+class Identity(NamedTuple):
+    """As whom the relay makes every request."""
+
+    role: str
+    caller: str
+    space: str
+
+
 class Relay:
-    def __init__(self, machine: Machine, asker: Asker, fifo: Path | None = None) -> None:
+    def __init__(
+        self, settings: EarlySettings, identity: Identity, fifo: Path | None = None
+    ) -> None:
         """Listen on loopback, or else call back the commands that write to `fifo`."""
-        self._machine, self._asker = machine, asker
+        self._settings, self._identity = settings, identity
         self._listener = socket.create_server(("127.0.0.1", 0)) if not fifo else None
         self._free = threading.Semaphore(_MOST_CONNECTIONS)
         self._refusals: dict[Notice, None] = {}
@@ -31,12 +41,12 @@ class Relay:
         self._stand_in = f"relay-{os.urandom(16).hex()}"
         port = f":{self._listener.getsockname()[1]}" if self._listener else ""
         # A script for a host with no secret may send no token, so the address carries it.
-        path = "" if machine.text("API_SECRET") else f"/{self._stand_in}"
+        path = "" if settings.api_secret else f"/{self._stand_in}"
         # The variables that tools get in place of the real ones.
         self.variables = {
             "API_URL": f"http://127.0.0.1{port}{path}",
             "API_SECRET": self._stand_in,
-            **({"CALLER_TOKEN": self._stand_in} if machine.text("CALLER_TOKEN") else {}),
+            **({"CALLER_TOKEN": self._stand_in} if settings.caller_token else {}),
             **({"API_SOCKET": str(fifo)} if fifo else {}),
         }
         if fifo:
@@ -95,7 +105,7 @@ class Relay:
         from agent_entry.runtime.sandbox import forwarding
 
         with peer, suppress(OSError):  # The tool may have gone.
-            route = forwarding.Route(self._machine, self._asker, self._stand_in, self._note)
+            route = forwarding.Route(self._settings, self._identity, self._stand_in, self._note)
             forwarding.Handler(peer, route)
 
     def _note(self, refusal: Notice) -> None:

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.loop.hooks import Hooks
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.locate import find_pi
 from agent_entry.runtime.prompt import kinds, wording
@@ -181,4 +181,4 @@ class TrialHooks(Hooks):
 
     @cached_property
     def _pi_home(self) -> str:
-        return str(find_pi(Machine.read(self._environ)).resolve().parent)
+        return str(find_pi(EarlySettings(self._environ)).resolve().parent)

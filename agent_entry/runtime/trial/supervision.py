@@ -12,7 +12,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.main import STOP_SIGNALS
+from agent_entry.runtime.result import STOP_SIGNALS
 
 # This argument tells the worker that its stdin and stdout are that pipe.
 FLAG = "--supervised"

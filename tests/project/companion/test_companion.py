@@ -11,7 +11,7 @@ import pytest
 
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.cli.project import example
-from agent_entry.runtime.machine import PASSED_BY_COMPANION, PASSED_BY_PREVIEW
+from agent_entry.runtime.early_settings import PASSED_BY_COMPANION, PASSED_BY_PREVIEW
 from agent_entry.runtime.payload import ALL_PERMISSIONS
 from agent_entry.runtime.record.trace import expire
 from tests.support.bot import AGENT_ENTRY, bash

@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agent_entry.cli.image.pi.compiler import compile_pi, warm_up
+from agent_entry.runtime.early_settings import EarlySettings, pi_variables
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import Machine, pi_variables
 from agent_entry.runtime.pi.locate import IMAGE_HOME, PACKAGE, VERSION, find_pi, launcher_path
 
 OLDEST_NODE = (22, 19)
@@ -44,7 +44,7 @@ os._exit(0)  # Its threads can crash an interpreter that is shutting down.
 
 def ensure_pi(environ: Mapping[str, str]) -> Path:
     """Return the path of the pi that a run would use, and install it first if necessary."""
-    machine = Machine.read(pi_variables(environ))
+    machine = EarlySettings(pi_variables(environ))
     return find_pi(machine) if machine.pi_bin else install_pi(launcher_path(machine), environ)
 
 

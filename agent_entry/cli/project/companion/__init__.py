@@ -12,8 +12,8 @@ from agent_entry.cli.project import startup, variables
 from agent_entry.cli.project.atomic import publish
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.space import EXCLUSIVE_KEYS
+from agent_entry.runtime.early_settings import NETWORK_ADDITION, PASSED_BY_COMPANION
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.machine import NETWORK_ADDITION, PASSED_BY_COMPANION
 from agent_entry.runtime.payload import ALL_PERMISSIONS
 from agent_entry.runtime.prompt.host_text import CHARACTER_HEADING
 

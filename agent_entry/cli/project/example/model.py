@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from agent_entry.cli.project import example
-from agent_entry.runtime.machine import Machine
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.settings import Model
 
@@ -56,7 +56,7 @@ def script(request: "Request") -> "Step":
 
 
 def is_needed(models: list[str], environ: Mapping[str, str]) -> bool:
-    return str(LEG) in models and LEG.provider not in Machine.read(environ).providers
+    return str(LEG) in models and LEG.provider not in EarlySettings(environ).model_providers
 
 
 @contextmanager
@@ -73,5 +73,7 @@ def served(environ: Mapping[str, str], *, dry: bool) -> Iterator[dict[str, str]]
             "models": [{"id": LEG.model}],
         }
         yield {
-            "MODEL_PROVIDERS": json.dumps(Machine.read(environ).providers | {LEG.provider: ours})
+            "MODEL_PROVIDERS": json.dumps(
+                EarlySettings(environ).model_providers | {LEG.provider: ours}
+            )
         }

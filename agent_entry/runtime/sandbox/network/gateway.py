@@ -20,7 +20,7 @@ from agent_entry.runtime.network_policy import (
     name_of,
 )
 from agent_entry.runtime.sandbox.network import dns, protocols, streams, udp
-from agent_entry.runtime.sandbox.network.listener import PROXY, Held, ip_and_port, start
+from agent_entry.runtime.sandbox.network.listener import PROXY, HeldCall, ip_and_port, start
 from agent_entry.runtime.sandbox.network.routes import Record, Refused, Router
 from agent_entry.runtime.sandbox.network.streams import SECONDS, Upstream, read_head
 from agent_entry.runtime.sandbox.processes import descends_from_us
@@ -47,11 +47,11 @@ class Gateway:
         self._swapped: deque[int] = deque(maxlen=4096)
         self._held, self._carried = map(threading.Semaphore, (_MOST_HELD, _MOST_CARRIED))
 
-    def take(self, held: Held, record: Record) -> None:
+    def take(self, held: HeldCall, record: Record) -> None:
         if not start(self._held, partial(self._serve_call, held, record), SECONDS):
             held.answer(errno.EAGAIN)
 
-    def _serve_call(self, held: Held, record: Record) -> None:
+    def _serve_call(self, held: HeldCall, record: Record) -> None:
         error = errno.EACCES
         try:
             if held.name == "socket":
@@ -69,7 +69,7 @@ class Gateway:
         finally:
             held.answer(error)  # The kernel ignores this if the call has had its answer.
 
-    def _connect(self, held: Held, record: Record) -> int:
+    def _connect(self, held: HeldCall, record: Record) -> int:
         """Carry out a held `connect` call, and return its errno, or 0 for success."""
         try:
             raw = held.read_address()
@@ -83,7 +83,7 @@ class Gateway:
         address, port = ip_and_port(raw)
         return self._connect_tcp(held, record, address, port) if address else errno.EAFNOSUPPORT
 
-    def _connect_tcp(self, held: Held, record: Record, address: Address, port: int) -> int:
+    def _connect_tcp(self, held: HeldCall, record: Record, address: Address, port: int) -> int:
         router, stay = self._router, partial(self._stay, held, record)
         if self._dns.stands_in_for(address, port):
             return stay(self._dns.serve_stream)
@@ -102,7 +102,7 @@ class Gateway:
             record(route.allowed)
         return self._connect_directly(held, address, port)
 
-    def _connect_directly(self, held: Held, address: Address, port: int) -> int:
+    def _connect_directly(self, held: HeldCall, address: Address, port: int) -> int:
         with streams.socket_for(address) as direct:
             seconds = SECONDS if held.is_blocking else 0
             error = streams.connect(direct, (address, port), seconds, held.is_pending)
@@ -112,11 +112,11 @@ class Gateway:
                 self._swap(held, direct)
         return error if error or held.is_blocking else errno.EINPROGRESS
 
-    def _swap(self, held: Held, connection: socket.socket) -> None:
+    def _swap(self, held: HeldCall, connection: socket.socket) -> None:
         self._swapped.append(os.fstat(connection.fileno()).st_ino)
         held.swap_in(connection)
 
-    def _stay(self, held: Held, record: Record, serve: Callable[[socket.socket], None]) -> int:
+    def _stay(self, held: HeldCall, record: Record, serve: Callable[[socket.socket], None]) -> int:
         """Connect the tool to a loopback socket, and run `serve` on the other end in a thread.
 
         The call completes at once, so a slow server cannot stall the tool's event loop.
@@ -141,7 +141,7 @@ class Gateway:
             self._swap(held, theirs)
         return 0 if held.is_blocking else errno.EINPROGRESS
 
-    def _connect_unix(self, held: Held, raw: bytes) -> int:
+    def _connect_unix(self, held: HeldCall, raw: bytes) -> int:
         """Connect to a Unix socket, if a tool started its server.
 
         Other servers are refused, because the gateway connects with the entrypoint's own rights.

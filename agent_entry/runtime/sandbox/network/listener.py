@@ -62,7 +62,7 @@ class Listener:
         if os.readlink(f"/proc/self/fd/{descriptor}") != "anon_inode:seccomp notify":
             raise OSError(errno.EINVAL, "it is no listener")
 
-    def __iter__(self) -> Iterator["Held"]:
+    def __iter__(self) -> Iterator["HeldCall"]:
         """Yield each held call, until the last process under the filter has exited."""
         poll = select.poll()
         poll.register(self.descriptor, select.POLLIN)
@@ -72,10 +72,10 @@ class Listener:
                 fcntl.ioctl(self.descriptor, _RECEIVE, notification)
             except OSError:  # Its process has gone.
                 continue
-            yield Held(self, *_NOTIFICATION.unpack(notification))
+            yield HeldCall(self, *_NOTIFICATION.unpack(notification))
 
 
-class Held:
+class HeldCall:
     """One system call that the kernel is holding.
 
     A `connect` is answered and never resumed, because its address could change after the check.

@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from agent_entry.runtime.sandbox import shell
 from agent_entry.runtime.sandbox.network.dns import Resolver
-from agent_entry.runtime.sandbox.network.listener import Held, ip_and_port, start
+from agent_entry.runtime.sandbox.network.listener import HeldCall, ip_and_port, start
 from agent_entry.runtime.sandbox.network.streams import POLL_SECONDS, SECONDS
 
 _MOST_SOCKETS, _MOST_BYTES = 512, 65_535
@@ -52,7 +52,7 @@ class StandIn:
             return os.stat(link).st_ino == self.inode
         return False
 
-    def imitate(self, held: Held) -> None:
+    def imitate(self, held: HeldCall) -> None:
         if held.name in ("connect", "sendto"):
             self._address(held)
         elif held.name in ("recvfrom", "recvmsg") and self.theirs.fileno() >= 0:
@@ -67,7 +67,7 @@ class StandIn:
         else:
             held.resume()
 
-    def _address(self, held: Held) -> None:
+    def _address(self, held: HeldCall) -> None:
         if raw := held.read_address():
             # This goes unrecorded, because resolvers connect to each answer only to sort them.
             if not self._resolver.stands_in_for(*ip_and_port(raw)):
@@ -78,7 +78,7 @@ class StandIn:
         else:
             held.resume()
 
-    def _receive(self, held: Held) -> None:
+    def _receive(self, held: HeldCall) -> None:
         if held.name == "recvfrom":
             _, buffer, room, flags, name, size_at = held.arguments
         else:
@@ -103,7 +103,7 @@ class StandIns:
         self.by_inode: dict[int, StandIn] = {}
         self._room, self._lock = threading.Semaphore(_MOST_SOCKETS), threading.Lock()
 
-    def open(self, held: Held) -> None:
+    def open(self, held: HeldCall) -> None:
         """Answer a `socket` call. The filter knows a stand-in by the number of its descriptor."""
         folder, made = f"/proc/{held.pid}/fd", StandIn(self._resolver, held.arguments[0] & 0xFFFF)
 
@@ -125,7 +125,7 @@ class StandIns:
         held.succeed(number)
 
 
-def _give_address(held: Held, address: bytes, at: int, size_at: int) -> None:
+def _give_address(held: HeldCall, address: bytes, at: int, size_at: int) -> None:
     if at:
         (room,) = struct.unpack("I", held.read(size_at, 4))
         held.write(at, address[:room])

@@ -39,7 +39,7 @@ class Connection(NamedTuple):
     call: str
 
 
-class Door:
+class NetworkFilter:
     def __init__(
         self,
         policy: NetworkPolicy,

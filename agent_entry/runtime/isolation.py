@@ -1,36 +1,34 @@
-"""Set up and tear down pi's environment: folders, sandbox, relay and processes.
+"""Set up and tear down what isolates pi: its folders, sandbox, relay and network filter.
 
 This module is loaded before pi's early start, so avoid heavy imports here.
 """
 
 import ctypes
-import json
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agent_entry.runtime.attachments import remove_links
+from agent_entry.runtime.channel import Channel, parse_input
+from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.loop import cooldown
-from agent_entry.runtime.machine import Machine
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.pi.environment import Asker, exposed, hand_out
+from agent_entry.runtime.pi.environment import exposed, split_environment
 from agent_entry.runtime.pi.launch import Launcher, Options, writing_in
 from agent_entry.runtime.sandbox import shell
 from agent_entry.runtime.sandbox.choose import choose_sandbox
-from agent_entry.runtime.sandbox.network import Limit, choose_limit
+from agent_entry.runtime.sandbox.network import NetworkLimit, choose_limit
 from agent_entry.runtime.sandbox.processes import Processes
-from agent_entry.runtime.sandbox.relay import Relay
+from agent_entry.runtime.sandbox.relay import Identity, Relay
 
 if TYPE_CHECKING:
-    from agent_entry.runtime.payload import Payload
-    from agent_entry.runtime.sandbox.network.door import Door
+    from agent_entry.runtime.sandbox.network.commands import NetworkFilter
 
 # Hidden, so that an agent's `rm -rf /tmp/*` spares pi's session.
 _PREFIX = ".agent-entry-"
@@ -41,7 +39,6 @@ _UNSEALED = Notice(
     f"Give the container a writable {_SEALED_PARENT}.",
     code="settings_unsealed",
 )
-_NOBODY = Asker()
 _PR_SET_DUMPABLE = 4
 
 
@@ -59,56 +56,63 @@ def hide_process() -> None:
     os.environ.update(dict(os.environ))
 
 
-def asker_of(payload: "Payload") -> Asker:
-    passed = frozenset(payload.extra_env)
-    return Asker(payload.caller_role, payload.caller_id, payload.space_id, passed)
-
-
-class Stage:
+class Isolation:
     def __init__(
-        self, environ: Mapping[str, str], on_no_sandbox: Callable[[], None], *, runs_commands: bool
+        self, settings: EarlySettings, channel: Channel, data: bytes, *, runs_commands: bool
     ) -> None:
-        self._environ, self._runs_commands = environ, runs_commands
-        self.gateway: Door | None = None
-        self.limit, self._on_no_sandbox = Limit(), on_no_sandbox
+        self.settings, self._channel, self._runs_commands = settings, channel, runs_commands
+        self._data = data
+        self.filter: NetworkFilter | None = None
+        self.limit = NetworkLimit()
         self._folders: list[tempfile.TemporaryDirectory[str]] = []
         self._launcher: Launcher | None = None
         self._relay: Relay | None = None
-        self._asker = _NOBODY
 
     @cached_property
-    def machine(self) -> Machine:
-        return Machine.read(self._environ)
+    def document(self) -> Any:
+        """The content of input.json. pi starts before `Payload` can check it."""
+        return parse_input(self._data)
 
-    def launcher(self, workspace: Path, asker: Asker = _NOBODY) -> Launcher:
-        if self._launcher and (self._launcher.workspace, self._asker) == (workspace, asker):
+    def launcher(self, workspace: Path) -> Launcher:
+        if self._launcher and self._launcher.workspace == workspace:
             return self._launcher
         self.clear()
-        machine, self._asker = self.machine, asker
+        settings, given = self.settings, self.document
+        identity = Identity(
+            str(given.get("callerRole") or "member"),
+            str(given.get("callerId") or settings.caller_id),
+            str(given.get("spaceId") or settings.space_id),
+        )
         temporary = Path(tempfile.gettempdir())
         with writing_in(temporary):
             scratch = self._folder(temporary)
-            sandbox = choose_sandbox(machine, workspace, scratch, self._sealed_folder())
-        self.limit = limit = choose_limit(machine, asker.role) if self._runs_commands else Limit()
-        if machine.text("API_URL"):
-            self._relay = Relay(machine, asker, scratch / "relay" if limit.closed_because else None)
+            sandbox = choose_sandbox(settings, workspace, scratch, self._sealed_folder())
+        self.limit = limit = (
+            choose_limit(settings, identity.role) if self._runs_commands else NetworkLimit()
+        )
+        if settings.api_url:
+            fifo = scratch / "relay" if limit.closed_because else None
+            self._relay = Relay(settings, identity, fifo)
         relay = self._relay.variables if self._relay else {}
-        handout = hand_out(machine, self._environ, asker, relay)
+        variables = split_environment(settings, given.get("extraEnv") or (), relay)
         network = {"GUARD_NETWORK": shell.CLOSED} if limit.closed_because else {}
         if limit.policy and not limit.closed_because:
-            from agent_entry.runtime.sandbox.network.door import Door
+            from agent_entry.runtime.sandbox.network.commands import NetworkFilter
 
-            api_url = machine.text("API_URL")
-            self.gateway = Door(limit.policy, handout.environment, sandbox.writable, api_url)
-            network = self.gateway.variables
+            self.filter = NetworkFilter(
+                limit.policy, variables.environment, sandbox.writable, settings.api_url
+            )
+            network = self.filter.variables
         self._launcher = Launcher(
-            machine, self._environ, workspace, scratch, Processes(sandbox), handout, network
+            settings, workspace, scratch, Processes(sandbox), variables, network
         )
         return self._launcher
 
     def secrets(self) -> dict[str, str]:
         """Return the secrets that the environment lacks, such as the output of a `!command` key."""
-        taken_out = self._launcher.take_out_keys(self.machine.providers) if self._launcher else {}
+        taken_out = (
+            self._launcher.take_out_keys(self.settings.model_providers) if self._launcher else {}
+        )
         return taken_out | (self._relay.variables if self._relay else {})
 
     def begin(self, providers: list[str]) -> list[Notice]:
@@ -116,40 +120,34 @@ class Stage:
 
         `providers` are the providers in the model chain.
         """
-        notices = [*exposed(self.machine, self._environ, providers), *self.limit.notices]
+        notices = [*exposed(self.settings, providers), *self.limit.notices]
         if launcher := self._launcher:
             sandbox = launcher.processes.sandbox
             unsealed = sandbox.kind != "off" and not sandbox.sealed
             if sandbox.kind == "off":
-                self._on_no_sandbox()
+                self._channel.withdraw_input()
             notices += sandbox.notices + launcher.notices + ([_UNSEALED] if unsealed else [])
             notices += remove_links(launcher.workspace)
         return notices
 
-    def boot_pi_early(self, data: bytes) -> None:
+    def boot_pi_early(self) -> None:
         """Start pi while Python is still importing, since each takes much of a short run.
 
         The options are guessed from unvalidated input. pi waits for its prompt, and is replaced if
         the guess was wrong. Errors are ignored here: they recur later, where they can be explained.
         """
         with suppress(Exception):
-            machine, payload = self.machine, json.loads(data)
-            workspace = Path(os.path.abspath(payload["spaceWorkspace"]))
-            role, passed = payload.get("callerRole", "member"), payload.get("extraEnv") or ()
-            who = payload.get("callerId", ""), payload.get("spaceId", "")
-            asker = Asker(role, *who, frozenset(passed))
-            models, down = (
-                machine.unchecked("MODEL_CHAIN"),
-                cooldown.cooling(workspace, time.time()),
-            )
+            settings = self.settings
+            workspace = Path(os.path.abspath(self.document["spaceWorkspace"]))
+            models, down = settings.value("MODEL_CHAIN"), cooldown.cooling(workspace, time.time())
             model = min(models, key=lambda model: f"{model['provider']}/{model['model']}" in down)
-            capabilities = machine.unchecked("MODEL_CHAIN_CAPABILITIES") or [{}] * len(models)
+            capabilities = settings.value("MODEL_CHAIN_CAPABILITIES") or [{}] * len(models)
             has_tools = capabilities[models.index(model)].get("tools", True)
-            guess = Options(model["provider"], model["model"], machine.providers, has_tools)
-            traces = machine.trace_dir
+            guess = Options(model["provider"], model["model"], settings.model_providers, has_tools)
+            traces = settings.trace_dir
             # bubblewrap can hide only an existing folder, and the first trace has yet to create it.
             if workspace.is_dir() and (traces is None or (workspace / traces).is_dir()):
-                self.launcher(workspace, asker).start_ahead(guess)
+                self.launcher(workspace).start_ahead(guess)
 
     def finish(self) -> list[Notice]:
         """Kill the agent's processes, so that none can undo the clean-up, and return notices."""
@@ -164,16 +162,16 @@ class Stage:
             self._launcher.processes.end_all()
         if self._relay:
             self._relay.close()
-        if self.gateway:
-            self.gateway.close()
+        if self.filter:
+            self.filter.close()
         while self._folders:
             with suppress(OSError, RecursionError):  # The agent may have left anything there.
                 self._folders.pop().cleanup()
-        self._launcher = self._relay = self.gateway = None
+        self._launcher = self._relay = self.filter = None
 
     def _sealed_folder(self) -> Path | None:
         # With a read-only root, the IO directory is the only other folder that will do.
-        for parent in filter(None, (_SEALED_PARENT, self.machine.io_dir)):
+        for parent in filter(None, (_SEALED_PARENT, self.settings.io_dir)):
             with suppress(OSError):
                 return self._folder(parent)
         return None
