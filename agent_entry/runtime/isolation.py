@@ -110,9 +110,8 @@ class Isolation:
 
     def secrets(self) -> dict[str, str]:
         """Return the secrets that the environment lacks, such as the output of a `!command` key."""
-        taken_out = (
-            self._launcher.take_out_keys(self.settings.model_providers) if self._launcher else {}
-        )
+        providers = self.settings.model_providers
+        taken_out = self._launcher.take_out_keys(providers)[1] if self._launcher else {}
         return taken_out | (self._relay.variables if self._relay else {})
 
     def begin(self, providers: list[str]) -> list[Notice]:

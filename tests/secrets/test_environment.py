@@ -12,7 +12,6 @@ from agent_entry.runtime.prompt.request import local_zone
 from agent_entry.runtime.sandbox import landlock
 from agent_entry.runtime.sandbox.choose import Sandbox
 from agent_entry.runtime.settings import Settings
-from tests.support.bot import write
 
 pytestmark = pytest.mark.program
 
@@ -96,17 +95,16 @@ def test_an_unset_variable_and_a_malformed_key_are_left_for_pi_to_report():
 def test_credentials_that_cannot_be_withheld_get_a_notice(given, provider, named):
     environ = {"AGENT_SECRETS": "private"} | given
     notices = exposed(EarlySettings(environ), [provider])
-    assert [named in notice for notice in notices] == ([True] if named else [])
+    assert [named in str(notice) for notice in notices] == ([True] if named else [])
 
 
-@pytest.mark.parametrize(
-    ("abi", "start", "said"),
-    [(0, "#!/bin/sh", ["memory"]), (0, "\x7fELF", []), (2, "#!/bin/sh", [])],
-)
-def test_only_node_without_landlock_gets_a_notice(monkeypatch, tmp_path, abi, start, said):
-    monkeypatch.setattr(landlock, "abi", lambda: abi)
-    guard = ShellWrapper(EarlySettings({}), Sandbox("bwrap"), write(tmp_path / "pi", start), {})
-    assert all(words in notice for words, notice in zip(said, guard.notices, strict=True))
+def test_only_node_without_landlock_gets_a_notice(monkeypatch, bun, pi_on_node):
+    def codes(abi, pi):
+        monkeypatch.setattr(landlock, "abi", lambda: abi)
+        return [one.code for one in ShellWrapper(EarlySettings({}), Sandbox(), pi, {}).notices]
+
+    assert codes(0, pi_on_node) == ["secrets_unconfined"]
+    assert codes(0, bun) == codes(2, pi_on_node) == []
 
 
 @pytest.mark.parametrize(

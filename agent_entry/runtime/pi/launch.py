@@ -20,7 +20,7 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import catalogue, keys
 from agent_entry.runtime.pi.environment import PiVariables, browser, split_environment, time_zone
-from agent_entry.runtime.pi.locate import find_pi
+from agent_entry.runtime.pi.locate import PACKAGE, find_pi
 from agent_entry.runtime.sandbox import landlock, shell
 from agent_entry.runtime.sandbox.choose import Sandbox
 from agent_entry.runtime.sandbox.processes import Processes
@@ -155,8 +155,7 @@ class Launcher:
             return ahead
         if ahead:
             self.processes.end(ahead.process)
-        providers = copy.deepcopy(options.providers)
-        taken_out = self.take_out_keys(providers, stand_in=options.api_key)
+        providers, taken_out = self.take_out_keys(options.providers, stand_in=options.api_key)
         with writing_in(self._scratch):
             session = options.session or self._new_session(options.cwd or self.workspace)
         files = {
@@ -189,8 +188,10 @@ class Launcher:
         shell = self._wrapper.settings["shellPath"]
         return PiProcess(options, session, process, ours, hidden, sealed, shell)
 
-    def take_out_keys(self, providers: dict[str, Any], stand_in: str = "") -> dict[str, str]:
-        """Replace the keys in `providers` with variable names, and return those variables.
+    def take_out_keys(
+        self, providers: dict[str, Any], stand_in: str = ""
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """Return `providers` with a variable's name in place of each key, and those variables.
 
         Each `!command` runs only once, before any tool could plant a program for it to run. If
         `stand_in` is set, it replaces the command's output, and the command is not run.
@@ -206,7 +207,8 @@ class Launcher:
                 self.notices += [] if printed else [_NO_KEY]
             return self._outputs[command]
 
-        return keys.take_out(
+        providers = copy.deepcopy(providers)
+        return providers, keys.take_out(
             providers, self._settings.environ, lambda text: stand_in or output_of(text)
         )
 
@@ -346,5 +348,5 @@ class ShellWrapper:
 
 
 def _is_compiled(pi: Path) -> bool:
-    with pi.open("rb") as file:
-        return file.read(4) == b"\x7fELF"
+    with pi.open("rb") as launcher:
+        return f"{PACKAGE}/pi".encode() in launcher.read(4096)
