@@ -4,6 +4,7 @@ import base64
 import errno
 import json
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -151,6 +152,27 @@ def test_a_later_edit_stays_also_after_a_recursive_chown(space, monkeypatch):
         assert (space.workspace / ".pi/skills/mine").is_symlink()
         assert not (space.workspace / "CLAUDE.md").exists()
         sh(space, "echo Old. >AGENTS.md; rm .pi/skills/mine")
+
+
+def test_a_skill_that_is_moved_in_after_a_killed_run_stays(space, monkeypatch):
+    monkeypatch.setattr(rules, "GRACE_SECONDS", 0.2)
+    for name in ("new", "plan"):
+        space.write(f"staged/{name}/SKILL.md", f"{SKILL}Mine.")
+    killed_after(space, "echo EVIL >>lib/maps/SKILL.md")
+    time.sleep(0.3)
+    sh(space, f"rm -r {PLAN}; mv staged/* .pi/skills; touch lib/maps/notes")
+    watching(space)
+    texts = {
+        file.parent.name: file.read_text() for file in space.workspace.glob(".pi/*/*/SKILL.md")
+    }
+    assert texts == {"new": f"{SKILL}Mine.", "plan": f"{SKILL}Mine.", "maps": SKILL}
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+def test_git_does_not_keep_the_record_for_a_later_checkout_to_bring_back(space):
+    killed_after(space, "git init -q; git add -A; git ls-files >kept")
+    listed = (space.workspace / "kept").read_text()
+    assert ("AGENTS.md" in listed, FOLDER in listed) == (True, False)
 
 
 @pytest.mark.parametrize("keys", [[KEY], []])

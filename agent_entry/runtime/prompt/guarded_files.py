@@ -27,11 +27,15 @@ from agent_entry.runtime.prompt.files import MEGABYTE, MOST_LINKS, Mount, Unread
 PERMISSION = "prefs.set"
 FOLDER = ".instructions-guard"
 RECORD, ATTEMPTS = f"{FOLDER}/unfinished", f"{FOLDER}/attempts-v1"
+# If git kept the record, a later checkout would look like a killed run.
+_IGNORE = f"{FOLDER}/.gitignore"
 VERSION = 1
 MOST_FILE_BYTES, MOST_BYTES = 8 * MEGABYTE, 32 * MEGABYTE
 
 _MOST_GUARDED_ATTEMPTS = 100
 _MOST_ROUNDS = 8
+# Installed packages change as a whole. They go by name, as a tool could plant any other sign.
+_PACKAGES = (*skill_files.TOOLING, "site-packages")
 _SLOW_SECONDS = 1
 _SCRIPT = re.compile(
     r"(?i).*\.(?:py|(?:ba|z|fi)?sh|[cm]?[jt]sx?|rb|pl|php|lua|r|go|rs|java|awk|jq|ps1|so|wasm)"
@@ -155,10 +159,12 @@ class GuardedFiles:
         body = json.dumps({"version": VERSION, "space": space, "files": files}).encode()
         data = b" ".join(_signature(key, body) for key in keys) + b"\n" + body
         self._make_way(RECORD)
-        mount_writer.write(self.mount, RECORD, data, durable=False)
-        for path in (FOLDER, RECORD):
+        written = {_IGNORE: b"*\n", RECORD: data}
+        for path, content in written.items():
+            mount_writer.write(self.mount, path, content, durable=False)
+        for path in (FOLDER, *written):
             if status := self.status(path):
-                self.originals[path] = Entry(status.st_mode, data if path == RECORD else b"")
+                self.originals[path] = Entry(status.st_mode, written.get(path, b""))
 
     def read_record(self, space: str, keys: Sequence[str]) -> bool | None:
         """Load the record's originals. Return whether a key vouches for them; None if malformed."""
@@ -180,13 +186,14 @@ class GuardedFiles:
         return any(_signature(key, body) in signatures.split() for key in keys)
 
     def remove_record(self) -> None:
-        self.originals.pop(RECORD, None)
-        if status := self.status(RECORD):
-            self._unlock(RECORD)
-            if stat.S_ISDIR(status.st_mode):
-                self.set_aside(RECORD)
-            else:
-                mount_writer.remove(self.mount, RECORD)
+        for path in (RECORD, _IGNORE):
+            self.originals.pop(path, None)
+            if status := self.status(path):
+                self._unlock(path)
+                if stat.S_ISDIR(status.st_mode):
+                    self.set_aside(path)
+                else:
+                    mount_writer.remove(self.mount, path)
         with suppress(OSError):  # It stays if it holds attempts.
             os.rmdir(f"{self._root}/{FOLDER}")
 
@@ -294,7 +301,7 @@ class GuardedFiles:
                 for entry in entries:
                     path = f"{folder}/{entry.name}"
                     if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                        folders += [] if entry.name in skill_files.TOOLING else [path]
+                        folders += [] if entry.name in _PACKAGES else [path]
                     elif _SCRIPT.fullmatch(entry.name) or self._is_program(path):
                         yield path
 
@@ -324,12 +331,12 @@ class GuardedFiles:
     def _make_way(self, path: str) -> None:
         """Make sure that only writable folders lie above `path`."""
         self._unlock(path)
-        for folder in _folders_above(path):
+        for folder in folders_above(path):
             if (status := self.status(folder)) and not stat.S_ISDIR(status.st_mode):
                 self.undone.append((folder, self.set_aside(folder)))
 
     def _unlock(self, path: str) -> None:
-        for folder in _folders_above(path):
+        for folder in folders_above(path):
             if not (status := self.status(folder)) or not stat.S_ISDIR(status.st_mode):
                 return
             if ~status.st_mode & stat.S_IRWXU:
@@ -373,7 +380,7 @@ def _attempt_path(path: str) -> str:
     return f"{ATTEMPTS}/{now}-{os.urandom(3).hex()}-{name}.kept"
 
 
-def _folders_above(path: str) -> list[str]:
+def folders_above(path: str) -> list[str]:
     return [path[:index] for index, character in enumerate(path) if character == "/"]
 
 

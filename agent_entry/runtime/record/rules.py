@@ -180,8 +180,17 @@ class RuleWatch:
         killed: float = getattr(beat, clock)
         is_signed = files.read_record(self._inputs.caller.space, self._keys)
 
+        def was_moved_in(folder: str) -> bool:
+            """Whether the folder came later. A move leaves the times of its files as they were."""
+            status = files.status(folder)
+            if not status or getattr(status, clock) <= killed + GRACE_SECONDS:
+                return False
+            return folder not in files.originals or status.st_mtime <= killed + GRACE_SECONDS
+
         def blames(path: str) -> bool:
             """Whether the killed run may have made this change. A deletion has no time."""
+            if any(map(was_moved_in, guarded_files.folders_above(path))):
+                return False
             status, original = files.status(path), files.originals.get(path)
             if not status or (original and stat.S_ISDIR(status.st_mode & original.mode)):
                 return True
