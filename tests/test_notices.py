@@ -3,8 +3,8 @@ import yaml
 from agent_entry.cli.commands.common.screen import representative
 from agent_entry.cli.image.scripted import Step
 from agent_entry.cli.traces.read import parse_trace
+from agent_entry.cli.traces.schema import Report
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.record.schema import Report
 from tests.support.bot import bash
 from tests.support.people import call_json
 

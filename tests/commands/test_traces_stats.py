@@ -180,7 +180,7 @@ def test_stats_name_the_files_that_they_cannot_count_in_full(tmp_path):
     write(tmp_path / "once.jsonl", as_trace(RUNS["fee"]))
     tracer = Tracer(Redactor({}), on_fault=pytest.fail)
     tracer.open(write(tmp_path / "twice.jsonl", as_trace(RUNS["fee"])))
-    tracer.tell("result", ok=False)
+    tracer.write("result", ok=False)
     write(tmp_path / "cut.jsonl", as_trace(RUNS["fee"])[:-9])
     warned = call("traces", "stats", "--dir", tmp_path).stderr
     assert "unreadable: mercury-1772712000000-1." in warned

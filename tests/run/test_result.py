@@ -172,10 +172,9 @@ def test_token_counts_of_another_type_cost_neither_the_answer_nor_the_window(bot
 
 
 @pytest.mark.parametrize(
-    "broken", ["changes.Watch.changed", "analysis.digest_of", "read.Trace.add"]
+    "broken", ["changes.Watch.changed", "trace.digest", "trace.Tracer._encode"]
 )
 def test_a_fault_in_recording_does_not_cost_the_answer(bot, broken):
-    code = "from agent_entry.runtime.record import changes\n"
-    code += f"from agent_entry.cli.traces import analysis, read\n{broken} = None"
+    code = f"from agent_entry.runtime.record import changes, trace\n{broken} = None"
     ran = bot.run(TRACE_RUNS="on", **at_start_up(bot.root, code))
     assert (ran.reply, "TypeError" in ran.notices) == ("Fine.", True)

@@ -21,6 +21,7 @@ from rich.cells import cell_len
 
 from agent_entry.cli import main as cli
 from agent_entry.cli.traces.read import record_of
+from agent_entry.cli.traces.recorded import kind_of
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.record.trace import Tracer
 from tests.support import forked
@@ -138,7 +139,10 @@ def rewritten(lines, scratch):
     tracer = Tracer(Redactor({}), on_fault=pytest.fail)
     tracer.open(scratch)
     for line in (run | {"message": context["blocks"][-1]["text"]}, context, *rest):
-        tracer.add(record_of(line))
+        fields = record_of(line).model_dump(by_alias=True, exclude={"ts"})
+        for layer in fields.get("blocks") or ():
+            layer.setdefault("kind", kind_of(layer["id"]))
+        tracer.write(**fields)
     return [new | {"ts": old["ts"]} for old, new in zip(lines, fixture_lines(scratch), strict=True)]
 
 

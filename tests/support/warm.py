@@ -13,7 +13,7 @@ LATE = (
     *("agent_entry.runtime.message", "agent_entry.runtime.sandbox.forwarding"),
     *(
         "agent_entry.cli.image.scripted",
-        "agent_entry.runtime.record.schema",
+        "agent_entry.cli.traces.schema",
         "agent_entry.cli.views.page",
     ),
     *(

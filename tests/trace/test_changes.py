@@ -7,7 +7,7 @@ from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.record import changes
 from agent_entry.runtime.record.changes import Watch
-from agent_entry.runtime.record.schema import recorded
+from agent_entry.runtime.record.trace import layer_records
 from tests.support.bot import wait_for, write
 
 
@@ -73,7 +73,7 @@ def test_excluded_layers_past_200_of_a_kind_are_counted():
 
     skills = [layer(kinds.SKILL, number).excluded(Notice("Broken.")) for number in range(230)]
     others = [layer(kinds.PLATFORM, 0).excluded(Notice("Not allowed.")), layer(kinds.SKILL, "sent")]
-    listed, unlisted = recorded(skills + others)
+    listed, unlisted = layer_records(skills + others)
     assert unlisted == {"skill": 30}
-    assert [one.id for one in listed] == [one.id for one in skills[:200] + others]
-    assert [one.id for one in listed if one.text] == ["skill.sent"]
+    assert [one["id"] for one in listed] == [one.id for one in skills[:200] + others]
+    assert [one["id"] for one in listed if one["text"]] == ["skill.sent"]

@@ -16,6 +16,7 @@ from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.traces.compare import compare, parting
 from agent_entry.cli.traces.index import TraceFile
 from agent_entry.cli.traces.read import parse_trace
+from agent_entry.cli.traces.schema import LayerRecord, Report
 from agent_entry.cli.traces.spans import spans
 from agent_entry.cli.views.page import trace_page
 from agent_entry.cli.views.terminal.changes import draw_changes
@@ -24,7 +25,6 @@ from agent_entry.cli.views.terminal.trace_list import draw_list
 from agent_entry.cli.views.terminal.trace_stats import draw_stats
 from agent_entry.cli.views.trace_json import trace_json
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.record.schema import LayerRecord, Report
 from tests.support.bot import write
 from tests.support.people import (
     TRACE_V1,

@@ -12,10 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agent_entry.cli.image.scripted import ScriptedModel, Step
-from agent_entry.cli.traces.read import read_trace
+from agent_entry.cli.traces.read import read_trace, record_of
 from agent_entry.cli.traces.recorded import layers_from
 from agent_entry.cli.traces.spans import spans
 from agent_entry.runtime.prompt.layers import render
+from agent_entry.runtime.record.trace import timestamp
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, SPARE, Bot, bash, by_model, numbered, write
 from tests.support.people import assert_nothing_is_lost, call_json
 
@@ -29,9 +30,23 @@ def trace(bot):
     return bot.traces / "this-run.jsonl"
 
 
+def misfits(line):
+    """Name the fields of a line that the schema does not know, or would drop or change."""
+    read = record_of(line).model_dump(by_alias=True, exclude_unset=True)
+    read = json.loads(json.dumps(read, default=timestamp)) | {"v": 1}
+    return [name for name in line if name not in read or read[name] != line[name]]
+
+
 def events(path, name=None):
+    """Return a trace's lines, each of which must fit the schema exactly."""
     lines = [json.loads(line) for line in path.read_text().splitlines()]
+    assert [(line["event"], name) for line in lines for name in misfits(line)] == []
     return [line for line in lines if name in (None, line["event"])]
+
+
+def test_a_field_that_does_not_fit_the_schema_is_noticed():
+    line = {"v": 1, "event": "response", "text": "Hi", "status": "404 Gone", "colour": "red"}
+    assert misfits(line | {"usage": {"inputTokens": -1}}) == ["status", "colour", "usage"]
 
 
 def test_a_run_is_recorded_in_order_and_in_private(bot, trace):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from agent_entry.cli.project.layered import NOTHING, mount
+from agent_entry.cli.traces.schema import LayerRecord, Report
 from agent_entry.cli.trials import assertions
 from agent_entry.cli.trials.assertions import TYPES, Assertion
 from agent_entry.cli.trials.cases import read_cases
@@ -17,7 +18,6 @@ from agent_entry.cli.trials.judge import NoRuling, Ruling
 from agent_entry.cli.trials.sample import Call, Sample
 from agent_entry.cli.views.search import search
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.record.schema import LayerRecord, Report
 from tests.support.bot import write
 
 

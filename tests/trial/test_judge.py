@@ -5,12 +5,12 @@ from itertools import permutations
 import pytest
 
 from agent_entry.cli.image.scripted import Step
+from agent_entry.cli.traces.schema import Usage
 from agent_entry.cli.trials.cases import read_cases
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.scheduler import Bill, Lab
 from agent_entry.cli.trials.suite import run_cases
 from agent_entry.runtime.prompt import wording
-from agent_entry.runtime.record.schema import Usage
 from tests.support.people import words
 from tests.support.trials import case, cases
 

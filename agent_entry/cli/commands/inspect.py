@@ -26,6 +26,7 @@ from agent_entry.cli.project import (
 from agent_entry.cli.project.profile_files import MANIFEST
 from agent_entry.cli.project.profile_folder import open_project
 from agent_entry.cli.project.space import HOST_VERSION, Version
+from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.sampler import open_sampler
 from agent_entry.cli.trials.scene import scene_of
 from agent_entry.cli.trials.situation import Said, payload_rows
@@ -40,7 +41,6 @@ from agent_entry.runtime.payload import Payload, parse_payload
 from agent_entry.runtime.preview import Preview, preview
 from agent_entry.runtime.prompt.snapshot import gather_inputs
 from agent_entry.runtime.record.redact import Redactor
-from agent_entry.runtime.record.schema import Report
 from agent_entry.runtime.settings import Settings
 from agent_entry.runtime.text import first_few, repair
 

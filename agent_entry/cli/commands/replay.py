@@ -9,13 +9,13 @@ from agent_entry.cli.commands import trial_options
 from agent_entry.cli.commands.common.console import print_json, warn
 from agent_entry.cli.commands.common.screen import Screen, excerpt
 from agent_entry.cli.matching import contains
+from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.cases import append_case, literal
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.views.terminal.samples import draw_bill, draw_question, draw_replay
 from agent_entry.cli.views.trial_json import bill_json, sample_json, scene_json
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.record.redact import Redactor
-from agent_entry.runtime.record.schema import Report
 from agent_entry.runtime.text import repair
 from agent_entry.runtime.trial.hooks import matches
 

@@ -11,10 +11,10 @@ from agent_entry.cli.project.database import Row
 from agent_entry.cli.project.folder import Folder
 from agent_entry.cli.project.plan import Request, RunPlan, plan_run
 from agent_entry.cli.project.space import HOST_VERSION, Space, Version
+from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.snapshot import Snapshot, take_snapshot
-from agent_entry.runtime.record.schema import LayerRecord
 from agent_entry.runtime.settings import Model
 from agent_entry.runtime.text import first_few, repair
 

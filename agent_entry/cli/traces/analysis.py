@@ -1,28 +1,17 @@
 """What a trace says only when its lines are put together: files, skills and tokens."""
 
-import html
 import json
-import posixpath
-import re
-from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.traces.recorded import kind_of
-from agent_entry.runtime.prompt.kinds import SKILL
+from agent_entry.cli.traces.schema import AttemptEvent, Digest, Request, Response, ToolCall, Usage
 from agent_entry.runtime.prompt.layers import estimate_tokens
-from agent_entry.runtime.record.schema import (
-    AttemptEvent,
-    Digest,
-    Request,
-    Response,
-    ToolCall,
-    Usage,
-)
+from agent_entry.runtime.record.digest import Line, digest
+from agent_entry.runtime.record.trace import notice_fields
 
 _FILE_TOOLS = ("read", "edit", "write")
-_SKILL = re.compile(r"<name>([^<]+)</name>.*<location>([^<]+)</location>", re.DOTALL)
 _MOST_RESULTS = 5
 
 
@@ -93,24 +82,7 @@ def files_opened(trace: Trace) -> list[Opened]:
 
 def skills_opened(trace: Trace) -> dict[str, bool]:
     """Each skill on offer, and whether its file was read or named in a shell command."""
-    calls = trace.all(ToolCall)
-    read = {
-        posixpath.normpath(posixpath.join(trace.run.workspace, str(call.arguments.get("path"))))
-        for call in calls
-        if (call.name, call.phase, call.is_error) == ("read", "end", False)
-    }
-    commands = "\n".join(
-        str(call.arguments.get("command")) for call in calls if call.name == "bash"
-    )
-    skills = {}
-    for layer in trace.layers:
-        is_skill = "<location>" in layer.text and (layer.kind or kind_of(layer.id)) == SKILL.name
-        if is_skill and layer.sent and (found := _SKILL.search(layer.text)):
-            name, location = map(html.unescape, found.groups())
-            # A command may reach the file through a variable or from the workspace.
-            tail = "/".join(location.split("/")[-2:])
-            skills[name] = location in read or f"/{tail}" in commands
-    return skills
+    return digest_of(trace).skills
 
 
 def turns(trace: Trace) -> list[Turn]:
@@ -161,23 +133,18 @@ def _spent(number: int, request: Request, responses: list[Response]) -> Spent:
     )
 
 
-# JOINED: Summarise a run. The writer puts the digest in the last line, where it is quick to find.
-
-
 def digest_of(trace: Trace) -> Digest:
-    usages = defaultdict(list)
-    for response in trace.all(Response):
-        if response.usage.tokens or response.usage.cost:
-            usages[response.model].append(response.usage)
-    own = [event for event in trace.all(AttemptEvent) if not event.subagent]
-    return Digest(
-        model=own[-1].model if own else "",
-        usage={model: summed(each) for model, each in usages.items()},
-        layers={layer.id: layer.tokens_estimated for layer in trace.layers if layer.sent},
-        skills=skills_opened(trace),
-        # In an earlier release's trace a notice has no code, so its text serves as the key.
-        notices={one.code or str(one): str(one) for one in reversed(trace.report().notices)},
-    )
+    """Compute the digest that a run writes, for a trace that may have none."""
+    layers = [vars(layer) | {"kind": layer.kind or kind_of(layer.id)} for layer in trace.layers]
+    lines: list[Line] = [
+        {"event": "run", "workspace": trace.run.workspace},
+        {"event": "context", "blocks": layers, **notice_fields(trace.context.notices)},
+        *(event.model_dump(by_alias=True, exclude={"layers"}) for event in trace.events),
+    ]
+    fields = digest(lines)
+    # Not validated: a sum may pass the limit that one line has.
+    usage = {model: Usage.model_construct(**total) for model, total in fields["usage"].items()}
+    return Digest.model_validate(fields | {"usage": usage})
 
 
 def summed(usages: Collection[Usage]) -> Usage:

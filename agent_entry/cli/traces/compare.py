@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from agent_entry.cli.traces.recorded import layers_from
-from agent_entry.runtime.record.schema import LayerRecord, Report
+from agent_entry.cli.traces.schema import LayerRecord, Report
 
 # The prompts, in the order in which a provider reads them.
 _PROMPTS = ("tools", "system", "user")

@@ -19,7 +19,7 @@ from agent_entry.cli.traces.read import (
     record_of,
     split_runs,
 )
-from agent_entry.runtime.record.schema import Digest, Response, Result, RunLine, ToolCall, Usage
+from agent_entry.cli.traces.schema import Digest, Response, Result, RunLine, ToolCall, Usage
 from agent_entry.runtime.record.trace import is_trace
 from agent_entry.runtime.text import repair
 

@@ -9,10 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from agent_entry.cli.traces import VERSION
-from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.record.schema import (
+from agent_entry.cli.traces.schema import (
     Connection,
     Context,
     ContextLine,
@@ -27,6 +24,9 @@ from agent_entry.runtime.record.schema import (
     RunLine,
     ToolCall,
 )
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.record.trace import VERSION
 from agent_entry.runtime.text import counted, parse_json
 
 Line = dict[str, Any]

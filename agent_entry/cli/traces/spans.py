@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from agent_entry.cli.traces import analysis
 from agent_entry.cli.traces.read import Trace
-from agent_entry.runtime.record.schema import AttemptEvent, Request, Response, ToolCall
+from agent_entry.cli.traces.schema import AttemptEvent, Request, Response, ToolCall
 from agent_entry.runtime.record.trace import timestamp
 
 Attributes = dict[str, str | int | float | list[str] | None]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from agent_entry.cli.traces.analysis import summed
 from agent_entry.cli.traces.index import TraceFile
 from agent_entry.cli.traces.read import parse_trace
+from agent_entry.cli.traces.schema import Connection, Usage
 from agent_entry.runtime.network_policy import LOCAL, TLS_PORT, address_of, name_of
-from agent_entry.runtime.record.schema import Connection, Usage
 
 GROUPINGS: dict[str, Callable[[TraceFile], str]] = {
     "space": lambda file: file.run.space,

@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Iterable, Sequence
 
+from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.sample import Call, Sample
 from agent_entry.cli.trials.scene import Scene
@@ -10,7 +11,6 @@ from agent_entry.cli.trials.scheduler import Lab
 from agent_entry.cli.trials.search import Ids, Search, Spent
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt import kinds
-from agent_entry.runtime.record.schema import LayerRecord
 
 
 def removable(layers: Iterable[LayerRecord]) -> list[LayerRecord]:

@@ -14,6 +14,7 @@ from agent_entry.cli.traces.analysis import tool_calls
 from agent_entry.cli.traces.compare import Change, compare
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.traces.recorded import layers_from
+from agent_entry.cli.traces.schema import LayerRecord, Replay, Report
 from agent_entry.cli.trials.sample import Sample, from_trace
 from agent_entry.cli.trials.situation import File, Output, Said, Situation
 from agent_entry.runtime.errors import EntryError
@@ -23,7 +24,6 @@ from agent_entry.runtime.pi.locate import IMAGE_HOME
 from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.prompt.conversation import speakers_of
 from agent_entry.runtime.prompt.files import absolute_path
-from agent_entry.runtime.record.schema import LayerRecord, Replay, Report
 from agent_entry.runtime.settings import Settings
 from agent_entry.runtime.trial.hooks import Places
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from agent_entry.cli.project import Project, memory_log
 from agent_entry.cli.project.memory_log import Entry
+from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt import kinds
-from agent_entry.runtime.record.schema import LayerRecord
 
 _MOST_RELATED = 4
 _MEMORY = (kinds.MEMORY.name, kinds.EPISODE.name, kinds.MEMBER_NOTE.name)

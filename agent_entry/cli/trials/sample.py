@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from agent_entry.cli.traces.analysis import tool_calls
 from agent_entry.cli.traces.read import Trace, parse_trace
+from agent_entry.cli.traces.schema import LayerRecord, Report, Response, ToolCall, Usage
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.prompt.layers import Layer
-from agent_entry.runtime.record.schema import LayerRecord, Report, Response, ToolCall, Usage
 from agent_entry.runtime.text import repair
 from agent_entry.runtime.trial import worker
 from agent_entry.runtime.trial.hooks import Orders

@@ -20,6 +20,7 @@ from typing import Protocol
 from agent_entry.cli.image.pi.install import ensure_pi
 from agent_entry.cli.project.example import model as example_model
 from agent_entry.cli.project.layered import inside
+from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.copy import Copy, SharedFiles
 from agent_entry.cli.trials.local import ThisMachine
 from agent_entry.cli.trials.sample import Sample, read_sample
@@ -29,7 +30,6 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.preview import PiAnswers, preview
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
-from agent_entry.runtime.record.schema import Report
 from agent_entry.runtime.trial import worker
 from agent_entry.runtime.trial.hooks import TrialHooks
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from agent_entry.cli.documents import Strict, Time
-from agent_entry.runtime.record.schema import Count
+from agent_entry.cli.traces.schema import Count
 
 
 def _inside_the_workspace(path: str) -> str:

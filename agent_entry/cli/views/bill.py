@@ -6,7 +6,7 @@ from agent_entry.cli.commands.common.screen import dollars, number, share
 from agent_entry.cli.commands.traces.timeline import subject
 from agent_entry.cli.traces import analysis
 from agent_entry.cli.traces.read import Trace
-from agent_entry.runtime.record.schema import AttemptEvent, Request, Response
+from agent_entry.cli.traces.schema import AttemptEvent, Request, Response
 
 Row = tuple[str, ...]
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agent_entry.cli.matching import matching_lines, normalized
+from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import frontmatter
 from agent_entry.runtime.prompt.files import Unreadable
 from agent_entry.runtime.prompt.layers import Layer
-from agent_entry.runtime.record.schema import LayerRecord
 
 _ON_DEMAND = Notice("It is read on demand.", "A trace shows whether the model opened it.")
 

@@ -282,7 +282,7 @@ def measured(reported: Any) -> Usage:
         cacheWriteTokens=int(_amount(reported.get("cacheWrite"))),
         # pi's own total counts cached tokens too; the host's does not.
         totalTokens=sent + answered,
-        cost=_amount((reported.get("cost") or {}).get("total")),
+        cost=float(_amount((reported.get("cost") or {}).get("total"))),
     )
 
 

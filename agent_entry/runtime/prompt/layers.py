@@ -89,10 +89,10 @@ class Layer:
             "tokens_estimated": estimate_tokens(self.text),
             "decision": self.decision,
             "reason": self.reason,
-            "fix": self.why.fix,
+            **({"fix": self.why.fix} if self.why.fix else {}),
             **({"fault": True} if self.why.fault else {}),
             "approval": self.approval,
-            "wraps": self.wraps,
+            **({"wraps": self.wraps} if self.wraps else {}),
             "separator": self.separator,
             "text": self.text,
         }

@@ -21,7 +21,14 @@ from agent_entry.runtime.pi.locate import installed_version
 from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.record.changes import Watch
 from agent_entry.runtime.record.redact import Redactor
-from agent_entry.runtime.record.trace import Tracer, expire, run_name, trace_place
+from agent_entry.runtime.record.trace import (
+    Tracer,
+    expire,
+    layer_records,
+    notice_fields,
+    run_name,
+    trace_place,
+)
 from agent_entry.runtime.result import Result
 from agent_entry.runtime.settings import Settings
 
@@ -88,7 +95,7 @@ class Journal:
         )
         if self.trace.active:
             message = self.trace.clip(foreseen.snapshot.inputs.payload.prompt)[:_MESSAGE_CHARS]
-            self.trace.tell("run", **header, message=message)
+            self.trace.write("run", **header, message=message)
             self._foreseen, self._replay = foreseen, replay
 
     def context(self, briefing: ModelPrompt | None = None) -> Sequence[object] | None:
@@ -98,16 +105,12 @@ class Journal:
         """
         if not (self.trace.active and (prompt := briefing or self._foreseen)):
             return None
-        from agent_entry.runtime.record.schema import (
-            recorded,  # Only a traced run needs the schema.
-        )
-
-        layers, unlisted = recorded(prompt.layers)
+        layers, unlisted = layer_records(prompt.layers)
         if not self._foreseen:
             return None if layers == self._layers else layers
         self._foreseen, self._layers, self._notices_traced = None, layers, len(self._notices)
-        about = {"notices": list(self._notices), "unlisted": unlisted, "replay": self._replay}
-        self.trace.tell("context", layers=layers, **about)
+        about = {"unlisted": unlisted, "replay": self._replay}
+        self.trace.write("context", blocks=layers, **notice_fields(list(self._notices)), **about)
         return None
 
     def end(self, result: Result) -> None:
@@ -115,11 +118,11 @@ class Journal:
             self.open(None)
         self.context()
         if self.trace.active:
-            more: dict[str, Any] = {"notices": list(self._notices)[self._notices_traced :]}
+            more: dict[str, Any] = notice_fields(list(self._notices)[self._notices_traced :])
             if self._watch:
                 changed, more["changed_complete"] = self._watch.changed()
                 more["changed"] = [name for name in changed if name != cooldown.FILE]
-            self.trace.tell("result", **result, **more)
+            self.trace.write("result", **result, **more)
         self.log("result", **{key: value for key, value in result.items() if key != "reply"})
         if io_dir := self._settings.io_dir:
             self.trace.make_room(io_dir, len(json.dumps(result)))
@@ -142,7 +145,9 @@ def header(inputs: Inputs, name: str, sandbox: str, pi: Path) -> dict[str, Any]:
         "permissions_source": caller.permissions_source,
         "mode": "override" if settings.override_pi_system_prompt else "append",
         "pi_version": installed_version(pi),
-        "model_chain": [model.model_dump() for model in settings.chain],
+        "model_chain": [
+            model.model_dump(include={"provider", "model", "tools"}) for model in settings.chain
+        ],
         "sandbox": sandbox,
         "secrets": in_force(settings),
         "network": _network(settings, caller.role),

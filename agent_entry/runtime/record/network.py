@@ -68,7 +68,7 @@ class NetworkWatch:
         self._untold += [one for one in new if one.verdict != "allowed"]
         for connection in new:
             self._journal.log("network", **connection._asdict())
-            self._journal.trace.tell("network", **connection._asdict())
+            self._journal.trace.write("network", **connection._asdict())
         if self._gateway.has_dropped_records:
             self._journal.notice(_DROPPED)
 

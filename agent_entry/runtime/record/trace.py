@@ -1,31 +1,38 @@
-"""Append to a trace. An error here must never fail the run."""
+"""Write a run's trace, choose where it goes, and delete old traces.
+
+An error here must never fail the run. The lines are plain JSON objects; their schema is with their
+reader, in `cli/traces/schema.py`, and a test checks real traces against it.
+"""
 
 import errno
 import json
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from agent_entry.cli.traces import VERSION
 from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.prompt.layers import Layer
+from agent_entry.runtime.record.digest import Line, digest
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.settings import Settings
 
-if TYPE_CHECKING:
-    from agent_entry.cli.traces.read import Trace
-    from agent_entry.runtime.record.schema import Event
-
+VERSION = 1
 RESULT_BYTES = 64 * 1024
+MOST_EXCLUDED = 200
 
-# Room is freed and taken in whole layers of the file system.
+# Room is freed and taken in whole blocks of the file system.
 _SPARE_BYTES = 8192
+_DAY_SECONDS = 86_400
+_CONTAINER_NAME = r"mercury-(?:[\w.-]+-)?\d+-\d+"
+_TRACE_NAME = r"mercury-(?:.+-)?\d{13}-\d+\.jsonl"
+_FIRST_LINE = rb'\{(?=[^\n]*"v":\s*\d)(?=[^\n]*"ts":)(?=[^\n]*"event":)'
 
 
 class Tracer:
@@ -36,9 +43,9 @@ class Tracer:
         self._on_fault = on_fault
         self._descriptor: int | None = None
         self._stopped = False
-        # The offset at which this run's lines begin, and the trace built from them so far.
+        # The offset at which this run's lines begin, and the lines so far, for the digest.
         self._start = 0
-        self._so_far: Trace | None = None
+        self._lines: list[Line] = []
 
     @property
     def active(self) -> bool:
@@ -59,50 +66,25 @@ class Tracer:
         except OSError as error:
             self._give_up(error)
 
-    def tell(self, event: str, **fields: Any) -> None:
-        """Like `add`, but takes plain fields, so that the caller need not import the schema."""
-        if not self.active:
-            return
-        try:
-            from agent_entry.cli.traces.read import record_of
-
-            self.add(record_of({"event": event, **fields}))
-        except Exception as error:  # The exception's message may quote chat text.
-            fault = f"A {event} line was left out of the trace ({type(error).__name__})."
-            self._on_fault(Notice(f"{fault} Please report this.", code="trace_incomplete"))
-
-    def add(self, line: "Event") -> None:
-        """Write the fields of `line` that were set. A result also gets the run's digest."""
-        if not self.active:
-            return
-        from agent_entry.cli.traces.analysis import digest_of
-        from agent_entry.cli.traces.read import Trace
-        from agent_entry.runtime.record.schema import Result
-
-        self._so_far = self._so_far or Trace()
-        self._so_far.add(line)
-        # A digest describes the whole file, so omit it if the file also holds an earlier run.
-        if isinstance(line, Result) and not self._start:
-            line = line.model_copy(update={"digest": digest_of(self._so_far)})
-        fields = line.model_dump(by_alias=True, exclude_unset=True, exclude={"event", "ts"})
-        self.write(line.event, **fields)
-
     def write(self, event: str, **fields: Any) -> None:
+        """Append one line. A result also gets the run's digest."""
         if self._descriptor is None or self._stopped:
             return
         try:
-            unwritten = memoryview(self._line(event, fields))
+            self._lines.append({"event": event, **fields})
+            # A digest describes the whole file, so omit it if the file also holds an earlier run.
+            if event == "result" and not self._start:
+                fields["digest"] = digest(self._lines)
+            unwritten = memoryview(self._encode(event, fields))
             while unwritten:
                 unwritten = unwritten[os.write(self._descriptor, unwritten) :]
-        except RecursionError:
-            self._on_fault(
-                Notice(
-                    f"A {event} line is nested too deeply for the trace, and was left out.",
-                    code="trace_incomplete",
-                )
-            )
         except OSError as error:
             self._give_up(error)
+        except RecursionError:
+            self._report(f"A {event} line is nested too deeply for the trace, and was left out.")
+        except Exception as error:  # The exception's message may quote chat text.
+            cause = f"A {event} line was left out of the trace ({type(error).__name__})."
+            self._report(cause, "Please report this.")
 
     def make_room(self, folder: Path, size: int) -> None:
         """Truncate the trace to free `size` bytes, if that many no longer fit in `folder`."""
@@ -113,12 +95,7 @@ class Tracer:
             if status.st_dev == folder.stat().st_dev and not _fits(folder, size):
                 kept = max(self._start, status.st_size - size - _SPARE_BYTES)
                 os.ftruncate(self._descriptor, kept)
-                self._on_fault(
-                    Notice(
-                        "The disk is full. The trace was cut short to fit the result in.",
-                        code="trace_incomplete",
-                    )
-                )
+                self._report("The disk is full. The trace was cut short to fit the result in.")
 
     def clip(self, text: str) -> str:
         """Redact the text, then clip it to RESULT_BYTES. A secret cut in two could not be found."""
@@ -126,7 +103,7 @@ class Tracer:
         marker = f"\n[cut from {len(data):,} bytes]" if len(data) > RESULT_BYTES else ""
         return data[: RESULT_BYTES - len(marker)].decode(errors="ignore") + marker
 
-    def _line(self, event: str, fields: dict[str, Any]) -> bytes:
+    def _encode(self, event: str, fields: dict[str, Any]) -> bytes:
         line = {"v": VERSION, "ts": datetime.now(UTC), "event": event}
         line |= self._redactor.value(fields)
         text = json.dumps(line, ensure_ascii=False, separators=(",", ":"), default=timestamp)
@@ -137,20 +114,39 @@ class Tracer:
 
     def _give_up(self, error: OSError) -> None:
         self._stopped = True
-        self._on_fault(
-            Notice(
-                f"The trace cannot be written ({error.strerror}). Check its folder and disk.",
-                code="trace_incomplete",
-            )
-        )
+        cause = f"The trace cannot be written ({error.strerror})."
+        self._report(cause, "Check its folder and disk.")
+
+    def _report(self, cause: str, fix: str = "") -> None:
+        self._on_fault(Notice(cause, fix, code="trace_incomplete"))
 
 
 def timestamp(moment: datetime) -> str:
-    return moment.isoformat(timespec="milliseconds")
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds")
+
+
+def notice_fields(notices: Sequence[Notice]) -> dict[str, list[str]]:
+    """Return notices as a line stores them: their texts, and their codes in a parallel list."""
+    return {"notices": list(map(str, notices)), "notice_codes": [one.code for one in notices]}
+
+
+def layer_records(layers: Iterable[Layer]) -> tuple[list[dict[str, Any]], dict[str, int]]:
+    """Return the layer records to trace, and a count by kind of the excluded layers left out."""
+    listed = []
+    excluded: Counter[str] = Counter()
+    for layer in layers:
+        if layer.sent:
+            listed.append(layer.record())
+            continue
+        excluded[layer.kind.name] += 1
+        if excluded[layer.kind.name] <= MOST_EXCLUDED:
+            # Text that was not sent is kept out of the trace.
+            listed.append(layer.record() | {"text": ""})
+    return listed, {kind: n - MOST_EXCLUDED for kind, n in excluded.items() if n > MOST_EXCLUDED}
 
 
 def _fits(folder: Path, size: int) -> bool:
-    """Whether `size` bytes fit in `folder`. It writes them, as free-layer counts ignore quotas."""
+    """Whether `size` bytes fit in `folder`. It writes them, as free-block counts ignore quotas."""
     try:
         with TemporaryFile(dir=folder) as trial:
             trial.write(bytes(size))
@@ -159,14 +155,7 @@ def _fits(folder: Path, size: int) -> bool:
     return True
 
 
-# JOINED: A run's name, and where its trace goes.
-
-
-_CONTAINER_NAME = re.compile(r"mercury-(?:[\w.-]+-)?\d+-\d+")
-
-
-@dataclass(frozen=True)
-class Place:
+class TracePlace(NamedTuple):
     """Where a trace goes. Old traces expire from `folder`; `file` is None for an untraced run."""
 
     folder: Path | None = None
@@ -188,12 +177,12 @@ def _name_from_mounts(io_dir: Path | None) -> str:
     with suppress(OSError):
         for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
             source, mount_point = line.split(" ")[3:5]
-            if mount_point == str(io_dir) and _CONTAINER_NAME.fullmatch(Path(source).name):
+            if mount_point == str(io_dir) and re.fullmatch(_CONTAINER_NAME, Path(source).name):
                 return Path(source).name
     return ""
 
 
-def trace_place(settings: Settings, name: str, workspace: Path | None) -> Place:
+def trace_place(settings: Settings, name: str, workspace: Path | None) -> TracePlace:
     io_dir, folder, tracing = (
         settings.io_dir,
         settings.trace_dir,
@@ -201,25 +190,27 @@ def trace_place(settings: Settings, name: str, workspace: Path | None) -> Place:
     )
     if folder is None:
         if tracing and io_dir is None:
-            return Place(
+            return TracePlace(
                 notices=(
                     Notice(
-                        "TRACE_RUNS is on, but has nowhere to write. Set TRACE_DIR.",
+                        "TRACE_RUNS is on, but has nowhere to write.",
+                        "Set TRACE_DIR.",
                         code="trace_nowhere",
                     ),
                 )
             )
-        return Place(file=io_dir / "trace.jsonl" if tracing and io_dir else None)
+        return TracePlace(file=io_dir / "trace.jsonl" if tracing and io_dir else None)
     notices: tuple[Notice, ...] = ()
     if workspace and (workspace / folder).is_relative_to(workspace):
         # Otherwise the agent could symlink the folder elsewhere, and have us write and delete
         # there.
         folder = Path(os.path.realpath(workspace / folder))
         if not folder.is_relative_to(workspace.resolve()):
-            return Place(
+            return TracePlace(
                 notices=(
                     Notice(
-                        "TRACE_DIR leads out of the workspace and is not used. Make it absolute.",
+                        "TRACE_DIR leads out of the workspace and is not used.",
+                        "Make it absolute.",
                         code="trace_nowhere",
                     ),
                 )
@@ -232,16 +223,8 @@ def trace_place(settings: Settings, name: str, workspace: Path | None) -> Place:
                 ),
             )
     elif not folder.is_absolute():
-        return Place()
-    return Place(folder, folder / f"{name}.jsonl" if tracing else None, notices)
-
-
-# JOINED: Remove old traces, and nothing else.
-
-
-_DAY_SECONDS = 86_400
-_TRACE_NAME = re.compile(r"mercury-(?:.+-)?\d{13}-\d+\.jsonl")
-_FIRST_LINE = re.compile(rb'\{(?=[^\n]*"v":\s*\d)(?=[^\n]*"ts":)(?=[^\n]*"event":)')
+        return TracePlace()
+    return TracePlace(folder, folder / f"{name}.jsonl" if tracing else None, notices)
 
 
 def is_trace(entry: os.DirEntry[str]) -> bool:
@@ -251,10 +234,10 @@ def is_trace(entry: os.DirEntry[str]) -> bool:
     """
     if not entry.name.endswith(".jsonl") or not entry.is_file(follow_symlinks=False):
         return False
-    if _TRACE_NAME.fullmatch(entry.name):
+    if re.fullmatch(_TRACE_NAME, entry.name):
         return True
     with suppress(OSError), open(entry, "rb") as file:
-        return bool(_FIRST_LINE.match(file.read(200)))
+        return bool(re.match(_FIRST_LINE, file.read(200)))
     return False
 
 

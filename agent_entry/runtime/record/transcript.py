@@ -12,6 +12,7 @@ from agent_entry.runtime.loop.model_prompt import ModelPrompt
 from agent_entry.runtime.pi import events as pi
 from agent_entry.runtime.pi.events import Event, measured
 from agent_entry.runtime.record.journal import Journal
+from agent_entry.runtime.record.trace import notice_fields
 from agent_entry.runtime.settings import Model
 
 
@@ -59,7 +60,8 @@ class Transcript:
         self._asked, self._began = self._clock.date(), None
         if body is not None:
             sent = briefing.captured(body)
-            fields = asdict(sent) | {"notices": briefing.notices, "attempt_started": self._started}
+            fields = asdict(sent) | notice_fields(briefing.notices)
+            fields["attempt_started"] = self._started
             if layers := self._journal.context(briefing):
                 fields["blocks"] = layers
             # If the provider's format is unknown, trace the whole body.
@@ -131,7 +133,7 @@ class Transcript:
 
     def _write(self, event: str, **fields: Any) -> None:
         parent = {"parent_call": self._parent_call} if self._parent_call else {}
-        self._journal.trace.tell(event, **self._who, **parent, **fields)
+        self._journal.trace.write(event, **self._who, **parent, **fields)
 
     def _milliseconds_since(self, moment: datetime) -> int:
         return max(0, round((self._clock.date() - moment).total_seconds() * 1000))

@@ -8,10 +8,10 @@ from rich.text import Text
 
 from agent_entry.cli.commands.common import outline
 from agent_entry.cli.commands.common.screen import WIDTH, Screen, bar, cell, text
+from agent_entry.cli.traces.schema import LayerRecord, Report
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.kinds import PLATFORM, WRAPPER
 from agent_entry.runtime.prompt.layers import ALWAYS
-from agent_entry.runtime.record.schema import LayerRecord, Report
 
 STATE_STYLES = {"included": "green", "clipped": "yellow", "excluded": "dim", "unknown": "yellow"}
 

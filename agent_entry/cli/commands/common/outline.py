@@ -4,9 +4,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from agent_entry.cli.traces.recorded import kind_of
+from agent_entry.cli.traces.schema import Header, LayerRecord, Model, Report
 from agent_entry.runtime.payload import ALL_PERMISSIONS
 from agent_entry.runtime.prompt import kinds
-from agent_entry.runtime.record.schema import Header, LayerRecord, Model, Report
 from agent_entry.runtime.text import counted
 
 TITLES = {"tools": "Tool schemas", "system": "System prompt", "user": "User prompt"}

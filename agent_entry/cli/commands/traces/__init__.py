@@ -23,11 +23,11 @@ from agent_entry.cli.traces import stats
 from agent_entry.cli.traces.compare import compare, parting
 from agent_entry.cli.traces.index import name_of
 from agent_entry.cli.traces.read import Trace, read_trace
+from agent_entry.cli.traces.schema import Request
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.cli.views.trace_json import comparison_json, summary_json, trace_json
 from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.record.schema import Request
 from agent_entry.runtime.record.trace import expire
 from agent_entry.runtime.text import counted
 

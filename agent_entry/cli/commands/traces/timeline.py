@@ -9,8 +9,7 @@ from agent_entry.cli.commands.common import outline
 from agent_entry.cli.commands.common.console import one_line
 from agent_entry.cli.traces import analysis
 from agent_entry.cli.traces.read import Trace
-from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.record.schema import (
+from agent_entry.cli.traces.schema import (
     AttemptEvent,
     Connection,
     Event,
@@ -19,6 +18,7 @@ from agent_entry.runtime.record.schema import (
     Result,
     ToolCall,
 )
+from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.text import counted
 
 Tone = Literal["request", "model", "tool", "good", "bad"]

@@ -3,6 +3,7 @@
 from agent_entry.cli.commands.common import outline
 from agent_entry.cli.commands.traces import timeline
 from agent_entry.cli.traces.read import Trace
+from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.views import bill
 from agent_entry.cli.views.page import layer_chart
 from agent_entry.cli.views.page.elements import (
@@ -19,7 +20,6 @@ from agent_entry.cli.views.page.elements import (
     table,
     tag,
 )
-from agent_entry.runtime.record.schema import Report
 
 
 def report_page(report: Report, remark: str) -> str:

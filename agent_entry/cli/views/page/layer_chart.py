@@ -1,8 +1,8 @@
 """Draw the layers to scale: first all in one strip, and then row by row."""
 
 from agent_entry.cli.commands.common import outline
+from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.cli.views.page.elements import Html, bar, column_heads, join, prompt_text, tag
-from agent_entry.runtime.record.schema import LayerRecord
 from agent_entry.runtime.text import counted
 
 # The owners in each row share a colour.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from agent_entry.cli.commands.traces import timeline
+from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.blame import Blame
 from agent_entry.cli.trials.cases import Case
@@ -33,7 +34,6 @@ from agent_entry.cli.views.page.elements import (
 )
 from agent_entry.cli.views.page.layer_chart import definitions
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.record.schema import LayerRecord
 from agent_entry.runtime.text import counted
 
 _TONES = {"passed": "good", "failed": "bad", "error": "bad", "unfinished": "warn"}

@@ -5,7 +5,7 @@ from typing import Any
 from agent_entry.cli.commands.common import outline
 from agent_entry.cli.commands.common.screen import Screen, text
 from agent_entry.cli.traces.compare import Change, Comparison, Parting
-from agent_entry.runtime.record.schema import Model
+from agent_entry.cli.traces.schema import Model
 from agent_entry.runtime.text import counted
 
 _MOST_CHANGES = 60

@@ -5,8 +5,8 @@ from rich.text import Text
 from agent_entry.cli.commands.common import outline
 from agent_entry.cli.commands.common.layer_table import draw_notices, draw_refusals
 from agent_entry.cli.commands.common.screen import Screen, text
+from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.views.search import Match, SkillBody, search, span
-from agent_entry.runtime.record.schema import Report
 from agent_entry.runtime.text import counted
 
 _MARKS = {"included": "", "clipped": "clipped", "excluded": "NOT SENT"}

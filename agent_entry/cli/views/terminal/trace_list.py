@@ -9,8 +9,8 @@ from rich.cells import cell_len, set_cell_size
 
 from agent_entry.cli.commands.common.console import one_line
 from agent_entry.cli.commands.common.screen import Screen, dollars, text
-from agent_entry.cli.traces import VERSION
 from agent_entry.cli.traces.index import Summary
+from agent_entry.runtime.record.trace import VERSION
 from agent_entry.runtime.text import counted
 
 _TITLES = ("started, UTC ", "run", "space", "caller", "result", "time", "cost", "message")

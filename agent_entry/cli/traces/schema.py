@@ -1,11 +1,9 @@
-"""The schema of a trace's lines, shared by the writer and the reader.
+"""The schema of a trace's lines, as they are read.
 
 A field that is missing or of the wrong type gets its default.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -24,7 +22,6 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.prompt.layers import Layer
 
 _MAX_DEPTH = 32
 
@@ -317,25 +314,3 @@ class Result(_WithNotices, Event):
     changed: list[str] | None = None
     changed_complete: bool = True
     digest: Digest | None = None
-
-
-# JOINED: A prompt's layers, as a trace keeps them.
-
-
-MOST_EXCLUDED = 200
-
-
-def recorded(layers: Iterable[Layer]) -> tuple[list[LayerRecord], dict[str, int]]:
-    """Return the layer records to trace, and a count by kind of the excluded layers left out."""
-    listed = []
-    excluded: Counter[str] = Counter()
-    for layer in layers:
-        if layer.sent:
-            listed.append(LayerRecord(**layer.record()))
-            continue
-        kind = layer.kind.name
-        excluded[kind] += 1
-        if excluded[kind] <= MOST_EXCLUDED:
-            # Text that was not sent is kept out of the trace.
-            listed.append(LayerRecord(**layer.record() | {"text": ""}))
-    return listed, {kind: n - MOST_EXCLUDED for kind, n in excluded.items() if n > MOST_EXCLUDED}
