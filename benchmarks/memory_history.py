@@ -8,7 +8,7 @@ from functools import partial
 from agent_entry.cli.image.scripted import Step
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.record.history import Author
-from agent_entry.runtime.record.memory import MemoryWatch
+from agent_entry.runtime.record.memory import MemoryRecorder
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import bash
 from tests.support.people import at_start_up
@@ -20,13 +20,13 @@ from importlib.machinery import SourceFileLoader as Loader
 def load(self, module, real=Loader.exec_module):
     real(self, module)
     if {disabled} and module.__name__ == "agent_entry.runtime.record.memory":
-        module.MemoryWatch.begin = lambda *_: None
+        module.MemoryRecorder.begin = lambda *_: None
 Loader.exec_module = load
 """
 
 
 def alone(bot, commands):
-    watch = MemoryWatch()
+    watch = MemoryRecorder()
     watch.begin(Mount("space", bot.workspace, str(bot.workspace)), Author("run", "a"), print)
     for _ in range(commands):
         watch.before_tool("bash")

@@ -9,10 +9,10 @@ from agent_entry.runtime.attachments import Outbox
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.isolation import Isolation
 from agent_entry.runtime.loop import cooldown
-from agent_entry.runtime.loop.chain import Chain, Outcome
+from agent_entry.runtime.loop.chain import ChainResult, ModelChain
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.loop.hooks import Hooks
-from agent_entry.runtime.loop.job import Job, Run
+from agent_entry.runtime.loop.job import AgentState, RunContext
 from agent_entry.runtime.loop.model_prompt import ModelPrompt
 from agent_entry.runtime.loop.review import not_sent
 from agent_entry.runtime.notices import Notice
@@ -20,29 +20,29 @@ from agent_entry.runtime.payload import check_payload
 from agent_entry.runtime.prompt.snapshot import Inputs, gather_inputs, take_snapshot
 from agent_entry.runtime.record.history import Author
 from agent_entry.runtime.record.journal import Journal, header, replay
-from agent_entry.runtime.record.network import NetworkWatch
+from agent_entry.runtime.record.network import NetworkRecorder
 from agent_entry.runtime.record.rules import signing_keys
-from agent_entry.runtime.record.transcript import Usage
+from agent_entry.runtime.record.transcript import UsageMeter
 from agent_entry.runtime.result import STOP_SIGNALS, Result, Stopped, explain, failed, hold_signals
 from agent_entry.runtime.settings import Model, Settings
 
 
 def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) -> Result:
     settings, notices = Settings.for_run(isolation.settings)
-    journal, usage, hooks = Journal(settings, settings.environ), Usage(), hooks or Hooks()
+    journal, usage, hooks = Journal(settings, settings.environ), UsageMeter(), hooks or Hooks()
     try:
         payload = check_payload(isolation.document)
         journal.open(payload)
         inputs = hooks.inputs(gather_inputs(settings, payload))
         launcher = isolation.launcher(inputs.workspace.root)
         inputs = replace(inputs, network_closed=bool(isolation.limit.closed_because))
-        run = Run(
+        run = RunContext(
             settings,
             launcher,
             journal,
             usage,
             hooks=hooks,
-            network=NetworkWatch(isolation.filter, journal),
+            network=NetworkRecorder(isolation.filter, journal),
         )
         journal.redactor.learn(isolation.secrets())
         journal.notice(*notices, *isolation.begin([model.provider for model in settings.chain]))
@@ -73,7 +73,7 @@ def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) ->
     return result
 
 
-def _answer(run: Run, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Result:
+def _answer(run: RunContext, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Result:
     journal, sandbox, workspace = run.journal, run.launcher.processes.sandbox, inputs.workspace
     models = _models(run, workspace.root)
     clock = run.hooks.clock(run.clock.date(), deadline.seconds_left)
@@ -89,7 +89,7 @@ def _answer(run: Run, inputs: Inputs, outbox: Outbox, deadline: Deadline) -> Res
 
     author = Author(journal.name, inputs.caller.id, inputs.caller.name)
     run.memory.begin(workspace, author, journal.notice)
-    chain = Chain(run, Job(snapshot, deadline, outbox=outbox))
+    chain = ModelChain(run, AgentState(snapshot, deadline, outbox=outbox))
     outcome = anyio.run(_until_stopped, run, chain, models)
     if run.hooks.remembers_outages:
         up = str(outcome.model or "")
@@ -112,7 +112,7 @@ def _withhold_secrets(outbox: Outbox, journal: Journal) -> list[str]:
     return lines
 
 
-def _models(run: Run, workspace: Path) -> list[Model]:
+def _models(run: RunContext, workspace: Path) -> list[Model]:
     """Return the model chain, with the models that were recently down moved to the end."""
     chain, now = run.settings.chain, run.clock.date().timestamp()
     down = cooldown.cooling(workspace, now) if run.hooks.remembers_outages else {}
@@ -125,7 +125,7 @@ def _models(run: Run, workspace: Path) -> list[Model]:
     return models
 
 
-async def _until_stopped(run: Run, chain: Chain, models: list[Model]) -> Outcome:
+async def _until_stopped(run: RunContext, chain: ModelChain, models: list[Model]) -> ChainResult:
     async def raise_on_signal() -> None:
         raise Stopped(await anext(signals))
 

@@ -22,7 +22,7 @@ from agent_entry.runtime.pi import events as pi
 from agent_entry.runtime.pi.environment import exposed
 from agent_entry.runtime.pi.launch import Launcher, ShellWrapper
 from agent_entry.runtime.pi.locate import IMAGE_HOME, find_pi
-from agent_entry.runtime.pi.session import Plan, Session
+from agent_entry.runtime.pi.session import RequestPlan, Session
 from agent_entry.runtime.prompt.layers import Layer, join
 from agent_entry.runtime.prompt.platform import PiText
 from agent_entry.runtime.prompt.snapshot import Inputs, take_snapshot
@@ -154,8 +154,8 @@ async def _until_request(session: Session, prompt: ModelPrompt) -> pi.Exited | N
         match happening := await session.next():
             case pi.Ready():
                 session.answer(happening, prompt.system(happening))
-            case pi.Turn():
-                session.answer(happening, Plan(capture=True))
+            case pi.TurnStarted():
+                session.answer(happening, RequestPlan(capture=True))
             case pi.Sending():  # Never answered, and so never sent.
                 prompt.captured(happening.body or {})
                 return None

@@ -15,7 +15,7 @@ from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.remedy import remedy_for
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.record import history as memory_history
-from agent_entry.runtime.record.history import FOLDER, Author, History
+from agent_entry.runtime.record.history import FOLDER, Author, MemoryHistory
 from tests.support.bot import bash
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import MAIN
@@ -25,7 +25,7 @@ NOTE = "knowledge/members/example:ben.md"
 
 
 def history(club):
-    return History(Mount("space", club.root / MAIN, "/spaces/main"))
+    return MemoryHistory(Mount("space", club.root / MAIN, "/spaces/main"))
 
 
 def edit(club, text, caller="example:ben", path="MEMORY.md"):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from agent_entry.runtime.prompt.episodes import Message, words
+from agent_entry.runtime.prompt.episodes import WordIndex, words
 from agent_entry.runtime.prompt.layers import estimate_tokens, join
 
 CLEAN = """\
@@ -93,7 +93,7 @@ def test_a_real_run_sends_the_right_one_of_ten_thousand_clipped_to_the_budget(bo
     ],
 )
 def test_a_keyword_matches(keyword, message):
-    assert Message(message).mentions(words(keyword))
+    assert WordIndex(message).mentions(words(keyword))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_keyword_matches(keyword, message):
     ],
 )
 def test_a_keyword_does_not_match(keyword, message):
-    assert not Message(message).mentions(words(keyword))
+    assert not WordIndex(message).mentions(words(keyword))
 
 
 def test_the_best_episode_comes_first(bot):

@@ -6,7 +6,13 @@ import pytest
 
 from agent_entry.cli.image.scripted import ScriptedModel, Step
 from agent_entry.runtime.loop.chain import wait_before_retry
-from agent_entry.runtime.loop.failures import RULES, Failure, Kind, provider_failure, rule_for
+from agent_entry.runtime.loop.failures import (
+    RULES,
+    Failure,
+    FailureKind,
+    provider_failure,
+    rule_for,
+)
 from agent_entry.runtime.settings import Model
 from tests.support.bot import FIRST, GEMINI, OPUS, SAMPLES, SPARE
 from tests.support.host import host_message
@@ -67,12 +73,12 @@ def waits(failure, *, is_last):
 @pytest.mark.parametrize(
     ("kind", "asked", "with_a_spare", "as_the_last"),
     [
-        (Kind.OUTAGE, None, [0.3, 0.6], [1, 2, 4, 8, 16, 16]),
-        (Kind.RATE_LIMIT, None, [], [1, 2, 4, 8, 16, 16]),
-        (Kind.OUTAGE, 1, [1, 1], [1] * 6),
-        (Kind.OUTAGE, 30, [], [30] * 6),
-        (Kind.CRASH, None, [0.3, 0.6], [0.3, 0.6]),
-        (Kind.BILLING, None, [], []),
+        (FailureKind.OUTAGE, None, [0.3, 0.6], [1, 2, 4, 8, 16, 16]),
+        (FailureKind.RATE_LIMIT, None, [], [1, 2, 4, 8, 16, 16]),
+        (FailureKind.OUTAGE, 1, [1, 1], [1] * 6),
+        (FailureKind.OUTAGE, 30, [], [30] * 6),
+        (FailureKind.CRASH, None, [0.3, 0.6], [0.3, 0.6]),
+        (FailureKind.BILLING, None, [], []),
     ],
 )
 def test_the_last_model_is_the_patient_one(kind, asked, with_a_spare, as_the_last):
@@ -115,40 +121,45 @@ def test_a_small_window_and_a_missing_key_are_explained(bot):
             "429: Limit reached. Upgrade at https://x.example/settings/billing",
             429,
             None,
-            Kind.RATE_LIMIT,
+            FailureKind.RATE_LIMIT,
         ),
-        ("429: Resource has been exhausted (e.g. check quota).", 429, None, Kind.RATE_LIMIT),
-        ("429: Quota exceeded for this minute", 429, "20", Kind.RATE_LIMIT),
-        ('429: {"code":"insufficient_quota"}', 429, "20", Kind.BILLING),
+        ("429: Resource has been exhausted (e.g. check quota).", 429, None, FailureKind.RATE_LIMIT),
+        ("429: Quota exceeded for this minute", 429, "20", FailureKind.RATE_LIMIT),
+        ('429: {"code":"insufficient_quota"}', 429, "20", FailureKind.BILLING),
         (
             "429: Quota exceeded for generate_content_requests_per_minute",
             429,
             None,
-            Kind.RATE_LIMIT,
+            FailureKind.RATE_LIMIT,
         ),
-        ("500: Failed to fetch the credit balance", 500, None, Kind.OUTAGE),
-        ("429: You exceeded your current quota", 429, None, Kind.BILLING),
-        ("400: cannot parse 'my credit card limit'", 400, None, Kind.REJECTED),
-        ('{"error":{"code":400,"message":"API key not valid."}}', None, None, Kind.BAD_KEY),
-        ("OpenAI API error (503): after 401 ms", None, None, Kind.OUTAGE),
-        ("rate_limit_exceeded: Slow down", 200, None, Kind.RATE_LIMIT),
-        ("Google prompt blocked: PROHIBITED_CONTENT", None, None, Kind.UNUSABLE),
-        ("Connection error: refused after 401 ms", None, None, Kind.OUTAGE),
+        ("500: Failed to fetch the credit balance", 500, None, FailureKind.OUTAGE),
+        ("429: You exceeded your current quota", 429, None, FailureKind.BILLING),
+        ("400: cannot parse 'my credit card limit'", 400, None, FailureKind.REJECTED),
+        ('{"error":{"code":400,"message":"API key not valid."}}', None, None, FailureKind.BAD_KEY),
+        ("OpenAI API error (503): after 401 ms", None, None, FailureKind.OUTAGE),
+        ("rate_limit_exceeded: Slow down", 200, None, FailureKind.RATE_LIMIT),
+        ("Google prompt blocked: PROHIBITED_CONTENT", None, None, FailureKind.UNUSABLE),
+        ("Connection error: refused after 401 ms", None, None, FailureKind.OUTAGE),
         # As the compiled pi words them.
         (
             "ECONNREFUSED: Unable to connect. Is the computer able to access the url?",
             None,
             None,
-            Kind.OUTAGE,
+            FailureKind.OUTAGE,
         ),
-        ("ECONNRESET: The socket connection was closed unexpectedly.", 200, None, Kind.OUTAGE),
-        ("Request timed out.: The operation timed out. (23)", None, None, Kind.OUTAGE),
-        ("Connection error.: getaddrinfo EAI_AGAIN model.test", None, None, Kind.OUTAGE),
+        (
+            "ECONNRESET: The socket connection was closed unexpectedly.",
+            200,
+            None,
+            FailureKind.OUTAGE,
+        ),
+        ("Request timed out.: The operation timed out. (23)", None, None, FailureKind.OUTAGE),
+        ("Connection error.: getaddrinfo EAI_AGAIN model.test", None, None, FailureKind.OUTAGE),
         (
             "Proxy refused to open a tunnel: 407 Proxy Authentication Required",
             None,
             None,
-            Kind.OUTAGE,
+            FailureKind.OUTAGE,
         ),
     ],
 )

@@ -10,8 +10,8 @@ import pytest
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.record import history as memory_history
-from agent_entry.runtime.record.history import FOLDER, Author, History
-from agent_entry.runtime.record.memory import MemoryWatch
+from agent_entry.runtime.record.history import FOLDER, Author, MemoryHistory
+from agent_entry.runtime.record.memory import MemoryRecorder
 from tests.support.bot import bash, running, wait_for, write
 
 FACTS = "".join(
@@ -26,7 +26,7 @@ def mount(workspace):
 
 
 def changes(workspace):
-    history = History(mount(workspace))
+    history = MemoryHistory(mount(workspace))
     history.catch_up()
     return [
         (one.path, one.author.caller, history.text(one.before), history.text(one.after))
@@ -38,7 +38,7 @@ class Run:
     """A run's calls to its watch, without the run."""
 
     def __init__(self, workspace, author=BOB):
-        self.notices, self.watch = [], MemoryWatch()
+        self.notices, self.watch = [], MemoryRecorder()
         self.watch.begin(mount(workspace), author, self.notices.append)
 
     def tool(self, work):
@@ -75,7 +75,11 @@ def test_any_tools_change_is_kept_with_its_caller_and_stays_out_of_prompt_and_tr
     assert (bot.root / told.rpartition(" is in ")[2].removesuffix(".]")).read_text() == FACTS
     first, *_, last = map(json.loads, (bot.io / "trace.jsonl").read_text().splitlines())
     assert sorted(last["changed"]) == ["MEMORY.md", EPISODE, NOTE]
-    assert History(mount(bot.workspace)).changes[0].author == (first["name"], "api:alice", "Alice")
+    assert MemoryHistory(mount(bot.workspace)).changes[0].author == (
+        first["name"],
+        "api:alice",
+        "Alice",
+    )
 
     bot.write("MEMORY.md", "Pay 111.")
     ran = bot.run()
@@ -90,14 +94,14 @@ def test_a_run_that_is_killed_in_a_command_keeps_its_name_on_the_change(bot):
         with bot.start(model) as process:
             wait_for(
                 lambda: (
-                    "api:alice" in str(History(mount(bot.workspace)).changes)
+                    "api:alice" in str(MemoryHistory(mount(bot.workspace)).changes)
                     and changes(bot.workspace)[0][3]
                 )
             )
             process.kill()
         for stray in running(marker):
             os.kill(stray, 9)
-    wait_for(lambda: not History(mount(bot.workspace)).is_leased)
+    wait_for(lambda: not MemoryHistory(mount(bot.workspace)).is_leased)
     time.sleep(0.02)  # A file's time may lag behind the clock.
     bot.write("MEMORY.md", "Pay 999. Mine.")
     assert changes(bot.workspace) == [

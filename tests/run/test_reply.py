@@ -3,7 +3,7 @@ import json
 import pytest
 
 from agent_entry.cli.image.scripted import Step
-from agent_entry.runtime.loop.failures import Kind
+from agent_entry.runtime.loop.failures import FailureKind
 from agent_entry.runtime.loop.reply import ends_in_a_call, is_written_tool_call, without_reasoning
 from agent_entry.runtime.loop.review import review
 from agent_entry.runtime.pi.events import response_of
@@ -61,7 +61,7 @@ def test_an_answer_that_only_resembles_one_is_not(text):
 @pytest.mark.parametrize("ending", [{"stopReason": "toolUse"}, {"rawStopReason": "pause_turn"}])
 def test_a_turn_that_stopped_half_way_is_no_answer(ending):
     message = {"stopReason": "stop", "content": [{"type": "text", "text": "Let me"}]} | ending
-    assert review(LEG, response_of(message)).verdict.kind is Kind.UNUSABLE
+    assert review(LEG, response_of(message)).verdict.kind is FailureKind.UNUSABLE
 
 
 def test_remarks_on_the_way_are_not_part_of_the_answer():

@@ -172,7 +172,7 @@ def test_token_counts_of_another_type_cost_neither_the_answer_nor_the_window(bot
 
 
 @pytest.mark.parametrize(
-    "broken", ["changes.Watch.changed", "trace.digest", "trace.Tracer._encode"]
+    "broken", ["changes.ChangeTracker.changed", "trace.digest", "trace.Tracer._encode"]
 )
 def test_a_fault_in_recording_does_not_cost_the_answer(bot, broken):
     code = f"from agent_entry.runtime.record import changes, trace\n{broken} = None"

@@ -15,7 +15,7 @@ import anyio
 from agent_entry.cli.image.scripted import in_order
 from agent_entry.runtime.attachments import Outbox
 from agent_entry.runtime.loop import job
-from agent_entry.runtime.loop.chain import Chain
+from agent_entry.runtime.loop.chain import ModelChain
 from agent_entry.runtime.loop.deadline import Clock, Deadline
 from agent_entry.runtime.pi import events as pi
 from agent_entry.runtime.record.journal import Journal
@@ -135,7 +135,7 @@ class _Pi:
 
     def _converse(self):
         while True:
-            yield pi.Turn(images=0)
+            yield pi.TurnStarted(images=0)
             closing = self._answer["closing"]
             yield pi.Sending(None, window=200_000, room=None)
             asked = Asked(self._model, self._user, self._clock.now(), closing, [*self._results])
@@ -199,9 +199,11 @@ def simulate(bot, *steps, script=None, **env):
     journal = Journal(settings, {})
     journal.notice = lambda *new: notices.extend(new)
     processes = SimpleNamespace(sandbox=Sandbox(), end_all=lambda: None)
-    run = job.Run(settings, SimpleNamespace(processes=processes), journal, clock=clock)
+    run = job.RunContext(settings, SimpleNamespace(processes=processes), journal, clock=clock)
     outbox = Outbox(bot.workspace, "/spaces/main")
-    chain = Chain(run, job.Job(snapshot, Deadline.of_run(settings, 0, clock), outbox=outbox))
+    chain = ModelChain(
+        run, job.AgentState(snapshot, Deadline.of_run(settings, 0, clock), outbox=outbox)
+    )
     with mock.patch.object(
         job, "Session", lambda _, options, prompt, *__: _Pi(world, options, prompt)
     ):

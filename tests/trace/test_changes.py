@@ -6,7 +6,7 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.record import changes
-from agent_entry.runtime.record.changes import Watch
+from agent_entry.runtime.record.changes import ChangeTracker
 from agent_entry.runtime.record.trace import layer_records
 from tests.support.bot import wait_for, write
 
@@ -26,7 +26,7 @@ def rewrite(path, text):
 def test_added_changed_and_removed_files_are_named_and_no_others(tmp_path):
     for name in ("MEMORY.md", "kept.md", "a/gone.md", "old/moved.md"):
         write(tmp_path / name, "40")
-    watch = Watch(tmp_path, ignored=tmp_path / "traces/own.jsonl")
+    watch = ChangeTracker(tmp_path, ignored=tmp_path / "traces/own.jsonl")
     assert watch.changed() == ([], True)
     rewrite(tmp_path / "MEMORY.md", "55")
     (tmp_path / "a/gone.md").unlink()
@@ -40,7 +40,7 @@ def test_added_changed_and_removed_files_are_named_and_no_others(tmp_path):
 def test_a_link_is_a_file_and_is_not_followed(tmp_path):
     outside = write(tmp_path / "outside/secret.md", "")
     workspace = write(tmp_path / "space/MEMORY.md", "").parent
-    watch = Watch(workspace)
+    watch = ChangeTracker(workspace)
     (workspace / "out").symlink_to(outside.parent)
     (workspace / "loop").symlink_to(workspace)
     assert watch.changed() == (["loop", "out"], True)
@@ -51,7 +51,7 @@ def test_past_its_limit_it_says_so_and_still_sees_the_top(tmp_path, monkeypatch)
     for number in range(30):
         write(tmp_path / f"a/{number}.md", "")
     memory, gone = write(tmp_path / "MEMORY.md", "40"), write(tmp_path / "gone.md", "")
-    watch = Watch(tmp_path)
+    watch = ChangeTracker(tmp_path)
     rewrite(memory, "55")
     gone.unlink()
     write(tmp_path / "new.md", "")
@@ -60,7 +60,7 @@ def test_past_its_limit_it_says_so_and_still_sees_the_top(tmp_path, monkeypatch)
 
 
 def test_a_long_list_is_cut_at_its_deep_end(tmp_path):
-    watch = Watch(tmp_path)
+    watch = ChangeTracker(tmp_path)
     for name in [*(f"Deep/{number}" for number in range(250)), "MEMORY.md"]:
         write(tmp_path / name, "")
     names, complete = watch.changed()

@@ -27,7 +27,7 @@ from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.prompt.request import local_zone
 from agent_entry.runtime.prompt.snapshot import UNFINISHED, Inputs, Snapshot, take_snapshot
 from agent_entry.runtime.record.history import FOLDER as HISTORY
-from agent_entry.runtime.record.history import History
+from agent_entry.runtime.record.history import MemoryHistory
 from agent_entry.runtime.text import first_few, repair
 
 INSTALL = "Run `agent-entry install`, and restart the host."
@@ -102,7 +102,7 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
     yield from _in_guard(inputs.workspace)
     yield from _in_needs(project, snapshot)
     try:
-        History(inputs.workspace)
+        MemoryHistory(inputs.workspace)
     except EntryError as error:
         cause = "The history of memory cannot be read."
         yield Finding(

@@ -13,7 +13,7 @@ from agent_entry.cli.project.folder import Folder
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt import files
 from agent_entry.runtime.prompt.files import Mount, Unreadable
-from agent_entry.runtime.record.history import Author, Change, History, text_path
+from agent_entry.runtime.record.history import Author, MemoryChange, MemoryHistory, text_path
 from agent_entry.runtime.text import decode, repair
 
 # difflib is quadratic at best. Past this many pairs of lines, all that differs is one edit.
@@ -25,8 +25,8 @@ class Entry:
     """One change to a memory file, with access to the text before and after."""
 
     space: str
-    history: History
-    change: Change
+    history: MemoryHistory
+    change: MemoryChange
 
     @cached_property
     def texts(self) -> tuple[list[str], list[str]] | None:
@@ -85,9 +85,9 @@ class Entry:
         }
 
 
-def open_history(folder: Folder, space: str) -> History:
+def open_history(folder: Folder, space: str) -> MemoryHistory:
     """Load a space's history, including changes that no run has stored yet. Nothing is written."""
-    history = History(Mount("space", folder.workspace(space), f"/spaces/{space}"))
+    history = MemoryHistory(Mount("space", folder.workspace(space), f"/spaces/{space}"))
     history.catch_up()
     return history
 
@@ -152,7 +152,7 @@ def undo(entry: Entry) -> None:
     history.settle()
 
 
-def purge(history: History, paths: list[str]) -> int:
+def purge(history: MemoryHistory, paths: list[str]) -> int:
     """Erase the history of these files or folders, and return the number of changes erased."""
     _require_idle(history)
     starts = tuple("" if path == "." else f"{path}/" for path in paths)
@@ -161,7 +161,7 @@ def purge(history: History, paths: list[str]) -> int:
     return count
 
 
-def _require_idle(history: History) -> None:
+def _require_idle(history: MemoryHistory) -> None:
     if history.is_leased:
         raise EntryError("Nothing was changed, as a run is in progress. Try again when it ends.")
 

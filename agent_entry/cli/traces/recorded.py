@@ -11,7 +11,7 @@ from typing import Any
 
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import markup
-from agent_entry.runtime.prompt.layers import Kind, Layer
+from agent_entry.runtime.prompt.layers import Layer, LayerKind
 
 # The layer for an unreadable folder has the folder's name as its id.
 _FOLDERS = {"episodes": "episode", "member_notes": "member_note", "agents": "agent"}
@@ -38,7 +38,7 @@ def _layer(record: Mapping[str, Any]) -> Layer:
     fix = record.get("fix") or ""
     return Layer(
         record["id"],
-        Kind(name, record["prompt"], record["owner"], record["takes_effect"]),
+        LayerKind(name, record["prompt"], record["owner"], record["takes_effect"]),
         record["source"],
         record["text"],
         record["decision"],

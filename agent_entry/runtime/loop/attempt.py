@@ -8,17 +8,17 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agent_entry.runtime.loop import deadline, failures, review, subagents
-from agent_entry.runtime.loop.failures import Failure, Kind
-from agent_entry.runtime.loop.fitting import Fitting
+from agent_entry.runtime.loop.failures import Failure, FailureKind
+from agent_entry.runtime.loop.fitting import RequestAdapter
 from agent_entry.runtime.loop.gate import ToolGate
-from agent_entry.runtime.loop.job import Job, Run
+from agent_entry.runtime.loop.job import AgentState, RunContext
 from agent_entry.runtime.loop.model_prompt import ModelPrompt
 from agent_entry.runtime.loop.reply import without_reasoning
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import events as pi
-from agent_entry.runtime.pi.session import Plan, Session
+from agent_entry.runtime.pi.session import RequestPlan, Session
 from agent_entry.runtime.prompt import markup, wording
-from agent_entry.runtime.record.transcript import Transcript
+from agent_entry.runtime.record.transcript import AttemptRecorder
 from agent_entry.runtime.settings import Model
 
 MIN_OUTPUT_TOKENS = 256
@@ -31,7 +31,7 @@ _DRAFT_CHARS = 8_000
 # The stand-in response for a model that changed something and then said nothing.
 _DONE = pi.Response("answer", review.DONE, review.DONE)
 
-Delegate = Callable[[pi.Delegation], Awaitable[subagents.Output]]
+Delegate = Callable[[pi.Delegation], Awaitable[subagents.SubagentResult]]
 Verdict = str | Failure | None
 
 
@@ -40,7 +40,7 @@ class _ModelState:
     """The state shared by all retries of one model."""
 
     prompt: ModelPrompt
-    fitting: Fitting
+    adapter: RequestAdapter
     system: str = ""
     asked_again: bool = False
 
@@ -53,39 +53,45 @@ class Attempt:
 
     def __init__(
         self,
-        run: Run,
-        job: Job,
+        run: RunContext,
+        agent: AgentState,
         model: Model,
         delegate: Delegate,
         wait: float,
         previous: "Attempt | None" = None,
     ) -> None:
-        job.attempts += 1
-        self.transcript = Transcript(
-            run.journal, run.usage, model, job.attempts, job.subagent, job.parent_call, run.clock
+        agent.attempts += 1
+        self.recorder = AttemptRecorder(
+            run.journal,
+            run.usage,
+            model,
+            agent.attempts,
+            agent.subagent,
+            agent.parent_call,
+            run.clock,
         )
         self.last_progress = run.clock.now() + wait
         self.progressed = False
-        self._run, self._job, self._model, self._delegate, self._wait = (
+        self._run, self._agent, self._model, self._delegate, self._wait = (
             run,
-            job,
+            agent,
             model,
             delegate,
             wait,
         )
         self._session: Session | None = previous._session if previous else None
-        self._gate: ToolGate = previous._gate if previous else ToolGate(run, job)
+        self._gate: ToolGate = previous._gate if previous else ToolGate(run, agent)
         self._is_retry = previous is not None and previous._model == model
-        self._state: _ModelState = (
-            previous._state
+        self._per_model: _ModelState = (
+            previous._per_model
             if previous and self._is_retry
             else _ModelState(
-                ModelPrompt(job.snapshot, model, run.hooks, job.subagent), Fitting(model)
+                ModelPrompt(agent.snapshot, model, run.hooks, agent.subagent), RequestAdapter(model)
             )
         )
         self._last_turns = 0
         self._tools_ended = ""
-        self._plan: Plan | None = None
+        self._plan: RequestPlan | None = None
         self._room: int | None = None
         self._failure: Failure | None = None
         # The feedback to give the model on its last message, and the text of that message.
@@ -93,7 +99,7 @@ class Attempt:
 
     @property
     def had_second_chance(self) -> bool:
-        return self._state.asked_again or self._last_turns > _LAST_TURNS
+        return self._per_model.asked_again or self._last_turns > _LAST_TURNS
 
     async def finish(self, stall_seconds: float, *, is_last: bool = False) -> str | Failure:
         """Run the attempt, and return the reply or the failure.
@@ -101,8 +107,8 @@ class Attempt:
         After a failure pi may still be running, until the next attempt reuses it or `close` is
         called.
         """
-        self._watchdog = deadline.Watchdog(self._job.deadline, stall_seconds, is_last=is_last)
-        options = self._state.prompt.options(only_tools=self._job.tools, cwd=self._job.cwd)
+        self._watchdog = deadline.Watchdog(self._agent.deadline, stall_seconds, is_last=is_last)
+        options = self._per_model.prompt.options(only_tools=self._agent.tools, cwd=self._agent.cwd)
         if (session := self._session) and session.can_switch(options):
             await self._run.clock.sleep(self._wait)
             session.switch(options, same_model=self._is_retry)
@@ -110,23 +116,23 @@ class Attempt:
                 return outcome
             self._wait = 0
         self.close()
-        if self._job.session_lost:
-            return Failure(Kind.LOST_SESSION, self._model)
-        self._session = session = self._job.start(self._run, self._state.prompt)
+        if self._agent.session_lost:
+            return Failure(FailureKind.LOST_SESSION, self._model)
+        self._session = session = self._agent.start(self._run, self._per_model.prompt)
         await self._run.clock.sleep(self._wait)  # pi boots meanwhile.
         self._watchdog.grace += self._wait
         outcome = await self._follow(session)
-        return Failure(Kind.CRASH, self._model) if outcome is None else outcome
+        return Failure(FailureKind.CRASH, self._model) if outcome is None else outcome
 
     def adapt(self, failure: Failure) -> bool:
         """Adjust later requests to avoid this failure. Return False if no adjustment is left."""
-        return self._state.fitting.adapt(failure)
+        return self._per_model.adapter.adapt(failure)
 
     def close(self) -> None:
         if self._session:
             self._session.close()
             self._gate.forget_running()
-            if self._job.subagent is None:
+            if self._agent.subagent is None:
                 self._run.launcher.processes.end_all()
         self._session = None
 
@@ -153,7 +159,7 @@ class Attempt:
 
     def _handle(self, session: Session, event: pi.Happening, tasks: TaskGroup) -> Verdict:
         match event:
-            case pi.Turn():
+            case pi.TurnStarted():
                 return self._plan_turn(session, event)
             case pi.Sending():
                 return self._send(session, event)
@@ -172,56 +178,62 @@ class Attempt:
         return None
 
     def _note(self, session: Session, event: pi.Happening) -> None:
-        overflowed = self._failure and self._failure.kind is Kind.OVERFLOW
+        overflowed = self._failure and self._failure.kind is FailureKind.OVERFLOW
         match event:
             case pi.Ready():
-                self._state.system = self._state.prompt.system(event)
-                session.answer(event, self._state.system)
+                self._per_model.system = self._per_model.prompt.system(event)
+                session.answer(event, self._per_model.system)
                 self._run.journal.notice(
-                    *self._state.prompt.notices, *self._state.prompt.unmet_needs
+                    *self._per_model.prompt.notices, *self._per_model.prompt.unmet_needs
                 )
             case pi.Began():
-                self.transcript.began()
+                self.recorder.began()
             case pi.Compacting():
                 # A summary fixes only an overflow, and costs more than dropping an image.
-                images = self._failure and self._failure.too_large and self._state.fitting.images
+                images = (
+                    self._failure and self._failure.too_large and self._per_model.adapter.images
+                )
                 self._watchdog.grace = deadline.SUMMARY_SECONDS
                 wanted = overflowed and not images if self._failure else not self._correction
                 session.answer(event, bool(wanted))
             case pi.Compacted():
-                self.transcript.record(event)
+                self.recorder.record(event)
                 if overflowed:
                     cause = failures.summary_failure(self._model, event.error)
                     self._failure = cause or self._failure
 
-    def _plan_turn(self, session: Session, turn: pi.Turn) -> Failure | None:
+    def _plan_turn(self, session: Session, turn: pi.TurnStarted) -> Failure | None:
         self._failure = self._correction = None
         self._gate.begin_turn()
         self._tools_ended = self._gate.ended_because
         self._last_turns += bool(self._tools_ended)
-        if self._last_turns > _LAST_TURNS + self._state.asked_again:
-            return Failure(Kind.UNUSABLE, self._model, "it kept calling tools after they had ended")
+        if self._last_turns > _LAST_TURNS + self._per_model.asked_again:
+            return Failure(
+                FailureKind.UNUSABLE, self._model, "it kept calling tools after they had ended"
+            )
         capture = self._plan is None and self._run.journal.trace.active
-        self._plan = self._plan or self._state.prompt.plan()
+        self._plan = self._plan or self._per_model.prompt.plan()
         closing = self._tools_ended and wording.say("notes/tools_ended", reason=self._tools_ended)
         if self._last_turns == 1:
             self._run.journal.notice(
                 Notice(f"Tools ended, because {self._tools_ended}.", code="tools_ended")
             )
         plan = self._plan._replace(capture=capture, closing=closing)
-        session.answer(turn, plan._asdict() | self._state.fitting.plan(turn, self._state.system))
-        self._run.journal.notice(*self._state.fitting.notices)
+        session.answer(
+            turn, plan._asdict() | self._per_model.adapter.plan(turn, self._per_model.system)
+        )
+        self._run.journal.notice(*self._per_model.adapter.notices)
         return None
 
     def _send(self, session: Session, sending: pi.Sending) -> Failure | None:
         self._watchdog.grace, self._room = 0, sending.room
-        self._job.saved()
+        self._agent.saved()
         if sending.room is not None and sending.room < MIN_OUTPUT_TOKENS:
             return failures.cramped(
-                self._model, sending.window, sending.room, self._state.prompt.texts
+                self._model, sending.window, sending.room, self._per_model.prompt.texts
             )
         self._run.hooks.before_request(self._run.usage.total["cost"])
-        self.transcript.request(self._state.prompt, sending.body)
+        self.recorder.request(self._per_model.prompt, sending.body)
         session.answer(sending)
         return None
 
@@ -230,13 +242,15 @@ class Attempt:
 
         The answer is accepted at once, because pi's later steps, such as saving it, may still fail.
         """
-        self.transcript.record(response)
+        self.recorder.record(response)
         if response.ending == "error":
             self._failure = failures.response_failure(self._model, response)
-        elif self._filled_the_window(response) and self._state.fitting.can_clip:
-            self._failure = Failure(Kind.OVERFLOW, self._model, "the answer did not fit the window")
+        elif self._filled_the_window(response) and self._per_model.adapter.can_clip:
+            self._failure = Failure(
+                FailureKind.OVERFLOW, self._model, "the answer did not fit the window"
+            )
             if response.answer:
-                self._job.stand_by(self._model, response)
+                self._agent.stand_by(self._model, response)
         elif response.ending != "tools":
             return self._review(response)
         return None
@@ -252,22 +266,22 @@ class Attempt:
         return response.ending == "cut" and (at_once or is_cramped)
 
     def _review(self, response: pi.Response) -> str | None:
-        found = self._job.review(self._model, response)
-        if found.verdict == "" and (standby := self._job.standby) and standby[1] is not _DONE:
-            earlier = self._job.review(*standby)
+        found = self._agent.review(self._model, response)
+        if found.verdict == "" and (standby := self._agent.standby) and standby[1] is not _DONE:
+            earlier = self._agent.review(*standby)
             # Silence retracts an earlier answer only if the model was asked to choose between that
             # answer and NO_REPLY.
             if isinstance(earlier.verdict, str) and not earlier.has("reply_no_reply"):
                 found = replace(earlier, complaints=[])
         usable = isinstance(found.verdict, str)
         # Once a limit has ended the tools, a usable answer is accepted without asking again.
-        may_ask = not self._state.asked_again and not (usable and self._gate.ended_because)
+        may_ask = not self._per_model.asked_again and not (usable and self._gate.ended_because)
         if found.complaints and may_ask:
             note = wording.say("notes/ask_again", complaints=" ".join(found.complaints))
             draft = markup.clip(without_reasoning(response.answer), _DRAFT_CHARS) if usable else ""
             self._correction = note, draft
             if usable:
-                self._job.stand_by(
+                self._agent.stand_by(
                     self._model, response, waits_for_a_file=found.has("file_not_sent")
                 )
         elif isinstance(found.verdict, str):
@@ -279,15 +293,15 @@ class Attempt:
 
     def _settle(self, session: Session) -> Verdict:
         if self._correction:
-            self._state.asked_again = True
-            self.transcript.asked_again()
+            self._per_model.asked_again = True
+            self.recorder.asked_again()
             session.carry_on(*self._correction)
             return None
-        failure = self._failure or Failure(Kind.CRASH, self._model)
+        failure = self._failure or Failure(FailureKind.CRASH, self._model)
         # A model that was stopped half-way has not done what it set out to do.
-        is_done = failure.code == "empty" and self._job.changed and not self._tools_ended
-        if is_done and not self._job.standby:
-            self._job.stand_by(self._model, _DONE)
+        is_done = failure.code == "empty" and self._agent.changed and not self._tools_ended
+        if is_done and not self._agent.standby:
+            self._agent.stand_by(self._model, _DONE)
         return failure
 
     def _follow_tool(
@@ -295,16 +309,16 @@ class Attempt:
     ) -> None:
         if isinstance(step, pi.ToolStarted):
             self._gate.started(step)
-            self.transcript.record(step)
+            self.recorder.record(step)
         elif isinstance(step, pi.ToolRequest):
             permit = self._gate.permit(step, self._tools_ended)
             if permit.seconds is not None:
-                self._job.about_to_run(step.name, session.file)
+                self._agent.about_to_run(step.name, session.file)
             session.answer(step, permit)
         else:
             if (told := self._gate.ended(step)) != step:
                 session.tell(told)
-            self.transcript.record(told)
+            self.recorder.record(told)
             self.last_progress, self.progressed = self._run.clock.now(), True
 
     async def _hand_over(self, session: Session, call: pi.Delegation) -> None:

@@ -13,7 +13,7 @@ from typing import Self
 
 import anyio
 
-from agent_entry.runtime.loop.failures import Kind
+from agent_entry.runtime.loop.failures import FailureKind
 from agent_entry.runtime.settings import Settings
 
 
@@ -119,17 +119,20 @@ class Watchdog:
 
     def verdict(
         self, quiet_seconds: float, *, reasoning: bool, tool_since: float | None
-    ) -> tuple[Kind, str] | None:
+    ) -> tuple[FailureKind, str] | None:
         deadline = self.deadline
         silence = quiet_seconds if tool_since is None else 0
         stall = self.stall_seconds * (_REASONING_FACTOR if reasoning else 1)
         if deadline.seconds_left <= 0:
             if not self.grace and silence > deadline.end - deadline.tools_end:
-                return Kind.SILENCE, "no data before the deadline (agent.container_timeout_ms)"
-            return Kind.DEADLINE, ""
+                return (
+                    FailureKind.SILENCE,
+                    "no data before the deadline (agent.container_timeout_ms)",
+                )
+            return FailureKind.DEADLINE, ""
         if silence > stall + self.grace and not (self.is_last and silence > deadline.seconds_left):
-            return Kind.SILENCE, f"no data for {stall:g} s"
+            return FailureKind.SILENCE, f"no data for {stall:g} s"
         # pi times out only shell commands. A `read` of a FIFO would use up the last turn's time.
         if tool_since is not None and tool_since < deadline.tools_end and deadline.tools_overdue:
-            return Kind.STUCK_TOOL, ""
+            return FailureKind.STUCK_TOOL, ""
         return None

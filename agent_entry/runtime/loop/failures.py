@@ -20,7 +20,7 @@ from agent_entry.runtime.result import one_line, without_keywords
 from agent_entry.runtime.settings import Model
 
 
-class Kind(Enum):
+class FailureKind(Enum):
     """The class of a failure. Each value is the start of the error message.
 
     Only the first six contain a keyword that the host looks for.
@@ -44,13 +44,13 @@ class Kind(Enum):
     DISK_FULL = "pi cannot write its files"
 
 
-KEY_REFUSED = (Kind.AUTHENTICATION, Kind.BAD_KEY)
-NOT_SET_UP = (Kind.NO_KEY, Kind.UNKNOWN_PROVIDER)
+KEY_REFUSED = (FailureKind.AUTHENTICATION, FailureKind.BAD_KEY)
+NOT_SET_UP = (FailureKind.NO_KEY, FailureKind.UNKNOWN_PROVIDER)
 
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Kind
+    kind: FailureKind
     model: Model
     detail: str = ""
     status: int | None = None
@@ -61,12 +61,14 @@ class Failure:
     @property
     def too_large(self) -> bool:
         """Whether the request was too large in bytes, as opposed to tokens."""
-        return self.kind is Kind.OVERFLOW and (self.status == 413 or "too_large" in self.detail)
+        return self.kind is FailureKind.OVERFLOW and (
+            self.status == 413 or "too_large" in self.detail
+        )
 
 
-class Rule(NamedTuple):
+class FailureRule(NamedTuple):
     name: str
-    kind: Kind
+    kind: FailureKind
     # 0 means no status: a lost connection, or an error inside a stream that gives no status.
     statuses: Container[int]
     words: str = ""
@@ -76,54 +78,60 @@ _ANY, _CLIENTS = range(600), range(500)
 
 # The first matching rule wins. `words` is searched for in the provider's error, ignoring case.
 RULES = (
-    Rule("disk", Kind.DISK_FULL, [0], r"^(?:ENOSPC|EDQUOT)\b"),
-    Rule(
+    FailureRule("disk", FailureKind.DISK_FULL, [0], r"^(?:ENOSPC|EDQUOT)\b"),
+    FailureRule(
         "stopped",
-        Kind.UNUSABLE,
+        FailureKind.UNUSABLE,
         [0, 400],
         r"Provider (?:stopped with|finish_reason): (?!(?:network_)?error\b)|prompt blocked"
         r"|invalid_prompt|tool call validation failed|tool_use_failed",
     ),
-    Rule("no tool support", Kind.REJECTED, _ANY, r"requires --jinja|not support tool"),
-    Rule("web page", Kind.REJECTED, [403], r"<(?:!doctype )?html"),
-    Rule(
+    FailureRule(
+        "no tool support", FailureKind.REJECTED, _ANY, r"requires --jinja|not support tool"
+    ),
+    FailureRule("web page", FailureKind.REJECTED, [403], r"<(?:!doctype )?html"),
+    FailureRule(
         "spent",
-        Kind.BILLING,
+        FailureKind.BILLING,
         _ANY,
         r"insufficient[ _](?:quota|funds|balance|credit)|balance is too low|budget_exceeded"
         r"|crossed budget|budget has been exceeded|(?:out of|more|no) (?:credits|budget|quota)",
     ),
-    Rule("daily quota", Kind.BILLING, [429], r"quotaId\W+\w*PerDay"),
-    Rule("told to wait", Kind.RATE_LIMIT, [429], r"^wait |per[ _]?min"),
-    Rule("payment", Kind.BILLING, [402]),
-    Rule(
+    FailureRule("daily quota", FailureKind.BILLING, [429], r"quotaId\W+\w*PerDay"),
+    FailureRule("told to wait", FailureKind.RATE_LIMIT, [429], r"^wait |per[ _]?min"),
+    FailureRule("payment", FailureKind.BILLING, [402]),
+    FailureRule(
         "quota",
-        Kind.BILLING,
+        FailureKind.BILLING,
         _CLIENTS,
         r"quota[ _](?:\w+ ){0,2}(?:exceeded|exhausted|reached)|exceeded (?:\w+ ){0,3}quota"
         r"|credit balance|billing|payment required|extra usage|(?:key|usage|spend(?:ing)?) ?limit",
     ),
-    Rule("unauthorized", Kind.AUTHENTICATION, [401]),
-    Rule("flagged", Kind.REJECTED, [403], r"flagged|moderation|region|country|location"),
-    Rule(
+    FailureRule("unauthorized", FailureKind.AUTHENTICATION, [401]),
+    FailureRule(
+        "flagged", FailureKind.REJECTED, [403], r"flagged|moderation|region|country|location"
+    ),
+    FailureRule(
         "forbidden key",
-        Kind.AUTHENTICATION,
+        FailureKind.AUTHENTICATION,
         [403],
         r"api.?key|\bkey\b|\btoken\b|credential|authenticat|unregistered caller",
     ),
-    Rule("too many requests", Kind.RATE_LIMIT, [429]),
-    Rule("throttled", Kind.RATE_LIMIT, [0], r"rate.?limit|too many requests|throttling"),
-    Rule("too large", Kind.OVERFLOW, [413]),
-    Rule(
+    FailureRule("too many requests", FailureKind.RATE_LIMIT, [429]),
+    FailureRule(
+        "throttled", FailureKind.RATE_LIMIT, [0], r"rate.?limit|too many requests|throttling"
+    ),
+    FailureRule("too large", FailureKind.OVERFLOW, [413]),
+    FailureRule(
         "too long",
-        Kind.OVERFLOW,
+        FailureKind.OVERFLOW,
         _ANY,
         r"context[ _](?:length|window|size)|(?:prompt|input) (?:is )?too long|request_too_large"
         r"|too many tokens|maximum (?:prompt|input) length|token count.{0,40}exceeds",
     ),
-    Rule("down", Kind.OUTAGE, [0, 408, *range(500, 600)]),
-    Rule("bad key", Kind.BAD_KEY, _CLIENTS, r"api.key.(?:not.valid|invalid|expired)"),
-    Rule("other", Kind.REJECTED, _ANY),
+    FailureRule("down", FailureKind.OUTAGE, [0, 408, *range(500, 600)]),
+    FailureRule("bad key", FailureKind.BAD_KEY, _CLIENTS, r"api.key.(?:not.valid|invalid|expired)"),
+    FailureRule("other", FailureKind.REJECTED, _ANY),
 )
 
 _REFUSAL = r"refus|content_filter|sensitive|safety|prohibited|recitation|malformed|blocklist"
@@ -161,14 +169,16 @@ def provider_failure(
     delay = re.search(_RETRY_DELAY, error)
     wait = _seconds(retry_after or (delay[1] if delay else None))
     if re.search(_REFUSAL, raw_stop, re.IGNORECASE):
-        return Failure(Kind.UNUSABLE, model, error, status)
+        return Failure(FailureKind.UNUSABLE, model, error, status)
     kind = rule_for(status, error, told_to_wait=wait is not None).kind
     return (
-        _disk_full(model) if kind is Kind.DISK_FULL else Failure(kind, model, error, status, wait)
+        _disk_full(model)
+        if kind is FailureKind.DISK_FULL
+        else Failure(kind, model, error, status, wait)
     )
 
 
-def rule_for(status: int | None, error: str, *, told_to_wait: bool) -> Rule:
+def rule_for(status: int | None, error: str, *, told_to_wait: bool) -> FailureRule:
     typed = re.search(_ERROR_TYPE, error)
     status = status or (_STATUS_BY_TYPE[typed[1]] if typed else 0)
     # A rate limit often ends with a link to the billing page.
@@ -189,7 +199,7 @@ def summary_failure(model: Model, error: str) -> Failure | None:
 def cramped(model: Model, window: int, room: int, prompts: Prompts) -> Failure:
     tokens = sum(map(estimate_tokens, prompts))
     return Failure(
-        Kind.OVERFLOW,
+        FailureKind.OVERFLOW,
         model,
         f"the window is {window:,} tokens, pi reserves {PI_MARGIN_TOKENS:,} and the prompts "
         f"take about {tokens:,} before tools, which left {room:,} for the answer. Raise the "
@@ -201,13 +211,13 @@ def exit_failure(model: Model, exit_code: int | None, stderr: str) -> Failure:
     """Classify an exit of pi without a last message, from its exit code and stderr."""
     if exit_code == 1 and re.search(r"^(Error: )?No API key", stderr, re.MULTILINE):
         if variable := key_variable(provider_name(model.provider)):
-            return Failure(Kind.NO_KEY, model, f"set {PREFIX}{variable} in .env")
+            return Failure(FailureKind.NO_KEY, model, f"set {PREFIX}{variable} in .env")
         advice = 'give it an apiKey in MODEL_PROVIDERS, or "apiKey": "unused" if it needs none'
-        return Failure(Kind.NO_KEY, model, advice)
+        return Failure(FailureKind.NO_KEY, model, advice)
     if exit_code == 1 and re.search(
         r"^(Error: )?(Unknown provider|Model .* not found)", stderr, re.MULTILINE
     ):
-        return Failure(Kind.UNKNOWN_PROVIDER, model, stderr)
+        return Failure(FailureKind.UNKNOWN_PROVIDER, model, stderr)
     if re.search("ENOSPC|EDQUOT", stderr):
         return _disk_full(model)
     lines = [line for line in stderr.split("\n") if line.strip() and not line.startswith(" ")]
@@ -215,11 +225,13 @@ def exit_failure(model: Model, exit_code: int | None, stderr: str) -> Failure:
     # bubblewrap reports a signal as 128 plus its number.
     if exit_code in (-9, 137) or "heap out of memory" in stderr:
         errors = ["It was killed, most likely at the container's memory limit. Raise that limit"]
-    return Failure(Kind.CRASH, model, " ".join([f"exit status {exit_code}.", *errors[-1:]]))
+    return Failure(FailureKind.CRASH, model, " ".join([f"exit status {exit_code}.", *errors[-1:]]))
 
 
 def _disk_full(model: Model) -> Failure:
-    return Failure(Kind.DISK_FULL, model, f"{tempfile.gettempdir()} is full. Give it more room")
+    return Failure(
+        FailureKind.DISK_FULL, model, f"{tempfile.gettempdir()} is full. Give it more room"
+    )
 
 
 def _seconds(retry_after: str | None) -> float | None:
@@ -246,7 +258,9 @@ def describe(failures: list[Failure], redactor: Redactor, chat: str) -> str:
     telling = [f for f in failures if f.kind not in NOT_SET_UP]
     failure = (telling or failures)[-1]
     label = failure.kind.value
-    if failure.kind is Kind.DEADLINE:  # The host reads this setting's name as a timeout, rightly.
+    if (
+        failure.kind is FailureKind.DEADLINE
+    ):  # The host reads this setting's name as a timeout, rightly.
         label += " (raise agent.container_timeout_ms)"
     status = f", {_status(failure)}" if failure.status else ""
     detail = _detail(redactor.text(failure.detail), chat)

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from agent_entry.runtime.loop.failures import PI_MARGIN_TOKENS, Failure, Kind
+from agent_entry.runtime.loop.failures import PI_MARGIN_TOKENS, Failure, FailureKind
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.pi.events import Turn
+from agent_entry.runtime.pi.events import TurnStarted
 from agent_entry.runtime.prompt import wording
 from agent_entry.runtime.settings import Model
 
@@ -26,12 +26,12 @@ _CALLS = re.compile(
 )
 
 
-class Fitting:
+class RequestAdapter:
     """The adjustments to one model's requests. They persist across that model's retries."""
 
     def __init__(self, model: Model) -> None:
         self.notices: list[Notice] = []
-        self._model, self._turn = model, Turn(images=0)
+        self._model, self._turn = model, TurnStarted(images=0)
         self._dropped_images = 0 if model.vision else _ALL
         self._drop_thinking = False
         # Bedrock refuses earlier calls in a request that declares no tools.
@@ -39,7 +39,7 @@ class Fitting:
         self._result_chars: int | None = None
         self._halvings = 0
 
-    def plan(self, turn: Turn, system: str) -> dict[str, Any]:
+    def plan(self, turn: TurnStarted, system: str) -> dict[str, Any]:
         """Return the changes that the bridge must make to this turn's request."""
         self._turn = turn
         room = turn.window - _RESERVED_TOKENS
@@ -75,11 +75,11 @@ class Fitting:
         """Adjust later requests to avoid this failure. Return False if no adjustment is left."""
         if failure.too_large and self.drop_images():
             return True
-        if failure.kind is Kind.OVERFLOW and self.can_clip:
+        if failure.kind is FailureKind.OVERFLOW and self.can_clip:
             self._halvings += 1
             self._clip_to(self._sent_chars // 2)
             return True
-        if failure.kind is not Kind.REJECTED:
+        if failure.kind is not FailureKind.REJECTED:
             return False
         if self.images and _IMAGE.search(failure.detail):
             self._dropped_images, refused = _ALL, "an image"

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from agent_entry.runtime.loop.job import Job, Run
+from agent_entry.runtime.loop.job import AgentState, RunContext
 from agent_entry.runtime.loop.model_prompt import flood_note
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.events import ToolEnded, ToolRequest, ToolStarted
@@ -60,8 +60,8 @@ class _Call:
 class ToolGate:
     """Tracks and permits one agent's tool calls, across all its attempts."""
 
-    def __init__(self, run: Run, job: Job) -> None:
-        self._run, self._job = run, job
+    def __init__(self, run: RunContext, agent: AgentState) -> None:
+        self._run, self._agent = run, agent
         # The calls of each turn.
         self._turns: list[list[_Call]] = []
         self._running: dict[str, _Call] = {}
@@ -73,7 +73,7 @@ class ToolGate:
         """The reason that tools have ended, or an empty string while they may still run."""
         settings, usage = self._run.settings, self._run.usage
         reached = {
-            "time": not self._job.deadline.allows_tools,
+            "time": not self._agent.deadline.allows_tools,
             "repeating": self._repeating,
             "turns": settings.max_run_turns and usage.turns >= settings.max_run_turns,
             "cost": settings.max_run_cost_usd and usage.total["cost"] >= settings.max_run_cost_usd,
@@ -104,7 +104,7 @@ class ToolGate:
 
         `ended_because` dates from the model request, so a turn that was offered tools may use them.
         """
-        call, deadline = self._running[request.id], self._job.deadline
+        call, deadline = self._running[request.id], self._agent.deadline
         command = request.arguments["command"] if request.name == "bash" else ""
         if reason := ended_because if deadline.allows_tools else self.ended_because:
             call.instead = (
@@ -117,7 +117,7 @@ class ToolGate:
             verdict := self._run.hooks.tool_call(request.name, request.arguments), dict
         ):
             call.instead = verdict
-        elif refusal := self._run.rules.before_tool(call, request.name, verdict, self._job.cwd):
+        elif refusal := self._run.rules.before_tool(call, request.name, verdict, self._agent.cwd):
             call.instead = refusal, True
         else:
             call.ran = True
@@ -130,13 +130,13 @@ class ToolGate:
 
     def ended(self, result: ToolEnded) -> ToolEnded:
         """Record the end of a call, and return the result as the model should see it."""
-        call, deadline = self._running.pop(result.id), self._job.deadline
+        call, deadline = self._running.pop(result.id), self._agent.deadline
         if call.instead:
             told, failed = call.instead
             result = ToolEnded(result.id, told.cause, failed, told.code)
         elif call.ran:
             result = self._as_shown(call.started, result)
-        self._job.ended(call.started, result)
+        self._agent.ended(call.started, result)
         self._mark(call, result)
         notes = self._run.rules.after_tool(call)
         notes += self._run.memory.after_tool(call.started.name) if call.ran else []

@@ -1,4 +1,4 @@
-"""State that outlives one attempt: the whole run's (`Run`) and one agent's (`Job`)."""
+"""State that outlives one attempt: that of the whole run, and that of one agent."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,10 +15,10 @@ from agent_entry.runtime.prompt import markup, wording
 from agent_entry.runtime.prompt.agents import TOOL_NAME
 from agent_entry.runtime.prompt.snapshot import Snapshot
 from agent_entry.runtime.record.journal import Journal
-from agent_entry.runtime.record.memory import MemoryWatch
-from agent_entry.runtime.record.network import NetworkWatch
+from agent_entry.runtime.record.memory import MemoryRecorder
+from agent_entry.runtime.record.network import NetworkRecorder
 from agent_entry.runtime.record.rules import RuleWatch
-from agent_entry.runtime.record.transcript import Usage
+from agent_entry.runtime.record.transcript import UsageMeter
 from agent_entry.runtime.settings import Model, Settings
 
 _NOTE_CHARS = 2_000
@@ -26,18 +26,18 @@ _CHANGING_TOOLS = ("bash", "edit", "write")
 
 
 @dataclass(frozen=True)
-class Run:
+class RunContext:
     """The objects shared by every attempt of a run, including those of subagents."""
 
     settings: Settings
     launcher: Launcher
     journal: Journal
-    usage: Usage = field(default_factory=Usage)
+    usage: UsageMeter = field(default_factory=UsageMeter)
     clock: Clock = field(default_factory=Clock)
     hooks: Hooks = field(default_factory=Hooks)
-    memory: MemoryWatch = field(default_factory=MemoryWatch)
+    memory: MemoryRecorder = field(default_factory=MemoryRecorder)
     rules: RuleWatch = field(default_factory=RuleWatch)
-    network: NetworkWatch = field(default_factory=NetworkWatch)
+    network: NetworkRecorder = field(default_factory=NetworkRecorder)
 
     @property
     def denied_by_name(self) -> list[str]:
@@ -46,7 +46,7 @@ class Run:
 
 
 @dataclass
-class Job:
+class AgentState:
     """One agent's work. This class ensures that no action runs twice, however often pi restarts."""
 
     snapshot: Snapshot
@@ -70,7 +70,7 @@ class Job:
     standby: tuple[Model, Response] | None = None
     _standby_expires: bool = True
 
-    def start(self, run: Run, model: ModelPrompt) -> Session:
+    def start(self, run: RunContext, model: ModelPrompt) -> Session:
         options = model.options(only_tools=self.tools, session=self.session, cwd=self.cwd)
         return Session(run.launcher, options, self.prompt(model), model.setup(), run.clock.now)
 
@@ -100,7 +100,7 @@ class Job:
         self.finished(str(call), result.text)
         self.changed |= call.name in _CHANGING_TOOLS and not result.failed
 
-    def child_ended(self, child: "Job") -> None:
+    def child_ended(self, child: "AgentState") -> None:
         self.acted |= child.acted
         self.changed |= child.changed
 

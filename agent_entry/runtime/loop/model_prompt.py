@@ -9,7 +9,7 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import events
 from agent_entry.runtime.pi.events import Ready
 from agent_entry.runtime.pi.launch import DEFAULT_TOOLS, Options
-from agent_entry.runtime.pi.session import MAX_OUTPUT_BYTES, Plan, Setup
+from agent_entry.runtime.pi.session import MAX_OUTPUT_BYTES, RequestPlan, Setup
 from agent_entry.runtime.prompt import kinds, markup, skills, wording
 from agent_entry.runtime.prompt.agents import TOOL_NAME, tool_definition
 from agent_entry.runtime.prompt.layers import ALWAYS, Layer, Prompts, render, shared_start
@@ -93,10 +93,10 @@ class ModelPrompt:
             )
         return self.texts.system
 
-    def plan(self) -> Plan:
+    def plan(self) -> RequestPlan:
         """Return the part of the plan that is the same for every request to this model."""
         stable = shared_start(self.layers)
-        return Plan(
+        return RequestPlan(
             image_note=wording.say("notes/image_dropped"),
             reminder=self.reminder(),
             interlude=wording.say("notes/interlude"),

@@ -82,16 +82,16 @@ _NAMED = (
     r"[\"'“‘«„(*_「（]\0[\"'”’»“)*_」）]|[\w,] \0(?: +\S|[.,;:?!])"
     rf"|(?:{_UNSPACED}|\w )\0 ?(?:{_UNSPACED}|[，。、])"
 )
-_MOST_LAYERS = 20
+_MOST_BLOCKS = 20
 
 
 def without_reasoning(text: str) -> str:
     """Return the text without its leading reasoning. A text with none is returned unchanged."""
     answer = _after_lone_closing(text).strip()
-    for _ in range(_MOST_LAYERS):
+    for _ in range(_MOST_BLOCKS):
         if not (opening := _OPENING.match(answer)):
             break
-        answer = _after_layer(answer, opening.end()).strip()
+        answer = _after_block(answer, opening.end()).strip()
     if _FINAL.match(answer):
         finals = list(_FINAL.finditer(outside_code(answer)))
         if finals and not answer[finals[-1].end() :].strip():
@@ -118,7 +118,7 @@ def _after_lone_closing(text: str) -> str:
     return text if is_named else after
 
 
-def _after_layer(text: str, start: int) -> str:
+def _after_block(text: str, start: int) -> str:
     # A stray backtick in the reasoning may have hidden its end.
     for view in (outside_code(text), text):
         if closing := _CLOSING.search(view, start):

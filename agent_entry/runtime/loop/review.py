@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agent_entry.runtime.attachments import Outbox
 from agent_entry.runtime.loop import reply
-from agent_entry.runtime.loop.failures import Failure, Kind
+from agent_entry.runtime.loop.failures import Failure, FailureKind
 from agent_entry.runtime.loop.reply import ends_in_a_call, link_targets, without_reasoning
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.events import Response
@@ -107,7 +107,7 @@ def _review_text(model: Model, response: Response, message: str) -> Review:
 
 
 def _unusable(model: Model, detail: str, complaints: Sequence[str] = (), code: str = "") -> Review:
-    return Review(Failure(Kind.UNUSABLE, model, detail, code=code), list(complaints))
+    return Review(Failure(FailureKind.UNUSABLE, model, detail, code=code), list(complaints))
 
 
 def _removed(code: str, what: str) -> Notice:

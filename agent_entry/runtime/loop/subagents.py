@@ -10,21 +10,21 @@ import anyio
 
 from agent_entry.runtime.pi import catalogue
 from agent_entry.runtime.prompt import wording
-from agent_entry.runtime.prompt.agents import MOST_TASKS, Agent
+from agent_entry.runtime.prompt.agents import MOST_TASKS, AgentDefinition
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.settings import Model
 
 MOST_AT_ONCE = 4
 
 
-class Output(NamedTuple):
+class SubagentResult(NamedTuple):
     text: str
     failed: bool = False
 
 
 # Takes an agent, a task and, if one was named, the folder to work in.
-RunAgent = Callable[..., Awaitable[Output]]
-RunStep = Callable[[dict[str, Any]], Awaitable[Output]]
+RunAgent = Callable[..., Awaitable[SubagentResult]]
+RunStep = Callable[[dict[str, Any]], Awaitable[SubagentResult]]
 
 
 def listed(models: list[list[str]], providers: dict[str, dict[str, Any]]) -> list[list[str]]:
@@ -35,19 +35,23 @@ def listed(models: list[list[str]], providers: dict[str, dict[str, Any]]) -> lis
     return [pair for pair in models if not catalogue.is_stand_in(pair[0], pair[1], providers)]
 
 
-def models_for(agent: Agent, parents: list[Model], available: list[list[str]]) -> list[Model]:
+def models_for(
+    agent: AgentDefinition, parents: list[Model], available: list[list[str]]
+) -> list[Model]:
     """Return a subagent's chain: its own model if available, then the parent's chain."""
     own = [
         Model(provider=provider, model=model)
         for provider, model in available
         if agent.model in (model, f"{provider}/{model}")
     ]
-    own.sort(key=lambda choice: choice.provider != parents[0].provider)
+    own.sort(key=lambda candidate: candidate.provider != parents[0].provider)
     # For a model in the parent's chain, keep the capabilities that the host declared.
-    known = {str(choice): choice for choice in parents}
-    models = list(dict.fromkeys([known.get(str(choice), choice) for choice in own[:1]] + parents))
+    known = {str(candidate): candidate for candidate in parents}
+    models = list(
+        dict.fromkeys([known.get(str(candidate), candidate) for candidate in own[:1]] + parents)
+    )
     return (
-        [choice.model_copy(update={"tools": False}) for choice in models]
+        [candidate.model_copy(update={"tools": False}) for candidate in models]
         if agent.tools == []
         else models
     )
@@ -55,10 +59,10 @@ def models_for(agent: Agent, parents: list[Model], available: list[list[str]]) -
 
 async def call(
     parameters: dict[str, Any],
-    agents: dict[str, Agent],
+    agents: dict[str, AgentDefinition],
     run_agent: RunAgent,
     workspace: Mount | None = None,
-) -> Output:
+) -> SubagentResult:
     known = ", ".join(agents)
     single = [parameters] if parameters.get("agent") and parameters.get("task") else []
     tasks, chain = parameters.get("tasks") or [], parameters.get("chain") or []
@@ -76,7 +80,7 @@ async def call(
                 return _refusal("cwd", cwd=cwd)
             folders[cwd] = folder
 
-    def run_step(step: dict[str, Any]) -> Awaitable[Output]:
+    def run_step(step: dict[str, Any]) -> Awaitable[SubagentResult]:
         folder = [folders[step["cwd"]]] if step.get("cwd") in folders else []
         return run_agent(agents[step["agent"]], step["task"], *folder)
 
@@ -96,12 +100,12 @@ def _say(sentence: str, /, **values: object) -> str:
     return Template(wording.table("subagent_results")[sentence]).substitute(values)
 
 
-def _refusal(sentence: str, /, **values: object) -> Output:
-    return Output(_say(sentence, **values), failed=True)
+def _refusal(sentence: str, /, **values: object) -> SubagentResult:
+    return SubagentResult(_say(sentence, **values), failed=True)
 
 
-async def _in_order(steps: list[dict[str, Any]], run_step: RunStep) -> Output:
-    output = Output("")
+async def _in_order(steps: list[dict[str, Any]], run_step: RunStep) -> SubagentResult:
+    output = SubagentResult("")
     for number, step in enumerate(steps, 1):
         output = await run_step(step | {"task": step["task"].replace("{previous}", output.text)})
         if output.failed:
@@ -109,8 +113,8 @@ async def _in_order(steps: list[dict[str, Any]], run_step: RunStep) -> Output:
     return output
 
 
-async def _side_by_side(tasks: list[dict[str, Any]], run_step: RunStep) -> Output:
-    outputs: dict[int, Output] = {}
+async def _side_by_side(tasks: list[dict[str, Any]], run_step: RunStep) -> SubagentResult:
+    outputs: dict[int, SubagentResult] = {}
 
     async def run(index: int) -> None:
         outputs[index] = await run_step(tasks[index])
@@ -123,4 +127,4 @@ async def _side_by_side(tasks: list[dict[str, Any]], run_step: RunStep) -> Outpu
     for index, (text, failed) in sorted(outputs.items()):
         about = {"agent": tasks[index]["agent"], "outcome": "failed" if failed else "done"}
         reports.append(f"{_say('task', number=index + 1, **about)}\n{text}")
-    return Output("\n\n".join(reports), not succeeded)
+    return SubagentResult("\n\n".join(reports), not succeeded)

@@ -86,8 +86,8 @@ class Ready:
 
 
 @dataclass
-class Turn:
-    """pi is about to build a request, and asks for a `Plan`."""
+class TurnStarted:
+    """pi is about to build a request, and asks for a `RequestPlan`."""
 
     images: int
     has_thinking: bool = False
@@ -202,7 +202,7 @@ class Exited:
     stderr: str
 
 
-Question = Ready | Turn | Sending | ToolRequest | Delegation | Compacting
+Question = Ready | TurnStarted | Sending | ToolRequest | Delegation | Compacting
 Report = Response | Compacted | ToolStarted | ToolEnded
 Happening = Question | Report | Began | Settled | Exited
 
@@ -214,7 +214,9 @@ def question_of(asked: Event) -> Question | None:
             preamble, ending = (before, _ENDING + after) if mark else (after, "")
             return Ready(preamble, ending, tuple(asked["tools"]), asked["model"], asked["listed"])
         case "turn":
-            return Turn(**{one.name: asked[one.name] for one in fields(Turn) if one.name in asked})
+            return TurnStarted(
+                **{one.name: asked[one.name] for one in fields(TurnStarted) if one.name in asked}
+            )
         case "request":
             return Sending(asked.get("payload"), asked["window"], asked.get("cramped"))
         case "tool_call":

@@ -52,7 +52,7 @@ class Setup(NamedTuple):
         }
 
 
-class Plan(NamedTuple):
+class RequestPlan(NamedTuple):
     """How to build one request."""
 
     # Whether `Sending` should include the request body.

@@ -23,7 +23,7 @@ _STEPS = {
 
 
 @dataclass(frozen=True)
-class Agent:
+class AgentDefinition:
     name: str
     description: str
     model: str
@@ -36,11 +36,11 @@ class Agent:
 
 def read_agents(
     global_dir: Mount, workspace: Mount | None = None
-) -> tuple[dict[str, Agent], list[Layer]]:
+) -> tuple[dict[str, AgentDefinition], list[Layer]]:
     """Return the agents by name, and an excluded layer for each file that does not define one."""
     places = [(global_dir, FOLDER, kinds.GLOBAL_AGENT)]
     places += [(workspace, SPACE_FOLDER, kinds.SPACE_AGENT)] if workspace else []
-    agents: dict[str, Agent] = {}
+    agents: dict[str, AgentDefinition] = {}
     rejected = []
     for mount, folder, kind in places:
         try:
@@ -67,7 +67,7 @@ def is_agent_file(name: str) -> bool:
     return name[0] != "." and name.lower().endswith(".md")
 
 
-def tool_definition(agents: dict[str, Agent]) -> dict[str, Any]:
+def tool_definition(agents: dict[str, AgentDefinition]) -> dict[str, Any]:
     listed = "\n".join(f"- {agent.name}: {agent.description}" for agent in agents.values())
     return {
         "name": TOOL_NAME,
@@ -78,7 +78,7 @@ def tool_definition(agents: dict[str, Agent]) -> dict[str, Any]:
     }
 
 
-def _read(mount: Mount, path: str, layer: Layer) -> Agent:
+def _read(mount: Mount, path: str, layer: Layer) -> AgentDefinition:
     file = mount.read_whole(path)
     document = frontmatter.parse(file.text)
     name, description = document.text("name"), document.text("description")
@@ -96,7 +96,9 @@ def _read(mount: Mount, path: str, layer: Layer) -> Agent:
             layer, flaws=(*layer.flaws, Notice(cause, "Remove them.", code="unknown_tools"))
         )
     listed = tools or document.fields.get("tools") == []
-    agent = Agent(name, description, document.text("model"), tools if listed else None, layer)
+    agent = AgentDefinition(
+        name, description, document.text("model"), tools if listed else None, layer
+    )
     if in_space:
         return replace(agent, description=markup.as_written(description), scope="project")
     return agent

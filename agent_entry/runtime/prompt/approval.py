@@ -50,7 +50,7 @@ class Approved(NamedTuple):
         return data if data and hashlib.sha256(data).hexdigest() == self.sha256 else None
 
 
-class Record(NamedTuple):
+class ApprovalRecord(NamedTuple):
     files: list[Approved]
     covers_agents: bool
 
@@ -100,7 +100,7 @@ def _is_entry(entry: tuple[str, object]) -> bool:
     return not ({"", ".", ".."} & set(key.split("/")) or "\0" in key) and str(sha256).isalnum()
 
 
-def read_record(global_dir: Mount, workspace: Mount, space: str) -> Record | None:
+def read_record(global_dir: Mount, workspace: Mount, space: str) -> ApprovalRecord | None:
     """Return the space's record, or None if it has never been approved. Raises `Unreadable`."""
     if (record := read_fields(global_dir, space)) is None:
         return None
@@ -117,7 +117,7 @@ def read_record(global_dir: Mount, workspace: Mount, space: str) -> Record | Non
     if not all(file.path for file in files.values()):
         raise Unreadable("It has an entry that is not a file and its hash.", "")
     covers = record.get("covers")
-    return Record(list(files.values()), isinstance(covers, list) and AGENTS in covers)
+    return ApprovalRecord(list(files.values()), isinstance(covers, list) and AGENTS in covers)
 
 
 def command(space: str) -> str:

@@ -38,7 +38,7 @@ _NO_ROOM = "Shorten the summary and Current State of the matching episodes, or c
 class _Match(NamedTuple):
     layer: Layer
     stem: str
-    document: frontmatter.Document
+    document: frontmatter.Frontmatter
     score: float
 
 
@@ -47,7 +47,7 @@ def episode_layers(workspace: Mount, text: str) -> list[Layer]:
         names = [name for name in workspace.names(FOLDER) if not name.startswith(".")]
     except Unreadable as error:
         return [Layer("episodes", kinds.EPISODE, workspace.source(FOLDER)).excluded(error.why)]
-    message = Message(text if names else "", endings=True)
+    message = WordIndex(text if names else "", endings=True)
     matches: list[_Match] = []
     others: list[Layer] = []
     for name in names:
@@ -80,7 +80,7 @@ def _read(workspace: Mount, path: str) -> File:
     return workspace.read(path, _READ_BYTES)
 
 
-def _weigh(document: frontmatter.Document, message: "Message") -> tuple[float, Notice]:
+def _weigh(document: frontmatter.Frontmatter, message: "WordIndex") -> tuple[float, Notice]:
     """Return the episode's score, which is 0 if it does not match, and the reason."""
     status = document.text("status").lower()
     if status not in WEIGHTS:
@@ -103,7 +103,7 @@ def _weigh(document: frontmatter.Document, message: "Message") -> tuple[float, N
     )
 
 
-def _mentions(document: frontmatter.Document) -> float:
+def _mentions(document: frontmatter.Frontmatter) -> float:
     written = document.text("mentions")
     try:
         mentions = float(written.replace(",", "") or 1)
@@ -220,7 +220,7 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(plain.translate(_SPLITTER).split())
 
 
-class Message:
+class WordIndex:
     """A message, indexed once so that thousands of keywords can be looked up."""
 
     def __init__(self, text: str, *, endings: bool = False) -> None:

@@ -32,7 +32,7 @@ _INDENT = re.compile("^ +", re.MULTILINE)
 _SURROGATES = re.compile(r"(?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})+")
 
 
-class Document(NamedTuple):
+class Frontmatter(NamedTuple):
     """A parsed file. Field names are in lower case, with `_` for `-` and spaces."""
 
     fields: dict[str, str | list[str]]
@@ -50,7 +50,7 @@ class Document(NamedTuple):
         return list(filter(None, map(str.strip, items)))
 
 
-def parse(text: str) -> Document:
+def parse(text: str) -> Frontmatter:
     opening = _OPENING.match(text)
     if not opening:
         raise Unreadable(
@@ -62,7 +62,7 @@ def parse(text: str) -> Document:
     header = text[opening.end() : closing.start() + 1]
     fields = read_fields(header, first_line=opening[0].count("\n") + 1)
     named = {_field_name(name): _flat(value) for name, value in fields.items()}
-    return Document(named, text[closing.end() :].strip())
+    return Frontmatter(named, text[closing.end() :].strip())
 
 
 @lru_cache(maxsize=256)

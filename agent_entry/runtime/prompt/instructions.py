@@ -7,7 +7,7 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import kinds, markup
 from agent_entry.runtime.prompt.files import Mount, Unreadable, misnamed
 from agent_entry.runtime.prompt.host_text import END_EXCLUSIVE, EXCLUSIVE
-from agent_entry.runtime.prompt.layers import Kind, Layer
+from agent_entry.runtime.prompt.layers import Layer, LayerKind
 from agent_entry.runtime.prompt.markup import wrap
 
 # In order of precedence, as in pi.
@@ -43,7 +43,7 @@ def instruction_layers(
     return wrap(shared + own), refusals
 
 
-def _directory(mount: Mount, kind: Kind) -> tuple[list[Layer], list[Notice]]:
+def _directory(mount: Mount, kind: LayerKind) -> tuple[list[Layer], list[Notice]]:
     layers: list[Layer] = []
     refusals: list[Notice] = []
     chosen = None

@@ -14,7 +14,7 @@ Decision = Literal["included", "clipped", "excluded"]
 Approval = Literal["approved", "changed", "new", "missing"]
 
 
-class Kind(NamedTuple):
+class LayerKind(NamedTuple):
     """What the layers of one kind share."""
 
     name: str
@@ -42,7 +42,7 @@ class Layer:
     """One input to a prompt. An excluded layer keeps its text, so that a search can find it."""
 
     id: Final[str]
-    kind: Final[Kind]
+    kind: Final[LayerKind]
     source: Final[str]
     text: Final[str] = ""
     decision: Final[Decision] = "included"

@@ -6,7 +6,7 @@ from operator import attrgetter
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Caller, Member, Roster
 from agent_entry.runtime.prompt import kinds, markup
-from agent_entry.runtime.prompt.episodes import Message, words
+from agent_entry.runtime.prompt.episodes import WordIndex, words
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.prompt.listing import Listing
@@ -108,7 +108,7 @@ def _by_relevance(roster: Roster, files: set[str], text: str) -> list[tuple[Memb
     """
     caller, *others = roster.members
     others = [member for member in others if _file_name(member) in files]
-    message = Message(text if others else "")
+    message = WordIndex(text if others else "")
 
     def named(member: Member) -> bool:
         name = words(member.name or "")

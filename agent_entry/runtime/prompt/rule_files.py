@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import approval, kinds
-from agent_entry.runtime.prompt.agents import Agent, read_agents
+from agent_entry.runtime.prompt.agents import AgentDefinition, read_agents
 from agent_entry.runtime.prompt.files import Mount, Unreadable
 from agent_entry.runtime.prompt.instructions import instruction_layers
 from agent_entry.runtime.prompt.layers import Layer
@@ -16,7 +16,7 @@ from agent_entry.runtime.settings import Settings
 
 class RuleFiles(NamedTuple):
     layers: list[Layer]
-    agents: dict[str, Agent]
+    agents: dict[str, AgentDefinition]
     refusals: list[Notice]
     drift: Notice | None = None
 
@@ -84,7 +84,7 @@ def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
 
 def _as_approved(
     live: RuleFiles,
-    record: approval.Record,
+    record: approval.ApprovalRecord,
     global_dir: Mount,
     workspace: Mount,
     space: str,

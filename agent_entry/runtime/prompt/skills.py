@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import frontmatter, kinds, markup
 from agent_entry.runtime.prompt.files import Mount, Unreadable
-from agent_entry.runtime.prompt.layers import Kind, Layer
+from agent_entry.runtime.prompt.layers import Layer, LayerKind
 from agent_entry.runtime.prompt.markup import wrap
 from agent_entry.runtime.text import repair
 
@@ -46,7 +46,7 @@ def needs(skill: Layer) -> list[str]:
     return [need.lower() for key in _NEEDS_KEYS for need in document.items(key)]
 
 
-def _global_kind(path: str) -> Kind:
+def _global_kind(path: str) -> LayerKind:
     root, name, *inside = path.split("/")
     if root != "skills" or not inside:
         return kinds.LOOSE_GLOBAL_SKILL
@@ -70,7 +70,7 @@ class _Catalogue:
     room: int = CATALOGUE_CHARS
     dropped: int = 0
 
-    def add(self, mount: Mount, kind: Kind, path: str, why: Notice | None) -> None:
+    def add(self, mount: Mount, kind: LayerKind, path: str, why: Notice | None) -> None:
         *_, folder, file_name = path.split("/")
         layer = Layer(f"skill.{repair(folder)}", kind, mount.source(path))
         if why:
@@ -91,7 +91,7 @@ class _Catalogue:
         self.layers.append(layer)
 
     def _listed(
-        self, layer: Layer, name: str, document: frontmatter.Document, places: dict[str, str]
+        self, layer: Layer, name: str, document: frontmatter.Frontmatter, places: dict[str, str]
     ) -> Layer:
         description = document.text("description")
         if not description:
@@ -112,7 +112,9 @@ class _Catalogue:
             return layer.clipped(Notice(cause, "Move the detail to the body.", fault=True))
         return layer
 
-    def _obstacle(self, name: str, document: frontmatter.Document, layer: Layer) -> Notice | None:
+    def _obstacle(
+        self, name: str, document: frontmatter.Frontmatter, layer: Layer
+    ) -> Notice | None:
         first = self.source_by_name.setdefault(name, layer.source)
         if first != layer.source:
             return Notice(f"{first} has the same name and comes first.", "Rename one.", fault=True)

@@ -11,7 +11,7 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Caller, Payload, Roster, identify
 from agent_entry.runtime.prompt import conversation, kinds, markup, people, platform, request
-from agent_entry.runtime.prompt.agents import Agent
+from agent_entry.runtime.prompt.agents import AgentDefinition
 from agent_entry.runtime.prompt.episodes import episode_layers
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.prompt.guarded_files import is_unfinished
@@ -64,7 +64,7 @@ class Snapshot:
     zone: tzinfo
     rules: list[Layer]
     user: list[Layer]
-    agents: dict[str, Agent]
+    agents: dict[str, AgentDefinition]
     notices: list[Notice]
     refusals: list[Notice]
     drift: Notice | None
@@ -95,7 +95,9 @@ class Snapshot:
         ]
         return for_cache(layers) if settings.prompt_order == "cache" else layers
 
-    def for_subagent(self, agent: Agent, task: str, now: datetime, seconds_left: float) -> Self:
+    def for_subagent(
+        self, agent: AgentDefinition, task: str, now: datetime, seconds_left: float
+    ) -> Self:
         clock = request.run_budget_layer(now.astimezone(self.zone), seconds_left)
         known = [layer for layer in self.user if layer.kind.name not in _CONVERSATION]
         known = [clock if layer.kind is clock.kind else layer for layer in known]

@@ -24,7 +24,7 @@ class _State(NamedTuple):
     ctime_ns: int
 
 
-class Watch:
+class ChangeTracker:
     """Finds changed files by scanning the workspace on creation, and again in `changed`.
 
     `ignored` is the trace file, which is never reported.

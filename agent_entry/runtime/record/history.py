@@ -54,7 +54,7 @@ class Author(NamedTuple):
     caller_name: str | None = None
 
 
-class Change(NamedTuple):
+class MemoryChange(NamedTuple):
     """The change to one file during one run, or between two runs.
 
     `before` and `after` are hashes of the text, or None if the file did not exist.
@@ -76,7 +76,7 @@ class Damaged(EntryError):
     """The index cannot be read, and a run may start a new one."""
 
 
-class History:
+class MemoryHistory:
     def __init__(self, workspace: Mount, *, afresh: bool = False) -> None:
         self._mount = workspace
         # By path, a number that changes with the file. None if the file is too fresh to rely on it.
@@ -99,7 +99,7 @@ class History:
         return replace(self._mount)
 
     @cached_property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[MemoryChange]:
         """The valid changes, oldest first."""
         return list(filter(None, map(_change, self._unchecked_changes)))
 
@@ -144,7 +144,7 @@ class History:
         """Scan the files, and record any change since the last scan as made by `author`."""
         self._look(lambda _: author, _FOLDERS if at_episodes else (people.NOTES_FOLDER,))
 
-    def forget(self, unwanted: Callable[[Change], bool]) -> int:
+    def forget(self, unwanted: Callable[[MemoryChange], bool]) -> int:
         count, self.changes = len(self.changes), [one for one in self.changes if not unwanted(one)]
         self._is_dirty |= count > len(self.changes)
         return count - len(self.changes)
@@ -227,7 +227,7 @@ class History:
             ):  # The listing may have been cut short.
                 # A deleted file has no timestamp, so use its folder's.
                 at = next(filter(None, map(_status, (workspace.root / path).parents))).st_ctime
-                found.append(Change(path, at, files.pop(path)[0], None, author_at(at)))
+                found.append(MemoryChange(path, at, files.pop(path)[0], None, author_at(at)))
         room = MOST_BYTES - sum(size for _, size in files.values())
         for path, status in present.items():
             before, size = files.get(path, (None, 0))
@@ -244,12 +244,12 @@ class History:
             if data is not None and (after != before or not workspace.exists(text_path(after))):
                 self._unsaved[after] = data
             if after != before and not is_new:
-                found.append(Change(path, at, before, after, author_at(at)))
+                found.append(MemoryChange(path, at, before, after, author_at(at)))
         unsettled = (path for path, status in present.items() if status.st_ctime >= settled)
         self._stamps = unseen | stamps | dict.fromkeys(unsettled)
         self._note(found)
 
-    def _note(self, found: list[Change]) -> None:
+    def _note(self, found: list[MemoryChange]) -> None:
         """Add changes to the history, merging a run's successive edits to a file into one."""
         latest = {change.path: change for change in self.changes}
         changes = dict.fromkeys(self.changes)
@@ -360,10 +360,12 @@ def _author(fields: object) -> Author | None:
     return None
 
 
-def _change(fields: object) -> Change | None:
+def _change(fields: object) -> MemoryChange | None:
     match fields:
         case {"path": str(path), "at": float(at), "before": old, "after": new, "author": who}:
             are_texts = all(one is None or _is_hash(one) for one in (old, new))
             if are_texts and _PATH.fullmatch(path) and 0 < at < _LAST_SECOND:
-                return Change(path, at, old, new, author) if (author := _author(who)) else None
+                return (
+                    MemoryChange(path, at, old, new, author) if (author := _author(who)) else None
+                )
     return None

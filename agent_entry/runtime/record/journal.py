@@ -19,7 +19,7 @@ from agent_entry.runtime.payload import Payload
 from agent_entry.runtime.pi.environment import in_force
 from agent_entry.runtime.pi.locate import installed_version
 from agent_entry.runtime.prompt.snapshot import Inputs
-from agent_entry.runtime.record.changes import Watch
+from agent_entry.runtime.record.changes import ChangeTracker
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.record.trace import (
     Tracer,
@@ -43,10 +43,10 @@ class Journal:
         self._settings = settings
         self._notices: dict[Notice, None] = {}
         self._notices_traced = 0
-        self._foreseen: ModelPrompt | None = None
+        self._expected: ModelPrompt | None = None
         self._replay: dict[str, Any] | None = None
         self._layers: Sequence[object] = []
-        self._watch: Watch | None = None
+        self._changes: ChangeTracker | None = None
         self._logger = structlog.wrap_logger(
             structlog.WriteLogger(sys.stderr),
             processors=[
@@ -83,32 +83,32 @@ class Journal:
         if place.file:
             self.trace.open(place.file)
         if self.trace.active and workspace:
-            self._watch = Watch(workspace, place.file)
+            self._changes = ChangeTracker(workspace, place.file)
         if place.folder:
             expire(place.folder, self._settings.trace_ttl_days, time.time())
 
     def begin(
-        self, header: dict[str, Any], foreseen: ModelPrompt, replay: dict[str, Any] | None = None
+        self, header: dict[str, Any], expected: ModelPrompt, replay: dict[str, Any] | None = None
     ) -> None:
         self.log(
             "run", **{key: header[key] for key in ("name", "space", "role", "sandbox", "build")}
         )
         if self.trace.active:
-            message = self.trace.clip(foreseen.snapshot.inputs.payload.prompt)[:_MESSAGE_CHARS]
+            message = self.trace.clip(expected.snapshot.inputs.payload.prompt)[:_MESSAGE_CHARS]
             self.trace.write("run", **header, message=message)
-            self._foreseen, self._replay = foreseen, replay
+            self._expected, self._replay = expected, replay
 
-    def context(self, briefing: ModelPrompt | None = None) -> Sequence[object] | None:
+    def context(self, sent: ModelPrompt | None = None) -> Sequence[object] | None:
         """Write the trace's `context` line: the first request's layers, or else the expected ones.
 
         For a later request, write nothing, and return its layers if they differ from those traced.
         """
-        if not (self.trace.active and (prompt := briefing or self._foreseen)):
+        if not (self.trace.active and (prompt := sent or self._expected)):
             return None
         layers, unlisted = layer_records(prompt.layers)
-        if not self._foreseen:
+        if not self._expected:
             return None if layers == self._layers else layers
-        self._foreseen, self._layers, self._notices_traced = None, layers, len(self._notices)
+        self._expected, self._layers, self._notices_traced = None, layers, len(self._notices)
         about = {"unlisted": unlisted, "replay": self._replay}
         self.trace.write("context", blocks=layers, **notice_fields(list(self._notices)), **about)
         return None
@@ -119,8 +119,8 @@ class Journal:
         self.context()
         if self.trace.active:
             more: dict[str, Any] = notice_fields(list(self._notices)[self._notices_traced :])
-            if self._watch:
-                changed, more["changed_complete"] = self._watch.changed()
+            if self._changes:
+                changed, more["changed_complete"] = self._changes.changed()
                 more["changed"] = [name for name in changed if name != cooldown.FILE]
             self.trace.write("result", **result, **more)
         self.log("result", **{key: value for key, value in result.items() if key != "reply"})

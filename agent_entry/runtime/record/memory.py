@@ -10,7 +10,13 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import episodes, markup, wording
 from agent_entry.runtime.prompt.files import Mount
-from agent_entry.runtime.record.history import POLL_SECONDS, Author, Damaged, History, text_path
+from agent_entry.runtime.record.history import (
+    POLL_SECONDS,
+    Author,
+    Damaged,
+    MemoryHistory,
+    text_path,
+)
 from agent_entry.runtime.text import repair
 
 _READING_TOOLS = ("read", "grep", "find", "ls")
@@ -18,7 +24,7 @@ _LONG_CHARS = 300
 _MOST_NOTES = 5
 
 
-class MemoryWatch:
+class MemoryRecorder:
     """Records the changes that tools make to memory files. Inactive until `begin` is called."""
 
     def __init__(self) -> None:
@@ -26,7 +32,7 @@ class MemoryWatch:
         self._author = Author()
         self._notice: Callable[[Notice], None] = lambda _: None
         # Set at the first tool that can write. Earlier changes are not attributed to this run.
-        self._history: History | None = None
+        self._history: MemoryHistory | None = None
 
     def begin(self, workspace: Mount, author: Author, notice: Callable[[Notice], None]) -> None:
         self._workspace, self._author, self._notice = workspace, author, notice
@@ -70,17 +76,17 @@ class MemoryWatch:
                 self._history.look(self._author)
                 self._history.settle()
 
-    def _catch_up(self) -> History | None:
+    def _catch_up(self) -> MemoryHistory | None:
         """Open the history and record the changes since the last run. Later calls return None."""
         workspace, self._workspace, history = self._workspace, None, None
         if workspace is None:
             return None
         with self._reported():
             try:
-                history, is_damaged = History(workspace), False
+                history, is_damaged = MemoryHistory(workspace), False
             except Damaged as error:
                 self._notice(Notice(str(error), code="memory_history"))
-                history, is_damaged = History(workspace, afresh=True), True
+                history, is_damaged = MemoryHistory(workspace, afresh=True), True
             history.catch_up()
             history.settle(rewrite=is_damaged)
         return history

@@ -20,7 +20,7 @@ _DROPPED = Notice(
 )
 
 
-class NetworkWatch:
+class NetworkRecorder:
     """Reports the connections that the gateway has recorded. Inactive without a gateway."""
 
     def __init__(

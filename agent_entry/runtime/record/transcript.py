@@ -16,7 +16,7 @@ from agent_entry.runtime.record.trace import notice_fields
 from agent_entry.runtime.settings import Model
 
 
-class Usage:
+class UsageMeter:
     """The tokens and cost of a run, summed over every attempt, subagent and compaction."""
 
     def __init__(self) -> None:
@@ -34,11 +34,11 @@ class Usage:
         return cast(result.Usage, dict(self.total))
 
 
-class Transcript:
+class AttemptRecorder:
     def __init__(
         self,
         journal: Journal,
-        usage: Usage,
+        usage: UsageMeter,
         model: Model,
         attempt: int,
         subagent: str | None,
@@ -54,15 +54,15 @@ class Transcript:
         # Held back until we know whether it ends the attempt, and what is done next.
         self._response: dict[str, Any] | None = None
 
-    def request(self, briefing: ModelPrompt, body: dict[str, Any] | None) -> None:
+    def request(self, prompt: ModelPrompt, body: dict[str, Any] | None) -> None:
         """Record a request. Only an attempt's first has a `body`; later ones just add results."""
         self._flush()
         self._asked, self._began = self._clock.date(), None
         if body is not None:
-            sent = briefing.captured(body)
-            fields = asdict(sent) | notice_fields(briefing.notices)
+            sent = prompt.captured(body)
+            fields = asdict(sent) | notice_fields(prompt.notices)
             fields["attempt_started"] = self._started
-            if layers := self._journal.context(briefing):
+            if layers := self._journal.context(prompt):
                 fields["blocks"] = layers
             # If the provider's format is unknown, trace the whole body.
             self._write("request", **fields, **({} if sent.system else {"body": body}))
