@@ -8,18 +8,18 @@ from functools import partial
 from agent_entry.cli.image.scripted import Step
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.record.history import Author
-from agent_entry.runtime.record.memory import MemoryRecorder
+from agent_entry.runtime.record.recorders import MemoryRecorder
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import bash
 from tests.support.people import at_start_up
 
-# A run has no switch for it, so the watch is disabled once it has been imported.
+# A run has no switch for it, so the recorder is disabled once it has been imported.
 WITHOUT = """
 import sys
 from importlib.machinery import SourceFileLoader as Loader
 def load(self, module, real=Loader.exec_module):
     real(self, module)
-    if {disabled} and module.__name__ == "agent_entry.runtime.record.memory":
+    if {disabled} and module.__name__ == "agent_entry.runtime.record.recorders":
         module.MemoryRecorder.begin = lambda *_: None
 Loader.exec_module = load
 """

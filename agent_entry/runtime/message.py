@@ -12,17 +12,16 @@ from agent_entry.runtime.loop import cooldown
 from agent_entry.runtime.loop.chain import ChainResult, ModelChain
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.loop.hooks import Hooks
-from agent_entry.runtime.loop.job import AgentState, RunContext
 from agent_entry.runtime.loop.model_prompt import ModelPrompt
 from agent_entry.runtime.loop.review import not_sent
+from agent_entry.runtime.loop.state import AgentState, RunContext
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import check_payload
 from agent_entry.runtime.prompt.snapshot import Inputs, gather_inputs, take_snapshot
 from agent_entry.runtime.record.history import Author
 from agent_entry.runtime.record.journal import Journal, header, replay
-from agent_entry.runtime.record.network import NetworkRecorder
+from agent_entry.runtime.record.recorders import NetworkRecorder, UsageMeter
 from agent_entry.runtime.record.rules import signing_keys
-from agent_entry.runtime.record.transcript import UsageMeter
 from agent_entry.runtime.result import STOP_SIGNALS, Result, Stopped, explain, failed, hold_signals
 from agent_entry.runtime.settings import Model, Settings
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from agent_entry.runtime.prompt.episodes import WordIndex, words
+from agent_entry.runtime.prompt.keywords import WordIndex, words
 from agent_entry.runtime.prompt.layers import estimate_tokens, join
 
 CLEAN = """\

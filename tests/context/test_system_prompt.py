@@ -1,7 +1,7 @@
 import pytest
 
 from agent_entry.runtime.prompt import wording
-from agent_entry.runtime.prompt.host_text import CHARACTER_HEADING, fingerprint
+from agent_entry.runtime.prompt.instructions import CHARACTER_HEADING, fingerprint
 from agent_entry.runtime.prompt.layers import join
 from agent_entry.runtime.prompt.platform import PiText
 from tests.support.bot import write

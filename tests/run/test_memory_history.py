@@ -11,7 +11,7 @@ from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.record import history as memory_history
 from agent_entry.runtime.record.history import FOLDER, Author, MemoryHistory
-from agent_entry.runtime.record.memory import MemoryRecorder
+from agent_entry.runtime.record.recorders import MemoryRecorder
 from tests.support.bot import bash, running, wait_for, write
 
 FACTS = "".join(

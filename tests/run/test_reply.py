@@ -4,8 +4,9 @@ import pytest
 
 from agent_entry.cli.image.scripted import Step
 from agent_entry.runtime.loop.failures import FailureKind
-from agent_entry.runtime.loop.reply import ends_in_a_call, is_written_tool_call, without_reasoning
+from agent_entry.runtime.loop.reply import without_reasoning
 from agent_entry.runtime.loop.review import review
+from agent_entry.runtime.loop.written_calls import ends_in_a_call, is_written_tool_call
 from agent_entry.runtime.pi.events import response_of
 from agent_entry.runtime.settings import Model
 from tests.support.bot import FIRST, GEMINI, OPUS, SPARE, bash, by_model

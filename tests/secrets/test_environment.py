@@ -8,7 +8,7 @@ from agent_entry.runtime.errors import SettingError
 from agent_entry.runtime.pi import keys
 from agent_entry.runtime.pi.environment import exposed, split_environment, time_zone
 from agent_entry.runtime.pi.launch import ShellWrapper
-from agent_entry.runtime.prompt.request import local_zone
+from agent_entry.runtime.prompt.conversation import local_zone
 from agent_entry.runtime.sandbox import landlock
 from agent_entry.runtime.sandbox.choose import Sandbox
 from agent_entry.runtime.settings import Settings

@@ -14,7 +14,7 @@ import anyio
 
 from agent_entry.cli.image.scripted import in_order
 from agent_entry.runtime.attachments import Outbox
-from agent_entry.runtime.loop import job
+from agent_entry.runtime.loop import state
 from agent_entry.runtime.loop.chain import ModelChain
 from agent_entry.runtime.loop.deadline import Clock, Deadline
 from agent_entry.runtime.pi import events as pi
@@ -199,13 +199,13 @@ def simulate(bot, *steps, script=None, **env):
     journal = Journal(settings, {})
     journal.notice = lambda *new: notices.extend(new)
     processes = SimpleNamespace(sandbox=Sandbox(), end_all=lambda: None)
-    run = job.RunContext(settings, SimpleNamespace(processes=processes), journal, clock=clock)
+    run = state.RunContext(settings, SimpleNamespace(processes=processes), journal, clock=clock)
     outbox = Outbox(bot.workspace, "/spaces/main")
     chain = ModelChain(
-        run, job.AgentState(snapshot, Deadline.of_run(settings, 0, clock), outbox=outbox)
+        run, state.AgentState(snapshot, Deadline.of_run(settings, 0, clock), outbox=outbox)
     )
     with mock.patch.object(
-        job, "Session", lambda _, options, prompt, *__: _Pi(world, options, prompt)
+        state, "Session", lambda _, options, prompt, *__: _Pi(world, options, prompt)
     ):
         outcome = anyio.run(chain.answer, settings.chain)
     return Simulated(outcome, world.requests, clock.seconds, notices, world.notes)

@@ -21,10 +21,10 @@ from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError, SettingError
 from agent_entry.runtime.pi.catalogue import retired_on
 from agent_entry.runtime.prompt import approval, guarded_files, kinds, skills
+from agent_entry.runtime.prompt.conversation import local_zone
 from agent_entry.runtime.prompt.files import Mount
-from agent_entry.runtime.prompt.host_text import END_EXCLUSIVE
+from agent_entry.runtime.prompt.instructions import END_EXCLUSIVE
 from agent_entry.runtime.prompt.layers import Layer
-from agent_entry.runtime.prompt.request import local_zone
 from agent_entry.runtime.prompt.snapshot import UNFINISHED, Inputs, Snapshot, take_snapshot
 from agent_entry.runtime.record.history import FOLDER as HISTORY
 from agent_entry.runtime.record.history import MemoryHistory

@@ -47,7 +47,7 @@ class TraceFolder:
 
     def zone(self, environ: Mapping[str, str]) -> tzinfo:
         """Return the bot's time zone."""
-        from agent_entry.runtime.prompt.request import local_zone
+        from agent_entry.runtime.prompt.conversation import local_zone
 
         return local_zone(self._settings(environ, "TZ", "DEFAULT_TIMEZONE"))[0]
 

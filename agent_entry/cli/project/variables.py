@@ -17,7 +17,7 @@ from agent_entry.runtime.early_settings import (
 )
 from agent_entry.runtime.errors import SettingError
 from agent_entry.runtime.pi import keys
-from agent_entry.runtime.prompt.host_text import CHARACTER_HEADING, fingerprint
+from agent_entry.runtime.prompt.instructions import CHARACTER_HEADING, fingerprint
 from agent_entry.runtime.settings import Model
 from agent_entry.runtime.text import parse_json
 

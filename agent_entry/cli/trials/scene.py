@@ -18,9 +18,9 @@ from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Payload, identify
 from agent_entry.runtime.pi.locate import IMAGE_HOME
+from agent_entry.runtime.prompt.conversation import attachment_path, local_zone
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.prompt.instructions import NAMES
-from agent_entry.runtime.prompt.request import attachment_path, local_zone
 from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.settings import Model, Settings
 from agent_entry.runtime.text import first_few

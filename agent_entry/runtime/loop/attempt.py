@@ -9,16 +9,15 @@ from anyio.abc import TaskGroup
 
 from agent_entry.runtime.loop import deadline, failures, review, subagents
 from agent_entry.runtime.loop.failures import Failure, FailureKind
-from agent_entry.runtime.loop.fitting import RequestAdapter
 from agent_entry.runtime.loop.gate import ToolGate
-from agent_entry.runtime.loop.job import AgentState, RunContext
-from agent_entry.runtime.loop.model_prompt import ModelPrompt
+from agent_entry.runtime.loop.model_prompt import ModelPrompt, RequestAdapter
 from agent_entry.runtime.loop.reply import without_reasoning
+from agent_entry.runtime.loop.state import AgentState, RunContext
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import events as pi
 from agent_entry.runtime.pi.session import RequestPlan, Session
 from agent_entry.runtime.prompt import markup, wording
-from agent_entry.runtime.record.transcript import AttemptRecorder
+from agent_entry.runtime.record.recorders import AttemptRecorder
 from agent_entry.runtime.settings import Model
 
 MIN_OUTPUT_TOKENS = 256

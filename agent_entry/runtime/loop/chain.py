@@ -11,7 +11,7 @@ import anyio
 from agent_entry.runtime.loop import failures, subagents
 from agent_entry.runtime.loop.attempt import Attempt
 from agent_entry.runtime.loop.failures import KEY_REFUSED, NOT_SET_UP, Failure, FailureKind
-from agent_entry.runtime.loop.job import AgentState, RunContext
+from agent_entry.runtime.loop.state import AgentState, RunContext
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.events import Delegation
 from agent_entry.runtime.prompt import wording

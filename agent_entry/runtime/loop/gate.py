@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from agent_entry.runtime.loop.job import AgentState, RunContext
 from agent_entry.runtime.loop.model_prompt import flood_note
+from agent_entry.runtime.loop.state import AgentState, RunContext
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.events import ToolEnded, ToolRequest, ToolStarted
 from agent_entry.runtime.pi.session import Permit
@@ -43,6 +43,17 @@ _MEDIA_TYPES = {
     **dict.fromkeys((".ogg", ".oga", ".opus", ".m4a", ".amr", ".flac"), "audio/"),
     **dict.fromkeys((".docx", ".xlsx", ".pptx"), "application/vnd.openxmlformats"),
 }
+
+_WRAPPERS = {
+    *("env", "command", "exec", "nohup", "nice", "setsid", "stdbuf", "sudo", "time", "timeout"),
+    *("xargs", "npx", "bunx", "if", "then", "elif", "else", "while", "until", "do", "!", "{"),
+}
+_SHELLS = {"sh", "bash", "dash", "zsh", "eval"}
+_PUNCTUATION = "();&|`\n"
+# shlex takes quadratic time.
+_LEXER_CHARS = 50_000
+# An option, an assignment or a duration, between a wrapper and its program.
+_FILLER = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 
 
 @dataclass(eq=False)
@@ -217,21 +228,6 @@ def times_repeated(calls: Sequence[object]) -> int:
         return count
 
     return max(map(times, range(1, _LONGEST_CYCLE + 1))) if calls else 0
-
-
-# JOINED: Spot a denied program in a command's text: the weak guard that remains without a sandbox.
-
-
-_WRAPPERS = {
-    *("env", "command", "exec", "nohup", "nice", "setsid", "stdbuf", "sudo", "time", "timeout"),
-    *("xargs", "npx", "bunx", "if", "then", "elif", "else", "while", "until", "do", "!", "{"),
-}
-_SHELLS = {"sh", "bash", "dash", "zsh", "eval"}
-_PUNCTUATION = "();&|`\n"
-# shlex takes quadratic time.
-_LEXER_CHARS = 50_000
-# An option, an assignment or a duration, between a wrapper and its program.
-_FILLER = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 
 
 def denied_program(command: str, denied: list[str]) -> str | None:

@@ -1,69 +1,18 @@
-"""Find the code and the links in a reply, with a Markdown parser.
+"""Remove what is not meant for the chat: reasoning, template tokens, echoes and runaway text.
 
-The parser is imported only for a text that may have either.
+Each filter takes a reply and returns it without one kind of leak. Code is left alone. A Markdown
+parser finds code and links, and is imported only for a text that may have either.
 """
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
-
-
-def outside_code(text: str) -> str:
-    """Return the text with its code replaced by NUL characters, so that offsets stay the same."""
-    if not re.search(r"`|~~~|^[ >]*(?: {4}|\t)", text, re.MULTILINE):
-        return text
-    starts = [0, *(end.end() for end in re.finditer(r"\r\n?|\n", text)), len(text)]
-    prose = list(text)
-    for token in _tokens(text):
-        if not token.map:
-            continue
-        start, end = starts[token.map[0]], starts[token.map[1]]
-        if token.type in ("fence", "code_block"):
-            end = start + len(text[start:end].rstrip())
-            prose[start:end] = "\0" * (end - start)
-        # The parser gives a span's delimiter and content, but not its offset.
-        for span in (child for child in token.children or () if child.type == "code_inline"):
-            ticks = f"(?<!`){span.markup}(?!`)"
-            first = re.escape("".join(span.content.split()[:1])[:20])
-            pattern = re.compile(rf"{ticks}(?=[\s>]*{first}).*?{ticks}", re.DOTALL)
-            if found := pattern.search(text, start, end):
-                prose[found.start() : found.end()] = "\0" * len(found[0])
-                start = found.end()
-    return "".join(prose)
-
-
-def link_targets(text: str) -> list[str]:
-    """Return the targets of the text's links and images."""
-    if not re.search(r"\]\(|\]:|<\w+:/", text):
-        return []
-    children = (child for token in _tokens(text) for child in token.children or ())
-    targets = (child.attrs.get("href") or child.attrs.get("src") for child in children)
-    # To CommonMark a target with a space is no link, but the model meant one.
-    spaced = re.findall(r"\]\(([^()<>\"\n\0 ]+ [^()<>\"\n\0]+\.\w+)\)", outside_code(text))
-    return [unquote(re.split("[#?]", str(target))[0]) for target in targets if target] + spaced
-
-
-@lru_cache(maxsize=4)
-def _tokens(text: str) -> list["Token"]:
-    from markdown_it import MarkdownIt
-
-    # A chat renders no HTML, so tags must not hide code. And file: URLs must count as links.
-    parser = MarkdownIt("commonmark", {"html": False})
-    parser.validateLink = lambda url: True  # type: ignore[method-assign]
-    return parser.parse(text)
-
-
-# JOINED: Remove a model's reasoning from its message, where the server has left it in.
-#
-# Only reasoning at the start of a message is removed. A later tag is part of the answer.
-
 
 _NAME = r"(?:\w+:)?(?:think(?:ing)?|thought|reasoning)"
 _OPENING = re.compile(
@@ -83,54 +32,6 @@ _NAMED = (
     rf"|(?:{_UNSPACED}|\w )\0 ?(?:{_UNSPACED}|[，。、])"
 )
 _MOST_BLOCKS = 20
-
-
-def without_reasoning(text: str) -> str:
-    """Return the text without its leading reasoning. A text with none is returned unchanged."""
-    answer = _after_lone_closing(text).strip()
-    for _ in range(_MOST_BLOCKS):
-        if not (opening := _OPENING.match(answer)):
-            break
-        answer = _after_block(answer, opening.end()).strip()
-    if _FINAL.match(answer):
-        finals = list(_FINAL.finditer(outside_code(answer)))
-        if finals and not answer[finals[-1].end() :].strip():
-            answer = "\n\n".join(answer[one.start(1) : one.end(1)].strip() for one in finals)
-    return text if answer == text.strip() else answer
-
-
-def _after_lone_closing(text: str) -> str:
-    """Return the text after an unpaired closing tag, or the whole text if there is none.
-
-    Some chat templates write the opening tag themselves, so the message lacks it.
-    """
-    if not _CLOSING.search(text):
-        return text
-    prose = outside_code(text)
-    closing = _CLOSING.search(prose)
-    if not closing or _OPENING.search(prose, 0, closing.start()):
-        return text
-    before, after = text[: closing.start()][-2:], text[closing.end() :]
-    # A sentence that begins with the tag goes on in lower case.
-    is_named = re.search(_NAMED, f"{before}\0{after[:3]}") or (
-        after[:1] == " " and after[1:2].islower()
-    )
-    return text if is_named else after
-
-
-def _after_block(text: str, start: int) -> str:
-    # A stray backtick in the reasoning may have hidden its end.
-    for view in (outside_code(text), text):
-        if closing := _CLOSING.search(view, start):
-            return text[closing.end() :]
-    final = _FINAL.search(text)  # With no closing tag, only a marked answer is not reasoning.
-    return text[final.start() :] if final else ""
-
-
-# JOINED: Remove what is not meant for the chat: template tokens, prompt echoes and runaway text.
-#
-# Each filter takes a reply and returns it without one kind of leak. Code is left alone.
-
 
 # Chat templates' own tokens: ChatML, Llama and gpt-oss; DeepSeek; Gemma; Mistral.
 _TOKEN = (
@@ -178,6 +79,93 @@ _NEXT_TURN = re.compile(
     re.DOTALL,
 )
 _LOOP = re.compile(r"([^\W\d_].{2,199}?)\1{149}", re.DOTALL)
+
+
+def outside_code(text: str) -> str:
+    """Return the text with its code replaced by NUL characters, so that offsets stay the same."""
+    if not re.search(r"`|~~~|^[ >]*(?: {4}|\t)", text, re.MULTILINE):
+        return text
+    starts = [0, *(end.end() for end in re.finditer(r"\r\n?|\n", text)), len(text)]
+    prose = list(text)
+    for token in _tokens(text):
+        if not token.map:
+            continue
+        start, end = starts[token.map[0]], starts[token.map[1]]
+        if token.type in ("fence", "code_block"):
+            end = start + len(text[start:end].rstrip())
+            prose[start:end] = "\0" * (end - start)
+        # The parser gives a span's delimiter and content, but not its offset.
+        for span in (child for child in token.children or () if child.type == "code_inline"):
+            ticks = f"(?<!`){span.markup}(?!`)"
+            first = re.escape("".join(span.content.split()[:1])[:20])
+            pattern = re.compile(rf"{ticks}(?=[\s>]*{first}).*?{ticks}", re.DOTALL)
+            if found := pattern.search(text, start, end):
+                prose[found.start() : found.end()] = "\0" * len(found[0])
+                start = found.end()
+    return "".join(prose)
+
+
+def link_targets(text: str) -> list[str]:
+    """Return the targets of the text's links and images."""
+    if not re.search(r"\]\(|\]:|<\w+:/", text):
+        return []
+    children = (child for token in _tokens(text) for child in token.children or ())
+    targets = (child.attrs.get("href") or child.attrs.get("src") for child in children)
+    # To CommonMark a target with a space is no link, but the model meant one.
+    spaced = re.findall(r"\]\(([^()<>\"\n\0 ]+ [^()<>\"\n\0]+\.\w+)\)", outside_code(text))
+    return [unquote(re.split("[#?]", str(target))[0]) for target in targets if target] + spaced
+
+
+@lru_cache(maxsize=4)
+def _tokens(text: str) -> list["Token"]:
+    from markdown_it import MarkdownIt
+
+    # A chat renders no HTML, so tags must not hide code. And file: URLs must count as links.
+    parser = MarkdownIt("commonmark", {"html": False})
+    parser.validateLink = lambda url: True  # type: ignore[method-assign]
+    return parser.parse(text)
+
+
+def without_reasoning(text: str) -> str:
+    """Return the text without its leading reasoning. A text with none is returned unchanged."""
+    answer = _after_lone_closing(text).strip()
+    for _ in range(_MOST_BLOCKS):
+        if not (opening := _OPENING.match(answer)):
+            break
+        answer = _after_block(answer, opening.end()).strip()
+    if _FINAL.match(answer):
+        finals = list(_FINAL.finditer(outside_code(answer)))
+        if finals and not answer[finals[-1].end() :].strip():
+            answer = "\n\n".join(answer[one.start(1) : one.end(1)].strip() for one in finals)
+    return text if answer == text.strip() else answer
+
+
+def _after_lone_closing(text: str) -> str:
+    """Return the text after an unpaired closing tag, or the whole text if there is none.
+
+    Some chat templates write the opening tag themselves, so the message lacks it.
+    """
+    if not _CLOSING.search(text):
+        return text
+    prose = outside_code(text)
+    closing = _CLOSING.search(prose)
+    if not closing or _OPENING.search(prose, 0, closing.start()):
+        return text
+    before, after = text[: closing.start()][-2:], text[closing.end() :]
+    # A sentence that begins with the tag goes on in lower case.
+    is_named = re.search(_NAMED, f"{before}\0{after[:3]}") or (
+        after[:1] == " " and after[1:2].islower()
+    )
+    return text if is_named else after
+
+
+def _after_block(text: str, start: int) -> str:
+    # A stray backtick in the reasoning may have hidden its end.
+    for view in (outside_code(text), text):
+        if closing := _CLOSING.search(view, start):
+            return text[closing.end() :]
+    final = _FINAL.search(text)  # With no closing tag, only a marked answer is not reasoning.
+    return text[final.start() :] if final else ""
 
 
 def is_silence(text: str, message: str = "") -> bool:
@@ -244,95 +232,3 @@ def _without(text: str, found: Iterable[re.Match[str]]) -> str:
     edges = [0, *(edge for one in found for edge in one.span()), len(text)]
     kept = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     return text if kept == text else kept.strip()
-
-
-# JOINED: Detect a tool call that a model wrote as text, and that the server did not parse as a
-# call.
-
-
-_TOOL = "(?:functions\\.|default_api[.:])?(?:read|bash|edit|write|grep|find|ls|subagent)"
-_FENCED = re.compile(r"```(\w*)\n(.*)```", re.DOTALL)
-_CALL_TAG = r"(?:\w+:)?(?:tool[_▁](?:call|use|code)[\w▁]*|function(?:_calls?)?|invoke)"
-_TAGGED = re.compile(
-    rf"\s*(?:<\|?({_CALL_TAG})\b[^>]*>.*?</?\|?\1\|?>|</{_CALL_TAG}>|<{_CALL_TAG} name=.*?/>)",
-    re.DOTALL,
-)
-_MARKED = re.compile(
-    rf"(?:\[TOOL_CALLS\]|<tool_call>\s*\{{|<\|python_tag\|>|call:{_TOOL}\{{).*[}})\]]"
-    r"|<[|｜]tool[_▁]call.*[|｜]>",
-    re.DOTALL,
-)
-_PARAMETERS = ("command", "path", "pattern", "agent", "tasks", "chain")
-_CALLED = re.compile(rf"\[?{_TOOL}\((?:{'|'.join(_PARAMETERS)}) ?[=:] ?[\"'].*\)\]?", re.DOTALL)
-# With parentheses, `find({...})` is a database query.
-_NAMED_CALL = re.compile(rf"(?!find\(){_TOOL}\W{{0,4}}?(\{{.*\}})\)?", re.DOTALL)
-# The special tokens of DeepSeek, gpt-oss and others, which no prose holds.
-_TOKENS = re.compile(
-    r"<\s?[|｜]+\s?(?:DSML|tool[_▁]call|python_tag)|\[TOOL_CALLS\]"
-    r"|(?:<\|\w+\|>|assistant|commentary|analysis) ?to=[\w.]+|\bto=functions\.\w+.{0,60}?\{",
-    re.DOTALL,
-)
-# The positions at which a call may begin.
-_START = re.compile(rf"(?<=[\s.!?:…。])(?=[<\[{{]|```tool_|call:|{_TOOL}\W)")
-# An unfinished sentence that introduces an example of a call, rather than a real call.
-_EXPLAINED = re.compile(
-    r"(?:\b(?:example|format|syntax|like this|such as|e\.g\.)[^.!?\n]*"
-    r"|\b(?:is|was|as|by|like|be|use|sen[dt]s?|wr[io]tes?|says|said|prints?|shows?):?)\s*\Z",
-    re.IGNORECASE,
-)
-_MOST_STARTS = 20
-
-
-def ends_in_a_call(text: str) -> bool:
-    """Whether the text is or ends with a tool call. A quoted or explained call does not count."""
-    if is_written_tool_call(text):
-        return True
-    ends_in_a_token = _TOKENS.search(text) and text.rstrip().endswith((">", "}", "]"))
-    if ends_in_a_token and _TOKENS.search(outside_code(text)):
-        return True
-    starts = [found.end() for found in _START.finditer(text)]
-    return any(
-        not _EXPLAINED.search(text[max(0, start - 200) : start])
-        and is_written_tool_call(text[start:])
-        and (text.startswith("```tool_", start) or outside_code(text)[start] != "\0")
-        for start in {*starts[:_MOST_STARTS], *starts[-_MOST_STARTS:]}
-    )
-
-
-def is_written_tool_call(text: str) -> bool:
-    """Whether the text is a call, in some model's syntax, and nothing else."""
-    text = text.strip()
-    if (fenced := _FENCED.fullmatch(text)) and "```" not in fenced[2]:
-        if fenced[1] in ("tool_call", "tool_code"):
-            return True
-        # Any other code is a call only as JSON that names a tool exactly as we do.
-        return _is_call(_json(fenced[2]), re.NOFLAG) or _is_tagged_calls(fenced[2].strip())
-    if named := _NAMED_CALL.fullmatch(text):
-        return any(name in (_json(named[1]) or ()) for name in _PARAMETERS)
-    whole = _MARKED.fullmatch(text) or _CALLED.fullmatch(text)
-    return bool(whole) or _is_tagged_calls(text) or _is_call(_json(text))
-
-
-def _is_tagged_calls(text: str) -> bool:
-    end = 0
-    while call := _TAGGED.match(text, end):
-        end = call.end()
-    return 0 < end == len(text)
-
-
-def _json(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-
-
-def _is_call(value: Any, flags: re.RegexFlag = re.IGNORECASE) -> bool:
-    if isinstance(value, list):
-        return bool(value) and all(_is_call(item, flags) for item in value)
-    if not isinstance(value, dict):
-        return False
-    if inner := value.get("tool_calls") or value.get("function"):
-        return _is_call(inner, flags)
-    named = re.fullmatch(_TOOL, str(value.get("name") or value.get("tool")), flags)
-    return bool(named and value.keys() & {"arguments", "parameters", "input", "args"})

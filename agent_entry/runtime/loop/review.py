@@ -7,7 +7,8 @@ from typing import NamedTuple
 from agent_entry.runtime.attachments import Outbox
 from agent_entry.runtime.loop import reply
 from agent_entry.runtime.loop.failures import Failure, FailureKind
-from agent_entry.runtime.loop.reply import ends_in_a_call, link_targets, without_reasoning
+from agent_entry.runtime.loop.reply import link_targets, without_reasoning
+from agent_entry.runtime.loop.written_calls import ends_in_a_call
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.events import Response
 from agent_entry.runtime.prompt import markup, wording

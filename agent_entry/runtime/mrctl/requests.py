@@ -1,4 +1,4 @@
-"""The routes and bodies that take more than a line of the command table."""
+"""The routes and bodies that take more than a line of the command table, and saved speech."""
 
 import binascii
 import json
@@ -176,9 +176,6 @@ def _read_text(path: str) -> str:
     if damaged:
         console.tell(f"warning: {path} is not UTF-8, so some characters are lost. Save it as UTF-8")
     return text
-
-
-# JOINED: Save synthesized speech, only ever inside the workspace.
 
 
 def destination(out: str) -> str:

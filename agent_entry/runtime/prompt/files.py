@@ -1,4 +1,9 @@
-"""Read files that the agent may have written, from outside its sandbox."""
+"""Read and write files in a mounted folder, from outside the sandbox of the agent that uses it.
+
+`Mount` reads the inputs of a prompt. The functions from `read` on are safe, even as root, while an
+agent is changing the folder: each step opens one name relative to an open folder and follows no
+symlink, so nothing that the agent plants can lead out of the mount.
+"""
 
 import errno
 import hashlib
@@ -35,6 +40,9 @@ _NOWHERE = f"{os.devnull}/nowhere"
 _GLOBAL_MOUNT = "/home/mercury/.pi/agent/"
 # pi reads each of these in a path as a plain space.
 _SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
+
+_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 class Unreadable(Exception):
@@ -202,17 +210,6 @@ def tool_path(path: str, cwd: str, home: str) -> str:
 
 def _refused(error: OSError) -> Unreadable:
     return Unreadable(f"It cannot be read ({error.strerror}).", "Check its path, owner and mode.")
-
-
-# JOINED: Read and write safely, perhaps as root, in a folder that an agent can change at any
-# moment.
-#
-# Each step opens one name relative to an open folder, and follows no symlink. So nothing that the
-# agent plants can lead out of the mount.
-
-
-_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 def read(mount: Mount, path: str, limit: int) -> bytes | None:

@@ -1,4 +1,4 @@
-"""The record that both builds a prompt and explains it."""
+"""The layer, a record that both builds a prompt and explains it, and how layers become text."""
 
 import hashlib
 import math
@@ -12,6 +12,9 @@ from agent_entry.runtime.notices import Notice
 Prompt = Literal["system", "user", "tools"]
 Decision = Literal["included", "clipped", "excluded"]
 Approval = Literal["approved", "changed", "new", "missing"]
+
+ALWAYS = Notice("Always sent.")
+_ASKED = Notice("It was left out on request.")
 
 
 class LayerKind(NamedTuple):
@@ -31,10 +34,6 @@ class Stamp(NamedTuple):
 
     key: str
     sha256: str
-
-
-ALWAYS = Notice("Always sent.")
-_ASKED = Notice("It was left out on request.")
 
 
 @dataclass(slots=True)
@@ -115,9 +114,6 @@ def without(layers: Iterable[Layer], ids: Collection[str], why: Notice = _ASKED)
     return [layer for layer in rest if not layer.wraps or layer.wraps in held]
 
 
-# JOINED: Estimate tokens without a tokenizer.
-
-
 def estimate_tokens(text: str) -> int:
     """Count a quarter token per character, plus 0.45 for each UTF-8 byte beyond its first.
 
@@ -125,9 +121,6 @@ def estimate_tokens(text: str) -> int:
     """
     extra_bytes = 0 if text.isascii() else len(text.encode()) - len(text)
     return math.ceil(len(text) / 4 + extra_bytes * 0.45)
-
-
-# JOINED: The text of one model's prompts, as a pure function of the layers.
 
 
 class Prompts(NamedTuple):

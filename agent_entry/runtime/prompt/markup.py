@@ -1,8 +1,12 @@
-"""Write the prompt's XML-style tags, and escape other text so that it cannot forge them."""
+"""Write the prompt's XML-style elements, and escape other text so that it cannot forge them.
+
+An element may enclose several layers (`wrap`), or a list within size limits (`Listing`).
+"""
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import kinds, wording
@@ -40,6 +44,18 @@ HIDDEN_TEXT = Notice(
     "They can carry hidden instructions, so look where the text came from.",
     code="hidden_text",
 )
+
+_SOURCE = "agent_entry/runtime/prompt/markup.py"
+# By the kind that is enclosed: the tag, and the noun for the "left out" line.
+ELEMENTS = {
+    "instructions": ("project_context", ""),
+    "skill": ("available_skills", "more skill"),
+    "episode": ("active_episodes", "more matching episode"),
+    "member_note": ("member_notes", "more note"),
+}
+
+T = TypeVar("T")
+_ATTRIBUTE_CHARS = 1_000
 
 
 def has_hidden_text(text: str) -> bool:
@@ -112,20 +128,6 @@ def left_out(what: str) -> str:
     return f"[{what} left out]"
 
 
-# JOINED: Elements that enclose several layers. The opening and closing tags are layers of their
-# own.
-
-
-_SOURCE = "agent_entry/runtime/prompt/markup.py"
-# By the kind that is enclosed: the tag, and the noun for the "left out" line.
-ELEMENTS = {
-    "instructions": ("project_context", ""),
-    "skill": ("available_skills", "more skill"),
-    "episode": ("active_episodes", "more matching episode"),
-    "member_note": ("member_notes", "more note"),
-}
-
-
 def wrap(layers: list[Layer], *, dropped: int = 0) -> list[Layer]:
     """Enclose layers of one kind in their element, one per line. If none is sent, add no tags."""
     layers = [replace(layer, separator="\n") if layer.sent else layer for layer in layers]
@@ -152,3 +154,55 @@ def opening_layer(member: Layer, text: str) -> Layer:
 def closing_layer(member: Layer, text: str) -> Layer:
     layer = opening_layer(member, text)
     return replace(layer, id=f"{layer.id}.end", source=_SOURCE, separator="\n")
+
+
+@dataclass
+class Listing:
+    """Collects entries and counts what is cut, so that the prompt and the report both show it."""
+
+    tag: str
+    noun: str
+    max_entries: int
+    fix: str
+    oldest_first: bool = False
+    entries: list[str] = field(default_factory=list)
+    dropped: int = 0
+    shortened: int = 0
+    unreadable: int = 0
+
+    def clip(self, text: str, limit: int) -> str:
+        self.shortened += len(text) > limit
+        return clip(text, limit)
+
+    def attribute(self, text: str | None) -> str | None:
+        return text and self.clip(text, _ATTRIBUTE_CHARS)
+
+    def first(self, rows: list[T | None]) -> list[T]:
+        readable = [row for row in rows if row is not None]
+        self.unreadable += len(rows) - len(readable)
+        self.dropped += max(0, len(readable) - self.max_entries)
+        return readable[: self.max_entries]
+
+    def newest(self, rows: list[T | None]) -> list[T]:
+        return self.first(rows[::-1])[::-1]
+
+    def fill(self, layer: Layer, **attributes: object) -> list[Layer]:
+        """Return the layer with this list as its text, or no layer if there was no input."""
+        if not self.entries:
+            return [layer.excluded(self._why())] if self.unreadable else []
+        lost = self.dropped + self.unreadable
+        marker = [left_out(counted(lost, self.noun))] if lost else []
+        body = marker + self.entries if self.oldest_first else self.entries + marker
+        lines = [opening(self.tag, **attributes), *body, f"</{self.tag}>"]
+        layer = replace(layer, text="\n".join(lines))
+        return [layer.clipped(self._why()) if lost or self.shortened else layer]
+
+    def _why(self) -> Notice:
+        causes = (
+            (self.dropped, self.noun, "left out to stay within the limit"),
+            (self.shortened, "long text", "shortened"),
+            (self.unreadable, "row", "left out for a missing or unusable field"),
+        )
+        cause = "; ".join(f"{counted(count, noun)} {what}" for count, noun, what in causes if count)
+        fix = self.fix if self.dropped or self.shortened else "Check what the host sends."
+        return Notice(f"{cause}.", fix)

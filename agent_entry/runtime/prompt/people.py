@@ -6,11 +6,10 @@ from operator import attrgetter
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Caller, Member, Roster
 from agent_entry.runtime.prompt import kinds, markup
-from agent_entry.runtime.prompt.episodes import WordIndex, words
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
+from agent_entry.runtime.prompt.keywords import WordIndex, words
 from agent_entry.runtime.prompt.layers import Layer
-from agent_entry.runtime.prompt.listing import Listing
-from agent_entry.runtime.prompt.markup import wrap
+from agent_entry.runtime.prompt.markup import Listing, wrap
 from agent_entry.runtime.text import repair
 
 MAX_MEMBERS = 500

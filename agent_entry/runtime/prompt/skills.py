@@ -1,4 +1,7 @@
-"""The catalogue of skills, with a reason for each one that is not listed."""
+"""Find skill files by pi's rules, and build their catalogue.
+
+A skill that is not listed, such as a misplaced one, gets an excluded layer with the reason.
+"""
 
 import re
 from collections import deque
@@ -27,6 +30,29 @@ _MISPLACED = Notice(
 )
 _CODE = re.compile(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^`\n]++)`")
 _COMMAND = re.compile(r"(?:^|[|;&]|\$\()[ \t$]*+([\w.-]++)(?=[ \t]|$)", re.MULTILINE)
+
+FOLDER = ".pi/skills"
+MAX_DEPTH = 16
+# The search runs for every message, and a skill may contain a large tree of its own.
+MAX_PASSED_OVER = 500
+
+_MOVE_UP = "Move it up, beside the other skills."
+_NESTED = Notice("It lies inside another skill.", _MOVE_UP, fault=True)
+_TOO_DEEP = Notice(f"It lies over {MAX_DEPTH} folders deep.", _MOVE_UP, fault=True)
+_HIDDEN = Notice("Its folder's name begins with a dot.", "Rename the folder.", fault=True)
+_MISNAMED = Notice("Its name is not exactly SKILL.md.", "Rename it.", fault=True)
+_DANGLING = Notice("It is a broken symlink.", "Put the skill itself there.", fault=True)
+_UNSEARCHED = Notice(
+    f"No skill is read from here, and the search for stray ones ended after {MAX_PASSED_OVER} "
+    "folders.",
+    "Keep large trees out of the skills' folders.",
+)
+_LOOKALIKES = ("skill.md", "skills.md", "skill.md.txt", "skill.md.md", "skill.txt")
+_NEVER = ("node_modules", ".git")
+TOOLING = (*_NEVER, ".venv", "venv", "__pycache__")
+
+# Each path, with the reason if its location rules it out. A folder's path ends in a slash.
+Found = Iterator[tuple[str, Notice | None]]
 
 
 def skill_layers(global_dir: Mount, workspace: Mount, denied: list[str]) -> list[Layer]:
@@ -140,33 +166,6 @@ def _entry(name: str, description: str, places: dict[str, str]) -> str:
     fields = {"name": name, "description": markup.clip(description, _DESCRIPTION_CHARS), **places}
     lines = [f"    {markup.element(tag, value)}" for tag, value in fields.items()]
     return "\n".join(["  <skill>", *lines, "  </skill>"])
-
-
-# JOINED: Find skill files by pi's rules, and also the misplaced ones that those rules skip.
-
-
-FOLDER = ".pi/skills"
-MAX_DEPTH = 16
-# The search runs for every message, and a skill may contain a large tree of its own.
-MAX_PASSED_OVER = 500
-
-_MOVE_UP = "Move it up, beside the other skills."
-_NESTED = Notice("It lies inside another skill.", _MOVE_UP, fault=True)
-_TOO_DEEP = Notice(f"It lies over {MAX_DEPTH} folders deep.", _MOVE_UP, fault=True)
-_HIDDEN = Notice("Its folder's name begins with a dot.", "Rename the folder.", fault=True)
-_MISNAMED = Notice("Its name is not exactly SKILL.md.", "Rename it.", fault=True)
-_DANGLING = Notice("It is a broken symlink.", "Put the skill itself there.", fault=True)
-_UNSEARCHED = Notice(
-    f"No skill is read from here, and the search for stray ones ended after {MAX_PASSED_OVER} "
-    "folders.",
-    "Keep large trees out of the skills' folders.",
-)
-_LOOKALIKES = ("skill.md", "skills.md", "skill.md.txt", "skill.md.md", "skill.txt")
-_NEVER = ("node_modules", ".git")
-TOOLING = (*_NEVER, ".venv", "venv", "__pycache__")
-
-# Each path, with the reason if its location rules it out. A folder's path ends in a slash.
-Found = Iterator[tuple[str, Notice | None]]
 
 
 def find_skills(mount: Mount, root: str, mistaken_roots: dict[str, Notice]) -> Found:

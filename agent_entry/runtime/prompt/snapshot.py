@@ -1,4 +1,4 @@
-"""Read every input once, so that each attempt, report and trace sees the same thing."""
+"""Read every input once, so that each attempt, report and trace sees the same layers."""
 
 import os
 from collections import Counter
@@ -10,15 +10,13 @@ from typing import Self
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Caller, Payload, Roster, identify
-from agent_entry.runtime.prompt import conversation, kinds, markup, people, platform, request
+from agent_entry.runtime.prompt import conversation, kinds, markup, people, platform
 from agent_entry.runtime.prompt.agents import AgentDefinition
-from agent_entry.runtime.prompt.episodes import episode_layers
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.prompt.guarded_files import is_unfinished
-from agent_entry.runtime.prompt.host_text import host_layers
-from agent_entry.runtime.prompt.instructions import NO_PERSONA
+from agent_entry.runtime.prompt.instructions import NO_PERSONA, host_layers
 from agent_entry.runtime.prompt.layers import Layer, without
-from agent_entry.runtime.prompt.memory import memory_layers
+from agent_entry.runtime.prompt.memory import episode_layers, memory_layers
 from agent_entry.runtime.prompt.platform import PiText
 from agent_entry.runtime.prompt.rule_files import read_rule_files
 from agent_entry.runtime.settings import Settings
@@ -33,6 +31,18 @@ UNFINISHED = Notice(
     "skills may hold a change that is not yet undone.",
     code="rules_unfinished",
 )
+
+_BY_CALLER = (platform.NETWORK, *platform.BY_PERMISSION)
+_LASTING = (kinds.MEMORY.name, kinds.PREFERENCES.name)
+_USER_ORDER = [*_LASTING] + [
+    kind.name
+    for kind in (
+        *(kinds.MEMBERS, kinds.MEMBER_NOTE),
+        *(kinds.HISTORY, kinds.AMBIENT),
+        *(kinds.EPISODE, kinds.ATTACHMENTS, kinds.CALLER, kinds.RUN_BUDGET, kinds.SCHEDULED_TASK),
+        *(kinds.PLATFORM, kinds.REPLY_ANCHOR, kinds.MESSAGE),
+    )
+]
 
 
 @dataclass(frozen=True)
@@ -98,20 +108,20 @@ class Snapshot:
     def for_subagent(
         self, agent: AgentDefinition, task: str, now: datetime, seconds_left: float
     ) -> Self:
-        clock = request.run_budget_layer(now.astimezone(self.zone), seconds_left)
+        clock = conversation.run_budget_layer(now.astimezone(self.zone), seconds_left)
         known = [layer for layer in self.user if layer.kind.name not in _CONVERSATION]
         known = [clock if layer.kind is clock.kind else layer for layer in known]
         return replace(
             self,
             rules=[*self.rules, agent.layer] if agent.layer.text else self.rules,
-            user=[*known, *request.message_layers(f"Task: {task}", "the parent agent")],
+            user=[*known, *conversation.message_layers(f"Task: {task}", "the parent agent")],
             agents={},
         )
 
 
 def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapshot:
     settings = inputs.settings
-    zone, notices = request.local_zone(settings)
+    zone, notices = conversation.local_zone(settings)
     files, agents, refusals, drift = read_rule_files(
         inputs.global_dir, inputs.workspace, inputs.caller.space, settings
     )
@@ -147,8 +157,8 @@ def _user_layers(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: floa
     fixed = settings.prompt_order == "cache"
     return [
         people.caller_layer(inputs.caller),
-        request.run_budget_layer(now, seconds_left),
-        *request.task_layers(inputs.task),
+        conversation.run_budget_layer(now, seconds_left),
+        *conversation.task_layers(inputs.task),
         *memory_layers(workspace),
         *episode_layers(workspace, payload.prompt),
         *conversation.history_layers(
@@ -159,10 +169,10 @@ def _user_layers(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: floa
         *people.note_layers(
             workspace, inputs.roster, payload.prompt, settings.member_notes, fixed_order=fixed
         ),
-        *request.preference_layers(payload.preferences),
-        *request.attachment_layers(payload.attachments, *place),
+        *conversation.preference_layers(payload.preferences),
+        *conversation.attachment_layers(payload.attachments, *place),
         *conversation.anchor_layers(payload.anchor_messages, zone),
-        *request.message_layers(payload.prompt),
+        *conversation.message_layers(payload.prompt),
     ]
 
 
@@ -175,24 +185,6 @@ def _with_unique_ids(layers: list[Layer]) -> list[Layer]:
         if seen[layer.id] > 1:
             unique[index] = replace(layer, id=f"{layer.id}~{seen[layer.id]}")
     return unique
-
-
-# JOINED: PROMPT_ORDER=cache: reorder the layers so that the most stable come first.
-#
-# A provider's prompt cache applies only up to the first character at which two prompts differ.
-
-
-_BY_CALLER = (platform.NETWORK, *platform.BY_PERMISSION)
-_LASTING = (kinds.MEMORY.name, kinds.PREFERENCES.name)
-_USER_ORDER = [*_LASTING] + [
-    kind.name
-    for kind in (
-        *(kinds.MEMBERS, kinds.MEMBER_NOTE),
-        *(kinds.HISTORY, kinds.AMBIENT),
-        *(kinds.EPISODE, kinds.ATTACHMENTS, kinds.CALLER, kinds.RUN_BUDGET, kinds.SCHEDULED_TASK),
-        *(kinds.PLATFORM, kinds.REPLY_ANCHOR, kinds.MESSAGE),
-    )
-]
 
 
 def for_cache(layers: list[Layer]) -> list[Layer]:
@@ -209,9 +201,6 @@ def for_cache(layers: list[Layer]) -> list[Layer]:
             user.append(replace(layer, shared=True) if layer.kind.name in _LASTING else layer)
     user.sort(key=lambda layer: _USER_ORDER.index(layer.wraps or layer.kind.name))
     return [*system, *(by_permission[name] for name in _BY_CALLER if name in by_permission), *user]
-
-
-# JOINED: Gather a run's inputs: settings, payload, caller and mounted folders.
 
 
 def gather_inputs(settings: Settings, payload: Payload) -> Inputs:

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.prompt import episodes, memory, people
 from agent_entry.runtime.prompt import files as mount_writer
+from agent_entry.runtime.prompt import memory, people
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 
 FOLDER = ".memory-history"
@@ -37,7 +37,7 @@ MOST_BYTES = 32 * MEGABYTE
 MOST_FILES = 20_000
 
 _INDEX, _LEASE, _TEXTS = (f"{FOLDER}/{name}" for name in ("index.json", "lease.json", "texts"))
-_FOLDERS = (people.NOTES_FOLDER, episodes.FOLDER)
+_FOLDERS = (people.NOTES_FOLDER, memory.EPISODES_FOLDER)
 _PATH = re.compile(rf"{re.escape(memory.PATH)}|({'|'.join(_FOLDERS)})/[^./\0][^/\0]*\.(?i:md)")
 _HASH = re.compile("[0-9a-f]{64}")
 _LEASE_SECONDS = 2 * POLL_SECONDS

@@ -15,7 +15,7 @@ from agent_entry.cli.project.space import EXCLUSIVE_KEYS
 from agent_entry.runtime.early_settings import NETWORK_ADDITION, PASSED_BY_COMPANION
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.payload import ALL_PERMISSIONS
-from agent_entry.runtime.prompt.host_text import CHARACTER_HEADING
+from agent_entry.runtime.prompt.instructions import CHARACTER_HEADING
 
 _SOURCES = Path(__file__).parent / "extension"
 # Constants that the extension and a preview share. `install` writes them into constants.ts.

@@ -15,10 +15,8 @@ from agent_entry.runtime.prompt import markup, wording
 from agent_entry.runtime.prompt.agents import TOOL_NAME
 from agent_entry.runtime.prompt.snapshot import Snapshot
 from agent_entry.runtime.record.journal import Journal
-from agent_entry.runtime.record.memory import MemoryRecorder
-from agent_entry.runtime.record.network import NetworkRecorder
+from agent_entry.runtime.record.recorders import MemoryRecorder, NetworkRecorder, UsageMeter
 from agent_entry.runtime.record.rules import RuleWatch
-from agent_entry.runtime.record.transcript import UsageMeter
 from agent_entry.runtime.settings import Model, Settings
 
 _NOTE_CHARS = 2_000
