@@ -88,7 +88,8 @@ ENTRYPOINT ["/usr/local/bin/agent-entry"]
 
 # This bytecode is checked against its source on each import, so what grep finds is what runs.
 COPY container/bin/agent-entry container/bin/mrctl /usr/local/bin/
-COPY agent_entry /app/agent_entry
+COPY agent_entry/__init__.py /app/agent_entry/
+COPY agent_entry/runtime /app/agent_entry/runtime
 RUN python3 -m compileall -q --invalidation-mode checked-hash /app/agent_entry \
  && chmod -R u=rwX,go=rX /app \
  && chmod 755 /usr/local/bin/agent-entry /usr/local/bin/mrctl

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 
 from agent_entry import __version__
-from agent_entry.runtime.early_settings import variable
+from agent_entry.runtime.command import RUN_HELP, command_line
 from agent_entry.runtime.errors import EntryError, UsageError
 
 # Each is a module in commands/, with EXAMPLE, add_arguments(parser) and run(arguments, environ).
@@ -37,17 +37,6 @@ commands:
 
 Each command has --help. Example: agent-entry demo
 """
-_RUN_HELP = """\
-usage: agent-entry [run]
-
-Answer one message. The Mercury host runs this in a container.
-
-It reads $IO_DIR/input.json and writes $IO_DIR/result.json. Without IO_DIR it
-reads stdin and prints the result. It takes no flags: every setting comes from
-the environment. The exit status is 0 for a reply and 1 for an error.
-
-To try a message yourself, use `agent-entry ask`.
-"""
 _NO_WINDOWS = "agent-entry does not run on Windows itself. Run it inside WSL: `wsl --install`."
 
 
@@ -55,10 +44,7 @@ def main() -> int:
     if sys.platform == "win32":
         print(_NO_WINDOWS, file=sys.stderr)
         return 1
-    if sys.getfilesystemencoding() == "ascii":
-        # Arguments, paths and variables come in any script, and Python picks their codec only once.
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    name, *arguments = sys.argv[1:] or ["--help" if _started_by_a_person() else "run"]
+    name, *arguments = command_line()
     try:
         return _dispatch(name, arguments)
     except EntryError as error:
@@ -71,10 +57,6 @@ def main() -> int:
     except BrokenPipeError:  # Whoever started a run has stopped listening.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-
-
-def _started_by_a_person() -> bool:
-    return os.isatty(0) and not variable(os.environ, "IO_DIR")
 
 
 def _dispatch(name: str, arguments: list[str]) -> int:
@@ -90,7 +72,7 @@ def _dispatch(name: str, arguments: list[str]) -> int:
         if name == "--version":
             print(__version__)
         elif name == "run" and arguments[0] in _HELP_FLAGS:
-            print(_RUN_HELP, end="")
+            print(RUN_HELP, end="")
         elif name in ("help", *_HELP_FLAGS):
             commands = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
             print(_HELP.format(commands=commands), end="")
@@ -105,13 +87,7 @@ def _run_command(name: str, arguments: list[str]) -> int:
 
     from agent_entry.cli.commands.common.console import Parser
 
-    try:
-        command = import_module(f"agent_entry.cli.commands.{name}")
-    except ModuleNotFoundError as error:
-        raise EntryError(
-            f"`{name}` needs the package {error.name}, which is not installed here. "
-            "Run it outside the image, from a `pip install` of agent-entry."
-        ) from None
+    command = import_module(f"agent_entry.cli.commands.{name}")
     parser = Parser(
         prog=f"agent-entry {name}",
         description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}.",

@@ -1,12 +1,15 @@
-"""Turn bytes from outside into text and values that are safe to encode again."""
+"""Turn bytes from outside into text and values, and print those safely."""
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# Control characters but tab and newline, and the overrides that reorder what follows them.
+_ACTIVE = "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 MAX_YAML_DEPTH = 32
 # How many values and characters the aliases of one document may repeat.
@@ -30,6 +33,31 @@ def decode(data: bytes, *, whole: bool = True) -> Decoded:
 def repair(text: str) -> str:
     """Replace lone surrogates, such as half an emoji, which no encoder accepts."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def inert(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    return re.sub(_ACTIVE, lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def escape_line(text: str) -> str:
+    """Spell out newlines too: a newline in a name could forge a line of a report."""
+    return inert(text).replace("\n", "\\u000a")
+
+
+def print_json(value: Any) -> None:
+    # `inert` writes JSON's own escapes, so the value is unchanged.
+    print(inert(json.dumps(value, indent=2, ensure_ascii=False)))
+
+
+def print_prompts(system: str, user: str, only: str | None) -> None:
+    """Print prompts exactly, unless a terminal would obey something in them."""
+    both = f"===== system prompt =====\n{system}\n===== user prompt =====\n{user}\n"
+    text = both if only is None else system if only == "system" else user
+    if sys.stdout.isatty():
+        text = inert(text).removesuffix("\n") + "\n"
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
 
 
 def parse_json(text: str) -> Any:

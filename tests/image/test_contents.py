@@ -40,7 +40,9 @@ def test_only_the_locked_packages_are_installed_and_none_is_for_the_commands(ima
     assert not [name for name in installed if name.startswith(("rich=", "docker="))]
 
 
-def test_a_command_that_needs_a_missing_package_says_where_to_run_it(image):
+def test_the_image_has_only_the_runtime_and_says_where_to_run_other_commands(image):
+    listed = shell(image, "ls /app/agent_entry").split()
+    assert set(listed) == {"__init__.py", "__pycache__", "runtime"}
     done = call("docker", "run", "--rm", image, "verify", check=False)
     assert done.returncode == 1
     assert "Run it outside the image" in done.stderr

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.container import PROFILES, call, shell
+from tests.support.container import PROFILES, REPOSITORY, call, shell
 
+SCRIPTED = "agent_entry/cli/image/scripted"
 POLICY = "good.test, good.test:8080, good.test:25, listed.test, *.wild.test, 127.0.0.2:3128"
 POLICY += ", 127.0.0.2:53"
 
@@ -17,6 +18,7 @@ POLICY += ", 127.0.0.2:53"
 def attempt(image, needs_landlock, tmp_path_factory):
     inside = tmp_path_factory.mktemp("network") / "inside"
     shutil.copytree(Path(__file__).with_name("inside"), inside)
+    shutil.copytree(REPOSITORY / SCRIPTED, inside / SCRIPTED)
     (inside / "resolv.conf").write_text("nameserver 127.0.0.53\nsearch lan\n")
     (inside / "hosts").write_text("127.0.0.1 localhost\n127.0.0.4 listed.test\n")
     call("chmod", "-R", "a+rX", inside)
@@ -29,7 +31,7 @@ def attempt(image, needs_landlock, tmp_path_factory):
     flags += [f"--volume={inside}/{name}:/etc/{name}:ro" for name in ("resolv.conf", "hosts")]
 
     def run(policy, *more):
-        script = f"PYTHONPATH=/app python3 /inside/network.py '{policy}'"
+        script = f"python3 /inside/network.py '{policy}'"
         report = json.loads(shell(image, script, *flags, *more))
         assert report["result"]["ok"], report
         return report

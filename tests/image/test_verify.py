@@ -65,14 +65,14 @@ class TestWithAnImage:
             image,
             new_tag(),
             "USER root",
-            "RUN rm /usr/bin/rg /app/agent_entry/cli/commands/setup.py",
+            "RUN rm /usr/bin/rg /app/agent_entry/runtime/inspect.py",
             "RUN touch /app/agent_entry/extra.py",
             "ENV BUN_INSTALL=/root/.bun",
             'ENTRYPOINT ["true"]',
         )
         failed = problems(checkout.verify(damaged, "--json"))
         assert failed["files"].splitlines() == [
-            "not in the image: agent_entry/cli/commands/setup.py",
+            "not in the image: agent_entry/runtime/inspect.py",
             "only in the image: agent_entry/extra.py",
         ]
         assert "not those that it was built with" in failed["label"]

@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_entry.cli.commands.common.console import print_json
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.traces.compare import compare, parting
 from agent_entry.cli.traces.index import TraceFile
@@ -25,6 +24,7 @@ from agent_entry.cli.views.terminal.trace_list import draw_list
 from agent_entry.cli.views.terminal.trace_stats import draw_stats
 from agent_entry.cli.views.trace_json import trace_json
 from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.text import print_json
 from tests.support.bot import write
 from tests.support.people import (
     TRACE_V1,

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from agent_entry.cli.commands.common.console import add_json_flag, print_json
+from agent_entry.cli.commands.common.console import add_json_flag
 from agent_entry.cli.project import Project, add_project_flag, stored_text
 from agent_entry.cli.project.approving import approve, choices, restore
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.prompt import approval
 from agent_entry.runtime.prompt.snapshot import Inputs
-from agent_entry.runtime.text import counted, first_few
+from agent_entry.runtime.text import counted, first_few, print_json
 
 EXAMPLE = "agent-entry approve --project ~/my-bot --space main"
 

@@ -4,12 +4,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 from agent_entry.cli.commands import trial_options
-from agent_entry.cli.commands.common.console import print_json
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.commands.inspect import add_reply_flag
 from agent_entry.cli.project import add_task_flag
 from agent_entry.cli.views.terminal.samples import draw_bill, draw_question, draw_samples
 from agent_entry.cli.views.trial_json import bill_json, sample_json, scene_json
+from agent_entry.runtime.text import print_json
 
 EXAMPLE = 'agent-entry ask "When do we start?" --repeat 3 --without memory'
 

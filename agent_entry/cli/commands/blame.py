@@ -9,7 +9,6 @@ from pydantic import ValidationError
 
 from agent_entry.cli.commands import trial_options
 from agent_entry.cli.commands.common import formats
-from agent_entry.cli.commands.common.console import print_json
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project import add_task_flag
 from agent_entry.cli.trials.assertions import RUBRIC, Assertion
@@ -22,7 +21,7 @@ from agent_entry.cli.views.terminal.verdict import draw_verdict
 from agent_entry.cli.views.trial_json import bill_json, blame_json, scene_json
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.settings import describe
-from agent_entry.runtime.text import repair
+from agent_entry.runtime.text import print_json, repair
 
 EXAMPLE = 'agent-entry blame --message "When do we start?" --says 18:30'
 

@@ -4,13 +4,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from agent_entry.cli.commands.common.console import add_json_flag, complain, print_json
+from agent_entry.cli.commands.common.console import add_json_flag, complain
 from agent_entry.cli.project import add_profile_flag, add_project_flag
 from agent_entry.cli.project.advice import advise
 from agent_entry.cli.project.dumping import differences
 from agent_entry.cli.project.findings import find_all
 from agent_entry.cli.project.profile_folder import ProfileProject, open_project
 from agent_entry.cli.views.terminal import open_screen
+from agent_entry.runtime.text import print_json
 
 EXAMPLE = "agent-entry check --project ~/my-bot --space main"
 

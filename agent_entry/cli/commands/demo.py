@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agent_entry.cli.commands.common.console import add_json_flag, one_line, print_json
+from agent_entry.cli.commands.common.console import add_json_flag
 from agent_entry.cli.commands.common.screen import Screen, progress
 from agent_entry.cli.commands.trial_options import chosen_model
 from agent_entry.cli.image.pi.install import ensure_pi
@@ -28,6 +28,7 @@ from agent_entry.cli.trials.situation import Situation
 from agent_entry.cli.views.terminal.tour import Tour, draw_tour
 from agent_entry.cli.views.trace_json import trace_json
 from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.text import escape_line, print_json
 
 EXAMPLE = "agent-entry demo --keep club"
 
@@ -71,7 +72,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="agent-entry-")))
         project = example.create(arguments.keep or scratch / "club", choice)
         if arguments.model:
-            stack.enter_context(progress(lambda: f"waiting for {one_line(str(choice))}"))
+            stack.enter_context(progress(lambda: f"waiting for {escape_line(str(choice))}"))
         asked = Situation(message=message, space=example.SPACE, caller=example.CALLER)
         shell = users_variables(environ_of_run)
         scene = set_scene(project, asked, None, scratch, shell_variables=shell)

@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
-from agent_entry.cli.commands.common.console import add_json_flag, print_json
+from agent_entry.cli.commands.common.console import add_json_flag
 from agent_entry.cli.project import Project, add_project_flag
 from agent_entry.cli.project.dumping import dump
 from agent_entry.cli.views.terminal import open_screen
-from agent_entry.runtime.text import counted
+from agent_entry.runtime.text import counted, print_json
 
 EXAMPLE = "agent-entry dump --project ~/my-bot --space main ~/my-profile"
 

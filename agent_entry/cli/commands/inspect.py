@@ -14,7 +14,7 @@ from pathlib import Path
 from select import select
 
 from agent_entry.cli.commands.common import formats, outline
-from agent_entry.cli.commands.common.console import complain, print_json
+from agent_entry.cli.commands.common.console import complain
 from agent_entry.cli.image.pi.install import ensure_pi
 from agent_entry.cli.project import (
     Project,
@@ -42,7 +42,7 @@ from agent_entry.runtime.preview import Preview, preview
 from agent_entry.runtime.prompt.snapshot import gather_inputs
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.settings import Settings
-from agent_entry.runtime.text import first_few, repair
+from agent_entry.runtime.text import first_few, print_json, print_prompts, repair
 
 EXAMPLE = 'agent-entry inspect --space main --grep language "When do we run?"'
 
@@ -211,7 +211,7 @@ def _present(
                 f"agent-entry: Any text that extensions add ({first_few(others, 5)}) is missing "
                 "here, as only a running host knows it. `traces show --prompt` has it."
             )
-        formats.print_prompts(report.system, report.user, arguments.only)
+        print_prompts(report.system, report.user, arguments.only)
     elif arguments.html and not arguments.json:
         return
     elif screen := open_screen(environ, as_json=arguments.json):

@@ -6,18 +6,14 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from agent_entry import IMAGE
-from agent_entry.cli.commands.common.console import (
-    add_json_flag,
-    confirm,
-    is_interactive,
-    print_json,
-)
+from agent_entry.cli.commands.common.console import add_json_flag, confirm, is_interactive
 from agent_entry.cli.project import Project, add_project_flag, companion, switching
 from agent_entry.cli.project.advice import Advice, before_switching
 from agent_entry.cli.project.config import Config
 from agent_entry.cli.project.switching import PASSWORDS, RECOMMENDED, line
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.early_settings import PREFIX
+from agent_entry.runtime.text import print_json
 
 if TYPE_CHECKING:
     from agent_entry.cli.commands.common.screen import Screen

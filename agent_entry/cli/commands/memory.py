@@ -5,13 +5,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 from agent_entry.cli import matching
-from agent_entry.cli.commands.common.console import add_action, add_json_flag, complain, print_json
+from agent_entry.cli.commands.common.console import add_action, add_json_flag, complain
 from agent_entry.cli.project import Project, add_project_flag, memory_log
 from agent_entry.cli.project.memory_log import Entry
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.record.history import MOST_DAYS
-from agent_entry.runtime.text import counted, repair
+from agent_entry.runtime.text import counted, print_json, repair
 
 EXAMPLE = 'agent-entry memory log --grep "pay to"'
 

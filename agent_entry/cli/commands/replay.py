@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agent_entry.cli.commands import trial_options
-from agent_entry.cli.commands.common.console import print_json, warn
+from agent_entry.cli.commands.common.console import warn
 from agent_entry.cli.commands.common.screen import Screen, excerpt
 from agent_entry.cli.matching import contains
 from agent_entry.cli.traces.schema import Report
@@ -16,7 +16,7 @@ from agent_entry.cli.views.terminal.samples import draw_bill, draw_question, dra
 from agent_entry.cli.views.trial_json import bill_json, sample_json, scene_json
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.record.redact import Redactor
-from agent_entry.runtime.text import repair
+from agent_entry.runtime.text import print_json, repair
 from agent_entry.runtime.trial.hooks import matches
 
 EXAMPLE = "agent-entry replay --save-test behaviour.yaml --expect 19:00 --reject 18:30"

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from agent_entry.cli.commands import trial_options
 from agent_entry.cli.commands.common import formats
-from agent_entry.cli.commands.common.console import print_json
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project.profile_folder import ProfileProject
 from agent_entry.cli.project.project import Options
@@ -19,6 +18,7 @@ from agent_entry.cli.views.terminal.samples import draw_bill
 from agent_entry.cli.views.terminal.suite import draw_outcomes
 from agent_entry.cli.views.trial_json import bill_json, outcome_json
 from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.text import print_json
 
 EXAMPLE = "agent-entry test --repeat 5 --junit report.xml"
 

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from agent_entry import IMAGE
-from agent_entry.cli.commands.common.console import add_json_flag, inert, print_json
+from agent_entry.cli.commands.common.console import add_json_flag
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.image import manifest, probe, safety
 from agent_entry.cli.image.checks import (
@@ -24,6 +24,7 @@ from agent_entry.cli.project import Project, skill_access, startup
 from agent_entry.cli.views.terminal.checks import show
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.text import inert, print_json
 
 # No real heading here, or a search of the image would find it in this very file.
 EXAMPLE = 'agent-entry verify mercury-agent:python --marker "words that you added"'

@@ -1,4 +1,4 @@
-"""Hash each file of the package, and compute one digest over those hashes.
+"""Hash each file that goes into the image, and compute one digest over those hashes.
 
 build.sh runs this file as a script to label the image, with whatever Python the machine has. So it
 imports nothing from the package, and keeps to old syntax.
@@ -23,8 +23,9 @@ def belongs(name: str) -> bool:
 
 
 def installed_files(package: Path = PACKAGE) -> dict[str, bytes]:
-    """Return the content of each file of the package, keyed by its path in the package."""
-    paths = {path.relative_to(package).as_posix(): path for path in package.rglob("*")}
+    """Return the content of each file that the image gets, keyed by its path in the package."""
+    shipped = [package / "__init__.py", *package.glob("runtime/**/*")]
+    paths = {path.relative_to(package).as_posix(): path for path in shipped}
     return {
         name: path.read_bytes() for name, path in paths.items() if belongs(name) and path.is_file()
     }

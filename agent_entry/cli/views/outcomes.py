@@ -4,11 +4,10 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from agent_entry.cli.commands.common.console import inert
 from agent_entry.cli.trials.sample import Call, Sample
 from agent_entry.cli.trials.scene import Scene
 from agent_entry.cli.trials.suite import Checked, Outcome
-from agent_entry.runtime.text import first_few
+from agent_entry.runtime.text import first_few, inert
 
 _JUNIT_TAGS = {"failed": "failure", "error": "error", "unfinished": "error"}
 MARKS = {"passed": "pass", "failed": "FAIL", "error": "ERROR", "unfinished": "STOP"}

@@ -106,6 +106,7 @@ def io_uring():
 
 
 def listener():
+    sys.path.append("/app")
     from agent_entry.runtime.sandbox import shell
 
     return shell.load([shell.ALLOW], listen=True) >= 0

@@ -4,9 +4,7 @@ A closed pipe does not change the exit status, and no printed text can control t
 """
 
 import io
-import json
 import os
-import re
 import sys
 import textwrap
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
@@ -15,14 +13,12 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 from agent_entry.runtime.errors import EntryError
-
-# Control characters but tab and newline, and the overrides that reorder what follows them.
-_ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from agent_entry.runtime.text import escape_line
 
 
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(one_line(message))  # It quotes the arguments as they were given.
+        super().error(escape_line(message))  # It quotes the arguments as they were given.
 
 
 def add_action(actions: Any, command: str, purpose: str, example: str) -> ArgumentParser:
@@ -41,26 +37,11 @@ def add_json_flag(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
-def inert(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
-    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
-def one_line(text: str) -> str:
-    """Spell out newlines too: a newline in a name could forge a line of the report."""
-    return inert(text).replace("\n", "\\u000a")
-
-
-def print_json(value: Any) -> None:
-    # `inert` writes JSON's own escapes, so the value is unchanged.
-    print(inert(json.dumps(value, indent=2, ensure_ascii=False)))
-
-
 def complain(message: str) -> None:
     """Print a message on stderr: wrapped on a terminal, and on one line in a log."""
     if not sys.stderr:
         return
-    line = one_line(message)
+    line = escape_line(message)
     if sys.stderr.isatty() and (width := os.get_terminal_size(sys.stderr.fileno()).columns):
         line = textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False)
     print(line, file=sys.stderr)

@@ -2,11 +2,10 @@
 
 import os
 import stat
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from agent_entry.cli.commands.common.console import add_json_flag, complain, inert
+from agent_entry.cli.commands.common.console import add_json_flag, complain
 from agent_entry.runtime.errors import EntryError, UsageError
 
 _DOCTYPE = b"<!doctype html"
@@ -32,15 +31,6 @@ def check_format_flags(arguments: Namespace) -> None:
         raise UsageError("Give --prompt or --json, not both. The JSON holds the prompts too.")
     if arguments.only and not arguments.prompt:
         raise UsageError("--only chooses what --prompt prints. Add --prompt.")
-
-
-def print_prompts(system: str, user: str, only: str | None) -> None:
-    both = f"===== system prompt =====\n{system}\n===== user prompt =====\n{user}\n"
-    text = both if only is None else system if only == "system" else user
-    if sys.stdout.isatty():
-        text = inert(text).removesuffix("\n") + "\n"
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
 
 
 def is_writable(file: Path) -> bool:

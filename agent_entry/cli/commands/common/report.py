@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
 from pydantic_core import core_schema
 
-from agent_entry.cli.commands.common.console import print_json
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.text import print_json
 
 T = TypeVar("T")
 

@@ -21,8 +21,8 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
-from agent_entry.cli.commands.common.console import one_line
 from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.text import escape_line
 
 # The width of output that does not go to a terminal.
 WIDTH = 80
@@ -47,7 +47,7 @@ def text(*pieces: str | tuple[str, str]) -> Text:
     joined = Text()
     for piece in pieces:
         words, style = (piece, "") if isinstance(piece, str) else piece
-        joined.append(one_line(words).replace("\t", "    "), style)
+        joined.append(escape_line(words).replace("\t", "    "), style)
     return joined
 
 

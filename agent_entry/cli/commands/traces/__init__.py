@@ -9,7 +9,7 @@ from datetime import UTC
 from pathlib import Path
 
 from agent_entry.cli.commands.common import formats
-from agent_entry.cli.commands.common.console import add_action, add_json_flag, print_json, warn
+from agent_entry.cli.commands.common.console import add_action, add_json_flag, warn
 from agent_entry.cli.commands.traces import export
 from agent_entry.cli.commands.traces.filters import (
     add_filters,
@@ -29,7 +29,7 @@ from agent_entry.cli.views.trace_json import comparison_json, summary_json, trac
 from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.record.trace import expire
-from agent_entry.runtime.text import counted
+from agent_entry.runtime.text import counted, print_json, print_prompts
 
 EXAMPLE = "agent-entry traces show --project ~/my-bot"
 
@@ -156,7 +156,7 @@ def _show(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str])
     if arguments.prompt:
         warn(*map(str, trace.warnings))
         request = _request(trace, 1 if arguments.request is None else arguments.request)
-        formats.print_prompts(request.system, request.user, arguments.only)
+        print_prompts(request.system, request.user, arguments.only)
     elif arguments.html and not arguments.json:
         return
     elif screen := open_screen(environ, as_json=arguments.json):

@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 
-from agent_entry.cli.commands.common.console import print_json, warn
+from agent_entry.cli.commands.common.console import warn
 from agent_entry.cli.commands.traces.filters import (
     add_filters,
     is_filtered,
@@ -17,7 +17,7 @@ from agent_entry.cli.traces.index import name_of
 from agent_entry.cli.traces.read import Trace, parse_trace, read_trace
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.errors import EntryError, UsageError
-from agent_entry.runtime.text import counted
+from agent_entry.runtime.text import counted, print_json
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _PATH = "/v1/traces"

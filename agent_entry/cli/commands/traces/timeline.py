@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 from agent_entry.cli.commands.common import outline
-from agent_entry.cli.commands.common.console import one_line
 from agent_entry.cli.traces import analysis
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.traces.schema import (
@@ -19,7 +18,7 @@ from agent_entry.cli.traces.schema import (
     ToolCall,
 )
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.text import counted
+from agent_entry.runtime.text import counted, escape_line
 
 Tone = Literal["request", "model", "tool", "good", "bad"]
 
@@ -153,7 +152,7 @@ def subject(call: ToolCall) -> str:
         named = [task for task in tasks if isinstance(task, dict) and "agent" in task]
         if named:
             return "; ".join(f"{task['agent']}: {task.get('task')}" for task in named)
-    about = given.get("command") or one_line(str(given.get("path") or ""))
+    about = given.get("command") or escape_line(str(given.get("path") or ""))
     return str(about or json.dumps(given, ensure_ascii=False))
 
 
@@ -206,11 +205,11 @@ def facts(trace: Trace) -> dict[str, str]:
 def opened(trace: Trace) -> dict[str, str]:
     """List the files and skills that the run opened or changed, with a line for each file."""
     files = [
-        f"{one_line(file.path)} ({file.tool}{', failed' if file.failed else ''})"
+        f"{escape_line(file.path)} ({file.tool}{', failed' if file.failed else ''})"
         for file in analysis.files_opened(trace)
     ]
     skills = analysis.skills_opened(trace)
-    used = ", ".join(one_line(name) for name, was_opened in skills.items() if was_opened)
+    used = ", ".join(escape_line(name) for name, was_opened in skills.items() if was_opened)
     return {
         "files": "\n".join(files) or "none",
         "skills": f"{used or 'none'} (of {len(skills):,} on offer)",
@@ -223,7 +222,7 @@ def _changed(result: Result | None) -> dict[str, str]:
     more = (
         [] if result.changed_complete else ["(the workspace is too large to be sure of the rest)"]
     )
-    return {"changed": "\n".join([*map(one_line, result.changed), *more]) or "none"}
+    return {"changed": "\n".join([*map(escape_line, result.changed), *more]) or "none"}
 
 
 def unlisted(trace: Trace) -> list[Notice]:

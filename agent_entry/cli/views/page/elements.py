@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from agent_entry.cli.commands.common.console import one_line
 from agent_entry.cli.commands.common.screen import representative
 from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.text import escape_line
 
 _PROMPT_TAG = re.compile(r"(</?[a-z_]+(?: [^<>]*)?>)")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
@@ -108,4 +108,4 @@ def _line(line: str) -> Html:
 
 def _escape(text: str) -> str:
     """Escape one line. A newline is spelt out, so split a longer text first."""
-    return html.escape(one_line(text))
+    return html.escape(escape_line(text))

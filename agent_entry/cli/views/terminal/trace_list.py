@@ -7,11 +7,10 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
-from agent_entry.cli.commands.common.console import one_line
 from agent_entry.cli.commands.common.screen import Screen, dollars, text
 from agent_entry.cli.traces.index import Summary
 from agent_entry.runtime.record.trace import VERSION
-from agent_entry.runtime.text import counted
+from agent_entry.runtime.text import counted, escape_line
 
 _TITLES = ("started, UTC ", "run", "space", "caller", "result", "time", "cost", "message")
 _RUN, _SPACE, _CALLER = 1, 2, 3
@@ -51,7 +50,7 @@ def _cells(one: Summary, noticed: bool | None, unpriced: bool | None) -> tuple[s
     started = f"{one.started:%b %d %H:%M}"
     cost = "" if one.cost is None else dollars(one.cost, partial=bool(unpriced))
     status = f"{one.status}!" if noticed else one.status
-    names = map(one_line, (one.name, one.space, one.caller))
+    names = map(escape_line, (one.name, one.space, one.caller))
     return started, *names, status, took[:6], cost, " ".join(one.message.split())
 
 
@@ -81,7 +80,7 @@ def _row(width: int, widths: list[int], cells: tuple[str, ...]) -> str:
 
 @lru_cache(maxsize=1024)  # The same few spaces and callers fill most rows.
 def _fit(words: str, width: int) -> str:
-    words = one_line(words).replace("\t", " ")
+    words = escape_line(words).replace("\t", " ")
     if cell_len(words) > width:
         return f"{set_cell_size(words, width - 1)}…"
     return set_cell_size(words, width)
