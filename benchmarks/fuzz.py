@@ -15,9 +15,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["agent_entry"]):
+    from agent_entry.cli.commands.traces.show import TraceReport
     from agent_entry.cli.traces.read import parse_trace
-    from agent_entry.cli.views.page import trace_page
-    from agent_entry.cli.views.trace_json import trace_json
     from agent_entry.runtime.errors import SettingError
     from agent_entry.runtime.network_policy import NetworkPolicy, address_of, name_of, scope_of
     from agent_entry.runtime.pi.events import EventReader, text_of
@@ -46,9 +45,9 @@ def read_events(data):
 
 
 def read_trace(data):
-    trace = parse_trace(data)
-    json.dumps(trace_json("fuzz", trace), allow_nan=False)
-    trace_page("fuzz", trace).encode()
+    report = TraceReport.of("fuzz", parse_trace(data))
+    json.dumps(report.dump(), allow_nan=False)
+    report.page().encode()
 
 
 def read_network(data):

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shutil
@@ -12,7 +11,6 @@ from tests.support.bot import bash, wait_for, write
 from tests.support.people import (
     HOSTILE,
     TRACE_V1,
-    as_in_the_image,
     as_trace,
     call,
     call_json,
@@ -261,11 +259,6 @@ def test_a_project_gives_the_folder_and_the_days(tmp_path):
     assert call_json("traces", "prune", "--project", tmp_path)["removed"] == []
     write(tmp_path / ".env", "MERCURY_TRACE_TTL_DAYS=2\n")
     assert call_json("traces", "prune", "--project", tmp_path)["removed"] == [trace.name]
-
-
-def test_without_rich_reports_are_json(folder):
-    shown = call("traces", "show", name(1), "--dir", folder, env=as_in_the_image(folder)).stdout
-    assert json.loads(shown)["result"]["ok"]
 
 
 @pytest.mark.parametrize(

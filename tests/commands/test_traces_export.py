@@ -16,7 +16,6 @@ from tests.support.people import (
     TRACE_V1,
     TRACE_V1_FULL,
     as_trace,
-    at_start_up,
     call,
     call_json,
     fixture_lines,
@@ -148,12 +147,6 @@ def test_a_refusal_is_an_error_that_quotes_no_key(collector):
     error = call("traces", "export", TRACE_V1, "--otlp", collector.url, env=env, code=1).stderr
     assert "401" in error
     assert "dummy-key" not in error
-
-
-def test_without_the_sdk_it_says_where_to_run(collector, tmp_path):
-    env = at_start_up(tmp_path, "import sys\nsys.modules['opentelemetry'] = None")
-    error = call("traces", "export", TRACE_V1, "--otlp", collector.url, env=env, code=1).stderr
-    assert "outside the image" in error
 
 
 def partly(rejected):

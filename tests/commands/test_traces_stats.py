@@ -244,10 +244,10 @@ def test_notices_are_marked_in_the_list_and_summed_up_by_check(club, tmp_path):
     for name, lines in traces.items():
         club.write(f".mercury/traces/{name}.jsonl", as_trace(lines))
     listed = call_json("traces", "list", "--notices", cwd=club.root)
-    assert {one["name"]: one["notices"] for one in listed} == {
-        "today": ["Drift in a."],
-        "killed": ["Drift in b."],
-        "earlier": ["Too late."],
+    assert {one["name"]: (one["notices"], one["notice_codes"]) for one in listed} == {
+        "today": (["Drift in a."], ["drift"]),
+        "killed": (["Drift in b."], ["drift"]),
+        "earlier": (["Too late."], [""]),
     }
     shown = club.command("traces", "list").stdout
     assert (shown.count("ok!"), shown.count("unfinished!"), widest(shown) <= 80) == (2, 1, True)

@@ -12,17 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_entry.cli.commands.common.screen import Screen
+from agent_entry.cli.commands.traces.show import TraceReport
 from agent_entry.cli.traces.compare import compare, parting
-from agent_entry.cli.traces.index import TraceFile
 from agent_entry.cli.traces.read import parse_trace
 from agent_entry.cli.traces.schema import LayerRecord, Report
 from agent_entry.cli.traces.spans import spans
-from agent_entry.cli.views.page import trace_page
 from agent_entry.cli.views.terminal.changes import draw_changes
-from agent_entry.cli.views.terminal.timeline import draw_trace
-from agent_entry.cli.views.terminal.trace_list import draw_list
-from agent_entry.cli.views.terminal.trace_stats import draw_stats
-from agent_entry.cli.views.trace_json import trace_json
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.text import print_json
 from tests.support.bot import write
@@ -31,6 +26,7 @@ from tests.support.people import (
     TRACE_V1_FULL,
     as_trace,
     assert_nothing_is_lost,
+    call,
     call_json,
     fixture_lines,
     widest,
@@ -104,7 +100,7 @@ def test_a_trace_that_cc340dc_wrote_is_read_in_full():
 def test_each_turn_is_shown_with_its_cost_and_cached_share():
     trace = parse_trace(TRACE_V1_FULL.read_bytes())
     trace.unlisted = {"episode": 9800}
-    shown = words(drawn_by(lambda screen: draw_trace(screen, "name", trace, layers=True)))
+    shown = words(drawn_by(TraceReport.of("name", trace, with_layers=True).draw))
     assert "3 anthropic/claude-opus-4-8 2,000 90% 14 $0.0023" in shown
     assert "changed MEMORY.md" in shown
     assert "9,800 more episode layers left out" in shown
@@ -206,9 +202,9 @@ def test_a_newline_in_a_file_name_begins_no_line():
     trace = parse_trace(as_trace(lines))
     comparison = compare(parse_trace(TRACE_V1.read_bytes()).report(), trace.report())
     for shown in (
-        drawn_by(lambda screen: draw_trace(screen, name, trace, layers=True)),
+        drawn_by(TraceReport.of(name, trace, with_layers=True).draw),
         drawn_by(lambda screen: draw_changes(screen, (name, name), comparison)),
-        trace_page(name, trace),
+        TraceReport.of(name, trace).page(),
     ):
         assert set(re.findall(r"a\.md(.*?)FORGED", shown, re.DOTALL)) <= {"\\u000a", "\\n"}
         assert "a.md\\u000aFORGED" in shown
@@ -229,20 +225,22 @@ def test_a_crowd_of_notices_buries_no_other():
 
 def assert_every_view_copes(data):
     trace = parse_trace(data)
+    report = TraceReport.of("name", trace, with_layers=True)
     with redirect_stdout(io.StringIO()) as drawn:
-        draw_trace(Screen({}), "name", trace, layers=True)
+        report.draw(Screen({}))
         comparison = compare(parse_trace(TRACE_V1.read_bytes()).report(), trace.report())
         draw_changes(Screen({}), ("a", "b"), comparison)
         with tempfile.TemporaryDirectory() as folder:
-            file = TraceFile(write(Path(folder, "name.jsonl"), data))
-            draw_list(Screen({}), [file.summary()], 1)
-            draw_stats(Screen({}), [file], "model")
+            write(Path(folder, "mercury-1772712000001-1.jsonl"), data)
+            for command in (["list"], ["stats", "--by", "model"]):
+                print(call("traces", *command, "--dir", folder).stdout)
+            assert call_json("traces", "list", "--dir", folder)
     assert "\x1b[2J" not in drawn.getvalue()
     assert widest(drawn.getvalue()) <= 80
     with redirect_stdout(io.StringIO()) as printed:
-        print_json(trace_json("name", trace))
+        print_json(report.dump())
     json.loads(printed.getvalue().encode(), parse_constant=pytest.fail)
-    assert trace_page("name", trace).encode().endswith(b"</main>\n")
+    assert report.page().encode().endswith(b"</main>\n")
     exported = spans("name", trace)
     assert {span.parent for span in exported} <= {None, *(span.key for span in exported)}
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from agent_entry.cli.commands.common.console import add_json_flag
 from agent_entry.cli.commands.common.screen import Screen, progress
+from agent_entry.cli.commands.traces.show import TraceReport
 from agent_entry.cli.commands.trial_options import chosen_model
 from agent_entry.cli.image.pi.install import ensure_pi
 from agent_entry.cli.project import example
@@ -26,7 +27,6 @@ from agent_entry.cli.trials.sampler import open_sampler
 from agent_entry.cli.trials.scene import set_scene
 from agent_entry.cli.trials.situation import Situation
 from agent_entry.cli.views.terminal.tour import Tour, draw_tour
-from agent_entry.cli.views.trace_json import trace_json
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.text import escape_line, print_json
 
@@ -87,7 +87,9 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         )
     if arguments.json:
         about = {"scripted": not arguments.model, "kept": arguments.keep and str(project.root)}
-        print_json(about | {"message": message, **result, "trace": trace_json(name, trace)})
+        print_json(
+            about | {"message": message, **result, "trace": TraceReport.of(name, trace).dump()}
+        )
     else:
         tour = Tour(
             message, result, trace, arguments.model, arguments.keep, _off_the_path(environ), loop

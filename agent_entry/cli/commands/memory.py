@@ -3,17 +3,56 @@
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import model_serializer
 
 from agent_entry.cli import matching
-from agent_entry.cli.commands.common.console import add_action, add_json_flag, complain
+from agent_entry.cli.commands.common.console import add_action, add_json_flag, warn
+from agent_entry.cli.commands.common.report import CommandReport, dumped_by, print_report
+from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project import Project, add_project_flag, memory_log
 from agent_entry.cli.project.memory_log import Entry
-from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.record.history import MOST_DAYS
-from agent_entry.runtime.text import counted, print_json, repair
+from agent_entry.runtime.text import counted, repair
 
 EXAMPLE = 'agent-entry memory log --grep "pay to"'
+
+LogEntry = Annotated[Entry, dumped_by(Entry.json)]
+
+
+class LogReport(CommandReport):
+    entries: list[LogEntry]
+
+    @model_serializer
+    def _as_list(self) -> list[LogEntry]:
+        return self.entries
+
+    def draw(self, screen: Screen) -> None:
+        for entry in self.entries:
+            _draw_entry(screen, entry)
+            screen.line()
+        advice = " To take one back: agent-entry memory undo VERSION" if self.entries else ""
+        screen.say(f"{counted(len(self.entries), 'change')}.", (advice, "dim"))
+
+
+class UndoReport(CommandReport):
+    undone: LogEntry
+
+    def draw(self, screen: Screen) -> None:
+        _draw_entry(screen, self.undone)
+        screen.line()
+        screen.say("This change is undone, and later ones are kept. The next run sees it.")
+
+
+class PurgeReport(CommandReport):
+    space: str
+    purged: int
+
+    def draw(self, screen: Screen) -> None:
+        erased = counted(self.purged, "change")
+        screen.say(f"Erased {erased}. Files that still exist are left alone.")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,7 +89,7 @@ def _entries(project: Project, space: str | None) -> tuple[list[Entry], bool]:
         try:
             found += memory_log.entries(project, one)
         except EntryError as error:
-            complain(f"agent-entry: {project.shorten(str(error))}")
+            warn(project.shorten(str(error)))
             is_whole = False
     return sorted(found, key=lambda entry: entry.change.at, reverse=True), is_whole
 
@@ -61,14 +100,9 @@ def _log(arguments: Namespace, project: Project, environ: Mapping[str, str]) -> 
     found, is_whole = _entries(project, arguments.space)
     if arguments.grep:
         if unkept := sum(entry.texts is None for entry in found):
-            complain(f"agent-entry: --grep may miss {counted(unkept, 'change')} with no text.")
+            warn(f"--grep may miss {counted(unkept, 'change')} with no text.")
         found = [entry for entry in found if _mentions(entry, repair(arguments.grep))]
-    if screen := open_screen(environ, as_json=arguments.json):
-        from agent_entry.cli.views.terminal.memory import draw_log
-
-        draw_log(screen, found)
-    else:
-        print_json([entry.json() for entry in found])
+    print_report(LogReport(entries=found), arguments, environ)
     return 0 if is_whole else 1
 
 
@@ -91,12 +125,7 @@ def _undo(arguments: Namespace, project: Project, environ: Mapping[str, str]) ->
         memory_log.undo(entry)
     except EntryError as error:
         raise EntryError(project.shorten(str(error))) from None
-    if screen := open_screen(environ, as_json=arguments.json):
-        from agent_entry.cli.views.terminal.memory import draw_undone
-
-        draw_undone(screen, entry)
-    else:
-        print_json({"undone": entry.json()})
+    print_report(UndoReport(undone=entry), arguments, environ)
     return 0
 
 
@@ -114,10 +143,7 @@ def _purge(arguments: Namespace, project: Project, environ: Mapping[str, str]) -
                 "Give a path as `agent-entry memory log` shows it."
             )
     count = memory_log.purge(history, paths)
-    if screen := open_screen(environ, as_json=arguments.json):
-        screen.say(f"Erased {counted(count, 'change')}. Files that still exist are left alone.")
-    else:
-        print_json({"space": space, "purged": count})
+    print_report(PurgeReport(space=space, purged=count), arguments, environ)
     return 0
 
 
@@ -127,3 +153,14 @@ def _in_workspace(path: str, project: Project, space: str) -> str:
         raise UsageError("A PATH is empty. For the whole history, give a dot.")
     inside = os.path.relpath(os.path.realpath(path), project.workspace(space).resolve())
     return os.path.normpath(path) if inside.startswith("..") else inside
+
+
+def _draw_entry(screen: Screen, entry: Entry) -> None:
+    change = entry.change
+    fate = "created" if change.before is None else "deleted" if change.after is None else "changed"
+    screen.say((change.version, "yellow"), "  ", (repair(change.path), "bold"), f"  {entry.space}")
+    run = {"run": repair(change.author.run)} if change.author.run else {}
+    screen.pairs({fate: entry.when, "by": entry.author} | run)
+    screen.diff(entry.diff)
+    if entry.texts is None:
+        screen.say(("The text was too large to keep, or has been erased.", "yellow"), indent=2)

@@ -4,14 +4,15 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from agent_entry import IMAGE
 from agent_entry.cli.commands.common.console import add_json_flag
-from agent_entry.cli.commands.common.screen import Screen
+from agent_entry.cli.commands.common.report import CommandReport, print_report
+from agent_entry.cli.commands.common.screen import Screen, lines, text
 from agent_entry.cli.image import manifest, probe, safety
 from agent_entry.cli.image.checks import (
+    Check,
     check_derived,
     check_image,
     check_runtime,
@@ -21,13 +22,37 @@ from agent_entry.cli.image.checks import (
 from agent_entry.cli.image.engine import open_image
 from agent_entry.cli.image.running_host import derived_image, derived_repository
 from agent_entry.cli.project import Project, skill_access, startup
-from agent_entry.cli.views.terminal.checks import show
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import UsageError
-from agent_entry.runtime.text import inert, print_json
+from agent_entry.runtime.text import counted, inert
 
 # No real heading here, or a search of the image would find it in this very file.
 EXAMPLE = 'agent-entry verify mercury-agent:python --marker "words that you added"'
+
+_MOST_PROBLEMS = 10
+
+
+class VerifyReport(CommandReport):
+    ok: bool
+    image: str
+    id: str
+    note: str | None
+    checks: list[Check]
+
+    def draw(self, screen: Screen) -> None:
+        screen.say((self.image, "bold"), (f"  {self.id.removeprefix('sha256:')[:12]}", "dim"))
+        if self.note:
+            screen.say(self.note)
+        screen.line()
+        for check in self.checks:
+            _draw_check(screen, check)
+        screen.line()
+        if failed := sum(not check.ok for check in self.checks):
+            screen.say((f"{failed} of {len(self.checks)} checks failed.", "bold red"))
+        else:
+            warnings = sum(len(check.warnings) for check in self.checks)
+            but = f", with {counted(warnings, 'warning')}" if warnings else ""
+            screen.say((f"All {len(self.checks)} checks passed{but}.", "bold green"))
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -87,11 +112,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         waiting = [project.shorten(str(one.file)) for one in startup.waiting(project)]
         checks.append(check_started(startup.loaded(project) is not None, waiting))
     ok = all(check.ok for check in checks)
-    if arguments.json:
-        rows = [asdict(check) for check in checks]
-        print_json({"ok": ok, "image": name, "id": image.id, "note": note, "checks": rows})
-    else:
-        show(Screen(environ), image, note, checks)
+    report = VerifyReport(ok=ok, image=name, id=image.id, note=note, checks=checks)
+    print_report(report, arguments, environ)
     return 0 if ok else 1
 
 
@@ -103,7 +125,7 @@ def setup_of(project: Project) -> safety.Setup:
         space: project.space(space).permissions("member", profile)[0]
         for space in project.space_ids()
     }
-    variables = {name: text.strip() for one in sources for name, text in one.items() if text}
+    variables = {name: value.strip() for one in sources for name, value in one.items() if value}
     return safety.Setup(variables, permissions)
 
 
@@ -120,8 +142,8 @@ def _warn_of_another_copy() -> None:
 
 def _project(arguments: Namespace) -> Project | None:
     """Open --project or, with --host, the current folder if it is a project."""
-    if directory := getattr(arguments, "project", None):
-        return Project.open(directory)
+    if arguments.project:
+        return Project.open(arguments.project)
     with suppress(UsageError):
         return Project.open(None) if arguments.host else None
     return None
@@ -134,3 +156,15 @@ def _note(name: str, named_by_host: bool, has_project: bool) -> str:
     if has_project:
         return f"{unknown} This check assumes that it was restarted after .env last changed."
     return f"{unknown} This check assumes {name}; give --project to read the host's setting."
+
+
+def _draw_check(screen: Screen, check: Check) -> None:
+    lead = text(
+        ("  ok    ", "green") if check.ok else ("  FAIL  ", "bold red"), f"{check.name:<10}"
+    )
+    shown = check.problems[:_MOST_PROBLEMS] or [check.detail]
+    if (more := len(check.problems) - _MOST_PROBLEMS) > 0:
+        shown.append(f"and {more:,} more, which --json lists")
+    screen.hanging(lead, lines(shown))
+    for remark in filter(None, (check.fix, *check.warnings)):
+        screen.say((remark, "yellow"), indent=lead.cell_len)

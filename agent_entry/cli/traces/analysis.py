@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
 
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.traces.recorded import kind_of
@@ -13,6 +16,8 @@ from agent_entry.runtime.record.trace import notice_fields
 
 _FILE_TOOLS = ("read", "edit", "write")
 _MOST_RESULTS = 5
+# Traces and JSON call a model a leg.
+_ModelName = Annotated[str, Field(serialization_alias="leg")]
 
 
 class Opened(NamedTuple):
@@ -21,11 +26,12 @@ class Opened(NamedTuple):
     failed: bool
 
 
-class Spent(NamedTuple):
+@dataclass
+class Spent:
     """One attempt. The first two counts are both of its first request, so they compare."""
 
     request: int
-    model: str
+    model: _ModelName
     subagent: str | None
     prompt_estimated: int
     prompt_measured: int | None
@@ -34,11 +40,12 @@ class Spent(NamedTuple):
     cost: float
 
 
-class Turn(NamedTuple):
+@dataclass
+class Turn:
     """One answer of a model, as the provider measured it. `input_measured` includes the cache."""
 
     turn: int
-    model: str
+    model: _ModelName
     subagent: str | None
     input_measured: int
     cache_read_measured: int
@@ -46,8 +53,18 @@ class Turn(NamedTuple):
     cost: float
 
 
+class HeavyResult(NamedTuple):
+    """A tool call, and the size of its result."""
+
+    id: str
+    name: str
+    subagent: str | None
+    arguments: dict[str, Any]
+    tokens_estimated: int
+
+
 def attempts(trace: Trace) -> int:
-    """The run's own. One may end before its first request, so any of its lines counts."""
+    """Count the main agent's attempts. One may end before it has sent a request."""
     return len({event.attempt for event in trace.all(AttemptEvent) if not event.subagent})
 
 
@@ -56,7 +73,7 @@ def subagents(trace: Trace) -> list[str]:
 
 
 def tool_calls(trace: Trace) -> list[ToolCall]:
-    """Each call once, timed from its start. One that never ended stays in that phase."""
+    """List each call once, timed from its start. One that never ended has the phase `start`."""
     calls: list[ToolCall] = []
     running: dict[tuple[str | None, int, str], int] = {}
     for call in trace.all(ToolCall):
@@ -71,7 +88,7 @@ def tool_calls(trace: Trace) -> list[ToolCall]:
 
 
 def files_opened(trace: Trace) -> list[Opened]:
-    """By the file tools. What a shell command opens, no trace can tell."""
+    """List the files given to read, edit or write. A trace cannot tell what a command opened."""
     opened = (
         Opened(path, call.name, call.is_error)
         for call in tool_calls(trace)
@@ -86,7 +103,7 @@ def skills_opened(trace: Trace) -> dict[str, bool]:
 
 
 def turns(trace: Trace) -> list[Turn]:
-    """Without those that a provider refused, which cost nothing."""
+    """List the models' answers, but not the refused requests, which cost nothing."""
     measured = [(one, one.usage) for one in trace.all(Response) if one.usage.tokens]
     return [
         Turn(
@@ -102,10 +119,13 @@ def turns(trace: Trace) -> list[Turn]:
     ]
 
 
-def heaviest_results(trace: Trace) -> list[tuple[ToolCall, int]]:
-    """The calls whose results were longest, each with its estimated tokens."""
-    weighed = [(call, estimate_tokens(call.result)) for call in trace.all(ToolCall) if call.result]
-    return sorted(weighed, key=lambda pair: -pair[1])[:_MOST_RESULTS]
+def heaviest_results(trace: Trace) -> list[HeavyResult]:
+    results = [
+        HeavyResult(call.id, call.name, call.subagent, call.arguments, estimate_tokens(call.result))
+        for call in trace.all(ToolCall)
+        if call.result
+    ]
+    return sorted(results, key=lambda result: -result.tokens_estimated)[:_MOST_RESULTS]
 
 
 def tokens_spent(trace: Trace) -> list[Spent]:

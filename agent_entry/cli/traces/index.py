@@ -1,10 +1,14 @@
-"""List a folder of traces cheaply: for most files, only the first and last lines are read."""
+"""List, summarise and filter a folder of traces.
+
+For most files, only the first and last lines are read.
+"""
 
 import os
 import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -26,36 +30,39 @@ from agent_entry.runtime.text import repair
 _MESSAGE_CHARS = 200
 _FIRST_READ_BYTES = 4096
 _REQUEST = re.compile(rb'\{"v":1,"ts":"[^"]*","event":"request",')
+# Sequences of characters that JSON never escapes.
+_PLAIN = re.compile(r"[a-z0-9 ]+")
 
 Status = Literal["ok", "failed", "unfinished", "empty", "unreadable"]
 
 
-class Summary(NamedTuple):
-    name: str
-    started: datetime
+@dataclass
+class Summary:
+    """How a run ended: its `result` line, with the digest that is stored or computed for it."""
+
     status: Status
-    space: str = ""
-    caller: str = ""
-    seconds: float | None = None
-    tokens_measured: int | None = None
-    later_version: int | None = None
-    message: str = ""
-    cost: float | None = None
-
-
-class Gist(NamedTuple):
-    """A run's result, digest and message. `result` is None for a killed or unfinished run."""
-
+    message: str
+    # None for a killed or unfinished run.
     result: Result | None
     digest: Digest
-    message: str
-    is_whole: bool = True
+    # False if some of the file's lines could not be read.
+    is_whole: bool
+
+    @property
+    def failed(self) -> bool:
+        """Whether the run failed or is unfinished. To the host, a killed run has failed too."""
+        return self.status in ("failed", "unfinished")
 
     @property
     def usage(self) -> Usage:
         """The result's usage, or else the digest's: the first release wrote none for a failure."""
         told = self.result.usage if self.result else None
         return told if told and (told.tokens or told.cost) else summed(self.digest.usage.values())
+
+    @property
+    def unpriced(self) -> bool:
+        """Whether the run used a model without prices, so that its cost is too low."""
+        return any(usage.tokens and not usage.cost for usage in self.digest.usage.values())
 
 
 class TraceFile:
@@ -76,29 +83,8 @@ class TraceFile:
         self.later_version = later_version(first or {}, last or {})
 
     @property
-    def status(self) -> Status:
-        result = self.gist.result
-        return self._fault or ("unfinished" if not result else "ok" if result.ok else "failed")
-
-    @property
     def is_run(self) -> bool:
         return self._fault is None
-
-    @property
-    def failed(self) -> bool:
-        """Whether the run failed or is unfinished. To the host, a killed run has failed too."""
-        return self.status in ("failed", "unfinished")
-
-    @property
-    def unpriced(self) -> bool:
-        """Whether the run used a model without prices, so that its cost is too low."""
-        return any(usage.tokens and not usage.cost for usage in self.gist.digest.usage.values())
-
-    @cached_property
-    def notices(self) -> dict[str, str]:
-        """The text of the first notice with each code, keyed by code."""
-        known = self.gist.digest.notices
-        return (digest_of(parse_trace(self.read())).notices or {}) if known is None else known
 
     def runs(self) -> list["TraceFile"]:
         """Return one `TraceFile` for each run in the file.
@@ -118,38 +104,29 @@ class TraceFile:
         return b""
 
     @cached_property
-    def gist(self) -> Gist:
-        """The run's summary, from the digest in the last line.
-
-        Killed runs and the first release wrote no digest, so theirs is computed from all the lines.
-        """
+    def summary(self) -> Summary:
+        """Killed runs and the first release wrote no digest, so theirs comes from all the lines."""
         if self._last and "digest" in self._last:
             result = record_of(self._last)
             if isinstance(result, Result) and result.digest:
-                return Gist(result, result.digest, self.run.message)
+                status = self._status(result)
+                return Summary(status, self.run.message, result, result.digest, is_whole=True)
         data = self.read() if self.is_run else b""
         if self._last and self._last["event"] == "result":
             # Skip requests: they are half the parsing, and their responses have all that is needed.
             data = b"\n".join(line for line in data.split(b"\n") if not _is_plain_request(line))
         trace = parse_trace(data)
-        message = trace.message[:_MESSAGE_CHARS]
-        return Gist(trace.result, digest_of(trace), message, is_whole=not trace.warnings)
+        status, message = self._status(trace.result), trace.message[:_MESSAGE_CHARS]
+        return Summary(status, message, trace.result, digest_of(trace), is_whole=not trace.warnings)
 
-    def summary(self) -> Summary:
-        run, result, usage = self.run, self.gist.result, self.gist.usage
-        measured = bool(usage.tokens or (result and result.ok))
-        return Summary(
-            self.name,
-            self.started,
-            self.status,
-            run.space,
-            run.caller,
-            (result.ts - run.ts).total_seconds() if result and result.ts and run.ts else None,
-            usage.tokens if measured else None,
-            self.later_version,
-            self.gist.message,
-            usage.cost if measured else None,
-        )
+    @cached_property
+    def notices(self) -> dict[str, str]:
+        """The text of the first notice with each code. One without a code is its own key."""
+        known = self.summary.digest.notices
+        return (digest_of(parse_trace(self.read())).notices or {}) if known is None else known
+
+    def _status(self, result: Result | None) -> Status:
+        return self._fault or ("unfinished" if not result else "ok" if result.ok else "failed")
 
 
 def _is_plain_request(line: bytes) -> bool:
@@ -202,13 +179,6 @@ def _end_line(descriptor: int, size: int, *, last: bool) -> bytes:
         length *= 4
 
 
-# JOINED: Filter traces by space, caller, time, failure, text or changed file.
-
-
-# Sequences of characters that JSON never escapes.
-_PLAIN = re.compile(r"[a-z0-9 ]+")
-
-
 class Selection(NamedTuple):
     """A filter on runs. A run must match every field that is set."""
 
@@ -226,14 +196,14 @@ class Selection(NamedTuple):
             self.space in (None, run.space)
             and self.caller in (None, run.caller, run.caller_name)
             and (self.since is None or file.started >= self.since)
-            and (not self.failed or file.failed)
+            and (not self.failed or file.summary.failed)
             and (self.changed is None or _changed(file, self.changed))
             and (self.grep is None or _mentions(file.read(), self.grep.lower()))
         )
 
 
 def knows_its_changes(file: TraceFile) -> bool:
-    result = file.gist.result
+    result = file.summary.result
     return bool(result and result.changed is not None and result.changed_complete)
 
 
@@ -245,7 +215,7 @@ def _changed(file: TraceFile, path: str) -> bool:
     inside = f"/{posixpath.normpath(path)}/"
     inside = inside.rpartition(f"/spaces/{posixpath.basename(file.run.workspace)}/")[2]
     start = inside.removeprefix("/").removeprefix("./")
-    result = file.gist.result
+    result = file.summary.result
     return any(f"{name}/".startswith(start) for name in (result and result.changed) or ())
 
 

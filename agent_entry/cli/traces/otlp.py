@@ -1,4 +1,4 @@
-"""Send spans to a collector. The image has no OpenTelemetry SDK, so import this late."""
+"""Send spans to a collector, with the OpenTelemetry SDK."""
 
 import logging
 from datetime import UTC, datetime, timedelta
@@ -87,7 +87,7 @@ class Collector:
 
 
 def _answer(reply: Response) -> ExportTraceServiceResponse | None:
-    """None for anything else, such as a login page or a redirect to one."""
+    """Parse an OTLP reply. Return None for anything else, such as a login page or a redirect."""
     kind, answer = reply.headers.get("Content-Type", ""), ExportTraceServiceResponse()
     if reply.status_code >= 300 or "html" in kind:
         return None

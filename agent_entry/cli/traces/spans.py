@@ -34,7 +34,7 @@ class Fault(NamedTuple):
 
 @dataclass
 class Span:
-    # Names it within its run.
+    # Identifies the span within its run.
     key: str
     parent: str | None
     operation: str
@@ -48,7 +48,7 @@ class Span:
 
 
 def run_id(name: str, trace: Trace) -> str:
-    """Of the run and not of its file, so that a copy gives the same spans."""
+    """Identify the run and not its file, so that a copy of the file gives the same spans."""
     return f"{trace.run.name or name} {trace.started and timestamp(trace.started)}"
 
 
@@ -57,7 +57,7 @@ def number_of(key: str, size: int) -> int:
 
 
 def spans(name: str, trace: Trace) -> list[Span]:
-    """None for a trace that does not say when it ran."""
+    """Return the spans, or an empty list if the trace does not say when it ran."""
     if trace.started is None:
         return []
     run = _run(name, trace, trace.started)

@@ -1,8 +1,8 @@
-"""Sums over many runs."""
+"""Sum up many runs: their tokens and cost, layers, skills and network destinations."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from typing import NamedTuple
 
 from agent_entry.cli.traces.analysis import summed
@@ -15,9 +15,11 @@ GROUPINGS: dict[str, Callable[[TraceFile], str]] = {
     "space": lambda file: file.run.space,
     "caller": lambda file: file.run.caller,
     "task": lambda file: file.run.task,
-    "model": lambda file: file.gist.digest.model,
+    "model": lambda file: file.summary.digest.model,
     "day": lambda file: file.started.date().isoformat(),
 }
+# Every policy allows these. The second is only in traces of runs whose tools had no relay.
+_ALWAYS_ALLOWED = (LOCAL, "the host's API")
 
 
 class Group(NamedTuple):
@@ -44,16 +46,16 @@ class Weight(NamedTuple):
     tokens_estimated: int
 
 
-def groups(files: list[TraceFile], by: str, zone: tzinfo = UTC) -> list[Group]:
-    """Days in order; others with the dearest first."""
+def groups(files: list[TraceFile], by: str, zone: tzinfo) -> list[Group]:
+    """Return days in order, and other groups with the most expensive first."""
     runs, usages = defaultdict(list), defaultdict(list)
     for file in files:
         day = file.started.astimezone(zone).date().isoformat()
-        name, gist = day if by == "day" else GROUPINGS[by](file), file.gist
+        name, summary = day if by == "day" else GROUPINGS[by](file), file.summary
         runs[name].append(file)
         # A run counts under one model, but each model that it used bears its own tokens.
-        by_model = gist.digest.usage if by == "model" else {}
-        for payer, usage in (by_model or {name: gist.usage}).items():
+        by_model = summary.digest.usage if by == "model" else {}
+        for payer, usage in (by_model or {name: summary.usage}).items():
             usages[payer].append(usage)
     found = [_group(name, runs[name], summed(usages[name])) for name in sorted({*runs, *usages})]
     return found if by == "day" else sorted(found, key=lambda one: (-one.cost, -one.prompt_tokens))
@@ -67,7 +69,7 @@ def _group(name: str, files: list[TraceFile], usage: Usage) -> Group:
     return Group(
         name,
         len(files),
-        sum(file.failed for file in files),
+        sum(file.summary.failed for file in files),
         usage.input_tokens,
         usage.cache_read_tokens,
         usage.cache_write_tokens,
@@ -77,26 +79,19 @@ def _group(name: str, files: list[TraceFile], usage: Usage) -> Group:
 
 
 def layer_weights(files: list[TraceFile]) -> list[Weight]:
-    """The heaviest first."""
+    """Return the layers that were sent, the heaviest first."""
     sizes = defaultdict(list)
     for file in files:
-        for name, tokens in file.gist.digest.layers.items():
+        for name, tokens in file.summary.digest.layers.items():
             sizes[name].append(tokens)
     weights = (Weight(name, len(each), sum(each)) for name, each in sizes.items())
     return sorted(weights, key=lambda weight: -weight.tokens_estimated)
 
 
 def unopened_skills(files: list[TraceFile]) -> dict[str, int]:
-    """Each skill that none of these runs opened, with the number that were offered it."""
-    offers = Counter(offer for file in files for offer in file.gist.digest.skills.items())
+    """Return each skill that no run opened, with the number of runs that listed it."""
+    offers = Counter(offer for file in files for offer in file.summary.digest.skills.items())
     return {name: runs for (name, _), runs in offers.most_common() if (name, True) not in offers}
-
-
-# JOINED: Summarise the network destinations of many runs.
-
-
-# Every policy allows these. The second is only in traces of runs whose tools had no relay.
-_ALWAYS_ALLOWED = (LOCAL, "the host's API")
 
 
 class Destination(NamedTuple):

@@ -12,6 +12,7 @@ from agent_entry.runtime.text import counted
 TITLES = {"tools": "Tool schemas", "system": "System prompt", "user": "User prompt"}
 UNKNOWN_LAYER = "host.extensions"
 REFUSAL = "would_be_refused"
+NO_REPLY = "(none: nothing was sent)"
 
 # Past this many similar layers, all but a few examples are folded into one row.
 MOST_ALIKE = 50
@@ -71,14 +72,19 @@ def rows(layers: list[LayerRecord], most: int | None = MOST_ALIKE) -> list[list[
     return found
 
 
+def largest_row(layers: list[LayerRecord]) -> int:
+    """Return the most tokens that any row has, as the scale for all the bars."""
+    every = (row for section in sections(layers) for row in rows(section.layers))
+    return max(map(tokens_sent, every), default=0)
+
+
 def families(layers: list[LayerRecord]) -> list[list[LayerRecord]]:
     """Give each sent layer a row, but only one to all tools, platform sections or wrappers."""
     found: dict[str, list[LayerRecord]] = {}
     for layer in layers:
         if layer.sent:
-            found.setdefault(_kind(layer) if _kind(layer) in _OUR_OWN else layer.id, []).append(
-                layer
-            )
+            family = _kind(layer) if _kind(layer) in _OUR_OWN else layer.id
+            found.setdefault(family, []).append(layer)
     return list(found.values())
 
 

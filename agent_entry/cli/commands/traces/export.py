@@ -5,6 +5,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 
 from agent_entry.cli.commands.common.console import warn
+from agent_entry.cli.commands.common.report import CommandReport, NotInJson, print_report
+from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.commands.traces.filters import (
     add_filters,
     is_filtered,
@@ -15,12 +17,25 @@ from agent_entry.cli.commands.traces.filters import (
 from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces.index import name_of
 from agent_entry.cli.traces.read import Trace, parse_trace, read_trace
-from agent_entry.cli.views.terminal import open_screen
-from agent_entry.runtime.errors import EntryError, UsageError
-from agent_entry.runtime.text import counted, print_json
+from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.text import counted
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _PATH = "/v1/traces"
+
+
+class ExportReport(CommandReport):
+    traces: int
+    spans: int
+    content: bool
+    why_none: NotInJson[str]
+
+    def draw(self, screen: Screen) -> None:
+        if not self.traces:
+            screen.say(self.why_none)
+            return
+        sent = f"{counted(self.traces, 'trace')} as {counted(self.spans, 'span')}"
+        screen.say(f"Sent {sent}, with {'their' if self.content else 'no'} chat text.")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,15 +49,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_filters(parser)
 
 
-def export(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
+def run(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
     url = _url(arguments.otlp, environ)
-    try:
-        from agent_entry.cli.traces.otlp import Collector
-    except ModuleNotFoundError:
-        raise EntryError(
-            "`traces export` needs the OpenTelemetry SDK, which is not installed here. "
-            "Run it outside the image, from a `pip install` of agent-entry."
-        ) from None
+    # Imported late, as the OpenTelemetry SDK would slow down the other `traces` commands.
+    from agent_entry.cli.traces.otlp import Collector
+
     collector, count = Collector(url, content=arguments.content), 0
     for name, trace in _chosen(arguments, traces):
         if arguments.named:
@@ -50,13 +61,13 @@ def export(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]
         collector.add(name, trace)
         count += 1
     collector.flush()
-    if not (screen := open_screen(environ, as_json=arguments.json)):
-        print_json({"traces": count, "spans": collector.sent, "content": arguments.content})
-    elif count:
-        text = "with their chat text" if arguments.content else "with no chat text"
-        screen.say(f"Sent {counted(count, 'trace')} as {counted(collector.sent, 'span')}, {text}.")
-    else:
-        screen.say(why_none(arguments, traces))
+    report = ExportReport(
+        traces=count,
+        spans=collector.sent,
+        content=arguments.content,
+        why_none="" if count else why_none(arguments, traces),
+    )
+    print_report(report, arguments, environ)
 
 
 def _url(given: str | None, environ: Mapping[str, str]) -> str | None:

@@ -1,4 +1,4 @@
-"""The flags by which `traces list`, `stats` and `export` choose their runs."""
+"""The flags by which `traces list`, `stats`, `network` and `export` choose their runs."""
 
 import re
 from argparse import ArgumentParser, Namespace
@@ -9,6 +9,8 @@ from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces.index import Selection, TraceFile, knows_its_changes, newest_first
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.text import counted, first_few
+
+TRACE_HELP = "a trace's path, or any unique part of its name"
 
 _LISTED = 3
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -32,7 +34,7 @@ def selected(arguments: Namespace, traces: TraceFolder) -> list[TraceFile]:
     if arguments.limit is not None and arguments.limit < 1:
         raise UsageError("--limit must be 1 or more.")
     selection, files = _selection(arguments), newest_first(traces.folder, every_run=True)
-    if getattr(arguments, "notices", False):
+    if arguments.notices:
         files = [file for file in files if file.notices]
     if selection.changed is not None:
         others = filter(selection._replace(changed=None).takes, files)
@@ -46,13 +48,13 @@ def runs_among(files: list[TraceFile]) -> list[TraceFile]:
     if unread := [file.name for file in files if not file.is_run]:
         warn(f"Left out, as empty or unreadable: {first_few(unread, _LISTED)}.")
     runs = [file for file in files if file.is_run]
-    if unsure := [file.name for file in runs if file.later_version or not file.gist.is_whole]:
+    if unsure := [file.name for file in runs if file.later_version or not file.summary.is_whole]:
         warn(f"Some of {first_few(unsure, _LISTED)} may be missing. `traces show` tells why.")
     return runs
 
 
 def is_filtered(arguments: Namespace) -> bool:
-    return _selection(arguments) != Selection() or getattr(arguments, "notices", False)
+    return _selection(arguments) != Selection() or arguments.notices
 
 
 def why_none(arguments: Namespace, traces: TraceFolder) -> str:

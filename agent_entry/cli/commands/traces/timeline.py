@@ -1,11 +1,14 @@
-"""Describe a trace in words that the terminal and the page share."""
+"""A trace as a list of steps, for `traces show` and `demo`."""
 
 import json
 import re
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from rich.text import Text
 
 from agent_entry.cli.commands.common import outline
+from agent_entry.cli.commands.common.screen import WIDTH, Screen, cell, excerpt, text
 from agent_entry.cli.traces import analysis
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.traces.schema import (
@@ -17,15 +20,16 @@ from agent_entry.cli.traces.schema import (
     Result,
     ToolCall,
 )
-from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.text import counted, escape_line
+from agent_entry.runtime.text import escape_line
 
 Tone = Literal["request", "model", "tool", "good", "bad"]
 
 NO_RESULT = "The run was killed, or is still going."
-NO_REPLY = "(none: nothing was sent)"
 
-_MESSAGE_CHARS = 300
+_TONES = {"request": "blue", "model": "", "tool": "magenta", "good": "green", "bad": "red"}
+_BRIEF_CHARS = 48
+_SUMMARY_CHARS = 100
+_RESULT_CHARS = 600
 # A provider's error is often a JSON object, of which this is the part for people.
 _PROVIDERS_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)+)"')
 _ACTIONS = {"retry": "will retry", "next_leg": "on to the next model", "fail": "giving up"}
@@ -109,7 +113,7 @@ def _identity(call: ToolCall) -> tuple[object, ...]:
 
 
 def _step(tone: Tone, kind: str, summary: str, took: int | None = None, /, **texts: str) -> Step:
-    named = tuple((name.replace("_", " "), text) for name, text in texts.items() if text)
+    named = tuple((name.replace("_", " "), whole) for name, whole in texts.items() if whole)
     return Step(None, None, tone, kind, summary, took, named)
 
 
@@ -127,8 +131,8 @@ def _request(request: Request, number: int) -> Step:
 
 
 def _response(response: Response) -> Step:
-    took, text, error = response.duration_ms, response.text, response.error or ""
-    texts = {"reasoning": response.reasoning, "text": text, "error": error}
+    took, answer, error = response.duration_ms, response.text, response.error or ""
+    texts = {"reasoning": response.reasoning, "text": answer, "error": error}
     if response.failure:
         status = f" ({response.status})" if response.status else ""
         action = _ACTIONS.get(response.action or "", response.action)
@@ -137,18 +141,17 @@ def _response(response: Response) -> Step:
         summary = f"{what}: {said}" if said else what
         return _step("bad", "failure", summary, took, **texts)
     if response.stop_reason == "compaction":
-        return _step("model", "compaction", text, took, summary=text)
+        return _step("model", "compaction", answer, took, summary=answer)
     silent = "asks for a tool" if response.stop_reason == "toolUse" else "says nothing"
     cut = "(cut at the output limit) " if response.stop_reason == "length" else ""
-    summary = cut + (error or text or f"({silent})")
+    summary = cut + (error or answer or f"({silent})")
     return _step("bad" if error else "model", "model", summary, took, **texts)
 
 
-def subject(call: ToolCall) -> str:
+def subject(tool: str, given: dict[str, Any]) -> str:
     """Summarise a tool call's arguments."""
-    given = call.arguments
     tasks = given.get("tasks") or given.get("chain") or [given]
-    if call.name == "subagent" and isinstance(tasks, list):
+    if tool == "subagent" and isinstance(tasks, list):
         named = [task for task in tasks if isinstance(task, dict) and "agent" in task]
         if named:
             return "; ".join(f"{task['agent']}: {task.get('task')}" for task in named)
@@ -161,7 +164,7 @@ def _tool(call: ToolCall) -> Step:
     return _step(
         "bad" if mark else "tool",
         call.name or "tool",
-        mark + subject(call),
+        mark + subject(call.name, call.arguments),
         call.duration_ms,
         arguments=json.dumps(call.arguments, ensure_ascii=False, indent=2),
         result=call.result,
@@ -170,7 +173,7 @@ def _tool(call: ToolCall) -> Step:
 
 def _result(result: Result) -> Step:
     if result.ok:
-        return _step("good", "reply", result.reply or NO_REPLY, reply=result.reply)
+        return _step("good", "reply", result.reply or outline.NO_REPLY, reply=result.reply)
     return _step("bad", "error", result.error, error=result.error)
 
 
@@ -180,53 +183,19 @@ def duration(milliseconds: int | None) -> str:
     return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
 
 
-def outcome(trace: Trace) -> str:
-    result = trace.result
-    verdict = "unfinished" if result is None else "answered" if result.ok else "failed"
-    seconds = trace.seconds_at(result or Event())
-    subagents = len(analysis.subagents(trace))
-    parts = (
-        f"{trace.started:%Y-%m-%d %H:%M:%S} UTC" if trace.started else "",
-        verdict if seconds is None else f"{verdict} in {seconds:,.1f} s",
-        counted(analysis.attempts(trace), "attempt"),
-        counted(subagents, "subagent") if subagents else "",
-        counted(len(analysis.tool_calls(trace)), "tool call"),
-    )
-    return " · ".join(filter(None, parts))
-
-
-def facts(trace: Trace) -> dict[str, str]:
-    """Return the run's facts, and the start of its message."""
-    said = trace.message
-    beginning = " ".join(said[:_MESSAGE_CHARS].split()) + ("…" if said[_MESSAGE_CHARS:] else "")
-    return outline.facts(trace.run) | ({"message": beginning} if said else {})
-
-
-def opened(trace: Trace) -> dict[str, str]:
-    """List the files and skills that the run opened or changed, with a line for each file."""
-    files = [
-        f"{escape_line(file.path)} ({file.tool}{', failed' if file.failed else ''})"
-        for file in analysis.files_opened(trace)
-    ]
-    skills = analysis.skills_opened(trace)
-    used = ", ".join(escape_line(name) for name, was_opened in skills.items() if was_opened)
-    return {
-        "files": "\n".join(files) or "none",
-        "skills": f"{used or 'none'} (of {len(skills):,} on offer)",
-    } | _changed(trace.result)
-
-
-def _changed(result: Result | None) -> dict[str, str]:
-    if result is None or result.changed is None:
-        return {}
-    more = (
-        [] if result.changed_complete else ["(the workspace is too large to be sure of the rest)"]
-    )
-    return {"changed": "\n".join([*map(escape_line, result.changed), *more]) or "none"}
-
-
-def unlisted(trace: Trace) -> list[Notice]:
-    return [
-        Notice(f"{counted(count, f'more {kind} layer')} left out, counted here and not listed.")
-        for kind, count in trace.unlisted.items()
-    ]
+def draw_steps(screen: Screen, steps: list[Step], *, brief: bool) -> None:
+    for step in steps:
+        at = "" if step.seconds is None else f"{step.seconds:.2f} s"
+        bar = "│ " if step.subagent else ""
+        lead = Text.assemble(
+            cell(f"{at:>9}", 11, "dim"), (bar, "dim"), cell(step.kind, 11, _TONES[step.tone]), " "
+        )
+        limit = _RESULT_CHARS if step.kind in ("reply", "error") else _SUMMARY_CHARS
+        limit = _BRIEF_CHARS if brief else limit
+        body = text(
+            (f"{excerpt(step.subagent, 30)}  " if step.subagent else "", "cyan"),
+            excerpt(step.summary, limit + max(0, screen.width - WIDTH)),
+            # As "12ms", which no line break can split.
+            ("  " + duration(step.duration_ms).replace(" ", ""), "dim"),
+        )
+        screen.hanging(lead, body, text((f"{'':11}{bar}{'':12}", "dim")))

@@ -41,7 +41,9 @@ def document(kind: str, title: str, remark: str, *parts: str) -> str:
         "header", "", tag("p", "kind", kind), tag("h1", "", title), tag("p", "remark", remark)
     )
     footer = tag("footer", "", "Made by agent-entry. Treat this page as private chat.")
-    style = Html(Path(__file__).with_name("page.css").read_text(encoding="utf-8"))
+    style = Html(
+        (Path(__file__).parents[2] / "commands/templates/page.css").read_text(encoding="utf-8")
+    )
     head = join(tag("title", "", f"{title} · agent-entry"), tag("style", "", style))
     return f"{_HEAD}{head}\n{tag('main', '', header, *parts, footer)}\n"
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from agent_entry.cli.commands.traces import timeline
+from agent_entry.cli.commands.common.outline import NO_REPLY
 from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.blame import Blame
@@ -151,7 +151,7 @@ class TrialPages:
             f"{what} ({remark})" if remark else what for what, remark in outcomes.actions(sample)
         ]
         items = [tag("li", "", self.mask(one)) for one in done + outcomes.effects(sample)]
-        reply = said("Reply", self.mask(sample.reply) or timeline.NO_REPLY)
+        reply = said("Reply", self.mask(sample.reply) or NO_REPLY)
         return join(
             reply if sample.reply or sample.ok else "",
             "" if sample.ok else said("Error", self.mask(sample.error), "bad"),

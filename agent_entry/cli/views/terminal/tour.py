@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from agent_entry.cli.commands.common.layer_table import draw_layers
 from agent_entry.cli.commands.common.screen import Screen, cell, lines, text
 from agent_entry.cli.commands.traces import timeline
+from agent_entry.cli.commands.traces.timeline import draw_steps
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.trials import demo
 from agent_entry.cli.trials.demo import Rehearsal
 from agent_entry.cli.trials.suite import Outcome
 from agent_entry.cli.views.outcomes import score
-from agent_entry.cli.views.terminal.timeline import draw_steps
 
 _NEXT = {
     "inspect": "every layer, and why it is in or out",
