@@ -69,7 +69,7 @@ class Outbox:
         with suppress(OSError), self._open() as folder:
             self._before = _entries(folder)
 
-    def obstacles(self, links: Sequence[str] = ()) -> dict[str, str]:
+    def obstacles(self, links: Sequence[str]) -> dict[str, str]:
         """Return a reason code, by name, for each new or linked file that the host will skip.
 
         `links` are the targets of the links in the reply.

@@ -313,7 +313,7 @@ def test_only_new_files_get_a_new_time_and_no_link_is_followed(bot):
         os.utime(file, (0, 0))
     outbox = Outbox(bot.workspace, "/spaces/main")
     os.system(f"cd '{bot.workspace}'; mv moved outbox; cp -p copied outbox; ln -s ../linked outbox")
-    outbox.obstacles()
+    outbox.obstacles([])
     times = {path.name: path.stat().st_mtime > 0 for path in (bot.workspace / "outbox").iterdir()}
     assert times == {"old": False, "moved": True, "copied": True, "linked": False}
 

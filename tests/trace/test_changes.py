@@ -40,7 +40,7 @@ def test_added_changed_and_removed_files_are_named_and_no_others(tmp_path):
 def test_a_link_is_a_file_and_is_not_followed(tmp_path):
     outside = write(tmp_path / "outside/secret.md", "")
     workspace = write(tmp_path / "space/MEMORY.md", "").parent
-    watch = ChangeTracker(workspace)
+    watch = ChangeTracker(workspace, tmp_path / "trace.jsonl")
     (workspace / "out").symlink_to(outside.parent)
     (workspace / "loop").symlink_to(workspace)
     assert watch.changed() == (["loop", "out"], True)
@@ -51,7 +51,7 @@ def test_past_its_limit_it_says_so_and_still_sees_the_top(tmp_path, monkeypatch)
     for number in range(30):
         write(tmp_path / f"a/{number}.md", "")
     memory, gone = write(tmp_path / "MEMORY.md", "40"), write(tmp_path / "gone.md", "")
-    watch = ChangeTracker(tmp_path)
+    watch = ChangeTracker(tmp_path, tmp_path / "trace.jsonl")
     rewrite(memory, "55")
     gone.unlink()
     write(tmp_path / "new.md", "")
@@ -60,7 +60,7 @@ def test_past_its_limit_it_says_so_and_still_sees_the_top(tmp_path, monkeypatch)
 
 
 def test_a_long_list_is_cut_at_its_deep_end(tmp_path):
-    watch = ChangeTracker(tmp_path)
+    watch = ChangeTracker(tmp_path, tmp_path / "trace.jsonl")
     for name in [*(f"Deep/{number}" for number in range(250)), "MEMORY.md"]:
         write(tmp_path / name, "")
     names, complete = watch.changed()

@@ -1,6 +1,5 @@
 """Export a live space as a profile folder, and compare a profile folder with the live bot."""
 
-import difflib
 import os
 import re
 import tempfile
@@ -10,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from agent_entry.cli import diffs
 from agent_entry.cli.documents import to_yaml
 from agent_entry.cli.project import models
 from agent_entry.cli.project.config import read_bytes
@@ -180,9 +180,7 @@ def _state(ours: object, theirs: object) -> str:
 
 
 def _diff(old: str, new: str) -> list[str]:
-    sides = (text.split("\n") if text else [] for text in (old, new))
-    lines = list(difflib.unified_diff(next(sides), next(sides), n=1, lineterm=""))[2:]
-    return list(map(_masked, lines))
+    return list(map(_masked, diffs.diff(old, new)))
 
 
 def _masked(text: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
+from agent_entry.cli.diffs import since_approval
 from agent_entry.cli.project import (
     credentials,
     global_skills,
@@ -94,7 +95,7 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
     # Check the current files, even if runs are sent the approved text.
     settings = inputs.settings.model_copy(update={"context_drift": "notice"})
     snapshot = take_snapshot(replace(inputs, settings=settings), datetime.now(UTC), seconds_left=0)
-    diffs = approval.diffs(inputs.global_dir, inputs.workspace, space.id)
+    diffs = since_approval(inputs.global_dir, inputs.workspace, space.id)
     agents = [agent.layer for agent in snapshot.agents.values()]
     for layer in snapshot.rules + snapshot.user + agents:
         yield from _in_layer(layer, diffs.get(layer.source, []))

@@ -8,6 +8,7 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
+from agent_entry.cli.diffs import approval_diff
 from agent_entry.cli.project.atomic import publish
 from agent_entry.cli.project.config import read_bytes
 from agent_entry.cli.project.database import Row
@@ -46,7 +47,7 @@ def drift(folder: Folder, space: Space, inputs: Inputs) -> dict[str, list[str]]:
         if name in approved and approved[name] != _hash(text.encode()):
             kept = read_bytes(_kept(folder, space, name))
             found[name] = (
-                approval.diff(kept.decode(), text) if _hash(kept) == approved[name] else []
+                approval_diff(kept.decode(), text) if _hash(kept) == approved[name] else []
             )
     return found
 

@@ -1,9 +1,9 @@
 """Which layers differ between two runs, and how."""
 
-import difflib
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
+from agent_entry.cli.diffs import diff
 from agent_entry.cli.traces.recorded import layers_from
 from agent_entry.cli.traces.schema import LayerRecord, Report
 
@@ -88,7 +88,7 @@ def _essence(layer: LayerRecord | None) -> tuple[str, str] | None:
 
 def _change(old: LayerRecord | None, new: LayerRecord | None, latest: LayerRecord) -> Change:
     was, now = (layer if layer and layer.sent else LayerRecord() for layer in (old, new))
-    lines = difflib.unified_diff(_lines(was.text), _lines(now.text), n=0, lineterm="")
+    lines = diff(was.text, now.text, context=0)
     return Change(
         latest.id,
         "added" if old is None else "removed" if new is None else "changed",
@@ -97,9 +97,5 @@ def _change(old: LayerRecord | None, new: LayerRecord | None, latest: LayerRecor
         new.decision if new else None,
         latest.reason,
         now.tokens_estimated - was.tokens_estimated,
-        [line for line in list(lines)[2:] if not line.startswith("@@")],
+        [line for line in lines if not line.startswith("@@")],
     )
-
-
-def _lines(text: str) -> list[str]:
-    return text.split("\n") if text else []

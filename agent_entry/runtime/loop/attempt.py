@@ -57,7 +57,7 @@ class Attempt:
         model: Model,
         delegate: Delegate,
         wait: float,
-        previous: "Attempt | None" = None,
+        previous: "Attempt | None",
     ) -> None:
         agent.attempts += 1
         self.recorder = AttemptRecorder(
@@ -71,13 +71,8 @@ class Attempt:
         )
         self.last_progress = run.clock.now() + wait
         self.progressed = False
-        self._run, self._agent, self._model, self._delegate, self._wait = (
-            run,
-            agent,
-            model,
-            delegate,
-            wait,
-        )
+        self._run, self._agent, self._model = run, agent, model
+        self._delegate, self._wait = delegate, wait
         self._session: Session | None = previous._session if previous else None
         self._gate: ToolGate = previous._gate if previous else ToolGate(run, agent)
         self._is_retry = previous is not None and previous._model == model
@@ -100,7 +95,7 @@ class Attempt:
     def had_second_chance(self) -> bool:
         return self._per_model.asked_again or self._last_turns > _LAST_TURNS
 
-    async def finish(self, stall_seconds: float, *, is_last: bool = False) -> str | Failure:
+    async def finish(self, stall_seconds: float, *, is_last: bool) -> str | Failure:
         """Run the attempt, and return the reply or the failure.
 
         After a failure pi may still be running, until the next attempt reuses it or `close` is

@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -39,8 +39,7 @@ _NO_BETTER = Notice(
 )
 
 
-@dataclass(frozen=True)
-class ChainResult:
+class ChainResult(NamedTuple):
     """The reply and the model that gave it. If `model` is None, `text` is the error."""
 
     text: str
@@ -113,7 +112,7 @@ class ModelChain:
             if others:
                 self._run.journal.notice(
                     Notice(
-                        f"{model.provider} refused its key, so its models were skipped. "
+                        f"{model.provider} refused its key, so its models were skipped.",
                         "Check the key.",
                         code="key_refused",
                     )
@@ -163,7 +162,7 @@ class ModelChain:
         snapshot = self._agent.snapshot
 
         async def run_agent(
-            definition: AgentDefinition, task: str, cwd: Path | None = None
+            definition: AgentDefinition, task: str, cwd: Path | None
         ) -> subagents.SubagentResult:
             async with self._slots:
                 agent = self._subagent_state(definition, task, cwd, call.id)

@@ -7,14 +7,28 @@ import base64
 import json
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 import anyio
 
 from agent_entry.runtime.loop.failures import FailureKind
 from agent_entry.runtime.settings import Settings
+
+DEFAULT_SECONDS = 300
+
+# The host lets a caller's token outlive the container by this much.
+_TOKEN_GRACE_SECONDS = 60
+_SHORTEST_COMMAND_SECONDS = 0.2
+
+
+# pi prints nothing while it starts or writes a summary, so these are added to the stall limit.
+START_SECONDS = 30
+SUMMARY_SECONDS = 90
+
+# Some providers send nothing while the model reasons.
+_REASONING_FACTOR = 4
 
 
 class Clock:
@@ -29,29 +43,21 @@ class Clock:
         await anyio.sleep(seconds)
 
 
-DEFAULT_SECONDS = 300
-
-# The host lets a caller's token outlive the container by this much.
-_TOKEN_GRACE_SECONDS = 60
-_SHORTEST_COMMAND_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class Deadline:
+class Deadline(NamedTuple):
     """When to wrap up, to end tools and to end the run, as times on the monotonic clock."""
 
     wrap_up: float
     tools_end: float
     end: float
-    clock: Clock = field(default_factory=Clock, compare=False)
+    clock: Clock
 
     @classmethod
-    def within(cls, start: float, limit: float, clock: Clock | None = None) -> Self:
+    def within(cls, start: float, limit: float, clock: Clock) -> Self:
         total = max(0.0, limit - start)
         # The host's clock starts before the container does, and it only polls for the result.
         end = limit - min(max(total / 10, 0.5), 3)
         tools_end = end - min(total * 0.15, 30)
-        return cls(min(start + total * 0.8, tools_end), tools_end, end, clock or Clock())
+        return cls(min(start + total * 0.8, tools_end), tools_end, end, clock)
 
     @classmethod
     def of_run(cls, settings: Settings, started: float, clock: Clock | None = None) -> Self:
@@ -98,14 +104,6 @@ def _token_expiry(token: str) -> float | None:
     except (ValueError, TypeError, KeyError, OverflowError):
         return None
     return expiry if math.isfinite(expiry) else None
-
-
-# pi prints nothing while it starts or writes a summary, so these are added to the stall limit.
-START_SECONDS = 30
-SUMMARY_SECONDS = 90
-
-# Some providers send nothing while the model reasons.
-_REASONING_FACTOR = 4
 
 
 @dataclass

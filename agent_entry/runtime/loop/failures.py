@@ -6,7 +6,6 @@ import tempfile
 import time
 from collections.abc import Container
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
@@ -48,8 +47,7 @@ KEY_REFUSED = (FailureKind.AUTHENTICATION, FailureKind.BAD_KEY)
 NOT_SET_UP = (FailureKind.NO_KEY, FailureKind.UNKNOWN_PROVIDER)
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     kind: FailureKind
     model: Model
     detail: str = ""

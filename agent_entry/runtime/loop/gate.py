@@ -231,7 +231,10 @@ def times_repeated(calls: Sequence[object]) -> int:
 
 
 def denied_program(command: str, denied: list[str]) -> str | None:
-    """Return the first denied name that is in a position where the shell would run it."""
+    """Return the first denied name that is in a position where the shell would run it.
+
+    This is the weak guard that remains without a sandbox.
+    """
     if not any(name in command for name in denied):
         return None
     at_start, in_shell = True, False

@@ -44,6 +44,8 @@ _CALLS = re.compile(
 
 
 class ModelPrompt:
+    """The layers of a snapshot as one model gets them, with what pi adds for that model."""
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -59,11 +61,17 @@ class ModelPrompt:
         self.pi_text = PiText(tools if model.tools else ())
         self.tool_layers: list[Layer] = []
         self._hooks, self._subagent = hooks or Hooks(), subagent
+        self._assembled: list[Layer] = []
+        self._assembled_for: PiText | None = None
 
     @property
     def layers(self) -> list[Layer]:
-        layers = self.snapshot.layers(self.pi_text)
-        return self.tool_layers + self._hooks.layers(layers, self._subagent)
+        """Every layer. They are assembled once, and again only if pi reports another text."""
+        if self._assembled_for != self.pi_text:
+            layers = self.snapshot.layers(self.pi_text)
+            self._assembled = self._hooks.layers(layers, self._subagent)
+            self._assembled_for = self.pi_text
+        return self.tool_layers + self._assembled
 
     @property
     def texts(self) -> Prompts:
@@ -100,7 +108,8 @@ class ModelPrompt:
         if pi.model not in (self.model.model, self.model.model.rpartition(":")[0]):
             self.notices.append(
                 Notice(
-                    f"pi resolved {self.model} to {pi.model}. Use the exact id.",
+                    f"pi resolved {self.model} to {pi.model}.",
+                    "Use the exact id.",
                     code="model_guessed",
                 )
             )
@@ -108,7 +117,8 @@ class ModelPrompt:
             self.notices.append(
                 Notice(
                     f"pi does not list {self.model}, so it gets default parameters, and its cost "
-                    "may count as 0. Check the name, or declare the model in MODEL_PROVIDERS.",
+                    "may count as 0.",
+                    "Check the name, or declare the model in MODEL_PROVIDERS.",
                     code="model_unlisted",
                 )
             )
@@ -125,7 +135,7 @@ class ModelPrompt:
         )
 
     def reminder(self) -> str:
-        kept = (b for b in self.layers if b.sent and b.kind.name in _REMINDED)
+        kept = (one for one in self.layers if one.sent and one.kind.name in _REMINDED)
         texts = (markup.clip(layer.text, _REMINDER_CHARS) for layer in kept)
         return "\n\n".join([wording.say("notes/reminder"), *texts])
 

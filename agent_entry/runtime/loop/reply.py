@@ -127,7 +127,10 @@ def _tokens(text: str) -> list["Token"]:
 
 
 def without_reasoning(text: str) -> str:
-    """Return the text without its leading reasoning. A text with none is returned unchanged."""
+    """Return the text without its leading reasoning. A text with none is returned unchanged.
+
+    A server may leave reasoning at the start of a message. A later tag is part of the answer.
+    """
     answer = _after_lone_closing(text).strip()
     for _ in range(_MOST_BLOCKS):
         if not (opening := _OPENING.match(answer)):
@@ -168,7 +171,7 @@ def _after_block(text: str, start: int) -> str:
     return text[final.start() :] if final else ""
 
 
-def is_silence(text: str, message: str = "") -> bool:
+def is_silence(text: str, message: str) -> bool:
     """Whether the text is only NO_REPLY, ignoring the punctuation and markup that models add.
 
     "No reply." can be a real answer, so it counts only if the user's `message` mentions NO_REPLY.

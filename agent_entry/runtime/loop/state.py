@@ -68,16 +68,14 @@ class AgentState:
     standby: tuple[Model, Response] | None = None
     _standby_expires: bool = True
 
-    def start(self, run: RunContext, model: ModelPrompt) -> Session:
-        options = model.options(only_tools=self.tools, session=self.session, cwd=self.cwd)
-        return Session(run.launcher, options, self.prompt(model), model.setup(), run.clock.now)
-
-    def prompt(self, model: ModelPrompt | None = None) -> str:
-        if self.session is not None:
-            return "\n\n".join([wording.say("notes/resume"), *self.unsaved])
-        return (
-            model or ModelPrompt(self.snapshot, self.snapshot.inputs.settings.chain[0])
-        ).texts.user
+    def start(self, run: RunContext, prompt: ModelPrompt) -> Session:
+        """Start pi with the user prompt, or resume its session if a tool has run."""
+        options = prompt.options(only_tools=self.tools, session=self.session, cwd=self.cwd)
+        if self.session is None:
+            text = prompt.texts.user
+        else:
+            text = "\n\n".join([wording.say("notes/resume"), *self.unsaved])
+        return Session(run.launcher, options, text, prompt.setup(), run.clock.now)
 
     def review(self, model: Model, response: Response) -> Review:
         message = "" if self.subagent else self.snapshot.inputs.payload.prompt

@@ -23,7 +23,7 @@ class SubagentResult(NamedTuple):
 
 
 # Takes an agent, a task and, if one was named, the folder to work in.
-RunAgent = Callable[..., Awaitable[SubagentResult]]
+RunAgent = Callable[[AgentDefinition, str, Path | None], Awaitable[SubagentResult]]
 RunStep = Callable[[dict[str, Any]], Awaitable[SubagentResult]]
 
 
@@ -61,7 +61,7 @@ async def call(
     parameters: dict[str, Any],
     agents: dict[str, AgentDefinition],
     run_agent: RunAgent,
-    workspace: Mount | None = None,
+    workspace: Mount,
 ) -> SubagentResult:
     known = ", ".join(agents)
     single = [parameters] if parameters.get("agent") and parameters.get("task") else []
@@ -75,14 +75,13 @@ async def call(
     for step in single + tasks + chain:
         if step["agent"] not in agents:
             return _refusal("unknown", agent=step["agent"], agents=known)
-        if workspace and (cwd := step.get("cwd")):
+        if cwd := step.get("cwd"):
             if not (folder := _folder(workspace, cwd)):
                 return _refusal("cwd", cwd=cwd)
             folders[cwd] = folder
 
     def run_step(step: dict[str, Any]) -> Awaitable[SubagentResult]:
-        folder = [folders[step["cwd"]]] if step.get("cwd") in folders else []
-        return run_agent(agents[step["agent"]], step["task"], *folder)
+        return run_agent(agents[step["agent"]], step["task"], folders.get(step.get("cwd", "")))
 
     if single:
         return await run_step(parameters)

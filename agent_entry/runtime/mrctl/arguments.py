@@ -17,7 +17,7 @@ class Arguments:
     words up to the first flag. With `verbatim`, a word that only looks like a flag is kept as text.
     """
 
-    def __init__(self, syntax: str, words: list[str], *, verbatim: bool = False) -> None:
+    def __init__(self, syntax: str, words: list[str], *, verbatim: bool) -> None:
         self.ignored: list[str] = []
         self._values: dict[str, str] = {}
         self._open_slots, self._takes_value = _read_syntax(syntax)

@@ -1,7 +1,7 @@
 """The agent files that the `subagent` tool can run, and what the model is told of that tool."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import frontmatter, kinds, markup, wording
@@ -22,8 +22,7 @@ _STEPS = {
 }
 
 
-@dataclass(frozen=True)
-class AgentDefinition:
+class AgentDefinition(NamedTuple):
     name: str
     description: str
     model: str
@@ -35,11 +34,13 @@ class AgentDefinition:
 
 
 def read_agents(
-    global_dir: Mount, workspace: Mount | None = None
+    global_dir: Mount, workspace: Mount
 ) -> tuple[dict[str, AgentDefinition], list[Layer]]:
     """Return the agents by name, and an excluded layer for each file that does not define one."""
-    places = [(global_dir, FOLDER, kinds.GLOBAL_AGENT)]
-    places += [(workspace, SPACE_FOLDER, kinds.SPACE_AGENT)] if workspace else []
+    places = [
+        (global_dir, FOLDER, kinds.GLOBAL_AGENT),
+        (workspace, SPACE_FOLDER, kinds.SPACE_AGENT),
+    ]
     agents: dict[str, AgentDefinition] = {}
     rejected = []
     for mount, folder, kind in places:
@@ -100,5 +101,5 @@ def _read(mount: Mount, path: str, layer: Layer) -> AgentDefinition:
         name, description, document.text("model"), tools if listed else None, layer
     )
     if in_space:
-        return replace(agent, description=markup.as_written(description), scope="project")
+        return agent._replace(description=markup.as_written(description), scope="project")
     return agent

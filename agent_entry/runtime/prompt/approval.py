@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple, Self
@@ -11,7 +10,7 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.prompt.files import Mount, Unreadable
 from agent_entry.runtime.prompt.layers import Approval, Layer
-from agent_entry.runtime.text import decode, first_few, parse_json
+from agent_entry.runtime.text import first_few, parse_json
 
 VERSION = 1
 # Holds the copies, in the space. The agent can write there, so each copy's hash is checked.
@@ -37,6 +36,10 @@ class Approved(NamedTuple):
     @property
     def kept_path(self) -> str:
         return f"{KEPT_FOLDER}/{self.sha256}"
+
+    def current(self) -> bytes:
+        """Return the file's bytes as they are now. A missing or unreadable file has none."""
+        return _bytes(self.mount, self.path) or b""
 
     def in_place(self) -> bytes | None:
         """Return the file's bytes if they still have the approved hash, else None."""
@@ -156,7 +159,9 @@ def review(
         _lost(file, workspace, space) for file in approved.values() if file.source not in sources
     ]
     layers = [replace(layer, approval=states.get(layer.source)) for layer in layers + lost]
-    drifted = [f"{b.source} ({b.approval})" for b in layers if b.approval not in (None, "approved")]
+    drifted = [
+        f"{one.source} ({one.approval})" for one in layers if one.approval not in (None, "approved")
+    ]
     advice = f"Undo it, or review it and run {command(space)}."
     drift = Notice(f"Drift since approval: {first_few(drifted, 3)}.", advice, code="drift")
     return layers, drift if drifted else None
@@ -166,24 +171,6 @@ def _lost(file: Approved, workspace: Mount, space: str) -> Layer:
     kind = (kinds.SPACE_FILE if file.mount is workspace else kinds.GLOBAL_FILE).named("missing")
     why = Notice("It was approved, and is gone.", f"Restore it, or run {command(space)}.")
     return Layer(f"missing.{file.mount.name}/{file.path}", kind, file.source).excluded(why)
-
-
-def diffs(global_dir: Mount, workspace: Mount, space: str) -> dict[str, list[str]]:
-    """Return a unified diff from the approved copy of each changed or missing file, by source."""
-    found = {}
-    with suppress(Unreadable):
-        record = read_record(global_dir, workspace, space)
-        for file in record.files if record else ():
-            if not file.in_place() and (kept := file.kept(workspace)):
-                texts = (kept, _bytes(file.mount, file.path) or b"")
-                found[file.source] = diff(*(decode(data).text for data in texts))
-    return found
-
-
-def diff(old: str, new: str) -> list[str]:
-    import difflib
-
-    return list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm=""))[2:]
 
 
 def _bytes(mount: Mount, path: str) -> bytes | None:

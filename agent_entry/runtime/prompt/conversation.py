@@ -62,15 +62,11 @@ def speakers_of(rows: Sequence[Row | None], entries: Sequence[Any]) -> list[Spea
 
 
 def history_layers(
-    messages: list[Row | None],
-    zone: tzinfo,
-    speakers: Sequence[Any] = (),
-    space: str = "",
-    workspace: str = "",
+    messages: list[Row | None], zone: tzinfo, speakers: Sequence[Any], space: str, workspace: str
 ) -> list[Layer]:
     """Build the history layer from the newest turns that fit the budget.
 
-    `speakers` is the value of HISTORY_SPEAKERS. Attachments are listed only if `workspace` is set.
+    `speakers` is the value of HISTORY_SPEAKERS.
     """
     listing = Listing(
         "history",
@@ -88,7 +84,7 @@ def history_layers(
         names = (
             {"name": listing.attribute(who.name), "id": listing.attribute(who.id)} if who else {}
         )
-        files = [file for file in row.attachments or () if file and workspace]
+        files = [file for file in row.attachments or () if file]
         lost = max(0, len(files) - _ROW_ATTACHMENTS)
         listing.shortened += bool(lost) or body != row.content
         return [
@@ -189,9 +185,9 @@ def local_zone(settings: Settings) -> tuple[tzinfo, list[Notice]]:
         return UTC, []
     text = (
         f"{'TZ' if settings.tz else 'DEFAULT_TIMEZONE'} names no known zone ('{given[:80]}'), "
-        "so times are in UTC. Use a name such as Europe/Paris."
+        "so times are in UTC."
     )
-    return UTC, [Notice(text, code="unknown_zone")]
+    return UTC, [Notice(text, "Use a name such as Europe/Paris.", code="unknown_zone")]
 
 
 def run_budget_layer(now: datetime, seconds_left: float) -> Layer:

@@ -29,7 +29,7 @@ from agent_entry.runtime.text import decode, repair
 MEGABYTE = 1024 * 1024
 
 # Opening a symlink fails, so that its target is resolved and checked first. Opening a FIFO does not
-# layer, so that it can be rejected.
+# block, so that it can be rejected.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _BAD_BYTES = Notice(
     "It has bytes that are not UTF-8, sent as U+FFFD.", "Save it as UTF-8.", code="not_utf8"
@@ -41,7 +41,6 @@ _GLOBAL_MOUNT = "/home/mercury/.pi/agent/"
 # pi reads each of these in a path as a plain space.
 _SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
-_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
@@ -222,7 +221,7 @@ def read(mount: Mount, path: str, limit: int) -> bytes | None:
         if os.path.islink(mount.source(path)):
             path = mount.inner_folder(path).rstrip("/")
         with _parent(mount, path, create=False) as (folder, name):
-            opened.callback(os.close, file := os.open(name, _FILE, dir_fd=folder))
+            opened.callback(os.close, file := os.open(name, _OPEN_FLAGS, dir_fd=folder))
             if stat.S_ISREG((status := os.fstat(file)).st_mode) and status.st_size <= limit:
                 return os.read(file, status.st_size)
     return None

@@ -70,7 +70,7 @@ def _field_name(written: str) -> str:
     return written.lower().replace("-", "_").replace(" ", "_")
 
 
-def read_fields(header: str, first_line: int = 1) -> dict[str, Any]:
+def read_fields(header: str, first_line: int) -> dict[str, Any]:
     header = _HASHTAG_ENTRY.sub(_quoted, header)
     header = _FLAT_LIST.sub(lambda items: _INDENT.sub("", items[0]), header)
     with suppress(YamlError):

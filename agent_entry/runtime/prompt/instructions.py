@@ -44,11 +44,12 @@ _PARTS = {
 }
 _UNKNOWN_CHARACTER = Notice(
     "PERSONA_EXCLUSIVE is on, but the character's place in the host's text is unknown, so that "
-    "text was left whole. Run `agent-entry install` in the project.",
+    "text was left whole.",
+    "Run `agent-entry install` in the project.",
     code="character_unknown",
 )
 _STALE_PARTS = Notice(
-    "HOST_PROMPT_PARTS does not match the host's text, so that text is one layer. "
+    "HOST_PROMPT_PARTS does not match the host's text, so that text is one layer.",
     "Restart the host if the profile has changed.",
     code="host_text_stale",
 )
@@ -67,9 +68,11 @@ def instruction_layers(
         if not any(layer.sent for layer in own):
             text = (
                 f"The persona is exclusive, but {workspace.source('AGENTS.md')} is missing or "
-                f"empty. Write the persona there. {END_EXCLUSIVE}"
+                "empty."
             )
-            refusals.append(Notice(text, code=NO_PERSONA))
+            refusals.append(
+                Notice(text, f"Write the persona there. {END_EXCLUSIVE}", code=NO_PERSONA)
+            )
     return wrap(shared + own), refusals
 
 

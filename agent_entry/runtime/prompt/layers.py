@@ -109,7 +109,9 @@ def without(layers: Iterable[Layer], ids: Collection[str], why: Notice = _ASKED)
 
     A wrapper cannot be excluded by id. It is dropped once none of the layers inside it is sent.
     """
-    rest = [b.excluded(why) if b.id in ids and b.sent and not b.wraps else b for b in layers]
+    rest = [
+        one.excluded(why) if one.id in ids and one.sent and not one.wraps else one for one in layers
+    ]
     held = {layer.kind.name for layer in rest if layer.sent}
     return [layer for layer in rest if not layer.wraps or layer.wraps in held]
 

@@ -42,7 +42,7 @@ def caller_layer(caller: Caller) -> Layer:
     return layer
 
 
-def member_layers(roster: Roster, *, fixed_order: bool = False) -> list[Layer]:
+def member_layers(roster: Roster, *, fixed_order: bool) -> list[Layer]:
     listing = Listing(
         "members",
         "more member",
@@ -69,7 +69,7 @@ def member_layers(roster: Roster, *, fixed_order: bool = False) -> list[Layer]:
 
 
 def note_layers(
-    workspace: Mount, roster: Roster, text: str, whose: str = "all", *, fixed_order: bool = False
+    workspace: Mount, roster: Roster, text: str, whose: str, *, fixed_order: bool
 ) -> list[Layer]:
     """Build the layers for the member notes. `whose` is the value of MEMBER_NOTES."""
     try:

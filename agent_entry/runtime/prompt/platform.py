@@ -1,6 +1,7 @@
 """The preamble and the platform's own rules."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from agent_entry.runtime.network_policy import NetworkPolicy
 from agent_entry.runtime.notices import Notice
@@ -22,8 +23,7 @@ _MOST_DESTINATIONS = 50
 _PI_SOURCE = "pi (OVERRIDE_PI_SYSTEM_PROMPT replaces its preamble)"
 
 
-@dataclass(frozen=True)
-class PiText:
+class PiText(NamedTuple):
     """The tools and prompt text that pi supplies. Without a running pi, only `tools` is known."""
 
     tools: tuple[str, ...]

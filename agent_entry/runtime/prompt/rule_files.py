@@ -56,13 +56,15 @@ def _all_layers(files: RuleFiles) -> list[Layer]:
 
 def _with_layers(files: RuleFiles, layers: list[Layer]) -> RuleFiles:
     """Replace the layers, including each agent's own. Drop an agent whose layer is excluded."""
-    own = {b.source: b for b in layers if b.sent and b.kind.name == kinds.SPACE_AGENT.name}
+    own = {
+        one.source: one for one in layers if one.sent and one.kind.name == kinds.SPACE_AGENT.name
+    }
     agents = {
-        name: replace(agent, layer=own[agent.layer.source])
+        name: agent._replace(layer=own[agent.layer.source])
         for name, agent in files.agents.items()
         if agent.layer.source in own
     }
-    return files._replace(layers=[b for b in layers if b.source not in own], agents=agents)
+    return files._replace(layers=[one for one in layers if one.source not in own], agents=agents)
 
 
 def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
@@ -76,8 +78,10 @@ def _without_space_agents(files: RuleFiles, space: str) -> RuleFiles:
         code="approval_outdated",
     )
     layers = [
-        replace(b.excluded(why), flaws=(why,)) if b.sent and b.kind is kinds.SPACE_AGENT else b
-        for b in _all_layers(files)
+        replace(one.excluded(why), flaws=(why,))
+        if one.sent and one.kind is kinds.SPACE_AGENT
+        else one
+        for one in _all_layers(files)
     ]
     return _with_layers(files, layers)
 

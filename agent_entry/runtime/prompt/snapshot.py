@@ -32,6 +32,7 @@ UNFINISHED = Notice(
     code="rules_unfinished",
 )
 
+# The order for PROMPT_ORDER=cache. Every kind of user layer must be in `_USER_ORDER`.
 _BY_CALLER = (platform.NETWORK, *platform.BY_PERMISSION)
 _LASTING = (kinds.MEMORY.name, kinds.PREFERENCES.name)
 _USER_ORDER = [*_LASTING] + [
@@ -188,6 +189,10 @@ def _with_unique_ids(layers: list[Layer]) -> list[Layer]:
 
 
 def for_cache(layers: list[Layer]) -> list[Layer]:
+    """Put the most stable layers first, for PROMPT_ORDER=cache.
+
+    A provider's prompt cache applies only up to the first character at which two prompts differ.
+    """
     system, user = [], []
     by_permission = {}
     for layer in layers:

@@ -62,11 +62,11 @@ class Journal:
         with suppress(OSError):  # A closed or full stderr must not cost the answer.
             getattr(self._logger, level)(event, **fields)
 
-    def notice(self, *texts: Notice) -> None:
-        for text in texts:
-            if text not in self._notices:
-                self._notices[text] = None
-                self.log("notice", "warning", code=text.code, text=str(text))
+    def notice(self, *notices: Notice) -> None:
+        for notice in notices:
+            if notice not in self._notices:
+                self._notices[notice] = None
+                self.log("notice", "warning", code=notice.code, text=str(notice))
 
     def open(self, payload: Payload | None) -> None:
         """Name the run, open its trace if tracing is on, and delete expired traces.
@@ -82,13 +82,13 @@ class Journal:
         self.notice(*place.notices)
         if place.file:
             self.trace.open(place.file)
-        if self.trace.active and workspace:
+        if place.file and self.trace.active and workspace:
             self._changes = ChangeTracker(workspace, place.file)
         if place.folder:
             expire(place.folder, self._settings.trace_ttl_days, time.time())
 
     def begin(
-        self, header: dict[str, Any], expected: ModelPrompt, replay: dict[str, Any] | None = None
+        self, header: dict[str, Any], expected: ModelPrompt, replay: dict[str, Any] | None
     ) -> None:
         self.log(
             "run", **{key: header[key] for key in ("name", "space", "role", "sandbox", "build")}

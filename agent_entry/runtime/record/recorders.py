@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 
-from agent_entry.runtime import result
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.loop.deadline import Clock
 from agent_entry.runtime.loop.failures import Failure
 from agent_entry.runtime.loop.model_prompt import ModelPrompt
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import events as pi
-from agent_entry.runtime.pi.events import Event, measured
+from agent_entry.runtime.pi.events import measured
 from agent_entry.runtime.prompt import markup, memory, wording
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.record.history import (
@@ -28,6 +27,7 @@ from agent_entry.runtime.record.history import (
 )
 from agent_entry.runtime.record.journal import Journal
 from agent_entry.runtime.record.trace import notice_fields
+from agent_entry.runtime.result import Usage
 from agent_entry.runtime.settings import Model
 from agent_entry.runtime.text import first_few, repair
 
@@ -38,7 +38,7 @@ _READING_TOOLS = ("read", "grep", "find", "ls")
 _LONG_CHARS = 300
 _MOST_NOTES = 5
 
-_POLL_SECONDS = 1
+_NETWORK_POLL_SECONDS = 1
 _MOST_NAMED = 5
 _DROPPED = Notice(
     "Commands tried too many destinations, so not all of them are recorded.",
@@ -54,17 +54,13 @@ class UsageMeter:
         # The number of model responses, not counting errors.
         self.turns = 0
 
-    def add(self, reported: Any) -> result.Usage:
-        """Add a usage record in pi's format to the total, and return it in the host's format."""
-        amounts = measured(reported)
-        self.total.update(amounts)
-        return amounts
-
-    def for_result(self) -> result.Usage:
-        return cast(result.Usage, dict(self.total))
+    def for_result(self) -> Usage:
+        return cast(Usage, dict(self.total))
 
 
 class AttemptRecorder:
+    """Turns what happens in one attempt into usage, log lines and trace lines."""
+
     def __init__(
         self,
         journal: Journal,
@@ -72,10 +68,10 @@ class AttemptRecorder:
         model: Model,
         attempt: int,
         subagent: str | None,
-        parent_call: str | None = None,
-        clock: Clock | None = None,
+        parent_call: str | None,
+        clock: Clock,
     ) -> None:
-        self._journal, self._usage, self._clock = journal, usage, clock or Clock()
+        self._journal, self._usage, self._clock = journal, usage, clock
         self._who: dict[str, Any] = {"leg": str(model), "attempt": attempt, "subagent": subagent}
         self._parent_call = parent_call
         self._started = self._asked = self._clock.date()
@@ -100,8 +96,8 @@ class AttemptRecorder:
     def began(self) -> None:
         self._began = self._clock.date()
 
-    def record(self, event: pi.Report | Event) -> None:
-        match pi.report_of(event) if isinstance(event, dict) else event:
+    def record(self, event: pi.Report) -> None:
+        match event:
             case pi.Response() as response:
                 self._usage.turns += response.ending != "error"
                 details = {"error": response.error, "reasoning": response.reasoning}
@@ -141,9 +137,7 @@ class AttemptRecorder:
         self._flush()
         self._journal.log("attempt", **self._who, ok=failure is None, **outcome)
 
-    def _hold(
-        self, text: str, stop_reason: str | None, usage: result.Usage, **details: str
-    ) -> None:
+    def _hold(self, text: str, stop_reason: str | None, usage: Usage, **details: str) -> None:
         self._flush()
         self._usage.total.update(usage)
         self._response = {
@@ -298,7 +292,7 @@ class NetworkRecorder:
     async def poll(self) -> None:
         """Flush periodically, so that the connections of a killed run are recorded too."""
         while self._gateway:
-            await anyio.sleep(_POLL_SECONDS)
+            await anyio.sleep(_NETWORK_POLL_SECONDS)
             self.flush()
 
     def flush(self) -> None:

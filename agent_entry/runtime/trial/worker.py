@@ -15,6 +15,7 @@ from agent_entry.runtime.main import main as run_message
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.layers import join
 from agent_entry.runtime.record import history
+from agent_entry.runtime.record.changes import scan
 from agent_entry.runtime.trial import supervision
 from agent_entry.runtime.trial.hooks import Orders, TrialHooks
 
@@ -57,15 +58,12 @@ def _files(folder: str) -> dict[str, tuple[int, int, int]]:
 
     The ctime is not used, because it changes when another job hard-links a shared file.
     """
-    found = {}
-    for parent, folders, names in os.walk(folder):
-        if parent == folder and history.FOLDER in folders:
-            folders.remove(history.FOLDER)
-        for path in (os.path.join(parent, name) for name in names):
-            with suppress(OSError):
-                status = os.lstat(path)
-                found[path[len(folder) + 1 :]] = status.st_ino, status.st_size, status.st_mtime_ns
-    return found
+    files, _ = scan(folder, skipped=[history.FOLDER])
+    return {
+        path: (status.st_ino, status.st_size, status.st_mtime_ns)
+        for path, status in files.items()
+        if not os.path.isdir(f"{folder}/{path}")  # A link to a folder has no content.
+    }
 
 
 def _written(workspace: Mount, before: Mapping[str, object]) -> dict[str, str | None]:
