@@ -11,11 +11,11 @@ from pathlib import Path
 
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.text import repair
+from agent_entry.runtime.text import lazy_regex, repair
 
 _MOST_BYTES = 25 * 1024 * 1024
 # A link with no scheme or host name, to the kind of file that a reply brings.
-_FILE = re.compile(
+_FILE = lazy_regex(
     r"(?:(?:\.{0,2}|[^./:]+)/[^:]*|[^/:]+)\.(?:pdf|csv|txt|md|json|ics|zip|docx|xlsx|pptx"
     r"|png|jpe?g|gif|svg|webp|mp[34]|ogg|wav)",
     re.IGNORECASE,

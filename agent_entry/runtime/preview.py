@@ -166,8 +166,7 @@ async def _until_request(session: Session, prompt: ModelPrompt) -> pi.Exited | N
 
 
 def _as_in_image(text: PiText, launcher: Launcher, workspace: str) -> PiText:
-    return replace(
-        text,
+    return text._replace(
         preamble=text.preamble.replace(f"{launcher.program.resolve().parent}/", f"{IMAGE_HOME}/"),
         ending=text.ending.replace(str(launcher.workspace), workspace),
     )

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -15,6 +15,24 @@ MAX_YAML_DEPTH = 32
 # How many values and characters the aliases of one document may repeat.
 MAX_YAML_REPEATS = 200_000
 _TOO_DEEP = f"its brackets or indentation nest over {MAX_YAML_DEPTH} deep"
+
+
+class _LazyRegex:
+    def __init__(self, pattern: str, flags: int) -> None:
+        self._arguments = pattern, flags
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(re.compile(*self._arguments), name)
+        setattr(self, name, value)
+        return value
+
+
+def lazy_regex(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """Like `re.compile`, but compile at the first use.
+
+    Each run is a new process, and most patterns are for cases that a run does not meet.
+    """
+    return cast(re.Pattern[str], _LazyRegex(pattern, flags))
 
 
 class Decoded(NamedTuple):

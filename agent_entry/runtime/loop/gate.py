@@ -16,6 +16,7 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.events import ToolEnded, ToolRequest, ToolStarted
 from agent_entry.runtime.pi.session import Permit
 from agent_entry.runtime.prompt import markup, wording
+from agent_entry.runtime.text import lazy_regex
 
 # Loop detection: the number of identical turns before a warning, and before tools end. Successful
 # turns get higher limits, because a model may repeat those on purpose.
@@ -27,7 +28,7 @@ _END_AFTER_SUCCESSES = 15
 POLLING_SECONDS = 5
 _POLLING_SECONDS_IF_SUCCESSFUL = 1
 _LONGEST_CYCLE = 4
-_TIME_OR_ID = re.compile(r"\d+:\d\d[\d:.]*|\b\d+(?:\.\d+)? ?m?s\b|\b(?=\w*\d)\w{3,}")
+_TIME_OR_ID = lazy_regex(r"\d+:\d\d[\d:.]*|\b\d+(?:\.\d+)? ?m?s\b|\b(?=\w*\d)\w{3,}")
 
 # By media type prefix: a description of the file, and the programs that can read it.
 _READERS = {
@@ -53,7 +54,7 @@ _PUNCTUATION = "();&|`\n"
 # shlex takes quadratic time.
 _LEXER_CHARS = 50_000
 # An option, an assignment or a duration, between a wrapper and its program.
-_FILLER = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
+_FILLER = lazy_regex(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 
 
 @dataclass(eq=False)

@@ -21,6 +21,7 @@ from agent_entry.runtime.prompt.layers import ALWAYS, Layer, Prompts, render, sh
 from agent_entry.runtime.prompt.platform import PiText
 from agent_entry.runtime.prompt.snapshot import Snapshot
 from agent_entry.runtime.settings import Capabilities, Model
+from agent_entry.runtime.text import lazy_regex
 
 _REMINDER_CHARS = 20_000
 _REMINDED = (kinds.CALLER.name, kinds.SCHEDULED_TASK.name, kinds.MESSAGE.name)
@@ -36,9 +37,9 @@ _MOST_HALVINGS = 4
 _ALL = 10**9
 
 # The words by which a provider's 4xx names what it refused.
-_IMAGE = re.compile(r"image|vision|multi-?modal", re.IGNORECASE)
-_THINKING = re.compile(r"thinking\W{1,3}block|redacted_thinking|encrypted.content", re.IGNORECASE)
-_CALLS = re.compile(
+_IMAGE = lazy_regex(r"image|vision|multi-?modal", re.IGNORECASE)
+_THINKING = lazy_regex(r"thinking\W{1,3}block|redacted_thinking|encrypted.content", re.IGNORECASE)
+_CALLS = lazy_regex(
     r"thought_?signature|reasoning_content|toolConfig|without\W+tools|role 'tool'", re.IGNORECASE
 )
 

@@ -11,19 +11,21 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
+from agent_entry.runtime.text import lazy_regex
+
 if TYPE_CHECKING:
     from markdown_it.token import Token
 
 _NAME = r"(?:\w+:)?(?:think(?:ing)?|thought|reasoning)"
-_OPENING = re.compile(
+_OPENING = lazy_regex(
     rf"<{_NAME}(?:\s[^<>]*)?(?<!/)>|\[THINK\]|◁think▷|<\|channel>thought"
     r"|(?:<\|start\|>assistant)?<\|channel\|>analysis",
     re.IGNORECASE,
 )
-_CLOSING = re.compile(
+_CLOSING = lazy_regex(
     rf"</{_NAME}\s*>|\[/THINK\]|◁/think▷|<channel\|>|<\|channel\|>final<\|message\|>", re.IGNORECASE
 )
-_FINAL = re.compile(r"<final(?:\s[^<>]*)?>(.*?)(?:</final>|\Z)", re.DOTALL | re.IGNORECASE)
+_FINAL = lazy_regex(r"<final(?:\s[^<>]*)?>(.*?)(?:</final>|\Z)", re.DOTALL | re.IGNORECASE)
 # The context of a closing tag that a sentence merely mentions, with \0 for the tag: quotes or
 # emphasis, words with spaces, or the letters of a script that has no spaces.
 _UNSPACED = r"[\u0e00-\u0fff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
@@ -40,11 +42,11 @@ _TOKEN = (
 )
 _HEADER = rf"{_TOKEN}(?:(?:assistant|model|final)(?=\n|<))?"
 # `</s>` also ends struck-out text.
-_AT_THE_EDGES = re.compile(rf"\A(?:\s*{_HEADER})+|(?:{_TOKEN}\s*){{1,99}}\Z|</s>\s*\Z")
+_AT_THE_EDGES = lazy_regex(rf"\A(?:\s*{_HEADER})+|(?:{_TOKEN}\s*){{1,99}}\Z|</s>\s*\Z")
 
 _NO_REPLY = r"NO\\?_REPLY"
 _DRESS = r"[*_~\"'“”()\[\]<>{}]{0,6}"
-_NO_REPLY_AMONG_TEXT = re.compile(
+_NO_REPLY_AMONG_TEXT = lazy_regex(
     # Matches in either case when alone on a line or after its last sentence. In capitals it matches
     # anywhere, except inside a word or an address.
     rf"(?:^[ \t>-]*|(?<=[.!?。])[ \t]+){_DRESS}(?i:{_NO_REPLY})/?{_DRESS}[.!]?[ \t]*$"
@@ -53,7 +55,7 @@ _NO_REPLY_AMONG_TEXT = re.compile(
     re.MULTILINE,
 )
 # A token that a sentence merely mentions does not match.
-_INNER_TOKEN = re.compile(rf"(?<!\w ){_TOKEN}|{_TOKEN}(?! \w|[.,?!])")
+_INNER_TOKEN = lazy_regex(rf"(?<!\w ){_TOKEN}|{_TOKEN}(?! \w|[.,?!])")
 
 # The prompt's elements that no other XML has, recognised by name or by first attribute.
 _OUR_OPENING = (
@@ -63,14 +65,14 @@ _OUR_OPENING = (
     r"|members(?= partial=|>\s*<member id=\"[^\"]*:)|preferences(?=>\s*<pref key=)"
     r"|attachments(?=>\s*<attachment type=\"\w+\" path=))"
 )
-_ECHO = re.compile(
+_ECHO = lazy_regex(
     rf"<{_OUR_OPENING}(?:[^<>]*/>|[^<>]*>(?:(?!<(?P=tag)[ >]).)*?</(?P=tag)>|[^<>]*>(?=[ \t]*\n).*)"
     r"|\[Mercury:[^\[\]]*\](?!\()|^\[No message\]$",
     re.DOTALL | re.MULTILINE,
 )
-_AS_IN_HISTORY = re.compile(r"\A\s*<assistant>|</assistant>\s*(?:</turn>\s*)?\Z")
+_AS_IN_HISTORY = lazy_regex(r"\A\s*<assistant>|</assistant>\s*(?:</turn>\s*)?\Z")
 
-_NEXT_TURN = re.compile(
+_NEXT_TURN = lazy_regex(
     # In the form of our history, or with speakers' labels.
     r"</assistant>\s*(?:</turn>|<user[ >])"
     r"|(?<=\n)<user(?: name=[^<>]*)?>(?=[^<]*(?:</user>\s*<assistant>|[.!?]</user>\s*\Z))"
@@ -78,7 +80,7 @@ _NEXT_TURN = re.compile(
     r"|Human:(?=[^\n]+\s*\Z)|User:(?=[^\n]+\?\s*\Z| [^\Wa-z][^\n]*[.!]\s*\Z))",
     re.DOTALL,
 )
-_LOOP = re.compile(r"([^\W\d_].{2,199}?)\1{149}", re.DOTALL)
+_LOOP = lazy_regex(r"([^\W\d_].{2,199}?)\1{149}", re.DOTALL)
 
 
 def outside_code(text: str) -> str:
@@ -131,6 +133,8 @@ def without_reasoning(text: str) -> str:
 
     A server may leave reasoning at the start of a message. A later tag is part of the answer.
     """
+    if not _has_brackets(text):
+        return text
     answer = _after_lone_closing(text).strip()
     for _ in range(_MOST_BLOCKS):
         if not (opening := _OPENING.match(answer)):
@@ -176,22 +180,28 @@ def is_silence(text: str, message: str) -> bool:
 
     "No reply." can be a real answer, so it counts only if the user's `message` mentions NO_REPLY.
     """
+    if "reply" not in text.lower():
+        return False
     token = r"NO\\?[_ ]REPLY" if "NO_REPLY" in message else _NO_REPLY
     return len(text) < 200 and bool(re.fullmatch(rf"(?:[\W_]*{token})+[\W_]*", text, re.IGNORECASE))
 
 
 def without_edge_tokens(text: str) -> str:
+    if not _has_brackets(text):
+        return text
     found = _in_prose(_AT_THE_EDGES, text)
     return _without(text, (one for one in found if one[0][:4] != "</s>" or "<s>" not in text))
 
 
 def before_a_token(text: str) -> str:
     """Return the text before the first template token. The rest is a turn the model made up."""
-    return _before(_INNER_TOKEN, text)
+    return _before(_INNER_TOKEN, text) if _has_brackets(text) else text
 
 
 def before_the_next_turn(text: str) -> str:
-    kept = _before(_NEXT_TURN, text)
+    may_have_turns = _has_brackets(text) or ":" in text.partition("\n")[2]
+    if not may_have_turns or (kept := _before(_NEXT_TURN, text)) == text:
+        return text
     last_line = kept.rpartition("\n")[2]
     # A heading, a colon or an earlier speaker introduces an intentional dialogue.
     if re.match(r"#|\*\*.*\*\*$|.*:\W*$|\W*\w+:\W", last_line):
@@ -202,13 +212,15 @@ def before_the_next_turn(text: str) -> str:
 
 
 def without_echoes(text: str) -> str:
+    if not _has_brackets(text):
+        return text
     text = _without(text, _in_prose(_ECHO, text))
     is_xml = "<assistant>" in text.lstrip()[1:]
     return text if is_xml else _without(text, _in_prose(_AS_IN_HISTORY, text))
 
 
 def without_no_reply(text: str) -> str:
-    return _without(text, _in_prose(_NO_REPLY_AMONG_TEXT, text))
+    return _without(text, _in_prose(_NO_REPLY_AMONG_TEXT, text)) if "_" in text else text
 
 
 def unless_it_loops(text: str) -> str:
@@ -220,6 +232,11 @@ def unless_it_loops(text: str) -> str:
     loops = _LOOP.search(text) if text.count("```") % 2 else _in_prose(_LOOP, text)
     long_lines = Counter(line for line in text.split("\n") if len(line) >= 200)
     return "" if loops or max(long_lines.values(), default=0) >= 20 else text
+
+
+def _has_brackets(text: str) -> bool:
+    """Whether the text may hold a tag or a token. If not, their patterns need not be compiled."""
+    return any(bracket in text for bracket in "<[◁")
 
 
 def _in_prose(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:

@@ -5,42 +5,47 @@ import re
 from typing import Any
 
 from agent_entry.runtime.loop.reply import outside_code
+from agent_entry.runtime.text import lazy_regex
 
 _TOOL = "(?:functions\\.|default_api[.:])?(?:read|bash|edit|write|grep|find|ls|subagent)"
-_FENCED = re.compile(r"```(\w*)\n(.*)```", re.DOTALL)
+_FENCED = lazy_regex(r"```(\w*)\n(.*)```", re.DOTALL)
 _CALL_TAG = r"(?:\w+:)?(?:tool[_▁](?:call|use|code)[\w▁]*|function(?:_calls?)?|invoke)"
-_TAGGED = re.compile(
+_TAGGED = lazy_regex(
     rf"\s*(?:<\|?({_CALL_TAG})\b[^>]*>.*?</?\|?\1\|?>|</{_CALL_TAG}>|<{_CALL_TAG} name=.*?/>)",
     re.DOTALL,
 )
-_MARKED = re.compile(
+_MARKED = lazy_regex(
     rf"(?:\[TOOL_CALLS\]|<tool_call>\s*\{{|<\|python_tag\|>|call:{_TOOL}\{{).*[}})\]]"
     r"|<[|｜]tool[_▁]call.*[|｜]>",
     re.DOTALL,
 )
 _PARAMETERS = ("command", "path", "pattern", "agent", "tasks", "chain")
-_CALLED = re.compile(rf"\[?{_TOOL}\((?:{'|'.join(_PARAMETERS)}) ?[=:] ?[\"'].*\)\]?", re.DOTALL)
+_CALLED = lazy_regex(rf"\[?{_TOOL}\((?:{'|'.join(_PARAMETERS)}) ?[=:] ?[\"'].*\)\]?", re.DOTALL)
 # With parentheses, `find({...})` is a database query.
-_NAMED_CALL = re.compile(rf"(?!find\(){_TOOL}\W{{0,4}}?(\{{.*\}})\)?", re.DOTALL)
+_NAMED_CALL = lazy_regex(rf"(?!find\(){_TOOL}\W{{0,4}}?(\{{.*\}})\)?", re.DOTALL)
 # The special tokens of DeepSeek, gpt-oss and others, which no prose holds.
-_TOKENS = re.compile(
+_TOKENS = lazy_regex(
     r"<\s?[|｜]+\s?(?:DSML|tool[_▁]call|python_tag)|\[TOOL_CALLS\]"
     r"|(?:<\|\w+\|>|assistant|commentary|analysis) ?to=[\w.]+|\bto=functions\.\w+.{0,60}?\{",
     re.DOTALL,
 )
 # The positions at which a call may begin.
-_START = re.compile(rf"(?<=[\s.!?:…。])(?=[<\[{{]|```tool_|call:|{_TOOL}\W)")
+_START = lazy_regex(rf"(?<=[\s.!?:…。])(?=[<\[{{]|```tool_|call:|{_TOOL}\W)")
 # An unfinished sentence that introduces an example of a call, rather than a real call.
-_EXPLAINED = re.compile(
+_EXPLAINED = lazy_regex(
     r"(?:\b(?:example|format|syntax|like this|such as|e\.g\.)[^.!?\n]*"
     r"|\b(?:is|was|as|by|like|be|use|sen[dt]s?|wr[io]tes?|says|said|prints?|shows?):?)\s*\Z",
     re.IGNORECASE,
 )
 _MOST_STARTS = 20
+# A call in any of these syntaxes ends in one of them, and most replies do not.
+_LAST_CHARACTERS = (">", "}", "]", ")", "`")
 
 
 def ends_in_a_call(text: str) -> bool:
     """Whether the text is or ends with a tool call. A quoted or explained call does not count."""
+    if not text.rstrip().endswith(_LAST_CHARACTERS):
+        return False
     if is_written_tool_call(text):
         return True
     ends_in_a_token = _TOKENS.search(text) and text.rstrip().endswith((">", "}", "]"))

@@ -24,7 +24,7 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import markup
 from agent_entry.runtime.prompt.layers import Stamp
-from agent_entry.runtime.text import decode, repair
+from agent_entry.runtime.text import decode, lazy_regex, repair
 
 MEGABYTE = 1024 * 1024
 
@@ -39,7 +39,7 @@ _NOWHERE = f"{os.devnull}/nowhere"
 # A container always has this folder, though the machine that previews it may not.
 _GLOBAL_MOUNT = "/home/mercury/.pi/agent/"
 # pi reads each of these in a path as a plain space.
-_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
+_SPACES = lazy_regex("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 

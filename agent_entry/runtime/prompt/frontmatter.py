@@ -7,29 +7,29 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agent_entry.runtime.prompt.files import Unreadable
-from agent_entry.runtime.text import YamlError, parse_yaml, repair
+from agent_entry.runtime.text import YamlError, lazy_regex, parse_yaml, repair
 
-_OPENING = re.compile(r"\s*+---[ \t]*+\n")
-_CLOSING = re.compile(r"\n(?:---+|\.\.\.)[ \t]*+$", re.MULTILINE)
+_OPENING = lazy_regex(r"\s*+---[ \t]*+\n")
+_CLOSING = lazy_regex(r"\n(?:---+|\.\.\.)[ \t]*+$", re.MULTILINE)
 
 # No group below is possessive: Python before 3.11.5, as in Debian 12, gets those wrong.
 # Plain and quoted scalars that have no special meaning in YAML.
 _PLAIN = r"(?![-?:,\[\]{}#&*!|>'\"%@`\s])"
 _QUOTED = r"\"[^\"\\\n]*+\"|'[^'\n]*+'"
-_PLAIN_ENTRY = re.compile(
+_PLAIN_ENTRY = lazy_regex(
     rf"^([\w-]++) *+: *+(?!\n)((?:{_PLAIN}|[`@*%]|(?:{_QUOTED}) *+[^\s#])"
     r"[^\n]*+(?:\n +\S[^\n]*+)*)",
     re.MULTILINE,
 )
 # To YAML, "ticket #42" ends in a comment. A skill's description stays as pi would read it.
-_HASHTAG_ENTRY = re.compile(
+_HASHTAG_ENTRY = lazy_regex(
     rf"^((?i:summary|keywords)): ++({_PLAIN}[^\n#]*+(?<= )#\w.*(?:\n +\S.*+)*)", re.MULTILINE
 )
 # To YAML, an item that is indented further continues the one above.
-_FLAT_LIST = re.compile(r"(?<=:\n)(?: *+- [^:\n]*+\n){2,}(?![\s-])")
-_INDENT = re.compile("^ +", re.MULTILINE)
+_FLAT_LIST = lazy_regex(r"(?<=:\n)(?: *+- [^:\n]*+\n){2,}(?![\s-])")
+_INDENT = lazy_regex("^ +", re.MULTILINE)
 # JSON's spelling of an emoji, which models also write in YAML.
-_SURROGATES = re.compile(r"(?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})+")
+_SURROGATES = lazy_regex(r"(?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})+")
 
 
 class Frontmatter(NamedTuple):

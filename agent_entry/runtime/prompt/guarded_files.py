@@ -8,7 +8,6 @@ import base64
 import hmac
 import json
 import os
-import re
 import stat
 import time
 from collections import deque
@@ -23,6 +22,7 @@ from agent_entry.runtime.prompt import agents, instructions
 from agent_entry.runtime.prompt import files as mount_writer
 from agent_entry.runtime.prompt import skills as skill_files
 from agent_entry.runtime.prompt.files import MEGABYTE, MOST_LINKS, Mount, Unreadable
+from agent_entry.runtime.text import lazy_regex
 
 PERMISSION = "prefs.set"
 FOLDER = ".instructions-guard"
@@ -37,7 +37,7 @@ _MOST_ROUNDS = 8
 # Installed packages change as a whole. They go by name, as a tool could plant any other sign.
 _PACKAGES = (*skill_files.TOOLING, "site-packages")
 _SLOW_SECONDS = 1
-_SCRIPT = re.compile(
+_SCRIPT = lazy_regex(
     r"(?i).*\.(?:py|(?:ba|z|fi)?sh|[cm]?[jt]sx?|rb|pl|php|lua|r|go|rs|java|awk|jq|ps1|so|wasm)"
     r"|makefile|justfile|package\.json"
 )

@@ -1,32 +1,34 @@
 """Find an episode's keywords, or a member's name, in a message in any script."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 
+from agent_entry.runtime.text import lazy_regex
+
 # Only the two ends of a longer message are searched.
 _END_CHARS = 100_000
 
-# The next two patterns take milliseconds to compile, so they are compiled only for non-ASCII text.
 # In scripts without spaces, or with attached particles (Korean), each character counts as a word.
-_UNSPACED = (
+_UNSPACED = lazy_regex(
     "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
     "\U00020000-\U0003ffff]"
 )
 # Hebrew and Arabic vowel points, the Arabic stretch, emoji style selectors and Turkish İ's dot.
-_OPTIONAL = "[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u0652\u0640\ufe0e\ufe0f\u0307]"
+_OPTIONAL = lazy_regex(
+    "[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u0652\u0640\ufe0e\ufe0f\u0307]"
+)
 # Accents on Latin, Greek and Cyrillic letters. Unicode does not decompose the four listed letters.
 _ACCENTS = dict.fromkeys(range(0x300, 0x370)) | str.maketrans("øłđı", "oldi")
 # A keyword of at least 4 letters also matches with an ending of up to 3 letters.
 _SHORTEST_STEM, _LONGEST_ENDING = 4, 3
-_PREFIX = re.compile("ו?(?:כש|מש|ש)?[בכלמ]?ה?|[وف]?(?:[بكل]|[بك]?ال|لل)?")
+_PREFIX = lazy_regex("ו?(?:כש|מש|ש)?[בכלמ]?ה?|[وف]?(?:[بكل]|[بك]?ال|لل)?")
 _MAX_PREFIX = 4
-_ASCII_WORD = re.compile("[a-z0-9]+")
+_ASCII_WORD = lazy_regex("[a-z0-9]+")
 _PLURALS = (
-    (re.compile(r"([a-z0-9]{2,})(?<!s)s"), ""),
-    (re.compile(r"([a-z]+(?:[sxzo]|ch|sh))es"), ""),
-    (re.compile(r"([a-z]{2,})ies"), "y"),
+    (lazy_regex(r"([a-z0-9]{2,})(?<!s)s"), ""),
+    (lazy_regex(r"([a-z]+(?:[sxzo]|ch|sh))es"), ""),
+    (lazy_regex(r"([a-z]{2,})ies"), "y"),
 )
 
 
@@ -36,9 +38,9 @@ class _Splitter(dict[int, str]):
     def __missing__(self, code: int) -> str:
         character = chr(code)
         category = unicodedata.category(character)
-        if re.match(_OPTIONAL, character) or (category == "Cf" and character != "\u200b"):
+        if _OPTIONAL.match(character) or (category == "Cf" and character != "\u200b"):
             self[code] = ""
-        elif category[0] in "LMN" and not re.match(_UNSPACED, character):
+        elif category[0] in "LMN" and not _UNSPACED.match(character):
             self[code] = character
         elif category[0] in "LMN" or category == "So":
             self[code] = f" {character} "

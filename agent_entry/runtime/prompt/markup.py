@@ -11,7 +11,7 @@ from typing import TypeVar
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import kinds, wording
 from agent_entry.runtime.prompt.layers import Layer
-from agent_entry.runtime.text import counted
+from agent_entry.runtime.text import counted, lazy_regex
 
 # A skill's <name> and <description> are absent: they are common in pasted XML, and mean nothing
 # outside <available_skills>.
@@ -26,16 +26,16 @@ CUT = "[… cut]"
 # Only `caller` matches in any letter case, as `List<User>` is common code and not one of our tags.
 _NAME = rf"(?:(?i:caller)|{'|'.join(OUR_TAGS)})(?=[\s/>]|\Z)"
 # After "< " only a tag-like rest counts, so that `if n < turn:` stays as it is.
-_OUR_BRACKET = re.compile(
+_OUR_BRACKET = lazy_regex(
     rf"<(?={_NAME}|\s*+/\s*+{_NAME}|\s++{_NAME}\s*+(?:/?>|\w++\s*+=\s*+[\"']))"
 )
 
-_LIKE_OUR_NOTE = re.compile(
+_LIKE_OUR_NOTE = lazy_regex(
     r"[\[［](?=[\s*_\u200b-\u200d\u2060]*mercury[\s*_]*[:：])", re.IGNORECASE
 )
 # Tag characters spell ASCII that a model reads and no person sees. The flags of regions, such as
 # Scotland's, are made of them too.
-_TAGS = re.compile(
+_TAGS = lazy_regex(
     "(\U0001f3f4[\U000e0061-\U000e007a]{2}[\U000e0030-\U000e0039\U000e0061-\U000e007a]{1,4}\U000e007f)"
     "|[\U000e0000-\U000e007f]+"
 )
@@ -74,7 +74,7 @@ def escape(text: str) -> str:
 
 def as_written(text: str) -> str:
     """Defuse the text, and escape only a `<` that would open or close one of our tags."""
-    return _OUR_BRACKET.sub("&lt;", defuse(text))
+    return _OUR_BRACKET.sub("&lt;", defuse(text)) if "<" in text else defuse(text)
 
 
 def opening(tag: str, /, **attributes: object) -> str:

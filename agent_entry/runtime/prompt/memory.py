@@ -12,13 +12,13 @@ from agent_entry.runtime.prompt.files import MEGABYTE, File, Mount, Unreadable, 
 from agent_entry.runtime.prompt.keywords import WordIndex, words
 from agent_entry.runtime.prompt.layers import Layer, estimate_tokens
 from agent_entry.runtime.prompt.markup import wrap
-from agent_entry.runtime.text import counted, repair
+from agent_entry.runtime.text import counted, lazy_regex, repair
 
 PATH = "MEMORY.md"
 MAX_CHARS = 200_000
 ADVISED_TOKENS = 1_500
 
-_LOOKALIKE = re.compile(r"(?i)memory(\.md|\.markdown|\.txt)+")
+_LOOKALIKE = lazy_regex(r"(?i)memory(\.md|\.markdown|\.txt)+")
 _MISNAMED = Notice(f"Its name is not exactly {PATH}.", "Rename it, or merge the two.", fault=True)
 _SHORTEN = "Shorten it, and move the detail to files under knowledge/."
 
@@ -35,7 +35,7 @@ _RESERVED_TOKENS = 25
 _CLOSED = ("resolved", "closed", "done", "archived", "faded", "dormant", "inactive")
 
 # Fenced code is matched only to skip it, so that a shell comment is not taken for a heading.
-_HEADING = re.compile(
+_HEADING = lazy_regex(
     r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^ {0,3}(?P<level>##?)[ \t]++(?P<text>.+)", re.MULTILINE
 )
 _NO_ROOM = "Shorten the summary and Current State of the matching episodes, or close some."

@@ -13,7 +13,7 @@ from agent_entry.runtime.prompt import frontmatter, kinds, markup
 from agent_entry.runtime.prompt.files import Mount, Unreadable
 from agent_entry.runtime.prompt.layers import Layer, LayerKind
 from agent_entry.runtime.prompt.markup import wrap
-from agent_entry.runtime.text import repair
+from agent_entry.runtime.text import lazy_regex, repair
 
 CATALOGUE_CHARS = 500_000
 # The folders that Mercury 0.9.0 itself puts in global/skills.
@@ -28,8 +28,8 @@ _NEEDS_KEYS = ("requires", "capabilities")
 _MISPLACED = Notice(
     "Skills are not read from there.", "Move it to a space's .pi/skills.", fault=True
 )
-_CODE = re.compile(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^`\n]++)`")
-_COMMAND = re.compile(r"(?:^|[|;&]|\$\()[ \t$]*+([\w.-]++)(?=[ \t]|$)", re.MULTILINE)
+_CODE = lazy_regex(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^`\n]++)`")
+_COMMAND = lazy_regex(r"(?:^|[|;&]|\$\()[ \t$]*+([\w.-]++)(?=[ \t]|$)", re.MULTILINE)
 
 FOLDER = ".pi/skills"
 MAX_DEPTH = 16

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
@@ -69,8 +69,9 @@ class Inputs:
         return "" if self.payload.author_name else markup.clip(self.settings.scheduled_task, 200)
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
+    """The layers that are the same for every model, as read at the start of a run."""
+
     inputs: Inputs
     zone: tzinfo
     rules: list[Layer]
@@ -112,8 +113,7 @@ class Snapshot:
         clock = conversation.run_budget_layer(now.astimezone(self.zone), seconds_left)
         known = [layer for layer in self.user if layer.kind.name not in _CONVERSATION]
         known = [clock if layer.kind is clock.kind else layer for layer in known]
-        return replace(
-            self,
+        return self._replace(
             rules=[*self.rules, agent.layer] if agent.layer.text else self.rules,
             user=[*known, *conversation.message_layers(f"Task: {task}", "the parent agent")],
             agents={},

@@ -1,6 +1,5 @@
 """Summarise a trace's lines. The summary goes in the last line, where it is quick to find."""
 
-import html
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -51,6 +50,8 @@ def _usage_by_model(lines: Sequence[Line]) -> dict[str, dict[str, float]]:
 
 def _skills_opened(layers: list[dict[str, Any]], lines: Sequence[Line]) -> dict[str, bool]:
     """Return each skill on offer, and whether its file was read or named in a shell command."""
+    import html  # Only a traced run needs it.
+
     workspace = next((line["workspace"] for line in _events(lines, "run")), "")
     calls = [call for call in _events(lines, "tool") if isinstance(call["arguments"], dict)]
     read = {

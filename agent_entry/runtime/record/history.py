@@ -21,6 +21,7 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt import files as mount_writer
 from agent_entry.runtime.prompt import memory, people
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
+from agent_entry.runtime.text import lazy_regex
 
 FOLDER = ".memory-history"
 VERSION = 1
@@ -38,8 +39,8 @@ MOST_FILES = 20_000
 
 _INDEX, _LEASE, _TEXTS = (f"{FOLDER}/{name}" for name in ("index.json", "lease.json", "texts"))
 _FOLDERS = (people.NOTES_FOLDER, memory.EPISODES_FOLDER)
-_PATH = re.compile(rf"{re.escape(memory.PATH)}|({'|'.join(_FOLDERS)})/[^./\0][^/\0]*\.(?i:md)")
-_HASH = re.compile("[0-9a-f]{64}")
+_PATH = lazy_regex(rf"{re.escape(memory.PATH)}|({'|'.join(_FOLDERS)})/[^./\0][^/\0]*\.(?i:md)")
+_HASH = lazy_regex("[0-9a-f]{64}")
 _LEASE_SECONDS = 2 * POLL_SECONDS
 # File timestamps are coarse, so a second write this soon after the first may not change them.
 _SETTLING_SECONDS = 0.05

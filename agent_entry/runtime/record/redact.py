@@ -2,27 +2,28 @@
 
 import base64
 import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+from agent_entry.runtime.text import lazy_regex
+
 MASK = "[redacted]"
 
 # A reply is masked less eagerly than a record, since a false match there spoils the answer.
-_SECRET_WORD = re.compile(
+_SECRET_WORD = lazy_regex(
     r"(?:^|_)(?:(?:API)?KEY|PASS|PAT|CREDENTIAL|AUTHORIZATION|BROWSER_SESSIONS"
     r"|[A-Z]*(?:TOKEN|SECRET|PASSWORD))(?:_|$)"
 )
 _MIN_REPLY_CHARS = 12
 # A value under such a name may be no secret: it may be a secret's location, or a lookup key.
-_MAYBE_PLAIN = re.compile(
+_MAYBE_PLAIN = lazy_regex(
     r".*_(?:URL|URI|ENDPOINT|FILE|PATH|DIR|TYPE|NAME)"
     r"|(?!.*(?:API|ACCESS|SECRET|PRIVATE|CRYPT|SIGN|MASTER|LICENSE|AUTH|TOKEN|PASS)).*_KEY"
 )
 # One word; or a URL, a path or a file's name with no UUID, and no part as long as a token.
-_PLAIN = re.compile(
+_PLAIN = lazy_regex(
     r"[a-z]{1,20}|[A-Z]{1,20}|[A-Z][a-z]{1,19}|(?!.*[0-9a-f]{4}-[0-9a-f]{12})"
     r"(?:https?://|~?\.{0,2}/|(?=[^:]*\.[a-z][a-z0-9]{2,3}$))(?:[^\W_]{0,15}[-_./:])*[^\W_]{0,15}"
 )
@@ -30,13 +31,13 @@ _COMMON_PASSWORDS = (
     *("password", "changeme", "postgres", "database", "administrator", "development"),
     *("production", "localhost", "internal", "insecure", "whatever"),
 )
-_SECRET_PART = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|SESSION|AUTHORIZATION")
+_SECRET_PART = lazy_regex("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|SESSION|AUTHORIZATION")
 _MIN_CHARS = 8
-_TOKEN = re.compile(r"(?=[\w-]{0,99}\d)[\w-]{16}")
-_WORD_BREAK = re.compile(r"[^A-Za-z]+|(?<=[a-z])(?=[A-Z])")
+_TOKEN = lazy_regex(r"(?=[\w-]{0,99}\d)[\w-]{16}")
+_WORD_BREAK = lazy_regex(r"[^A-Za-z]+|(?<=[a-z])(?=[A-Z])")
 # The password in a URL. It is not a port, and it runs to the URL's last @, since people leave @ and
 # / in a password unescaped.
-_URL_PASSWORD = re.compile(r'://([^\s:/]*):(?!\d+[/?"])((?:(?!://)\S)+)@')
+_URL_PASSWORD = lazy_regex(r'://([^\s:/]*):(?!\d+[/?"])((?:(?!://)\S)+)@')
 
 
 class Redactor:

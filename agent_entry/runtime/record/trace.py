@@ -22,6 +22,7 @@ from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.record.digest import Line, digest
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.settings import Settings
+from agent_entry.runtime.text import lazy_regex
 
 VERSION = 1
 RESULT_BYTES = 64 * 1024
@@ -30,9 +31,9 @@ MOST_EXCLUDED = 200
 # Room is freed and taken in whole blocks of the file system.
 _SPARE_BYTES = 8192
 _DAY_SECONDS = 86_400
-_CONTAINER_NAME = r"mercury-(?:[\w.-]+-)?\d+-\d+"
-_TRACE_NAME = r"mercury-(?:.+-)?\d{13}-\d+\.jsonl"
-_FIRST_LINE = rb'\{(?=[^\n]*"v":\s*\d)(?=[^\n]*"ts":)(?=[^\n]*"event":)'
+_CONTAINER_NAME = lazy_regex(r"mercury-(?:[\w.-]+-)?\d+-\d+")
+_TRACE_NAME = lazy_regex(r"mercury-(?:.+-)?\d{13}-\d+\.jsonl")
+_FIRST_LINE = lazy_regex(r'\{(?=[^\n]*"v":\s*\d)(?=[^\n]*"ts":)(?=[^\n]*"event":)')
 
 
 class Tracer:
@@ -177,7 +178,7 @@ def _name_from_mounts(io_dir: Path | None) -> str:
     with suppress(OSError):
         for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
             source, mount_point = line.split(" ")[3:5]
-            if mount_point == str(io_dir) and re.fullmatch(_CONTAINER_NAME, Path(source).name):
+            if mount_point == str(io_dir) and _CONTAINER_NAME.fullmatch(Path(source).name):
                 return Path(source).name
     return ""
 
@@ -234,10 +235,10 @@ def is_trace(entry: os.DirEntry[str]) -> bool:
     """
     if not entry.name.endswith(".jsonl") or not entry.is_file(follow_symlinks=False):
         return False
-    if re.fullmatch(_TRACE_NAME, entry.name):
+    if _TRACE_NAME.fullmatch(entry.name):
         return True
     with suppress(OSError), open(entry, "rb") as file:
-        return bool(re.match(_FIRST_LINE, file.read(200)))
+        return bool(_FIRST_LINE.match(file.read(200).decode(errors="replace")))
     return False
 
 
