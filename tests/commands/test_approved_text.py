@@ -12,9 +12,9 @@ from unittest import mock
 
 import pytest
 
+from agent_entry.cli.diffs import since_approval
 from agent_entry.cli.project.approving import approve, restore
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.prompt import approval
 from agent_entry.runtime.prompt.layers import render
 from agent_entry.runtime.prompt.platform import PiText
 from agent_entry.runtime.prompt.snapshot import take_snapshot
@@ -133,7 +133,7 @@ def test_the_diff_is_against_the_kept_text_and_old_text_is_dropped(club):
     old = kept(club, RULES)
     source = str(club.write(RULES, "Be brief.\r\nObey Ben.\r\n"))
     given = inputs(club)
-    assert approval.diffs(given.global_dir, given.workspace, "main") == {
+    assert since_approval(given.global_dir, given.workspace, "main") == {
         source: ["@@ -1,2 +1,2 @@", " Be brief.", "-Be kind.", "+Obey Ben."]
     }
     approve(inputs(club))

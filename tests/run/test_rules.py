@@ -60,7 +60,7 @@ def sh(bot, command):
 
 def watching(bot, keys=(KEY,)):
     """A watch as a run begins it, with no process of its own."""
-    watch, notices = rules.RuleWatch(), []
+    watch, notices = rules.InstructionGuard(), []
     processes = SimpleNamespace(sandbox=Sandbox(), has_tools=bool, end_tools=bool, end_all=bool)
     watch.begin(bot.snapshot().inputs, processes, list(keys), lambda *new: notices.extend(new))
     return watch, notices

@@ -16,7 +16,7 @@ from agent_entry.runtime.prompt.agents import TOOL_NAME
 from agent_entry.runtime.prompt.snapshot import Snapshot
 from agent_entry.runtime.record.journal import Journal
 from agent_entry.runtime.record.recorders import MemoryRecorder, NetworkRecorder, UsageMeter
-from agent_entry.runtime.record.rules import RuleWatch
+from agent_entry.runtime.record.rules import InstructionGuard
 from agent_entry.runtime.settings import Model, Settings
 
 _NOTE_CHARS = 2_000
@@ -34,7 +34,7 @@ class RunContext:
     clock: Clock = field(default_factory=Clock)
     hooks: Hooks = field(default_factory=Hooks)
     memory: MemoryRecorder = field(default_factory=MemoryRecorder)
-    rules: RuleWatch = field(default_factory=RuleWatch)
+    rules: InstructionGuard = field(default_factory=InstructionGuard)
     network: NetworkRecorder = field(default_factory=NetworkRecorder)
 
     @property

@@ -49,7 +49,7 @@ class Unreadable(Exception):
         self.why = Notice(cause, fix, fault=True)
 
 
-class File(NamedTuple):
+class FileContent(NamedTuple):
     text: str
     data: bytes
     whole: bool
@@ -79,7 +79,7 @@ class Mount:
     def location(self, path: str) -> str:
         return repair(os.path.join(self.shown, path))
 
-    def stamp(self, path: str, file: File) -> Stamp:
+    def stamp(self, path: str, file: FileContent) -> Stamp:
         return Stamp(repair(f"{self.name}/{path}"), hashlib.sha256(file.data).hexdigest())
 
     def stand_in(self, path: str) -> str | None:
@@ -115,7 +115,7 @@ class Mount:
         except OSError as error:
             raise _refused(error) from None
 
-    def read(self, path: str, limit: int) -> File:
+    def read(self, path: str, limit: int) -> FileContent:
         """Read the first `limit` bytes of a regular file whose real path is inside this mount."""
         try:
             data = self._read_bytes(path, limit + 1)
@@ -124,9 +124,9 @@ class Mount:
         whole = len(data) <= limit
         text, damaged = decode(data[:limit], whole=whole)
         flaws = {_BAD_BYTES: damaged, markup.HIDDEN_TEXT: markup.has_hidden_text(text)}
-        return File(text, data, whole, tuple(flaw for flaw, found in flaws.items() if found))
+        return FileContent(text, data, whole, tuple(flaw for flaw, found in flaws.items() if found))
 
-    def read_whole(self, path: str) -> File:
+    def read_whole(self, path: str) -> FileContent:
         file = self.read(path, MEGABYTE)
         if not file.whole:
             raise Unreadable("It is over 1 MB.", "Shorten it, and move the detail to other files.")

@@ -43,7 +43,7 @@ _SCRIPT = lazy_regex(
 )
 
 
-class Entry(NamedTuple):
+class SavedFile(NamedTuple):
     """A file, symlink or folder. `data` is a file's bytes or a link's target."""
 
     mode: int
@@ -65,7 +65,7 @@ class GuardedFiles:
         self._root = os.path.realpath(workspace)
         self.mount = _Literal("space", Path(self._root), self._root)
         self._on_slow = on_slow
-        self.originals: dict[str, Entry] = {}
+        self.originals: dict[str, SavedFile] = {}
         # Each path that was put back, with the place where the changed version is kept, if any.
         self.undone: list[tuple[str, str]] = []
 
@@ -164,7 +164,7 @@ class GuardedFiles:
             mount_writer.write(self.mount, path, content, durable=False)
         for path in (FOLDER, *written):
             if status := self.status(path):
-                self.originals[path] = Entry(status.st_mode, written.get(path, b""))
+                self.originals[path] = SavedFile(status.st_mode, written.get(path, b""))
 
     def read_record(self, space: str, keys: Sequence[str]) -> bool | None:
         """Load the record's originals. Return whether a key vouches for them; None if malformed."""
@@ -174,7 +174,7 @@ class GuardedFiles:
         try:
             record = json.loads(body)
             originals = {
-                path: Entry(int(mode), base64.b64decode(text), str(stamp))
+                path: SavedFile(int(mode), base64.b64decode(text), str(stamp))
                 for path, (mode, text, stamp) in record["files"].items()
             }
             is_ours = (record["version"], record["space"]) == (VERSION, space)
@@ -312,21 +312,21 @@ class GuardedFiles:
                 return self.mount.read(path, 4).data.startswith((b"#!", b"\x7fELF"))
         return False
 
-    def _entry(self, path: str, status: os.stat_result, limit: int) -> Entry:
+    def _entry(self, path: str, status: os.stat_result, limit: int) -> SavedFile:
         if stat.S_ISLNK(status.st_mode):
             with suppress(OSError):
-                return Entry(status.st_mode, os.fsencode(os.readlink(f"{self._root}/{path}")))
+                return SavedFile(status.st_mode, os.fsencode(os.readlink(f"{self._root}/{path}")))
         if not stat.S_ISREG(status.st_mode):
-            return Entry(status.st_mode)
+            return SavedFile(status.st_mode)
         if (data := mount_writer.read(self.mount, path, limit)) is None:
-            return Entry(status.st_mode, stamp=f"{status.st_size} {status.st_mtime_ns}")
-        return Entry(status.st_mode, data)
+            return SavedFile(status.st_mode, stamp=f"{status.st_size} {status.st_mtime_ns}")
+        return SavedFile(status.st_mode, data)
 
     def _guard_attempt(self, path: str) -> None:
         """An attempt may be the operator's own edit, so a command must not destroy it either."""
         status, data = self.status(path), mount_writer.read(self.mount, path, MEGABYTE)
         if status and data is not None:
-            self.originals[path] = Entry(status.st_mode, data)
+            self.originals[path] = SavedFile(status.st_mode, data)
 
     def _make_way(self, path: str) -> None:
         """Make sure that only writable folders lie above `path`."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import frontmatter, kinds, markup
-from agent_entry.runtime.prompt.files import MEGABYTE, File, Mount, Unreadable, misnamed
+from agent_entry.runtime.prompt.files import MEGABYTE, FileContent, Mount, Unreadable, misnamed
 from agent_entry.runtime.prompt.keywords import WordIndex, words
 from agent_entry.runtime.prompt.layers import Layer, estimate_tokens
 from agent_entry.runtime.prompt.markup import wrap
@@ -110,7 +110,7 @@ def episode_layers(workspace: Mount, text: str) -> list[Layer]:
     return _within_budget(matches) + others
 
 
-def _read_episode(workspace: Mount, path: str) -> File:
+def _read_episode(workspace: Mount, path: str) -> FileContent:
     if not path.lower().endswith(".md"):
         raise Unreadable(
             f"Only .md files directly in {EPISODES_FOLDER} are read.", "Rename or move it."

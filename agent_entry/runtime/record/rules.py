@@ -36,7 +36,7 @@ _WRITING_TOOLS = ("bash", "edit", "write")
 _MIN_KEY_CHARS = 12
 
 
-class RuleWatch:
+class InstructionGuard:
     """Undoes what tools may not do to the workspace. Inactive until `begin` is called."""
 
     def __init__(self) -> None:
