@@ -29,6 +29,7 @@ from agent_entry.runtime.settings import Model, Settings
 def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) -> Result:
     settings, notices = Settings.for_run(isolation.settings)
     journal, usage, hooks = Journal(settings, settings.environ), UsageMeter(), hooks or Hooks()
+    journal.trace.observer = hooks.observer
     try:
         payload = check_payload(isolation.document)
         journal.open(payload)

@@ -21,7 +21,7 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import events as pi
 from agent_entry.runtime.pi.environment import exposed
 from agent_entry.runtime.pi.launch import Launcher, ShellWrapper
-from agent_entry.runtime.pi.locate import IMAGE_HOME, find_pi
+from agent_entry.runtime.pi.locate import find_pi
 from agent_entry.runtime.pi.session import RequestPlan, Session
 from agent_entry.runtime.prompt.layers import Layer, join
 from agent_entry.runtime.prompt.platform import PiText
@@ -70,10 +70,12 @@ def preview(
     here: bool,
     hooks: Hooks | None = None,
     known: PiAnswers | None = None,
+    cwd: Path | None = None,
 ) -> Preview:
     """Preview a run in the current environment if `here` is set, or else a run in the image.
 
-    `known` caches pi's answers, so that many previews need only one start of pi.
+    `known` caches pi's answers, so that many previews need only one start of pi. `cwd` is where
+    to start pi, if not in the workspace.
     """
     hooks, known = hooks or Hooks(), {} if known is None else known
     settings, sandbox = inputs.settings, inputs.settings.sandbox
@@ -91,23 +93,19 @@ def preview(
     notices += snapshot.notices + prompt.unmet_needs + of_machine
     asked = (prompt.options(), prompt.setup(), inputs.workspace.shown, settings.prompt_order)
     if (key := repr(asked)) not in known:
-        known[key] = _ask_pi(prompt, environ, here=here)
+        known[key] = _ask_pi(prompt, environ, cwd or inputs.workspace.root)
     prompt.pi_text, prompt.tool_layers, of_pi = known[key]
     run = header(inputs, "preview", sandbox, find_pi(EarlySettings(environ)))
     return Preview(run, prompt.layers, notices + of_pi)
 
 
-def _ask_pi(prompt: ModelPrompt, environ: Mapping[str, str], *, here: bool) -> _Answer:
-    workspace = prompt.snapshot.inputs.workspace
+def _ask_pi(prompt: ModelPrompt, environ: Mapping[str, str], cwd: Path) -> _Answer:
     with tempfile.TemporaryDirectory(prefix="agent-entry-") as folder:
         scratch = Path(folder)
-        # A space that has had no message yet has no folder, and pi needs one.
-        cwd = workspace.root if here else scratch
         # No tool runs, so nothing needs confining.
         launcher = Launcher(EarlySettings(environ), cwd, scratch, Processes(Sandbox()))
         anyio.run(_dry_run, launcher, prompt)
-    text = prompt.pi_text if here else _as_in_image(prompt.pi_text, launcher, workspace.shown)
-    return _Answer(text, prompt.tool_layers, prompt.notices)
+    return _Answer(prompt.pi_text, prompt.tool_layers, prompt.notices)
 
 
 def _confinement(inputs: Inputs) -> tuple[str, NetworkLimit, list[Notice]]:
@@ -163,10 +161,3 @@ async def _until_request(session: Session, prompt: ModelPrompt) -> pi.Exited | N
                 return happening
             case pi.Settled():
                 return None
-
-
-def _as_in_image(text: PiText, launcher: Launcher, workspace: str) -> PiText:
-    return text._replace(
-        preamble=text.preamble.replace(f"{launcher.program.resolve().parent}/", f"{IMAGE_HOME}/"),
-        ending=text.ending.replace(str(launcher.workspace), workspace),
-    )

@@ -121,7 +121,7 @@ def test_a_file_that_is_not_utf8_is_one_finding_and_a_notice(club, file, text, e
     club.write(file, text.encode(encoding))
     said = f"{file}: It is not UTF-8"
     assert [cause.startswith(said) for cause in causes(club)] == [True]
-    assert any(str(notice).startswith(said) for notice in club.launch().inputs.notices)
+    assert any(str(notice).startswith(said) for notice in club.launch().notices)
 
 
 CHAINS = "model_chain: [{provider: a, model: old}]\nmodel: {chain: [{provider: a, model: new}]}"

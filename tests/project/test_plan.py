@@ -82,10 +82,10 @@ def test_permissions_come_from_the_space_then_the_profile_then_the_defaults(club
 
 
 def test_the_default_caller_is_an_ordinary_member_and_is_named(club):
-    inputs = club.launch().inputs
-    assert inputs.caller.id == "example:ben"
-    assert "No caller was named, so this is a message from example:ben" in str(inputs.notices[0])
-    assert "example:cleo" in str(club.launch(caller="Cleo").inputs.notices[0])
+    spec = club.launch()
+    assert spec.inputs.caller.id == "example:ben"
+    assert "No caller was named, so this is a message from example:ben" in str(spec.notices[0])
+    assert "example:cleo" in str(club.launch(caller="Cleo").notices[0])
 
 
 def test_a_task_runs_as_its_creator(club):
@@ -120,7 +120,7 @@ def test_the_default_window_is_the_projects_or_ten(club):
 
 
 def pushed_out(club, **request):
-    return [text for text in map(str, club.launch(**request).inputs.notices) if "pushed" in text]
+    return [text for text in map(str, club.launch(**request).notices) if "pushed" in text]
 
 
 def test_overheard_messages_push_turns_out_and_a_notice_counts_them(club):
@@ -225,7 +225,7 @@ def test_an_admin_is_matched_without_platform_plus_or_domain(club, admin, caller
     club.write(".env", f"MERCURY_ADMINS={admin}")
     launch = club.launch(caller=caller)
     assert launch.payload["callerRole"] == role
-    assert any("a new member" in str(one) for one in launch.inputs.notices) == (role == "member")
+    assert any("a new member" in str(one) for one in launch.notices) == (role == "member")
 
 
 def test_an_older_profile_has_its_prompt_under_another_name(club):
@@ -237,9 +237,9 @@ def test_an_older_profile_has_its_prompt_under_another_name(club):
 
 def test_a_spaces_model_is_ignored_unless_it_is_in_the_chain(club):
     club.configure("model.active", "openai:gpt-4o")
-    inputs = club.launch().inputs
-    assert list(map(str, inputs.settings.chain)) == ["anthropic/claude-opus-4-8"]
-    assert any("not in the model chain, so it is ignored" in str(one) for one in inputs.notices)
+    spec = club.launch()
+    assert list(map(str, spec.chain)) == ["anthropic/claude-opus-4-8"]
+    assert any("not in the model chain, so it is ignored" in str(one) for one in spec.notices)
     assert [finding["spaces"] for finding in club.findings()] == [["main"]]
 
 

@@ -6,6 +6,9 @@ import sqlite3
 from contextlib import closing
 
 from agent_entry.cli.project import Project, example
+from agent_entry.cli.project.run_spec import build_spec
+from agent_entry.cli.project.run_vars import Variables
+from agent_entry.cli.project.space import HOST_VERSION
 from tests.support.bot import write
 from tests.support.people import call
 
@@ -55,8 +58,9 @@ class Club:
         assert all(finding["file"] and finding["cause"] and finding["fix"] for finding in findings)
         return findings
 
-    def launch(self, space=example.SPACE, **request):
-        return Project.open(self.root).launch(space, **request)
+    def launch(self, space=example.SPACE, model=None, host_version=HOST_VERSION, **variables):
+        project, given = Project.open(self.root), Variables(space=space, **variables)
+        return build_spec(project, given, model=model, host_version=host_version)
 
     def lend_to(self, bot):
         """Have the bot answer the example's message from this project's folders."""

@@ -9,17 +9,17 @@ from agent_entry.cli import main as cli
 from agent_entry.cli.commands import trial_options
 from agent_entry.cli.image.scripted import ScriptedModel, Step
 from agent_entry.cli.project import Project
+from agent_entry.cli.project.example.model import start_time
+from agent_entry.cli.project.run_vars import Variables
 from agent_entry.cli.trials import demo
-from agent_entry.cli.trials.demo import scripted_reply
-from agent_entry.cli.trials.scene import set_scene
-from agent_entry.cli.trials.situation import Situation
+from agent_entry.cli.trials.spec import trial_spec
 from tests.support.people import call, in_process
 
 KEY = "the-projects-own-key"
 
 
 def repeats_the_time(request):
-    return Step(scripted_reply(f"{request.system}\n{request.user}"))
+    return Step(start_time(f"{request.system}\n{request.user}"))
 
 
 def calls_then_answers(*tools):
@@ -66,7 +66,7 @@ class Author:
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
-    def rehearse(self, *arguments, reply=scripted_reply, code=0, cwd=None):
+    def rehearse(self, *arguments, reply=start_time, code=0, cwd=None):
         """In this process, where `reply`, a function of the prompt, stands for a whole run."""
         environ = {name: str(value) for name, value in self.env.items()}
         open_sampler = trial_options.open_sampler
@@ -74,7 +74,7 @@ class Author:
         @contextmanager
         def without_a_model(*given):
             with open_sampler(*given) as sampler:
-                yield demo._answered_by(reply, sampler)
+                yield demo.PromptSampler(sampler, reply)
 
         with (
             mock.patch.object(trial_options, "open_sampler", without_a_model),
@@ -91,9 +91,9 @@ class Author:
             self.rehearse("blame", *arguments, "--jobs", 1, "--json", reply=reply).stdout
         )
 
-    def scene(self, **variables):
-        situation = Situation(**{"message": "Hi"} | variables)
-        return set_scene(Project.open(self.club.root), situation, None, self.scratch)
+    def spec(self, **variables):
+        given = Variables(**{"message": "Hi"} | variables)
+        return trial_spec(Project.open(self.club.root), given, {})
 
     @property
     def requests(self):

@@ -14,7 +14,7 @@ from agent_entry.cli.trials.copy import Copy, SharedFiles
 from agent_entry.cli.trials.sample import Call, Sample
 from agent_entry.cli.views.terminal.samples import sample_text
 from agent_entry.runtime.loop import cooldown
-from agent_entry.runtime.trial.hooks import Orders, Places, TrialHooks
+from agent_entry.runtime.trial.hooks import Overrides, Paths, TrialHooks
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, running, wait_for, write
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import GLOBAL, MAIN
@@ -193,19 +193,19 @@ def test_a_large_file_is_copied_once_and_a_write_to_it_reaches_no_other_job(tmp_
     copies = [Copy(tmp_path / name, mounts, shared) for name in "ab"]
     one, other = (copy.at("/spaces/main/inbox/run.mp4") for copy in copies)
     assert (one.samefile(other), one.samefile(video)) == (True, False)
-    places = Places("/spaces/main", "/global", None, None)
-    orders = Orders(places=places, now=datetime.now(UTC), seconds_left=1, root=str(copies[0].root))
-    TrialHooks(orders, {}).tool_call("write", {"path": "inbox/run.mp4"})
+    paths = Paths("/spaces/main", "/global", None, None)
+    overrides = Overrides(paths=paths, now=datetime.now(UTC), seconds_left=1)
+    TrialHooks(overrides, str(copies[0].root), None).tool_call("write", {"path": "inbox/run.mp4"})
     one.write_text("Overwritten.")
     assert other.read_bytes() == video.read_bytes() == bytes(200_000)
 
 
 def test_a_blank_limit_is_an_unset_one(author):
     author.configure(MAX_RUN_TURNS="", MAX_RUN_COST_USD=" ")
-    environ = author.scene().environ
+    environ = author.spec().environ
     assert (environ["MAX_RUN_TURNS"], "MAX_RUN_COST_USD" in environ) == ("25", False)
     author.configure(MAX_RUN_TURNS=40)
-    assert author.scene().environ["MAX_RUN_TURNS"] == "40"
+    assert author.spec().environ["MAX_RUN_TURNS"] == "40"
 
 
 def test_a_nul_that_no_variable_can_hold_is_explained(author, club):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from agent_entry.cli.project.layered import NOTHING, mount
+from agent_entry.cli.project.mounts import OverlayMount
 from agent_entry.cli.traces.schema import LayerRecord, Report
 from agent_entry.cli.trials import assertions
 from agent_entry.cli.trials.assertions import TYPES, Assertion
@@ -26,13 +26,18 @@ def bash(command, handling="ran"):
 
 
 def workspace(files):
-    return mount("space", NOTHING, "/spaces/main", {p: t.encode() for p, t in files.items()})
+    return OverlayMount(
+        "space",
+        Path(),
+        "/spaces/main",
+        overlays={"": None} | {p: t.encode() for p, t in files.items()},
+    )
 
 
 def check(sample, kind, value):
     path = {"path": "MEMORY.md"} if kind.endswith("file-contains") else {}
-    lab = SimpleNamespace(notices={})
-    return Assertion(type=kind, value=value, **path).check(sample, lab, None).holds
+    scheduler = SimpleNamespace(notices={})
+    return Assertion(type=kind, value=value, **path).check(sample, scheduler, None).holds
 
 
 SAMPLE = Sample(
@@ -201,10 +206,12 @@ def test_a_file_that_a_command_might_have_changed_is_no_pass(kind, value):
 
 
 def test_a_file_that_is_not_there_gets_a_notice():
-    lab = SimpleNamespace(notices={})
+    scheduler = SimpleNamespace(notices={})
     for path in ("MEMORY.md", "MEMROY.md"):
-        assert Assertion(type="not-file-contains", path=path, value="9").check(SAMPLE, lab, None)[0]
-    assert list(map(str, lab.notices)) == ["The workspace has no MEMROY.md. Check the name."]
+        assert Assertion(type="not-file-contains", path=path, value="9").check(
+            SAMPLE, scheduler, None
+        )[0]
+    assert list(map(str, scheduler.notices)) == ["The workspace has no MEMROY.md. Check the name."]
 
 
 @pytest.mark.parametrize(
@@ -260,7 +267,9 @@ def test_a_masked_reply_proves_no_absence():
 )
 def test_a_name_that_can_never_match_gets_a_notice(kind, wrong, right):
     def notices(value):
-        Assertion(type=kind, value=value).check(SAMPLE, lab := SimpleNamespace(notices={}), None)
-        return len(lab.notices)
+        Assertion(type=kind, value=value).check(
+            SAMPLE, scheduler := SimpleNamespace(notices={}), None
+        )
+        return len(scheduler.notices)
 
     assert (notices(wrong), notices(right)) == (1, 0)

@@ -1,6 +1,7 @@
 import json
 import re
 from itertools import permutations
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,8 +9,8 @@ from agent_entry.cli.image.scripted import Step
 from agent_entry.cli.traces.schema import Usage
 from agent_entry.cli.trials.cases import read_cases
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.scheduler import Bill, Lab
-from agent_entry.cli.trials.suite import run_cases
+from agent_entry.cli.trials.scheduler import Bill, Scheduler
+from agent_entry.cli.trials.suite import PlannedCase, run_cases
 from agent_entry.runtime.prompt import wording
 from tests.support.people import words
 from tests.support.trials import case, cases
@@ -52,13 +53,13 @@ def judged(author, club, *answers, kind="llm-rubric", repeat=1, cost=0):
     """The outcome when the judge gives these answers, and how many were left over."""
     left = list(answers)
 
-    def sampler(scene, _abandoned):
-        reply = left.pop(0) if scene.orders.layers else "Hello."
+    def run(spec, _may_ask, _abandoned):
+        reply = left.pop(0) if spec.overrides.layers else "Hello."
         return Sample(True, reply, usage=Usage(cost=cost))
 
     (one,) = read_cases(club.write("t.yaml", cases(case("Hi", kind, "It is in French."))))
-    lab = Lab(sampler, Bill(1), jobs=1)
-    (outcome,) = run_cases(lab, [(one, author.scene())], repeat)
+    scheduler = Scheduler(SimpleNamespace(run=run), Bill(1), jobs=1)
+    (outcome,) = run_cases(scheduler, [PlannedCase(one, [author.spec()])], repeat)
     assert left == []
     return outcome
 

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_entry.cli.trials.copy import Copy
-from agent_entry.runtime.trial.hooks import Places
+from agent_entry.cli.trials.copy import Copy, SharedFiles
+from agent_entry.runtime.trial.hooks import Paths
 from agent_entry.runtime.trial.worker import MOST_FILE_MB
 from tests.support.bot import write
 
-PLACES = Places("/spaces/main", "/home/mercury/.pi/agent", "/docs/mercury", None)
+PATHS = Paths("/spaces/main", "/home/mercury/.pi/agent", "/docs/mercury", None)
 LINKS = {
     "up": "../../../../../..",
     "root": "/",
@@ -28,7 +28,8 @@ def copy(tmp_path_factory):
     os.mkfifo(space / "pipe")
     os.truncate(write(space / "film.mp4", ""), MOST_FILE_MB * 1024 * 1024 + 1)
     skills = write(folder / "skills/a.md", "Skill.").parent
-    return Copy(folder / "copy", {PLACES.workspace: space, f"{PLACES.global_dir}/skills": skills})
+    mounts = {PATHS.workspace: space, f"{PATHS.global_dir}/skills": skills}
+    return Copy(folder / "copy", mounts, SharedFiles(folder))
 
 
 @pytest.mark.parametrize(
@@ -44,14 +45,14 @@ def copy(tmp_path_factory):
     ],
 )
 def test_a_path_leads_where_it_would_in_a_container(copy, path, text, writable):
-    given_to_pi = PLACES.allow(str(copy.root), path, writing=False)
-    assert (copy.at(PLACES.workspace) / given_to_pi).read_text() == text
-    assert bool(PLACES.allow(str(copy.root), path, writing=True)) == writable
+    given_to_pi = PATHS.allow(str(copy.root), path, writing=False)
+    assert (copy.at(PATHS.workspace) / given_to_pi).read_text() == text
+    assert bool(PATHS.allow(str(copy.root), path, writing=True)) == writable
 
 
 @pytest.mark.parametrize("path", ["secret", "up", "/spaces/main2/x", "/tmp/x", "a\0b", "file://["])
 def test_any_other_path_is_refused(copy, path):
-    assert PLACES.allow(str(copy.root), path, writing=False) is None
+    assert PATHS.allow(str(copy.root), path, writing=False) is None
 
 
 PIECES = ["..", "/", ".", "@", "~", "file://", "%2e", "\xa0", "spaces/main", "secret", *LINKS]
@@ -59,25 +60,16 @@ PIECES = ["..", "/", ".", "@", "~", "file://", "%2e", "\xa0", "spaces/main", "se
 
 @given(st.lists(st.sampled_from(PIECES), max_size=9).map("".join))
 def test_no_spelling_leads_out_of_the_copy(copy, path):
-    if allowed := PLACES.allow(str(copy.root), path, writing=False):
+    if allowed := PATHS.allow(str(copy.root), path, writing=False):
         # pi would read each of these in its own way.
         assert not allowed.startswith(("@", "~", "file://"))
         assert "\xa0" not in allowed
         assert ".." not in allowed.split("/")
-        assert os.path.realpath(copy.at(PLACES.workspace) / allowed).startswith(f"{copy.root}/")
+        assert os.path.realpath(copy.at(PATHS.workspace) / allowed).startswith(f"{copy.root}/")
 
 
 def test_what_cannot_or_need_not_be_copied_is_left_out(copy):
-    assert sorted(os.listdir(copy.at(PLACES.workspace))) == ["deep", "loop", "root", "secret", "up"]
+    assert sorted(os.listdir(copy.at(PATHS.workspace))) == ["deep", "loop", "root", "secret", "up"]
     assert list(map(str, copy.notices)) == [
         "Files over 25 MB are not in the copy: /spaces/main/film.mp4."
     ]
-
-
-def test_a_source_that_contains_a_mounts_path_is_rewritten_once(tmp_path):
-    space = write(tmp_path / "bot/spaces/main/MEMORY.md", "Note.").parent
-    rules = write(tmp_path / "profile/spaces/main/AGENTS.md", "Rule.")
-    copy = Copy(tmp_path / "copy", {"/spaces/main": space, "/spaces/main/AGENTS.md": rules})
-    for root in ("", "/scratch"):
-        text = f"{root}/spaces/main/AGENTS.md, {root}/spaces/main/MEMORY.md, {root}/other"
-        assert copy.originals(text, root) == f"{rules}, {space}/MEMORY.md, /other"

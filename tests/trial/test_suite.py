@@ -1,7 +1,6 @@
 import itertools
 import json
 import shutil
-from dataclasses import replace
 from unittest import mock
 from xml.etree import ElementTree
 
@@ -255,14 +254,21 @@ def test_junit_cases_have_distinct_names(author, club):
 
 
 @pytest.mark.parametrize(
-    ("mode", "size", "kept"), [("clear", 9, 0), ("context", 1, 1), ("context", 9, 2)]
+    ("mode", "size", "kept"),
+    [("clear", 9, []), ("context", 1, ["First."]), ("context", 9, ["Earlier.", "First."])],
 )
 def test_turns_remember_no_more_than_the_space_does(author, club, mode, size, kept):
     club.configure("context.mode", mode)
     club.configure("context.window_size", size)
-    scene = author.scene(history=[{"role": "user", "content": "Earlier."}])
-    rows = replace(scene, following=scene).next_turn("Hello.", {}).payload["messages"]
-    assert sum(row["role"] == "user" for row in rows) == kept
+    turns = [
+        {"message": "First.", "assert": [{"type": "contains", "value": "Hello."}]},
+        {"message": "Second.", "assert": [{"type": "contains", "value": "Hello."}]},
+    ]
+    history = [{"role": "user", "content": "Earlier."}]
+    club.write("behaviour.yaml", cases({"vars": {"history": history}, "turns": turns}))
+    prompts = []
+    author.rehearse("test", "--repeat", 1, reply=lambda prompt: prompts.append(prompt) or "Hello.")
+    assert [text for text in ("Earlier.", "First.") if text in prompts[1]] == kept
 
 
 def test_a_skill_that_its_extension_has_dropped_is_gone_from_a_trial(author, club):
@@ -272,4 +278,4 @@ def test_a_skill_that_its_extension_has_dropped_is_gone_from_a_trial(author, clu
 
 
 def test_a_case_without_a_caller_is_never_an_admins(author):
-    assert author.scene(space="committee").payload["callerRole"] == "member"
+    assert author.spec(space="committee").payload["callerRole"] == "member"

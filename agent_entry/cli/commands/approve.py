@@ -12,7 +12,6 @@ from agent_entry.cli.project.approving import approve, choices, restore
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.prompt import approval
-from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.text import counted, first_few, print_json
 
 EXAMPLE = "agent-entry approve --project ~/my-bot --space main"
@@ -41,17 +40,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     project = Project.open(arguments.project)
     space = project.space(arguments.space).id
-    inputs = project.launch(space).inputs
     restoring = getattr(arguments, "restore", False)
-    only = _chosen(getattr(arguments, "paths", []), project, inputs, restoring)
+    only = _chosen(getattr(arguments, "paths", []), project, space, restoring)
     if restoring and (stored := sorted({*(only or ())} & {*stored_text.NAMES})):
         raise UsageError(
             f"Nothing was restored: the host's database holds the {stored[0]}, and agent-entry "
             "never writes there. `agent-entry check` shows what to change back."
         )
-    changes = (
-        restore(inputs, project.space_ids(), only) if restoring else approve(inputs, project, only)
-    )
+    changes = (restore if restoring else approve)(project, space, only)
     settings = {one.source: one.change for one in changes if one.source in stored_text.NAMES}
     files = [
         {"file": project.shorten(source), "change": change}
@@ -82,17 +78,17 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     return 1 if counts["left"] else 0
 
 
-def _chosen(paths: list[str], project: Project, inputs: Inputs, restoring: bool) -> set[str] | None:
+def _chosen(paths: list[str], project: Project, space: str, restoring: bool) -> set[str] | None:
     """Resolve PATH arguments against the current folder, the workspace and then the project."""
     if not paths:
         return None
-    known, chosen = choices(inputs, project), {*paths} & {*stored_text.NAMES}
+    known, chosen = choices(project, space), {*paths} & {*stored_text.NAMES}
     if restoring:  # It writes only what runs read, and so never into an extension.
         known = {
             s: key for s, key in known.items() if project.extensions_dir not in Path(s).parents
         }
     for path in sorted({*paths} - chosen):
-        for start in (Path.cwd(), inputs.workspace.root, project.root):
+        for start in (Path.cwd(), project.workspace(space), project.root):
             place = os.path.join(os.path.normpath(start / path), "")
             if found := {key for source, key in known.items() if f"{source}/".startswith(place)}:
                 break

@@ -18,7 +18,7 @@ from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.trials.remedy import remedy_for
 from agent_entry.cli.views.terminal.samples import draw_bill, draw_question
 from agent_entry.cli.views.terminal.verdict import draw_verdict
-from agent_entry.cli.views.trial_json import bill_json, blame_json, scene_json
+from agent_entry.cli.views.trial_json import bill_json, blame_json, spec_json
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.settings import describe
 from agent_entry.runtime.text import print_json, repair
@@ -48,8 +48,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     behaviour = parser.add_mutually_exclusive_group(required=True)
     for flag, (_, about, _) in _BEHAVIOURS.items():
         behaviour.add_argument(f"--{flag}", metavar="TEXT", help=about)
-    trial_options.add_scene_flags(parser)
-    trial_options.add_lab_flags(parser)
+    trial_options.add_message_flags(parser)
+    trial_options.add_trial_flags(parser)
     trial_options.add_judge_flag(parser)
     formats.add_page_flag(parser, "also write the result as a self-contained web page")
 
@@ -61,33 +61,33 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         raise UsageError("Give a trace or a new message, not both.")
     setup = trial_options.Setup(arguments, environ)
     recording = None if is_new else setup.recording()
-    scene = setup.replayed(recording) if recording else setup.asked()
-    if page := getattr(arguments, "html", None):
+    spec = setup.replayed(recording) if recording else setup.asked()
+    if page := arguments.html:
         formats.check_page_path(page)
-    with setup.lab(scene) as lab:
-        blame = Blame(lab, scene, behaviour)
+    with setup.scheduler(spec) as scheduler:
+        blame = Blame(scheduler, spec, behaviour)
         blame.run()
-    notices = setup.notices(lab)
+    notices = setup.notices(scheduler)
     flags = ["--project", str(arguments.project)] if arguments.project else []
-    space = scene.payload["spaceId"]
+    space = spec.payload["spaceId"]
     # A trace's layers are not today's files.
     remedies = {
         layer.id: remedy_for(setup.project, space, layer, behaviour, flags)
         for layer in ([] if arguments.as_recorded else blame.causes)
     }
     if arguments.json:
-        print_json(scene_json(scene) | blame_json(blame, remedies) | bill_json(lab, notices))
+        print_json(spec_json(spec) | blame_json(blame, remedies) | bill_json(scheduler, notices))
     else:
         screen = Screen(environ)
-        draw_question(screen, title, scene)
+        draw_question(screen, title, spec)
         draw_verdict(screen, blame, setup.project.as_edited, remedies)
         if recording and not blame.error:
             _draw_next(screen, blame, recording, arguments, setup.project_flags)
-        draw_bill(screen, lab, notices)
+        draw_bill(screen, scheduler, notices)
     if page:
         causes = list(map(setup.project.as_edited, blame.causes))
-        pages = setup.pages(lab, [scene], setup.title(recording) if recording else "")
-        formats.write_page(page, pages.blame(title, scene, blame, causes, remedies))
+        pages = setup.pages(scheduler, [spec], setup.title(recording) if recording else "")
+        formats.write_page(page, pages.blame(title, spec, blame, causes, remedies))
     return 1 if blame.error else 0
 
 

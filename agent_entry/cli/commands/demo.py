@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
@@ -18,14 +19,17 @@ from agent_entry.cli.commands.traces.show import TraceReport
 from agent_entry.cli.commands.trial_options import chosen_model
 from agent_entry.cli.image.pi.install import ensure_pi
 from agent_entry.cli.project import example
+from agent_entry.cli.project.config import read_bytes
 from agent_entry.cli.project.example import model
+from agent_entry.cli.project.project import Project
+from agent_entry.cli.project.run_spec import RunSpec
+from agent_entry.cli.project.run_vars import Variables
 from agent_entry.cli.traces.read import parse_trace
 from agent_entry.cli.trials.demo import rehearse
 from agent_entry.cli.trials.local import machine_variables, users_variables
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.sampler import open_sampler
-from agent_entry.cli.trials.scene import set_scene
-from agent_entry.cli.trials.situation import Situation
+from agent_entry.cli.trials.spec import trial_spec
 from agent_entry.cli.views.terminal.tour import Tour, draw_tour
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.text import escape_line, print_json
@@ -73,13 +77,13 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         project = example.create(arguments.keep or scratch / "club", choice)
         if arguments.model:
             stack.enter_context(progress(lambda: f"waiting for {escape_line(str(choice))}"))
-        asked = Situation(message=message, space=example.SPACE, caller=example.CALLER)
-        shell = users_variables(environ_of_run)
-        scene = set_scene(project, asked, None, scratch, shell_variables=shell)
         name = f"mercury-{int(time.time() * 1000)}-1"
-        sample = sampler(replace(scene, environ=scene.environ | {"CONTAINER_NAME": name}))
-        result, trace = _result(sample), parse_trace(sample.trace)
-        _keep(sample, project.traces_dir / f"{name}.jsonl")
+        spec = _traced(project, message, name, environ_of_run)
+        sample = sampler.run(spec, lambda _cost: True, threading.Event())
+        result, trace = (
+            _result(sample),
+            parse_trace(read_bytes(project.traces_dir / f"{name}.jsonl")),
+        )
         loop = (
             None
             if arguments.model or arguments.json
@@ -116,9 +120,11 @@ def _result(sample: Sample) -> dict[str, Any]:
     return {"ok": sample.ok, **outcome, "usage": usage}
 
 
-def _keep(sample: Sample, file: Path) -> None:
-    """Save the trace privately, as the companion would."""
-    if sample.trace:
-        file.parent.mkdir(mode=0o700, exist_ok=True)
-        file.touch(0o600)
-        file.write_bytes(sample.trace)
+def _traced(project: Project, message: str, name: str, environ: Mapping[str, str]) -> RunSpec:
+    """Return a run that leaves its trace in the project, as a real run with the companion does."""
+    asked = Variables(message=message, space=example.SPACE, caller=example.CALLER)
+    spec = trial_spec(project, asked, users_variables(environ))
+    tracing = {"TRACE_RUNS": "true", "TRACE_DIR": str(project.traces_dir), "CONTAINER_NAME": name}
+    # A real run's trace names a container's paths, and `replay` relies on that.
+    spec = spec.with_overrides(file_sources={}, layer_sources={}, permissions_source="")
+    return replace(spec, environ=spec.environ | tracing)

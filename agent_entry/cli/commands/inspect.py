@@ -8,7 +8,6 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC
 from io import UnsupportedOperation
 from pathlib import Path
 from select import select
@@ -25,11 +24,11 @@ from agent_entry.cli.project import (
 )
 from agent_entry.cli.project.profile_files import MANIFEST
 from agent_entry.cli.project.profile_folder import open_project
+from agent_entry.cli.project.run_spec import build_spec
+from agent_entry.cli.project.run_vars import Said, Variables
 from agent_entry.cli.project.space import HOST_VERSION, Version
 from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.sampler import open_sampler
-from agent_entry.cli.trials.scene import scene_of
-from agent_entry.cli.trials.situation import Said, payload_rows
 from agent_entry.cli.views.search import search, with_skill_bodies
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.channel import Channel
@@ -81,10 +80,6 @@ def _version(text: str) -> Version:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    # A program may build the arguments itself, with only the first release's flags.
-    arguments = Namespace(
-        **{"all": False, "host_version": None, "profile": None, "reply_to": None} | vars(arguments)
-    )
     _check(arguments)
     redactor, project = Redactor(environ), None
     try:
@@ -167,29 +162,27 @@ def _of_environment(payload: Payload, environ: Mapping[str, str]) -> Preview:
 def _of_project(
     project: Project, arguments: Namespace, environ: Mapping[str, str], redactor: Redactor
 ) -> Preview:
-    plan = project.launch(
-        arguments.space,
-        caller=arguments.caller,
-        message=arguments.message or "",
+    given = Variables.model_construct(
+        message=arguments.message,
         task=arguments.task,
-        host_version=arguments.host_version or HOST_VERSION,
+        space=arguments.space,
+        caller=arguments.caller,
+        reply_to=replied_to(arguments),
     )
-    redactor.learn(plan.environ)
-    scene = scene_of(project, plan).but(dry=True)
-    if anchor := replied_to(arguments):
-        scene.payload["anchorMessages"] = payload_rows(anchor, scene.orders.now, UTC)
+    spec = build_spec(project, given, host_version=arguments.host_version or HOST_VERSION)
+    redactor.learn(spec.environ)
     with open_sampler(environ) as sampler:
-        sample = sampler(scene)
+        sample = sampler.preview(spec)
     if not sample.layers:
         raise EntryError(sample.error)
     extensions, notices = extension_text.UNKNOWN, list[Notice]()
     if arguments.grep:
-        extensions, notices = extension_text.from_newest_trace(project, plan.payload["spaceId"])
-    notices = plan.inputs.notices + sample.report.notices + notices
+        extensions, notices = extension_text.from_newest_trace(project, spec.payload["spaceId"])
+    notices = spec.notices + sample.report.notices + notices
     return Preview(
         sample.report.run.model_dump() | {"project": repair(os.fspath(project.root))},
         extension_text.placed(sample.layers, extensions),
-        notices + ([] if plan.payload["prompt"] else [_NO_MESSAGE]),
+        notices + ([] if spec.payload["prompt"] else [_NO_MESSAGE]),
     )
 
 

@@ -13,7 +13,7 @@ from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.cases import append_case, literal
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.views.terminal.samples import draw_bill, draw_question, draw_replay
-from agent_entry.cli.views.trial_json import bill_json, sample_json, scene_json
+from agent_entry.cli.views.trial_json import bill_json, sample_json, spec_json
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.text import print_json, repair
@@ -27,9 +27,9 @@ _CHAT_TEXT = "holds chat text and the output of commands. Read it before you com
 
 def add_arguments(parser: ArgumentParser) -> None:
     trial_options.add_trace_arguments(parser)
-    trial_options.add_scene_flags(parser)
+    trial_options.add_message_flags(parser)
     trial_options.add_repeat_flag(parser, default=1)
-    trial_options.add_lab_flags(parser)
+    trial_options.add_trial_flags(parser)
     saving = parser.add_argument_group("saving the run as a test case (no model is called)")
     saving.add_argument("--save-test", type=Path, metavar="FILE", help="append the case to FILE")
     for flag, must in (("--expect", "must"), ("--reject", "must not")):
@@ -42,18 +42,18 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     _check(arguments)
     setup = trial_options.Setup(arguments, environ)
     recording = setup.recording()
-    scene = setup.replayed(recording)
+    spec = setup.replayed(recording)
     if arguments.save_test:
         return _save(recording, arguments, setup.project_flags, environ)
-    with setup.lab(scene) as lab:
-        samples = lab.repeat(scene, arguments.repeat)
+    with setup.scheduler(spec) as scheduler:
+        samples = scheduler.repeat(spec, arguments.repeat)
     # Masked as the trace is, or a secret would show, and as a change.
-    masked = Redactor({**environ, **scene.environ}).value(samples[0].report.model_dump())
+    masked = Redactor({**environ, **spec.environ}).value(samples[0].report.model_dump())
     changes = [
         change._replace(source=setup.project.lasting_place(change.source))
         for change in recording.changes(Report.model_validate(masked))
     ]
-    notices = setup.notices(lab)
+    notices = setup.notices(scheduler)
     if arguments.json:
         found = {
             "trace": recording.name,
@@ -62,13 +62,13 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
             "changes": [change._asdict() for change in changes],
             "samples": list(map(sample_json, samples)),
         }
-        print_json(scene_json(scene) | found | bill_json(lab, notices))
+        print_json(spec_json(spec) | found | bill_json(scheduler, notices))
     else:
         screen = Screen(environ)
-        draw_question(screen, setup.title(recording), scene)
+        draw_question(screen, setup.title(recording), spec)
         unasked = [c for c in changes if not any(matches(c.id, p) for p in arguments.without)]
         draw_replay(screen, recording, unasked, samples)
-        draw_bill(screen, lab, notices)
+        draw_bill(screen, scheduler, notices)
     return 0 if all(sample.ok for sample in samples) else 1
 
 

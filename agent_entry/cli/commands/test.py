@@ -11,8 +11,7 @@ from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project.profile_folder import ProfileProject
 from agent_entry.cli.project.project import Options
 from agent_entry.cli.trials.cases import DEFAULT_FILE, Case, read_cases
-from agent_entry.cli.trials.scene import Scene
-from agent_entry.cli.trials.suite import run_cases
+from agent_entry.cli.trials.suite import PlannedCase, run_cases
 from agent_entry.cli.views.outcomes import junit
 from agent_entry.cli.views.terminal.samples import draw_bill
 from agent_entry.cli.views.terminal.suite import draw_outcomes
@@ -42,14 +41,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write a JUnit report")
     formats.add_page_flag(parser, "also write the results as a self-contained web page")
     trial_options.add_repeat_flag(parser, default=3)
-    trial_options.add_lab_flags(parser)
+    trial_options.add_trial_flags(parser)
     trial_options.add_judge_flag(parser)
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     setup = trial_options.Setup(arguments, environ)
     setup.project.options = Options("space", "caller", "task")
-    folder = getattr(arguments, "profile", None) or arguments.project or Path()
+    folder = arguments.profile or arguments.project or Path()
     if isinstance(setup.project, ProfileProject) and setup.project.folder == Path.cwd():
         folder = Path()
     file = arguments.file or folder.expanduser() / DEFAULT_FILE
@@ -57,44 +56,48 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     cases = [case for case in read_cases(file) if wanted in case.title.casefold()]
     if not cases:
         raise UsageError(f"No description in {file} has '{arguments.filter}'. Change --filter.")
-    scenes = [(case, _scene(setup, file, case)) for case in cases]
+    planned = [_planned(setup, file, case) for case in cases]
     if arguments.junit:
         _check_report_path(arguments.junit)
-    if page := getattr(arguments, "html", None):
+    if page := arguments.html:
         formats.check_page_path(page)
         if arguments.junit and page.resolve() == arguments.junit.resolve():
             raise UsageError("--html and --junit name the same file. Give each its own.")
-    with setup.lab() as lab:
-        outcomes = run_cases(lab, scenes, arguments.repeat)
-    passed, notices = all(one.status == "passed" for one in outcomes), setup.notices(lab)
+    with setup.scheduler() as scheduler:
+        outcomes = run_cases(scheduler, planned, arguments.repeat)
+    passed, notices = all(one.status == "passed" for one in outcomes), setup.notices(scheduler)
     if arguments.junit:
         arguments.junit.write_text(junit(str(file), outcomes), encoding="utf-8")
     if arguments.json:
         found = {"file": str(file), "ok": passed, "tests": list(map(outcome_json, outcomes))}
-        print_json(found | bill_json(lab, notices))
+        print_json(found | bill_json(scheduler, notices))
     else:
         screen = Screen(environ)
         draw_outcomes(screen, str(file), outcomes)
-        draw_bill(screen, lab, notices)
+        draw_bill(screen, scheduler, notices)
     if page:
-        firsts = [scene for _, scene in scenes]
-        results = list(zip(outcomes, firsts, strict=True))
+        firsts = [outcome.specs[0] for outcome in outcomes]
         scope = f"only cases with “{arguments.filter}”" if arguments.filter else ""
-        formats.write_page(page, setup.pages(lab, firsts, scope).test(str(file), results))
+        formats.write_page(page, setup.pages(scheduler, firsts, scope).test(str(file), outcomes))
     return 0 if passed else 1
 
 
-def _scene(setup: trial_options.Setup, file: Path, case: Case) -> Scene:
-    """Return the first turn's scene. It has every turn's notices, as later turns may never run."""
-    place, scene, notices = f"{file}, line {case.line}", None, list(case.notices)
-    for situation in reversed([case.in_isolation, *(turn.situation for turn in case.turns[1:])]):
-        try:
-            scene = replace(turn := setup.scene(situation), notices=notices, following=scene)
-        except UsageError as error:
-            raise UsageError(f"{place}: {error}") from None
-        notices += [one.about(place) if one.code in _OF_A_CASE else one for one in turn.notices]
-    assert scene
-    return scene
+def _planned(setup: trial_options.Setup, file: Path, case: Case) -> PlannedCase:
+    place, project = f"{file}, line {case.line}", setup.project
+    turns = [case.in_isolation, *(turn.situation for turn in case.turns[1:])]
+    try:
+        specs = list(map(setup.spec, turns))
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
+    # Each turn carries the notices of them all, as the later ones may never run.
+    notices = case.notices + [
+        one.about(place) if one.code in _OF_A_CASE else one
+        for spec in specs
+        for one in spec.notices
+    ]
+    space = project.space(specs[0].payload["spaceId"])
+    window = space.window(project.config.get("CONTEXT_WINDOW_SIZE"))
+    return PlannedCase(case, [replace(spec, notices=notices) for spec in specs], window)
 
 
 def _check_report_path(path: Path) -> None:

@@ -13,6 +13,8 @@ from agent_entry.cli.commands.common.screen import progress
 from agent_entry.cli.commands.inspect import replied_to
 from agent_entry.cli.project import add_profile_flag, add_project_flag
 from agent_entry.cli.project.profile_folder import ProfileProject, open_project
+from agent_entry.cli.project.run_spec import RunSpec
+from agent_entry.cli.project.run_vars import Variables
 from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces.index import name_of
 from agent_entry.cli.traces.read import read_trace
@@ -21,9 +23,8 @@ from agent_entry.cli.trials.blame import removable
 from agent_entry.cli.trials.local import users_variables
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.trials.sampler import Runner, open_sampler
-from agent_entry.cli.trials.scene import Scene, set_scene
-from agent_entry.cli.trials.scheduler import Bill, Lab
-from agent_entry.cli.trials.situation import Situation
+from agent_entry.cli.trials.scheduler import Bill, Scheduler
+from agent_entry.cli.trials.spec import trial_spec
 from agent_entry.cli.views.page.trials import TrialPages
 from agent_entry.cli.views.terminal.samples import bill_text
 from agent_entry.runtime.early_settings import EarlySettings
@@ -32,14 +33,14 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.settings import Model
 from agent_entry.runtime.text import first_few, repair
-from agent_entry.runtime.trial.hooks import Places, matches
+from agent_entry.runtime.trial.hooks import Paths, matches
 
 _MOST_REPEATS = 1_000
 _MOST_JOBS = 32
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
-def add_lab_flags(parser: ArgumentParser) -> None:
+def add_trial_flags(parser: ArgumentParser) -> None:
     add_project_flag(parser)
     add_profile_flag(parser)
     parser.add_argument(
@@ -89,7 +90,7 @@ def add_repeat_flag(parser: ArgumentParser, default: int) -> None:
     )
 
 
-def add_scene_flags(parser: ArgumentParser) -> None:
+def add_message_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--space", metavar="S", help="the space's id (default: main; a trace has its own)"
     )
@@ -158,45 +159,40 @@ class Setup:
     """The project and the model that a command line names."""
 
     def __init__(self, arguments: Namespace, environ: Mapping[str, str]) -> None:
-        # A program may build the arguments itself, with only an earlier release's flags.
-        newer = {"profile": None, "fallbacks": False, "judge_model": None}
-        self._arguments = given = Namespace(**newer | vars(arguments))
+        self._arguments = given = arguments
         self._environ = environ
-        self._model, self._judge = (
-            chosen_model(given.model),
-            chosen_model(given.judge_model, "--judge-model"),
-        )
+        self._model = chosen_model(given.model)
+        # Only `blame` and `test` have this flag.
+        self._judge = chosen_model(getattr(given, "judge_model", None), "--judge-model")
         self.project = open_project(given.project, given.profile)
 
-    def scene(self, situation: Situation, places: Places | None = None) -> Scene:
-        given, docs = self._arguments, EarlySettings(self._environ).docs_dir
-        shell = users_variables(self._environ)
-        scene = set_scene(
+    def spec(self, variables: Variables, paths: Paths | None = None) -> RunSpec:
+        spec = trial_spec(
             self.project,
-            situation,
-            self._model,
-            docs,
-            places,
-            fallbacks=given.fallbacks,
-            shell_variables=shell,
+            variables,
+            users_variables(self._environ),
+            model=self._model,
+            fallbacks=self._arguments.fallbacks,
+            paths=paths,
+            docs=EarlySettings(self._environ).docs_dir,
         )
-        return scene.but(shell=given.shell)
+        return spec.with_overrides(shell=self._arguments.shell)
 
-    def asked(self) -> Scene:
-        """Return the scene for the message or task on the command line."""
+    def asked(self) -> RunSpec:
+        """Return the spec for the message or task on the command line."""
         given = self._arguments
         if given.task is not None and (given.caller or given.message is not None):
             raise UsageError("A task has its own caller and message. Leave those out.")
         if given.task is None and not (given.message or "").strip():
             raise UsageError("Give a message, in quotes, or --task ID.")
-        situation = Situation.model_construct(
+        asked = Variables.model_construct(
             message=given.message,
             task=given.task,
             space=given.space,
             caller=given.caller,
             reply_to=replied_to(given),
         )
-        return self.scene(situation).without(*given.without)
+        return self.spec(asked).without(*given.without)
 
     def recording(self) -> Recording:
         given = self._arguments
@@ -217,22 +213,22 @@ class Setup:
         layers = "as recorded" if self._arguments.as_recorded else "with today's layers"
         return f"{recording.name}, {layers}"
 
-    def replayed(self, recording: Recording) -> Scene:
+    def replayed(self, recording: Recording) -> RunSpec:
         given = self._arguments
-        scene = self.scene(recording.situation, None if given.space else recording.places)
-        if given.shell:  # Only the host cannot answer afresh.
-            known = scene.orders.commands
-            scene = scene.but(commands={c: known[c] for c in known if "mrctl" in c})
-        scene = replace(scene, notices=scene.notices + recording.notices)
+        spec = self.spec(recording.situation, None if given.space else recording.paths)
+        if given.shell:  # Keep only the recorded mrctl output, since a trial has no host.
+            known = spec.overrides.commands
+            spec = spec.with_overrides(commands={c: known[c] for c in known if "mrctl" in c})
+        spec = replace(spec, notices=spec.notices + recording.notices)
         if given.as_recorded:
-            scene = scene.but(
+            spec = spec.with_overrides(
                 layers=layers_from(b.model_dump() for b in recording.sample.report.layers)
             )
-        return scene.but(seconds_left=recording.seconds_left).without(*given.without)
+        return spec.with_overrides(seconds_left=recording.seconds_left).without(*given.without)
 
     @contextmanager
-    def lab(self, scene: Scene | None = None) -> Iterator[Lab]:
-        """Yield the lab that runs samples. Each --without of `scene` must name a layer."""
+    def scheduler(self, spec: RunSpec | None = None) -> Iterator[Scheduler]:
+        """Yield the scheduler that runs samples. Each --without of `spec` must name a layer."""
         given, environ = self._arguments, self._environ
         # So that no copy of the chat, and no container, is left behind.
         for number in _ENDING_SIGNALS:
@@ -241,26 +237,30 @@ class Setup:
         with ExitStack() as stack:
             image = self._image(stack) if given.shell else None
             sampler = stack.enter_context(open_sampler(environ, image))
-            lab = Lab(sampler, Bill(given.max_cost), given.jobs)
-            lab.judge = self._judge
-            stack.enter_context(progress(lambda: lab.stage, lambda: bill_text(lab.bill)))
-            if scene and scene.orders.without:
-                _check_patterns(lab, scene)
-            yield lab
+            scheduler = Scheduler(sampler, Bill(given.max_cost), given.jobs)
+            scheduler.judge = self._judge
+            stack.enter_context(
+                progress(lambda: scheduler.stage, lambda: bill_text(scheduler.bill))
+            )
+            if spec and spec.overrides.without:
+                _check_patterns(scheduler, spec)
+            yield scheduler
 
-    def notices(self, lab: Lab) -> list[Notice]:
-        return [one.map_text(self.project.shorten) for one in lab.notices]
+    def notices(self, scheduler: Scheduler) -> list[Notice]:
+        return [one.map_text(self.project.shorten) for one in scheduler.notices]
 
-    def pages(self, lab: Lab, scenes: Iterable[Scene], scope: str) -> TrialPages:
+    def pages(self, scheduler: Scheduler, specs: Iterable[RunSpec], scope: str) -> TrialPages:
         """Return the writer of pages, which masks the secrets of the shell, `.env` and the runs."""
         redactor = Redactor(self._environ)
         for folder in filter(None, (self.project, self.project.hosted)):
             redactor.learn(folder.config.variables)
-        for scene in scenes:
-            redactor.learn(scene.environ)
-        stopped = f"stopped at --max-cost {lab.bill.max_cost:g}" if lab.bill.stopped else ""
-        about = " · ".join(filter(None, (scope, bill_text(lab.bill), stopped)))
-        return TrialPages(redactor.text, about, self.notices(lab))
+        for spec in specs:
+            redactor.learn(spec.environ)
+        stopped = (
+            f"stopped at --max-cost {scheduler.bill.max_cost:g}" if scheduler.bill.stopped else ""
+        )
+        about = " · ".join(filter(None, (scope, bill_text(scheduler.bill), stopped)))
+        return TrialPages(redactor.text, about, self.notices(scheduler))
 
     @property
     def project_flags(self) -> list[str]:
@@ -280,11 +280,11 @@ class Setup:
         )
 
 
-def _check_patterns(lab: Lab, scene: Scene) -> None:
+def _check_patterns(scheduler: Scheduler, spec: RunSpec) -> None:
     """Refuse a --without that matches no layer, as it would seem to show that one has no effect."""
-    preview = lab.preview(scene.but(without=[]))
+    preview = scheduler.preview(spec.with_overrides(without=[]))
     ids = [layer.id for layer in removable(preview.report.layers) if layer.sent]
-    for pattern in scene.orders.without:
+    for pattern in spec.overrides.without:
         if preview.ok and not any(matches(one, pattern) for one in ids):
             raise UsageError(
                 f"--without {pattern} matches no layer that is sent and can be left out. "

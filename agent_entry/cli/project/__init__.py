@@ -3,12 +3,10 @@
 from argparse import ArgumentParser, _ActionsContainer
 from pathlib import Path
 
-from agent_entry.cli.project.plan import RunPlan
 from agent_entry.cli.project.project import Project
 
 __all__ = [
     "Project",
-    "RunPlan",
     "add_profile_flag",
     "add_project_flag",
     "add_task_flag",

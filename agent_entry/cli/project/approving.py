@@ -7,9 +7,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from agent_entry.cli.project import Project, global_skills, stored_text
+from agent_entry.cli.project import Project, stored_text
 from agent_entry.cli.project.atomic import publish
-from agent_entry.cli.project.layered import mount
+from agent_entry.cli.project.run_spec import UNMOUNTED, build_spec
+from agent_entry.cli.project.run_vars import Variables
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import approval
@@ -32,17 +33,16 @@ class Change(NamedTuple):
     aside: str | None = None
 
 
-def approve(
-    inputs: Inputs, project: Project | None = None, only: Collection[str] | None = None
-) -> list[Change]:
+def approve(project: Project, space: str, only: Collection[str] | None) -> list[Change]:
     """Record the space's current files as approved, and return how each has changed.
 
-    With `project`, also approve the text in its database and the skills that the host's next start
-    will copy. `only` limits the approval to these keys from `choices`, and leaves the rest of the
+    This covers the text in the project's database, and the skills that the host's next start will
+    copy. `only` limits the approval to these keys from `choices`, and leaves the rest of the
     record as it is.
     """
-    workspace, space = inputs.workspace, inputs.caller.space
-    today, coming = (_sent(one) for one in (inputs, _at_next_start(inputs, project)))
+    inputs = _inputs(project, space)
+    workspace = inputs.workspace
+    today, coming = _sent(inputs), _sent(_inputs(project, space, restarted=True))
     old = _fields(inputs, required=only is not None)
     new: dict[str, dict[str, Any]] = {
         "files": {key: file.sha256 for key, file in coming.items()},
@@ -51,7 +51,7 @@ def approve(
             for key in sorted(today.keys() | coming.keys())
             if (sha256 := _sha256(today, key)) != _sha256(coming, key)
         },
-        "settings": stored_text.hashes(project, project.space(space)) if project else {},
+        "settings": stored_text.hashes(project, project.space(space)),
     }
 
     def is_chosen(key: str) -> bool:
@@ -65,8 +65,7 @@ def approve(
     for key, file in (*today.items(), *coming.items()):
         if is_chosen(key) and (data := file.in_place()):
             mount_writer.write(workspace, file.kept_path, data)
-    if project:
-        stored_text.keep(project, project.space(space), list(filter(is_chosen, stored_text.NAMES)))
+    stored_text.keep(project, project.space(space), list(filter(is_chosen, stored_text.NAMES)))
     covers_agents = only is None or any(key.startswith(_SPACE_AGENTS) for key in only)
     covers = [approval.AGENTS] if covers_agents else old.get("covers")
     text = approval.as_text(space, datetime.now(UTC), covers=covers, **record)
@@ -83,7 +82,7 @@ def approve(
             sources.get(key) or _named(inputs, key).source, _change(before.get(key), after.get(key))
         )
         for key in after | before
-        if is_chosen(key) and (project or key not in stored_text.NAMES)
+        if is_chosen(key)
     ] + [
         # A copy that the next start replaces, but that runs get until then.
         Change(today[key].source, _change(before.get(key), sha256))
@@ -93,10 +92,11 @@ def approve(
     ]
 
 
-def choices(inputs: Inputs, project: Project) -> dict[str, str]:
+def choices(project: Project, space: str) -> dict[str, str]:
     """Map each path that a person might type to its approval key, approved yet or not."""
+    inputs = _inputs(project, space)
     recorded = {key: _named(inputs, key) for key in _fields(inputs).get("files", {})}
-    views = (inputs, _at_next_start(inputs, project))
+    views = (inputs, _inputs(project, space, restarted=True))
     present = [
         (layer.source, layer.stamp.key)
         for view in views
@@ -110,13 +110,8 @@ def choices(inputs: Inputs, project: Project) -> dict[str, str]:
     )
 
 
-def _at_next_start(inputs: Inputs, project: Project | None) -> Inputs:
-    live, skills = inputs.global_dir, global_skills.at_next_start(project) if project else {}
-    return (
-        replace(inputs, global_dir=mount(live.name, live.root, live.shown, skills))
-        if skills
-        else inputs
-    )
+def _inputs(project: Project, space: str, *, restarted: bool = False) -> Inputs:
+    return build_spec(project, Variables(space=space), restarted=restarted).inputs
 
 
 def _sent(inputs: Inputs) -> dict[str, approval.Approved]:
@@ -148,18 +143,24 @@ def _fields(inputs: Inputs, *, required: bool = False) -> dict[str, Any]:
     return {}
 
 
-def restore(inputs: Inputs, spaces: list[str], only: Collection[str] | None = None) -> list[Change]:
+def restore(project: Project, space: str, only: Collection[str] | None) -> list[Change]:
     """Restore the approved files, and return what was done to each.
 
     Nothing is deleted: an unapproved file is moved to `.pi/unapproved` in its own mount.
     """
-    workspace, space = inputs.workspace, inputs.caller.space
+    inputs, spaces = _inputs(project, space), project.space_ids()
+    workspace = inputs.workspace
     sources = {_named(inputs, key).source for key in only or ()}
 
     def is_chosen(source: str) -> bool:
         return only is None or source in sources
 
-    recorded = _recorded(inputs, space, required=True)
+    # An earlier release could approve a global file that is not mounted. No run would get it back.
+    recorded = [
+        file
+        for file in _recorded(inputs, space, required=True)
+        if file.mount is workspace or file.path not in UNMOUNTED
+    ]
     differing = [file for file in recorded if is_chosen(file.source) and not file.in_place()]
     # Every space gets a global file, so one space's record must not undo another's.
     others = [file for other in spaces if other != space for file in _recorded(inputs, other)]

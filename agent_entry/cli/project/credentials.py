@@ -42,6 +42,8 @@ def for_a_run(
 
 def _stored(folder: Folder, provider: str) -> str:
     """Return the OAuth login that `mercury auth login` stored, as JSON for a variable, or ""."""
+    if not folder.hosted:
+        return ""
     with suppress(ValueError, LookupError, TypeError):
         login = parse_json(read_text(folder.global_dir / "auth.json"))[provider]
         if login["type"] == "oauth":

@@ -18,6 +18,8 @@ from agent_entry.cli.project.global_skills import files_in
 from agent_entry.cli.project.profile_files import MANIFEST, SPACE_FILE, SPACES
 from agent_entry.cli.project.profile_folder import ProfileProject
 from agent_entry.cli.project.project import Project
+from agent_entry.cli.project.run_spec import RunSpec, build_spec, unmounted_instructions
+from agent_entry.cli.project.run_vars import Variables
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
@@ -53,9 +55,11 @@ def dump(
     """
     if os.path.lexists(target := folder / SPACES / space):
         raise EntryError(f"{target} already exists. Remove it first, or name another folder.")
-    workspace = Mount("space", project.workspace(space), f"/spaces/{space}")
+    spec = build_spec(project, Variables(space=space))
+    workspace = spec.workspace
     sections, notices = _sections(project, space, members=members)
-    sections |= {"history": _history(project, space)} if history else {}
+    notices += unmounted_instructions(project)
+    sections |= {"history": _history(spec)} if history else {}
     files = {SPACE_FILE: to_yaml({"version": 1, **sections}).encode()}
     for path in _authored_files(workspace, memory=memory):
         try:
@@ -247,7 +251,7 @@ def _is_secret(key: str, value: object) -> bool:
     return isinstance(value, str) and Redactor({key: value}).reply(value) != value
 
 
-def _history(project: Project, space: str) -> list[dict[str, str]]:
+def _history(spec: RunSpec) -> list[dict[str, str]]:
     """Return the history rows that a run would get today."""
     return [
         {
@@ -255,7 +259,7 @@ def _history(project: Project, space: str) -> list[dict[str, str]]:
             "content": row["content"] or "",
             "at": datetime.fromtimestamp((row["createdAt"] or 0) / 1e3, UTC).isoformat(),
         }
-        for row in project.launch(space).payload["messages"]
+        for row in spec.payload["messages"]
         if row["role"] in ("user", "assistant", "ambient")
     ]
 

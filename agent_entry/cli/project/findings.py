@@ -11,12 +11,13 @@ from agent_entry.cli.project import (
     credentials,
     global_skills,
     models,
-    startup,
     stored_text,
     variables,
 )
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.project import Project
+from agent_entry.cli.project.run_spec import build_spec, unmounted_instructions
+from agent_entry.cli.project.run_vars import Variables
 from agent_entry.cli.project.space import Space
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError, SettingError
@@ -79,7 +80,11 @@ def find_all(project: Project, spaces: list[str]) -> list[Finding]:
     ]
     findings += [
         Finding("restart", str(file), cause, "Restart the host to load it.")
-        for file, cause in startup.waiting(project.hosted)
+        for file, cause in project.awaiting_restart
+    ]
+    findings += [
+        Finding("instructions", one.source, one.cause, one.fix, list(spaces))
+        for one in unmounted_instructions(project)
     ]
     findings += merged.values()
     findings += _in_global_skills(project, spaces)
@@ -91,7 +96,7 @@ def find_all(project: Project, spaces: list[str]) -> list[Finding]:
 
 
 def _in_space(project: Project, space: Space) -> Iterator[Finding]:
-    inputs = project.launch(space.id).inputs
+    inputs = build_spec(project, Variables(space=space.id)).inputs
     # Check the current files, even if runs are sent the approved text.
     settings = inputs.settings.model_copy(update={"context_drift": "notice"})
     snapshot = take_snapshot(replace(inputs, settings=settings), datetime.now(UTC), seconds_left=0)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -62,11 +62,11 @@ class Folder:
         return {path.name: path for path in sorted(self.extensions_dir.glob("*/"))}
 
     @cached_property
-    def global_layers(self) -> dict[str, Path]:
+    def global_overlays(self) -> Mapping[str, Path | None]:
         """The files that a profile lays over the global folder, keyed by path."""
         return {}
 
-    def space_layers(self, space: str) -> dict[str, Path]:
+    def space_overlays(self, space: str) -> Mapping[str, Path | None]:
         return {}
 
     def sources(self, space: str) -> dict[str, str]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from agent_entry.cli.project.config import read_bytes, read_text
 from agent_entry.cli.project.folder import Folder
-from agent_entry.cli.project.layered import NOTHING
 from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.prompt.skills import BUILT_IN
 
@@ -18,21 +17,25 @@ _USUAL_FOLDER = "skill"
 
 
 def placed_by_hand(folder: Folder) -> list[Path]:
-    found = sorted((folder.global_dir / "skills").glob("*/"))
+    found = sorted((folder.global_dir / "skills").glob("*/")) if folder.hosted else []
     return [p for p in found if p.name not in BUILT_IN and p.name not in folder.extensions]
 
 
-def at_next_start(folder: Folder) -> dict[str, Path]:
+def at_next_start(folder: Folder) -> dict[str, Path | None]:
     """Return the extensions' skills that differ from their copies in the global folder.
 
-    Each key is the copy's path in that folder. The host refreshes the copies at its next start.
+    Each key is the copy's path in that folder. The host refreshes the copies at its next start, and
+    None stands for a copy that it will delete.
     """
-    skills = {f"skills/{name}": _skill_of(path) for name, path in folder.extensions.items()}
-    return {
-        copy: skill
-        for copy, skill in skills.items()
-        if skill and _contents(skill) != _contents(folder.global_dir / copy)
-    }
+    differing: dict[str, Path | None] = {}
+    for name, extension in folder.extensions.items():
+        copy = _contents(folder.global_dir / "skills" / name) if folder.hosted else {}
+        if skill := _skill_of(extension):
+            if _contents(skill) != copy:
+                differing[f"skills/{name}"] = skill
+        elif copy and _has_no_skill(extension):
+            differing[f"skills/{name}"] = None
+    return differing
 
 
 def needs(extension: Path) -> list[str]:
@@ -57,7 +60,7 @@ def origin(folder: Folder, source: str) -> dict[str, str]:
         return {} if name in BUILT_IN else _BY_HAND
     places = (one / inside for one in (extension, *extension.glob("*/")))
     originals = [place for place in places if place.is_file()]
-    if (skill := _skill_of(extension)) and skill != NOTHING:
+    if skill := _skill_of(extension):
         originals = [skill / inside]
     return at_restart | {"source": str(originals[0] if len(originals) == 1 else extension)}
 
@@ -72,18 +75,24 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def _skill_of(extension: Path) -> Path | None:
-    """Return an extension's skill folder, which only the extension's code names.
+    """Return an extension's skill folder, which only the extension's code names."""
+    if not (call := _skill_call(extension)):
+        return None
+    skill = Path(os.path.normpath(extension / (call[2] or _USUAL_FOLDER)))
+    return skill if skill.is_dir() else None
 
-    Return NOTHING if the extension clearly has no skill, and None if the code does not tell.
-    """
-    for code in sorted(extension.glob("*.[jt]s"), key=lambda path: path.stem != "index"):
-        if call := _SKILL_CALL.search(read_text(code)):
-            skill = Path(os.path.normpath(extension / (call[2] or _USUAL_FOLDER)))
-            return skill if skill.is_dir() else NOTHING if call[2] else None
+
+def _has_no_skill(extension: Path) -> bool:
+    """For an extension with no known skill folder: whether its code shows that it has none."""
+    if call := _skill_call(extension):
+        return bool(call[2])
     files = files_in(extension)
-    return (
-        NOTHING if "index.ts" in files and not any("SKILL.md" in name for name in files) else None
-    )
+    return "index.ts" in files and not any("SKILL.md" in name for name in files)
+
+
+def _skill_call(extension: Path) -> re.Match[str] | None:
+    code = sorted(extension.glob("*.[jt]s"), key=lambda path: path.stem != "index")
+    return next(filter(None, (_SKILL_CALL.search(read_text(path)) for path in code)), None)
 
 
 def _contents(folder: Path) -> dict[str, bytes]:

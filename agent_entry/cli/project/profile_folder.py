@@ -1,7 +1,7 @@
 """A profile's folder as a project: by itself, or laid over a project as if it had been applied."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC
 from functools import cached_property
@@ -11,7 +11,6 @@ from agent_entry.cli.documents import Document, unknown_key
 from agent_entry.cli.project.config import Value
 from agent_entry.cli.project.database import Database, FirstDatabase, Row
 from agent_entry.cli.project.global_skills import at_next_start, files_in
-from agent_entry.cli.project.layered import NOTHING
 from agent_entry.cli.project.profile import Profile
 from agent_entry.cli.project.profile_files import MANIFEST, SPACE_FILE, SPACES, Manifest, SpaceFile
 from agent_entry.cli.project.project import Project
@@ -87,8 +86,6 @@ class ProfileProject(Project):
         }
         if not live:
             self.config = replace(self.config, from_yaml=self._defaults() | self.config.from_yaml)
-            # Whatever a host has left in the folder is no part of the profile.
-            self.global_dir = self.extensions_dir = NOTHING
 
     @cached_property
     def database(self) -> Database:
@@ -134,14 +131,14 @@ class ProfileProject(Project):
         return self.live.has_companion if self.live else True
 
     @cached_property
-    def global_layers(self) -> dict[str, Path]:
+    def global_overlays(self) -> Mapping[str, Path | None]:
         return at_next_start(self) | ({"AGENTS.md": self.agents_md} if self.agents_md else {})
 
     def workspace(self, space: str) -> Path:
         return self.live.workspace(space) if self.live else self.folder / SPACES / space
 
-    def space_layers(self, space: str) -> dict[str, Path]:
-        return self.space_contents(space) if self.live else {SPACE_FILE: NOTHING}
+    def space_overlays(self, space: str) -> Mapping[str, Path | None]:
+        return self.space_contents(space) if self.live else {SPACE_FILE: None}
 
     def space_contents(self, space: str) -> dict[str, Path]:
         """Return the workspace files that the profile has for this space, keyed by path."""
@@ -161,9 +158,6 @@ class ProfileProject(Project):
         }
         in_file = {layer: path for layer, ours in is_ours.items() if ours or not self.live}
         return in_file | {"host.profile": str(self._document.path)}
-
-    def shorten(self, text: str) -> str:
-        return super().shorten(text).replace(f"{NOTHING}/", "")
 
     def flaws(self) -> Iterator[tuple[Path, Notice]]:
         yield from super().flaws()

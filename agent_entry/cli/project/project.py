@@ -1,7 +1,6 @@
 """Find a project, and the space, caller or task that a person means."""
 
 import os
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -9,13 +8,11 @@ from typing import NamedTuple, Self
 from agent_entry.cli.project import global_skills, startup
 from agent_entry.cli.project.database import Row
 from agent_entry.cli.project.folder import Folder
-from agent_entry.cli.project.plan import Request, RunPlan, plan_run
-from agent_entry.cli.project.space import HOST_VERSION, Space, Version
+from agent_entry.cli.project.run_vars import Variables
+from agent_entry.cli.project.space import Space
 from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.prompt.snapshot import Snapshot, take_snapshot
-from agent_entry.runtime.settings import Model
 from agent_entry.runtime.text import first_few, repair
 
 _LISTED = 30
@@ -63,39 +60,30 @@ class Project(Folder):
             raise UsageError(f"{problem}. {_choices(self.options.space, known)}")
         return Space(self.database, space_id)
 
-    def launch(
-        self,
-        space: str | None,
-        *,
-        caller: str | None = None,
-        message: str = "",
-        task: int | str | None = None,
-        history: list[Row] | None = None,
-        host_version: Version = HOST_VERSION,
-        model: Model | None = None,
-        role: str | None = None,
-    ) -> RunPlan:
-        """What the host, with the companion, would give a container for this message or task.
+    def resolve(self, given: Variables) -> tuple[Space, Variables, list[Notice]]:
+        """Return the space, and `given` with its caller, name and message filled in.
 
-        A `history` (in the form of the payload's `messages`), `model` or `role` takes the place of
-        the project's own.
+        The notices say what was assumed.
         """
-        if task is None:
-            request, label = self._message_request(space, caller, message), ""
+        if given.task is not None:
+            task = self._task(given.task, given.space)
+            paused = Notice(f"Task {given.task} is paused, so it does not run.", code="task_paused")
+            space, notices = self.space(task["space_id"]), [] if task["active"] else [paused]
+            found = {
+                "caller": task["created_by"] or "system",
+                "message": task["prompt"],
+                # The task's id and name, as the companion gives them.
+                "scheduled": given.scheduled or f"{task['id']} {task['name'] or ''}".strip(),
+            }
         else:
-            request, label = self._task_request(task, space)
-        request = request._replace(
-            notices=request.notices + self._waiting,
-            history=history,
-            host_version=host_version,
-            model=model,
-            role=role,
-        )
-        return plan_run(self, request, label)
-
-    def snapshot(self, space: str) -> Snapshot:
-        """Return the inputs of a run in this space that has no message."""
-        return take_snapshot(self.launch(space).inputs, datetime.now(UTC), seconds_left=0)
+            space, notices = self._space_or_usual(given.space)
+            caller, about_caller = self._caller(space, given.caller and repair(given.caller))
+            notices += about_caller
+            stored = space.member(caller).get("name") or None
+            found = {"caller": caller, "name": stored if given.name is None else given.name}
+        if given.scheduled:  # A run with an author's name counts as a chat message.
+            found["name"] = ""
+        return space, given.model_copy(update=found), notices
 
     def lasting_place(self, source: str) -> str:
         """Return the file to edit so that a change survives a restart, relative to the project."""
@@ -107,17 +95,8 @@ class Project(Folder):
         return layer.model_copy(update=global_skills.origin(self, layer.source) | place)
 
     @cached_property
-    def _waiting(self) -> list[Notice]:
-        if not (files := [self.shorten(str(one.file)) for one in startup.waiting(self.hosted)]):
-            return []
-        text = f"The live bot may differ until the host restarts and loads {first_few(files, 5)}."
-        return [Notice(text, code="restart_needed")]
-
-    def _message_request(self, space: str | None, caller: str | None, message: str) -> Request:
-        chosen, notices = self._space_or_usual(space)
-        caller, about_caller = self._caller(chosen, caller and repair(caller))
-        name = chosen.member(caller).get("name")
-        return Request(chosen, caller, name, message, notices + about_caller)
+    def awaiting_restart(self) -> list[startup.Waiting]:
+        return startup.waiting(self.hosted)
 
     def _space_or_usual(self, space: str | None) -> tuple[Space, list[Notice]]:
         if space is not None or len(known := self.space_ids()) < 2:
@@ -150,8 +129,7 @@ class Project(Folder):
             )
         ]
 
-    def _task_request(self, task_id: int | str, space: str | None) -> tuple[Request, str]:
-        """Return a task's request, and its id and name as the companion gives them."""
+    def _task(self, task_id: int | str, space: str | None) -> Row:
         tasks = self.database.rows(
             "SELECT id, space_id, name, ifnull(prompt, '') AS prompt, created_by, active"
             " FROM tasks ORDER BY id"
@@ -170,14 +148,7 @@ class Project(Folder):
                 f"Task {task_id} belongs to the space '{task['space_id']}'. "
                 f"Leave out {self.options.space}."
             )
-        notices = (
-            []
-            if task["active"]
-            else [Notice(f"Task {task_id} is paused, so it does not run.", code="task_paused")]
-        )
-        creator = task["created_by"] or "system"
-        request = Request(self.space(task["space_id"]), creator, None, task["prompt"], notices)
-        return request, f"{task['id']} {task['name'] or ''}".strip()
+        return task
 
 
 def _task_label(task: Row) -> str:

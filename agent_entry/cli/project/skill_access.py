@@ -88,7 +88,7 @@ def skills_of(folder: Folder, spaces: list[str] | None) -> Iterator[Skill]:
         if top not in replaced and top not in hosts_own:
             yield skill
     for copy, source in replaced.items():
-        for skill in _under(folder, source.parent, source.name, []) if source.is_dir() else ():
+        for skill in _under(folder, source.parent, source.name, []) if source else ():
             yield skill._replace(name=Path(copy).name)
     if spaces is None:
         spaces = sorted(path.name for path in folder.data_dir.glob("spaces/*/"))

@@ -48,7 +48,7 @@ def waiting(folder: Folder | None) -> list[Waiting]:
             cause = (
                 f"Runs get {folder.global_dir / copy}, which the next start replaces or deletes."
             )
-            found.append(Waiting(skill if skill.is_dir() else extension, cause))
+            found.append(Waiting(skill or extension, cause))
     return found
 
 

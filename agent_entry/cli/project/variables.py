@@ -8,6 +8,7 @@ from agent_entry.cli.project import models
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.database import Row
 from agent_entry.cli.project.folder import Folder
+from agent_entry.cli.project.run_vars import Variables
 from agent_entry.cli.project.space import Space
 from agent_entry.runtime.early_settings import (
     NETWORK_ADDITION,
@@ -147,7 +148,24 @@ def speakers(folder: Folder, space: Space, history: list[Row]) -> dict[str, str]
     return {"HISTORY_SPEAKERS": compact_json(named)} if named else {}
 
 
-def host_text(folder: Folder, space: Space) -> dict[str, str]:
+def of_caller(space: Space, given: Variables, permissions: list[str]) -> dict[str, str]:
+    members = compact_json(space.members)
+    optional = {
+        "SCHEDULED_TASK": given.scheduled,
+        "MERCURY_DENIED_CLIS": ",".join(given.denied),
+        "SPACE_MEMBERS": members if len(members.encode()) <= MAX_VARIABLE_BYTES else "",
+    }
+    return {
+        "SPACE_ID": space.id,
+        "CALLER_ID": given.caller or "",
+        "CALLER_PERMISSIONS": ",".join(permissions),
+        "PERSONA_EXCLUSIVE": str(space.exclusive).lower(),
+        **{name: value for name, value in optional.items() if value},
+    }
+
+
+def host_text(folder: Folder, space: Space, extensions: str = "") -> dict[str, str]:
+    """Return the variables for the host's prompt text, which starts with what extensions add."""
     stored = folder.database.rows("SELECT value FROM project_config WHERE key = 'character'")
     character = stored[0]["value"] if stored else None
     parts = {
@@ -157,5 +175,6 @@ def host_text(folder: Folder, space: Space) -> dict[str, str]:
     }
     present = {name: text for name, text in parts.items() if text}
     known = {name: fingerprint(text).model_dump() for name, text in present.items()}
-    text = {"MERCURY_EXT_SYSTEM_PROMPT": "\n\n".join(present.values())} if present else {}
+    whole = "\n\n".join(filter(None, (extensions, *present.values())))
+    text = {"MERCURY_EXT_SYSTEM_PROMPT": whole} if whole else {}
     return text | {"HOST_PROMPT_PARTS": compact_json(known)}

@@ -13,10 +13,10 @@ from pydantic import Field, ValidatorFunctionWrapHandler, field_validator, model
 
 from agent_entry.cli import matching
 from agent_entry.cli.documents import Strict
+from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.judge import NoRuling, Ruling, judge
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.scene import Scene
-from agent_entry.cli.trials.scheduler import Lab
+from agent_entry.cli.trials.scheduler import Scheduler
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import Unreadable
 from agent_entry.runtime.text import decode
@@ -116,9 +116,9 @@ class Assertion(Strict):
         """Return whether a text other than a reply, such as a layer, matches the value."""
         return self._is_of_text and any(map(self._finds, matching.spellings(text)))
 
-    def check(self, sample: Sample, lab: Lab, scene: Scene) -> Ruling:
+    def check(self, sample: Sample, scheduler: Scheduler, spec: RunSpec) -> Ruling:
         if self._test == RUBRIC:
-            ruling = judge(lab, scene, sample, self.values[0])
+            ruling = judge(scheduler, spec, sample, self.values[0])
             return ruling._replace(holds=ruling.holds == (self.type == RUBRIC))
         holds = self.holds(sample)
         if holds and self._test in _OF_FILES:
@@ -128,7 +128,7 @@ class Assertion(Strict):
             raise NoRuling(f"{self} could not be checked, as a secret was removed from the reply.")
         # Only a notice: the name may rightly be unknown, if the thing was deleted or never made.
         if doubt := self._unknown_name(sample):
-            lab.notices[doubt] = None
+            scheduler.notices[doubt] = None
         return Ruling(holds, "" if holds else self._why_excluded(sample))
 
     def _why_excluded(self, sample: Sample) -> str:

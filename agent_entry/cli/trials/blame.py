@@ -3,11 +3,11 @@
 import glob
 from collections.abc import Iterable, Sequence
 
+from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.sample import Call, Sample
-from agent_entry.cli.trials.scene import Scene
-from agent_entry.cli.trials.scheduler import Lab
+from agent_entry.cli.trials.scheduler import Scheduler
 from agent_entry.cli.trials.search import Ids, Search, Spent
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt import kinds
@@ -23,18 +23,18 @@ def removable(layers: Iterable[LayerRecord]) -> list[LayerRecord]:
 
 
 class Blame:
-    def __init__(self, lab: Lab, scene: Scene, behaviour: Assertion) -> None:
+    def __init__(self, scheduler: Scheduler, spec: RunSpec, behaviour: Assertion) -> None:
         self.behaviour = behaviour
         self.search = Search(self._draw)
         self.layers: list[LayerRecord] = []
         # A sample with every layer; one that showed the behaviour, if any did.
         self.example: Sample | None = None
         self.error = ""
-        self._lab, self._scene = lab, scene
+        self._scheduler, self._spec = scheduler, spec
 
     def run(self) -> None:
         try:
-            preview = _answered(self._lab.preview(self._scene))
+            preview = _answered(self._scheduler.preview(self._spec))
             self.layers = [layer for layer in removable(preview.report.layers) if layer.sent]
             likely = (layer.id for layer in self.layers if self.behaviour.is_in(layer.text))
             self.search.run(tuple(layer.id for layer in self.layers), tuple(likely))
@@ -56,16 +56,16 @@ class Blame:
         return [call for call in calls if self.behaviour.is_in(call.result)]
 
     def _draw(self, stage: str, sets: Sequence[Ids], size: int) -> list[int]:
-        self._lab.stage = stage
+        self._scheduler.stage = stage
         # Interleave the sets, so that drift in the provider's behaviour affects them all alike.
-        shown = self._lab.each(self._shows, [*sets] * size)
+        shown = self._scheduler.each(self._shows, [*sets] * size)
         if None in shown:
             raise Spent
         return [shown[index :: len(sets)].count(True) for index in range(len(sets))]
 
     def _shows(self, out: Ids) -> bool:
-        sample = _answered(self._lab.sample(self._scene.without(*map(glob.escape, out))))
-        shown = self.behaviour.check(sample, self._lab, self._scene).holds
+        sample = _answered(self._scheduler.sample(self._spec.without(*map(glob.escape, out))))
+        shown = self.behaviour.check(sample, self._scheduler, self._spec).holds
         if not out and (shown or not self.example):
             self.example = sample
         return shown

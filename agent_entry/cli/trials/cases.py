@@ -13,8 +13,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, PrivateAttr
 
 from agent_entry.cli.documents import MOST_MB, Document, Keys, Strict, read_exactly, to_yaml
+from agent_entry.cli.project.run_vars import Situation, Variables
 from agent_entry.cli.trials.assertions import Assertion
-from agent_entry.cli.trials.situation import Situation, Variables
 from agent_entry.runtime.atomic import replace_file
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice

@@ -17,14 +17,14 @@ from docker.types import LogConfig
 from docker.utils.socket import frames_iter
 
 from agent_entry.cli.image.probe import HOME, HOST_PATH, IO_DIR, PACKAGE
+from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.copy import Copy
 from agent_entry.cli.trials.local import users_variables
-from agent_entry.cli.trials.sample import LEFT_BEHIND
-from agent_entry.cli.trials.scene import Scene
 from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, VARIABLES
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.pi import keys
-from agent_entry.runtime.trial import supervision, worker
+from agent_entry.runtime.trial import worker
+from agent_entry.runtime.trial.supervision import Questions
 
 _AGENT = 1000
 _START = (
@@ -37,7 +37,6 @@ _PROVIDER_SETTING = re.compile(
     r"(AWS|AZURE_OPENAI|CLOUDFLARE|GOOGLE_CLOUD)_\w*(REGION|URL|NAME|MAP|VERSION|ID|PROJECT|LOCATION)"
 )
 _LINE = {"stdin": 1, "stdout": 1, "stream": 1}
-_MOST_BYTES = 256 * 1024 * 1024
 
 
 class Image:
@@ -49,11 +48,24 @@ class Image:
         self._id = str(client.images.get(name).id)
         self._users = users_variables(environ)
 
-    def run(self, scene: Scene, copy: Copy, io_dir: Path, is_over: Callable[[], bool]) -> str:
-        environment = self._environment(scene)
+    def run(
+        self,
+        spec: RunSpec,
+        copy: Copy,
+        io_dir: Path,
+        questions: Questions,
+        is_over: Callable[[], bool],
+    ) -> str:
+        environment = self._environment(spec)
         # A model on this machine's loopback can be reached only with host networking.
         is_local = _LOOPBACK.search(environment.get("MODEL_PROVIDERS", ""))
-        python = ["/usr/bin/python3", "-IS", "-c", _START, supervision.FLAG]
+        python = [
+            "/usr/bin/python3",
+            "-IS",
+            "-c",
+            _START,
+            "",
+        ]  # The copy's root is the container's.
         container = self._client.containers.create(
             self._id,
             entrypoint=python,
@@ -69,25 +81,24 @@ class Image:
             self._require_worker(container)
             # Copied in, not mounted: no file of this machine is in the agent's reach.
             with tempfile.TemporaryFile() as archive:
-                _pack(archive, scene, copy, io_dir)
+                _pack(archive, spec, copy, io_dir)
                 container.put_archive("/", archive)
             with closing(container.attach_socket(params=_LINE)) as line:
                 container.start()
-                _supervise(line, supervision.Questions(scene.may_ask), is_over)
+                _supervise(line, questions, is_over)
                 if not is_over():
                     container.wait()
-            for name in LEFT_BEHIND:
-                _fetch(container, name, io_dir)
+            _fetch(container, worker.SAMPLE, io_dir)
             return container.logs(stdout=False, tail=5).decode(errors="replace")
         finally:
             container.remove(force=True, v=True)
 
-    def _environment(self, scene: Scene) -> dict[str, str]:
+    def _environment(self, spec: RunSpec) -> dict[str, str]:
         """Return the container's variables: a run's settings and the providers' keys.
 
         Any other variable is left out, as it may belong to an extension.
         """
-        known = self._users | scene.environ
+        known = self._users | spec.environ
         named = re.findall(r"\$\{?(\w+)", known.get("MODEL_PROVIDERS", ""))
         wanted = {
             *VARIABLES,
@@ -102,7 +113,7 @@ class Image:
             "HOME": HOME,
             "PATH": HOST_PATH,
             "IO_DIR": IO_DIR,
-            "PI_CODING_AGENT_DIR": scene.orders.places.global_dir,
+            "PI_CODING_AGENT_DIR": spec.overrides.paths.global_dir,
             "AGENT_SECRETS": "private",
             "AGENT_SANDBOX": "off" if known.get("AGENT_SANDBOX") == "off" else "auto",
         }
@@ -117,7 +128,7 @@ class Image:
             ) from None
 
 
-def _supervise(line: Any, questions: supervision.Questions, is_over: Callable[[], bool]) -> None:
+def _supervise(line: Any, questions: Questions, is_over: Callable[[], bool]) -> None:
     frames = frames_iter(line, tty=False)  # type: ignore[no-untyped-call]
     send = getattr(line, "_sock", line).sendall  # The SDK wraps a local socket for reading.
     with suppress(BrokenPipeError, StopIteration):
@@ -126,15 +137,16 @@ def _supervise(line: Any, questions: supervision.Questions, is_over: Callable[[]
                 send(questions.answers(next(frames)[1]))
 
 
-def _pack(archive: IO[bytes], scene: Scene, copy: Copy, io_dir: Path) -> None:
+def _pack(archive: IO[bytes], spec: RunSpec, copy: Copy, io_dir: Path) -> None:
     """Write the mounts and the IO directory to a tar archive.
 
     As with the host's mounts, the agent owns the workspace and the IO directory, and can only read
     the rest.
     """
-    writable = (scene.orders.places.workspace, IO_DIR)
+    writable = (spec.overrides.paths.workspace, IO_DIR)
     # A nested mount is packed with the mount that contains it.
-    outer = (at for at in scene.mounts if not scene.mounts.keys() & map(str, Path(at).parents))
+    mounts = {at for at, overlay in spec.mounts.items() if overlay is not None}
+    outer = sorted(at for at in mounts if not mounts & {*map(str, Path(at).parents)})
     sources = {shown: copy.at(shown) for shown in (*outer, writable[0])} | {IO_DIR: io_dir}
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for shown, source in sources.items():
@@ -156,7 +168,7 @@ def _owned_by(owner: int) -> Callable[[tarfile.TarInfo], tarfile.TarInfo]:
 def _fetch(container: Container, name: str, io_dir: Path) -> None:
     with suppress(NotFound):
         chunks, status = container.get_archive(f"{IO_DIR}/{name}")
-        if status and status["size"] <= _MOST_BYTES:
+        if status and status["size"] <= worker.MOST_SAMPLE_BYTES:
             with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as tar:
                 if (member := tar.getmember(name)).isfile() and (file := tar.extractfile(member)):
                     (io_dir / name).write_bytes(file.read())

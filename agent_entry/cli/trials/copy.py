@@ -1,7 +1,6 @@
 """Make the scratch copy of a space. `runtime.trial.hooks` describes its layout."""
 
 import os
-import re
 import shutil
 import stat
 import tempfile
@@ -9,6 +8,7 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
+from agent_entry.cli.project.mounts import Overlay
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import absolute_path
@@ -37,22 +37,19 @@ class SharedFiles:
 
 
 class Copy:
-    def __init__(
-        self, root: Path, mounts: Mapping[str, Path | bytes], shared: SharedFiles | None = None
-    ) -> None:
-        """Copy the mounts to `root`.
-
-        `mounts` maps each path that the model sees to a file, a folder or a file's content.
-        """
+    def __init__(self, root: Path, mounts: Mapping[str, Overlay], shared: SharedFiles) -> None:
+        """Copy the mounts to `root`, each at the path that the model sees."""
         self.root = root
-        self._mounts, self._shared = mounts, shared
+        self._shared = shared
         self._too_large: list[str] = []
         try:
             for shown in sorted(mounts, key=len):
                 self._clear(self.at(shown))
                 if isinstance(source := mounts[shown], bytes):
                     self.at(shown).write_bytes(source)
-                elif source.exists():  # Docker follows a symlink that it is told to mount.
+                elif (
+                    source and source.exists()
+                ):  # Docker follows a symlink that it is told to mount.
                     self._add(source.resolve(), shown)
         except PermissionError as error:
             raise EntryError(
@@ -77,17 +74,6 @@ class Copy:
     def at(self, shown: str) -> Path:
         return Path(f"{self.root}{shown}")
 
-    def originals(self, text: str, root: str) -> str:
-        """Rewrite the paths in `text` to the project's. `root` is where the run saw this copy."""
-        sources = {
-            root + shown: str(source)
-            for shown, source in self._mounts.items()
-            if isinstance(source, Path)
-        } | {root: ""}
-        # In one pass, because a project's path may contain the path of a mount.
-        paths = "|".join(map(re.escape, sorted(sources, key=len, reverse=True)))
-        return re.sub(paths, lambda found: sources[found[0]], text)
-
     def _clear(self, target: Path) -> None:
         """Make room for a nested mount by removing whatever the outer mount has at that path."""
         for path in reversed([target, *target.parents][: len(target.parts) - len(self.root.parts)]):
@@ -110,11 +96,7 @@ class Copy:
             elif status.st_size > MOST_FILE_MB * 1024 * 1024:
                 self._too_large.append(shown)
             # A new hard link would make an old file in the outbox look newly written.
-            elif (
-                self._shared
-                and status.st_size >= _SHARED_FROM_BYTES
-                and target.parent.name != "outbox"
-            ):
+            elif status.st_size >= _SHARED_FROM_BYTES and target.parent.name != "outbox":
                 self._shared.link(source, status, target)
             elif stat.S_ISREG(status.st_mode):
                 shutil.copy2(source, target, follow_symlinks=False)

@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.project.variables import OWN
 from agent_entry.cli.trials.copy import Copy
-from agent_entry.cli.trials.scene import Scene
 from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, variable
 from agent_entry.runtime.sandbox import bwrap, landlock
-from agent_entry.runtime.trial import supervision, worker
+from agent_entry.runtime.trial import worker
+from agent_entry.runtime.trial.supervision import Questions
 
 _OF_THIS_MACHINE = ("HOME", "TMPDIR", "PYTHONPATH", "XDG_CACHE_HOME")
 
@@ -43,6 +44,7 @@ def machine_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 class ThisMachine:
     def __init__(self, environ: Mapping[str, str], pi: Path) -> None:
+        self.pi = pi
         self._beneath = users_variables(environ)
         # No shell command runs, so the keys need not be hidden.
         self._above = machine_variables(environ) | {"PI_BIN": str(pi), "AGENT_SECRETS": "shared"}
@@ -50,17 +52,24 @@ class ThisMachine:
             self._above["AGENT_SANDBOX"] = "off"
         self.environ = self._beneath | self._above
 
-    def run(self, scene: Scene, copy: Copy, io_dir: Path, is_over: Callable[[], bool]) -> str:
-        places = {
+    def run(
+        self,
+        spec: RunSpec,
+        copy: Copy,
+        io_dir: Path,
+        questions: Questions,
+        is_over: Callable[[], bool],
+    ) -> str:
+        paths = {
             "IO_DIR": str(io_dir),
             "TMPDIR": str(copy.root.parent),  # So that what Node leaves there is removed too.
-            "PI_CODING_AGENT_DIR": str(copy.at(scene.orders.places.global_dir)),
+            "PI_CODING_AGENT_DIR": str(copy.at(spec.overrides.paths.global_dir)),
         }
         with tempfile.TemporaryFile() as log:
             with subprocess.Popen(
-                [sys.executable, "-m", worker.__name__, supervision.FLAG],
+                [sys.executable, "-m", worker.__name__, str(copy.root)],
                 cwd=io_dir,  # So that none of the user's files can shadow a module.
-                env=self._beneath | scene.environ | self._above | places,
+                env=self._beneath | spec.environ | self._above | paths,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -68,13 +77,13 @@ class ThisMachine:
                 # The worker ends when its stdin closes. Under `nohup` it must outlive the terminal.
                 start_new_session=True,
             ) as process:
-                _supervise(process, supervision.Questions(scene.may_ask), is_over)
+                _supervise(process, questions, is_over)
             log.seek(0)
             return log.read().decode(errors="replace")
 
 
 def _supervise(
-    process: subprocess.Popen[bytes], questions: supervision.Questions, is_over: Callable[[], bool]
+    process: subprocess.Popen[bytes], questions: Questions, is_over: Callable[[], bool]
 ) -> None:
     assert process.stdin
     assert process.stdout

@@ -9,14 +9,14 @@ from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from agent_entry.cli.project import Project, variables
-from agent_entry.cli.project.plan import DOCS_MOUNT, GLOBAL_MOUNT
+from agent_entry.cli.project.run_spec import DOCS_MOUNT, GLOBAL_MOUNT
+from agent_entry.cli.project.run_vars import File, Output, Said, Situation
 from agent_entry.cli.traces.analysis import tool_calls
 from agent_entry.cli.traces.compare import Change, compare
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.traces.recorded import layers_from
 from agent_entry.cli.traces.schema import LayerRecord, Replay, Report
 from agent_entry.cli.trials.sample import Sample, from_trace
-from agent_entry.cli.trials.situation import File, Output, Said, Situation
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Attachment, Payload, Row
@@ -25,7 +25,7 @@ from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.prompt.conversation import speakers_of
 from agent_entry.runtime.prompt.files import absolute_path
 from agent_entry.runtime.settings import Settings
-from agent_entry.runtime.trial.hooks import Places
+from agent_entry.runtime.trial.hooks import Paths
 
 _MIXED_TEXT = Notice(
     "The trace holds the host's text as one layer, and that has changed, so what extensions added "
@@ -44,7 +44,7 @@ _RELEASED_REFUSALS = re.compile(
 class Recording:
     name: str
     situation: Situation
-    places: Places
+    paths: Paths
     seconds_left: int
     sample: Sample
     notices: list[Notice]
@@ -79,7 +79,7 @@ class Recording:
                 "Choose another from `agent-entry traces list`."
             ) from None
         notices += trace.warnings
-        return cls(name, situation, _places(report, texts), replay.seconds_left, then, notices)
+        return cls(name, situation, _paths(report, texts), replay.seconds_left, then, notices)
 
     def changes(self, today: Report) -> list[Change]:
         """Return the layers that were sent differently in the recorded run and `today`.
@@ -160,7 +160,7 @@ def _extensions(texts: dict[str, str], project: Project, space: str) -> tuple[st
     return whole.removesuffix(rest).removesuffix("\n\n"), []
 
 
-def _places(report: Report, texts: dict[str, str]) -> Places:
+def _paths(report: Report, texts: dict[str, str]) -> Paths:
     """Return the paths that the recorded run saw, so that its replay sees the same ones.
 
     A run outside a container, such as the demo's, did not see the usual container paths.
@@ -168,7 +168,7 @@ def _places(report: Report, texts: dict[str, str]) -> Places:
     sources = {layer.id: layer.source for layer in report.layers}
     in_global = sources.get("instructions.global") or sources.get("tool.subagent")
     in_image = f"{IMAGE_HOME}/" in texts.get("pi.preamble", "")
-    return Places(
+    return Paths(
         absolute_path(report.run.workspace),
         absolute_path(posixpath.dirname(in_global)) if in_global else GLOBAL_MOUNT,
         DOCS_MOUNT if DOCS_MOUNT in texts.get("platform.identity", "") else None,

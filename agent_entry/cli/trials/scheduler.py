@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
+from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.scene import Scene
 from agent_entry.cli.trials.search import Spent
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.settings import Model
@@ -37,16 +37,24 @@ class Bill:
     unpriced: bool = False
 
 
-class Lab:
-    def __init__(
-        self, sampler: Callable[[Scene, threading.Event], Sample], bill: Bill, jobs: int
-    ) -> None:
-        """Run up to `jobs` samples at once. `sampler` must give up when its event is set."""
+class SampleSource(Protocol):
+    """A `Sampler`, or a stand-in that calls no model."""
+
+    def preview(self, spec: RunSpec) -> Sample: ...
+
+    def run(
+        self, spec: RunSpec, may_ask: Callable[[float], bool], abandoned: threading.Event
+    ) -> Sample: ...
+
+
+class Scheduler:
+    def __init__(self, sampler: SampleSource, bill: Bill, jobs: int) -> None:
+        """Run up to `jobs` samples at once."""
         self.bill = bill
         # What is being done, for a display of progress.
         self.stage = "starting"
         self.notices: dict[Notice, None] = {}
-        # The model that rules on rubrics, if not each scene's own.
+        # The model that rules on rubrics, if not each spec's own.
         self.judge: Model | None = None
         self._sampler, self._jobs = sampler, jobs
         self._turn = threading.Condition()
@@ -79,13 +87,13 @@ class Lab:
                 raise
         return [future.result() for future in futures]
 
-    def preview(self, scene: Scene) -> Sample:
-        """Build the scene's prompts without calling a model."""
+    def preview(self, spec: RunSpec) -> Sample:
+        """Build the spec's prompts without calling a model."""
         if self._abandoned.is_set():
             raise Spent
-        return self._run(scene.but(dry=True, shell=False))
+        return self._noted(spec, self._sampler.preview(spec))
 
-    def sample(self, scene: Scene) -> Sample:
+    def sample(self, spec: RunSpec) -> Sample:
         with self._turn:
             self._turn.wait_for(lambda: self._has_room() or not self._running)
             if self._abandoned.is_set():
@@ -104,7 +112,7 @@ class Lab:
             return not was_stopped
 
         try:
-            sample = self._run(replace(scene, may_ask=may_ask))
+            sample = self._noted(spec, self._sampler.run(spec, may_ask, self._abandoned))
         finally:
             self._pay(key, sample)
         if was_stopped:
@@ -119,15 +127,15 @@ class Lab:
                 self._done[key] = work()
             return self._done[key]
 
-    def repeat(self, scene: Scene, times: int) -> list[Sample]:
-        """Run the scene `times` times, or as often as the budget allows.
+    def repeat(self, spec: RunSpec, times: int) -> list[Sample]:
+        """Run the spec `times` times, or as often as the budget allows.
 
         The result has at least one sample, and includes any that the budget cut short.
         """
 
         def one(_: int) -> Sample | None:
             try:
-                return self.sample(scene)
+                return self.sample(spec)
             except Spent as spent:
                 return next(iter(spent.args), None)
 
@@ -150,12 +158,12 @@ class Lab:
             self.bill.unpriced |= not cost and bool(sample.usage.tokens or sample.ok)
             self._turn.notify_all()
 
-    def _run(self, scene: Scene) -> Sample:
-        sample = self._sampler(scene, self._abandoned)
-        notices = [*scene.notices, *sample.report.notices]
+    def _noted(self, spec: RunSpec, sample: Sample) -> Sample:
+        """Collect the sample's notices, and return it."""
+        notices = [*spec.notices, *sample.report.notices]
         if any(call.handling == "not_run" for call in sample.tools):
             notices.append(_NOT_RUN)
-        if sample.answered_by not in ("", first := scene.models[0]):
+        if sample.answered_by not in ("", first := spec.models[0]):
             text = f"{sample.answered_by} answered in place of {first}."
             notices.append(Notice(text, code="fallback_answered"))
         self.notices |= dict.fromkeys(notices)

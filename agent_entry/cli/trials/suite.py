@@ -1,18 +1,29 @@
 """Run test cases."""
 
+import json
 import time
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from agent_entry.cli.project.mounts import inside
+from agent_entry.cli.project.run_spec import RunSpec
+from agent_entry.cli.project.space import DEFAULT_WINDOW
 from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.cases import Case
 from agent_entry.cli.trials.judge import NoRuling, Ruling
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.scene import Scene
-from agent_entry.cli.trials.scheduler import Lab
+from agent_entry.cli.trials.scheduler import Scheduler
 from agent_entry.runtime.text import counted
 
 Status = Literal["passed", "failed", "error", "unfinished"]
+
+
+class PlannedCase(NamedTuple):
+    case: Case
+    # One for each turn, before the earlier turns' replies and files are added.
+    specs: list[RunSpec]
+    # How many earlier turns the host would give a turn.
+    window: int = DEFAULT_WINDOW
 
 
 class Checked(NamedTuple):
@@ -33,6 +44,7 @@ class Checked(NamedTuple):
 @dataclass(frozen=True)
 class Outcome:
     case: Case
+    specs: list[RunSpec]
     planned: int
     checked: list[Checked]
 
@@ -67,38 +79,63 @@ class Outcome:
         return self.planned - len(self.checked)
 
 
-def run_cases(lab: Lab, cases: list[tuple[Case, Scene]], repeat: int) -> list[Outcome]:
-    lab.stage = f"running {counted(len(cases), 'test')}"
+def run_cases(scheduler: Scheduler, cases: list[PlannedCase], repeat: int) -> list[Outcome]:
+    scheduler.stage = f"running {counted(len(cases), 'test')}"
     # The prompt is the same each time, so a case that checks only the prompt runs once.
-    planned = [repeat if case.needs_model else 1 for case, _ in cases]
+    planned = [repeat if one.case.needs_model else 1 for one in cases]
     checked: list[list[Checked]] = [[] for _ in cases]
-    # A dry run reaps this process's children, so it must not overlap with a worker.
+    # A preview reaps this process's children, so it must not overlap with a worker.
     for needs_model in (False, True):
-        chosen = [i for i, (case, _) in enumerate(cases) if case.needs_model == needs_model]
+        chosen = [i for i, one in enumerate(cases) if one.case.needs_model == needs_model]
         turns = [index for index in chosen for _ in range(planned[index])]
         for index, one in zip(
-            turns, lab.each(lambda i: _check(lab, *cases[i]), turns), strict=True
+            turns, scheduler.each(lambda i: _check(scheduler, cases[i]), turns), strict=True
         ):
             checked[index] += [one] if one else []
-    return [Outcome(case, planned[i], checked[i]) for i, (case, _) in enumerate(cases)]
+    return [Outcome(one.case, one.specs, planned[i], checked[i]) for i, one in enumerate(cases)]
 
 
-def _check(lab: Lab, case: Case, scene: Scene) -> Checked:
+def _check(scheduler: Scheduler, planned: PlannedCase) -> Checked:
     """Run a case's turns until one fails, and return the last turn's sample with the rulings."""
-    started = time.monotonic()
+    started, case, spec = time.monotonic(), planned.case, planned.specs[0]
     samples: list[Sample] = []
     rulings: list[tuple[Assertion, Ruling]] = []
-    for turn in case.turns:
-        sample = lab.sample(scene) if case.needs_model else lab.preview(scene)
+    for turn, own in zip(case.turns, planned.specs, strict=True):
+        if samples:
+            spec = _next_turn(spec, samples[-1], own, planned.window)
+        sample = scheduler.sample(spec) if case.needs_model else scheduler.preview(spec)
         sample = replace(sample, earlier=list(samples))
         try:
             assertions = turn.assertions if sample.ok else []
-            rulings += [(one, one.check(sample, lab, scene)) for one in assertions]
+            rulings += [(one, one.check(sample, scheduler, spec)) for one in assertions]
         except NoRuling as error:
             sample = replace(sample, ok=False, error=str(error))
         samples.append(sample)
         if not Checked(sample, rulings).passed:
             break
-        scene = scene.next_turn(sample.reply, sample.written) or scene
     last = replace(samples.pop(), seconds=time.monotonic() - started)
     return Checked(last, rulings if last.ok else [])
+
+
+def _next_turn(spec: RunSpec, sample: Sample, following: RunSpec, window: int) -> RunSpec:
+    """Return `following` with the history and the files that the turn of `spec` leaves behind."""
+    payload, rows = spec.payload, spec.payload["messages"]
+    now = round(spec.overrides.now.timestamp() * 1e3)
+    at = max([now, *(row["createdAt"] + 2 for row in rows)])
+    asked = {"role": "user", "content": payload["prompt"], "createdAt": at}
+    rows = [*rows, asked | {"attachments": payload["attachments"]}]
+    if sample.reply:
+        rows.append({"role": "assistant", "content": sample.reply, "createdAt": at + 1})
+    asked_at = [index for index, row in enumerate(rows) if row["role"] == "user"]
+    if len(asked_at) > window:
+        rows = rows[asked_at[-window] :] if window else []
+    speakers = json.loads(spec.environ["HISTORY_SPEAKERS"])
+    if "PERSONA_EXCLUSIVE" in spec.environ:  # Only the companion sets it, or names speakers.
+        speakers.append({"at": at, "id": payload["callerId"], "name": payload.get("authorName")})
+    own = inside(following.mounts, following.overrides.paths.workspace)
+    return replace(
+        following,
+        payload=following.payload | {"messages": rows},
+        environ=following.environ | {"HISTORY_SPEAKERS": json.dumps(speakers)},
+        mounts=spec.with_files(sample.written).mounts,
+    ).with_files({path: one for path, one in own.items() if isinstance(one, bytes)})

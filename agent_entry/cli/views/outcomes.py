@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
+from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.sample import Call, Sample
-from agent_entry.cli.trials.scene import Scene
 from agent_entry.cli.trials.suite import Checked, Outcome
 from agent_entry.runtime.text import first_few, inert
 
@@ -25,12 +25,12 @@ _HANDLING = {
 }
 
 
-def conditions(scene: Scene) -> str:
+def conditions(spec: RunSpec) -> str:
     """Name the caller, the space, the models and the layers that were left out."""
-    payload, without = scene.payload, ", ".join(scene.orders.without)
+    payload, without = spec.payload, ", ".join(spec.overrides.without)
     facts = [
         f"{payload['callerId']} ({payload['callerRole']}) in {payload['spaceId']}",
-        ", then ".join(scene.models),
+        ", then ".join(spec.models),
         without and f"without {without}",
     ]
     return " · ".join(filter(None, facts))

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.blame import Blame
 from agent_entry.cli.trials.remedy import Remedy
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.scene import Scene
-from agent_entry.cli.trials.scheduler import Lab
+from agent_entry.cli.trials.scheduler import Scheduler
 from agent_entry.cli.trials.suite import Outcome
 from agent_entry.runtime.notices import Notice
 
 Json = dict[str, Any]
 
 
-def bill_json(lab: Lab, notices: Sequence[Notice]) -> Json:
-    bill = lab.bill
+def bill_json(scheduler: Scheduler, notices: Sequence[Notice]) -> Json:
+    bill = scheduler.bill
     return {
         "notices": list(map(str, notices)),
         "notice_codes": [one.code for one in notices],
@@ -25,10 +25,10 @@ def bill_json(lab: Lab, notices: Sequence[Notice]) -> Json:
     }
 
 
-def scene_json(scene: Scene) -> Json:
+def spec_json(spec: RunSpec) -> Json:
     names = {"space": "spaceId", "caller": "callerId", "message": "prompt"}
-    about = {ours: scene.payload[hosts] for ours, hosts in names.items()}
-    return about | {"models": scene.models, "without": scene.orders.without}
+    about = {ours: spec.payload[hosts] for ours, hosts in names.items()}
+    return about | {"models": spec.models, "without": spec.overrides.without}
 
 
 def sample_json(sample: Sample) -> Json:

@@ -1,11 +1,14 @@
 """The hooks through which a trial changes a run. The defaults change nothing."""
 
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.prompt.snapshot import Inputs
+
+if TYPE_CHECKING:
+    from agent_entry.runtime.record.trace import Observer
 
 
 class Hooks:
@@ -15,6 +18,8 @@ class Hooks:
     waits_out_rate_limits = False
     # Whether shell commands really run. If not, the network policy needs no enforcing.
     runs_commands = True
+    # Called with each of the run's events, whether or not the run is traced.
+    observer: "Observer | None" = None
 
     def inputs(self, inputs: Inputs) -> Inputs:
         """Return the inputs to use. pi works in their `workspace.root`."""

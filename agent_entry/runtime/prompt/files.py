@@ -11,9 +11,9 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -60,12 +60,15 @@ class FileContent(NamedTuple):
 class Mount:
     """A folder of inputs, read from `root`.
 
-    `shown` is the folder's path as the model sees it. In a preview, it differs from `root`.
+    `shown` is the folder's path as the model sees it. `sources` maps paths in the folder ("" for
+    the folder itself) to the places that reports name for them. Only in a preview or a trial does
+    either differ from `root`.
     """
 
     name: str
     root: Path
     shown: str
+    sources: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._prefix = os.path.join(self.root, "")
@@ -74,7 +77,12 @@ class Mount:
         self._real_folders: dict[str, str] = {}
 
     def source(self, path: str) -> str:
-        return repair(self._prefix + path)
+        at = path
+        while at and at not in self.sources:
+            at = at.rpartition("/")[0]
+        if at:
+            return repair(self.sources[at] + path.removeprefix(at))
+        return repair(os.path.join(self.sources.get("", self._prefix), "") + path)
 
     def location(self, path: str) -> str:
         return repair(os.path.join(self.shown, path))
@@ -218,7 +226,7 @@ def read(mount: Mount, path: str, limit: int) -> bytes | None:
     the file in between.
     """
     with suppress(EntryError, Unreadable), ExitStack() as opened:
-        if os.path.islink(mount.source(path)):
+        if os.path.islink(mount.root / path):
             path = mount.inner_folder(path).rstrip("/")
         with _parent(mount, path, create=False) as (folder, name):
             opened.callback(os.close, file := os.open(name, _OPEN_FLAGS, dir_fd=folder))

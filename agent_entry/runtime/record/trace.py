@@ -35,11 +35,15 @@ _CONTAINER_NAME = lazy_regex(r"mercury-(?:[\w.-]+-)?\d+-\d+")
 _TRACE_NAME = lazy_regex(r"mercury-(?:.+-)?\d{13}-\d+\.jsonl")
 _FIRST_LINE = lazy_regex(r'\{(?=[^\n]*"v":\s*\d)(?=[^\n]*"ts":)(?=[^\n]*"event":)')
 
+# Takes an event's name, its fields before redaction, and the run's redactor.
+Observer = Callable[[str, dict[str, Any], Redactor], None]
+
 
 class Tracer:
     """Writes a run's trace. It writes nothing before `open`, and nothing after an I/O error."""
 
     def __init__(self, redactor: Redactor, on_fault: Callable[[Notice], None]) -> None:
+        self.observer: Observer | None = None
         self._redactor = redactor
         self._on_fault = on_fault
         self._descriptor: int | None = None
@@ -50,7 +54,8 @@ class Tracer:
 
     @property
     def active(self) -> bool:
-        return self._descriptor is not None and not self._stopped
+        """Whether the run's events are wanted, by a trace or by an observer."""
+        return bool(self.observer) or (self._descriptor is not None and not self._stopped)
 
     def open(self, path: Path) -> None:
         # In a workspace the agent may have put a symlink or a FIFO under this name.
@@ -69,9 +74,11 @@ class Tracer:
 
     def write(self, event: str, **fields: Any) -> None:
         """Append one line. A result also gets the run's digest."""
-        if self._descriptor is None or self._stopped:
-            return
         try:
+            if self.observer:
+                self.observer(event, fields, self._redactor)
+            if self._descriptor is None or self._stopped:
+                return
             self._lines.append({"event": event, **fields})
             # A digest describes the whole file, so omit it if the file also holds an earlier run.
             if event == "result" and not self._start:

@@ -1,37 +1,40 @@
-"""The paths that the model sees, and where they are in a scratch copy.
+"""All the ways in which a trial differs from a run.
 
-A copy mirrors a container's file tree: /spaces/main is at ROOT/spaces/main. It holds only the
-mounts, and every symlink in it points inside it. So a path that begins with ROOT and has no `..`
-cannot escape, whichever other spellings of the path pi tries.
+A trial runs on a scratch copy that mirrors a container's file tree: /spaces/main is at
+ROOT/spaces/main. The copy holds only the mounts, and every symlink in it points inside it. So a
+path that begins with ROOT and has no `..` cannot escape, whichever other spellings of it pi tries.
 """
 
 import os
 import re
 import shutil
-from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from fnmatch import fnmatchcase
-from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.loop.hooks import Hooks
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.pi.locate import find_pi
 from agent_entry.runtime.prompt import kinds, wording
 from agent_entry.runtime.prompt.agents import TOOL_NAME
-from agent_entry.runtime.prompt.files import tool_path
+from agent_entry.runtime.prompt.files import Mount, tool_path
 from agent_entry.runtime.prompt.layers import Layer, without
 from agent_entry.runtime.prompt.snapshot import Inputs
-from agent_entry.runtime.trial.supervision import Supervisor
 
 HOME = "/home/mercury"
+WRITING_TOOLS = ("edit", "write")
+_FILE_TOOLS = ("read", "grep", "find", "ls", *WRITING_TOOLS)
+TOOLS = ("bash", TOOL_NAME, *_FILE_TOOLS)
+# The codes of the results that are given in place of running a tool.
+NOT_RUN, OUTSIDE = "trial_not_run", "trial_outside"
 
 
-class Places(NamedTuple):
+class Paths(NamedTuple):
+    """The paths that the model sees."""
+
     workspace: str
     global_dir: str
     docs: str | None
@@ -53,14 +56,6 @@ class Places(NamedTuple):
         return path if plain and re.match(r"[\w.]", path) else root + absolute
 
 
-# JOINED: All the ways in which a trial differs from a run.
-
-
-WRITING_TOOLS = ("edit", "write")
-_FILE_TOOLS = ("read", "grep", "find", "ls", *WRITING_TOOLS)
-TOOLS = ("bash", TOOL_NAME, *_FILE_TOOLS)
-
-
 class Output(NamedTuple):
     """The result to give a shell command in place of running it."""
 
@@ -68,8 +63,10 @@ class Output(NamedTuple):
     failed: bool
 
 
-class Orders(BaseModel):
-    places: Places
+class Overrides(BaseModel, frozen=True):
+    """What a run without the host is told, beside its variables, payload and mounts."""
+
+    paths: Paths
     now: datetime
     seconds_left: int
     commands: dict[str, Output] = {}
@@ -77,12 +74,41 @@ class Orders(BaseModel):
     without: list[str] = []
     # Layers to send in place of today's.
     layers: list[Layer] | None = None
-    # The copy's root. Empty with `shell`: the copy is then the container, which confines tools.
-    root: str = ""
+    # Run shell commands. The copy is then in a container, which confines the tools.
     shell: bool = False
-    dry: bool = False
     # Use the project's whole model chain and its retries, not only the first model.
     fallbacks: bool = False
+    # The sources to report, so that a report names what to edit: of files, by the path that the
+    # model sees; of layers that come from no file, by id; and of the caller's permissions.
+    file_sources: dict[str, str] = {}
+    layer_sources: dict[str, str] = {}
+    permissions_source: str = ""
+
+    def apply(self, inputs: Inputs) -> Inputs:
+        """Return the inputs with the paths that the model sees, and the sources to report."""
+        caller, roster = inputs.caller, inputs.roster
+        if self.permissions_source:
+            caller = replace(caller, permissions_source=self.permissions_source)
+        if roster.source:
+            roster = replace(roster, source=self.layer_sources.get("members", roster.source))
+        return replace(
+            inputs,
+            payload=inputs.payload.model_copy(update={"space_workspace": self.paths.workspace}),
+            caller=caller,
+            roster=roster,
+            global_dir=self.name_mount(inputs.global_dir, self.paths.global_dir),
+            workspace=self.name_mount(inputs.workspace, self.paths.workspace),
+            docs=self.paths.docs,
+        )
+
+    def name_mount(self, mount: Mount, shown: str) -> Mount:
+        """Return the mount as the model sees it at `shown`, with the sources of its files."""
+        sources = {
+            at[len(shown) + 1 :]: source
+            for at, source in ({shown: shown} | self.file_sources).items()
+            if f"{at}/".startswith(f"{shown}/")
+        }
+        return replace(mount, shown=shown, sources=sources)
 
 
 def matches(layer_id: str, pattern: str) -> bool:
@@ -90,16 +116,81 @@ def matches(layer_id: str, pattern: str) -> bool:
     return layer_id == pattern or fnmatchcase(layer_id, pattern)
 
 
-def not_run() -> Notice:
-    return Notice(wording.say("trial/not_run"), code="trial_not_run")
+class TrialHooks(Hooks):
+    remembers_outages = False
+
+    def __init__(self, overrides: Overrides, root: str, pi: Path | None) -> None:
+        """`root` is the copy's root, or empty in a container. `pi` is this machine's own pi."""
+        self._overrides, self._root, self._pi = overrides, root, pi
+        self.waits_out_rate_limits = not overrides.fallbacks
+        self.runs_commands = overrides.shell
+        # The layers for the model that answered, or that was tried last.
+        self.sent: list[Layer] = []
+
+    def inputs(self, inputs: Inputs) -> Inputs:
+        return self._overrides.apply(inputs)
+
+    def clock(self, now: datetime, seconds_left: float) -> tuple[datetime, float]:
+        return self._overrides.now, self._overrides.seconds_left
+
+    def layers(self, layers: list[Layer], subagent: str | None) -> list[Layer]:
+        if self._overrides.layers is not None and subagent is None:
+            layers = self._overrides.layers
+        else:
+            layers = list(map(self._as_reported, layers))
+        unwanted = {
+            layer.id
+            for layer in layers
+            if layer.kind.name != kinds.MESSAGE.name
+            and any(matches(layer.id, pattern) for pattern in self._overrides.without)
+        }
+        layers = without(layers, unwanted)
+        if subagent is None:
+            self.sent = layers
+        return layers
+
+    def tool_call(
+        self, name: str, arguments: dict[str, Any]
+    ) -> dict[str, Any] | tuple[Notice, bool]:
+        overrides, paths = self._overrides, self._overrides.paths
+        if name == "bash" and (known := overrides.commands.get(arguments["command"].strip())):
+            return Notice(known.output), known.failed
+        if overrides.shell or name == TOOL_NAME:  # A subagent's own calls come here too.
+            return arguments
+        if name not in _FILE_TOOLS:
+            return Notice(wording.say("trial/not_run"), code=NOT_RUN), True
+        path = paths.allow(self._root, arguments.get("path") or ".", writing=name in WRITING_TOOLS)
+        if path is None:
+            text = wording.say(
+                "trial/outside", workspace=paths.workspace, global_dir=paths.global_dir
+            )
+            return Notice(text, code=OUTSIDE), True
+        if name in WRITING_TOOLS:
+            _unshare(self._root + paths.workspace, os.path.basename(path))
+        return arguments | {"path": path}
+
+    def tool_result(self, name: str, text: str) -> str:
+        return self._with_container_paths(text, is_prompt=False)
+
+    def _as_reported(self, layer: Layer) -> Layer:
+        if layer.kind.name == kinds.PI.name:
+            return replace(layer, text=self._with_container_paths(layer.text, is_prompt=True))
+        # The roster names its own source, which it has only if it is complete.
+        source = layer.id != "members" and self._overrides.layer_sources.get(layer.id)
+        return replace(layer, source=source) if source else layer
+
+    def _with_container_paths(self, text: str, *, is_prompt: bool) -> str:
+        """Rewrite this machine's paths in a text of pi's to those that the model sees.
+
+        No other path is rewritten anywhere. pi cannot be told to show other paths than its real
+        ones, and it puts them in its part of the prompt and in its tools' results.
+        """
+        if is_prompt and self._pi and self._overrides.paths.pi:
+            text = text.replace(f"{self._pi.resolve().parent}/", f"{self._overrides.paths.pi}/")
+        return text.replace(self._root, "")
 
 
-def outside(places: Places) -> Notice:
-    text = wording.say("trial/outside", workspace=places.workspace, global_dir=places.global_dir)
-    return Notice(text, code="trial_outside")
-
-
-def unshare(workspace: str, name: str) -> None:
+def _unshare(workspace: str, name: str) -> None:
     """Replace each hard-linked file called `name` with a private copy, before a tool writes to it.
 
     Files are matched by name, because a subagent's relative path may start in any folder.
@@ -107,78 +198,3 @@ def unshare(workspace: str, name: str) -> None:
     for path in (os.path.join(at, name) for at, _, names in os.walk(workspace) if name in names):
         if os.path.isfile(real := os.path.realpath(path)) and os.stat(real).st_nlink > 1:
             os.replace(shutil.copy2(real, f"{real}.{os.urandom(4).hex()}"), real)
-
-
-class TrialHooks(Hooks):
-    remembers_outages = False
-
-    def __init__(self, orders: Orders, environ: Mapping[str, str]) -> None:
-        self.orders = orders
-        self._places, self._environ = orders.places, environ
-        self.waits_out_rate_limits = not orders.fallbacks
-        self.runs_commands = orders.shell
-        self.supervisor: Supervisor | None = None
-        # Unmasked, unlike in a trace: the layers sent to the last model, and each shell command.
-        self.sent: list[Layer] = []
-        self.commands: list[str] = []
-
-    def inputs(self, inputs: Inputs) -> Inputs:
-        return replace(
-            inputs,
-            global_dir=replace(inputs.global_dir, shown=self._places.global_dir),
-            workspace=replace(inputs.workspace, shown=self._places.workspace),
-            docs=self._places.docs,
-        )
-
-    def clock(self, now: datetime, seconds_left: float) -> tuple[datetime, float]:
-        return self.orders.now, self.orders.seconds_left
-
-    def layers(self, layers: list[Layer], subagent: str | None) -> list[Layer]:
-        if self.orders.layers is not None and subagent is None:
-            layers = self.orders.layers
-        else:
-            layers = [self._as_in_image(b) if b.kind.name == kinds.PI.name else b for b in layers]
-        patterns = self.orders.without
-        unwanted = (b for b in layers if b.sent and b.kind.name != kinds.MESSAGE.name)
-        layers = without(
-            layers, {b.id for b in unwanted if any(matches(b.id, p) for p in patterns)}
-        )
-        if subagent is None:
-            self.sent = layers
-        return layers
-
-    def before_request(self, cost: float) -> None:
-        if self.supervisor:
-            self.supervisor.ask(cost)
-
-    def tool_call(
-        self, name: str, arguments: dict[str, Any]
-    ) -> dict[str, Any] | tuple[Notice, bool]:
-        if name == "bash":
-            self.commands.append(command := arguments["command"].strip())
-            if known := self.orders.commands.get(command):
-                return Notice(known.output), known.failed
-        if self.orders.shell or name == TOOL_NAME:  # A subagent's own calls come here too.
-            return arguments
-        if name not in _FILE_TOOLS:
-            return not_run(), True
-        wanted = arguments.get("path") or "."
-        path = self._places.allow(self.orders.root, wanted, writing=name in WRITING_TOOLS)
-        if path is None:
-            return outside(self._places), True
-        if name in WRITING_TOOLS:
-            unshare(self.orders.root + self._places.workspace, os.path.basename(path))
-        return arguments | {"path": path}
-
-    def tool_result(self, name: str, text: str) -> str:
-        return text.replace(self.orders.root, "")
-
-    def _as_in_image(self, layer: Layer) -> Layer:
-        text = layer.text.replace(self.orders.root, "")
-        if self._places.pi:
-            text = text.replace(f"{self._pi_home}/", f"{self._places.pi}/")
-        return replace(layer, text=text)
-
-    @cached_property
-    def _pi_home(self) -> str:
-        return str(find_pi(EarlySettings(self._environ)).resolve().parent)

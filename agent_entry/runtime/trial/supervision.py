@@ -14,8 +14,6 @@ from queue import SimpleQueue
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.result import STOP_SIGNALS
 
-# This argument tells the worker that its stdin and stdout are that pipe.
-FLAG = "--supervised"
 CUT_SHORT = "--max-cost cut this run short."
 
 _GO, _STOP = b"y", b"n"

@@ -321,7 +321,7 @@ def test_check_lists_what_has_changed_since_the_host_started(club, host):
     club.write(".mercury/extensions/new/index.ts", "")
     extensions = [f".mercury/extensions/{name}" for name in ("agent-entry", "new", "pace")]
     assert sorted(waiting(club)) == sorted([*edited[:3], ".env.local", *extensions])
-    assert "restart_needed" in [notice.code for notice in club.launch().inputs.notices]
+    assert "restart_needed" in [notice.code for notice in club.launch().notices]
     host()
     assert waiting(club) == [f"{pace}/skill"]  # The stand-in copies no skills.
 

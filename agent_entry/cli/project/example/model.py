@@ -6,7 +6,7 @@ A trial serves it on loopback when a project names it and does not declare it.
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from agent_entry.cli.project import example
@@ -59,21 +59,23 @@ def is_needed(models: list[str], environ: Mapping[str, str]) -> bool:
     return str(LEG) in models and LEG.provider not in EarlySettings(environ).model_providers
 
 
+def declared(environ: Mapping[str, str], port: int = 9) -> dict[str, str]:
+    """Return the variable that declares the model. A preview never connects to the port."""
+    ours = {
+        "baseUrl": f"http://127.0.0.1:{port}/v1",
+        "api": "openai-completions",
+        "apiKey": "unused",
+        "models": [{"id": LEG.model}],
+    }
+    return {
+        "MODEL_PROVIDERS": json.dumps(EarlySettings(environ).model_providers | {LEG.provider: ours})
+    }
+
+
 @contextmanager
-def served(environ: Mapping[str, str], *, dry: bool) -> Iterator[dict[str, str]]:
-    """Serve the model, and yield the variable that declares it. A dry run needs no server."""
+def served(environ: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Serve the model, and yield the variable that declares it."""
     from agent_entry.cli.image.scripted import ScriptedModel
 
-    with ExitStack() as stack:
-        port = 9 if dry else stack.enter_context(ScriptedModel(script)).server_port
-        ours = {
-            "baseUrl": f"http://127.0.0.1:{port}/v1",
-            "api": "openai-completions",
-            "apiKey": "unused",
-            "models": [{"id": LEG.model}],
-        }
-        yield {
-            "MODEL_PROVIDERS": json.dumps(
-                EarlySettings(environ).model_providers | {LEG.provider: ours}
-            )
-        }
+    with ScriptedModel(script) as server:
+        yield declared(environ, server.server_port)

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from agent_entry.cli.commands.common.outline import NO_REPLY
+from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.blame import Blame
-from agent_entry.cli.trials.cases import Case
 from agent_entry.cli.trials.judge import Ruling
 from agent_entry.cli.trials.remedy import Remedy
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.scene import Scene
 from agent_entry.cli.trials.suite import Checked, Outcome
 from agent_entry.cli.views import causes, outcomes
 from agent_entry.cli.views.page.elements import (
@@ -47,17 +46,17 @@ class TrialPages:
     about: str
     notices: Sequence[Notice]
 
-    def test(self, file: str, results: list[tuple[Outcome, Scene]]) -> str:
-        totals = outcomes.totals([outcome for outcome, _ in results])
+    def test(self, file: str, results: list[Outcome]) -> str:
+        totals = outcomes.totals(results)
         # What needs attention comes first.
-        ordered = sorted(results, key=lambda pair: pair[0].status == "passed")
-        cases = (self._case(file, *pair) for pair in ordered)
+        ordered = sorted(results, key=lambda outcome: outcome.status == "passed")
+        cases = (self._case(file, outcome) for outcome in ordered)
         return document(f"Test of {file}", totals, self.about, *cases, self._notices())
 
     def blame(
         self,
         title: str,
-        scene: Scene,
+        spec: RunSpec,
         blame: Blame,
         layers: Sequence[LayerRecord],
         remedies: Mapping[str, Remedy],
@@ -68,23 +67,23 @@ class TrialPages:
         return document(
             "Blame",
             self.mask(title),
-            f"{outcomes.conditions(scene)} · {self.about}",
-            tag("section", "card exchange", self._message(scene), example),
+            f"{outcomes.conditions(spec)} · {self.about}",
+            tag("section", "card exchange", self._message(spec), example),
             self._verdict(blame),
             *(self._cause(blame, layer, remedies.get(layer.id, Remedy())) for layer in layers),
             *elsewhere,
             self._notices(),
         )
 
-    def _case(self, file: str, outcome: Outcome, scene: Scene) -> Html:
+    def _case(self, file: str, outcome: Outcome) -> Html:
         case, mark = outcome.case, _mark(outcome.status)
         title = tag("span", "", mark, tag("bdi", "", self.mask(case.title)))
-        about = f"{file}:{case.line} · {outcomes.conditions(scene)}"
+        about = f"{file}:{case.line} · {outcomes.conditions(outcome.specs[0])}"
         if (ran := len(outcome.checked)) < outcome.planned:
             about += f" · {ran} of {outcome.planned} samples were run"
         first_bad = next((one for one in outcome.checked if not one.passed), None)
         samples = (
-            self._sample(number, self._masked(one), case, scene, is_open=one is first_bad)
+            self._sample(number, self._masked(one), outcome, is_open=one is first_bad)
             for number, one in enumerate(outcome.checked, 1)
         )
         return tag(
@@ -105,10 +104,8 @@ class TrialPages:
             rulings.append((assertion.model_copy(update=update), ruling))
         return one._replace(rulings=rulings)
 
-    def _sample(
-        self, number: int, one: Checked, case: Case, scene: Scene, *, is_open: bool
-    ) -> Html:
-        sample = one.sample
+    def _sample(self, number: int, one: Checked, outcome: Outcome, *, is_open: bool) -> Html:
+        sample, case = one.sample, outcome.case
         status = "passed" if one.passed else "failed" if sample.ok else "error"
         summary = tag(
             "summary",
@@ -119,11 +116,10 @@ class TrialPages:
         )
         parts: list[str] = []
         rulings, replies = iter(one.rulings), (*sample.earlier, sample)
-        for turn, reply in zip(case.turns, replies, strict=False):
-            parts.append(self._message(scene))
+        for turn, spec, reply in zip(case.turns, outcome.specs, replies, strict=False):
+            parts.append(self._message(spec))
             parts.append(self._reply(reply) if case.needs_model or not reply.ok else "")
             parts.append(self._rulings(list(islice(rulings, len(turn.assertions)))))
-            scene = scene.following or scene
         if unreached := len(case.turns) - len(replies):
             parts.append(tag("p", "remark", f"Not reached: {counted(unreached, 'later turn')}."))
         state = {"open": "open"} if is_open else {}
@@ -142,9 +138,9 @@ class TrialPages:
         heads = ("assertion", "reason" if any(reason for _, reason, _ in rows) else "", "result")
         return table(heads, rows) if rows else join()
 
-    def _message(self, scene: Scene) -> Html:
-        who = scene.payload.get("authorName") or scene.payload["callerId"]
-        return said(f"Message from {who}", self.mask(scene.payload["prompt"]), "message")
+    def _message(self, spec: RunSpec) -> Html:
+        who = spec.payload.get("authorName") or spec.payload["callerId"]
+        return said(f"Message from {who}", self.mask(spec.payload["prompt"]), "message")
 
     def _reply(self, sample: Sample) -> Html:
         done = [

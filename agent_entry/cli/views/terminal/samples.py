@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.text import Text
 
 from agent_entry.cli.commands.common.screen import Screen, cell, dollars, excerpt, lines, text
+from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.traces.compare import Change
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.scene import Scene
-from agent_entry.cli.trials.scheduler import Bill, Lab
+from agent_entry.cli.trials.scheduler import Bill, Scheduler
 from agent_entry.cli.views.outcomes import actions, conditions, effects
 from agent_entry.cli.views.terminal.changes import draw_change
 from agent_entry.runtime.notices import Notice
@@ -37,10 +37,10 @@ def draw_said(screen: Screen, who: str, style: str, body: Text) -> None:
     screen.hanging(text("  ") + cell(who, _NAME_WIDTH - 1, style) + " ", body)
 
 
-def draw_question(screen: Screen, title: str, scene: Scene) -> None:
-    payload = scene.payload
+def draw_question(screen: Screen, title: str, spec: RunSpec) -> None:
+    payload = spec.payload
     screen.say((title, "bold"))
-    screen.say((conditions(scene), "dim"))
+    screen.say((conditions(spec), "dim"))
     screen.line()
     message = text(excerpt(payload["prompt"], _MESSAGE_CHARS))
     draw_said(screen, payload.get("authorName") or "caller", "cyan", message)
@@ -84,13 +84,13 @@ def draw_replay(
         screen.line(left + text((" │ ", "dim")) + (right or Text()))
 
 
-def draw_bill(screen: Screen, lab: Lab, notices: Sequence[Notice]) -> None:
+def draw_bill(screen: Screen, scheduler: Scheduler, notices: Sequence[Notice]) -> None:
     screen.notices(notices)
     screen.line()
-    if lab.bill.stopped:
-        limit = f"--max-cost {lab.bill.max_cost:g}"
+    if scheduler.bill.stopped:
+        limit = f"--max-cost {scheduler.bill.max_cost:g}"
         screen.say((f"Stopped at {limit}. Raise the limit to run the rest.", "yellow"))
-    screen.say((bill_text(lab.bill), "dim"))
+    screen.say((bill_text(scheduler.bill), "dim"))
 
 
 def sample_text(sample: Sample) -> Text:

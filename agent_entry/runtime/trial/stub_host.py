@@ -12,7 +12,7 @@ from agent_entry.runtime.prompt import wording
 _BODY_BYTES = 64 * 1024
 
 
-class Recorder(ThreadingHTTPServer):
+class StubHost(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.calls: list[dict[str, str]] = []
@@ -27,7 +27,7 @@ class Recorder(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Recorder
+    server: StubHost
 
     def _refuse(self) -> None:
         body = self.rfile.read(min(int(self.headers["content-length"] or 0), _BODY_BYTES))
