@@ -90,7 +90,7 @@ def parse_json(text: str) -> Any:
 
 
 class YamlError(ValueError):
-    def __init__(self, problem: str, line: int | None = None) -> None:
+    def __init__(self, problem: str, line: int | None) -> None:
         super().__init__(f"line {line}: {problem}" if line else problem)
         self.problem, self.line = problem, line
 

@@ -51,7 +51,7 @@ class ModelPrompt:
         self,
         snapshot: Snapshot,
         model: Model,
-        hooks: Hooks | None = None,
+        hooks: Hooks,
         subagent: str | None = None,
     ) -> None:
         self.snapshot, self.model = snapshot, model
@@ -61,7 +61,7 @@ class ModelPrompt:
         tools = (*DEFAULT_TOOLS, TOOL_NAME) if self.offers_subagents else DEFAULT_TOOLS
         self.pi_text = PiText(tools if model.tools else ())
         self.tool_layers: list[Layer] = []
-        self._hooks, self._subagent = hooks or Hooks(), subagent
+        self._hooks, self._subagent = hooks, subagent
         self._assembled: list[Layer] = []
         self._assembled_for: PiText | None = None
 
