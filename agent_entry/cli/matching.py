@@ -4,7 +4,7 @@ import html
 import re
 import unicodedata
 
-# What `context.markup` writes. A full unescape would also take the `&copy` of a URL.
+# What `prompt.markup` writes. A full unescape would also take the `&copy` of a URL.
 _ENTITY = re.compile("&(?:amp|lt|gt|quot|#10|#13);")
 # Soft hyphens, zero-width characters, direction marks and variation selectors.
 _INVISIBLE = re.compile("[\xad\u061c\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe0e\ufe0f\ufeff]")

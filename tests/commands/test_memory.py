@@ -12,7 +12,7 @@ from agent_entry.cli.image.scripted import Step
 from agent_entry.cli.project import Project, memory_log
 from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.cli.trials.assertions import Assertion
-from agent_entry.cli.trials.remedy import remedy_for
+from agent_entry.cli.trials.blame import remedy_for
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.record import history as memory_history
 from agent_entry.runtime.record.history import FOLDER, Author, MemoryHistory

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from agent_entry.cli.project import Project
-from agent_entry.cli.project.env_file import parse_env
+from agent_entry.cli.project.config import parse_env
 from agent_entry.cli.project.findings import find_all
 from agent_entry.runtime.errors import EntryError
 

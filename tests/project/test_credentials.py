@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from agent_entry.cli.project import Project, credentials
+from agent_entry.cli.project import Project, environment
 from tests.support.project import GLOBAL
 from tests.support.trials import author_of
 
@@ -20,7 +20,7 @@ def login(seconds):
 
 def given(club, shell=(), **settings):
     club.write(".env", "".join(f"MERCURY_{k}={v}\n" for k, v in settings.items()))
-    passed, notices = credentials.for_a_run(Project.open(club.root), dict(shell))
+    passed, notices = environment.credentials(Project.open(club.root), dict(shell))
     passed = {name: value for name, value in (dict(shell) | passed).items() if value}
     return passed, [f"{provider}: {notice}" for provider, notice in notices]
 

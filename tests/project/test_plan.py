@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from agent_entry.cli.project import Project, example
-from agent_entry.cli.project.variables import passed_by_host
+from agent_entry.cli.project.environment import passed_by_host
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.payload import ALL_PERMISSIONS, MEMBER_PERMISSIONS
 from agent_entry.runtime.prompt.layers import join

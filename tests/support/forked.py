@@ -20,7 +20,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from agent_entry.cli import main as cli
-from agent_entry.cli.trials import local
+from agent_entry.cli.trials import sampler
 from agent_entry.runtime.trial import worker
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -97,7 +97,7 @@ def _fork_workers_too():
                 yield SimpleNamespace(stdin=told, stdout=printed)
             printed.read()  # Until it has ended.
 
-    local.subprocess = SimpleNamespace(Popen=start, PIPE=None)
+    sampler.subprocess = SimpleNamespace(Popen=start, PIPE=None)
 
 
 def _work(order, descriptors):

@@ -6,9 +6,9 @@ import sqlite3
 from contextlib import closing
 
 from agent_entry.cli.project import Project, example
+from agent_entry.cli.project.database import HOST_VERSION
 from agent_entry.cli.project.run_spec import build_spec
 from agent_entry.cli.project.run_vars import Variables
-from agent_entry.cli.project.space import HOST_VERSION
 from tests.support.bot import write
 from tests.support.people import call
 

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from agent_entry.cli.trials.search import MOST_SAMPLES, Count, Search, Spent, by_chance
+from agent_entry.cli.trials.search import MOST_SAMPLES, BudgetSpent, Count, Search, by_chance
 from benchmarks.blame import LAYERS, MODELS, simulate
 
 
@@ -59,7 +59,7 @@ def test_a_guess_that_fresh_samples_do_not_bear_out_is_not_named():
 def test_a_search_that_is_stopped_keeps_what_it_has():
     def draw(stage, sets, size):
         if stage == "confirming":
-            raise Spent
+            raise BudgetSpent
         return [size * ("block9" not in out) for out in sets]
 
     search = Search(draw)

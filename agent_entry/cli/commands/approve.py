@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agent_entry.cli.commands.common.console import add_json_flag
-from agent_entry.cli.project import Project, add_project_flag, stored_text
+from agent_entry.cli.project import Project, add_project_flag, approving
 from agent_entry.cli.project.approving import approve, choices, restore
 from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.errors import UsageError
@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         metavar="PATH",
         help=f"approve or restore only this file or folder, or only one of these texts in the "
-        f"host's database: {', '.join(stored_text.NAMES)}",
+        f"host's database: {', '.join(approving.STORED_TEXTS)}",
     )
     add_project_flag(parser)
     parser.add_argument("--space", metavar="S", help="the space's id (needed if there are several)")
@@ -42,13 +42,13 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     space = project.space(arguments.space).id
     restoring = getattr(arguments, "restore", False)
     only = _chosen(getattr(arguments, "paths", []), project, space, restoring)
-    if restoring and (stored := sorted({*(only or ())} & {*stored_text.NAMES})):
+    if restoring and (stored := sorted({*(only or ())} & {*approving.STORED_TEXTS})):
         raise UsageError(
             f"Nothing was restored: the host's database holds the {stored[0]}, and agent-entry "
             "never writes there. `agent-entry check` shows what to change back."
         )
     changes = (restore if restoring else approve)(project, space, only)
-    settings = {one.source: one.change for one in changes if one.source in stored_text.NAMES}
+    settings = {one.source: one.change for one in changes if one.source in approving.STORED_TEXTS}
     files = [
         {"file": project.shorten(source), "change": change}
         | ({"aside": project.shorten(aside)} if aside else {})
@@ -82,7 +82,7 @@ def _chosen(paths: list[str], project: Project, space: str, restoring: bool) -> 
     """Resolve PATH arguments against the current folder, the workspace and then the project."""
     if not paths:
         return None
-    known, chosen = choices(project, space), {*paths} & {*stored_text.NAMES}
+    known, chosen = choices(project, space), {*paths} & {*approving.STORED_TEXTS}
     if restoring:  # It writes only what runs read, and so never into an extension.
         known = {
             s: key for s, key in known.items() if project.extensions_dir not in Path(s).parents
@@ -94,7 +94,7 @@ def _chosen(paths: list[str], project: Project, space: str, restoring: bool) -> 
                 break
         if not (found and path.strip()):
             done = "restored" if restoring else "approved"
-            names = [*map(project.shorten, known), *stored_text.NAMES]
+            names = [*map(project.shorten, known), *approving.STORED_TEXTS]
             raise UsageError(f"'{path}' cannot be {done}. Choices: {first_few(names, 30)}.")
         chosen |= found
     return chosen

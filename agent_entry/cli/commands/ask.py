@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    setup = trial_options.Setup(arguments, environ)
+    setup = trial_options.TrialSetup(arguments, environ)
     spec = setup.asked()
     with setup.scheduler(spec) as scheduler:
         samples = scheduler.repeat(spec, arguments.repeat)

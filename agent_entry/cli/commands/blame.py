@@ -12,10 +12,9 @@ from agent_entry.cli.commands.common import formats
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project import add_task_flag
 from agent_entry.cli.trials.assertions import RUBRIC, Assertion
-from agent_entry.cli.trials.blame import Blame
+from agent_entry.cli.trials.blame import Blame, remedy_for
 from agent_entry.cli.trials.cases import DEFAULT_FILE
 from agent_entry.cli.trials.recording import Recording
-from agent_entry.cli.trials.remedy import remedy_for
 from agent_entry.cli.views.terminal.samples import draw_bill, draw_question
 from agent_entry.cli.views.terminal.verdict import draw_verdict
 from agent_entry.cli.views.trial_json import bill_json, blame_json, spec_json
@@ -59,7 +58,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     is_new = arguments.message is not None or arguments.task is not None
     if is_new and (arguments.trace or arguments.as_recorded):
         raise UsageError("Give a trace or a new message, not both.")
-    setup = trial_options.Setup(arguments, environ)
+    setup = trial_options.TrialSetup(arguments, environ)
     recording = None if is_new else setup.recording()
     spec = setup.replayed(recording) if recording else setup.asked()
     if page := arguments.html:

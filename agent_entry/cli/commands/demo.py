@@ -26,9 +26,8 @@ from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.project.run_vars import Variables
 from agent_entry.cli.traces.read import parse_trace
 from agent_entry.cli.trials.demo import rehearse
-from agent_entry.cli.trials.local import machine_variables, users_variables
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.sampler import open_sampler
+from agent_entry.cli.trials.sampler import machine_variables, open_sampler, users_variables
 from agent_entry.cli.trials.spec import trial_spec
 from agent_entry.cli.views.terminal.tour import Tour, draw_tour
 from agent_entry.runtime.errors import UsageError
@@ -58,7 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    choice = chosen_model(arguments.model) or model.LEG
+    chosen = chosen_model(arguments.model) or model.MODEL
     if arguments.model is None and arguments.message is not None:
         raise UsageError(
             "The scripted model can answer only the demo's own message. "
@@ -74,9 +73,9 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     with ExitStack() as stack:
         sampler = stack.enter_context(open_sampler(environ_of_run))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="agent-entry-")))
-        project = example.create(arguments.keep or scratch / "club", choice)
+        project = example.create(arguments.keep or scratch / "club", chosen)
         if arguments.model:
-            stack.enter_context(progress(lambda: f"waiting for {escape_line(str(choice))}"))
+            stack.enter_context(progress(lambda: f"waiting for {escape_line(str(chosen))}"))
         name = f"mercury-{int(time.time() * 1000)}-1"
         spec = _traced(project, message, name, environ_of_run)
         sample = sampler.run(spec, lambda _cost: True, threading.Event())

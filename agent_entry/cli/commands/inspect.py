@@ -22,11 +22,10 @@ from agent_entry.cli.project import (
     add_task_flag,
     extension_text,
 )
-from agent_entry.cli.project.profile_files import MANIFEST
-from agent_entry.cli.project.profile_folder import open_project
+from agent_entry.cli.project.database import HOST_VERSION, Version
+from agent_entry.cli.project.profile_folder import MANIFEST, open_project
 from agent_entry.cli.project.run_spec import build_spec
 from agent_entry.cli.project.run_vars import Said, Variables
-from agent_entry.cli.project.space import HOST_VERSION, Version
 from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.sampler import open_sampler
 from agent_entry.cli.views.search import search, with_skill_bodies

@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     _check(arguments)
-    setup = trial_options.Setup(arguments, environ)
+    setup = trial_options.TrialSetup(arguments, environ)
     recording = setup.recording()
     spec = setup.replayed(recording)
     if arguments.save_test:

@@ -9,7 +9,7 @@ from agent_entry.cli.commands import trial_options
 from agent_entry.cli.commands.common import formats
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project.profile_folder import ProfileProject
-from agent_entry.cli.project.project import Options
+from agent_entry.cli.project.project import OptionNames
 from agent_entry.cli.trials.cases import DEFAULT_FILE, Case, read_cases
 from agent_entry.cli.trials.suite import PlannedCase, run_cases
 from agent_entry.cli.views.outcomes import junit
@@ -46,8 +46,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    setup = trial_options.Setup(arguments, environ)
-    setup.project.options = Options("space", "caller", "task")
+    setup = trial_options.TrialSetup(arguments, environ)
+    setup.project.options = OptionNames("space", "caller", "task")
     folder = arguments.profile or arguments.project or Path()
     if isinstance(setup.project, ProfileProject) and setup.project.folder == Path.cwd():
         folder = Path()
@@ -82,7 +82,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     return 0 if passed else 1
 
 
-def _planned(setup: trial_options.Setup, file: Path, case: Case) -> PlannedCase:
+def _planned(setup: trial_options.TrialSetup, file: Path, case: Case) -> PlannedCase:
     place, project = f"{file}, line {case.line}", setup.project
     turns = [case.in_isolation, *(turn.situation for turn in case.turns[1:])]
     try:

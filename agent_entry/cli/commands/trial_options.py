@@ -20,9 +20,8 @@ from agent_entry.cli.traces.index import name_of
 from agent_entry.cli.traces.read import read_trace
 from agent_entry.cli.traces.recorded import layers_from
 from agent_entry.cli.trials.blame import removable
-from agent_entry.cli.trials.local import users_variables
 from agent_entry.cli.trials.recording import Recording
-from agent_entry.cli.trials.sampler import Runner, open_sampler
+from agent_entry.cli.trials.sampler import Runner, open_sampler, users_variables
 from agent_entry.cli.trials.scheduler import Bill, Scheduler
 from agent_entry.cli.trials.spec import trial_spec
 from agent_entry.cli.views.page.trials import TrialPages
@@ -155,7 +154,7 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-class Setup:
+class TrialSetup:
     """The project and the model that a command line names."""
 
     def __init__(self, arguments: Namespace, environ: Mapping[str, str]) -> None:
@@ -270,12 +269,12 @@ class Setup:
 
     def _image(self, stack: ExitStack) -> Runner:
         from agent_entry.cli.image.engine import connect
-        from agent_entry.cli.trials.container import Image
+        from agent_entry.cli.trials.container import InImage
 
         if not (name := self.project.config.get("AGENT_IMAGE")):
             raise UsageError("--shell needs the project's image. Set agent.image in mercury.yaml.")
         client = stack.enter_context(connect(self._environ, name))
-        return Image(
+        return InImage(
             client, name, self._environ, self.project.config.get("CONTAINER_NETWORK").strip()
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from agent_entry.cli.project import companion, models, skill_access, startup, switching, variables
+from agent_entry.cli.project import companion, environment, skill_access, startup, switching
 from agent_entry.cli.project.config import Config
 from agent_entry.cli.project.findings import INSTALL, Finding
 from agent_entry.cli.project.project import Project
@@ -55,7 +55,7 @@ def before_switching(project: Project) -> list[Advice]:
     config = project.config
     advice = [Advice("setting", str(path), why.cause, why.fix) for path, why in project.flaws()]
     try:
-        variables.passed_settings(project)
+        environment.passed_settings(project)
     except SettingError as error:
         cause = project.shorten(str(error))
         advice.append(Advice("setting", str(config.env_file), cause, "Until then, runs fail."))
@@ -166,16 +166,16 @@ def _allowing(
 
 def _on_models(project: Project) -> Iterator[Advice]:
     providers = project.settings("MODEL_PROVIDERS").model_providers
-    for choice in dict.fromkeys(models.configured_models(project)):
-        listed = providers.get(choice.provider, {}).get("models")
+    for model in dict.fromkeys(environment.configured_models(project)):
+        listed = providers.get(model.provider, {}).get("models")
         declared = isinstance(listed, list) and any(
-            isinstance(model, dict) and model.get("id") == choice.model for model in listed
+            isinstance(one, dict) and one.get("id") == model.model for one in listed
         )
-        if not declared and is_listed(choice.provider, choice.model) is False:
+        if not declared and is_listed(model.provider, model.model) is False:
             yield Advice(
                 "model",
-                str(models.file_of(project)),
-                f"pi does not list {choice}, so its limits and prices are unknown.",
+                str(environment.models_file(project)),
+                f"pi does not list {model}, so its limits and prices are unknown.",
                 f"Check the id, or declare the model in {PREFIX}MODEL_PROVIDERS.",
             )
 

@@ -1,14 +1,23 @@
-"""Approve the text that a space receives, and restore the approved text."""
+"""Approve the text that a space receives, and restore the approved files.
 
+Some of that text is in the host's database. Admins change it from the chat, so runs always send the
+current text, and only `check` compares it with the approved text.
+"""
+
+import hashlib
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from agent_entry.cli.project import Project, stored_text
-from agent_entry.cli.project.atomic import publish
+from agent_entry.cli.diffs import approval_diff
+from agent_entry.cli.project import Project
+from agent_entry.cli.project.config import read_bytes
+from agent_entry.cli.project.database import Row, Space
+from agent_entry.cli.project.folder import Folder, publish
 from agent_entry.cli.project.run_spec import UNMOUNTED, build_spec
 from agent_entry.cli.project.run_vars import Variables
 from agent_entry.runtime.errors import EntryError
@@ -25,15 +34,20 @@ ASIDE_FOLDER = ".pi/unapproved"
 _SPACE_AGENTS = "space/.pi/agents/"
 _DRAFT = ".approved"
 
+STORED_TEXTS = ("preferences", "character", "space-prompt", "tasks")
 
-class Change(NamedTuple):
+# Every space can read the approval record, so it has only hashes. No container sees this folder.
+_STORED_FOLDER = "agent-entry/approved"
+
+
+class FileChange(NamedTuple):
     source: str
     change: str
     # Where the replaced file was moved to.
     aside: str | None = None
 
 
-def approve(project: Project, space: str, only: Collection[str] | None) -> list[Change]:
+def approve(project: Project, space: str, only: Collection[str] | None) -> list[FileChange]:
     """Record the space's current files as approved, and return how each has changed.
 
     This covers the text in the project's database, and the skills that the host's next start will
@@ -51,7 +65,7 @@ def approve(project: Project, space: str, only: Collection[str] | None) -> list[
             for key in sorted(today.keys() | coming.keys())
             if (sha256 := _sha256(today, key)) != _sha256(coming, key)
         },
-        "settings": stored_text.hashes(project, project.space(space)),
+        "settings": _stored_hashes(project, project.space(space)),
     }
 
     def is_chosen(key: str) -> bool:
@@ -65,7 +79,7 @@ def approve(project: Project, space: str, only: Collection[str] | None) -> list[
     for key, file in (*today.items(), *coming.items()):
         if is_chosen(key) and (data := file.in_place()):
             mount_writer.write(workspace, file.kept_path, data)
-    stored_text.keep(project, project.space(space), list(filter(is_chosen, stored_text.NAMES)))
+    _keep_stored(project, project.space(space), list(filter(is_chosen, STORED_TEXTS)))
     covers_agents = only is None or any(key.startswith(_SPACE_AGENTS) for key in only)
     covers = [approval.AGENTS] if covers_agents else old.get("covers")
     text = approval.as_text(space, datetime.now(UTC), covers=covers, **record)
@@ -78,14 +92,14 @@ def approve(project: Project, space: str, only: Collection[str] | None) -> list[
     after = new["files"] | new["settings"]
     sources = {key: key for key in after} | {key: file.source for key, file in coming.items()}
     return [
-        Change(
+        FileChange(
             sources.get(key) or _named(inputs, key).source, _change(before.get(key), after.get(key))
         )
         for key in after | before
         if is_chosen(key)
     ] + [
         # A copy that the next start replaces, but that runs get until then.
-        Change(today[key].source, _change(before.get(key), sha256))
+        FileChange(today[key].source, _change(before.get(key), sha256))
         for key, sha256 in new["until_restart"].items()
         if is_chosen(key) and sha256
         if sha256 not in (before.get(key), old.get("until_restart", {}).get(key))
@@ -143,7 +157,7 @@ def _fields(inputs: Inputs, *, required: bool = False) -> dict[str, Any]:
     return {}
 
 
-def restore(project: Project, space: str, only: Collection[str] | None) -> list[Change]:
+def restore(project: Project, space: str, only: Collection[str] | None) -> list[FileChange]:
     """Restore the approved files, and return what was done to each.
 
     Nothing is deleted: an unapproved file is moved to `.pi/unapproved` in its own mount.
@@ -185,15 +199,15 @@ def restore(project: Project, space: str, only: Collection[str] | None) -> list[
     for file, _ in wanted:
         moved = _move_aside(file, aside) if file.mount.exists(file.path) else None
         mount_writer.move(file.mount, f"{aside}/{file.path}{_DRAFT}", file.path)
-        changes.append(Change(file.source, "restored", moved))
+        changes.append(FileChange(file.source, "restored", moved))
     # A file that is moved away may have hidden another of the same name.
     while True:
         drifted = [b for b in _as_they_are(inputs)[0] if b.approval not in (None, "approved")]
         drifted = [layer for layer in drifted if is_chosen(layer.source)]
         new = [_file(inputs, layer) for layer in drifted if layer.approval == "new"]
         if not (new := [file for file in new if file.mount is workspace]):
-            return changes + [Change(layer.source, "left") for layer in drifted]
-        changes += [Change(file.source, "moved", _move_aside(file, aside)) for file in new]
+            return changes + [FileChange(layer.source, "left") for layer in drifted]
+        changes += [FileChange(file.source, "moved", _move_aside(file, aside)) for file in new]
 
 
 def _as_they_are(inputs: Inputs) -> tuple[list[Layer], list[Notice]]:
@@ -243,3 +257,58 @@ def _drop_kept_text(workspace: Mount, but: set[str | None]) -> None:
         path = f"{approval.KEPT_FOLDER}/{name}"
         if re.fullmatch("[0-9a-f]{64}", name) and name not in but and not workspace.is_folder(path):
             mount_writer.remove(workspace, path)
+
+
+def _stored_hashes(folder: Folder, space: Space) -> dict[str, str]:
+    return {name: _hash(text.encode()) for name, text in _stored_texts(folder, space).items()}
+
+
+def _keep_stored(folder: Folder, space: Space, names: list[str]) -> None:
+    for name, text in _stored_texts(folder, space).items():
+        if name in names:
+            publish(_stored_copy(folder, space, name), text)
+
+
+def stored_drift(folder: Folder, space: Space, inputs: Inputs) -> dict[str, list[str]]:
+    """Return a diff, by name, for each text that has changed since it was approved.
+
+    The diff is empty if the approved text was not kept.
+    """
+    approved = {}
+    with suppress(Unreadable):  # Reported as a separate finding.
+        approved = (approval.read_fields(inputs.global_dir, space.id) or {}).get("settings", {})
+    found = {}
+    for name, text in _stored_texts(folder, space).items():
+        if name in approved and approved[name] != _hash(text.encode()):
+            kept = read_bytes(_stored_copy(folder, space, name))
+            found[name] = (
+                approval_diff(kept.decode(), text) if _hash(kept) == approved[name] else []
+            )
+    return found
+
+
+def _stored_texts(folder: Folder, space: Space) -> dict[str, str]:
+    character = folder.database.rows("SELECT value FROM project_config WHERE key = 'character'")
+    tasks = folder.database.rows("SELECT * FROM tasks WHERE space_id = ? ORDER BY id", space.id)
+    texts = (
+        "\n".join(f"{row['key']}: {row['value']}" for row in space.preferences()),
+        "".join(str(row["value"] or "") for row in character),
+        space.setting("system_prompt"),
+        "\n".join(map(_task_text, tasks)),
+    )
+    return dict(zip(STORED_TEXTS, texts, strict=True))
+
+
+def _task_text(row: Row) -> str:
+    """Format a task as text, without the columns that change each time it runs."""
+    facts = (row["name"], row.get("cron"), row.get("at"), f"by {row['created_by']}")
+    about = ", ".join(map(str, filter(None, (*facts, "" if row["active"] else "paused"))))
+    return f"{row['id']} ({about}): {row['prompt']}"
+
+
+def _stored_copy(folder: Folder, space: Space, name: str) -> Path:
+    return folder.data_dir / _STORED_FOLDER / space.id / f"{name}.txt"
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -11,15 +11,14 @@ from typing import Any
 
 from agent_entry.cli import diffs
 from agent_entry.cli.documents import to_yaml
-from agent_entry.cli.project import models
+from agent_entry.cli.project import environment
 from agent_entry.cli.project.config import read_bytes
 from agent_entry.cli.project.findings import Finding
-from agent_entry.cli.project.global_skills import files_in
-from agent_entry.cli.project.profile_files import MANIFEST, SPACE_FILE, SPACES
-from agent_entry.cli.project.profile_folder import ProfileProject
+from agent_entry.cli.project.profile_folder import MANIFEST, SPACE_FILE, SPACES, ProfileProject
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.run_spec import RunSpec, build_spec, unmounted_instructions
 from agent_entry.cli.project.run_vars import Variables
+from agent_entry.cli.project.startup import files_in
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
@@ -290,7 +289,7 @@ def _start_manifest(project: Project, folder: Path) -> list[str]:
     name = re.sub("[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-") or "profile"
     instructions, profile = read_bytes(project.global_dir / "AGENTS.md"), project.profile
     files = {"global/AGENTS.md": instructions} if instructions else {}
-    model = models.configured_models(project)[0]
+    model = environment.configured_models(project)[0]
     manifest = {
         "name": name,
         "agents_md": next(iter(files), None),

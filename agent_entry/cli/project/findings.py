@@ -7,18 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from agent_entry.cli.diffs import since_approval
-from agent_entry.cli.project import (
-    credentials,
-    global_skills,
-    models,
-    stored_text,
-    variables,
-)
+from agent_entry.cli.project import approving, environment, startup
 from agent_entry.cli.project.config import read_text
+from agent_entry.cli.project.database import Space
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.run_spec import build_spec, unmounted_instructions
 from agent_entry.cli.project.run_vars import Variables
-from agent_entry.cli.project.space import Space
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError, SettingError
 from agent_entry.runtime.pi.catalogue import retired_on
@@ -114,7 +108,7 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
         yield Finding(
             "memory", inputs.workspace.source(HISTORY), cause, project.shorten(str(error))
         )
-    for notice in models.models_of(project, space)[1]:
+    for notice in environment.models_of(project, space)[1]:
         fix = "Add that model to the chain, or set model.active to one that is in it."
         yield Finding("setting", str(project.database.path), notice.cause, fix)
     if not space.setting("context.mode"):
@@ -135,7 +129,7 @@ def _in_approval(project: Project, space: Space, inputs: Inputs) -> Iterator[Fin
         cause = f"CONTEXT_DRIFT is {mode}, but without this record nothing is checked."
         fix = f"Review the space's files, and {_APPROVE}"
         yield Finding("approval", inputs.global_dir.source(record), cause, fix)
-    for name, diff in stored_text.drift(project, space, inputs).items():
+    for name, diff in approving.stored_drift(project, space, inputs).items():
         cause = f"The text of the {name} has changed since it was approved."
         fix = f"Undo that, or review it and run `agent-entry approve {name} --space SPACE`."
         yield Finding("approval", str(project.database.path), cause, fix, diff=diff)
@@ -163,7 +157,7 @@ def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
     settings = snapshot.inputs.settings
     lacks = [c.model_dump(exclude_defaults=True) for c in settings.model_chain_capabilities[:1]]
     declared = {layer.source: skills.needs(layer) for layer in snapshot.rules if layer.sent}
-    declared |= {str(path): global_skills.needs(path) for path in project.extensions.values()}
+    declared |= {str(path): startup.extension_needs(path) for path in project.extensions.values()}
     for source, needs in declared.items():
         if unmet := [need for need in needs if lacks and need in lacks[0]]:
             cause = f"It needs {' and '.join(unmet)}, which {settings.chain[0]} lacks."
@@ -184,7 +178,7 @@ def _in_layer(layer: Layer, diff: list[str]) -> Iterator[Finding]:
 
 
 def _in_global_skills(project: Project, spaces: list[str]) -> Iterator[Finding]:
-    for folder in global_skills.placed_by_hand(project):
+    for folder in startup.hand_placed_skills(project):
         yield Finding(
             "skill",
             str(folder / "SKILL.md" if (folder / "SKILL.md").is_file() else folder),
@@ -212,9 +206,9 @@ def _set_aside_malformed(project: Project) -> Iterator[Finding]:
     config = project.config
     while True:
         try:
-            variables.passed_settings(project)
+            environment.passed_settings(project)
             project.settings("MODEL_PROVIDERS")  # Read even where the host would drop it.
-            models.capabilities_of(project, models.configured_models(project))
+            environment.capabilities_of(project, environment.configured_models(project))
             return
         except SettingError as error:
             places = (config.from_env, config.from_yaml)
@@ -228,14 +222,16 @@ def _set_aside_malformed(project: Project) -> Iterator[Finding]:
 
 def _in_models(project: Project) -> Iterator[Finding]:
     config = project.config
-    for model in dict.fromkeys(models.configured_models(project)):
+    for model in dict.fromkeys(environment.configured_models(project)):
         if day := retired_on(model.provider, model.model, datetime.now(UTC).date()):
             cause = f"Its provider retired {model} on {day}."
-            yield Finding("model", str(models.file_of(project)), cause, "Choose a newer model.")
+            yield Finding(
+                "model", str(environment.models_file(project)), cause, "Choose a newer model."
+            )
     code = _extensions_code(project)
-    for name, providers in credentials.dropped_keys(project).items():
+    for name, providers in environment.dropped_keys(project).items():
         if providers or name not in code:  # An extension may claim it for its own use.
-            why = credentials.why_dropped(project, name)
+            why = environment.why_dropped(project, name)
             yield Finding("setting", str(config.from_env[name].file), why.cause, why.fix)
 
 
@@ -251,7 +247,7 @@ def _in_network(project: Project) -> Iterator[Finding]:
         yield Finding(
             "network", str(config.env_file), cause, "Set it to open, or do without gVisor."
         )
-    for name in variables.network_additions(project):
+    for name in environment.network_additions(project):
         if name not in _extensions_code(project):
             cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
             yield Finding("network", str(config.from_env[name].file), cause, INSTALL)
@@ -266,7 +262,7 @@ def _in_settings(project: Project) -> Iterator[Finding]:
     config = project.config
     for path, why in project.flaws():
         yield Finding("setting", str(path), why.cause, why.fix)
-    for name in variables.dropped_settings(project):
+    for name in environment.dropped_settings(project):
         cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
         yield Finding("setting", str(config.env_file), cause, INSTALL)
     if retries := config.find("MODEL_RETRY_MAX_PER_LEG"):
@@ -292,7 +288,7 @@ def _in_settings(project: Project) -> Iterator[Finding]:
 
 
 def _in_tracing(project: Project) -> Iterator[Finding]:
-    faults = variables.tracing_faults(project)
+    faults = environment.tracing_faults(project)
     for name, fault in faults.items():
         # A line that the host misreads has its own finding.
         if (value := project.config.find(name)) and not value.flaw:

@@ -7,9 +7,16 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from agent_entry.cli.project.config import LOCAL_ENV, Config, Value, read_bytes
+from agent_entry.cli.project.config import (
+    LOCAL_ENV,
+    Config,
+    Profile,
+    Value,
+    read_bytes,
+    read_profile,
+)
 from agent_entry.cli.project.database import Database, FirstDatabase
-from agent_entry.cli.project.profile import Profile, read_profile
+from agent_entry.runtime.atomic import replace_file
 from agent_entry.runtime.early_settings import commas
 from agent_entry.runtime.errors import SettingError
 from agent_entry.runtime.notices import Notice
@@ -139,3 +146,12 @@ class Folder:
             )
         for why in config.misread_env_lines.values():
             yield config.env_file, replace(why, code="env_line_misread")
+
+
+def publish(path: Path, text: str) -> None:
+    """Replace a file in one step. Whatever the umask, a container's user (uid 1000) can read it."""
+    for folder in reversed(path.parents):
+        if not folder.is_dir():
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o755)
+    replace_file(path, text.encode(), lambda descriptor: os.fchmod(descriptor, 0o644))

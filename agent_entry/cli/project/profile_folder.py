@@ -1,4 +1,7 @@
-"""A profile's folder as a project: by itself, or laid over a project as if it had been applied."""
+"""A profile's folder: Mercury's manifest, and our `space.yaml` for each space.
+
+It is read as a project, either by itself or laid over a project as if it had been applied.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -6,18 +9,22 @@ from dataclasses import replace
 from datetime import UTC
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from agent_entry.cli.documents import Document, unknown_key
-from agent_entry.cli.project.config import Value
+from pydantic import BaseModel, BeforeValidator, Field
+
+from agent_entry.cli.documents import Document, Strict, Time, unknown_key
+from agent_entry.cli.project.config import Profile, Value
 from agent_entry.cli.project.database import Database, FirstDatabase, Row
-from agent_entry.cli.project.global_skills import at_next_start, files_in
-from agent_entry.cli.project.profile import Profile
-from agent_entry.cli.project.profile_files import MANIFEST, SPACE_FILE, SPACES, Manifest, SpaceFile
 from agent_entry.cli.project.project import Project
+from agent_entry.cli.project.startup import files_in, skills_at_next_start
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import ROLE_DEFAULTS
+
+MANIFEST = "mercury-profile.yaml"
+SPACES, SPACE_FILE = "spaces", "space.yaml"
 
 # The keys of the manifest's `defaults` that a run reads.
 _DEFAULTS = ("model_provider", "model", "bot_username")
@@ -29,6 +36,82 @@ _WRITTEN_TABLES = (
     "space_preferences",
     "tasks",
 )
+
+
+def _blank_as(empty: Any) -> BeforeValidator:
+    """Return a validator that turns a blank or null YAML value into `empty`.
+
+    The parser reads a key with nothing after it as an empty string.
+    """
+    return BeforeValidator(lambda value: empty if value in ("", "~", "null") else value)
+
+
+def _text_as(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+class Extension(BaseModel):
+    name: str = Field(pattern=r"^[^/.][^/]*$")
+    source: str
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the source is a relative path. The host copies only such extensions."""
+        return self.source.startswith(("./", "../"))
+
+
+class Variable(BaseModel):
+    key: str
+    required: bool = False
+    default: str | None = None
+
+
+class Manifest(BaseModel, extra="allow"):
+    """Mercury's profile manifest. Unknown keys are allowed, as a later host may define more."""
+
+    name: str = Field(pattern="^[a-z0-9-]+$")
+    description: str = ""
+    version: str = ""
+    agents_md: Annotated[str | None, _blank_as(None)] = None
+    profile_prompt: Annotated[str | None, _blank_as(None)] = None
+    member_permissions: Annotated[list[str] | None, _blank_as(None)] = None
+    extensions: Annotated[list[Extension], _blank_as([])] = []
+    capabilities: Annotated[list[str], _blank_as([])] = []
+    env: Annotated[list[Variable], _blank_as([])] = []
+    defaults: Annotated[dict[str, Any], _blank_as({})] = {}
+
+
+class SpaceMember(Strict):
+    name: str | None = None
+    role: str = "member"
+
+
+class Task(Strict):
+    prompt: str
+    cron: str | None = None
+    at: str | None = None
+    active: bool = True
+    created_by: str | None = None
+
+
+class Message(Strict):
+    role: Literal["user", "assistant", "ambient"]
+    content: str
+    at: Time
+
+
+class SpaceFile(Strict):
+    """A space's rows in the host's database. A section that is None is left to the host."""
+
+    version: Literal["1"]
+    preferences: Annotated[dict[str, str] | None, _blank_as({})] = None
+    config: Annotated[dict[str, str] | None, _blank_as({})] = None
+    # Keyed by member id or task name. A plain string is the member's role, or the task's prompt.
+    members: Annotated[
+        dict[str, Annotated[SpaceMember, _text_as("role")]] | None, _blank_as({})
+    ] = None
+    tasks: Annotated[dict[str, Annotated[Task, _text_as("prompt")]] | None, _blank_as({})] = None
+    history: Annotated[list[Message], _blank_as([])] = Field([])
 
 
 def open_project(project: Path | None, profile: Path | None) -> Project:
@@ -132,7 +215,9 @@ class ProfileProject(Project):
 
     @cached_property
     def global_overlays(self) -> Mapping[str, Path | None]:
-        return at_next_start(self) | ({"AGENTS.md": self.agents_md} if self.agents_md else {})
+        return skills_at_next_start(self) | (
+            {"AGENTS.md": self.agents_md} if self.agents_md else {}
+        )
 
     def workspace(self, space: str) -> Path:
         return self.live.workspace(space) if self.live else self.folder / SPACES / space

@@ -5,11 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from agent_entry.cli.project import global_skills, startup
-from agent_entry.cli.project.database import Row
+from agent_entry.cli.project import startup
+from agent_entry.cli.project.database import Row, Space
 from agent_entry.cli.project.folder import Folder
 from agent_entry.cli.project.run_vars import Variables
-from agent_entry.cli.project.space import Space
 from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
@@ -20,7 +19,7 @@ _USUAL_SPACE = "main"
 _STRANGER = "new-member"
 
 
-class Options(NamedTuple):
+class OptionNames(NamedTuple):
     """How messages name the user's choices: as flags, or as the keys of a test case."""
 
     space: str = "--space"
@@ -29,7 +28,7 @@ class Options(NamedTuple):
 
 
 class Project(Folder):
-    options = Options()
+    options = OptionNames()
 
     @classmethod
     def open(cls, directory: Path | None) -> Self:
@@ -87,12 +86,12 @@ class Project(Folder):
 
     def lasting_place(self, source: str) -> str:
         """Return the file to edit so that a change survives a restart, relative to the project."""
-        return self.shorten(global_skills.origin(self, source).get("source", source))
+        return self.shorten(startup.skill_origin(self, source).get("source", source))
 
     def as_edited(self, layer: LayerRecord) -> LayerRecord:
         """Return the layer with its `lasting_place` as the source, and that file's owner."""
         place = {"source": self.lasting_place(layer.source)}
-        return layer.model_copy(update=global_skills.origin(self, layer.source) | place)
+        return layer.model_copy(update=startup.skill_origin(self, layer.source) | place)
 
     @cached_property
     def awaiting_restart(self) -> list[startup.Waiting]:

@@ -15,12 +15,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from agent_entry.cli.project import global_skills, models, variables
-from agent_entry.cli.project.database import Row
+from agent_entry.cli.project import environment, startup
+from agent_entry.cli.project.database import HOST_VERSION, OWN_AMBIENT_BUDGET, Row, Space, Version
 from agent_entry.cli.project.mounts import Overlay, OverlayMount, inside
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.run_vars import Variables, in_zone, payload_rows
-from agent_entry.cli.project.space import HOST_VERSION, OWN_AMBIENT_BUDGET, Space, Version
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Payload, identify
@@ -129,8 +128,8 @@ def build_spec(
     space, given, notices = project.resolve(given)
     role = given.role or space.role(given.caller or "", project.admins)
     permissions, permissions_source = space.permissions(role, project.profile)
-    chain, of_models = ([model], []) if model else models.models_of(project, space)
-    passed = variables.passed_settings(project)
+    chain, of_models = ([model], []) if model else environment.models_of(project, space)
+    passed = environment.passed_settings(project)
     settings = project.settings(*passed)
     zone, _ = local_zone(settings)
     now = in_zone(given.now or datetime.now(UTC), zone)
@@ -138,9 +137,9 @@ def build_spec(
 
     environ = {
         **passed,
-        **variables.host_text(project, space, given.extensions),
-        **variables.of_models(project, chain if fallbacks else chain[:1]),
-        **variables.of_caller(space, given, permissions),
+        **environment.host_text(project, space, given.extensions),
+        **environment.of_models(project, chain if fallbacks else chain[:1]),
+        **environment.of_caller(space, given, permissions),
         **speakers,
     }
     payload: dict[str, Any] = _payload(space, given, role) | {
@@ -201,7 +200,7 @@ def _mounts(
         mounts[paths.global_dir] = None
     in_global |= project.global_overlays
     if restarted:
-        in_global |= global_skills.at_next_start(project)
+        in_global |= startup.skills_at_next_start(project)
     mounts |= {f"{paths.global_dir}/{at}": one for at, one in in_global.items()}
     mounts |= {f"{paths.workspace}/{at}": one for at, one in project.space_overlays(space).items()}
     if docs and paths.docs:
@@ -251,7 +250,7 @@ def _history(
         "--host-version 0.16.",
         code="history_pushed_out",
     )
-    return rows, variables.speakers(project, space, rows), [pushed_out] if lost else []
+    return rows, environment.speakers(project, space, rows), [pushed_out] if lost else []
 
 
 def _turns(rows: list[Row]) -> int:
@@ -271,7 +270,7 @@ def _caveats(project: Project) -> list[Notice]:
         *project.caveats(),
         *(
             Notice(project.shorten(str(fault)), code="trace_setting")
-            for fault in variables.tracing_faults(project).values()
+            for fault in environment.tracing_faults(project).values()
         ),
         *(why.about(project.shorten(str(path))) for path, why in project.flaws()),
         *unmounted_instructions(project),

@@ -37,7 +37,7 @@ class Said(Strict):
     attachments: list[File] = Field([])
 
 
-class Output(Strict):
+class CommandOutput(Strict):
     """A shell command's output. In a test file, a plain string means that it succeeded."""
 
     output: str
@@ -68,7 +68,7 @@ class Variables(Strict):
     denied: list[str] = Field([])
     # The task's name, if the message replays a task that the project may no longer have.
     scheduled: str = ""
-    commands: dict[str, Output] = Field({})
+    commands: dict[str, CommandOutput] = Field({})
     # The text of files to lay over the workspace's own.
     files: dict[Annotated[str, AfterValidator(_inside_the_workspace)], str] = Field({})
 

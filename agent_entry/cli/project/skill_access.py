@@ -11,7 +11,7 @@ from ipaddress import IPv6Address
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_entry.cli.project import global_skills
+from agent_entry.cli.project import startup
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.folder import Folder
 from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, VARIABLES
@@ -81,7 +81,7 @@ class Skill(NamedTuple):
 
 def skills_of(folder: Folder, spaces: list[str] | None) -> Iterator[Skill]:
     """Yield the skills that runs will have after the next start. None stands for every space."""
-    replaced = global_skills.at_next_start(folder)
+    replaced = startup.skills_at_next_start(folder)
     hosts_own = {f"skills/{name}" for name in BUILT_IN if name not in folder.extensions}
     for skill in _under(folder, folder.global_dir, "skills", []):
         top = "/".join(skill.file.relative_to(folder.global_dir).parts[:2])
@@ -125,7 +125,7 @@ def _under(folder: Folder, root: Path, inside: str, spaces: list[str]) -> Iterat
 def _texts(mount: Mount, path: str) -> Iterator[str]:
     """Yield the text of a skill and of its scripts. `Mount` opens no FIFO and no link out."""
     home, _, name = path.rpartition("/")
-    others = global_skills.files_in(Path(mount.real_folder(home))) if name == "SKILL.md" else {}
+    others = startup.files_in(Path(mount.real_folder(home))) if name == "SKILL.md" else {}
     scripts = [
         f"{home}/{other}"
         for other in others

@@ -1,4 +1,7 @@
-"""Find changes to the files that the host loads only at start-up."""
+"""What the host does only at start-up, and which changes are waiting for it.
+
+At each start the host loads its settings and extensions, and refills `global/skills` from them.
+"""
 
 import hashlib
 import os
@@ -8,10 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_entry.cli.project import global_skills
 from agent_entry.cli.project.config import LOCAL_ENV, read_bytes, read_text
 from agent_entry.cli.project.folder import Folder
+from agent_entry.runtime.prompt import kinds
+from agent_entry.runtime.prompt.skills import BUILT_IN
 from agent_entry.runtime.text import first_few, parse_json
+
+_BY_HAND = {"owner": "operator", "takes_effect": "next run, but a host restart deletes the skill"}
+# A `.skill()` call that is not commented out, and its argument if that is a string literal.
+_SKILL_CALL = re.compile(r"""^(?:(?!//)[^*\n])*?\.skill\(\s*(?:(["'`])([^"'`$]+)\1\s*\))?""", re.M)
+_REQUIRES_CALL = re.compile(r"^(?:(?!//)[^*\n])*?\.requires\(\s*\[([^]]*)\]", re.M)
+_USUAL_FOLDER = "skill"
 
 # Relative to the data folder. The companion writes this file.
 FILE = "agent-entry/startup.json"
@@ -19,6 +29,89 @@ FILE = "agent-entry/startup.json"
 LOADED_NAMES = r"\.([cm]?[jt]sx?|json|ya?ml|md|txt|sh|py)$"
 
 _VERSION = 1
+
+
+def hand_placed_skills(folder: Folder) -> list[Path]:
+    found = sorted((folder.global_dir / "skills").glob("*/")) if folder.hosted else []
+    return [p for p in found if p.name not in BUILT_IN and p.name not in folder.extensions]
+
+
+def skills_at_next_start(folder: Folder) -> dict[str, Path | None]:
+    """Return the extensions' skills that differ from their copies in the global folder.
+
+    Each key is the copy's path in that folder. The host refreshes the copies at its next start, and
+    None stands for a copy that it will delete.
+    """
+    differing: dict[str, Path | None] = {}
+    for name, extension in folder.extensions.items():
+        copy = _contents(folder.global_dir / "skills" / name) if folder.hosted else {}
+        if skill := _skill_of(extension):
+            if _contents(skill) != copy:
+                differing[f"skills/{name}"] = skill
+        elif copy and _has_no_skill(extension):
+            differing[f"skills/{name}"] = None
+    return differing
+
+
+def extension_needs(extension: Path) -> list[str]:
+    """Return the model capabilities that an extension's code requires."""
+    calls = (_REQUIRES_CALL.search(read_text(code)) for code in extension.glob("*.[jt]s"))
+    return [need for call in calls if call for need in re.findall(r"\w+", call[1])]
+
+
+def skill_origin(folder: Folder, source: str) -> dict[str, str]:
+    """Return corrections to a layer's record, for a source that is a global skill or an extension.
+
+    The project's files show the true source, owner and time of effect, which a run cannot see.
+    """
+    at_restart = {"takes_effect": kinds.EXTENSIONS.takes_effect}
+    if any(source.startswith(f"{path}/") for path in folder.extensions.values()):
+        return at_restart
+    root = folder.global_dir / "skills"
+    name, _, inside = source.removeprefix(f"{root}/").partition("/")
+    if not (source.startswith(f"{root}/") and inside):
+        return {}
+    if not (extension := folder.extensions.get(name)):
+        return {} if name in BUILT_IN else _BY_HAND
+    places = (one / inside for one in (extension, *extension.glob("*/")))
+    originals = [place for place in places if place.is_file()]
+    if skill := _skill_of(extension):
+        originals = [skill / inside]
+    return at_restart | {"source": str(originals[0] if len(originals) == 1 else extension)}
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """Return a folder's files by relative path, skipping `.git` and `node_modules`."""
+    found: dict[str, Path] = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in (".git", "node_modules")]
+        found |= {os.path.relpath(Path(parent, name), folder): Path(parent, name) for name in names}
+    return dict(sorted(found.items()))
+
+
+def _skill_of(extension: Path) -> Path | None:
+    """Return an extension's skill folder, which only the extension's code names."""
+    if not (call := _skill_call(extension)):
+        return None
+    skill = Path(os.path.normpath(extension / (call[2] or _USUAL_FOLDER)))
+    return skill if skill.is_dir() else None
+
+
+def _has_no_skill(extension: Path) -> bool:
+    """For an extension with no known skill folder: whether its code shows that it has none."""
+    if call := _skill_call(extension):
+        return bool(call[2])
+    files = files_in(extension)
+    return "index.ts" in files and not any("SKILL.md" in name for name in files)
+
+
+def _skill_call(extension: Path) -> re.Match[str] | None:
+    code = sorted(extension.glob("*.[jt]s"), key=lambda path: path.stem != "index")
+    return next(filter(None, (_SKILL_CALL.search(read_text(path)) for path in code)), None)
+
+
+def _contents(folder: Path) -> dict[str, bytes]:
+    return {name: read_bytes(path) for name, path in files_in(folder).items()}
 
 
 class Waiting(NamedTuple):
@@ -40,10 +133,10 @@ def waiting(folder: Folder | None) -> list[Waiting]:
     if folder is None or folder.is_new:
         return []
     found = [] if (hashes := loaded(folder)) is None else list(_changed(folder, hashes))
-    for copy, skill in global_skills.at_next_start(folder).items():
+    for copy, skill in skills_at_next_start(folder).items():
         extension = folder.extensions[copy.removeprefix("skills/")]
         # The host skips a skill that needs a capability which no model has.
-        may_be_left_out = global_skills.needs(extension) and not (folder.global_dir / copy).exists()
+        may_be_left_out = extension_needs(extension) and not (folder.global_dir / copy).exists()
         if not may_be_left_out and extension not in dict(found):
             cause = (
                 f"Runs get {folder.global_dir / copy}, which the next start replaces or deletes."
@@ -84,7 +177,7 @@ def _changed(folder: Folder, hashes: dict[str, str]) -> Iterator[Waiting]:
 
 def _extension_files(folder: Folder) -> Iterator[tuple[str, Path]]:
     for name, extension in folder.extensions.items():
-        for path, file in global_skills.files_in(extension).items():
+        for path, file in files_in(extension).items():
             key = os.path.join("extensions", name, path)
             if re.search(LOADED_NAMES, key) and not re.search(r"/(\.|node_modules/)", key):
                 yield key, file

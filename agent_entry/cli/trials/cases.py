@@ -45,7 +45,7 @@ def _share(text: Any) -> float:
 _Threshold = Annotated[float, BeforeValidator(_share)]
 
 
-class Turn(NamedTuple):
+class CaseTurn(NamedTuple):
     situation: Situation
     assertions: list[Assertion]
 
@@ -61,7 +61,7 @@ class Case(Strict):
     assertions: list[Assertion] = Field(alias="assert", min_length=1)
     threshold: _Threshold = 1
     _line: int = PrivateAttr(0)
-    _turns: list[Turn] = PrivateAttr([])
+    _turns: list[CaseTurn] = PrivateAttr([])
     _notices: list[Notice] = PrivateAttr([])
 
     @property
@@ -69,8 +69,8 @@ class Case(Strict):
         return self._line
 
     @property
-    def turns(self) -> list[Turn]:
-        return self._turns if self._turns[1:] else [Turn(self.situation, self.assertions)]
+    def turns(self) -> list[CaseTurn]:
+        return self._turns if self._turns[1:] else [CaseTurn(self.situation, self.assertions)]
 
     @property
     def notices(self) -> list[Notice]:
@@ -153,7 +153,7 @@ def _case(document: Document, keys: Keys, test: _Test, defaults: _Defaults) -> C
     shared = _merged(_given(defaults.variables), _given(test.variables))
     if test.turns and {"message", "task"} & test.variables.model_fields_set:
         raise UsageError(f"{document.place((*keys, 'vars'))}: move the message into `turns`.")
-    turns: list[Turn] = []
+    turns: list[CaseTurn] = []
     for index, turn in enumerate(test.turns or [_Turn()]):
         own = (*keys, "turns", index) if test.turns else (*keys, "vars")
         if index and {"space", "history"} & turn.model_fields_set:
@@ -172,7 +172,7 @@ def _case(document: Document, keys: Keys, test: _Test, defaults: _Defaults) -> C
             for place, listed in places.items()
             for number, one in enumerate(listed)
         ]
-        turns.append(Turn(situation, assertions))
+        turns.append(CaseTurn(situation, assertions))
         # These variables apply only to the first message.
         shared = {k: v for k, v in shared.items() if k not in ("files", "attachments", "reply_to")}
         shared["space"] = situation.space

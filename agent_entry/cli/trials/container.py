@@ -19,7 +19,7 @@ from docker.utils.socket import frames_iter
 from agent_entry.cli.image.probe import HOME, HOST_PATH, IO_DIR, PACKAGE
 from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.copy import Copy
-from agent_entry.cli.trials.local import users_variables
+from agent_entry.cli.trials.sampler import users_variables
 from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, VARIABLES
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.pi import keys
@@ -39,7 +39,7 @@ _PROVIDER_SETTING = re.compile(
 _LINE = {"stdin": 1, "stdout": 1, "stream": 1}
 
 
-class Image:
+class InImage:
     def __init__(
         self, client: DockerClient, name: str, environ: Mapping[str, str], network: str = ""
     ) -> None:

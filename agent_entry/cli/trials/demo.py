@@ -21,7 +21,7 @@ from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.sampler import Sampler, open_sampler
 from agent_entry.cli.trials.scheduler import Bill, Scheduler
 from agent_entry.cli.trials.spec import trial_spec
-from agent_entry.cli.trials.suite import Outcome, PlannedCase, run_cases
+from agent_entry.cli.trials.suite import CaseResult, PlannedCase, run_cases
 
 MESSAGE, OLD_TIME, NEW_TIME = "What time do we start?", "18:30", "19:00"
 FILE = "MEMORY.md"
@@ -30,8 +30,8 @@ FILE = "MEMORY.md"
 class Rehearsal(NamedTuple):
     reply: str
     blame: Blame
-    before: Outcome
-    after: Outcome
+    before: CaseResult
+    after: CaseResult
 
 
 class PromptSampler(NamedTuple):

@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
-from agent_entry.cli.project import Project, variables
+from agent_entry.cli.project import Project, environment
 from agent_entry.cli.project.run_spec import DOCS_MOUNT, GLOBAL_MOUNT
-from agent_entry.cli.project.run_vars import File, Output, Said, Situation
+from agent_entry.cli.project.run_vars import CommandOutput, File, Said, Situation
 from agent_entry.cli.traces.analysis import tool_calls
 from agent_entry.cli.traces.compare import Change, compare
 from agent_entry.cli.traces.read import Trace
@@ -136,25 +136,25 @@ def _files(attachments: list[Attachment | None]) -> list[File]:
     ]
 
 
-def _commands(trace: Trace) -> dict[str, Output]:
+def _commands(trace: Trace) -> dict[str, CommandOutput]:
     """Return the output of each shell command in the trace, without our own notes and refusals.
 
     If a command ran twice, the first output is used.
     """
-    outputs: dict[str, Output] = {}
+    outputs: dict[str, CommandOutput] = {}
     for call in tool_calls(trace):
         command = str(call.arguments.get("command", "")).strip()
         output = _OUR_NOTES.sub("", call.result)
         ours = call.code or _RELEASED_REFUSALS.match(output)
         if call.name == "bash" and command and not ours and output:
-            outputs.setdefault(command, Output(output=output, failed=call.is_error))
+            outputs.setdefault(command, CommandOutput(output=output, failed=call.is_error))
     return outputs
 
 
 def _extensions(texts: dict[str, str], project: Project, space: str) -> tuple[str, list[Notice]]:
     if (whole := texts.get("host.prompt")) is None:
         return texts.get("host.extensions", ""), []
-    today = variables.host_text(project, project.space(space or None))
+    today = environment.host_text(project, project.space(space or None))
     if not whole.endswith(rest := today.get("MERCURY_EXT_SYSTEM_PROMPT", "")):
         return "", [_MIXED_TEXT]
     return whole.removesuffix(rest).removesuffix("\n\n"), []

@@ -1,38 +1,44 @@
 """Run a `RunSpec` and return a sample. Every run without the host goes through here.
 
 A preview reads the project's files in place. Any other run gets a copy of the space, an IO
-directory and a worker process.
+directory and a worker process. On this machine, the worker never runs a shell command.
 """
 
 import json
 import os
+import select
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from agent_entry.cli.image.pi.install import ensure_pi
+from agent_entry.cli.project.environment import OWN
 from agent_entry.cli.project.example import model as example_model
 from agent_entry.cli.project.mounts import inside
 from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.copy import Copy, SharedFiles
-from agent_entry.cli.trials.local import ThisMachine
 from agent_entry.cli.trials.sample import Sample, from_worker
-from agent_entry.runtime.early_settings import pi_variables
+from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, pi_variables, variable
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.preview import PiAnswers, preview
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
+from agent_entry.runtime.sandbox import bwrap, landlock
 from agent_entry.runtime.trial import worker
 from agent_entry.runtime.trial.hooks import TrialHooks
 from agent_entry.runtime.trial.supervision import Questions
+
+_OF_THIS_MACHINE = ("HOME", "TMPDIR", "PYTHONPATH", "XDG_CACHE_HOME")
 
 # A run enforces its own deadline. This grace period is for a run that fails to.
 _OVERDUE_SECONDS = 60
@@ -45,6 +51,81 @@ _OF_COMMANDS = (
 )
 # With one of these notices, a preview's prompt is not what a model would get.
 _NO_PROMPT = ("would_be_refused", "preview_incomplete")
+
+
+def users_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the user's environment, without a run's own settings.
+
+    A real provider needs the user's key, and perhaps a proxy.
+    """
+    ours = OWN - {"MODEL_PROVIDERS"}
+    bare = {name.removeprefix(PREFIX): value for name, value in sorted(environ.items())}
+    return {
+        name: value
+        for name, value in bare.items()
+        if name and name not in ours and not name.startswith(NETWORK_ADDITION)
+    }
+
+
+def machine_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    variables = {name: environ[name] for name in _OF_THIS_MACHINE if name in environ}
+    # The agent's `mrctl` stands beside this Python, which need not be on the PATH.
+    variables["PATH"] = f"{Path(sys.executable).parent}:{environ.get('PATH', os.defpath)}"
+    works = bwrap.find() or landlock.abi() >= landlock.MIN_ABI
+    return variables | {"AGENT_SANDBOX": "auto" if works else "off"}
+
+
+class ThisMachine:
+    def __init__(self, environ: Mapping[str, str], pi: Path) -> None:
+        self.pi = pi
+        self._beneath = users_variables(environ)
+        # No shell command runs, so the keys need not be hidden.
+        self._above = machine_variables(environ) | {"PI_BIN": str(pi), "AGENT_SECRETS": "shared"}
+        if variable(environ, "AGENT_SANDBOX") == "off":
+            self._above["AGENT_SANDBOX"] = "off"
+        self.environ = self._beneath | self._above
+
+    def run(
+        self,
+        spec: RunSpec,
+        copy: Copy,
+        io_dir: Path,
+        questions: Questions,
+        is_over: Callable[[], bool],
+    ) -> str:
+        paths = {
+            "IO_DIR": str(io_dir),
+            "TMPDIR": str(copy.root.parent),  # So that what Node leaves there is removed too.
+            "PI_CODING_AGENT_DIR": str(copy.at(spec.overrides.paths.global_dir)),
+        }
+        with tempfile.TemporaryFile() as log:
+            with subprocess.Popen(
+                [sys.executable, "-m", worker.__name__, str(copy.root)],
+                cwd=io_dir,  # So that none of the user's files can shadow a module.
+                env=self._beneath | spec.environ | self._above | paths,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                # The worker ends when its stdin closes. Under `nohup` it must outlive the terminal.
+                start_new_session=True,
+            ) as process:
+                _supervise(process, questions, is_over)
+            log.seek(0)
+            return log.read().decode(errors="replace")
+
+
+def _supervise(
+    process: subprocess.Popen[bytes], questions: Questions, is_over: Callable[[], bool]
+) -> None:
+    assert process.stdin
+    assert process.stdout
+    with suppress(BrokenPipeError):
+        while not is_over():
+            if select.select([process.stdout], [], [], 0.2)[0]:
+                if not (printed := process.stdout.read(4096)):
+                    return
+                process.stdin.write(questions.answers(printed))
 
 
 class Runner(Protocol):

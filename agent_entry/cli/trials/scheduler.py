@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 
 from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.search import Spent
+from agent_entry.cli.trials.search import BudgetSpent
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.settings import Model
 from agent_entry.runtime.trial.supervision import CUT_SHORT
@@ -74,7 +74,7 @@ class Scheduler:
         def attempt(item: T) -> R | None:
             try:
                 return work(item)
-            except Spent:
+            except BudgetSpent:
                 return None
 
         with ThreadPoolExecutor(self._jobs) as pool:
@@ -90,17 +90,17 @@ class Scheduler:
     def preview(self, spec: RunSpec) -> Sample:
         """Build the spec's prompts without calling a model."""
         if self._abandoned.is_set():
-            raise Spent
+            raise BudgetSpent
         return self._noted(spec, self._sampler.preview(spec))
 
     def sample(self, spec: RunSpec) -> Sample:
         with self._turn:
             self._turn.wait_for(lambda: self._has_room() or not self._running)
             if self._abandoned.is_set():
-                raise Spent
+                raise BudgetSpent
             if not self._has_room():
                 self.bill.stopped = True
-                raise Spent
+                raise BudgetSpent
             self._running[key := object()] = 0
         sample, was_stopped = Sample(ok=False), False
 
@@ -117,7 +117,7 @@ class Scheduler:
             self._pay(key, sample)
         if was_stopped:
             self.bill.stopped = True
-            raise Spent(replace(sample, ok=False, error=CUT_SHORT))
+            raise BudgetSpent(replace(sample, ok=False, error=CUT_SHORT))
         return sample
 
     def once(self, key: object, work: Callable[[], str]) -> str:
@@ -136,7 +136,7 @@ class Scheduler:
         def one(_: int) -> Sample | None:
             try:
                 return self.sample(spec)
-            except Spent as spent:
+            except BudgetSpent as spent:
                 return next(iter(spent.args), None)
 
         self.stage = "waiting for the model"

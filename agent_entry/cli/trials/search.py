@@ -30,7 +30,7 @@ _ODDS = 30
 _MOST_PAIRS = 6
 
 
-class Spent(Exception):
+class BudgetSpent(Exception):
     """Raised when no more samples may be drawn."""
 
 
@@ -78,7 +78,7 @@ class Search:
         """
         try:
             self._run(layers, likely)
-        except Spent:
+        except BudgetSpent:
             self.why = "spent"
 
     def _run(self, layers: Ids, likely: Ids) -> None:
@@ -173,7 +173,7 @@ class Search:
 
     def _draw(self, stage: str, sets: Sequence[Ids], size: int) -> list[int]:
         if self.samples + size * len(sets) > MOST_SAMPLES:
-            raise Spent
+            raise BudgetSpent
         self.samples += size * len(sets)
         return self.draw(stage, sets, size)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from agent_entry.cli.project import Project, credentials, global_skills
+from agent_entry.cli.project import Project, environment, startup
 from agent_entry.cli.project.run_spec import RunSpec, build_spec
 from agent_entry.cli.project.run_vars import Variables
 from agent_entry.runtime.notices import Notice
@@ -43,7 +43,7 @@ def trial_spec(
     spec = build_spec(
         project, given, model=model, fallbacks=fallbacks, restarted=True, paths=paths, docs=docs
     )
-    keys, of_keys = credentials.for_a_run(project, users_variables)
+    keys, of_keys = environment.credentials(project, users_variables)
     absent = _OUTWARD if project.has_companion else _OUTWARD + _FROM_THE_COMPANION
     known = {"MAX_RUN_TURNS": str(MOST_TURNS)} | keys | spec.environ
     providers = {one.provider for one in spec.chain}
@@ -67,7 +67,7 @@ def _doubts(project: Project, given: Variables, spec: RunSpec) -> list[Notice]:
         if "\0" in shown or not workspace.exists(posixpath.relpath(shown, workspace.shown)):
             cause = f"The attachment {shown} does not exist, so the bot cannot open it."
             notices.append(Notice(cause, code="unknown_attachment"))
-    if names := first_few([path.name for path in global_skills.placed_by_hand(project)], 5):
+    if names := first_few([path.name for path in startup.hand_placed_skills(project)], 5):
         cause = f"No extension has these skills, so the next start deletes them: {names}."
         notices.append(Notice(cause, code="skill_without_extension"))
     return notices

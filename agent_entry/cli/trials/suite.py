@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from agent_entry.cli.project.database import DEFAULT_WINDOW
 from agent_entry.cli.project.mounts import inside
 from agent_entry.cli.project.run_spec import RunSpec
-from agent_entry.cli.project.space import DEFAULT_WINDOW
 from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.cases import Case
 from agent_entry.cli.trials.judge import NoRuling, Ruling
@@ -42,7 +42,7 @@ class Checked(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
     case: Case
     specs: list[RunSpec]
     planned: int
@@ -79,7 +79,7 @@ class Outcome:
         return self.planned - len(self.checked)
 
 
-def run_cases(scheduler: Scheduler, cases: list[PlannedCase], repeat: int) -> list[Outcome]:
+def run_cases(scheduler: Scheduler, cases: list[PlannedCase], repeat: int) -> list[CaseResult]:
     scheduler.stage = f"running {counted(len(cases), 'test')}"
     # The prompt is the same each time, so a case that checks only the prompt runs once.
     planned = [repeat if one.case.needs_model else 1 for one in cases]
@@ -92,7 +92,7 @@ def run_cases(scheduler: Scheduler, cases: list[PlannedCase], repeat: int) -> li
             turns, scheduler.each(lambda i: _check(scheduler, cases[i]), turns), strict=True
         ):
             checked[index] += [one] if one else []
-    return [Outcome(one.case, one.specs, planned[i], checked[i]) for i, one in enumerate(cases)]
+    return [CaseResult(one.case, one.specs, planned[i], checked[i]) for i, one in enumerate(cases)]
 
 
 def _check(scheduler: Scheduler, planned: PlannedCase) -> Checked:

@@ -3,8 +3,7 @@
 import re
 
 from agent_entry.cli.traces.schema import LayerRecord
-from agent_entry.cli.trials.blame import Blame
-from agent_entry.cli.trials.remedy import Remedy
+from agent_entry.cli.trials.blame import Blame, Remedy
 from agent_entry.cli.trials.search import Count
 from agent_entry.runtime.text import repair
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.sample import Call, Sample
-from agent_entry.cli.trials.suite import Checked, Outcome
+from agent_entry.cli.trials.suite import CaseResult, Checked
 from agent_entry.runtime.text import first_few, inert
 
 _JUNIT_TAGS = {"failed": "failure", "error": "error", "unfinished": "error"}
@@ -54,17 +54,17 @@ def effects(sample: Sample) -> list[str]:
     return changed + ([f"answered by {sample.answered_by}"] if sample.answered_by else [])
 
 
-def totals(outcomes: list[Outcome]) -> str:
+def totals(outcomes: list[CaseResult]) -> str:
     counts: Counter[str] = Counter(outcome.status for outcome in outcomes)
     return ", ".join(f"{counts[s]} {words}" for s, words in _STATUS_WORDS.items() if counts[s])
 
 
-def score(outcome: Outcome) -> str:
+def score(outcome: CaseResult) -> str:
     needs = f", needs {outcome.needed}" if outcome.needed < outcome.planned else ""
     return f"{outcome.passed} of {outcome.planned}{needs}"
 
 
-def tally(outcome: Outcome) -> str:
+def tally(outcome: CaseResult) -> str:
     """Return the words after a case's title. An error has no score, as it was not judged."""
     if outcome.status == "error":
         return ""
@@ -81,14 +81,14 @@ def complaints(one: Checked) -> list[str]:
     ]
 
 
-def remarks(outcome: Outcome) -> list[str]:
+def remarks(outcome: CaseResult) -> list[str]:
     """Say which models answered, and give the judge's reasons for one sample that passed."""
     answered = [f"answered by {', '.join(outcome.answered_by)}"] if outcome.answered_by else []
     rulings = next((one.rulings for one in outcome.checked if one.passed), [])
     return answered + [f"judge: {reason}" for _, (_, reason) in rulings if reason]
 
 
-def junit(file: str, outcomes: list[Outcome]) -> str:
+def junit(file: str, outcomes: list[CaseResult]) -> str:
     tags = Counter(_JUNIT_TAGS.get(outcome.status) for outcome in outcomes)
     counts = {"tests": len(outcomes), "failures": tags["failure"], "errors": tags["error"]}
     sums = {name: str(count) for name, count in counts.items()} | {"time": _time(*outcomes)}
@@ -121,10 +121,10 @@ def junit(file: str, outcomes: list[Outcome]) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'
 
 
-def _details(outcome: Outcome, one: Checked) -> str:
+def _details(outcome: CaseResult, one: Checked) -> str:
     reply = [f"reply: {one.sample.reply}"] if outcome.case.needs_model else []
     return "\n".join([*complaints(one), *reply])
 
 
-def _time(*outcomes: Outcome) -> str:
+def _time(*outcomes: CaseResult) -> str:
     return f"{sum(one.sample.seconds for outcome in outcomes for one in outcome.checked):.3f}"

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agent_entry.cli.project.run_spec import RunSpec
-from agent_entry.cli.trials.blame import Blame
-from agent_entry.cli.trials.remedy import Remedy
+from agent_entry.cli.trials.blame import Blame, Remedy
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.scheduler import Scheduler
-from agent_entry.cli.trials.suite import Outcome
+from agent_entry.cli.trials.suite import CaseResult
 from agent_entry.runtime.notices import Notice
 
 Json = dict[str, Any]
@@ -71,7 +70,7 @@ def _remedy_json(remedy: Remedy) -> Json:
     }
 
 
-def outcome_json(outcome: Outcome) -> Json:
+def outcome_json(outcome: CaseResult) -> Json:
     return {
         "description": outcome.case.title,
         "line": outcome.case.line,

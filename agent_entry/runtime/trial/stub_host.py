@@ -14,7 +14,7 @@ _BODY_BYTES = 64 * 1024
 
 class StubHost(ThreadingHTTPServer):
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), _Refuser)
         self.calls: list[dict[str, str]] = []
         self.variables = {
             "API_URL": f"http://127.0.0.1:{self.server_port}",
@@ -26,7 +26,7 @@ class StubHost(ThreadingHTTPServer):
         return self
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Refuser(BaseHTTPRequestHandler):
     server: StubHost
 
     def _refuse(self) -> None:

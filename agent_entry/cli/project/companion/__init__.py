@@ -8,10 +8,10 @@ import json
 import os
 from pathlib import Path
 
-from agent_entry.cli.project import startup, variables
-from agent_entry.cli.project.atomic import publish
+from agent_entry.cli.project import environment, startup
 from agent_entry.cli.project.config import read_text
-from agent_entry.cli.project.space import EXCLUSIVE_KEYS
+from agent_entry.cli.project.database import EXCLUSIVE_KEYS
+from agent_entry.cli.project.folder import publish
 from agent_entry.runtime.early_settings import NETWORK_ADDITION, PASSED_BY_COMPANION
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.payload import ALL_PERMISSIONS
@@ -22,9 +22,9 @@ _SOURCES = Path(__file__).parent / "extension"
 _CONSTANTS = {
     "FORWARDED": PASSED_BY_COMPANION,
     "NETWORK_ADDITION": NETWORK_ADDITION,
-    "MAX_BYTES": variables.MAX_VARIABLE_BYTES,
-    "SPEAKERS_FOLDER": variables.SPEAKERS_FOLDER,
-    "NEVER_FOR_PROVIDERS": variables.NEVER_FOR_PROVIDERS,
+    "MAX_BYTES": environment.MAX_VARIABLE_BYTES,
+    "SPEAKERS_FOLDER": environment.SPEAKERS_FOLDER,
+    "NEVER_FOR_PROVIDERS": environment.NEVER_FOR_PROVIDERS,
     "STARTUP_FILE": startup.FILE,
     "LOADED_NAMES": startup.LOADED_NAMES,
     "PERMISSIONS": ALL_PERMISSIONS,

@@ -9,7 +9,7 @@ from secrets import token_hex
 
 from agent_entry.cli.project import Project, companion
 from agent_entry.cli.project.database import SCHEMA
-from agent_entry.cli.project.profile_files import SPACE_FILE
+from agent_entry.cli.project.profile_folder import SPACE_FILE
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.settings import Model
 

@@ -17,7 +17,7 @@ from agent_entry.runtime.settings import Model
 if TYPE_CHECKING:
     from agent_entry.cli.image.scripted import Request, Step
 
-LEG = Model(provider="scripted", model="scripted-model")
+MODEL = Model(provider="scripted", model="scripted-model")
 NOTICE = Notice(
     "The model is scripted for the example's questions. --model picks a real one.",
     code="scripted_model",
@@ -56,7 +56,7 @@ def script(request: "Request") -> "Step":
 
 
 def is_needed(models: list[str], environ: Mapping[str, str]) -> bool:
-    return str(LEG) in models and LEG.provider not in EarlySettings(environ).model_providers
+    return str(MODEL) in models and MODEL.provider not in EarlySettings(environ).model_providers
 
 
 def declared(environ: Mapping[str, str], port: int = 9) -> dict[str, str]:
@@ -65,10 +65,12 @@ def declared(environ: Mapping[str, str], port: int = 9) -> dict[str, str]:
         "baseUrl": f"http://127.0.0.1:{port}/v1",
         "api": "openai-completions",
         "apiKey": "unused",
-        "models": [{"id": LEG.model}],
+        "models": [{"id": MODEL.model}],
     }
     return {
-        "MODEL_PROVIDERS": json.dumps(EarlySettings(environ).model_providers | {LEG.provider: ours})
+        "MODEL_PROVIDERS": json.dumps(
+            EarlySettings(environ).model_providers | {MODEL.provider: ours}
+        )
     }
 
 

@@ -12,11 +12,10 @@ from agent_entry.cli.commands.common.outline import NO_REPLY
 from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.cli.trials.assertions import Assertion
-from agent_entry.cli.trials.blame import Blame
+from agent_entry.cli.trials.blame import Blame, Remedy
 from agent_entry.cli.trials.judge import Ruling
-from agent_entry.cli.trials.remedy import Remedy
 from agent_entry.cli.trials.sample import Sample
-from agent_entry.cli.trials.suite import Checked, Outcome
+from agent_entry.cli.trials.suite import CaseResult, Checked
 from agent_entry.cli.views import causes, outcomes
 from agent_entry.cli.views.page.elements import (
     Html,
@@ -46,7 +45,7 @@ class TrialPages:
     about: str
     notices: Sequence[Notice]
 
-    def test(self, file: str, results: list[Outcome]) -> str:
+    def test(self, file: str, results: list[CaseResult]) -> str:
         totals = outcomes.totals(results)
         # What needs attention comes first.
         ordered = sorted(results, key=lambda outcome: outcome.status == "passed")
@@ -75,7 +74,7 @@ class TrialPages:
             self._notices(),
         )
 
-    def _case(self, file: str, outcome: Outcome) -> Html:
+    def _case(self, file: str, outcome: CaseResult) -> Html:
         case, mark = outcome.case, _mark(outcome.status)
         title = tag("span", "", mark, tag("bdi", "", self.mask(case.title)))
         about = f"{file}:{case.line} · {outcomes.conditions(outcome.specs[0])}"
@@ -104,7 +103,7 @@ class TrialPages:
             rulings.append((assertion.model_copy(update=update), ruling))
         return one._replace(rulings=rulings)
 
-    def _sample(self, number: int, one: Checked, outcome: Outcome, *, is_open: bool) -> Html:
+    def _sample(self, number: int, one: Checked, outcome: CaseResult, *, is_open: bool) -> Html:
         sample, case = one.sample, outcome.case
         status = "passed" if one.passed else "failed" if sample.ok else "error"
         summary = tag(

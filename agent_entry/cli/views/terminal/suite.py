@@ -1,7 +1,7 @@
 """What `test` shows."""
 
 from agent_entry.cli.commands.common.screen import Screen, cell, excerpt, lines, text
-from agent_entry.cli.trials.suite import Outcome
+from agent_entry.cli.trials.suite import CaseResult
 from agent_entry.cli.views.outcomes import MARKS, complaints, remarks, tally, totals
 from agent_entry.cli.views.terminal.samples import sample_text
 
@@ -11,7 +11,7 @@ _MOST_REPLIES = 2
 _INDENT = " " * 6
 
 
-def draw_outcomes(screen: Screen, file: str, outcomes: list[Outcome]) -> None:
+def draw_outcomes(screen: Screen, file: str, outcomes: list[CaseResult]) -> None:
     for outcome in outcomes:
         mark, style = MARKS[outcome.status], _STYLES[outcome.status]
         title = text(excerpt(outcome.case.title, _TITLE_CHARS), (f"  {tally(outcome)}", "dim"))
@@ -26,7 +26,7 @@ def draw_outcomes(screen: Screen, file: str, outcomes: list[Outcome]) -> None:
     screen.say((totals(outcomes), "bold green" if all_passed else "bold red"))
 
 
-def _draw_details(screen: Screen, file: str, outcome: Outcome) -> None:
+def _draw_details(screen: Screen, file: str, outcome: CaseResult) -> None:
     screen.say((f"{file}:{outcome.case.line}", "dim"), indent=len(_INDENT))
     for error in outcome.errors:
         screen.hanging(text(_INDENT), lines(error.split("\n"), "yellow"))

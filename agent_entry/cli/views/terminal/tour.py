@@ -11,7 +11,7 @@ from agent_entry.cli.commands.traces.timeline import draw_steps
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.trials import demo
 from agent_entry.cli.trials.demo import Rehearsal
-from agent_entry.cli.trials.suite import Outcome
+from agent_entry.cli.trials.suite import CaseResult
 from agent_entry.cli.views.outcomes import score
 
 _NEXT = {
@@ -70,7 +70,7 @@ def _draw_loop(screen: Screen, loop: Rehearsal) -> None:
     screen.pairs(steps)
 
 
-def _result(outcome: Outcome) -> str:
+def _result(outcome: CaseResult) -> str:
     return f"{outcome.status}: {score(outcome)}"
 
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 
 from agent_entry.cli.commands.common.screen import Screen, cell, excerpt, text
 from agent_entry.cli.traces.schema import LayerRecord
-from agent_entry.cli.trials.blame import Blame
-from agent_entry.cli.trials.remedy import Remedy
+from agent_entry.cli.trials.blame import Blame, Remedy
 from agent_entry.cli.views import causes
 from agent_entry.cli.views.search import span
 from agent_entry.cli.views.terminal.samples import draw_sample

@@ -1,25 +1,32 @@
-"""Work out the container's variables from the project's settings and the host's prompt text."""
+"""The variables that the host gives a container: settings, prompt text, models and credentials.
+
+Never print their values, as some are keys or logins.
+"""
 
 import json
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
-from agent_entry.cli.project import models
-from agent_entry.cli.project.config import read_text
-from agent_entry.cli.project.database import Row
+from pydantic import ValidationError
+
+from agent_entry.cli.project.config import look_up, read_text, read_yaml
+from agent_entry.cli.project.database import Row, Space
 from agent_entry.cli.project.folder import Folder
 from agent_entry.cli.project.run_vars import Variables
-from agent_entry.cli.project.space import Space
 from agent_entry.runtime.early_settings import (
     NETWORK_ADDITION,
     PASSED_BY_COMPANION,
     PASSED_BY_PREVIEW,
+    PREFIX,
     VARIABLES,
 )
 from agent_entry.runtime.errors import SettingError
+from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import keys
 from agent_entry.runtime.prompt.instructions import CHARACTER_HEADING, fingerprint
-from agent_entry.runtime.settings import Model
+from agent_entry.runtime.settings import Capabilities, Model, describe
 from agent_entry.runtime.text import parse_json
 
 # Only what a run reads is taken from `.env`, so provider keys and the API secret stay there.
@@ -50,6 +57,15 @@ _CLAIMED = {f"{prefix}_API_KEY" for prefix in _CLAIMED_KEYS.split()} | {
 }
 # What the companion leaves to the host, even if MODEL_PROVIDERS names it.
 NEVER_FOR_PROVIDERS = sorted({*_HOSTS_OWN, *_CLAIMED, *VARIABLES})
+
+_DEFAULT_TIMEOUT_MS = 300_000
+_SPARE_MS = 10_000
+
+# For each provider in `auth.json`: the variable for its access token, then any that override it.
+_LOGINS = {
+    "anthropic": ("ANTHROPIC_OAUTH_TOKEN", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "github-copilot": ("COPILOT_GITHUB_TOKEN",),
+}
 
 
 def compact_json(value: object) -> str:
@@ -95,7 +111,7 @@ def passed_settings(folder: Folder) -> dict[str, str]:
     names += [name for name in additions if name not in network_additions(folder)]
     folder.settings(*names)  # Fails here, where the error can name the file.
     passed = {name: value.text for name in names if (value := folder.setting(name))}
-    if (budget := models.shortened_budget_ms(folder)) is not None:
+    if (budget := shortened_budget_ms(folder)) is not None:
         passed["MODEL_CHAIN_BUDGET_MS"] = str(budget)
     return passed
 
@@ -127,7 +143,7 @@ def tracing_faults(folder: Folder) -> dict[str, SettingError]:
 
 def of_models(folder: Folder, chain: list[Model]) -> dict[str, str]:
     found = {"MODEL_CHAIN": compact_json([model.model_dump(exclude={"tools"}) for model in chain])}
-    lacks = [one.model_dump(exclude_defaults=True) for one in models.capabilities_of(folder, chain)]
+    lacks = [one.model_dump(exclude_defaults=True) for one in capabilities_of(folder, chain)]
     if any(lacks):
         found["MODEL_CHAIN_CAPABILITIES"] = compact_json([{"tools": True} | one for one in lacks])
     return found
@@ -178,3 +194,133 @@ def host_text(folder: Folder, space: Space, extensions: str = "") -> dict[str, s
     whole = "\n\n".join(filter(None, (extensions, *present.values())))
     text = {"MERCURY_EXT_SYSTEM_PROMPT": whole} if whole else {}
     return text | {"HOST_PROMPT_PARTS": compact_json(known)}
+
+
+def configured_models(folder: Folder) -> list[Model]:
+    config = folder.config
+    models = folder.settings("MODEL_CHAIN", "MODEL_PROVIDER", "MODEL").chain
+    provider, model = (config.get(f"MODEL_FALLBACK{end}").strip() for end in ("_PROVIDER", ""))
+    if provider and model and not config.get("MODEL_CHAIN"):
+        models.append(Model(provider=provider, model=model))
+    return models
+
+
+def models_file(folder: Folder) -> Path:
+    """Return the settings file that names the models."""
+    named = filter(None, map(folder.config.find, ("MODEL_CHAIN", "MODEL", "MODEL_FALLBACK")))
+    return next((value.file for value in named), folder.config.env_file)
+
+
+def models_of(folder: Folder, space: Space) -> tuple[list[Model], list[Notice]]:
+    """Return a space's models, with a notice if its `model.active` is ignored."""
+    models, active = configured_models(folder), space.setting("model.active").strip()
+    chosen = [model for model in models if f"{model.provider}:{model.model}" == active]
+    if chosen or not active:
+        return chosen[:1] or models, []
+    return models, [
+        Notice(
+            f"model.active is '{active}', which is not in the model chain, so it is ignored.",
+            code="model_ignored",
+        )
+    ]
+
+
+def capabilities_of(folder: Folder, models: list[Model]) -> list[Capabilities]:
+    if value := folder.config.find("MODEL_CAPABILITIES"):
+        try:
+            return [Capabilities.model_validate_json(value.text)] * len(models)
+        except ValidationError as error:
+            raise value.malformed(describe(error)[1]) from None
+    path = folder.capabilities_file
+    document = read_yaml(path)
+
+    def has(model: Model, name: str) -> bool:
+        return str(look_up(document, ["models", model.model, name], path)).lower() != "false"
+
+    return [
+        Capabilities(**{n: has(model, n) for n in Capabilities.model_fields}) for model in models
+    ]
+
+
+def shortened_budget_ms(folder: Folder) -> int | None:
+    """Return the chain's time budget if the host shortens it, or else None.
+
+    The host caps the budget so that it ends before the container's timeout.
+    """
+    settings = folder.settings("MODEL_CHAIN_BUDGET_MS", "CONTAINER_TIMEOUT_MS")
+    most = max(0, (settings.container_timeout_ms or _DEFAULT_TIMEOUT_MS) - _SPARE_MS)
+    return most if most < settings.model_chain_budget_ms else None
+
+
+def credentials(
+    folder: Folder, beneath: Mapping[str, str]
+) -> tuple[dict[str, str], list[tuple[str, Notice]]]:
+    """Return a run's variables from `.env` and the logins, and (provider, notice) pairs.
+
+    `beneath` is the user's shell environment. A refresh token works only once, so it is left to the
+    host.
+    """
+    passed, notices = passed_by_host(folder), _dropped_key_notices(folder)
+    for provider, (name, *others) in _LOGINS.items():
+        given = folder.config.get(name) if name in passed else beneath.get(name, "").strip()
+        has_key = any((passed.get(other) or beneath.get(other, "")).strip() for other in others)
+        if given.lstrip().startswith("{"):
+            login = given
+        elif given or has_key or not (login := _stored_login(folder, provider)):
+            continue
+        passed[name] = access_token(login)
+        if not (passed[name] or has_key):
+            notices.append((provider, _unusable_login(provider)))
+    return passed, notices
+
+
+def _stored_login(folder: Folder, provider: str) -> str:
+    """Return the OAuth login that `mercury auth login` stored, as JSON for a variable, or ""."""
+    if not folder.hosted:
+        return ""
+    with suppress(ValueError, LookupError, TypeError):
+        login = parse_json(read_text(folder.global_dir / "auth.json"))[provider]
+        if login["type"] == "oauth":
+            return compact_json(login)
+    return ""
+
+
+def _unusable_login(provider: str) -> Notice:
+    return Notice(
+        f"The login for {provider} has expired or is damaged, and only the host may refresh it. "
+        "Send the bot a message, or run `mercury auth login`.",
+        code="login_unusable",
+    )
+
+
+def dropped_keys(folder: Folder) -> dict[str, list[str]]:
+    """Map each key in `.env` that `claimed` passthrough drops to the providers that need it."""
+    config, passed = folder.config, passed_by_host(folder)
+    declared = folder.settings("MODEL_PROVIDERS").model_providers
+    needs = {
+        provider: keys.named([declared.get(provider)]) - set(VARIABLES)
+        | {keys.key_variable(provider) or "", *keys.AMBIENT_WITHOUT.get(provider, ())}
+        for provider in (*declared, *(model.provider for model in configured_models(folder)))
+    }
+    dropped = set(keys.CREDENTIALS).union(*needs.values()) - passed.keys()
+    return {
+        name: [provider for provider in needs if name in needs[provider]]
+        for name in sorted(filter(config.find, dropped))
+    }
+
+
+def why_dropped(folder: Folder, name: str) -> Notice:
+    cause = f"{PREFIX}{name} is dropped, as the host passes on only the keys that it knows."
+    fix = "Set agent.env_passthrough to all, or name it in MODEL_PROVIDERS, as in "
+    fix += f'"apiKey": "${name}"' + (
+        "." if folder.has_companion else ", and install the companion."
+    )
+    return Notice(cause, fix, code="key_not_passed")
+
+
+def _dropped_key_notices(folder: Folder) -> list[tuple[str, Notice]]:
+    return [
+        (provider, why_dropped(folder, name).about(folder.config.env_file.name))
+        for name, providers in dropped_keys(folder).items()
+        for provider in providers
+    ]
