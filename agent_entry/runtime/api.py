@@ -6,7 +6,6 @@ http.client is imported with the first request, since many runs ask the host not
 import contextlib
 import json
 import os
-import re
 import socket
 import stat
 import threading
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.text import lazy_regex
 
 if TYPE_CHECKING:
     from http.client import HTTPConnection
@@ -24,8 +24,8 @@ MAX_MESSAGE_CHARS = 2000
 # How the abstract socket of a client that asks to be called back begins.
 CALL_BACK = b"\0mrctl-"
 
-_VISIBLE_ASCII = re.compile("[!-~]+")
-_UNFIT_FOR_HEADER = re.compile("[\0-\x1f\x7f\ud800-\udfff]")
+_VISIBLE_ASCII = lazy_regex("[!-~]+")
+_UNFIT_FOR_HEADER = lazy_regex("[\0-\x1f\x7f\ud800-\udfff]")
 
 
 class ApiError(EntryError):
@@ -94,9 +94,9 @@ class HostApi:
         given = {name.lower(): value for name, value in headers.items()}
         fields = _encoded(given | self._identity | {"connection": "close"})
         place = self._socket_path or url.netloc
-        trip = _Trip(url, self._socket_path, self._timeout)
+        request = _Request(url, self._socket_path, self._timeout)
         try:
-            return trip.make(lambda to: to.request(method, target, content or None, fields))
+            return request.make(lambda to: to.request(method, target, content or None, fields))
         except TimeoutError:
             limit = f" within {self._timeout:g} s" if self._timeout else ""
             problem = f"did not answer{limit}; it may still act on the request"
@@ -121,7 +121,7 @@ class HostApi:
         return text[:MAX_MESSAGE_CHARS].encode(errors="replace").decode()
 
 
-class _Trip:
+class _Request:
     """One request, made in a thread that is abandoned on timeout.
 
     A socket's own timeout restarts with every read, and does not cover the DNS lookup.
@@ -141,7 +141,7 @@ class _Trip:
         self._outcome: Reply | Exception = TimeoutError()
 
     def make(self, send: Callable[["HTTPConnection"], None]) -> Reply:
-        thread = threading.Thread(target=self._travel, args=(send,), daemon=True)
+        thread = threading.Thread(target=self._send, args=(send,), daemon=True)
         if self._seconds is not None:
             with contextlib.suppress(RuntimeError):  # The container is at its process limit.
                 thread.start()
@@ -157,7 +157,7 @@ class _Trip:
             raise outcome
         return outcome
 
-    def _travel(self, send: Callable[["HTTPConnection"], None]) -> None:
+    def _send(self, send: Callable[["HTTPConnection"], None]) -> None:
         try:
             with contextlib.closing(self._connection):
                 self._connect()

@@ -20,7 +20,7 @@ from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.loop import cooldown
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.environment import exposed, split_environment
-from agent_entry.runtime.pi.launch import Launcher, Options, writing_in
+from agent_entry.runtime.pi.launch import Launcher, PiOptions, writing_in
 from agent_entry.runtime.sandbox import shell
 from agent_entry.runtime.sandbox.choose import choose_sandbox
 from agent_entry.runtime.sandbox.network import NetworkLimit, choose_limit
@@ -142,7 +142,9 @@ class Isolation:
             model = min(models, key=lambda model: f"{model['provider']}/{model['model']}" in down)
             capabilities = settings.value("MODEL_CHAIN_CAPABILITIES") or [{}] * len(models)
             has_tools = capabilities[models.index(model)].get("tools", True)
-            guess = Options(model["provider"], model["model"], settings.model_providers, has_tools)
+            guess = PiOptions(
+                model["provider"], model["model"], settings.model_providers, has_tools
+            )
             traces = settings.trace_dir
             # bubblewrap can hide only an existing folder, and the first trace has yet to create it.
             if workspace.is_dir() and (traces is None or (workspace / traces).is_dir()):

@@ -9,6 +9,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from typing import Literal, NamedTuple, Self
 
 from agent_entry.runtime.errors import SettingError
+from agent_entry.runtime.text import lazy_regex
 
 Address = IPv4Address | IPv6Address
 Scope = Literal["local", "private", "public", "link-local", "reserved"]
@@ -33,8 +34,8 @@ _SCOPES: dict[Scope, str] = {
 }
 _NAT64 = IPv6Network("64:ff9b::/96")
 # A last label that is a number would be read as an address, as `127.1` is.
-_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{1,63}")
-_HOST_AND_PORT = re.compile(r"\[(.*:.*)\](?::(\d{1,5}))?|([^:]*):(\d{1,5})", re.ASCII)
+_NAME = lazy_regex(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{1,63}")
+_HOST_AND_PORT = lazy_regex(r"\[(.*:.*)\](?::(\d{1,5}))?|([^:]*):(\d{1,5})", re.ASCII)
 _KEYWORDS = ("open", "off", "public", "private", "none", "all", "true", "false", "yes", "no", "on")
 _FORMS = (
     "public, private, a name such as api.example.com or *.example.com:993, an address or a range, "

@@ -160,7 +160,7 @@ def identify(payload: Payload, settings: Settings) -> tuple[Caller, Roster, list
     """Return the caller, the roster, and a notice if a request to the host failed."""
     caller_id = payload.caller_id or settings.caller_id
     space = payload.space_id or settings.space_id
-    host = _Questions(settings, caller_id, space)
+    host = _HostLookup(settings, caller_id, space)
     permissions, source = _permissions(payload, settings, host)
     caller = Caller(
         caller_id, payload.author_name, payload.caller_role, space, tuple(permissions), source
@@ -168,7 +168,7 @@ def identify(payload: Payload, settings: Settings) -> tuple[Caller, Roster, list
     return caller, _roster(caller, *_member_rows(caller, payload, settings, host)), host.notices
 
 
-class _Questions:
+class _HostLookup:
     def __init__(self, settings: Settings, caller_id: str, space: str) -> None:
         self.notices: list[Notice] = []
         self._api = None
@@ -203,7 +203,7 @@ class _Questions:
         return None
 
 
-def _permissions(payload: Payload, settings: Settings, host: _Questions) -> tuple[list[str], str]:
+def _permissions(payload: Payload, settings: Settings, host: _HostLookup) -> tuple[list[str], str]:
     if payload.caller_permissions is not None:
         return payload.caller_permissions, "payload callerPermissions"
     if settings.caller_permissions is not None:
@@ -214,7 +214,7 @@ def _permissions(payload: Payload, settings: Settings, host: _Questions) -> tupl
 
 
 def _member_rows(
-    caller: Caller, payload: Payload, settings: Settings, host: _Questions
+    caller: Caller, payload: Payload, settings: Settings, host: _HostLookup
 ) -> tuple[list[Any], str | None]:
     if payload.members is not None:
         return payload.members, "payload members"

@@ -149,15 +149,15 @@ async def _dry_run(launcher: Launcher, prompt: ModelPrompt) -> None:
 
 async def _until_request(session: Session, prompt: ModelPrompt) -> pi.Exited | None:
     while True:
-        match happening := await session.next():
+        match event := await session.next():
             case pi.Ready():
-                session.answer(happening, prompt.system(happening))
+                session.answer(event, prompt.system(event))
             case pi.TurnStarted():
-                session.answer(happening, RequestPlan(capture=True))
+                session.answer(event, RequestPlan(capture=True))
             case pi.Sending():  # Never answered, and so never sent.
-                prompt.captured(happening.body or {})
+                prompt.captured(event.body or {})
                 return None
             case pi.Exited():
-                return happening
+                return event
             case pi.Settled():
                 return None

@@ -164,8 +164,8 @@ def test_the_gateway_takes_nothing_but_a_listener(lone_gateway):
 
 def test_a_flood_of_refusals_is_capped_and_hides_no_allowed_connection(lone_gateway):
     for port in range(2 * door.MOST_RECORDS):
-        lone_gateway._record("", routes.Outcome(f"a:{port}", "refused", ""))
-    lone_gateway._record("", allowed := routes.Outcome("a:1", "allowed", ""))
+        lone_gateway._record("", routes.ConnectResult(f"a:{port}", "refused", ""))
+    lone_gateway._record("", allowed := routes.ConnectResult("a:1", "allowed", ""))
     assert lone_gateway.records()[door.MOST_RECORDS :] == [(*allowed, "")]
     assert lone_gateway.has_dropped_records
 

@@ -151,7 +151,7 @@ class Attempt:
         )
         return verdict and Failure(verdict[0], self._model, verdict[1])
 
-    def _handle(self, session: Session, event: pi.Happening, tasks: TaskGroup) -> Verdict:
+    def _handle(self, session: Session, event: pi.PiEvent, tasks: TaskGroup) -> Verdict:
         match event:
             case pi.TurnStarted():
                 return self._plan_turn(session, event)
@@ -171,7 +171,7 @@ class Attempt:
                 self._note(session, event)
         return None
 
-    def _note(self, session: Session, event: pi.Happening) -> None:
+    def _note(self, session: Session, event: pi.PiEvent) -> None:
         overflowed = self._failure and self._failure.kind is FailureKind.OVERFLOW
         match event:
             case pi.Ready():

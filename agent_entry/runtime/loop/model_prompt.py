@@ -13,8 +13,8 @@ from agent_entry.runtime.loop.hooks import Hooks
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import events
 from agent_entry.runtime.pi.events import Ready, TurnStarted
-from agent_entry.runtime.pi.launch import DEFAULT_TOOLS, Options
-from agent_entry.runtime.pi.session import MAX_OUTPUT_BYTES, RequestPlan, Setup
+from agent_entry.runtime.pi.launch import DEFAULT_TOOLS, PiOptions
+from agent_entry.runtime.pi.session import MAX_OUTPUT_BYTES, RequestPlan, SessionSetup
 from agent_entry.runtime.prompt import kinds, markup, skills, wording
 from agent_entry.runtime.prompt.agents import TOOL_NAME, tool_definition
 from agent_entry.runtime.prompt.layers import ALWAYS, Layer, Prompts, render, shared_start
@@ -91,17 +91,17 @@ class ModelPrompt:
             if has.get(need) is False
         ]
 
-    def options(self, **particulars: Any) -> Options:
+    def options(self, **particulars: Any) -> PiOptions:
         model, providers = self.model, self.snapshot.inputs.settings.model_providers
-        return Options(model.provider, model.model, providers, model.tools, **particulars)
+        return PiOptions(model.provider, model.model, providers, model.tools, **particulars)
 
-    def setup(self) -> Setup:
+    def setup(self) -> SessionSetup:
         inputs = self.snapshot.inputs
         tool = tool_definition(self.snapshot.agents) if self.offers_subagents else None
         # Requests share OpenAI's cache only if they share this key.
         place = json.dumps([inputs.settings.bot_username, inputs.caller.space])
         cache_key = hashlib.sha256(place.encode()).hexdigest()[:32]
-        return Setup(tool, cache_key, flood_note())
+        return SessionSetup(tool, cache_key, flood_note())
 
     def system(self, pi: Ready) -> str:
         self.pi_text = PiText(pi.tools, pi.preamble, pi.ending)

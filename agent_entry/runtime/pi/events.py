@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any, Literal
 
 from agent_entry.runtime.result import Usage
-from agent_entry.runtime.text import parse_json
+from agent_entry.runtime.text import lazy_regex, parse_json
 
 Event = dict[str, Any]
 
@@ -64,9 +64,9 @@ def text_of(content: Any) -> str:
 # Where pi's text about the model and the working directory begins.
 _ENDING = "<model>\n"
 # pi keeps a long output in a file with a random name.
-_OUTPUT_FILE = re.compile(r"pi-bash-\w+\.log")
+_OUTPUT_FILE = lazy_regex(r"pi-bash-\w+\.log")
 # Bun adds the URL, which may hold a gateway's token, and advice for programmers.
-_BUN_EXTRAS = re.compile(
+_BUN_EXTRAS = lazy_regex(
     r' fetching "[^"]*"| For more information, pass `verbose: true`.*?fetch\(\)'
 )
 
@@ -204,7 +204,7 @@ class Exited:
 
 Question = Ready | TurnStarted | Sending | ToolRequest | Delegation | Compacting
 Report = Response | Compacted | ToolStarted | ToolEnded
-Happening = Question | Report | Began | Settled | Exited
+PiEvent = Question | Report | Began | Settled | Exited
 
 
 def question_of(asked: Event) -> Question | None:

@@ -70,7 +70,7 @@ _NO_FILTER = Notice(
 
 
 @dataclass(frozen=True)
-class Options:
+class PiOptions:
     """All that pi must know to boot. It gets the prompts later."""
 
     provider: str
@@ -87,7 +87,7 @@ class Options:
 
 @dataclass(frozen=True)
 class PiProcess:
-    options: Options
+    options: PiOptions
     session: Path
     process: Popen[bytes]
     channel: socket.socket
@@ -145,11 +145,11 @@ class Launcher:
         self._outputs: dict[str, str] = {}
         self._ahead: PiProcess | None = None
 
-    def start_ahead(self, guess: Options) -> None:
+    def start_ahead(self, guess: PiOptions) -> None:
         """Start pi early. The next `start` reuses that process if its options are the same."""
         self._ahead = self.start(guess)
 
-    def start(self, options: Options) -> PiProcess:
+    def start(self, options: PiOptions) -> PiProcess:
         ahead, self._ahead = self._ahead, None
         if ahead and ahead.options == options:
             return ahead
@@ -246,7 +246,7 @@ class Launcher:
                 (agent_dir / "bin" / name).symlink_to(program)
         return agent_dir
 
-    def _command(self, options: Options, session: Path) -> list[str]:
+    def _command(self, options: PiOptions, session: Path) -> list[str]:
         command = [str(self.program), *_FLAGS, "--extension", str(_BRIDGE)]
         command += ["--session", str(session), "--session-dir", str(session.parent)]
         command += ["--provider", catalogue.provider_name(options.provider)]
@@ -262,7 +262,7 @@ class Launcher:
             command += ["--tools", ",".join(options.only_tools)]
         return command
 
-    def _environment(self, options: Options, agent_dir: Path) -> dict[str, str]:
+    def _environment(self, options: PiOptions, agent_dir: Path) -> dict[str, str]:
         environment = self._variables.environment | self._helpers
         if options.provider == "amazon-bedrock":  # Its SDK has a retry layer of its own.
             environment["AWS_MAX_ATTEMPTS"] = "1"

@@ -18,17 +18,18 @@ from agent_entry.runtime.pi.events import (
     Event,
     EventReader,
     Exited,
-    Happening,
+    PiEvent,
     Response,
     Settled,
     ToolEnded,
 )
-from agent_entry.runtime.pi.launch import Launcher, Options, PiProcess
+from agent_entry.runtime.pi.launch import Launcher, PiOptions, PiProcess
 from agent_entry.runtime.sandbox.processes import Processes
+from agent_entry.runtime.text import lazy_regex
 
 MAX_OUTPUT_BYTES = 100_000_000
 
-_ERROR_FRAME = re.compile(r'^data: ?(\{.*"error": ?\{.*)', re.MULTILINE)
+_ERROR_FRAME = lazy_regex(r'^data: ?(\{.*"error": ?\{.*)', re.MULTILINE)
 
 _CHUNK_BYTES = 64 * 1024
 _MOST_CHUNKS = 16
@@ -36,7 +37,7 @@ _STDERR_BYTES = 8 * 1024
 _POLL_SECONDS = 0.05
 
 
-class Setup(NamedTuple):
+class SessionSetup(NamedTuple):
     """The settings that are the same for every model in a session."""
 
     subagent: dict[str, Any] | None = None
@@ -84,9 +85,9 @@ class Session:
     def __init__(
         self,
         launcher: Launcher,
-        options: Options,
+        options: PiOptions,
         prompt: str,
-        setup: Setup,
+        setup: SessionSetup,
         now: Callable[[], float],
     ) -> None:
         self._started = launcher.start(options)
@@ -105,7 +106,7 @@ class Session:
     def quiet_seconds(self) -> float:
         return self._now() - self._pipes.last_heard
 
-    async def next(self) -> Happening | None:
+    async def next(self) -> PiEvent | None:
         """Return pi's next event, or None if there is none to report yet.
 
         It waits only briefly, so that the caller can check its deadlines.
@@ -134,7 +135,7 @@ class Session:
         """After `Settled`, ask the model again with a note. `draft` replaces its last message."""
         self._continue({"note": note, "draft": draft})
 
-    def can_switch(self, options: Options) -> bool:
+    def can_switch(self, options: PiOptions) -> bool:
         """Return whether this pi has settled and can switch to the model in `options`.
 
         The tools and the environment are fixed when pi starts, and Bedrock needs its own
@@ -144,7 +145,7 @@ class Session:
         alike = (options.has_tools, options.provider == "amazon-bedrock")
         return bool(self._settled) and alike == (ours.has_tools, ours.provider == "amazon-bedrock")
 
-    def switch(self, options: Options, *, same_model: bool) -> None:
+    def switch(self, options: PiOptions, *, same_model: bool) -> None:
         """After `Settled`, drop the last message and send the conversation to this model.
 
         If pi does not list the model or has no key for it, `next` returns `Exited` with no code.
@@ -161,7 +162,7 @@ class Session:
             self._pipes.answer(self._settled, how)
         self._settled = None
 
-    def _question(self, asked: Event) -> Happening | None:
+    def _question(self, asked: Event) -> PiEvent | None:
         if question := events.question_of(asked):
             self._started.require_settings_whole()
             self._asked[id(question)] = question, asked

@@ -30,7 +30,7 @@ _NOT_PASSED = re.compile(
 )
 
 
-class Route(NamedTuple):
+class Forwarding(NamedTuple):
     settings: EarlySettings
     identity: Identity
     stand_in: str
@@ -57,8 +57,8 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     timeout = _TOOL_SECONDS
 
-    def __init__(self, peer: socket.socket, route: Route) -> None:
-        self._route, self.path = route, ""
+    def __init__(self, peer: socket.socket, forwarding: Forwarding) -> None:
+        self._forwarding, self.path = forwarding, ""
         super().__init__(peer, ("", 0), None)  # type: ignore[arg-type]
 
     def relay(self) -> None:
@@ -77,13 +77,16 @@ class Handler(BaseHTTPRequestHandler):
 
     def _redacted(self, data: bytes) -> bytes:
         """Mask the real credentials in a response, in case a route echoes its request."""
-        for secret in (self._route.settings.api_secret, self._route.settings.caller_token):
+        for secret in (
+            self._forwarding.settings.api_secret,
+            self._forwarding.settings.caller_token,
+        ):
             if len(secret) >= _UNMISTAKABLE_CHARS:
                 data = data.replace(secret.encode(errors="replace"), b"[redacted]")
         return data
 
     def _reply(self) -> Reply:
-        settings, identity, stand_in, _ = self._route
+        settings, identity, stand_in, _ = self._forwarding
         given_path, self.path = self.path, self.path.removeprefix(f"/{stand_in}")
         try:
             content = self._content()
@@ -114,7 +117,7 @@ class Handler(BaseHTTPRequestHandler):
         except ApiError as error:
             return _error(502, str(error))
         if reply.status in (401, 403):
-            self._route.on_refusal(
+            self._forwarding.on_refusal(
                 Notice(f"The host refused {self._request()} ({reply.status}).", code="host_refused")
             )
         return reply
@@ -136,7 +139,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def _refuse(self, status: int, reason: str) -> Reply:
         refusal = Notice(f"The relay refused {self._request()}: {reason}.", code="relay_refused")
-        self._route.on_refusal(refusal)
+        self._forwarding.on_refusal(refusal)
         return _error(status, str(refusal))
 
     def _request(self) -> str:

@@ -25,7 +25,7 @@ class Policy:
 
 
 def make_policy(
-    settings: EarlySettings, workspace: Path, scratch: Path, sealed: Path | None = None
+    settings: EarlySettings, workspace: Path, scratch: Path, sealed: Path | None
 ) -> Policy:
     workspace, scratch = workspace.resolve(), scratch.resolve()
     hidden = [settings.io_dir.resolve()] if settings.io_dir else []

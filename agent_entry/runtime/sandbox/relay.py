@@ -105,8 +105,8 @@ class Relay:
         from agent_entry.runtime.sandbox import forwarding
 
         with peer, suppress(OSError):  # The tool may have gone.
-            route = forwarding.Route(self._settings, self._identity, self._stand_in, self._note)
-            forwarding.Handler(peer, route)
+            how = forwarding.Forwarding(self._settings, self._identity, self._stand_in, self._note)
+            forwarding.Handler(peer, how)
 
     def _note(self, refusal: Notice) -> None:
         room = len(self._refusals) < _MOST_NOTICES

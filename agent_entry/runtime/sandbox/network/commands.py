@@ -22,7 +22,7 @@ from agent_entry.runtime.sandbox.network.listener import PROXY, Listener, start
 
 if TYPE_CHECKING:
     from agent_entry.runtime.sandbox.network.gateway import Gateway
-    from agent_entry.runtime.sandbox.network.routes import Outcome
+    from agent_entry.runtime.sandbox.network.routes import ConnectResult
 
 MOST_RECORDS = 500  # Of each verdict.
 
@@ -31,7 +31,7 @@ _SECONDS = 30
 
 
 class Connection(NamedTuple):
-    """An `Outcome`, and the id of its tool call."""
+    """An `ConnectResult`, and the id of its tool call."""
 
     destination: str
     verdict: str
@@ -88,7 +88,7 @@ class NetworkFilter:
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
 
-    def _record(self, call: str, outcome: "Outcome") -> None:
+    def _record(self, call: str, outcome: "ConnectResult") -> None:
         kind = LOCAL if outcome.reason == LOCAL else outcome.verdict
         with self._lock:
             if (connection := Connection(*outcome, call)) not in self._records:

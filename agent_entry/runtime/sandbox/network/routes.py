@@ -30,7 +30,7 @@ _DIAL_SECONDS = 10
 _WEB_PORTS = (80, TLS_PORT)
 
 
-class Outcome(NamedTuple):
+class ConnectResult(NamedTuple):
     destination: str
     verdict: Verdict
     # The rule that allowed the connection, or why it was not made.
@@ -42,7 +42,7 @@ class Refused(OSError):
         self, target: str, reason: str = "not listed", verdict: Verdict = "refused"
     ) -> None:
         super().__init__(errno.EACCES, reason)
-        self.outcome = Outcome(target, verdict, reason)
+        self.outcome = ConnectResult(target, verdict, reason)
 
 
 class Route(NamedTuple):
@@ -53,11 +53,11 @@ class Route(NamedTuple):
     rule: Rule
 
     @property
-    def allowed(self) -> Outcome:
-        return Outcome(destination(self.host, self.port), "allowed", self.rule.text)
+    def allowed(self) -> ConnectResult:
+        return ConnectResult(destination(self.host, self.port), "allowed", self.rule.text)
 
 
-Record = Callable[[Outcome], None]
+Record = Callable[[ConnectResult], None]
 
 
 class HostPort:
