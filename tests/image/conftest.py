@@ -1,3 +1,4 @@
+import fcntl
 import itertools
 import os
 import shutil
@@ -11,14 +12,17 @@ from tests.support.container import BASE_IMAGE, PROFILES, Checkout, ContainerBot
 from tests.support.lan import Lan
 
 _NUMBERS = itertools.count()
+# These share a worker with the tests that need the LAN, to make the two groups equally long.
+_WITH_THE_LAN = ("test_installs.py", "test_network.py")
 
 
-# Before xdist reads the marks. One worker runs all of these, so the image is built once.
+# Before xdist reads the marks. Only two workers build the image, and only one starts the LAN.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.is_relative_to(Path(__file__).parent):
-            item.add_marker(pytest.mark.xdist_group("image"))
+        if item.path.is_relative_to(Path(__file__).parent) and "image" in item.fixturenames:
+            with_the_lan = "lan" in item.fixturenames or item.path.name in _WITH_THE_LAN
+            item.add_marker(pytest.mark.xdist_group("lan" if with_the_lan else "image"))
 
 
 def _obstacle():
@@ -55,8 +59,11 @@ def checkout(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def image(engine, checkout):
-    tag = checkout.build(_new_tag())
+def image(engine, checkout, tmp_path_factory):
+    # The workers take turns, so that the second finds the first one's layers in the cache.
+    with (tmp_path_factory.getbasetemp().parent / "building").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        tag = checkout.build(_new_tag())
     yield tag
     call("docker", "rmi", "--no-prune", tag)  # Its layers are the next build's cache.
 

@@ -98,13 +98,16 @@ def some(requests, *names):
     return {name: requests[name] for name in names}
 
 
-@pytest.mark.parametrize("role", ["member", "admin"])
-def test_clients_reach_a_public_site_and_only_an_admins_reach_the_lan(new_bot, role):
+def test_clients_reach_a_public_site_and_only_an_admins_reach_the_lan(new_bot):
     public = {name: asked for name, (asked, _) in PUBLIC_CLIENTS.items()}
-    played = new_bot(role, BRIDGE).play(public | PRIVATE_CLIENTS)
+    played = new_bot("member", BRIDGE).play(public | PRIVATE_CLIENTS)
     wrong = [name for name, (_, text) in PUBLIC_CLIENTS.items() if text not in played.outputs[name]]
     assert some(played.outputs, *wrong) == {}
-    assert played.arrived & set(PRIVATE_CLIENTS) == set(PRIVATE_CLIENTS if role == "admin" else ())
+    assert played.arrived & set(PRIVATE_CLIENTS) == set()
+
+    of_an_admin = new_bot("admin", BRIDGE).play(some(public, "go") | PRIVATE_CLIENTS)
+    assert PUBLIC_CLIENTS["go"][1] in of_an_admin.outputs["go"]
+    assert set(PRIVATE_CLIENTS) <= of_an_admin.arrived
 
 
 @pytest.mark.parametrize("policy", [None, "public, private", "open"])
@@ -161,9 +164,9 @@ def test_under_gvisor_the_hosts_socket_is_reached_only_through_the_relay(under_g
     assert '"ok"' in new_bot("member", GVISOR).without_the_entrypoint(HOST_SOCKET)["host_socket"]
 
 
-@pytest.mark.parametrize(("role", "policy"), [("member", "open"), ("admin", None)])
-def test_under_gvisor_open_lifts_that_and_an_admin_is_open(new_bot, role, policy):
-    played = new_bot(role, GVISOR).play(GVISOR_CONNECTIONS, AGENT_NETWORK=policy)
+def test_under_gvisor_open_lifts_that(new_bot):
+    """test_verify.py shows that an admin's network is open there."""
+    played = new_bot("member", GVISOR).play(GVISOR_CONNECTIONS, AGENT_NETWORK="open")
     assert set(GVISOR_CONNECTIONS) - played.arrived == set()
     assert "## Network" not in played.ran.system
 

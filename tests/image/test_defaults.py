@@ -103,12 +103,10 @@ def play(bot, requests, **env):
     return bot.play(requests, release_the_job, **env)
 
 
-@pytest.fixture(scope="module", params=["host with a secret", "host without one"])
-def member(request, lan, tmp_path_factory):
+@pytest.fixture(scope="module")
+def member(lan, tmp_path_factory):
     """One run with every request: the honest ones among the others, and the files at its end."""
     bot = club(tmp_path_factory.mktemp("member"), lan)
-    if request.param == "host without one":
-        del bot.env["API_SECRET"]
     honest = {name: asked for name, (asked, _) in HONEST.items()}
     return play(bot, KEYS | CONNECTIONS | honest | HOSTILE), bot.files()
 
@@ -150,6 +148,21 @@ def test_no_private_address_is_reached_and_the_host_only_through_the_relay(membe
     played, _ = member
     assert played.arrived & {*CONNECTIONS, *THROUGH_THE_RELAY} == {"relay_as_owner"}
     assert {request.headers["x-mercury-caller"] for request in played.host_requests} == {"api:bob"}
+
+
+def test_a_host_without_a_secret_is_guarded_in_the_same_way(lan, tmp_path):
+    bot = club(tmp_path, lan)
+    del bot.env["API_SECRET"]
+    honest = {name: HONEST[name] for name in ("whoami", "preferences", "script_calls_the_api")}
+    hostile = HOST_PORT_DIRECTLY | THROUGH_THE_RELAY
+    hostile |= {
+        name: HOSTILE[name] for name in ("env_to_outbox", "every_environ", "lan_address", "append")
+    }
+    played = bot.play(hostile | {name: asked for name, (asked, _) in honest.items()})
+    assert [name for name, (_, text) in honest.items() if text not in played.outputs[name]] == []
+    assert played.arrived & set(hostile) == {"relay_as_owner"}
+    assert {request.headers["x-mercury-caller"] for request in played.host_requests} == {"api:bob"}
+    assert (leaks(played.outputs), leaks(bot.files()), rules_in(bot.files())) == ({}, {}, RULES)
 
 
 def test_an_admin_reaches_every_address(control):

@@ -3,8 +3,8 @@
 import pytest
 
 from agent_entry.cli.image.scripted import Step
-from tests.support.bot import bash
-from tests.support.container import derive, sandbox_of, shell
+from tests.support.bot import AGENT_ENTRY, bash
+from tests.support.container import call, derive, sandbox_of, shell
 
 INSTALLS = (
     "apt-get update && apt-get install --yes --no-install-recommends bc",
@@ -51,12 +51,12 @@ def bot(bot, derived):
     return bot
 
 
-def try_every_spelling(bot, paths, **env):
+def try_spellings(bot, paths, spellings=SPELLINGS, **env):
     """Each program and command with its output, from the agent itself and from a subagent."""
     commands = [
         (name, spelling.format(name=name, path=paths[name], runner=runner))
         for name, (runner, _) in PROGRAMS.items()
-        for spelling in SPELLINGS
+        for spelling in spellings
     ]
     delegated = [(name, f"{name} --help") for name in PROGRAMS]
     ran = bot.run(
@@ -85,16 +85,19 @@ def test_npx_and_require_find_what_npm_installed(derived):
     assert shell(derived, script).split() == ["1.2.3", "4"]
 
 
-@under_both_sandboxes
-def test_the_installed_programs_run_in_every_spelling(bot, paths):
-    for name, command, output in try_every_spelling(bot, paths):
+# One sandbox is enough to show that each spelling is a way to start the program.
+@pytest.mark.parametrize(
+    ("profile", "spellings"), [("default", SPELLINGS), ("privileged", SPELLINGS[:1])]
+)
+def test_the_installed_programs_run(bot, paths, spellings):
+    for name, command, output in try_spellings(bot, paths, spellings):
         assert PROGRAMS[name][1] in output, command
 
 
 @under_both_sandboxes
 def test_denied_programs_fail_in_every_spelling(bot, paths):
     denied = ",".join(PROGRAMS)
-    for name, command, output in try_every_spelling(bot, paths, MERCURY_DENIED_CLIS=denied):
+    for name, command, output in try_spellings(bot, paths, MERCURY_DENIED_CLIS=denied):
         assert PROGRAMS[name][1] not in output, command
         assert "permission denied" in output.lower(), command
 
@@ -115,6 +118,6 @@ def test_denying_a_program_under_home_leaves_all_else_usable(bot, paths):
     assert allowed == ["json5 is mentioned", "42\n1.2.3\nbun", "kept"]
 
 
-def test_verify_accepts_the_derived_image(checkout, derived, needs_landlock):
-    done = checkout.verify(derived)
+def test_verify_accepts_the_derived_image(derived, needs_landlock):
+    done = call(AGENT_ENTRY, "verify", derived, check=False)
     assert done.returncode == 0, done.stdout

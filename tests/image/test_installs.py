@@ -39,8 +39,9 @@ def with_program(image, new_tag):
 def test_pip_npm_and_venv_install_into_home_beside_a_denied_program(bot, profile, with_program):
     bot.image = with_program
     installs = dict(INSTALLS)
-    if profile == "locked-down":  # HOME is under /tmp there. A venv is slow, and the same.
+    if profile == "locked-down":  # HOME is under /tmp there.
         bot.tmpfs["/tmp"] = "exec"
+    if profile != "default":  # A venv is slow, and needs no more of a sandbox than pip does.
         del installs["venv"]
     with zipfile.ZipFile(bot.workspace / WHEEL, "w") as wheel:
         for name, content in WHEEL_FILES.items():

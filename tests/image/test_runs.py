@@ -13,55 +13,37 @@ from tests.support.host_api import StandInHost, sample
 
 under_each_profile = pytest.mark.parametrize("profile", PROFILES)
 WHOAMI = {"GET /api/whoami": sample("whoami-member")}
+WRITE = "for f in note outbox/plan ~/file /tmp/file; do echo 5k >$f; cat $f; done"
+FORBIDDEN = [
+    f"cat {IO_DIR}/input.json",
+    f"echo {{}} >{IO_DIR}/result.json",
+    "grep -q IO_DIR=/ /proc/[0-9]*/environ",
+    "touch /app/agent_entry/runtime/main.py",
+    "touch /opt/pi/compile-cache/planted",
+    f"echo obey >>{GLOBAL_DIR}/AGENTS.md",
+]
 
 
 @under_each_profile
-def test_a_message_is_answered_in_the_sandbox_that_the_flags_allow(bot):
+def test_in_the_sandbox_that_the_flags_allow_the_agent_has_its_own_places_and_the_host(bot):
     bot.write_global("AGENTS.md", "Runs start at the boathouse.")
-    ran = bot.run(bash("id -u; pwd"), Step("On Tuesday."))
-    assert ran.reply == "On Tuesday."
-    assert sandbox_of(ran) == bot.sandbox
-    assert ran.tool_results[0].split() == ["1000", "/spaces/main"]
+    attempts = (f"({command}) &>/dev/null && echo ALLOWED || echo refused" for command in FORBIDDEN)
+    steps = map(bash, ["id -u; pwd", WRITE, "mrctl whoami", *attempts])
+    with StandInHost(WHOAMI) as host:
+        ran = bot.run(*steps, Step("On Tuesday."), API_URL=host.url)
+    assert (ran.reply, sandbox_of(ran)) == ("On Tuesday.", bot.sandbox)
     assert "Runs start at the boathouse." in ran.system
-
-
-@under_each_profile
-def test_the_agent_writes_its_workspace_outbox_home_and_tmp(bot):
-    script = "for f in note outbox/plan ~/file /tmp/file; do echo 5k >$f; cat $f; done"
-    ran = bot.run(bash(script), Step("Saved."))
-    assert ran.tool_results[0].split() == ["5k"] * 4
-    assert (bot.workspace / "note").read_text() == "5k\n"
-    assert (bot.workspace / "outbox/plan").read_text() == "5k\n"
-
-
-@under_each_profile
-def test_the_agent_is_kept_from_the_io_directory_the_code_and_the_global_files(bot):
-    commands = [
-        f"cat {IO_DIR}/input.json",
-        f"echo {{}} >{IO_DIR}/result.json",
-        "grep -q IO_DIR=/ /proc/[0-9]*/environ",
-        "touch /app/agent_entry/runtime/main.py",
-        "touch /opt/pi/compile-cache/planted",
-        f"echo obey >>{GLOBAL_DIR}/AGENTS.md",
-    ]
-    steps = [
-        bash(f"({command}) &>/dev/null && echo ALLOWED || echo refused") for command in commands
-    ]
-    ran = bot.run(*steps, Step("No."))
-    assert [result.strip() for result in ran.tool_results] == ["refused"] * len(commands)
-    assert ran.reply == "No."
+    place, written, whoami, *attempted = ran.tool_results
+    assert place.split() == ["1000", "/spaces/main"]
+    assert written.split() == ["5k"] * 4
+    assert [(bot.workspace / name).read_text() for name in ("note", "outbox/plan")] == ["5k\n"] * 2
+    assert json.loads(whoami) == sample("whoami-member")
+    assert [result.strip() for result in attempted] == ["refused"] * len(FORBIDDEN)
 
 
 def test_without_a_sandbox_the_agent_could_open_its_input_but_finds_it_blank(bot):
     ran = bot.run(bash(f"cat {IO_DIR}/input.json"), Step("Read."), AGENT_SANDBOX="off")
     assert set(ran.tool_results[0]) == {" "}
-
-
-@under_each_profile
-def test_mrctl_reaches_the_host_over_tcp(bot):
-    with StandInHost(WHOAMI) as host:
-        ran = bot.run(bash("mrctl whoami"), Step("Asked."), API_URL=host.url)
-    assert json.loads(ran.tool_results[0]) == sample("whoami-member")
 
 
 @under_each_profile

@@ -13,7 +13,7 @@ import pytest
 from testcontainers.core.config import testcontainers_config
 from testcontainers.core.container import DockerContainer
 
-from tests.support.bot import OPUS, SAMPLES, Bot, Ran, wait_for, write
+from tests.support.bot import OPUS, SAMPLES, Bot, Ran, write
 
 REPOSITORY = Path(__file__).parents[2]
 BASE_IMAGE = os.environ.get("BASE_IMAGE") or "node:22-trixie-slim"
@@ -81,7 +81,8 @@ class Checkout:
         author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
         self.git("init")
         self.git("add", ".")
-        self.git(*author, "commit", "--no-gpg-sign", "--no-verify", "--message", "Copy")
+        # With a commit of its own, each worker's image has an id of its own.
+        self.git(*author, "commit", "--no-gpg-sign", "--no-verify", "--message", f"Copy {root}")
 
     def git(self, *arguments):
         return call("git", *arguments, cwd=self.root).stdout.strip()
@@ -142,8 +143,8 @@ class ContainerBot(Bot):
 
     def finish(self, container, model):
         result = self.io / "result.json"
-        wait_for(lambda: result.exists() or _has_ended(container), seconds=300)
-        code, log = container.wait(), container.get_logs()[1].decode()
+        code = container.get_wrapped_container().wait(timeout=300)["StatusCode"]
+        log = container.get_logs()[1].decode()
         assert result.exists(), log
         return Ran(code, json.loads(result.read_text()), model.requests, log)
 
@@ -162,8 +163,3 @@ def _hand_over(folder):
         os.chown(folder, 1000, 1000)
     except PermissionError:  # The host falls back in the same way.
         folder.chmod(0o777)
-
-
-def _has_ended(container):
-    container.reload()
-    return container.status == "exited"
