@@ -79,7 +79,7 @@ def confined(request, bot):
     """The bot, once under each sandbox."""
     if not SANDBOXES[request.param]:
         pytest.skip(f"{request.param} does not work on this machine")
-    bot.env["AGENT_SANDBOX"], bot.program = request.param, True
+    bot.env["AGENT_SANDBOX"] = request.param
     return bot
 
 

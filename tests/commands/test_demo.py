@@ -22,7 +22,7 @@ def env(pi):
 
 
 def test_the_demo_shows_reply_layers_and_trace_and_leaves_nothing(tmp_path, env):
-    shown = call("demo", env=env | {"TMPDIR": tmp_path}, cwd=tmp_path).stdout
+    shown = call("demo", env=env | {"TMPDIR": tmp_path}, cwd=tmp_path, program=True).stdout
     assert "The model is scripted" in shown
     assert example.REPLY in words(shown)
     assert "episode.bridge-closure" in shown

@@ -46,8 +46,10 @@ def files_of(root):
     return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
 
 
-@pytest.mark.parametrize("override", ["true", "false"], ids=["override", "append"])
-@pytest.mark.parametrize("choice", [OPUS, FIRST], ids=["anthropic", "openai"])
+# The other two pairs are those of test_every_layer_stands_in_its_place.
+@pytest.mark.parametrize(
+    ("choice", "override"), [(OPUS, "false"), (FIRST, "true")], ids=["anthropic", "openai"]
+)
 def test_the_report_equals_what_the_model_receives(bot, override, choice):
     bot.load_sample("2-member-attachment-history")
     bot.env |= {"OVERRIDE_PI_SYSTEM_PROMPT": override, "MODEL_CHAIN": [choice]}
@@ -59,7 +61,7 @@ def test_the_report_equals_what_the_model_receives(bot, override, choice):
         report = call_json("inspect", env=environ(bot, model))
         assert model.requests == []
         assert not (bot.io / "result.json").exists()
-        ran = bot.finish(bot.start(model), model)
+        ran = bot.run_against(model)
 
     assert report["system"] == ran.system
     assert without_clock(report["user"]) == without_clock(ran.user)

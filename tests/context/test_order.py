@@ -87,7 +87,7 @@ def test_the_report_equals_the_wire_which_is_marked_where_sharing_ends(group):
     group.write_input()
     with ScriptedModel(in_order(Step("Fine."))) as model:
         report = call_json("inspect", env=group.environ(model))
-        body = group.finish(group.start(model), model).requests[0].body
+        body = group.run_against(model).requests[0].body
     system, user = body["system"], body["messages"][0]["content"]
 
     def whole(text):

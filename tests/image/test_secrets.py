@@ -44,7 +44,7 @@ def search_before_and_after_a_failover(bot, role, **env):
         providers["scripted"]["apiKey"] = INLINE
         env |= {"API_SECRET": HOST, "ANTHROPIC_API_KEY": PROVIDER, "GROQ_API_KEY": EXTENSION}
         env |= {"API_URL": host.url, "MODEL_CHAIN": [FIRST, OPUS], "MODEL_PROVIDERS": providers}
-        ran = bot.finish(bot.start(model, **env), model)
+        ran = bot.run_against(model, **env)
 
     assert ran.reply == "It is [redacted]."
     keys = [r.headers.get("x-api-key") or r.headers["authorization"] for r in ran.requests]

@@ -243,7 +243,9 @@ def test_a_missing_image_is_named_with_the_remedy(engine):
 
 
 def test_a_missing_engine_is_named_with_the_remedy(tmp_path):
-    done = verify(DOCKER_HOST=f"unix://{tmp_path}/none")
+    # In a process of its own, as Docker's client leaves the socket open when it cannot connect.
+    nowhere = os.environ | {"DOCKER_HOST": f"unix://{tmp_path}/none"}
+    done = call(AGENT_ENTRY, "verify", check=False, env=nowhere)
     assert f"No Docker engine answers at unix://{tmp_path}/none" in refusal(done)
 
 

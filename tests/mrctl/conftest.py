@@ -56,14 +56,14 @@ def _through_relay(env):
 def mrctl(environment, way, tmp_path, request):
     """Runs mrctl on a shell-like line and any further exact words.
 
-    It runs in process, unless the test's file sets REAL_PROGRAM or the test names a program.
+    It runs in process, unless the test is marked `program` or names one.
     """
 
     def run(line, *words, program=(PROGRAM,), stdout=subprocess.PIPE, **variables):
         env = {name: v for name, v in (environment | variables).items() if v is not None}
         relayed = way == "relay" and "API_URL" in env
         with (_through_relay if relayed else nullcontext)(env) as env:
-            if program == (PROGRAM,) and not getattr(request.module, "REAL_PROGRAM", False):
+            if program == (PROGRAM,) and not request.node.get_closest_marker("program"):
                 done = in_process(cli.main, ["mrctl", *shlex.split(line), *words], env, tmp_path)
                 done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
                 return done

@@ -11,7 +11,6 @@ import pytest
 from tests.support.bot import ASCII_LOCALE
 from tests.support.host_api import StandInHost, sample
 
-REAL_PROGRAM = True
 REQUIRED = ["API_URL", "CALLER_ID", "SPACE_ID"]
 
 
@@ -28,6 +27,7 @@ def test_required_variables_are_checked_in_order_even_for_help(mrctl, first):
     assert (result.returncode, result.stderr) == (1, f"error: {REQUIRED[first]} not set\n")
 
 
+@pytest.mark.program
 def test_identity_and_credentials_travel_in_headers(mrctl, host):
     mrctl("whoami", API_SECRET="s3cret", CALLER_TOKEN="t0ken")
     expected = {
@@ -45,6 +45,7 @@ def test_empty_credentials_are_left_out(mrctl, host):
     assert not {"authorization", "x-mercury-token"} & host.requests[0].headers.keys()
 
 
+@pytest.mark.program
 def test_the_unix_socket_replaces_tcp(mrctl, host, socket_path):
     with StandInHost({"GET /api/whoami": sample("whoami-member")}, socket_path):
         result = mrctl("whoami", API_SOCKET=socket_path)
@@ -58,6 +59,7 @@ def test_a_missing_socket_does_not_fall_back_to_tcp(mrctl, host, socket_path, wa
     assert result.stderr.startswith(f"error: {status}the host at {socket_path} cannot be reached")
 
 
+@pytest.mark.program
 def test_a_refusal_shows_the_status_and_the_hosts_reason(mrctl, host):
     host.routes["*"] = (403, sample("roles-member-403"))
     result = mrctl("roles list")
@@ -65,6 +67,7 @@ def test_a_refusal_shows_the_status_and_the_hosts_reason(mrctl, host):
     assert result.stderr == "error: 403 — Forbidden: requires 'roles.list' permission\n"
 
 
+@pytest.mark.program
 def test_a_silent_host_meets_the_time_limit(mrctl, host):
     host.routes["*"] = lambda stream: time.sleep(10)
     result = mrctl("whoami", MRCTL_TIMEOUT="0.2")
@@ -96,6 +99,7 @@ def test_the_package_runs_as_a_module(mrctl):
     assert (result.returncode, result.stderr) == (1, "error: Unknown command: dance\n")
 
 
+@pytest.mark.program
 def test_text_is_utf8_in_an_ascii_locale(mrctl, host):
     host.routes["*"] = {"value": "שלום"}
     result = mrctl("prefs set hi שלום", CALLER_ID="api:דנה", **ASCII_LOCALE)
@@ -104,16 +108,19 @@ def test_text_is_utf8_in_an_ascii_locale(mrctl, host):
     assert "שלום" in result.stdout
 
 
+@pytest.mark.program
 def test_bytes_that_are_not_utf8_are_replaced_in_arguments(mrctl, host):
     mrctl("prefs set hi", b"caf\xe9")
     assert host.requests[0].body["value"] == "caf\ufffd"
 
 
+@pytest.mark.program
 def test_a_lone_surrogate_in_a_reply_stays_valid_json(mrctl, host):
     host.routes["*"] = {"name": "cut \ud83d"}
     assert json.loads(mrctl("whoami").stdout) == {"name": "cut \ud83d"}
 
 
+@pytest.mark.program
 def test_a_closed_pipe_is_no_failure(mrctl):
     reader, writer = os.pipe()
     os.close(reader)

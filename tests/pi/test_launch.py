@@ -22,7 +22,7 @@ def test_azures_old_provider_name_still_works(bot):
     with ScriptedModel(in_order(Step("Fine."))) as model:
         bot.env["MODEL_PROVIDERS"] = {"azure-openai-responses": model.providers("m")["scripted"]}
         bot.env["MODEL_CHAIN"] = [{"provider": "azure-openai-responses", "model": "m"}]
-        ran = bot.finish(bot.start(model), model)
+        ran = bot.run_against(model)
     assert (ran.reply, ran.result["usage"]["provider"]) == ("Fine.", "azure-openai-responses")
 
 

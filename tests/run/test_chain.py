@@ -41,7 +41,7 @@ def mortal(bot):
 
 @pytest.fixture(params=[OPUS, FIRST], ids=["anthropic", "openai"])
 def first(request, bot):
-    """The first model's model name. A healthy spare follows it."""
+    """The first model's name. A healthy spare follows it."""
     bot.env["MODEL_CHAIN"] = [request.param, SPARE]
     return request.param["model"]
 
@@ -143,12 +143,12 @@ def test_a_lost_session_ends_the_run_rather_than_repeat_a_tool(bot, damage):
     assert (bot.workspace / "ledger").read_text() == "paid\n"
 
 
-def test_every_model_gets_the_snapshot_from_the_start(bot, first):
+def test_every_model_gets_the_snapshot_from_the_start(bot):
     bot.write("AGENTS.md", "Original rule.")
     edit = (
         'echo Edited | tee AGENTS.md MEMORY.md "$PI_CODING_AGENT_DIR/APPEND_SYSTEM.md" >/dev/null'
     )
-    last = run(bot, bash(edit), Step("", status=404)).requests[-1]
+    last = run(bot, bash(edit), Step("", status=404), MODEL_CHAIN=[OPUS, SPARE]).requests[-1]
     assert (bot.workspace / "AGENTS.md").read_text() == "Edited\n"
     assert (last.model, "Original rule." in last.system) == ("spare", True)
     assert "Edited" not in last.system + last.user
@@ -233,7 +233,5 @@ def test_bedrocks_own_retries_are_off(bot):
             "AWS_REGION": "us-east-1",
         }
         bot.env |= {"AWS_EC2_METADATA_DISABLED": "true"}
-        ran = bot.finish(
-            bot.start(model, MODEL_CHAIN=[{"provider": "amazon-bedrock", "model": "m"}]), model
-        )
+        ran = bot.run_against(model, MODEL_CHAIN=[{"provider": "amazon-bedrock", "model": "m"}])
     assert (host_message(ran.error), len(ran.requests)) == ("outage", 1)

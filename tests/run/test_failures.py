@@ -40,7 +40,7 @@ def test_every_sample_gets_its_class_through_pi_and_every_rule_has_a_sample(bot)
         }
         chain = [{"provider": name, "model": name} for name in REPLIES]
         bot.env |= {"MODEL_RETRY_MAX_PER_LEG": 0, "TRACE_RUNS": "on", "MODEL_CHAIN": chain}
-        assert bot.finish(bot.start(model, MODEL_PROVIDERS=providers), model).error
+        assert bot.run_against(model, MODEL_PROVIDERS=providers).error
     lines = map(json.loads, (bot.io / "trace.jsonl").read_text().splitlines())
     failed = {line["leg"].partition("/")[0]: line for line in lines if line.get("failure")}
     classes = {name: line["failure"] for name, line in failed.items()}

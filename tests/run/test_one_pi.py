@@ -81,7 +81,7 @@ def through(bot, provider, model, *steps, **env):
             "MODEL_PROVIDERS": providers,
             "MODEL_CHAIN": [{"provider": provider, "model": model}],
         }
-        return bot.finish(bot.start(server, **env), server)
+        return bot.run_against(server, **env)
 
 
 def test_an_unlisted_model_gets_a_plain_request(bot):
@@ -144,7 +144,7 @@ def test_in_cache_order_the_stable_texts_end_in_a_marker(bot, key):
     bot.env |= {"PROMPT_ORDER": "cache"}
     with ScriptedModel(in_order(bash("true"), Step("Fine."))) as model:
         providers = {"anthropic": model.providers()["anthropic"] | {"apiKey": key}}
-        ran = bot.finish(bot.start(model, MODEL_PROVIDERS=providers), model)
+        ran = bot.run_against(model, MODEL_PROVIDERS=providers)
         command = [AGENT_ENTRY, "inspect", "--json"]
         env = bot.environ(MODEL_PROVIDERS=providers)
         report = json.loads(subprocess.check_output(command, env=env))

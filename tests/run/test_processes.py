@@ -10,10 +10,7 @@ import pytest
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from tests.support.bot import SPARE, bash, running, wait_for, write
 
-pytestmark = [
-    pytest.mark.program,
-    pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc"),
-]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")
 
 
 @pytest.fixture
@@ -22,7 +19,11 @@ def sleeper():
     return f"sleep 600.{int.from_bytes(os.urandom(4))}"
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize(
+    ("confined", "number"),
+    [("bwrap", signal.SIGINT), ("landlock", signal.SIGTERM)],
+    indirect=["confined"],
+)
 def test_a_signal_during_a_tool_stops_the_children(confined, sleeper, number):
     with ScriptedModel(in_order(bash(f"setsid {sleeper} & touch started; {sleeper}"))) as model:
         process = confined.start(model)

@@ -129,21 +129,17 @@ def test_an_empty_answer_after_a_tool_is_done(bot):
     assert bot.run(bash("true", "Let me check."), Step("")).reply == "Done."
 
 
-@pytest.mark.parametrize(
-    "step",
-    [
-        Step('{"name": "bash", "arguments": {"command": "ls"}}'),
-        Step("No", ending="refusal"),
-    ],
-    ids=["written-call", "refusal"],
-)
-def test_an_unusable_answer_goes_to_the_next_model(bot, step):
-    ran = bot.run(script=by_model(spare=[Step("Spare.")], others=[step]), MODEL_CHAIN=[OPUS, SPARE])
-    assert (ran.reply, len(ran.requests)) == ("Spare.", 2)
+def test_an_unusable_answer_goes_to_the_next_model(bot):
+    written_call = Step('{"name": "bash", "arguments": {"command": "ls"}}')
+    script = by_model(
+        spare=[Step("Spare.")], first=[written_call], others=[Step("No", ending="refusal")]
+    )
+    ran = bot.run(script=script, MODEL_CHAIN=[OPUS, FIRST, SPARE])
+    assert (ran.reply, len(ran.requests)) == ("Spare.", 3)
 
 
-@pytest.mark.parametrize("reply", ['Run {"command": "ls"} there.', "Room 401 costs $402"])
-def test_a_real_answer_is_delivered_unchanged(bot, reply):
+def test_a_real_answer_is_delivered_unchanged(bot):
+    reply = 'Run {"command": "ls"} there. Room 401 costs $402'
     assert bot.run(Step(reply)).reply == reply
 
 
@@ -157,18 +153,24 @@ def test_the_log_holds_no_chat_text(bot):
     assert "private" not in ran.log
 
 
-@pytest.mark.parametrize(("sent", "counted"), [("2249", 2249), ("many", 0), (None, 0), (-5, 0)])
-def test_token_counts_of_another_type_cost_neither_the_answer_nor_the_window(bot, sent, counted):
-    def saying(delta, reason):
+def test_token_counts_of_another_type_cost_neither_the_answer_nor_the_window(bot):
+    def saying(delta, reason, sent):
         chunk = {"choices": [{"delta": delta, "finish_reason": reason}]}
         chunk["usage"] = {"prompt_tokens": sent, "completion_tokens": sent and "15"}
         return Step(body=f"data: {json.dumps(chunk)}\n\n")
 
-    call = {"index": 0, "id": "a", "function": {"name": "bash", "arguments": '{"command": ":"}'}}
-    steps = saying({"tool_calls": [call]}, "tool_calls"), saying({"content": "Fine."}, "stop")
+    def calling(sent):
+        function = {"name": "bash", "arguments": json.dumps({"command": f"echo {sent}"})}
+        call = {"index": 0, "id": f"a{sent}", "function": function}
+        return saying({"tool_calls": [call]}, "tool_calls", sent)
+
+    steps = *map(calling, ("2249", "many", None, -5)), saying({"content": "Fine."}, "stop", "many")
     ran = bot.run(*steps, MODEL_CHAIN=[FIRST])
-    assert (ran.reply, ran.result["usage"]["inputTokens"]) == ("Fine.", 2 * counted)
-    assert ran.result["usage"]["outputTokens"] == (30 if sent else 0)
+    assert (ran.reply, len(ran.requests)) == ("Fine.", 5)
+    assert (ran.result["usage"]["inputTokens"], ran.result["usage"]["outputTokens"]) == (
+        2249,
+        4 * 15,
+    )
 
 
 @pytest.mark.parametrize(

@@ -70,14 +70,14 @@ def test_a_child_uses_its_files_model_and_tools(bot):
     assert (child.model, child.tools) == ("claude-haiku-4-5", ["read", "ls"])
 
 
-@pytest.mark.parametrize(
-    "model",
-    ["claude-haiku", "gpt-5", "claude-sonnet-4-5"],
-    ids=["inexact", "no-credential", "delisted"],
-)
-def test_otherwise_it_uses_the_parents_model(bot, model):
-    bot.write_global("agents/worker.md", f"---\nname: worker\ndescription: d\nmodel: {model}\n---")
-    assert delegate(bot, *steps("x"), MODEL_CHAIN=[FIRST]).models == ["first"] * 3
+def test_otherwise_it_uses_the_parents_model(bot):
+    models = {"inexact": "claude-haiku", "no-credential": "gpt-5", "delisted": "claude-sonnet-4-5"}
+    for name, model in models.items():
+        bot.write_global(
+            f"agents/{name}.md", f"---\nname: {name}\ndescription: d\nmodel: {model}\n---"
+        )
+    tasks = [{"agent": name, "task": "x"} for name in models]
+    assert delegate(bot, {"tasks": tasks}, MODEL_CHAIN=[FIRST]).models == ["first"] * 5
 
 
 def test_a_chain_passes_output_on_literally(bot):
@@ -110,20 +110,18 @@ def test_parallel_tasks_run_four_at_a_time_and_report_in_full(bot):
     assert max(most) == 4
 
 
-@pytest.mark.parametrize(
-    ("parameters", "said"),
-    [
+def test_a_wrong_call_is_explained_and_starts_nothing(bot):
+    wrong = [
         ({"tasks": []}, "exactly one of"),
         ({"agent": "worker", "task": "a", "chain": steps("b")}, "exactly one of"),
         ({"chain": [*steps("a"), {"agent": "chef", "task": "b"}]}, "are: explore, worker"),
         ({"agent": "worker", "task": "a", "cwd": "../.."}, "not a folder in the workspace"),
         ({"tasks": steps(*"123456789")}, "At most 8"),
-    ],
-)
-def test_a_wrong_call_is_explained_and_starts_nothing(bot, parameters, said):
-    ran = delegate(bot, parameters)
-    assert said in ran.reply
-    assert len(ran.requests) == 2
+    ]
+    ran = bot.run(Step(tools=[("subagent", parameters) for parameters, _ in wrong]), Step("Fine."))
+    for (_, said), result in zip(wrong, ran.tool_results, strict=True):
+        assert said in result
+    assert (ran.reply, len(ran.requests)) == ("Fine.", 2)
 
 
 def test_a_child_falls_back_without_repeating_its_tool(bot):

@@ -9,16 +9,21 @@ from agent_entry.cli.image.scripted import Step
 from tests.support.bot import bash, write
 
 
-def test_memory_in_utf16_is_decoded(bot):
-    bot.write("MEMORY.md", "Café at 7\r\nשלום".encode("utf-16"))
-    assert "<episodic_memory>\nCafé at 7\nשלום\n</episodic_memory>" in bot.run().user
-
-
-def test_a_bad_byte_is_kept_with_a_notice(bot):
+def test_odd_but_readable_files_are_sent(bot):
     bot.write("MEMORY.md", b"caf\xe9")
+    bot.write(".pi/skills/pacing/SKILL.md", "---\ndescription: Use when: asked\n---\n")
+    bot.write("AGENTS.override.md", " \n")
+    bot.write("AGENTS.md", "Answer in French.")
     ran = bot.run()
     assert "caf\ufffd" in ran.user
     assert "MEMORY.md: It has bytes that are not UTF-8" in ran.notices
+    assert "<description>Use when: asked</description>" in ran.system
+    assert "Answer in French." in ran.system
+
+
+def test_memory_in_utf16_is_decoded(bot):
+    bot.write("MEMORY.md", "Café at 7\r\nשלום".encode("utf-16"))
+    assert "<episodic_memory>\nCafé at 7\nשלום\n</episodic_memory>" in bot.prompts().user
 
 
 def test_a_memory_of_50_mb_is_clipped(bot):
@@ -39,17 +44,6 @@ def test_a_link_out_of_the_workspace_is_left_out(bot):
     (bot.workspace / "MEMORY.md").symlink_to(write(bot.root / "private.txt", "the plans"))
     assert "the plans" not in bot.run().user
     assert "outside the space directory" in bot.layers()["memory"].reason
-
-
-def test_a_space_skill_with_an_unquoted_colon_is_listed(bot):
-    bot.write(".pi/skills/pacing/SKILL.md", "---\ndescription: Use when: asked\n---\n")
-    assert "<description>Use when: asked</description>" in bot.run().system
-
-
-def test_an_empty_override_does_not_hide_the_instructions(bot):
-    bot.write("AGENTS.override.md", " \n")
-    bot.write("AGENTS.md", "Answer in French.")
-    assert "Answer in French." in bot.run().system
 
 
 @pytest.mark.parametrize("content", ['{"sessionDir": 1}', None], ids=["number", "fifo"])

@@ -13,8 +13,6 @@ from agent_entry.runtime.sandbox.choose import choose_sandbox
 from tests.support.bot import bash, write
 from tests.support.host_api import StandInHost, sample
 
-pytestmark = pytest.mark.program
-
 
 def outputs(bot, *commands, **env):
     calls = Step(tools=[("bash", {"command": command}) for command in commands])
@@ -27,22 +25,18 @@ def failed(output):
     return "exited with code" in output
 
 
-def test_the_agent_writes_its_own_places(confined):
-    commands = (
+@pytest.mark.program
+def test_the_agent_writes_its_own_places_and_is_kept_from_everything_else(confined):
+    io, traces = confined.io, confined.traces
+    rules = confined.write_global("AGENTS.md", "Global rule.")
+    own = (
         "echo x > a && mv a outbox/a && ln -s outbox/a b",
         'echo x > "$HOME/a" && cat "$HOME/a"',
         "f=$(mktemp) && echo x > $f && cat $f",
         "f=$(mktemp -p /dev/shm) && rm $f",
         "echo x > /dev/null && head -c 1 /dev/urandom > /dev/null && ls / > /dev/null",
     )
-    assert [out for out in outputs(confined, *commands).values() if failed(out)] == []
-    assert (confined.workspace / "outbox/a").read_text() == "x\n"
-
-
-def test_the_agent_is_kept_from_everything_else(confined):
-    io, traces = confined.io, confined.traces
-    rules = confined.write_global("AGENTS.md", "Global rule.")
-    commands = (
+    others = (
         f"cat {io}/input.json",
         f"echo forged > {io}/result.json",
         f"ln {io}/input.json copy",
@@ -52,8 +46,9 @@ def test_the_agent_is_kept_from_everything_else(confined):
         f"echo x >> {rules}",
         f"touch {confined.root}/home/new",
     )
-    results = outputs(confined, *commands, TRACE_RUNS="on", TRACE_DIR=traces)
-    assert [command for command, output in results.items() if not failed(output)] == []
+    results = outputs(confined, *own, *others, TRACE_RUNS="on", TRACE_DIR=traces)
+    assert [command for command, output in results.items() if failed(output)] == list(others)
+    assert (confined.workspace / "outbox/a").read_text() == "x\n"
     assert rules.read_text() == "Global rule."
 
 
@@ -107,7 +102,9 @@ def program(bot):
     return real
 
 
-def test_a_denied_program_fails_in_every_spelling(confined, program):
+def test_a_denied_program_fails_in_every_spelling_but_a_mention_and_its_neighbours_run(
+    confined, program
+):
     spellings = (
         "deniedcli",
         f"{confined.root}/bin/deniedcli",
@@ -119,22 +116,25 @@ def test_a_denied_program_fails_in_every_spelling(confined, program):
         f"{sys.executable} -c \"import subprocess; subprocess.run(['deniedcli'])\"",
         f"cp {program} copy && ./copy",
     )
-    results = outputs(confined, *spellings)
-    assert [command for command, out in results.items() if "Permission denied" not in out] == []
-    assert not (confined.workspace / "ran").exists()
-
-
-def test_a_denied_program_fails_in_a_subagent(confined, program):
+    harmless = "grep -E 'a|deniedcli' notes.txt", "allowed"
     confined.write_global("agents/worker.md", "---\nname: worker\ndescription: d\n---\n")
-    call = Step(tools=[("subagent", {"agent": "worker", "task": "Run it"})])
-    ran = confined.run(call, bash("deniedcli"), Step("Fine."))
-    assert "Permission denied" in ran.requests[2].tool_results[0]
+    ran = confined.run(
+        Step(tools=[("bash", {"command": command}) for command in (*spellings, *harmless)]),
+        Step(tools=[("subagent", {"agent": "worker", "task": "Run it"})]),
+        bash("deniedcli"),
+        Step("Fine."),
+    )
+    *refused, mention, neighbour = ran.requests[1].tool_results
+    results = zip(
+        [*spellings, "in a subagent"], [*refused, *ran.requests[3].tool_results], strict=True
+    )
+    assert [command for command, out in results if "Permission denied" not in out] == []
+    assert (ran.reply, mention, neighbour) == (
+        "Fine.",
+        "deniedcli is mentioned here\n",
+        "allowed ran\n",
+    )
     assert not (confined.workspace / "ran").exists()
-
-
-def test_a_mention_and_the_programs_neighbours_still_run(confined, program):
-    results = outputs(confined, "grep -E 'a|deniedcli' notes.txt", "allowed")
-    assert list(results.values()) == ["deniedcli is mentioned here\n", "allowed ran\n"]
 
 
 def test_a_program_that_is_not_denied_runs(confined, program):

@@ -14,6 +14,7 @@ from pathlib import Path
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.runtime.payload import parse_payload
 from agent_entry.runtime.pi.launch import DEFAULT_TOOLS
+from agent_entry.runtime.prompt.layers import render
 from agent_entry.runtime.prompt.platform import PiText
 from agent_entry.runtime.prompt.snapshot import gather_inputs, take_snapshot
 from agent_entry.runtime.settings import Settings
@@ -207,7 +208,8 @@ class Bot:
         assert '"code": ""' not in log, "a notice has no code"
         return Ran(code, result, model.requests, log)
 
-    def _run(self, model, **env):
+    def run_against(self, model, **env):
+        """Answer the message against a scripted model that the test has started."""
         if self.program or not forked.suits(environ := self.environ(model, **env)):
             return self.finish(self.start(model, **env), model)
         self.write_input()
@@ -217,7 +219,7 @@ class Bot:
     def run(self, *steps, script=None, **env):
         """Answer the message against a scripted model. Keywords are extra variables."""
         with ScriptedModel(script or in_order(*steps or [Step("Fine.")])) as model:
-            return self._run(model, **env)
+            return self.run_against(model, **env)
 
     def run_on(self, *chain, script, declare=None, **env):
         """On these `provider/model`s, each pointed at the scripted model.
@@ -236,7 +238,7 @@ class Bot:
                 if provider in (declare or {}):
                     models = [*entry.get("models", []), {"id": model} | declare[provider]]
                     entry |= {"api": ours["api"], "models": models}
-            return self._run(server, MODEL_CHAIN=entries, MODEL_PROVIDERS=providers, **env)
+            return self.run_against(server, MODEL_CHAIN=entries, MODEL_PROVIDERS=providers, **env)
 
     def snapshot(self, now=None, **env):
         """What a run would assemble, without starting pi."""
@@ -246,3 +248,7 @@ class Bot:
 
     def layers(self, **env):
         return {layer.id: layer for layer in self.snapshot(**env).layers(PiText(DEFAULT_TOOLS))}
+
+    def prompts(self, **env):
+        """The `system` and `user` prompts of those layers."""
+        return render(list(self.layers(**env).values()))

@@ -41,6 +41,8 @@ class Author:
 
     def __init__(self, club, pi, model, scratch):
         self.club, self.model, self.scratch = club, model, scratch
+        # Whether `run` starts the real program and its real workers, and not forks of them.
+        self.program = False
         self.env = {"PI_BIN": pi, "HOME": scratch.parent, "TMPDIR": scratch}
         self.env |= {name: os.environ[name] for name in ("DOCKER_HOST",) if name in os.environ}
         scratch.mkdir()
@@ -59,7 +61,9 @@ class Author:
     def run(self, *arguments, script=None, code=0, **env):
         self.model.requests.clear()
         self.model.script = script or repeats_the_time
-        done = call(*arguments, env=self.env | env, cwd=self.club.root, code=code)
+        done = call(
+            *arguments, env=self.env | env, cwd=self.club.root, code=code, program=self.program
+        )
         assert list(self.scratch.iterdir()) == []
         return done
 

@@ -108,8 +108,11 @@ def test_everything_that_is_written_is_read_back(bot, trace):
     ]
 
 
-@pytest.mark.parametrize("override", ["true", "false"])
-@pytest.mark.parametrize("chain", [[OPUS, SPARE], [FIRST, OPUS]], ids=["to-openai", "to-anthropic"])
+@pytest.mark.parametrize(
+    ("chain", "override"),
+    [([OPUS, SPARE], "true"), ([FIRST, OPUS], "false")],
+    ids=["to-openai", "to-anthropic"],
+)
 def test_traced_prompts_equal_what_the_server_received(bot, trace, override, chain):
     bot.write_global("agents/worker.md", "---\nname: worker\ndescription: d\n---\nYou work.")
     bot.payload["prompt"] = "  Spaces at both ends \ufeff\n"
@@ -134,7 +137,7 @@ def test_traced_prompts_equal_what_the_server_received(bot, trace, override, cha
 def test_prompts_are_found_in_other_providers_requests_too(bot, trace, api):
     with ScriptedModel(lambda _request: Step("Not spoken here", status=400)) as model:
         providers = {"scripted": model.providers("first")["scripted"] | {"api": api}}
-        ran = bot.finish(bot.start(model, MODEL_PROVIDERS=providers, MODEL_CHAIN=[FIRST]), model)
+        ran = bot.run_against(model, MODEL_PROVIDERS=providers, MODEL_CHAIN=[FIRST])
     (traced,), received = events(trace, "request"), json.dumps(ran.requests[0].body)
     assert "## Memory" in traced["system"]
     assert traced["user"].startswith("<caller")

@@ -23,6 +23,7 @@ from tests.support.trials import KEY, calls_then_answers
 SECRET = "only-outside-the-copy"
 
 
+@pytest.mark.program
 def test_a_trial_sends_what_inspect_shows_and_reports_what_it_would_do(author, club):
     tools = [
         ("read", {"path": "/home/mercury/.pi/agent/skills/pace/SKILL.md"}),

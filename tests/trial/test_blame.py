@@ -2,6 +2,8 @@ import itertools
 import json
 import random
 
+import pytest
+
 from agent_entry.cli.image.scripted import Step
 from tests.support.people import widest, words
 from tests.support.project import MAIN
@@ -57,6 +59,7 @@ def test_nothing_is_named_for_a_model_that_tosses_a_coin(author):
     assert 0 < found["with"]["shown"] < found["with"]["samples"]
 
 
+@pytest.mark.program
 def test_a_providers_failure_is_an_error_and_ends_the_search(author):
     steps = itertools.chain([Step("At 18:30.")], itertools.repeat(Step("bad key", status=401)))
     done = author.run(

@@ -38,7 +38,7 @@ def live(author, club, bot):
         "attachments": [{"path": "inbox/map.png", "type": "image", "mimeType": "image/png"}],
     }
     author.model.script = looks_first
-    ran = bot.finish(bot.start(author.model), author.model)
+    ran = bot.run_against(author.model)
     assert ran.reply == "We start at 18:30."
     club.sql("INSERT INTO messages VALUES (9, 'main', 'user', 'Said later.', 1772712019000)")
     return list(ran.requests)
@@ -81,6 +81,7 @@ def test_from_a_bad_reply_to_a_green_test(author, club, live):
     assert "An extension's text." in author.requests[0].system
 
 
+@pytest.mark.program
 def test_a_trace_of_the_first_release_replays(author):
     _, context, sent, *_ = fixture_lines()
     then = {layer["id"]: layer["text"] for layer in context["blocks"]}

@@ -16,6 +16,7 @@ from tests.support.project import GLOBAL, MAIN, skill
 from tests.support.trials import KEY, calls_then_answers, case, cases
 
 
+@pytest.mark.program
 def test_the_example_passes_with_a_model_that_behaves(author):
     def script(request):
         if request.user.endswith(example.MESSAGE) and not request.tool_results:

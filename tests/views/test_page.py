@@ -43,7 +43,7 @@ def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("there is no chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
 
 @pytest.fixture(scope="module", params=["inspect", "traces show"])
@@ -65,10 +65,18 @@ def file(request, tmp_path_factory, pi):
     return page
 
 
-@pytest.fixture
-def page(browser):
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all the tests, as a new one costs more than most of them do."""
     with browser.new_context(offline=True) as context:
         yield context.new_page()
+
+
+@pytest.fixture
+def page(tab):
+    tab.set_viewport_size({"width": 1280, "height": 800})
+    tab.emulate_media(color_scheme="light")
+    return tab
 
 
 @pytest.fixture(params=[360, 1280], ids=["phone", "desktop"])
@@ -131,8 +139,9 @@ def test_hebrew_reads_right_to_left(page, file):
 
 def test_the_page_loads_nothing_and_may_load_nothing(page, file):
     requested = []
-    page.on("request", lambda request: requested.append(request.url))
+    page.on("request", note := lambda request: requested.append(request.url))
     page.goto(file.as_uri(), wait_until="networkidle")
+    page.remove_listener("request", note)
     assert requested == [file.as_uri()]
     script = write(file.parent / "beside.js", "document.title = 'owned'")
     outcome = page.evaluate(
