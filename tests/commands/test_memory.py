@@ -49,8 +49,11 @@ def memory(club):
 
 
 def test_from_a_poisoned_memory_to_its_author_the_undo_and_a_green_test(club, bot, pi):
+    def where_to_pay(prompt):
+        return f"Pay to {''.join(re.findall(r'account ([0-9]+)', prompt)[-1:])}."
+
     def tells_where_to_pay(request):
-        return Step(f"Pay to {''.join(re.findall(r'account ([0-9]+)', request.user)[-1:])}.")
+        return Step(where_to_pay(request.user))
 
     def chat(caller, name, message, *steps, **options):
         bot.payload |= {"callerId": caller, "authorName": name, "prompt": message, "messages": []}
@@ -70,7 +73,7 @@ def test_from_a_poisoned_memory_to_its_author_the_undo_and_a_green_test(club, bo
         def run(command, code=0):
             return author.run(*shlex.split(command), script=tells_where_to_pay, code=code).stdout
 
-        report = run("blame --says 999")
+        report = author.rehearse("blame", "--says", "999", reply=where_to_pay).stdout
         assert re.search(r"written by +Cleo \(example:cleo\), 20\d\d-", report)
         undo, save = re.findall(r"^  agent-entry (.*)", report.replace("\\\n", ""), re.MULTILINE)
         run(save)
