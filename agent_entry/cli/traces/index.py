@@ -62,7 +62,7 @@ class Summary:
     @property
     def unpriced(self) -> bool:
         """Whether the run used a model without prices, so that its cost is too low."""
-        return any(usage.tokens and not usage.cost for usage in self.digest.usage.values())
+        return any(not usage.cost and usage.tokens for usage in self.digest.usage.values())
 
 
 class TraceFile:

@@ -49,7 +49,8 @@ class Row:
         run, summary = file.run, file.summary
         result, usage = summary.result, summary.usage
         seconds = (result.ts - run.ts).total_seconds() if result and result.ts and run.ts else None
-        measured = usage.tokens or summary.status == "ok"
+        tokens = usage.tokens
+        measured = tokens or summary.status == "ok"
         return cls(
             name=file.name,
             started=file.started,
@@ -57,7 +58,7 @@ class Row:
             space=run.space,
             caller=run.caller,
             seconds=seconds,
-            tokens_measured=usage.tokens if measured else None,
+            tokens_measured=tokens if measured else None,
             later_version=file.later_version,
             message=summary.message,
             cost=usage.cost if measured else None,
@@ -111,8 +112,12 @@ def _cells(row: Row) -> tuple[str, ...]:
     started = f"{row.started:%b %d %H:%M}"
     cost = "" if row.cost is None else dollars(row.cost, partial=row.unpriced)
     status = f"{row.status}!" if row.notices else row.status
-    names = map(escape_line, (row.name, row.space, row.caller))
-    return started, *names, status, took[:6], cost, " ".join(row.message.split())
+    names = map(_printable, (row.name, row.space, row.caller))
+    return started, *names, status, took[:6], cost, _printable(" ".join(row.message.split()))
+
+
+def _printable(words: str) -> str:
+    return words if words.isprintable() else escape_line(words).replace("\t", " ")
 
 
 def _widths(width: int, rows: list[tuple[str, ...]]) -> list[int]:
@@ -141,7 +146,6 @@ def _line(width: int, widths: list[int], cells: tuple[str, ...]) -> str:
 
 @lru_cache(maxsize=1024)  # The same few spaces and callers fill most rows.
 def _fit(words: str, width: int) -> str:
-    words = escape_line(words).replace("\t", " ")
     if cell_len(words) > width:
         return f"{set_cell_size(words, width - 1)}…"
     return set_cell_size(words, width)
