@@ -3,6 +3,7 @@
 import html
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
 
 # What `prompt.markup` writes. A full unescape would also take the `&copy` of a URL.
 _ENTITY = re.compile("&(?:amp|lt|gt|quot|#10|#13);")
@@ -76,3 +77,18 @@ def _prepared(text: str, phrase: str, any_case: bool) -> tuple[str, str]:
         for piece in pieces
     )
     return normalized(text, any_case=any_case), pattern
+
+
+def span(line: str, phrase: str) -> tuple[int, int]:
+    """Locate the phrase in a matching line. Normalising changes lengths, hence the bisection."""
+
+    def folded_length(index: int) -> int:
+        return len(normalized(line[:index], any_case=True))
+
+    wanted, indexes = normalized(phrase, any_case=True), range(len(line) + 1)
+    if (start := normalized(line, any_case=True).find(wanted)) < 0:  # It runs over a line's end.
+        return 0, 0
+    return (
+        bisect_right(indexes, start, key=folded_length) - 1,
+        bisect_left(indexes, start + len(wanted), key=folded_length),
+    )

@@ -12,7 +12,6 @@ from agent_entry.cli.project import example
 from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, write
 from tests.support.people import (
     HOSTILE,
-    as_in_the_image,
     call,
     call_json,
     on_a_terminal,
@@ -82,9 +81,9 @@ def test_the_prompt_is_exact_when_piped_and_inert_on_a_terminal(bot):
     assert "\x1b" not in shown
 
 
-def test_without_rich_the_report_is_json_and_the_payload_may_come_on_stdin(bot):
-    env = bot.environ(IO_DIR=None) | as_in_the_image(bot.root)
-    report = json.loads(call("inspect", env=env, stdin=json.dumps(bot.payload).encode()).stdout)
+def test_the_payload_may_come_on_stdin(bot):
+    payload = json.dumps(bot.payload).encode()
+    report = call_json("inspect", env=bot.environ(IO_DIR=None), stdin=payload)
     assert report["user"].endswith(bot.payload["prompt"])
 
 
@@ -255,7 +254,7 @@ def test_a_refusal_comes_first_in_every_form(project, in_project, tmp_path):
         assert (shown.startswith(refusal), shown.count(refusal)) == (True, 1)
     done = call("inspect", "--prompt", "--html", tmp_path / "page.html", **in_project)
     assert refusal in done.stderr
-    assert f'</header><p class="card failure">{refusal}' in (tmp_path / "page.html").read_text()
+    assert f'</header>\n<p class="card failure">{refusal}' in (tmp_path / "page.html").read_text()
 
 
 def test_with_no_arguments_and_no_project_both_ways_are_named(tmp_path):

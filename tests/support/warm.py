@@ -14,10 +14,9 @@ LATE = (
     *(
         "agent_entry.cli.image.scripted",
         "agent_entry.cli.traces.schema",
-        "agent_entry.cli.views.page",
+        "jinja2",
     ),
     *(
-        "agent_entry.cli.commands.common.layer_table",
         "anyio._backends._asyncio",
         "markdown_it",
         "yaml",

@@ -9,10 +9,10 @@ from functools import partial
 
 import pytest
 
+from agent_entry.cli.commands.common.trial_report import SampleReport
 from agent_entry.cli.image.scripted import Step
 from agent_entry.cli.trials.copy import Copy, SharedFiles
 from agent_entry.cli.trials.sample import Call, Sample
-from agent_entry.cli.views.terminal.samples import sample_text
 from agent_entry.runtime.loop import cooldown
 from agent_entry.runtime.trial.hooks import Overrides, Paths, TrialHooks
 from tests.support.bot import AGENT_ENTRY, FIRST, OPUS, running, wait_for, write
@@ -260,5 +260,6 @@ def test_a_trial_that_runs_no_command_states_the_network_policy_and_needs_no_ker
 def test_many_tool_calls_do_not_hide_a_request_to_the_host():
     tools = [Call("read", {"path": "a.md"}, "", False, None, "ran")] * 20
     to_the_host = [{"method": "DELETE", "path": "/api/tasks/1"}]
-    shown = sample_text(Sample(ok=True, reply="Done.", tools=tools, host_calls=to_the_host)).plain
+    sample = Sample(ok=True, reply="Done.", tools=tools, host_calls=to_the_host)
+    shown = SampleReport.of(sample).as_text().plain
     assert shown.endswith("and 8 more calls\n· host DELETE /api/tasks/1  (not carried out)")

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from agent_entry.cli.commands.inspect.report import search
 from agent_entry.cli.project.mounts import OverlayMount
 from agent_entry.cli.traces.schema import LayerRecord, Report
 from agent_entry.cli.trials import assertions
@@ -16,7 +17,6 @@ from agent_entry.cli.trials.assertions import TYPES, Assertion
 from agent_entry.cli.trials.cases import read_cases
 from agent_entry.cli.trials.judge import NoRuling, Ruling
 from agent_entry.cli.trials.sample import Call, Sample
-from agent_entry.cli.views.search import search
 from agent_entry.runtime.notices import Notice
 from tests.support.bot import write
 

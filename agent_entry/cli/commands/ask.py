@@ -4,14 +4,24 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 from agent_entry.cli.commands import trial_options
+from agent_entry.cli.commands.common.report import (
+    print_report,
+)
 from agent_entry.cli.commands.common.screen import Screen
+from agent_entry.cli.commands.common.trial_report import MessageReport, SampleReport, draw_samples
 from agent_entry.cli.commands.inspect import add_reply_flag
 from agent_entry.cli.project import add_task_flag
-from agent_entry.cli.views.terminal.samples import draw_bill, draw_question, draw_samples
-from agent_entry.cli.views.trial_json import bill_json, sample_json, spec_json
-from agent_entry.runtime.text import print_json
 
 EXAMPLE = 'agent-entry ask "When do we start?" --repeat 3 --without memory'
+
+
+class AskReport(MessageReport):
+    samples: list[SampleReport]
+
+    def draw(self, screen: Screen) -> None:
+        self.draw_question(screen)
+        draw_samples(screen, self.samples)
+        self.draw_bill(screen)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,13 +38,12 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     spec = setup.asked()
     with setup.scheduler(spec) as scheduler:
         samples = scheduler.repeat(spec, arguments.repeat)
-    notices = setup.notices(scheduler)
-    if arguments.json:
-        found = {"samples": list(map(sample_json, samples))}
-        print_json(spec_json(spec) | found | bill_json(scheduler, notices))
-    else:
-        screen = Screen(environ)
-        draw_question(screen, "A trial, on a copy of the space", spec)
-        draw_samples(screen, samples)
-        draw_bill(screen, scheduler, notices)
+    report = AskReport(
+        title="A trial, on a copy of the space",
+        spec=spec,
+        samples=list(map(SampleReport.of, samples)),
+        notices=setup.notices(scheduler),
+        bill=scheduler.bill,
+    )
+    print_report(report, arguments, environ)
     return 0 if all(sample.ok for sample in samples) else 1

@@ -3,26 +3,108 @@
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import computed_field
+from rich.console import Console
+from rich.text import Text
 
 from agent_entry.cli.commands import trial_options
 from agent_entry.cli.commands.common.console import warn
-from agent_entry.cli.commands.common.screen import Screen, excerpt
+from agent_entry.cli.commands.common.report import (
+    AsObject,
+    CommandReport,
+    NotInJson,
+    print_report,
+)
+from agent_entry.cli.commands.common.screen import Screen, excerpt, text
+from agent_entry.cli.commands.common.trial_report import MessageReport, SampleReport, grouped
 from agent_entry.cli.matching import contains
+from agent_entry.cli.traces.compare import Change
 from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.cases import append_case, literal
 from agent_entry.cli.trials.recording import Recording
-from agent_entry.cli.views.terminal.samples import draw_bill, draw_question, draw_replay
-from agent_entry.cli.views.trial_json import bill_json, sample_json, spec_json
+from agent_entry.cli.views.terminal.changes import draw_change
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.record.redact import Redactor
-from agent_entry.runtime.text import print_json, repair
+from agent_entry.runtime.text import counted, first_few, repair
 from agent_entry.runtime.trial.hooks import matches
 
 EXAMPLE = "agent-entry replay --save-test behaviour.yaml --expect 19:00 --reject 18:30"
 
 _TITLE_CHARS = 80
+_MOST_CHANGES = 20
 _CHAT_TEXT = "holds chat text and the output of commands. Read it before you commit or share it."
+
+
+class ReplayReport(MessageReport):
+    trace: str
+    recorded: SampleReport
+    changes: list[AsObject[Change]]
+    samples: list[SampleReport]
+    # False if the run failed before it had a prompt to compare.
+    has_prompt: NotInJson[bool]
+
+    @computed_field
+    def changed(self) -> list[str]:
+        return [change.id for change in self.changes]
+
+    def draw(self, screen: Screen) -> None:
+        self.draw_question(screen)
+        self._draw_changes(screen)
+        screen.line()
+        self._draw_replies(screen)
+        self.draw_bill(screen)
+
+    def _draw_changes(self, screen: Screen) -> None:
+        """Print the changes, but not those that --without asked for."""
+        without = self.spec.overrides.without
+        changes = [c for c in self.changes if not any(matches(c.id, one) for one in without)]
+        if self.has_prompt:
+            count = counted(len(changes), "layer") if changes else "No layer"
+            screen.heading(f"{count} changed")
+        for change in changes[:_MOST_CHANGES]:
+            draw_change(screen, change)
+        if hidden := [change.id for change in changes[_MOST_CHANGES:]]:
+            screen.say((f"and {first_few(hidden, 10)}; --json gives them", "dim"), indent=2)
+
+    def _draw_replies(self, screen: Screen) -> None:
+        """Print the recorded reply and the new ones side by side."""
+        old = [text(("Then", "bold"), (_model_of(self.recorded), "dim")), self.recorded.as_text()]
+        new = [text(("Now", "bold"), (_model_of(self.samples[0]), "dim"))]
+        for sample, count in grouped(self.samples):
+            if len(self.samples) > 1:
+                new.append(text((f"{count} of {len(self.samples)}:", "dim")))
+            new += [sample.as_text(), Text()]
+        width, console = (screen.width - 3) // 2, Console()
+        columns = (
+            Text("\n").join(c).wrap(console, width, overflow="fold") for c in (old, new[:-1])
+        )
+        for left, right in zip_longest(*columns):
+            (left := left or Text()).truncate(width, pad=True)
+            screen.line(left + text((" │ ", "dim")) + (right or Text()))
+
+
+class SavedCase(NamedTuple):
+    file: str
+    line: int
+    case: dict[str, Any]
+
+
+class SavedReport(CommandReport):
+    trace: str
+    saved: AsObject[SavedCase]
+    # Saving calls no model.
+    requests: int = 0
+    cost: int = 0
+    # The command that runs the case.
+    command: NotInJson[str]
+
+    def draw(self, screen: Screen) -> None:
+        screen.say(f"Added a case at {self.saved.file}:{self.saved.line}. Run it with:")
+        screen.command(self.command)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -53,22 +135,18 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         change._replace(source=setup.project.lasting_place(change.source))
         for change in recording.changes(Report.model_validate(masked))
     ]
-    notices = setup.notices(scheduler)
-    if arguments.json:
-        found = {
-            "trace": recording.name,
-            "recorded": sample_json(recording.sample),
-            "changed": [change.id for change in changes],
-            "changes": [change._asdict() for change in changes],
-            "samples": list(map(sample_json, samples)),
-        }
-        print_json(spec_json(spec) | found | bill_json(scheduler, notices))
-    else:
-        screen = Screen(environ)
-        draw_question(screen, setup.title(recording), spec)
-        unasked = [c for c in changes if not any(matches(c.id, p) for p in arguments.without)]
-        draw_replay(screen, recording, unasked, samples)
-        draw_bill(screen, scheduler, notices)
+    report = ReplayReport(
+        title=setup.title(recording),
+        spec=spec,
+        trace=recording.name,
+        recorded=SampleReport.of(recording.sample),
+        changes=changes,
+        samples=list(map(SampleReport.of, samples)),
+        has_prompt=bool(samples[0].report.user),
+        notices=setup.notices(scheduler),
+        bill=scheduler.bill,
+    )
+    print_report(report, arguments, environ)
     return 0 if all(sample.ok for sample in samples) else 1
 
 
@@ -102,17 +180,20 @@ def _save(
     }
     line = append_case(file, case)
     warn(f"{file} {_CHAT_TEXT}")
-    for text in arguments.reject:
-        if any(contains(row.content, text, any_case=True) for row in situation.history or ()):
+    for rejected in arguments.reject:
+        if any(contains(row.content, rejected, any_case=True) for row in situation.history or ()):
             advice = "Remove it from the case" + (
                 "." if arguments.without else ", or save the case with --without history."
             )
-            warn(f"The saved history holds '{text}', which the bot may repeat. {advice}")
-    if arguments.json:
-        saved = {"file": str(file), "line": line, "case": case}
-        print_json({"trace": recording.name, "saved": saved, "requests": 0, "cost": 0})
-    else:
-        screen = Screen(environ)
-        screen.say(f"Added a case at {file}:{line}. Run it with:")
-        screen.command(shlex.join(["agent-entry", "test", str(file), *flags]))
+            warn(f"The saved history holds '{rejected}', which the bot may repeat. {advice}")
+    report = SavedReport(
+        trace=recording.name,
+        saved=SavedCase(str(file), line, case),
+        command=shlex.join(["agent-entry", "test", str(file), *flags]),
+    )
+    print_report(report, arguments, environ)
     return 0
+
+
+def _model_of(sample: SampleReport) -> str:
+    return f"  {sample.usage.provider}/{sample.usage.model}" if sample.usage.model else ""

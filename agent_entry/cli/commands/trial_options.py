@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from agent_entry.cli.commands.common.console import add_json_flag
 from agent_entry.cli.commands.common.screen import progress
+from agent_entry.cli.commands.common.trial_report import Mask, bill_text
 from agent_entry.cli.commands.inspect import replied_to
 from agent_entry.cli.project import add_profile_flag, add_project_flag
 from agent_entry.cli.project.profile_folder import ProfileProject, open_project
@@ -24,8 +25,6 @@ from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.trials.sampler import Runner, open_sampler, users_variables
 from agent_entry.cli.trials.scheduler import Bill, Scheduler
 from agent_entry.cli.trials.spec import trial_spec
-from agent_entry.cli.views.page.trials import TrialPages
-from agent_entry.cli.views.terminal.samples import bill_text
 from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
@@ -248,18 +247,14 @@ class TrialSetup:
     def notices(self, scheduler: Scheduler) -> list[Notice]:
         return [one.map_text(self.project.shorten) for one in scheduler.notices]
 
-    def pages(self, scheduler: Scheduler, specs: Iterable[RunSpec], scope: str) -> TrialPages:
-        """Return the writer of pages, which masks the secrets of the shell, `.env` and the runs."""
+    def mask(self, specs: Iterable[RunSpec]) -> Mask:
+        """Return a function that masks the secrets of the shell, `.env` and the runs."""
         redactor = Redactor(self._environ)
         for folder in filter(None, (self.project, self.project.hosted)):
             redactor.learn(folder.config.variables)
         for spec in specs:
             redactor.learn(spec.environ)
-        stopped = (
-            f"stopped at --max-cost {scheduler.bill.max_cost:g}" if scheduler.bill.stopped else ""
-        )
-        about = " · ".join(filter(None, (scope, bill_text(scheduler.bill), stopped)))
-        return TrialPages(redactor.text, about, self.notices(scheduler))
+        return redactor.text
 
     @property
     def project_flags(self) -> list[str]:

@@ -1,27 +1,19 @@
-"""The header and the table of layers."""
+"""The table of layers in the terminal."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from rich.text import Text
 
 from agent_entry.cli.commands.common import outline
 from agent_entry.cli.commands.common.screen import WIDTH, Screen, bar, cell, text
-from agent_entry.cli.traces.schema import LayerRecord, Report
-from agent_entry.runtime.notices import Notice
+from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.runtime.prompt.kinds import PLATFORM, WRAPPER
 from agent_entry.runtime.prompt.layers import ALWAYS
 
-STATE_STYLES = {"included": "green", "clipped": "yellow", "excluded": "dim", "unknown": "yellow"}
-
+_STATE_STYLES = {"included": "green", "clipped": "yellow", "excluded": "dim", "unknown": "yellow"}
 _COLOURS = {"tools": "magenta", "system": "blue", "user": "cyan"}
-_MOST_ALIKE = 10
 _NAME = 25
-# Most runs send none of these, so a row for each would only hide the layers that matter.
-_PLACEHOLDERS = ("preamble", "platform.reply_anchor", outline.UNKNOWN_LAYER)
-# By the code of its notice, each argument for which `inspect` has a default.
-_DEFAULTS = {"default_space": "--space", "default_caller": "--as", "no_message": "MESSAGE"}
 
 
 class _Columns(NamedTuple):
@@ -39,56 +31,14 @@ class _Columns(NamedTuple):
         return cls(min(room - share, max(_NAME, longest_name + 1)), owner, share)
 
 
-def draw_report(screen: Screen, report: Report, remark: str, *, unfolded: bool = False) -> None:
-    draw_refusals(screen, report)
-    screen.say((outline.title(report.run), "bold"))
-    screen.say((remark, "dim"))
-    screen.line()
-    screen.pairs(outline.facts(report.run))
-    arrange = partial(outline.rows, most=None) if unfolded else _folded_rows
-    _draw_table(screen, report.layers, arrange, "--all")
-    if not unfolded:
-        screen.say(("--all gives every layer a row of its own.", "dim"))
-    draw_notices(screen, report.notices, unfolded=unfolded)
-
-
-def _folded_rows(layers: list[LayerRecord]) -> list[list[LayerRecord]]:
-    """Leave out unsent placeholders, and put all the wrappers in one last row."""
-    wrappers = [layer for layer in layers if layer.kind == WRAPPER.name and layer.sent]
-    others = [
-        layer
-        for layer in layers
-        if layer.kind != WRAPPER.name and (layer.sent or layer.id not in _PLACEHOLDERS)
-    ]
-    return outline.rows(others, _MOST_ALIKE) + ([wrappers] if wrappers else [])
-
-
-def draw_refusals(screen: Screen, report: Report) -> None:
-    for refusal in outline.refusals(report):
-        screen.say((refusal, "bold red"))
-        screen.line()
-
-
-def draw_notices(screen: Screen, notices: Sequence[Notice], *, unfolded: bool) -> None:
-    """Print the notices other than refusals, which `draw_refusals` puts first."""
-    notices = [one for one in notices if one.code != outline.REFUSAL]
-    if unfolded:
-        screen.notices(notices, most=None)
-        return
-    shown = [one for one in notices if one.code not in _DEFAULTS]
-    if missing := ", ".join(filter(None, (_DEFAULTS.get(one.code) for one in notices))):
-        shown.append(Notice(f"Using the default for {missing}. --all says more.", code="defaults"))
-    screen.notices(shown)
-
-
 def draw_layers(screen: Screen, layers: list[LayerRecord], *, brief: bool = False) -> None:
     if brief:
-        _draw_table(screen, layers, outline.families, None)
+        draw_table(screen, layers, outline.families, None)
     else:
-        _draw_table(screen, layers, outline.rows, "--json")
+        draw_table(screen, layers, outline.rows, "--json")
 
 
-def _draw_table(
+def draw_table(
     screen: Screen,
     layers: list[LayerRecord],
     arrange: Callable[[list[LayerRecord]], list[list[LayerRecord]]],
@@ -130,7 +80,7 @@ def _draw_row(screen: Screen, columns: _Columns, row: list[LayerRecord], largest
     chars, tokens = sum(layer.chars for layer in row), outline.tokens_sent(row)
     sizes = (_short(chars), _short(tokens) if first.sent else "-")
     share = text((bar(tokens, largest, columns.share - 1), _COLOURS[first.prompt]))
-    decision = text((state, "red" if first.fault else STATE_STYLES[state]))
+    decision = text((state, "red" if first.fault else _STATE_STYLES[state]))
     sizes = ("?", "?") if state == "unknown" else sizes
     screen.line(_cells(columns, name, first.owner, *sizes, share, decision, style))
 

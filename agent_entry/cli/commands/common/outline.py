@@ -4,14 +4,13 @@ from collections import Counter
 from typing import NamedTuple
 
 from agent_entry.cli.traces.recorded import kind_of
-from agent_entry.cli.traces.schema import Header, LayerRecord, Model, Report
+from agent_entry.cli.traces.schema import Header, LayerRecord, Model
 from agent_entry.runtime.payload import ALL_PERMISSIONS
 from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.text import counted
 
 TITLES = {"tools": "Tool schemas", "system": "System prompt", "user": "User prompt"}
 UNKNOWN_LAYER = "host.extensions"
-REFUSAL = "would_be_refused"
 NO_REPLY = "(none: nothing was sent)"
 
 # Past this many similar layers, all but a few examples are folded into one row.
@@ -30,10 +29,6 @@ class Section(NamedTuple):
 def sections(layers: list[LayerRecord]) -> list[Section]:
     found = (Section(title, [b for b in layers if b.prompt == p]) for p, title in TITLES.items())
     return [section for section in found if section.layers]
-
-
-def refusals(report: Report) -> list[str]:
-    return [str(notice) for notice in report.notices if notice.code == REFUSAL]
 
 
 def tokens_sent(layers: list[LayerRecord]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from operator import methodcaller
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, computed_field
 from pydantic_core import core_schema
 
 from agent_entry.cli.commands.common.screen import Screen
@@ -40,6 +40,14 @@ class CommandReport(ReportPart):
 
     def dump(self) -> Any:
         return self.model_dump(mode="json", by_alias=True)
+
+
+class ReportWithNotices(CommandReport):
+    notices: list[NoticeText]
+
+    @computed_field
+    def notice_codes(self) -> list[str]:
+        return [notice.code for notice in self.notices]
 
 
 def print_report(report: CommandReport, arguments: Namespace, environ: Mapping[str, str]) -> None:

@@ -12,9 +12,9 @@ from agent_entry.cli.commands.common.layer_table import draw_layers
 from agent_entry.cli.commands.common.page import render
 from agent_entry.cli.commands.common.report import (
     AsObject,
-    CommandReport,
     NoticeText,
     NotInJson,
+    ReportWithNotices,
     print_report,
 )
 from agent_entry.cli.commands.common.screen import Screen, dollars, number, share
@@ -63,14 +63,12 @@ class TracedRun(Header):
     message: str = ""
 
 
-class TraceReport(CommandReport):
+class TraceReport(ReportWithNotices):
     """The fields of `inspect`'s report, and then what happened."""
 
     name: str
     started: str | None
-    notices: list[NoticeText]
     layers: list[LayerRecord] = Field(serialization_alias="blocks")
-    notice_codes: list[str]
     run: TracedRun
     system: str
     user: str
@@ -101,7 +99,6 @@ class TraceReport(CommandReport):
             started=timestamp(trace.started) if trace.started else None,
             notices=prompt.notices,
             layers=prompt.layers,
-            notice_codes=prompt.notice_codes,
             run=TracedRun(**dict(trace.run), message=trace.beginning),
             system=prompt.system,
             user=prompt.user,

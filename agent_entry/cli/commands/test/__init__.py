@@ -7,17 +7,14 @@ from pathlib import Path
 
 from agent_entry.cli.commands import trial_options
 from agent_entry.cli.commands.common import formats
-from agent_entry.cli.commands.common.screen import Screen
+from agent_entry.cli.commands.common.report import print_report
+from agent_entry.cli.commands.test.junit import junit
+from agent_entry.cli.commands.test.report import CaseReport, SuiteReport
 from agent_entry.cli.project.profile_folder import ProfileProject
 from agent_entry.cli.project.project import OptionNames
 from agent_entry.cli.trials.cases import DEFAULT_FILE, Case, read_cases
 from agent_entry.cli.trials.suite import PlannedCase, run_cases
-from agent_entry.cli.views.outcomes import junit
-from agent_entry.cli.views.terminal.samples import draw_bill
-from agent_entry.cli.views.terminal.suite import draw_outcomes
-from agent_entry.cli.views.trial_json import bill_json, outcome_json
 from agent_entry.runtime.errors import UsageError
-from agent_entry.runtime.text import print_json
 
 EXAMPLE = "agent-entry test --repeat 5 --junit report.xml"
 
@@ -65,21 +62,21 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
             raise UsageError("--html and --junit name the same file. Give each its own.")
     with setup.scheduler() as scheduler:
         outcomes = run_cases(scheduler, planned, arguments.repeat)
-    passed, notices = all(one.status == "passed" for one in outcomes), setup.notices(scheduler)
+    report = SuiteReport(
+        file=str(file),
+        ok=all(outcome.status == "passed" for outcome in outcomes),
+        tests=list(map(CaseReport.of, outcomes)),
+        notices=setup.notices(scheduler),
+        bill=scheduler.bill,
+    )
     if arguments.junit:
-        arguments.junit.write_text(junit(str(file), outcomes), encoding="utf-8")
-    if arguments.json:
-        found = {"file": str(file), "ok": passed, "tests": list(map(outcome_json, outcomes))}
-        print_json(found | bill_json(scheduler, notices))
-    else:
-        screen = Screen(environ)
-        draw_outcomes(screen, str(file), outcomes)
-        draw_bill(screen, scheduler, notices)
+        arguments.junit.write_text(junit(report), encoding="utf-8")
+    print_report(report, arguments, environ)
     if page:
-        firsts = [outcome.specs[0] for outcome in outcomes]
         scope = f"only cases with “{arguments.filter}”" if arguments.filter else ""
-        formats.write_page(page, setup.pages(scheduler, firsts, scope).test(str(file), outcomes))
-    return 0 if passed else 1
+        mask = setup.mask(spec for outcome in outcomes for spec in outcome.specs)
+        formats.write_page(page, report.page(scope, mask))
+    return 0 if report.ok else 1
 
 
 def _planned(setup: trial_options.TrialSetup, file: Path, case: Case) -> PlannedCase:

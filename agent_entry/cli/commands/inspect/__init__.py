@@ -12,8 +12,13 @@ from io import UnsupportedOperation
 from pathlib import Path
 from select import select
 
-from agent_entry.cli.commands.common import formats, outline
-from agent_entry.cli.commands.common.console import complain
+from agent_entry.cli.commands.common import formats
+from agent_entry.cli.commands.common.console import warn
+from agent_entry.cli.commands.common.report import print_report
+from agent_entry.cli.commands.inspect.report import (
+    MatchReport,
+    PreviewReport,
+)
 from agent_entry.cli.image.pi.install import ensure_pi
 from agent_entry.cli.project import (
     Project,
@@ -26,10 +31,7 @@ from agent_entry.cli.project.database import HOST_VERSION, Version
 from agent_entry.cli.project.profile_folder import MANIFEST, open_project
 from agent_entry.cli.project.run_spec import build_spec
 from agent_entry.cli.project.run_vars import Said, Variables
-from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.sampler import open_sampler
-from agent_entry.cli.views.search import search, with_skill_bodies
-from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.channel import Channel
 from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import EntryError, UsageError
@@ -40,7 +42,7 @@ from agent_entry.runtime.preview import Preview, preview
 from agent_entry.runtime.prompt.snapshot import gather_inputs
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.settings import Settings
-from agent_entry.runtime.text import first_few, print_json, print_prompts, repair
+from agent_entry.runtime.text import first_few, print_prompts, repair
 
 EXAMPLE = 'agent-entry inspect --space main --grep language "When do we run?"'
 
@@ -93,9 +95,9 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         raise
     found = replace(found, notices=[one.map_text(redactor.text) for one in found.notices])
     if arguments.grep:
-        _present_matches(found, project, arguments, environ)
+        print_report(MatchReport.of(found, project, arguments), arguments, environ)
     else:
-        _present(Report.model_validate(found.report()), project, arguments, environ)
+        _present(PreviewReport.of(found, project, arguments), project, arguments, environ)
     return 0
 
 
@@ -186,57 +188,21 @@ def _of_project(
 
 
 def _present(
-    report: Report, project: Project | None, arguments: Namespace, environ: Mapping[str, str]
+    report: PreviewReport, project: Project | None, arguments: Namespace, environ: Mapping[str, str]
 ) -> None:
-    subject = "A preview from the project's files" if project else "This environment"
-    remark = f"{subject}. No model was called."
     if arguments.html:
-        from agent_entry.cli.views.page import report_page
-
-        formats.write_page(arguments.html, report_page(_for_people(report, project), remark))
+        formats.write_page(arguments.html, report.page())
     if arguments.prompt:
-        for refusal in outline.refusals(report):
-            complain(f"agent-entry: {refusal}")
+        warn(*report.refusals())
         others = [name for name in project.extensions if name != "agent-entry"] if project else []
         if others and arguments.only != "user":
-            complain(
-                f"agent-entry: Any text that extensions add ({first_few(others, 5)}) is missing "
-                "here, as only a running host knows it. `traces show --prompt` has it."
+            warn(
+                f"Any text that extensions add ({first_few(others, 5)}) is missing here, as only "
+                "a running host knows it. `traces show --prompt` has it."
             )
         print_prompts(report.system, report.user, arguments.only)
-    elif arguments.html and not arguments.json:
-        return
-    elif screen := open_screen(environ, as_json=arguments.json):
-        from agent_entry.cli.commands.common.layer_table import draw_report
-
-        draw_report(screen, _for_people(report, project), remark, unfolded=arguments.all)
-    else:
-        print_json(report.model_dump())
-
-
-def _present_matches(
-    found: Preview, project: Project | None, arguments: Namespace, environ: Mapping[str, str]
-) -> None:
-    phrase, layers = repair(arguments.grep), with_skill_bodies(found.layers)
-    report = Report.model_validate({"run": found.run, "notices": found.notices, "blocks": layers})
-    if screen := open_screen(environ, as_json=arguments.json):
-        from agent_entry.cli.views.terminal.matches import draw_matches
-
-        draw_matches(screen, _for_people(report, project), phrase, unfolded=arguments.all)
-    else:
-        matches = [
-            layer.model_dump() | {"lines": [line._asdict() for line in lines]}
-            for layer, lines in search(layers, phrase)
-        ]
-        print_json(
-            report.model_dump(include={"run", "notices", "notice_codes"}) | {"blocks": matches}
-        )
-
-
-def _for_people(report: Report, project: Project | None) -> Report:
-    if project is None:
-        return report
-    return report.model_copy(update={"layers": list(map(project.as_edited, report.layers))})
+    elif arguments.json or not arguments.html:
+        print_report(report, arguments, environ)
 
 
 def add_reply_flag(parser: ArgumentParser) -> None:
