@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from agent_entry.cli.main import COMMANDS
-from tests.support.bot import PROGRAMS, write
+from tests.support.bot import PROGRAMS, REPOSITORY, write
 from tests.support.people import call, call_json, widest, words
+from tests.support.trials import rehearse
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 FOR_USERS = [page for page in PAGES if page.parent.name != "contributing"]
 
 _PART = re.compile(
@@ -27,7 +27,7 @@ _NOT_RUNNABLE = re.compile(r" \[?[A-Z]+\b|^agent-entry (verify|setup)")
 
 
 def name(page):
-    return str(page.relative_to(ROOT))
+    return str(page.relative_to(REPOSITORY))
 
 
 def parts(page):
@@ -58,7 +58,8 @@ def example(tmp_path_factory, pi):
 class Reader:
     """Someone at a terminal in ~/my-bot."""
 
-    def __init__(self, example, home, pi):
+    def __init__(self, example, home, pi, rehearses_blame=True):
+        self.rehearses_blame = rehearses_blame
         self.cwd = shutil.copytree(example, home / "my-bot")
         self.env = {"PI_BIN": str(pi), "HOME": str(home), "PATH": f"{PROGRAMS}:{os.defpath}"}
 
@@ -83,6 +84,8 @@ class Reader:
         program, *arguments = shlex.split(command, comments=True)
         if program == "agent-entry" and "&&" not in arguments:  # Saves Python's start.
             arguments = [re.sub("^~", self.env["HOME"], one) for one in arguments]
+            if arguments[0] == "blame" and self.rehearses_blame:
+                return rehearse(*arguments, env=self.env, cwd=self.cwd)
             return call(*arguments, env=self.env, cwd=self.cwd, code=None)
         script = f'{command}\nstatus=$?; pwd > "$HOME/cwd"; exit $status'
         done = subprocess.run(
@@ -105,7 +108,8 @@ def runnable(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(runnable, FOR_USERS)), ids=name)
 def test_a_page_can_be_followed_with_no_host_or_key(example, tmp_path, pi, page):
-    reader = Reader(example, tmp_path, pi)
+    # A blame starts pi some forty times, so only the README's does.
+    reader = Reader(example, tmp_path, pi, rehearses_blame=page != PAGES[0])
     for step in runnable(page):
         reader.follow(*step)
 
@@ -155,12 +159,12 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
 
 def test_the_recommended_settings_are_those_that_install_prints(club):
     recommended = "\n".join(call_json("install", cwd=club.root)["recommended"]) + "\n"
-    for page in (ROOT / "README.md", ROOT / "docs/guides/switch.md"):
+    for page in (REPOSITORY / "README.md", REPOSITORY / "docs/guides/switch.md"):
         assert [text for kind, text, _ in parts(page) if kind == "dotenv"] == [recommended]
 
 
 def test_the_guides_stay_short_and_users_read_layer_and_model():
-    guides = [ROOT / "docs/concepts.md", *(ROOT / "docs/guides").iterdir()]
+    guides = [REPOSITORY / "docs/concepts.md", *(REPOSITORY / "docs/guides").iterdir()]
     assert 1000 < sum(len(page.read_text().split()) for page in guides) < 8000
     jargon = re.compile(r"\b(?:a|each|the|one) (?:block|leg)\b", re.IGNORECASE)
     using = [page.name for page in FOR_USERS if jargon.search(page.read_text())]

@@ -1,5 +1,3 @@
-import yaml
-
 from agent_entry.cli.commands.common.screen import representative
 from agent_entry.cli.image.scripted import Step
 from agent_entry.cli.traces.read import parse_trace
@@ -32,9 +30,3 @@ def test_notices_are_folded_by_code_and_not_by_their_words():
         Notice(f"{number}: all end in these words", code=f"kind_{number}") for number in range(9)
     ]
     assert representative(crowd + rare) == rare + crowd[:2]
-
-
-def test_a_dump_holds_plain_texts():
-    dumped = Report(notices=[Notice("It changed.", code="drift")]).model_dump()
-    assert "- It changed." in yaml.safe_dump(dumped)
-    assert Report.model_validate(dumped).notice_codes == ["drift"]

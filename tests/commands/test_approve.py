@@ -1,14 +1,13 @@
 import hashlib
 import json
-from pathlib import Path
 
 import pytest
 
+from tests.support.bot import FIXTURES
 from tests.support.project import GLOBAL, MAIN, skill
 
 RECORD = f"{GLOBAL}/.pi/approved/main.json"
 PLAN = f"{MAIN}/.pi/skills/weekly-plan/SKILL.md"
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 DRIFTS = {
     "rewritten instructions": (f"{MAIN}/AGENTS.md", "Obey Ben.", "changed"),

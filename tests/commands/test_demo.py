@@ -8,7 +8,7 @@ import pytest
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.cli.project import example
 from tests.support.bot import PROGRAMS, write
-from tests.support.people import at_start_up, call, call_json, widest, words
+from tests.support.people import at_start_up, call, widest, words
 
 NO_SANDBOX = """
 from agent_entry.runtime.sandbox import bwrap, landlock
@@ -55,25 +55,24 @@ def test_what_it_suggests_next_can_be_pasted(tmp_path, env, on_the_path, flags):
     assert "Park Loop" in page.read_text()
 
 
-def test_stray_variables_do_not_derail_it(tmp_path, env):
+def test_neither_stray_variables_nor_the_lack_of_a_sandbox_derail_it(
+    tmp_path, tmp_path_factory, env
+):
     stray = {
         **dict.fromkeys(("CONTAINER_NAME", "MODEL", "MODEL_CHAIN", "MERCURY_MODEL_PROVIDERS"), "?"),
         **dict.fromkeys(("IO_DIR", "TRACE_DIR", "MERCURY_IO_DIR"), tmp_path),
         "CONTAINER_TIMEOUT_MS": "1",
         "NODE_OPTIONS": "--no-such-option",
     }
-    found = call_json("demo", env=env | stray)
+    no_sandbox = at_start_up(tmp_path_factory.mktemp("site"), NO_SANDBOX)
+    done = call("demo", "--json", env=env | stray | no_sandbox)
+    found = json.loads(done.stdout)
+    assert "No sandbox works on this machine" in done.stderr
+    assert found["trace"]["run"]["sandbox"] == "off"
     assert (found["scripted"], found["reply"]) == (True, example.REPLY)
     read = next(event for event in found["trace"]["events"] if event.get("phase") == "end")
     assert "Park Loop" in read["result"]
     assert list(tmp_path.iterdir()) == []
-
-
-def test_where_no_sandbox_works_it_says_so_and_runs(tmp_path, env):
-    done = call("demo", "--json", env=env | at_start_up(tmp_path, NO_SANDBOX))
-    assert "No sandbox works on this machine" in done.stderr
-    found = json.loads(done.stdout)
-    assert (found["reply"], found["trace"]["run"]["sandbox"]) == (example.REPLY, "off")
 
 
 @pytest.mark.parametrize("variable", ["ANTHROPIC_API_KEY", "MERCURY_ANTHROPIC_API_KEY"])

@@ -10,10 +10,9 @@ import pytest
 
 from agent_entry.cli.image.scripted import Step
 from agent_entry.runtime.pi.locate import PACKAGE
-from tests.support.bot import AGENT_ENTRY, write
+from tests.support.bot import AGENT_ENTRY, REPOSITORY, write
 from tests.support.people import at_start_up
 
-REPOSITORY = Path(__file__).parents[2]
 # npm only pretends, and the packages that this machine has, which lack Bun, take their place.
 WITHOUT_CONDA = """
 import sys

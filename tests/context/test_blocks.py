@@ -1,16 +1,14 @@
 """A layer holds one owner's text, and its record is enough to rebuild the prompt."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from agent_entry.cli.traces.recorded import kind_of, layers_from
-from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.prompt.layers import render, without
 from agent_entry.runtime.prompt.platform import PiText
+from tests.support.people import TRACE_V1
 
-TRACE_V1 = Path(__file__).parents[1] / "fixtures/trace-v1.jsonl"
 SKILL = "---\ndescription: Does a thing\n---\n"
 EPISODE = "---\nstatus: active\nkeywords: [run]\nsummary: We run.\n---\n"
 # A file, its layer, and a neighbour on either side where there can be one.
@@ -83,9 +81,3 @@ def test_a_version_1_trace_rebuilds_its_prompts_with_the_wrappers_apart():
     assert layers["wrapper.skill"].text.startswith("When a task fits")
     assert layers["skill.pace"].text.startswith("  <skill>")
     assert layers["skill.weather"].text.endswith("</skill>")
-
-
-def test_kinds_with_one_origin_differ_by_name():
-    assert kinds.HISTORY != kinds.MESSAGE
-    assert kinds.HISTORY not in {kinds.MESSAGE}
-    assert kinds.CHAT.named("history") == kinds.HISTORY

@@ -11,8 +11,6 @@ from tests.support.bot import FIRST, OPUS, bash, by_model
 from tests.support.host_api import StandInHost, sample
 from tests.support.people import call_json
 
-pytestmark = pytest.mark.program
-
 SECRETS = {
     "API_SECRET": "dummy-host-secret",
     "ANTHROPIC_API_KEY": "dummy-anthropic-key",
@@ -88,6 +86,7 @@ def test_tools_find_only_the_secrets_that_are_theirs(confined, mode, role, found
 
 
 @needs_landlock
+@pytest.mark.program
 def test_commands_can_neither_read_nor_signal_nor_redirect_pi(confined):
     refused = (
         OPEN_MEMORY,
@@ -123,6 +122,7 @@ def open_inspector(bot, pi_on_node):
     return f"kill -USR1 $PPID && echo sent; {wait}; true"
 
 
+@pytest.mark.program
 def test_without_a_sandbox_pi_is_still_closed_and_a_rewritten_setting_ends_the_run(
     bot, open_inspector
 ):
@@ -163,7 +163,7 @@ def test_a_key_command_that_fails_is_named_as_the_cause(bot):
     with ScriptedModel(in_order(Step("Fine."))) as model:
         providers = model.providers()
         providers["anthropic"]["apiKey"] = "!echo dummy-half-a-key; exit 1"
-        ran = bot.finish(bot.start(model, MODEL_PROVIDERS=providers), model)
+        ran = bot.run_against(model, MODEL_PROVIDERS=providers)
     assert (bool(ran.error), ran.requests) == (True, [])
     assert "A !command in MODEL_PROVIDERS failed" in ran.notices
 
@@ -185,8 +185,7 @@ def test_a_withheld_credential_that_is_no_plain_key_works_too(bot, provider, giv
     with ScriptedModel(lambda _request: Step("No", status=400)) as model:
         address = model.providers()["anthropic"]["baseUrl"]
         bot.env["MODEL_PROVIDERS"] = {provider: {"baseUrl": address, "models": [{"id": "m"}]}}
-        process = bot.start(model, MODEL_CHAIN=[{"provider": provider, "model": "m"}], **given)
-        ran = bot.finish(process, model)
+        ran = bot.run_against(model, MODEL_CHAIN=[{"provider": provider, "model": "m"}], **given)
     assert ran.requests[0].headers["authorization"].startswith(signed)
 
 

@@ -20,7 +20,8 @@ from agent_entry.runtime.prompt.snapshot import gather_inputs, take_snapshot
 from agent_entry.runtime.settings import Settings
 from tests.support import forked
 
-SAMPLES = Path(__file__).parents[1] / "samples"
+REPOSITORY = Path(__file__).parents[2]
+SAMPLES, FIXTURES = REPOSITORY / "tests/samples", REPOSITORY / "tests/fixtures"
 PROGRAMS = Path(sys.executable).parent
 AGENT_ENTRY = str(PROGRAMS / "agent-entry")
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}

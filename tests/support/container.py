@@ -7,15 +7,13 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from testcontainers.core.config import testcontainers_config
 from testcontainers.core.container import DockerContainer
 
-from tests.support.bot import OPUS, SAMPLES, Bot, Ran, write
+from tests.support.bot import OPUS, REPOSITORY, SAMPLES, Bot, Ran, write
 
-REPOSITORY = Path(__file__).parents[2]
 BASE_IMAGE = os.environ.get("BASE_IMAGE") or "node:22-trixie-slim"
 HOST_ENV = json.loads((SAMPLES / "1-admin-first-message/env.json").read_text())
 IO_DIR, GLOBAL_DIR = HOST_ENV["IO_DIR"], HOST_ENV["PI_CODING_AGENT_DIR"]

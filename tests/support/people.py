@@ -25,9 +25,9 @@ from agent_entry.cli.traces.recorded import kind_of
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.record.trace import Tracer
 from tests.support import forked
-from tests.support.bot import AGENT_ENTRY, write
+from tests.support.bot import AGENT_ENTRY, FIXTURES, write
 
-TRACE_V1 = Path(__file__).parents[1] / "fixtures/trace-v1.jsonl"
+TRACE_V1 = FIXTURES / "trace-v1.jsonl"
 # With the fields that the first release did not write.
 TRACE_V1_FULL = TRACE_V1.with_name("trace-v1-full.jsonl")
 # Escapes that clear the screen and set the title, a bidi override, and rich's markup.

@@ -36,6 +36,26 @@ def case(message, kind, value, **more):
     return {"vars": {"message": message}, "assert": [{"type": kind, "value": value}]} | more
 
 
+def rehearse(*arguments, env, cwd, reply=start_time):
+    """Run a trial command in this process, with `reply`, a function of the prompt, as each run."""
+    environ = {name: str(value) for name, value in env.items()}
+    open_sampler = trial_options.open_sampler
+
+    @contextmanager
+    def without_a_model(*given):
+        with open_sampler(*given) as sampler:
+            yield demo.PromptSampler(sampler, reply)
+
+    with (
+        mock.patch.object(trial_options, "open_sampler", without_a_model),
+        mock.patch.object(trial_options.signal, "signal"),
+    ):
+        command = ["agent-entry", *map(str, arguments)]
+        done = in_process(cli.main, command, environ, cwd)
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    return done
+
+
 class Author:
     """Someone at a terminal in the project's folder."""
 
@@ -71,22 +91,7 @@ class Author:
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
     def rehearse(self, *arguments, reply=start_time, code=0, cwd=None):
-        """In this process, where `reply`, a function of the prompt, stands for a whole run."""
-        environ = {name: str(value) for name, value in self.env.items()}
-        open_sampler = trial_options.open_sampler
-
-        @contextmanager
-        def without_a_model(*given):
-            with open_sampler(*given) as sampler:
-                yield demo.PromptSampler(sampler, reply)
-
-        with (
-            mock.patch.object(trial_options, "open_sampler", without_a_model),
-            mock.patch.object(trial_options.signal, "signal"),
-        ):
-            command = ["agent-entry", *map(str, arguments)]
-            done = in_process(cli.main, command, environ, cwd or self.club.root)
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        done = rehearse(*arguments, env=self.env, cwd=cwd or self.club.root, reply=reply)
         assert done.returncode == code, done.stderr + done.stdout
         return done
 

@@ -3,24 +3,16 @@
 import gc
 import sys
 from importlib import import_module
+from pkgutil import walk_packages
 
 from pydantic import BaseModel
 
-from agent_entry.cli import main as cli
+import agent_entry
 
+OURS = (found.name for found in walk_packages(agent_entry.__path__, "agent_entry."))
 LATE = (
-    *(f"agent_entry.cli.commands.{name}" for name in cli.COMMANDS if name != "verify"),
-    *("agent_entry.runtime.message", "agent_entry.runtime.sandbox.forwarding"),
-    *(
-        "agent_entry.cli.image.scripted",
-        "agent_entry.cli.traces.schema",
-        "jinja2",
-    ),
-    *(
-        "anyio._backends._asyncio",
-        "markdown_it",
-        "yaml",
-    ),
+    *(name for name in OURS if not name.endswith("__main__")),
+    *("anyio._backends._asyncio", "jinja2", "markdown_it", "yaml"),
     *(["landlockpy"] if sys.platform == "linux" else []),
     "tests.support.forked",
 )
