@@ -39,4 +39,4 @@ def test_a_run_imports_only_what_is_listed(bot):
     of_the_operator = {
         parts[2] for parts in modules if parts[:2] == ["agent_entry", "cli"] and parts[2:]
     }
-    assert of_the_operator <= {"main", "traces"}
+    assert of_the_operator == {"main"}

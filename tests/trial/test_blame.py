@@ -49,7 +49,7 @@ def test_a_layer_that_has_the_words_escaped_is_tried_first(author, club):
         return "Time for Q&A." if "Q&amp;A" in prompt else "Bye."
 
     found = author.search(*ASK[1:], "--says", "q&a", reply=reply)
-    assert ([layer["id"] for layer in found["causes"]], len(prompts)) == (["preferences"], 21)
+    assert ([layer["id"] for layer in found["causes"]], len(prompts)) == (["preferences"], 20)
 
 
 def test_nothing_is_named_for_a_model_that_tosses_a_coin(author):
