@@ -153,8 +153,10 @@ def newest_first(folder: Path, *, every_run: bool = False) -> list[TraceFile]:
     """Return the traces, newest first. With `every_run`, return one for each run in a file."""
     found = []
     for entry in trace_files(folder):
-        with suppress(FileNotFoundError):  # A run may expire it at this very moment.
+        try:
             found += TraceFile(entry).runs() if every_run else [TraceFile(entry)]
+        except FileNotFoundError:  # A run has just expired it.
+            continue
     return sorted(found, key=lambda file: (file.started, file.name), reverse=True)
 
 

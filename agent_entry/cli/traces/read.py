@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -80,13 +81,13 @@ class Trace:
     def seconds_at(self, event: Event) -> float | None:
         return (event.ts - self.started).total_seconds() if event.ts and self.started else None
 
-    @property
+    @cached_property
     def request(self) -> Request:
         """The request that `layers` describes: the last if it has its own layers, or the first."""
         own = [request for request in self.all(Request) if not request.subagent] or [Request()]
         return own[0] if own[-1].layers is None else own[-1]
 
-    @property
+    @cached_property
     def layers(self) -> list[LayerRecord]:
         """The layers for the model that answered, or that was tried last."""
         return [layer for layer in self.request.layers or self.context.layers if layer.id]
@@ -170,8 +171,9 @@ def record_of(line: Line) -> Event:
 
 
 def later_version(*lines: Line) -> int | None:
-    versions = (line.get("v") for line in lines)
-    return max((v for v in versions if isinstance(v, int) and v > VERSION), default=None)
+    versions = [line.get("v") for line in lines]
+    later = [v for v in versions if isinstance(v, int) and v > VERSION]
+    return max(later) if later else None
 
 
 def _runs(lines: list[Line]) -> list[list[Line]]:

@@ -7,6 +7,7 @@ last layer inside it.
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from agent_entry.runtime.notices import Notice
@@ -17,6 +18,7 @@ from agent_entry.runtime.prompt.layers import Layer, LayerKind
 _FOLDERS = {"episodes": "episode", "member_notes": "member_note", "agents": "agent"}
 
 
+@lru_cache(maxsize=1024)  # A listing meets the same ids in every trace.
 def kind_of(layer_id: str) -> str:
     """Infer the kind from the id, for a layer that was recorded without one."""
     family = re.split("[.~]", layer_id, maxsplit=1)[0]
