@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from agent_entry.cli.image.scripted import Step
-from agent_entry.cli.traces.schema import Usage
+from agent_entry.cli.traces.schema import UsageRecord
 from agent_entry.cli.trials.cases import read_cases
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.scheduler import Bill, Scheduler
@@ -55,7 +55,7 @@ def judged(author, club, *answers, kind="llm-rubric", repeat=1, cost=0):
 
     def run(spec, _may_ask, _abandoned):
         reply = left.pop(0) if spec.overrides.layers else "Hello."
-        return Sample(True, reply, usage=Usage(cost=cost))
+        return Sample(True, reply, usage=UsageRecord(cost=cost))
 
     (one,) = read_cases(club.write("t.yaml", cases(case("Hi", kind, "It is in French."))))
     scheduler = Scheduler(SimpleNamespace(run=run), Bill(1), jobs=1)

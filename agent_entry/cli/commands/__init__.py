@@ -1,1 +1,1 @@
-"""One module for each command. It reads the arguments, does the work and prints a view."""
+"""One module or package for each command, with its flags, its work and its report."""

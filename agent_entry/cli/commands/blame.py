@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from agent_entry.cli.commands import trial_options
-from agent_entry.cli.commands.common import formats
+from agent_entry.cli.commands.common.page import add_page_flag, check_page_path, write_page
 from agent_entry.cli.commands.common.report import (
     AsObject,
     NotInJson,
@@ -216,7 +216,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     trial_options.add_message_flags(parser)
     trial_options.add_trial_flags(parser)
     trial_options.add_judge_flag(parser)
-    formats.add_page_flag(parser, "also write the result as a self-contained web page")
+    add_page_flag(parser, "also write the result as a self-contained web page")
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
@@ -228,7 +228,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     recording = None if is_new else setup.recording()
     spec = setup.replayed(recording) if recording else setup.asked()
     if page := arguments.html:
-        formats.check_page_path(page)
+        check_page_path(page)
     with setup.scheduler(spec) as scheduler:
         blame = Blame(scheduler, spec, behaviour)
         blame.run()
@@ -254,7 +254,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     print_report(report, arguments, environ)
     if page:
         scope = setup.title(recording) if recording else ""
-        formats.write_page(page, report.render("blame.html", scope, setup.mask([spec])))
+        write_page(page, report.render("blame.html", scope, setup.mask([spec])))
     return 1 if blame.error else 0
 
 

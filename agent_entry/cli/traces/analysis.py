@@ -9,7 +9,14 @@ from pydantic import Field
 
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.traces.recorded import kind_of
-from agent_entry.cli.traces.schema import AttemptEvent, Digest, Request, Response, ToolCall, Usage
+from agent_entry.cli.traces.schema import (
+    AttemptEvent,
+    Digest,
+    RequestLine,
+    ResponseLine,
+    ToolCall,
+    UsageRecord,
+)
 from agent_entry.runtime.prompt.layers import estimate_tokens
 from agent_entry.runtime.record.digest import Line, digest
 from agent_entry.runtime.record.trace import notice_fields
@@ -104,7 +111,7 @@ def skills_opened(trace: Trace) -> dict[str, bool]:
 
 def turns(trace: Trace) -> list[Turn]:
     """List the models' answers, but not the refused requests, which cost nothing."""
-    measured = [(one, one.usage) for one in trace.all(Response) if one.usage.tokens]
+    measured = [(one, one.usage) for one in trace.all(ResponseLine) if one.usage.tokens]
     return [
         Turn(
             n,
@@ -129,16 +136,16 @@ def heaviest_results(trace: Trace) -> list[HeavyResult]:
 
 
 def tokens_spent(trace: Trace) -> list[Spent]:
-    answers: dict[tuple[str | None, int], list[Response]] = {}
-    for response in trace.all(Response):
+    answers: dict[tuple[str | None, int], list[ResponseLine]] = {}
+    for response in trace.all(ResponseLine):
         answers.setdefault((response.subagent, response.attempt), []).append(response)
     return [
         _spent(number, request, answers.get((request.subagent, request.attempt), []))
-        for number, request in enumerate(trace.all(Request), 1)
+        for number, request in enumerate(trace.all(RequestLine), 1)
     ]
 
 
-def _spent(number: int, request: Request, responses: list[Response]) -> Spent:
+def _spent(number: int, request: RequestLine, responses: list[ResponseLine]) -> Spent:
     schemas = (json.dumps(t, ensure_ascii=False, separators=(",", ":")) for t in request.tools)
     usages = [response.usage for response in responses]
     return Spent(
@@ -163,13 +170,15 @@ def digest_of(trace: Trace) -> Digest:
     ]
     fields = digest(lines)
     # Not validated: a sum may pass the limit that one line has.
-    usage = {model: Usage.model_construct(**total) for model, total in fields["usage"].items()}
+    usage = {
+        model: UsageRecord.model_construct(**total) for model, total in fields["usage"].items()
+    }
     return Digest.model_validate(fields | {"usage": usage})
 
 
-def summed(usages: Collection[Usage]) -> Usage:
+def summed(usages: Collection[UsageRecord]) -> UsageRecord:
     # Not validated: a sum may pass the limit that one line has.
-    return Usage.model_construct(
+    return UsageRecord.model_construct(
         input_tokens=sum(usage.input_tokens for usage in usages),
         output_tokens=sum(usage.output_tokens for usage in usages),
         cache_read_tokens=sum(usage.cache_read_tokens for usage in usages),

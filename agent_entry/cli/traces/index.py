@@ -23,7 +23,14 @@ from agent_entry.cli.traces.read import (
     record_of,
     split_runs,
 )
-from agent_entry.cli.traces.schema import Digest, Response, Result, RunLine, ToolCall, Usage
+from agent_entry.cli.traces.schema import (
+    Digest,
+    ResponseLine,
+    ResultLine,
+    RunLine,
+    ToolCall,
+    UsageRecord,
+)
 from agent_entry.runtime.record.trace import is_trace
 from agent_entry.runtime.text import repair
 
@@ -43,7 +50,7 @@ class Summary:
     status: Status
     message: str
     # None for a killed or unfinished run.
-    result: Result | None
+    result: ResultLine | None
     digest: Digest
     # False if some of the file's lines could not be read.
     is_whole: bool
@@ -54,7 +61,7 @@ class Summary:
         return self.status in ("failed", "unfinished")
 
     @property
-    def usage(self) -> Usage:
+    def usage(self) -> UsageRecord:
         """The result's usage, or else the digest's: the first release wrote none for a failure."""
         told = self.result.usage if self.result else None
         return told if told and (told.tokens or told.cost) else summed(self.digest.usage.values())
@@ -105,10 +112,10 @@ class TraceFile:
 
     @cached_property
     def summary(self) -> Summary:
-        """Killed runs and the first release wrote no digest, so theirs comes from all the lines."""
+        """How the run ended. Without a digest, as after a kill, all the lines are read."""
         if self._last and "digest" in self._last:
             result = record_of(self._last)
-            if isinstance(result, Result) and result.digest:
+            if isinstance(result, ResultLine) and result.digest:
                 status = self._status(result)
                 return Summary(status, self.run.message, result, result.digest, is_whole=True)
         data = self.read() if self.is_run else b""
@@ -125,7 +132,7 @@ class TraceFile:
         known = self.summary.digest.notices
         return (digest_of(parse_trace(self.read())).notices or {}) if known is None else known
 
-    def _status(self, result: Result | None) -> Status:
+    def _status(self, result: ResultLine | None) -> Status:
         return self._fault or ("unfinished" if not result else "ok" if result.ok else "failed")
 
 
@@ -235,11 +242,11 @@ def _said(trace: Trace) -> Iterator[str]:
     """
     yield trace.message
     for event in trace.events:
-        if isinstance(event, Response):
+        if isinstance(event, ResponseLine):
             yield from (event.text, event.error or "")
         elif isinstance(event, ToolCall):
             yield from (*_strings(event.arguments), event.result)
-        elif isinstance(event, Result):
+        elif isinstance(event, ResultLine):
             yield from (event.reply, event.error)
 
 

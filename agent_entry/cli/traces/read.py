@@ -11,17 +11,17 @@ from typing import Any, TypeVar
 from pydantic_core import from_json, to_json
 
 from agent_entry.cli.traces.schema import (
-    Connection,
     Context,
     ContextLine,
     Event,
     Header,
     LayerRecord,
+    NetworkLine,
     Replay,
     Report,
-    Request,
-    Response,
-    Result,
+    RequestLine,
+    ResponseLine,
+    ResultLine,
     RunLine,
     ToolCall,
 )
@@ -37,11 +37,11 @@ _BEGINS_OR_ENDS = re.compile(rb'"event": ?"(run|result)"')
 _EVENTS: dict[str, type[Event]] = {
     "run": RunLine,
     "context": ContextLine,
-    "request": Request,
-    "response": Response,
+    "request": RequestLine,
+    "response": ResponseLine,
     "tool": ToolCall,
-    "network": Connection,
-    "result": Result,
+    "network": NetworkLine,
+    "result": ResultLine,
 }
 
 
@@ -74,17 +74,19 @@ class Trace:
         return [event for event in self.events if isinstance(event, kind)]
 
     @property
-    def result(self) -> Result | None:
+    def result(self) -> ResultLine | None:
         """The run's result, or None if the run was killed or has not ended yet."""
-        return next(reversed(self.all(Result)), None)
+        return next(reversed(self.all(ResultLine)), None)
 
     def seconds_at(self, event: Event) -> float | None:
         return (event.ts - self.started).total_seconds() if event.ts and self.started else None
 
     @cached_property
-    def request(self) -> Request:
+    def request(self) -> RequestLine:
         """The request that `layers` describes: the last if it has its own layers, or the first."""
-        own = [request for request in self.all(Request) if not request.subagent] or [Request()]
+        own = [request for request in self.all(RequestLine) if not request.subagent] or [
+            RequestLine()
+        ]
         return own[0] if own[-1].layers is None else own[-1]
 
     @cached_property
@@ -99,7 +101,7 @@ class Trace:
     def report(self) -> Report:
         """Return the run's layers, the prompts built from them, and its notices."""
         request = self.request
-        later = (one.notices for one in self.events if isinstance(one, Request | Result))
+        later = (one.notices for one in self.events if isinstance(one, RequestLine | ResultLine))
         notices = self.context.notices + [text for texts in later for text in texts]
         return Report(
             run=self.run,

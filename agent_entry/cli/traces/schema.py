@@ -170,7 +170,7 @@ class Report(Context):
     user: str = ""
 
 
-class Usage(Record):
+class UsageRecord(Record):
     model_config = ConfigDict(alias_generator=to_camel, serialize_by_alias=False)
 
     input_tokens: Count = 0
@@ -232,7 +232,7 @@ class AttemptEvent(Event):
     parent_call: str | None = None
 
 
-class Request(_WithNotices, AttemptEvent):
+class RequestLine(_WithNotices, AttemptEvent):
     event: str = "request"
     attempt_started: Moment | None = None
     system: str = ""
@@ -245,7 +245,7 @@ class Request(_WithNotices, AttemptEvent):
     body: Object | None = None
 
 
-class Response(AttemptEvent):
+class ResponseLine(AttemptEvent):
     event: str = "response"
     # When its request was sent, and when the provider began to answer.
     asked: Moment | None = None
@@ -256,7 +256,7 @@ class Response(AttemptEvent):
     reasoning: str = ""
     text: str = ""
     stop_reason: str | None = None
-    usage: Usage = Field(default_factory=Usage)
+    usage: UsageRecord = Field(default_factory=UsageRecord)
     duration_ms: Count | None = None
     error: str | None = None
     failure: str | None = None
@@ -277,7 +277,7 @@ class ToolCall(AttemptEvent):
     duration_ms: Count | None = None
 
 
-class Connection(Event):
+class NetworkLine(Event):
     """A destination of one tool call, however often it was tried."""
 
     event: str = "network"
@@ -293,7 +293,7 @@ class Digest(Record):
 
     # The model that answered, or that was tried last.
     model: str = Field("", alias="leg")
-    usage: dict[str, Usage] = Field(default_factory=dict)
+    usage: dict[str, UsageRecord] = Field(default_factory=dict)
     # The estimated tokens of each layer that was sent.
     layers: dict[str, Count] = Field(default_factory=dict)
     # Each skill on offer, and whether it was opened.
@@ -302,14 +302,14 @@ class Digest(Record):
     notices: dict[str, str] | None = None
 
 
-class Result(_WithNotices, Event):
+class ResultLine(_WithNotices, Event):
     """The last line of a run. Its notices are those raised after the `context` line."""
 
     event: str = "result"
     ok: bool = False
     reply: str = ""
     error: str = ""
-    usage: Usage = Field(default_factory=Usage)
+    usage: UsageRecord = Field(default_factory=UsageRecord)
     # Workspace files, by their path inside it. None if the run did not look.
     changed: list[str] | None = None
     changed_complete: bool = True

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from agent_entry.cli.traces import analysis
 from agent_entry.cli.traces.read import Trace
-from agent_entry.cli.traces.schema import AttemptEvent, Request, Response, ToolCall
+from agent_entry.cli.traces.schema import AttemptEvent, RequestLine, ResponseLine, ToolCall
 from agent_entry.runtime.record.trace import timestamp
 
 Attributes = dict[str, str | int | float | list[str] | None]
@@ -84,7 +84,7 @@ def _run(name: str, trace: Trace, started: datetime) -> Span:
 
 def _subagent(name: str, trace: Trace, calls: list[Span], run: Span) -> Span:
     events = [event for event in trace.all(AttemptEvent) if event.subagent == name]
-    answers = [event for event in events if isinstance(event, Response)] or [Response()]
+    answers = [event for event in events if isinstance(event, ResponseLine)] or [ResponseLine()]
     moments = [event.ts for event in events if event.ts] or [run.start]
     start = min([*moments, *(one.attempt_started for one in answers if one.attempt_started)])
     starters = [
@@ -97,7 +97,7 @@ def _subagent(name: str, trace: Trace, calls: list[Span], run: Span) -> Span:
     ]
     parent, agent = starters[-1].key if starters else _RUN, name.rpartition("#")[0] or name
     attributes: Attributes = {"gen_ai.agent.name": agent}
-    task = [event.user for event in events if isinstance(event, Request)][:1]
+    task = [event.user for event in events if isinstance(event, RequestLine)][:1]
     content, fault = _exchange(task, answers[-1].text), _fault(answers[-1])
     key = _agent(events[0])
     return Span(key, parent, "invoke_agent", agent, start, max(moments), attributes, content, fault)
@@ -105,9 +105,9 @@ def _subagent(name: str, trace: Trace, calls: list[Span], run: Span) -> Span:
 
 def _chats(trace: Trace, run: Span) -> Iterator[Span]:
     """Only an attempt's first turn has its prompts. Later ones add the results of the tools."""
-    unanswered = {(one.subagent, one.attempt): one for one in trace.all(Request)}
-    for number, response in enumerate(trace.all(Response)):
-        request = unanswered.pop((response.subagent, response.attempt), Request())
+    unanswered = {(one.subagent, one.attempt): one for one in trace.all(RequestLine)}
+    for number, response in enumerate(trace.all(ResponseLine)):
+        request = unanswered.pop((response.subagent, response.attempt), RequestLine())
         provider, _, model = response.model.partition("/")
         usage, finish = response.usage, response.stop_reason or "error"
         attributes: Attributes = {
@@ -161,7 +161,7 @@ def _took(milliseconds: int | None) -> timedelta:
     return min(timedelta(milliseconds=milliseconds or 0), timedelta(days=1))
 
 
-def _fault(response: Response) -> Fault | None:
+def _fault(response: ResponseLine) -> Fault | None:
     failed = response.failure or response.error
     return Fault(response.failure or "error", response.error or "") if failed else None
 

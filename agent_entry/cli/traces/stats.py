@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agent_entry.cli.traces.analysis import summed
 from agent_entry.cli.traces.index import TraceFile
 from agent_entry.cli.traces.read import parse_trace
-from agent_entry.cli.traces.schema import Connection, Usage
+from agent_entry.cli.traces.schema import NetworkLine, UsageRecord
 from agent_entry.runtime.network_policy import LOCAL, TLS_PORT, address_of, name_of
 
 GROUPINGS: dict[str, Callable[[TraceFile], str]] = {
@@ -65,7 +65,7 @@ def total(found: list[Group]) -> Group:
     return Group("total", *map(sum, list(zip(*found, strict=True))[1:]))
 
 
-def _group(name: str, files: list[TraceFile], usage: Usage) -> Group:
+def _group(name: str, files: list[TraceFile], usage: UsageRecord) -> Group:
     return Group(
         name,
         len(files),
@@ -109,7 +109,7 @@ def destinations(files: list[TraceFile]) -> list[Destination]:
     for file in files:
         # Most traces are ruled out without being parsed.
         for one in (
-            parse_trace(data).all(Connection) if b'"verdict"' in (data := file.read()) else ()
+            parse_trace(data).all(NetworkLine) if b'"verdict"' in (data := file.read()) else ()
         ):
             runs.setdefault((one.destination, one.verdict), {}).setdefault(file, one.reason)
     found = (

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from agent_entry.cli.traces.analysis import tool_calls
 from agent_entry.cli.traces.read import Trace
-from agent_entry.cli.traces.schema import Report, Response, Usage
+from agent_entry.cli.traces.schema import Report, ResponseLine, UsageRecord
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.prompt.layers import Layer
 
@@ -42,7 +42,7 @@ class Sample:
     # Paths in the copy of the workspace. The project's own files are untouched.
     files_changed: list[str] = field(default_factory=list)
     host_calls: list[dict[str, str]] = field(default_factory=list)
-    usage: Usage = field(default_factory=Usage)
+    usage: UsageRecord = field(default_factory=UsageRecord)
     requests: int = 0
     # In a trial, this holds the prompts as they were sent, secrets included.
     report: Report = field(default_factory=Report, repr=False)
@@ -74,7 +74,7 @@ def from_worker(data: bytes) -> Sample:
         error=fields.get("error", ""),
         tools=[Call(**call) for call in fields["tools"]],
         host_calls=fields["host_calls"],
-        usage=Usage.model_validate(fields.get("usage")),
+        usage=UsageRecord.model_validate(fields.get("usage")),
         requests=fields["requests"],
         report=Report.model_validate(fields["report"]),
         commands=fields["commands"],
@@ -96,7 +96,7 @@ def from_trace(trace: Trace) -> Sample:
             for call in tool_calls(trace)
         ],
         files_changed=(result and result.changed) or [],
-        usage=result.usage if result else Usage(),
-        requests=sum(bool(one.asked or one.stop_reason) for one in trace.all(Response)),
+        usage=result.usage if result else UsageRecord(),
+        requests=sum(bool(one.asked or one.stop_reason) for one in trace.all(ResponseLine)),
         report=trace.report(),
     )

@@ -1,4 +1,4 @@
-"""A report's layers and facts, arranged as both the terminal and the page show them."""
+"""Arrange a run's layers and facts, as both the terminal and the page show them."""
 
 from collections import Counter
 from typing import NamedTuple

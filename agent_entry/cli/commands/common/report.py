@@ -1,6 +1,6 @@
-"""The base class of every command's report, and the types of its fields."""
+"""The base class of every command's report, the types of its fields, and how it is printed."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
 from operator import methodcaller
 from typing import Annotated, Any, TypeVar
@@ -8,7 +8,10 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, computed_field
 from pydantic_core import core_schema
 
+from agent_entry.cli.commands.common.console import add_json_flag
+from agent_entry.cli.commands.common.page import add_page_flag
 from agent_entry.cli.commands.common.screen import Screen
+from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.text import print_json
 
@@ -55,3 +58,22 @@ def print_report(report: CommandReport, arguments: Namespace, environ: Mapping[s
         print_json(report.dump())
     else:
         report.draw(Screen(environ))
+
+
+def add_format_flags(parser: ArgumentParser) -> None:
+    """Add the flags of a report that has prompts: --json, --prompt, --only and --html."""
+    add_json_flag(parser)
+    parser.add_argument(
+        "--prompt", action="store_true", help="print the exact text of both prompts"
+    )
+    parser.add_argument(
+        "--only", choices=("system", "user"), help="with --prompt, print only this prompt"
+    )
+    add_page_flag(parser, "write the report as a self-contained web page")
+
+
+def check_format_flags(arguments: Namespace) -> None:
+    if arguments.prompt and arguments.json:
+        raise UsageError("Give --prompt or --json, not both. The JSON holds the prompts too.")
+    if arguments.only and not arguments.prompt:
+        raise UsageError("--only chooses what --prompt prints. Add --prompt.")

@@ -18,7 +18,7 @@ from agent_entry.cli.commands.common.report import (
 )
 from agent_entry.cli.commands.common.screen import Screen, cell, dollars, excerpt, lines, text
 from agent_entry.cli.project.run_spec import RunSpec
-from agent_entry.cli.traces.schema import Usage
+from agent_entry.cli.traces.schema import UsageRecord
 from agent_entry.cli.trials.sample import Call, Sample
 from agent_entry.cli.trials.scheduler import Bill
 from agent_entry.runtime.text import counted, first_few
@@ -46,7 +46,7 @@ class SampleReport(ReportPart):
     tools: list[AsObject[Call]]
     files_changed: list[str]
     host_calls: list[dict[str, str]]
-    usage: Annotated[Usage, dumped_by(partial(Usage.model_dump, by_alias=True))]
+    usage: Annotated[UsageRecord, dumped_by(partial(UsageRecord.model_dump, by_alias=True))]
     bot: NotInJson[str]
     # The model that answered, if there was a choice.
     answered_by: NotInJson[str]

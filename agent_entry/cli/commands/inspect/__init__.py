@@ -12,9 +12,13 @@ from io import UnsupportedOperation
 from pathlib import Path
 from select import select
 
-from agent_entry.cli.commands.common import formats
 from agent_entry.cli.commands.common.console import warn
-from agent_entry.cli.commands.common.report import print_report
+from agent_entry.cli.commands.common.page import write_page
+from agent_entry.cli.commands.common.report import (
+    add_format_flags,
+    check_format_flags,
+    print_report,
+)
 from agent_entry.cli.commands.inspect.report import (
     MatchReport,
     PreviewReport,
@@ -71,7 +75,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="V",
         help="select the history as this version of Mercury does (default: 0.9.0)",
     )
-    formats.add_format_flags(parser)
+    add_format_flags(parser)
 
 
 def _version(text: str) -> Version:
@@ -102,7 +106,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
 
 
 def _check(arguments: Namespace) -> None:
-    formats.check_format_flags(arguments)
+    check_format_flags(arguments)
     if arguments.task is not None and (arguments.caller or arguments.message):
         raise UsageError("A task has its own caller and message. Leave out --as and MESSAGE.")
     if arguments.grep is not None and (arguments.prompt or arguments.html):
@@ -191,7 +195,7 @@ def _present(
     report: PreviewReport, project: Project | None, arguments: Namespace, environ: Mapping[str, str]
 ) -> None:
     if arguments.html:
-        formats.write_page(arguments.html, report.page())
+        write_page(arguments.html, report.page())
     if arguments.prompt:
         warn(*report.refusals())
         others = [name for name in project.extensions if name != "agent-entry"] if project else []

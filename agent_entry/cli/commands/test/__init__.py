@@ -6,7 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent_entry.cli.commands import trial_options
-from agent_entry.cli.commands.common import formats
+from agent_entry.cli.commands.common.page import (
+    add_page_flag,
+    check_page_path,
+    is_writable,
+    write_page,
+)
 from agent_entry.cli.commands.common.report import print_report
 from agent_entry.cli.commands.test.junit import junit
 from agent_entry.cli.commands.test.report import CaseReport, SuiteReport
@@ -36,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="run only cases whose description contains TEXT",
     )
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write a JUnit report")
-    formats.add_page_flag(parser, "also write the results as a self-contained web page")
+    add_page_flag(parser, "also write the results as a self-contained web page")
     trial_options.add_repeat_flag(parser, default=3)
     trial_options.add_trial_flags(parser)
     trial_options.add_judge_flag(parser)
@@ -57,7 +62,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     if arguments.junit:
         _check_report_path(arguments.junit)
     if page := arguments.html:
-        formats.check_page_path(page)
+        check_page_path(page)
         if arguments.junit and page.resolve() == arguments.junit.resolve():
             raise UsageError("--html and --junit name the same file. Give each its own.")
     with setup.scheduler() as scheduler:
@@ -75,7 +80,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     if page:
         scope = f"only cases with “{arguments.filter}”" if arguments.filter else ""
         mask = setup.mask(spec for outcome in outcomes for spec in outcome.specs)
-        formats.write_page(page, report.page(scope, mask))
+        write_page(page, report.page(scope, mask))
     return 0 if report.ok else 1
 
 
@@ -101,5 +106,5 @@ def _check_report_path(path: Path) -> None:
     """Refuse a bad --junit path before any money is spent."""
     if path.is_file() and path.stat().st_size and b"<testsuite" not in path.read_bytes():
         raise UsageError(f"{path} is not a JUnit report, and is kept. Give --junit a new file.")
-    if not formats.is_writable(path):
+    if not is_writable(path):
         raise UsageError(f"Cannot write {path}. Give --junit a file in a folder of yours.")

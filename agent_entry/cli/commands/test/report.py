@@ -75,7 +75,7 @@ class CaseSample(SampleReport):
         return self.model_copy(update={"results": [one.masked(mask) for one in self.results]})
 
 
-class Turn(NamedTuple):
+class ReachedTurn(NamedTuple):
     spec: RunSpec
     sample: SampleReport
     results: list[AssertionResult]
@@ -127,12 +127,12 @@ class CaseReport(ReportPart):
         reasons = [f"judge: {ruling.reason}" for _, ruling in results if ruling.reason]
         return [f"answered by {models}", *reasons] if models else reasons
 
-    def turns_of(self, sample: CaseSample) -> list[Turn]:
+    def turns_of(self, sample: CaseSample) -> list[ReachedTurn]:
         """Split a sample into the turns that it reached."""
         results, replies = iter(sample.results), (*sample.earlier_turns, sample)
         reached = zip(self.outcome.case.turns, self.outcome.specs, replies, strict=False)
         return [
-            Turn(spec, reply, list(islice(results, len(turn.assertions))))
+            ReachedTurn(spec, reply, list(islice(results, len(turn.assertions))))
             for turn, spec, reply in reached
         ]
 

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from agent_entry.cli.commands.common import formats
 from agent_entry.cli.commands.common.console import add_action, add_json_flag
+from agent_entry.cli.commands.common.report import add_format_flags
 from agent_entry.cli.commands.traces import diff, export, listing, prune, show, totals
 from agent_entry.cli.commands.traces.filters import add_filters
 from agent_entry.cli.project import add_project_flag
@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         where = one.add_mutually_exclusive_group()
         add_project_flag(where)
         where.add_argument("--dir", type=Path, help="read the traces in this folder instead")
-        (formats.add_format_flags if action is show.run else add_json_flag)(one)
+        (add_format_flags if action is show.run else add_json_flag)(one)
         one.set_defaults(action=action)
         return one
 

@@ -29,7 +29,7 @@ _LEAST_NAME, _MOST_NAME, _LEAST_MESSAGE = 3, 36, 24
 
 
 @dataclass
-class Row:
+class ListedRun:
     name: str
     started: Annotated[datetime, dumped_by(timestamp)]
     status: Status
@@ -69,13 +69,13 @@ class Row:
 
 
 class ListReport(CommandReport):
-    rows: list[Row]
+    rows: list[ListedRun]
     # The number of matching runs, before --limit.
     total: int
     why_none: str
 
     @model_serializer
-    def _as_list(self) -> list[Row]:
+    def _as_list(self) -> list[ListedRun]:
         return self.rows
 
     def draw(self, screen: Screen) -> None:
@@ -101,12 +101,12 @@ class ListReport(CommandReport):
 
 def run(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
     found = selected(arguments, traces)
-    rows = list(map(Row.of, found[: arguments.limit]))
+    rows = list(map(ListedRun.of, found[: arguments.limit]))
     report = ListReport(rows=rows, total=len(found), why_none=why_none(arguments, traces))
     print_report(report, arguments, environ)
 
 
-def _cells(row: Row) -> tuple[str, ...]:
+def _cells(row: ListedRun) -> tuple[str, ...]:
     seconds = row.seconds
     took = "" if seconds is None else f"{seconds:.1f}s" if seconds < 100 else f"{seconds:.0f}s"
     started = f"{row.started:%b %d %H:%M}"

@@ -6,15 +6,16 @@ from typing import NamedTuple, Self
 
 from pydantic import Field, SerializeAsAny
 
-from agent_entry.cli.commands.common import formats, outline
+from agent_entry.cli.commands.common import outline
 from agent_entry.cli.commands.common.console import warn
 from agent_entry.cli.commands.common.layer_table import draw_layers
-from agent_entry.cli.commands.common.page import render
+from agent_entry.cli.commands.common.page import render, write_page
 from agent_entry.cli.commands.common.report import (
     AsObject,
     NoticeText,
     NotInJson,
     ReportWithNotices,
+    check_format_flags,
     print_report,
 )
 from agent_entry.cli.commands.common.screen import Screen, dollars, number, share
@@ -30,9 +31,9 @@ from agent_entry.cli.traces.schema import (
     Header,
     LayerRecord,
     Replay,
-    Request,
-    Response,
-    Result,
+    RequestLine,
+    ResponseLine,
+    ResultLine,
 )
 from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.notices import Notice
@@ -78,7 +79,7 @@ class TraceReport(ReportWithNotices):
     replay: Replay | None
     attempts: int
     events: list[SerializeAsAny[Event]]
-    result: Result | None
+    result: ResultLine | None
     files_opened: list[AsObject[analysis.Opened]]
     skills_opened: list[str]
     tokens: list[analysis.Spent]
@@ -200,11 +201,11 @@ class TraceReport(ReportWithNotices):
         waiting: dict[tuple[str | None, int], int] = {}
         for event in self.trace.all(AttemptEvent):
             key, name = (event.subagent, event.attempt), event.subagent or event.model
-            if isinstance(event, Request):
+            if isinstance(event, RequestLine):
                 waiting[key] = len(rows)
                 estimate = f"~{next(attempts).prompt_estimated:,}"
                 rows.append((f"-\N{NO-BREAK SPACE}{name}", estimate, "-", "-", "-", "-"))
-            elif isinstance(event, Response) and event.usage.tokens:
+            elif isinstance(event, ResponseLine) and event.usage.tokens:
                 turn = next(turns)
                 name = f"{turn.turn}\N{NO-BREAK SPACE}{name}"
                 if (index := waiting.pop(key, None)) is None:
@@ -227,13 +228,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
-    formats.check_format_flags(arguments)
+    check_format_flags(arguments)
     if arguments.request is not None and not arguments.prompt:
         raise UsageError("--request chooses what --prompt prints. Add --prompt.")
     path = traces.find(arguments.trace)
     report = TraceReport.of(name_of(path), read_trace(path), with_layers=arguments.layers)
     if arguments.html:
-        formats.write_page(arguments.html, report.page())
+        write_page(arguments.html, report.page())
     if arguments.prompt:
         warn(*map(str, report.warnings))
         request = _request(report.trace, 1 if arguments.request is None else arguments.request)
@@ -242,8 +243,8 @@ def run(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -
         print_report(report, arguments, environ)
 
 
-def _request(trace: Trace, wanted: int) -> Request:
-    requests = trace.all(Request)
+def _request(trace: Trace, wanted: int) -> RequestLine:
+    requests = trace.all(RequestLine)
     if not requests:
         raise EntryError("This trace holds no request to a model. Leave out --prompt to see why.")
     if not 1 <= wanted <= len(requests):

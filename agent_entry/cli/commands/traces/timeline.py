@@ -13,11 +13,11 @@ from agent_entry.cli.traces import analysis
 from agent_entry.cli.traces.read import Trace
 from agent_entry.cli.traces.schema import (
     AttemptEvent,
-    Connection,
     Event,
-    Request,
-    Response,
-    Result,
+    NetworkLine,
+    RequestLine,
+    ResponseLine,
+    ResultLine,
     ToolCall,
 )
 from agent_entry.runtime.text import escape_line
@@ -35,7 +35,7 @@ _PROVIDERS_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)+)"')
 _ACTIONS = {"retry": "will retry", "next_leg": "on to the next model", "fail": "giving up"}
 
 
-class Step(NamedTuple):
+class TimelineStep(NamedTuple):
     seconds: float | None
     subagent: str | None
     tone: Tone
@@ -46,26 +46,26 @@ class Step(NamedTuple):
     texts: tuple[tuple[str, str], ...] = ()
 
 
-def steps(trace: Trace) -> list[Step]:
+def steps(trace: Trace) -> list[TimelineStep]:
     """Return what happened, in the order in which it was recorded."""
     return [step for _, step in _steps(trace)]
 
 
-def nested_steps(trace: Trace) -> list[Step]:
+def nested_steps(trace: Trace) -> list[TimelineStep]:
     """Return the steps timed from their starts, with each subagent's under the call that ran it."""
-    own: list[tuple[Step, dict[str, list[Step]]]] = []
+    own: list[tuple[TimelineStep, dict[str, list[TimelineStep]]]] = []
     calls: dict[str | None, int] = {}
-    agents: dict[str, list[Step]] = {}
+    agents: dict[str, list[TimelineStep]] = {}
     requested: dict[str | None, float] = {}
     agent_of_call: dict[str, str | None] = {}
     for event, recorded in _steps(trace):
         step = recorded
-        if isinstance(event, Response) and step.seconds is not None:  # Recorded when it ended.
+        if isinstance(event, ResponseLine) and step.seconds is not None:  # Recorded when it ended.
             start = step.seconds - (step.duration_ms or 0) / 1000
             step = step._replace(seconds=max(start, requested.get(step.subagent, 0)))
-        elif isinstance(event, Request):  # Recorded a moment after it was sent.
+        elif isinstance(event, RequestLine):  # Recorded a moment after it was sent.
             requested[step.subagent] = step.seconds or 0
-        elif isinstance(event, Connection):
+        elif isinstance(event, NetworkLine):
             step = step._replace(subagent=agent_of_call.get(event.call))
         elif isinstance(event, ToolCall):
             agent_of_call[event.id] = step.subagent
@@ -82,22 +82,22 @@ def nested_steps(trace: Trace) -> list[Step]:
     return [one for step, below in own for one in chain([step], *below.values())]
 
 
-def _steps(trace: Trace) -> list[tuple[Event, Step]]:
+def _steps(trace: Trace) -> list[tuple[Event, TimelineStep]]:
     calls = iter(analysis.tool_calls(trace))
     upcoming = next(calls, None)
-    told, requests = list[tuple[Event, Step]](), 0
+    told, requests = list[tuple[Event, TimelineStep]](), 0
     for event in trace.events:
-        if isinstance(event, Request):
+        if isinstance(event, RequestLine):
             requests += 1
             step = _request(event, requests)
         elif isinstance(event, ToolCall) and upcoming and _identity(event) == _identity(upcoming):
             step, upcoming = _tool(upcoming), next(calls, None)
-        elif isinstance(event, Response):
+        elif isinstance(event, ResponseLine):
             step = _response(event)
-        elif isinstance(event, Connection):
+        elif isinstance(event, NetworkLine):
             summary = f"{event.destination} {event.verdict} ({event.reason})"
             step = _step("tool" if event.verdict == "allowed" else "bad", "network", summary)
-        elif isinstance(event, Result):
+        elif isinstance(event, ResultLine):
             step = _result(event)
         else:
             continue
@@ -112,12 +112,14 @@ def _identity(call: ToolCall) -> tuple[object, ...]:
     return call.subagent, call.attempt, call.id, call.ts
 
 
-def _step(tone: Tone, kind: str, summary: str, took: int | None = None, /, **texts: str) -> Step:
+def _step(
+    tone: Tone, kind: str, summary: str, took: int | None = None, /, **texts: str
+) -> TimelineStep:
     named = tuple((name.replace("_", " "), whole) for name, whole in texts.items() if whole)
-    return Step(None, None, tone, kind, summary, took, named)
+    return TimelineStep(None, None, tone, kind, summary, took, named)
 
 
-def _request(request: Request, number: int) -> Step:
+def _request(request: RequestLine, number: int) -> TimelineStep:
     again = f", attempt {request.attempt}" if request.attempt > 1 else ""
     resumed = ", resumed" if request.follow_ups else ""
     return _step(
@@ -130,7 +132,7 @@ def _request(request: Request, number: int) -> Step:
     )
 
 
-def _response(response: Response) -> Step:
+def _response(response: ResponseLine) -> TimelineStep:
     took, answer, error = response.duration_ms, response.text, response.error or ""
     texts = {"reasoning": response.reasoning, "text": answer, "error": error}
     if response.failure:
@@ -159,7 +161,7 @@ def subject(tool: str, given: dict[str, Any]) -> str:
     return str(about or json.dumps(given, ensure_ascii=False))
 
 
-def _tool(call: ToolCall) -> Step:
+def _tool(call: ToolCall) -> TimelineStep:
     mark = "(never ended) " if call.phase == "start" else "(failed) " if call.is_error else ""
     return _step(
         "bad" if mark else "tool",
@@ -171,7 +173,7 @@ def _tool(call: ToolCall) -> Step:
     )
 
 
-def _result(result: Result) -> Step:
+def _result(result: ResultLine) -> TimelineStep:
     if result.ok:
         return _step("good", "reply", result.reply or outline.NO_REPLY, reply=result.reply)
     return _step("bad", "error", result.error, error=result.error)
@@ -183,7 +185,7 @@ def duration(milliseconds: int | None) -> str:
     return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
 
 
-def draw_steps(screen: Screen, steps: list[Step], *, brief: bool) -> None:
+def draw_steps(screen: Screen, steps: list[TimelineStep], *, brief: bool) -> None:
     for step in steps:
         at = "" if step.seconds is None else f"{step.seconds:.2f} s"
         bar = "│ " if step.subagent else ""
