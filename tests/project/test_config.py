@@ -15,7 +15,7 @@ PROFILE = ".mercury/active-profile.json"
 
 def causes(club):
     found = find_all(Project.open(club.root), ["main"])
-    return [f"{finding.file}: {finding.cause}" for finding in found]
+    return [f"{finding.notice.source}: {finding.notice.cause}" for finding in found]
 
 
 # What is written, the value of MERCURY_A that the host gets, and what is said of the line.

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_entry.cli.commands.common.screen import Screen
+from agent_entry.cli.commands.traces.diff import draw_changes
 from agent_entry.cli.commands.traces.show import TraceReport
 from agent_entry.cli.traces.compare import compare, parting
 from agent_entry.cli.traces.read import parse_trace
 from agent_entry.cli.traces.schema import LayerRecord, Report
 from agent_entry.cli.traces.spans import spans
-from agent_entry.cli.views.terminal.changes import draw_changes
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.text import print_json
 from tests.support.bot import write

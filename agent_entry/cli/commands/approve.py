@@ -2,21 +2,64 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from pydantic import Field
+
 from agent_entry.cli.commands.common.console import add_json_flag
-from agent_entry.cli.project import Project, add_project_flag, approving
-from agent_entry.cli.project.approving import approve, choices, restore
-from agent_entry.cli.views.terminal import open_screen
+from agent_entry.cli.commands.common.report import (
+    CommandReport,
+    NotInJson,
+    ReportPart,
+    print_report,
+)
+from agent_entry.cli.commands.common.screen import Screen
+from agent_entry.cli.project import Project, add_project_flag
+from agent_entry.cli.project.approving import STORED_TEXTS, approve, choices, restore
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.prompt import approval
-from agent_entry.runtime.text import counted, first_few, print_json
+from agent_entry.runtime.text import counted, first_few
 
 EXAMPLE = "agent-entry approve --project ~/my-bot --space main"
 
 _LEFT = "Files marked left are global, so other spaces use them too. Undo or approve them yourself."
+
+
+class FileRow(ReportPart):
+    file: str
+    change: str
+    # Where the replaced file was moved to.
+    aside: str = Field("", exclude_if=lambda aside: not aside)
+
+
+class ApproveReport(CommandReport):
+    space: str
+    record: str
+    files: list[FileRow]
+    # How each text in the host's database has changed.
+    settings: dict[str, str]
+    restoring: NotInJson[bool]
+
+    def count(self, change: str) -> int:
+        return sum(row.change == change for row in self.files)
+
+    def draw(self, screen: Screen) -> None:
+        for row in self.files:
+            screen.pairs({f"{row.change:<9}": row.file}, indent=0)
+            if row.aside:
+                screen.say((f"The changed file is now in {row.aside}", "dim"), indent=2)
+        for name, change in self.settings.items():
+            screen.pairs({f"{change:<9}": f"{name}, in the database"}, indent=0)
+        if self.restoring:
+            done = f"Restored {counted(self.count('restored'), 'file')} for {self.space}"
+            screen.say(f"{done}, and moved {counted(self.count('moved'), 'new file')} aside.")
+        else:
+            kept = counted(len(self.files) - self.count("removed"), "file")
+            more = f" and {counted(len(self.settings), 'setting')}," if self.settings else ""
+            screen.say(f"Approved {kept} for {self.space},{more} in {self.record}")
+        if self.count("left"):
+            screen.say(_LEFT)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,7 +68,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         metavar="PATH",
         help=f"approve or restore only this file or folder, or only one of these texts in the "
-        f"host's database: {', '.join(approving.STORED_TEXTS)}",
+        f"host's database: {', '.join(STORED_TEXTS)}",
     )
     add_project_flag(parser)
     parser.add_argument("--space", metavar="S", help="the space's id (needed if there are several)")
@@ -40,49 +83,35 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     project = Project.open(arguments.project)
     space = project.space(arguments.space).id
-    restoring = getattr(arguments, "restore", False)
-    only = _chosen(getattr(arguments, "paths", []), project, space, restoring)
-    if restoring and (stored := sorted({*(only or ())} & {*approving.STORED_TEXTS})):
+    restoring = arguments.restore
+    only = _chosen(arguments.paths, project, space, restoring)
+    if restoring and (stored := sorted({*(only or ())} & {*STORED_TEXTS})):
         raise UsageError(
             f"Nothing was restored: the host's database holds the {stored[0]}, and agent-entry "
             "never writes there. `agent-entry check` shows what to change back."
         )
     changes = (restore if restoring else approve)(project, space, only)
-    settings = {one.source: one.change for one in changes if one.source in approving.STORED_TEXTS}
-    files = [
-        {"file": project.shorten(source), "change": change}
-        | ({"aside": project.shorten(aside)} if aside else {})
-        for source, change, aside in changes
-        if source not in settings
-    ]
-    counts = Counter(file["change"] for file in files)
-    record = project.shorten(str(project.global_dir / approval.record_path(space)))
-    if not (screen := open_screen(environ, as_json=arguments.json)):
-        print_json({"space": space, "record": record, "files": files, "settings": settings})
-        return 1 if counts["left"] else 0
-    for file in files:
-        screen.pairs({f"{file['change']:<9}": file["file"]}, indent=0)
-        if "aside" in file:
-            screen.say((f"The changed file is now in {file['aside']}", "dim"), indent=2)
-    for name, change in settings.items():
-        screen.pairs({f"{change:<9}": f"{name}, in the database"}, indent=0)
-    if restoring:
-        done = f"Restored {counted(counts['restored'], 'file')} for {space}"
-        screen.say(f"{done}, and moved {counted(counts['moved'], 'new file')} aside.")
-    else:
-        kept = counted(len(files) - counts["removed"], "file")
-        more = f" and {counted(len(settings), 'setting')}," if settings else ""
-        screen.say(f"Approved {kept} for {space},{more} in {record}")
-    if counts["left"]:
-        screen.say(_LEFT)
-    return 1 if counts["left"] else 0
+    settings = {one.source: one.change for one in changes if one.source in STORED_TEXTS}
+    report = ApproveReport(
+        space=space,
+        record=project.shorten(str(project.global_dir / approval.record_path(space))),
+        files=[
+            FileRow(file=project.shorten(source), change=change, aside=project.shorten(aside or ""))
+            for source, change, aside in changes
+            if source not in settings
+        ],
+        settings=settings,
+        restoring=restoring,
+    )
+    print_report(report, arguments, environ)
+    return 1 if report.count("left") else 0
 
 
 def _chosen(paths: list[str], project: Project, space: str, restoring: bool) -> set[str] | None:
     """Resolve PATH arguments against the current folder, the workspace and then the project."""
     if not paths:
         return None
-    known, chosen = choices(project, space), {*paths} & {*approving.STORED_TEXTS}
+    known, chosen = choices(project, space), {*paths} & {*STORED_TEXTS}
     if restoring:  # It writes only what runs read, and so never into an extension.
         known = {
             s: key for s, key in known.items() if project.extensions_dir not in Path(s).parents
@@ -94,7 +123,7 @@ def _chosen(paths: list[str], project: Project, space: str, restoring: bool) -> 
                 break
         if not (found and path.strip()):
             done = "restored" if restoring else "approved"
-            names = [*map(project.shorten, known), *approving.STORED_TEXTS]
+            names = [*map(project.shorten, known), *STORED_TEXTS]
             raise UsageError(f"'{path}' cannot be {done}. Choices: {first_few(names, 30)}.")
         chosen |= found
     return chosen

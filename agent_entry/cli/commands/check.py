@@ -2,18 +2,60 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
-from dataclasses import asdict
+from typing import Annotated, Any
 
 from agent_entry.cli.commands.common.console import add_json_flag, complain
+from agent_entry.cli.commands.common.report import CommandReport, dumped_by, print_report
+from agent_entry.cli.commands.common.screen import Screen, text
 from agent_entry.cli.project import add_profile_flag, add_project_flag
 from agent_entry.cli.project.advice import advise
 from agent_entry.cli.project.dumping import differences
-from agent_entry.cli.project.findings import find_all
+from agent_entry.cli.project.findings import Finding, find_all
 from agent_entry.cli.project.profile_folder import ProfileProject, open_project
-from agent_entry.cli.views.terminal import open_screen
-from agent_entry.runtime.text import print_json
+from agent_entry.runtime.text import counted, first_few
 
 EXAMPLE = "agent-entry check --project ~/my-bot --space main"
+
+_NAMED_SPACES = 10
+
+
+def _finding_json(finding: Finding) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "file": finding.notice.source,
+        "cause": finding.notice.cause,
+        "fix": finding.notice.fix,
+        "spaces": list(finding.spaces),
+        "diff": list(finding.diff),
+    }
+
+
+AdviceRow = Annotated[Finding, dumped_by(lambda one: _finding_json(one) | {"line": one.line})]
+
+
+class CheckReport(CommandReport):
+    project: str
+    spaces: list[str]
+    findings: list[Annotated[Finding, dumped_by(_finding_json)]]
+    advice: list[AdviceRow]
+
+    def draw(self, screen: Screen) -> None:
+        draw_findings(screen, self.findings, "cause")
+        draw_findings(screen, self.advice, "advice")
+        total = counted(len(self.findings), "finding") if self.findings else "No findings"
+        screen.say(f"{total} in {counted(len(self.spaces), 'space')}.")
+
+
+def draw_findings(screen: Screen, findings: list[Finding], label: str) -> None:
+    for finding in findings:
+        notice = finding.notice
+        screen.say((notice.source, "bold"))
+        spaces = {"space": first_few([*finding.spaces], _NAMED_SPACES)} if finding.spaces else {}
+        screen.pairs(spaces | {label: notice.cause, "fix": notice.fix})
+        if finding.line:  # Never wrapped, so that it can be pasted.
+            screen.line(text("    ", (finding.line, "bold")))
+        screen.diff(finding.diff)
+        screen.line()
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,7 +66,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    project = open_project(arguments.project, getattr(arguments, "profile", None))
+    project = open_project(arguments.project, arguments.profile)
     spaces = project.space_ids() if arguments.space is None else [arguments.space]
     findings = find_all(project, spaces)
     if isinstance(project, ProfileProject):
@@ -33,11 +75,6 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     advice = advise(project, spaces) if project.hosted else []
     for caveat in project.caveats():
         complain(str(caveat))
-    if screen := open_screen(environ, as_json=arguments.json):
-        from agent_entry.cli.views.terminal.finding_list import draw_findings
-
-        draw_findings(screen, findings, advice, len(spaces))
-    else:
-        found = {"findings": list(map(asdict, findings)), "advice": list(map(asdict, advice))}
-        print_json({"project": str(project.root), "spaces": spaces} | found)
+    report = CheckReport(project=str(project.root), spaces=spaces, findings=findings, advice=advice)
+    print_report(report, arguments, environ)
     return 1 if findings else 0

@@ -5,10 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agent_entry.cli.commands.common.console import add_json_flag
+from agent_entry.cli.commands.common.report import (
+    CommandReport,
+    NoticeText,
+    NotInJson,
+    print_report,
+)
+from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project import Project, add_project_flag
 from agent_entry.cli.project.dumping import dump
-from agent_entry.cli.views.terminal import open_screen
-from agent_entry.runtime.text import counted, print_json
+from agent_entry.runtime.text import counted
 
 EXAMPLE = "agent-entry dump --project ~/my-bot --space main ~/my-profile"
 
@@ -17,6 +23,21 @@ _PRIVATE = {
     "memory": "also write MEMORY.md, the episodes and the members' notes",
     "members": "also write the members' ids, names and roles",
 }
+
+
+class DumpReport(CommandReport):
+    space: str
+    folder: str
+    files: list[str]
+    notices: list[NoticeText]
+    notice_codes: list[str]
+    has_chat_data: NotInJson[bool]
+
+    def draw(self, screen: Screen) -> None:
+        screen.say(f"Wrote {counted(len(self.files), 'file')} of {self.space} into {self.folder}.")
+        if self.has_chat_data:
+            screen.say("They hold private chat data. Read them before you commit them.")
+        screen.notices(self.notices)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,12 +54,13 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     space = project.space(arguments.space).id
     asked = {flag: getattr(arguments, flag) for flag in _PRIVATE}
     files, notices = dump(project, space, folder, **asked)
-    if not (screen := open_screen(environ, as_json=arguments.json)):
-        about = {"notices": list(map(str, notices)), "notice_codes": [one.code for one in notices]}
-        print_json({"space": space, "folder": str(folder), "files": files} | about)
-        return 0
-    screen.say(f"Wrote {counted(len(files), 'file')} of {space} into {folder}.")
-    if any(asked.values()):
-        screen.say("They hold private chat data. Read them before you commit them.")
-    screen.notices(notices)
+    report = DumpReport(
+        space=space,
+        folder=str(folder),
+        files=files,
+        notices=notices,
+        notice_codes=[one.code for one in notices],
+        has_chat_data=any(asked.values()),
+    )
+    print_report(report, arguments, environ)
     return 0

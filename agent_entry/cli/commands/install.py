@@ -2,21 +2,18 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from agent_entry import IMAGE
+from agent_entry.cli.commands.check import AdviceRow, draw_findings
 from agent_entry.cli.commands.common.console import add_json_flag, confirm, is_interactive
+from agent_entry.cli.commands.common.report import CommandReport, NotInJson, print_report
+from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project import Project, add_project_flag, companion, switching
-from agent_entry.cli.project.advice import Advice, before_switching
+from agent_entry.cli.project.advice import before_switching
 from agent_entry.cli.project.config import Config
 from agent_entry.cli.project.switching import PASSWORDS, RECOMMENDED, line
-from agent_entry.cli.views.terminal import open_screen
 from agent_entry.runtime.early_settings import PREFIX
-from agent_entry.runtime.text import print_json
-
-if TYPE_CHECKING:
-    from agent_entry.cli.commands.common.screen import Screen
 
 EXAMPLE = "agent-entry install --project ~/my-bot"
 
@@ -33,6 +30,46 @@ _NOTES = (
 )
 
 
+class InstallReport(CommandReport):
+    folder: str
+    # The companion's files that were written, and the settings that were added to `.env`.
+    written: list[str]
+    added: list[str]
+    setting: str
+    selected: bool
+    secrets_setting: str
+    private: bool
+    recommended: list[str]
+    missing: list[str]
+    missing_passwords: list[str]
+    advice: list[AdviceRow]
+    config: NotInJson[Config]
+    may_write: NotInJson[bool]
+
+    def draw(self, screen: Screen) -> None:
+        if self.written:
+            done = f"Installed the companion in {self.folder}."
+            screen.say(f"{done} Restart the host to load it. {_NOTES}")
+        else:
+            screen.say(f"The companion in {self.folder} is up to date.")
+        screen.line()
+        draw_findings(screen, self.advice, "advice")
+        screen.say("Recommended settings for .env:")
+        screen.line()
+        names = switching.missing(self.config)
+        for name in (*RECOMMENDED, *PASSWORDS):
+            if name not in names and (kept := self.config.find(name)):
+                screen.say(f"# {kept.name} stays as it is in {kept.file.name}", indent=2)
+            else:
+                # Pasted as it stands, the placeholder would be a password that everyone knows.
+                is_commented = name in PASSWORDS and not self.may_write
+                print("  # " if is_commented else "  ", line(name), sep="")
+        screen.line()
+        for effect in _effects(self.config, names):
+            screen.say(effect)
+            screen.line()
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     add_project_flag(parser)
     parser.add_argument("--yes", action="store_true", help="add the lines to .env without asking")
@@ -42,50 +79,50 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     project = Project.open(arguments.project)
     env_file, names = project.config.env_file, switching.missing(project.config)
-    screen = open_screen(environ, as_json=arguments.json)
-    may_write = arguments.yes or bool(screen and is_interactive())
+    may_write = arguments.yes or (not arguments.json and is_interactive())
     if names and may_write:
         switching.check_extensible(env_file)
     written = companion.install(project.companion_dir)
-    folder, advice = project.shorten(str(project.companion_dir)), before_switching(project)
-    if not screen:
-        added = switching.add(env_file, names) if names and may_write else []
-        report = {"folder": folder, "written": written, "added": added}
-        print_json(report | _state(Config.read(project.root), advice))
-        return 0
-    if written:
-        screen.say(f"Installed the companion in {folder}. Restart the host to load it. {_NOTES}")
-    else:
-        screen.say(f"The companion in {folder} is up to date.")
-    _show(screen, project.config, names, advice, may_write=may_write)
-    if not names:
-        screen.say("There is nothing to add to .env.")
-    elif not may_write:
-        screen.say("Nothing was added to .env. To add these lines, run this again with --yes.")
-    elif arguments.yes or confirm("Add these lines to .env?"):
-        switching.add(env_file, names)
-        screen.say(".env has these settings now. Restart the host to load them.")
-    else:
-        screen.say("Nothing was added to .env.")
+    advice = before_switching(project)
+    # JSON reports the outcome. A terminal shows the lines first, and then asks.
+    added = switching.add(env_file, names) if arguments.json and names and may_write else []
+    config = Config.read(project.root) if added else project.config
+    missing = switching.missing(config)
+    report = InstallReport(
+        folder=project.shorten(str(project.companion_dir)),
+        written=written,
+        added=added,
+        setting=line("AGENT_IMAGE"),
+        selected=config.get("AGENT_IMAGE") == IMAGE,
+        secrets_setting=f"{PREFIX}AGENT_SECRETS=private",
+        private=config.get("AGENT_SECRETS", "private").strip().lower() == "private",
+        recommended=list(map(line, RECOMMENDED)),
+        missing=[line(name) for name in missing if name in RECOMMENDED],
+        missing_passwords=[name for name in missing if name in PASSWORDS],
+        advice=advice,
+        config=config,
+        may_write=may_write,
+    )
+    print_report(report, arguments, environ)
+    if not arguments.json:
+        Screen(environ).say(_offer(env_file, names, may_write=may_write, agreed=arguments.yes))
     return 0
 
 
-def _show(
-    screen: "Screen", config: Config, names: list[str], advice: list[Advice], *, may_write: bool
-) -> None:
-    from agent_entry.cli.views.terminal.finding_list import draw_advice
+def _offer(env_file: Path, names: list[str], *, may_write: bool, agreed: bool) -> str:
+    """Add the settings to `.env` if the operator agrees, and return what was done."""
+    if not names:
+        return "There is nothing to add to .env."
+    if not may_write:
+        return "Nothing was added to .env. To add these lines, run this again with --yes."
+    if not (agreed or confirm("Add these lines to .env?")):
+        return "Nothing was added to .env."
+    switching.add(env_file, names)
+    return ".env has these settings now. Restart the host to load them."
 
-    screen.line()
-    draw_advice(screen, advice)
-    screen.say("Recommended settings for .env:")
-    screen.line()
-    for name in (*RECOMMENDED, *PASSWORDS):
-        if name not in names and (kept := config.find(name)):
-            screen.say(f"# {kept.name} stays as it is in {kept.file.name}", indent=2)
-        else:
-            # Pasted as it stands, the placeholder would be a password that everyone knows.
-            print("  # " if name in PASSWORDS and not may_write else "  ", line(name), sep="")
-    screen.line()
+
+def _effects(config: Config, names: list[str]) -> list[str]:
+    """Return what the operator should know about adding these settings."""
     effects = [_EFFECTS[name] for name in names if name in PASSWORDS]
     if effects and config.env_file.exists() and config.env_file.stat().st_mode & 0o004:
         effects.append("The mode of .env lets every user read it. `chmod 600 .env` ends that.")
@@ -93,20 +130,4 @@ def _show(
         effects.insert(
             0, f"The new image overrides the stock one, from {stock.name} in {stock.file.name}."
         )
-    for effect in effects:
-        screen.say(effect)
-        screen.line()
-
-
-def _state(config: Config, advice: list[Advice]) -> dict[str, object]:
-    missing = switching.missing(config)
-    return {
-        "setting": line("AGENT_IMAGE"),
-        "selected": config.get("AGENT_IMAGE") == IMAGE,
-        "secrets_setting": f"{PREFIX}AGENT_SECRETS=private",
-        "private": config.get("AGENT_SECRETS", "private").strip().lower() == "private",
-        "recommended": list(map(line, RECOMMENDED)),
-        "missing": [line(name) for name in missing if name in RECOMMENDED],
-        "missing_passwords": [name for name in missing if name in PASSWORDS],
-        "advice": list(map(asdict, advice)),
-    }
+    return effects

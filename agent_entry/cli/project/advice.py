@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from agent_entry.cli.project import companion, environment, skill_access, startup, switching
 from agent_entry.cli.project.config import Config
-from agent_entry.cli.project.findings import INSTALL, Finding
+from agent_entry.cli.project.findings import INSTALL, Finding, shortened
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.skill_access import Skill
 from agent_entry.cli.traces.index import TraceFile, newest_first
@@ -37,77 +36,65 @@ _LOOSENED = {
 _ADD_IT = "add this line to .env, and restart the host:"
 
 
-@dataclass
-class Advice(Finding):
-    # A line for `.env`, which only the operator may add.
-    line: str = ""
-
-
-def advise(project: Project, spaces: list[str] | None = None) -> list[Advice]:
+def advise(project: Project, spaces: list[str]) -> list[Finding]:
     advice = [*_on_passwords(project.config), *_on_image(project.config)]
     advice += [*_on_settings(project.config), *_on_gvisor(project.config)]
     advice += [*_on_skills(project, spaces), *_on_models(project)]
-    return _shortened(project, [*advice, *_on_companion(project), *_on_notices(project, spaces)])
+    return shortened(project, [*advice, *_on_companion(project), *_on_notices(project, spaces)])
 
 
-def before_switching(project: Project) -> list[Advice]:
+def before_switching(project: Project) -> list[Finding]:
     """Return what an operator should know before `install` adds its settings."""
     config = project.config
-    advice = [Advice("setting", str(path), why.cause, why.fix) for path, why in project.flaws()]
+    advice = [Finding("setting", why.about(str(path))) for path, why in project.flaws()]
     try:
         environment.passed_settings(project)
     except SettingError as error:
         cause = project.shorten(str(error))
-        advice.append(Advice("setting", str(config.env_file), cause, "Until then, runs fail."))
+        advice.append(Finding.at("setting", config.env_file, cause, "Until then, runs fail."))
     if "AGENT_IMAGE" not in switching.missing(config):
         advice += _on_image(config)
     elif (stock := config.find("AGENT_IMAGE")) and stock.file == config.yaml_file:
         cause = f"{stock.name} names the stock image, and will have no effect."
-        advice.append(Advice("image", str(stock.file), cause, "Delete it after the switch."))
-    return _shortened(project, [*advice, *_on_gvisor(config), *_on_skills(project, None)])
+        advice.append(Finding.at("image", stock.file, cause, "Delete it after the switch."))
+    return shortened(project, [*advice, *_on_gvisor(config), *_on_skills(project, None)])
 
 
-def _shortened(project: Project, advice: list[Advice]) -> list[Advice]:
-    for one in advice:
-        one.file = project.shorten(one.file)
-    return advice
-
-
-def _on_passwords(config: Config) -> Iterator[Advice]:
+def _on_passwords(config: Config) -> Iterator[Finding]:
     for name, risk in _OPEN_WITHOUT.items():
         if not config.find(name):
             cause = f"{PREFIX}{name} is not set, so whoever reaches the host's port can {risk}."
-            yield Advice("secrets", str(config.env_file), cause, INSTALL)
+            yield Finding.at("secrets", config.env_file, cause, INSTALL)
 
 
-def _on_image(config: Config) -> Iterator[Advice]:
+def _on_image(config: Config) -> Iterator[Finding]:
     if "AGENT_IMAGE" in switching.missing(config):
-        yield Advice("image", str(config.env_file), "The host runs its stock image.", INSTALL)
+        yield Finding.at("image", config.env_file, "The host runs its stock image.", INSTALL)
     elif not switching.selects_our_image(config) and (own := config.find("AGENT_IMAGE")):
         cause = f"{own.name} names another image, so the bot may not be switched to this one."
         fix = f"Unless that is your name for this image, {_ADD_IT}"
-        yield Advice("image", str(own.file), cause, fix, line=switching.line("AGENT_IMAGE"))
+        yield Finding.at("image", own.file, cause, fix, line=switching.line("AGENT_IMAGE"))
 
 
-def _on_settings(config: Config) -> Iterator[Advice]:
+def _on_settings(config: Config) -> Iterator[Finding]:
     for (name, loose), (kind, risk) in _LOOSENED.items():
         if (value := config.find(name)) and value.text.strip().lower() == loose:
             cause = f"{name} is {loose}, so any member's commands can {risk}."
             fix = "Unless you want that, remove it. `check` then says what your skills need."
-            yield Advice(kind, str(value.file), cause, fix)
+            yield Finding.at(kind, value.file, cause, fix)
     if not config.is_on(name := "OVERRIDE_PI_SYSTEM_PROMPT"):
         cause = f"{name} is off, so the prompt tells the bot that it is a coding assistant."
         fix = f"Set {switching.line(name)}, unless the bot is one."
-        yield Advice("prompt", str(config.env_file), cause, fix)
+        yield Finding.at("prompt", config.env_file, cause, fix)
 
 
-def _on_gvisor(config: Config) -> Iterator[Advice]:
+def _on_gvisor(config: Config) -> Iterator[Finding]:
     runtime, policy = config.find("CONTAINER_RUNTIME"), config.get("AGENT_NETWORK").strip().lower()
     if runtime and runtime.text.strip() == "runsc" and policy != "open":
         whose = "every caller's" if policy else "a member's"
-        yield Advice(
+        yield Finding.at(
             "network",
-            str(runtime.file),
+            runtime.file,
             f"{runtime.name} selects gVisor, under which connections cannot be filtered. So "
             f"{whose} commands get mrctl and no other network.",
             f"To let every member's commands reach the internet and your local network, {_ADD_IT}",
@@ -115,7 +102,7 @@ def _on_gvisor(config: Config) -> Iterator[Advice]:
         )
 
 
-def _on_skills(project: Project, spaces: list[str] | None) -> Iterator[Advice]:
+def _on_skills(project: Project, spaces: list[str] | None) -> Iterator[Finding]:
     config, passed = project.config, skill_access.passed_by_extensions(project)
     names = ("AGENT_SECRETS", "AGENT_NETWORK", "MODEL_PROVIDERS", NETWORK_ADDITION)
     settings = {name: config.get(name) for name in config.from_env}
@@ -152,19 +139,19 @@ def _on_skills(project: Project, spaces: list[str] | None) -> Iterator[Advice]:
 
 def _allowing(
     project: Project, skill: Skill, cause: str, grant: str, name: str, entries: list[str]
-) -> Advice:
+) -> Finding:
     doubt = "A member may have written this skill. " if skill.spaces else ""
-    return Advice(
+    return Finding.at(
         "skill",
         project.lasting_place(str(skill.file)),
         cause,
         f"{doubt}If any command of any member, in every space, may {grant}, {_ADD_IT}",
-        skill.spaces,
+        spaces=skill.spaces,
         line=f"{PREFIX}{name}={','.join(entries)}",
     )
 
 
-def _on_models(project: Project) -> Iterator[Advice]:
+def _on_models(project: Project) -> Iterator[Finding]:
     providers = project.settings("MODEL_PROVIDERS").model_providers
     for model in dict.fromkeys(environment.configured_models(project)):
         listed = providers.get(model.provider, {}).get("models")
@@ -172,25 +159,25 @@ def _on_models(project: Project) -> Iterator[Advice]:
             isinstance(one, dict) and one.get("id") == model.model for one in listed
         )
         if not declared and is_listed(model.provider, model.model) is False:
-            yield Advice(
+            yield Finding.at(
                 "model",
-                str(environment.models_file(project)),
+                environment.models_file(project),
                 f"pi does not list {model}, so its limits and prices are unknown.",
                 f"Check the id, or declare the model in {PREFIX}MODEL_PROVIDERS.",
             )
 
 
-def _on_companion(project: Project) -> Iterator[Advice]:
+def _on_companion(project: Project) -> Iterator[Finding]:
     if project.has_companion and companion.outdated_files(project.companion_dir):
         cause = "It is not this release's companion, so runs may get less than a preview shows."
-        yield Advice("companion", str(project.companion_dir), cause, INSTALL)
+        yield Finding.at("companion", project.companion_dir, cause, INSTALL)
     elif project.has_companion and startup.loaded(project) is None:
         cause = "The companion is installed, but no host has started with it yet."
         fix = "Restart the host. If this stays, look for agent-entry in the host's log."
-        yield Advice("companion", str(project.companion_dir), cause, fix)
+        yield Finding.at("companion", project.companion_dir, cause, fix)
 
 
-def _on_notices(project: Project, spaces: list[str] | None) -> list[Advice]:
+def _on_notices(project: Project, spaces: list[str]) -> list[Finding]:
     """Report the notices in stored traces. They are advice, as no fix could clear a past run."""
     folder = str(project.traces_dir)
     try:
@@ -199,19 +186,19 @@ def _on_notices(project: Project, spaces: list[str] | None) -> list[Advice]:
         return []
     except OSError as error:
         cause = f"The traces cannot be read ({error.strerror}), so their notices are not shown."
-        return [Advice("notice", folder, cause, "Run this as the user who runs the host.")]
+        return [Finding.at("notice", folder, cause, "Run this as the user who runs the host.")]
     by_code: dict[str, list[TraceFile]] = {}
     for file in files:
-        for code in file.notices if spaces is None or file.run.space in (*spaces, "") else ():
+        for code in file.notices if file.run.space in (*spaces, "") else ():
             by_code.setdefault(code, []).append(file)
     return [
-        Advice(
+        Finding.at(
             "notice",
             folder,
             f"{counted(len(runs), 'run')} raised a notice like this, the last on "
             f"{runs[0].started:%Y-%m-%d at %H:%M} UTC: {runs[0].notices[code]}",
             "See those runs with `agent-entry traces list --notices`.",
-            sorted({file.run.space for file in runs} - {""}),
+            spaces=sorted({file.run.space for file in runs} - {""}),
         )
         for code, runs in sorted(by_code.items(), key=lambda pair: -len(pair[1]))[:_MOST_NOTICES]
     ]

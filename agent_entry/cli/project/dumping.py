@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from agent_entry.cli import diffs
 from agent_entry.cli.documents import to_yaml
 from agent_entry.cli.project import environment
 from agent_entry.cli.project.config import read_bytes
-from agent_entry.cli.project.findings import Finding
+from agent_entry.cli.project.findings import Finding, shortened
 from agent_entry.cli.project.profile_folder import MANIFEST, SPACE_FILE, SPACES, ProfileProject
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.run_spec import RunSpec, build_spec, unmounted_instructions
@@ -44,9 +43,9 @@ def dump(
     space: str,
     folder: Path,
     *,
-    history: bool = False,
-    memory: bool = False,
-    members: bool = False,
+    history: bool,
+    memory: bool,
+    members: bool,
 ) -> tuple[list[str], list[Notice]]:
     """Export a space into `folder`, and return the paths written and any notices.
 
@@ -90,10 +89,8 @@ def differences(profile: ProfileProject, spaces: list[str]) -> list[Finding]:
         return []
     findings = list(_in_manifest(profile, live))
     for space in (space for space in profile.space_files if space in spaces):
-        findings += (replace(one, spaces=[space]) for one in _in_space(profile, live, space))
-    for finding in findings:
-        finding.file, finding.cause = map(profile.shorten, (finding.file, finding.cause))
-    return findings
+        findings += (one._replace(spaces=[space]) for one in _in_space(profile, live, space))
+    return shortened(profile, findings)
 
 
 def _in_manifest(profile: ProfileProject, live: Project) -> Iterator[Finding]:
@@ -116,19 +113,19 @@ def _in_manifest(profile: ProfileProject, live: Project) -> Iterator[Finding]:
     needed = {*profile.manifest.capabilities, *(one.name for one in profile.manifest.extensions)}
     for name in sorted(needed - profile.extensions.keys()):
         cause = f"It needs the extension {name}, which the bot does not have."
-        yield Finding("difference", str(manifest), cause, "Install that extension.")
+        yield Finding.at("difference", manifest, cause, "Install that extension.")
     for one in profile.manifest.env:
         is_set = not one.key.startswith(PREFIX) or live.config.find(one.key.removeprefix(PREFIX))
         if one.required and not (is_set or one.default):
             cause = f"It needs {one.key}, which the bot's .env does not set."
-            yield Finding("difference", str(manifest), cause, "Set it, and restart the host.")
+            yield Finding.at("difference", manifest, cause, "Set it, and restart the host.")
 
 
 def _in_space(profile: ProfileProject, live: Project, space: str) -> Iterator[Finding]:
     folder = profile.folder / SPACES / space
     if space not in live.space_ids():
         fix = "Create it in the host's dashboard, or rename the folder."
-        yield Finding("difference", str(folder), f"The bot has no space '{space}'.", fix)
+        yield Finding.at("difference", folder, f"The bot has no space '{space}'.", fix)
         return
     workspace = Mount("space", live.workspace(space), f"/spaces/{space}")
     for path in sorted({*profile.space_contents(space), *_authored_files(workspace, memory=False)}):
@@ -136,7 +133,7 @@ def _in_space(profile: ProfileProject, live: Project, space: str) -> Iterator[Fi
             data = _read(workspace, path) if workspace.exists(path) else None
             yield from _files(folder / path, workspace.source(path), data, _BY_HAND)
         except Unreadable as error:
-            yield Finding("difference", workspace.source(path), error.why.cause, error.why.fix)
+            yield Finding("difference", error.why.about(workspace.source(path)))
     sections, _ = _sections(live, space, members=True, secrets=True)
     seeded = {row["key"] for row in _config(live, space) if row["updated_by"] in _SEEDED_BY}
     written = profile.space_files[space].model_dump(
@@ -152,8 +149,7 @@ def _in_space(profile: ProfileProject, live: Project, space: str) -> Iterator[Fi
                 new.pop("created_by", None)
             is_secret = _is_secret(key, old) or _is_secret(key, new)
             for one in _values(folder / SPACE_FILE, f"{section}.{key}", old, new, _BY_HAND):
-                one.diff = [] if is_secret else one.diff
-                yield one
+                yield one._replace(diff=[]) if is_secret else one
 
 
 def _values(file: Path, name: str, ours: Any, theirs: Any, fix: str) -> Iterator[Finding]:
@@ -162,7 +158,7 @@ def _values(file: Path, name: str, ours: Any, theirs: Any, fix: str) -> Iterator
             v if isinstance(v, str) else "" if v is None else to_yaml(v) for v in (ours, theirs)
         )
         cause = f"{name} {_state(ours, theirs)}."
-        yield Finding("difference", str(file), cause, fix, diff=_diff(*texts))
+        yield Finding.at("difference", file, cause, fix, diff=_diff(*texts))
 
 
 def _files(own: Path, source: str, theirs: bytes | None, fix: str) -> Iterator[Finding]:
@@ -173,7 +169,7 @@ def _files(own: Path, source: str, theirs: bytes | None, fix: str) -> Iterator[F
     if old.text != new.text if is_text else ours != theirs:
         diff = _diff(old.text, new.text) if is_text and not _ENV_FILE.search(own.name) else []
         cause = f"It {_state(ours, theirs)}: {source}."
-        yield Finding("difference", str(own), cause, fix, diff=diff)
+        yield Finding.at("difference", own, cause, fix, diff=diff)
 
 
 def _state(ours: object, theirs: object) -> str:

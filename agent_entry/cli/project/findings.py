@@ -1,10 +1,11 @@
 """Find the problems in a project that `check` reports. Most come from a run's own layers."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, Self
 
 from agent_entry.cli.diffs import since_approval
 from agent_entry.cli.project import approving, environment, startup
@@ -15,6 +16,7 @@ from agent_entry.cli.project.run_spec import build_spec, unmounted_instructions
 from agent_entry.cli.project.run_vars import Variables
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError, SettingError
+from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.catalogue import retired_on
 from agent_entry.runtime.prompt import approval, guarded_files, kinds, skills
 from agent_entry.runtime.prompt.conversation import local_zone
@@ -40,17 +42,21 @@ _KEPT = (
 _KINDS = ("episode", "skill", "instructions", "member_note", "memory", "agent", "approval")
 
 
-@dataclass
-class Finding:
-    """A problem and its fix. A finding with no `spaces` concerns the whole project."""
+class Finding(NamedTuple):
+    """A row of `check`'s report: a problem, or a piece of advice. The notice's source is a file."""
 
     kind: str
-    file: str
-    cause: str
-    fix: str
-    spaces: list[str] = field(default_factory=list)
-    # From the approved text to today's, as the lines of a unified diff.
-    diff: list[str] = field(default_factory=list)
+    notice: Notice
+    # Empty if it concerns the whole project.
+    spaces: Sequence[str] = ()
+    # From the approved or the profile's text to today's, as the lines of a unified diff.
+    diff: Sequence[str] = ()
+    # Advice only: a line for `.env`, which only the operator may add.
+    line: str = ""
+
+    @classmethod
+    def at(cls, kind: str, file: Path | str, cause: str, fix: str, **more: Any) -> Self:
+        return cls(kind, Notice(cause, fix, source=str(file)), **more)
 
 
 def find_all(project: Project, spaces: list[str]) -> list[Finding]:
@@ -59,34 +65,46 @@ def find_all(project: Project, spaces: list[str]) -> list[Finding]:
     As a side effect, malformed settings are removed from `project.config`.
     """
     malformed = list(_set_aside_malformed(project))
-    merged: dict[tuple[str, ...], Finding] = {}
-    for space in spaces:
-        # A global file is met once in each space, and reported once.
-        for finding in _in_space(project, project.space(space)):
-            key = (finding.file, finding.cause, *finding.diff)
-            merged.setdefault(key, finding).spaces.append(space)
+    in_spaces = _in_spaces(project, spaces)
     findings = [
         *malformed,
         *_in_settings(project),
         *_in_models(project),
         *_in_network(project),
         *_in_tracing(project),
+        *(
+            Finding.at("restart", file, cause, "Restart the host to load it.")
+            for file, cause in project.awaiting_restart
+        ),
+        *(Finding("instructions", notice, spaces) for notice in unmounted_instructions(project)),
+        *in_spaces,
+        *_in_global_skills(project, spaces),
     ]
-    findings += [
-        Finding("restart", str(file), cause, "Restart the host to load it.")
-        for file, cause in project.awaiting_restart
-    ]
-    findings += [
-        Finding("instructions", one.source, one.cause, one.fix, list(spaces))
-        for one in unmounted_instructions(project)
-    ]
-    findings += merged.values()
-    findings += _in_global_skills(project, spaces)
-    for finding in findings:
-        finding.file, finding.cause = map(project.shorten, (finding.file, finding.cause))
-        if len(finding.spaces) == 1:
-            finding.fix = finding.fix.replace("--space SPACE", f"--space {finding.spaces[0]}")
-    return findings
+    return shortened(project, findings)
+
+
+def shortened(project: Project, findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings with their paths relative to the project."""
+    return [one._replace(notice=one.notice.map_text(project.shorten)) for one in findings]
+
+
+def _in_spaces(project: Project, spaces: list[str]) -> list[Finding]:
+    # A global file is met once in each space, and reported once.
+    merged: dict[tuple[str, ...], Finding] = {}
+    for space in spaces:
+        for finding in _in_space(project, project.space(space)):
+            key = (finding.notice.source, finding.notice.cause, *finding.diff)
+            first = merged.get(key, finding)
+            merged[key] = first._replace(spaces=[*first.spaces, space])
+    return list(map(_naming_its_space, merged.values()))
+
+
+def _naming_its_space(finding: Finding) -> Finding:
+    """Complete the command in a finding's fix, if the finding concerns only one space."""
+    if len(finding.spaces) > 1:
+        return finding
+    fix = finding.notice.fix.replace("--space SPACE", f"--space {finding.spaces[0]}")
+    return finding._replace(notice=replace(finding.notice, fix=fix))
 
 
 def _in_space(project: Project, space: Space) -> Iterator[Finding]:
@@ -105,16 +123,14 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
         MemoryHistory(inputs.workspace)
     except EntryError as error:
         cause = "The history of memory cannot be read."
-        yield Finding(
-            "memory", inputs.workspace.source(HISTORY), cause, project.shorten(str(error))
-        )
+        yield Finding.at("memory", inputs.workspace.source(HISTORY), cause, str(error))
     for notice in environment.models_of(project, space)[1]:
         fix = "Add that model to the chain, or set model.active to one that is in it."
-        yield Finding("setting", str(project.database.path), notice.cause, fix)
+        yield Finding.at("setting", project.database.path, notice.cause, fix)
     if not space.setting("context.mode"):
-        yield Finding(
+        yield Finding.at(
             "history",
-            str(project.database.path),
+            project.database.path,
             "context.mode is unset, so the bot gets no history.",
             "In that space, have the bot run `mrctl config set context.mode context`. "
             "If no history is wanted, set it to `clear`.",
@@ -128,20 +144,22 @@ def _in_approval(project: Project, space: Space, inputs: Inputs) -> Iterator[Fin
     if mode != "notice" and project.hosted and not inputs.global_dir.exists(record):
         cause = f"CONTEXT_DRIFT is {mode}, but without this record nothing is checked."
         fix = f"Review the space's files, and {_APPROVE}"
-        yield Finding("approval", inputs.global_dir.source(record), cause, fix)
+        yield Finding.at("approval", inputs.global_dir.source(record), cause, fix)
     for name, diff in approving.stored_drift(project, space, inputs).items():
         cause = f"The text of the {name} has changed since it was approved."
         fix = f"Undo that, or review it and run `agent-entry approve {name} --space SPACE`."
-        yield Finding("approval", str(project.database.path), cause, fix, diff=diff)
+        yield Finding.at("approval", project.database.path, cause, fix, diff=diff)
 
 
 def _in_guard(workspace: Mount) -> Iterator[Finding]:
     if guarded_files.is_unfinished(workspace):
         fix = "Send the bot any message in that space: its run undoes such a change first."
-        yield Finding("instructions", workspace.source(guarded_files.RECORD), UNFINISHED.cause, fix)
+        yield Finding.at(
+            "instructions", workspace.source(guarded_files.RECORD), UNFINISHED.cause, fix
+        )
     if names := guarded_files.attempts(workspace):
         newest = first_few([repair(name) for name in reversed(names)], 3)
-        yield Finding(
+        yield Finding.at(
             "instructions",
             workspace.source(guarded_files.ATTEMPTS),
             f"Changes to the rules were undone during members' runs, and are kept here: {newest}.",
@@ -161,7 +179,7 @@ def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
     for source, needs in declared.items():
         if unmet := [need for need in needs if lacks and need in lacks[0]]:
             cause = f"It needs {' and '.join(unmet)}, which {settings.chain[0]} lacks."
-            yield Finding(
+            yield Finding.at(
                 "skill", source, cause, "Choose a model that has it, or remove the skill."
             )
 
@@ -169,31 +187,31 @@ def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
 def _in_layer(layer: Layer, diff: list[str]) -> Iterator[Finding]:
     kind = layer.kind.name if layer.kind.name in _KINDS else "file"
     if layer.why.fault:
-        yield Finding(kind, layer.source, layer.why.cause, layer.why.fix)
+        yield Finding(kind, layer.why.about(layer.source))
     if layer.approval in _DRIFT:
         cause, fix = _DRIFT[layer.approval]
-        yield Finding("approval", layer.source, cause, _KEPT if diff else fix, diff=diff)
+        yield Finding.at("approval", layer.source, cause, _KEPT if diff else fix, diff=diff)
     for flaw in layer.flaws:
-        yield Finding(kind, layer.source, flaw.cause, flaw.fix)
+        yield Finding(kind, flaw.about(layer.source))
 
 
 def _in_global_skills(project: Project, spaces: list[str]) -> Iterator[Finding]:
     for folder in startup.hand_placed_skills(project):
-        yield Finding(
+        yield Finding.at(
             "skill",
-            str(folder / "SKILL.md" if (folder / "SKILL.md").is_file() else folder),
+            folder / "SKILL.md" if (folder / "SKILL.md").is_file() else folder,
             "The host deletes this skill at its next start, as no extension has its folder's name.",
             "Move the folder into a space's .pi/skills or, for all spaces, into an extension.",
-            list(spaces),
+            spaces=list(spaces),
         )
 
 
 def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
     if not project.has_companion:
         cause = "persona.exclusive is set, but Mercury 0.9.0 ignores it without the companion."
-        yield Finding("persona", str(project.database.path), cause, INSTALL)
+        yield Finding.at("persona", project.database.path, cause, INSTALL)
     if not any(layer.kind is kinds.SPACE_INSTRUCTIONS and layer.sent for layer in snapshot.rules):
-        yield Finding(
+        yield Finding.at(
             "persona",
             snapshot.inputs.workspace.source("AGENTS.md"),
             "The persona is exclusive, but this file defines none, so only admins get an answer.",
@@ -217,7 +235,7 @@ def _set_aside_malformed(project: Project) -> Iterator[Finding]:
                 raise
             value = faulty[0][0].pop(faulty[0][1])
             cause = f"{value.name} is malformed, so every run fails: {error.problem}."
-            yield Finding("setting", str(value.file), cause, "Correct it, and restart the host.")
+            yield Finding.at("setting", value.file, cause, "Correct it, and restart the host.")
 
 
 def _in_models(project: Project) -> Iterator[Finding]:
@@ -225,14 +243,14 @@ def _in_models(project: Project) -> Iterator[Finding]:
     for model in dict.fromkeys(environment.configured_models(project)):
         if day := retired_on(model.provider, model.model, datetime.now(UTC).date()):
             cause = f"Its provider retired {model} on {day}."
-            yield Finding(
-                "model", str(environment.models_file(project)), cause, "Choose a newer model."
+            yield Finding.at(
+                "model", environment.models_file(project), cause, "Choose a newer model."
             )
     code = _extensions_code(project)
     for name, providers in environment.dropped_keys(project).items():
         if providers or name not in code:  # An extension may claim it for its own use.
             why = environment.why_dropped(project, name)
-            yield Finding("setting", str(config.from_env[name].file), why.cause, why.fix)
+            yield Finding("setting", why.about(str(config.from_env[name].file)))
 
 
 def _in_network(project: Project) -> Iterator[Finding]:
@@ -244,13 +262,11 @@ def _in_network(project: Project) -> Iterator[Finding]:
         cause = (
             f"{PREFIX}AGENT_NETWORK cannot be enforced under gVisor, so commands get only mrctl."
         )
-        yield Finding(
-            "network", str(config.env_file), cause, "Set it to open, or do without gVisor."
-        )
+        yield Finding.at("network", config.env_file, cause, "Set it to open, or do without gVisor.")
     for name in environment.network_additions(project):
         if name not in _extensions_code(project):
             cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
-            yield Finding("network", str(config.from_env[name].file), cause, INSTALL)
+            yield Finding.at("network", config.from_env[name].file, cause, INSTALL)
 
 
 def _extensions_code(project: Project) -> str:
@@ -261,30 +277,30 @@ def _in_settings(project: Project) -> Iterator[Finding]:
     """Report ignored or misread settings, by name only, as a value may be a secret."""
     config = project.config
     for path, why in project.flaws():
-        yield Finding("setting", str(path), why.cause, why.fix)
+        yield Finding("setting", why.about(str(path)))
     for name in environment.dropped_settings(project):
         cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
-        yield Finding("setting", str(config.env_file), cause, INSTALL)
+        yield Finding.at("setting", config.env_file, cause, INSTALL)
     if retries := config.find("MODEL_RETRY_MAX_PER_LEG"):
         cause = f"{retries.name} has no effect, as the host gives every run its own value."
         fix = f"Rename it {PREFIX}MODEL_MAX_RETRIES_PER_LEG."
-        yield Finding("setting", str(retries.file), cause, fix)
+        yield Finding.at("setting", retries.file, cause, fix)
     switch = config.find("OVERRIDE_PI_SYSTEM_PROMPT")
     if switch and not switch.flaw and switch.text.lower() not in ("true", "1", "false", "0"):
         cause = f"{switch.name} is off, as the host takes only true or 1 for on."
-        yield Finding("setting", str(switch.file), cause, "Write true or false.")
+        yield Finding.at("setting", switch.file, cause, "Write true or false.")
     for name, written in config.from_yaml.items():
         if winner := config.overriding(name):
-            yield Finding(
+            yield Finding.at(
                 "setting",
-                str(written.file),
+                written.file,
                 f"{written.name} has no effect, because {winner} overrides it.",
                 "Remove one of the two, and restart the host.",
             )
     zone = config.find("TZ") or config.find("DEFAULT_TIMEZONE")
     if zone and local_zone(project.settings("TZ", "DEFAULT_TIMEZONE"))[1]:
         cause = f"{zone.name} names no known time zone, so the bot's clock is in UTC."
-        yield Finding("setting", str(zone.file), cause, "Use a name such as Europe/Paris.")
+        yield Finding.at("setting", zone.file, cause, "Use a name such as Europe/Paris.")
 
 
 def _in_tracing(project: Project) -> Iterator[Finding]:
@@ -293,7 +309,7 @@ def _in_tracing(project: Project) -> Iterator[Finding]:
         # A line that the host misreads has its own finding.
         if (value := project.config.find(name)) and not value.flaw:
             cause = f"{value.name} is malformed, so runs ignore it: {fault.problem}."
-            yield Finding("tracing", str(value.file), cause, "Correct it, and restart the host.")
+            yield Finding.at("tracing", value.file, cause, "Correct it, and restart the host.")
     switch, folder = project.config.find("TRACE_RUNS"), project.config.find("TRACE_DIR")
     if not switch or "TRACE_RUNS" in faults or not project.settings("TRACE_RUNS").trace_runs:
         return
@@ -301,18 +317,18 @@ def _in_tracing(project: Project) -> Iterator[Finding]:
     passed = "TRACE_RUNS" in project.config.from_env and project.config.passes_all
     arrives = project.has_companion or passed
     if folder and not _in_workspace(folder.text):
-        yield Finding(
+        yield Finding.at(
             "tracing",
-            str(folder.file),
+            folder.file,
             f"{folder.name} lies outside the workspace, so each trace is lost with its container.",
             "Unset it, and let the companion keep the traces (`agent-entry install`).",
         )
     elif not project.has_companion and not (folder and arrives):
         cause = f"{switch.name} is on, but without the companion no trace is kept."
-        yield Finding("tracing", str(switch.file), cause, INSTALL)
+        yield Finding.at("tracing", switch.file, cause, INSTALL)
     elif not folder and _is_no_folder(project.traces_dir):
         cause = "It is not a folder, so no trace is kept."
-        yield Finding("tracing", str(project.traces_dir), cause, "Move it out of the way.")
+        yield Finding.at("tracing", project.traces_dir, cause, "Move it out of the way.")
 
 
 def _in_workspace(trace_dir: str) -> bool:
