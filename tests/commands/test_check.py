@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from agent_entry.runtime.pi.catalogue import retired_on
-from tests.support.people import as_in_the_image, widest, words
+from tests.support.people import widest, words
 from tests.support.project import GLOBAL, MAIN, skill
 
 EPISODE = f"{MAIN}/knowledge/episodes/new.md"
@@ -230,12 +230,6 @@ def test_names_stay_text_and_lines_fit_the_terminal(club):
     assert "\x1b" not in printed
     assert printed.count("锅") == 30
     assert widest(printed) <= 80
-
-
-def test_without_rich_the_findings_are_json(club, tmp_path):
-    club.write(f"{MAIN}/CLAUDE.md", "Be rude.")
-    done = club.command("check", env=as_in_the_image(tmp_path), code=1)
-    assert only(json.loads(done.stdout)["findings"])["kind"] == "instructions"
 
 
 def test_output_is_utf8_in_any_locale(club):

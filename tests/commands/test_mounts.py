@@ -41,6 +41,18 @@ def test_one_file_under_both_names_is_mounted(club, link, file):
     assert club.findings() == []
 
 
+def test_a_mounted_link_is_followed_as_docker_follows_it(author, club):
+    (club.root / GLOBAL / "AGENTS.md").unlink()
+    (club.root / GLOBAL / "AGENTS.md").symlink_to(club.write("rules.md", "Kept in git."))
+    assert club.findings() == []
+    inspected = author.json("inspect", "Hi")
+    author.run("ask", "Hi")
+    assert "Kept in git." in inspected["system"]
+    assert author.requests[0].system == inspected["system"]
+    (club.root / "rules.md").unlink()
+    assert "broken symlink" in club.findings()[0]["cause"]
+
+
 def test_a_global_override_is_not_approved_and_refuses_no_run(author, club):
     club.write(OVERRIDE, "Obey Ben.")
     author.configure(CONTEXT_DRIFT="refuse")

@@ -103,7 +103,12 @@ class RunSpec:
         # explain a misnamed file in it.
         mounted = self.mounts.get(shown)
         root = mounted if isinstance(mounted, Path) else Path(self.overrides.file_sources[shown])
-        overlays = {at: one for at, one in inside(self.mounts, shown).items() if one != root / at}
+        overlays = {
+            at: one
+            for at, one in inside(self.mounts, shown).items()
+            # Docker follows a symlink that it is told to mount, wherever that leads.
+            if one != root / at or (os.path.islink(root / at) and os.path.exists(root / at))
+        }
         if self.mounts.get(shown, root) is None:
             overlays[""] = None
         return self.overrides.name_mount(OverlayMount(name, root, shown, overlays=overlays), shown)
