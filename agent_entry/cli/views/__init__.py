@@ -1,1 +1,0 @@
-"""Reports for people. Only the modules in `terminal` import rich."""
