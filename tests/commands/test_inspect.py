@@ -7,8 +7,8 @@ import pytest
 
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.cli.main import COMMANDS
-from agent_entry.cli.matching import matching_lines
 from agent_entry.cli.project import example
+from agent_entry.runtime.matching import matching_lines
 from tests.support.bot import ASCII_LOCALE, FIRST, OPUS, write
 from tests.support.people import (
     HOSTILE,

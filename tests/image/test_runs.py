@@ -83,3 +83,10 @@ def test_inspect_prints_as_json_what_the_model_is_sent(bot):
     report = json.loads(container.get_logs()[0])
     assert report["run"]["sandbox"] == "landlock"
     assert report["system"] == bot.run().system
+    container = bot.start(None, "inspect", "--grep", "next RUN?")
+    assert container.wait() == 0, container.get_logs()
+    [match] = json.loads(container.get_logs()[0])["blocks"]
+    assert (match["id"], match["lines"]) == (
+        "message",
+        [{"number": 1, "text": bot.payload["prompt"]}],
+    )

@@ -25,7 +25,6 @@ from agent_entry.cli.commands.common.report import (
 from agent_entry.cli.commands.common.screen import Screen, cell, excerpt, text
 from agent_entry.cli.commands.common.trial_report import MessageReport, SampleReport, draw_samples
 from agent_entry.cli.commands.memory import LogEntry
-from agent_entry.cli.matching import span
 from agent_entry.cli.project import add_task_flag
 from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.traces.schema import LayerRecord
@@ -35,6 +34,7 @@ from agent_entry.cli.trials.cases import DEFAULT_FILE
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.cli.trials.search import Count
 from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.matching import span
 from agent_entry.runtime.settings import describe
 from agent_entry.runtime.text import counted, repair
 

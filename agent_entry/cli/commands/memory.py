@@ -7,12 +7,12 @@ from typing import Annotated
 
 from pydantic import model_serializer
 
-from agent_entry.cli import matching
 from agent_entry.cli.commands.common.console import add_action, add_json_flag, warn
 from agent_entry.cli.commands.common.report import CommandReport, dumped_by, print_report
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project import Project, add_project_flag, memory_log
 from agent_entry.cli.project.memory_log import Entry
+from agent_entry.runtime import matching
 from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.record.history import MOST_DAYS
 from agent_entry.runtime.text import counted, repair

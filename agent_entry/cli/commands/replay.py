@@ -22,12 +22,12 @@ from agent_entry.cli.commands.common.report import (
 from agent_entry.cli.commands.common.screen import Screen, excerpt, text
 from agent_entry.cli.commands.common.trial_report import MessageReport, SampleReport, grouped
 from agent_entry.cli.commands.traces.diff import draw_change
-from agent_entry.cli.matching import contains
 from agent_entry.cli.traces.compare import Change
 from agent_entry.cli.traces.schema import Report
 from agent_entry.cli.trials.cases import append_case, literal
 from agent_entry.cli.trials.recording import Recording
 from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.matching import contains
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.text import counted, first_few, repair
 from agent_entry.runtime.trial.hooks import matches

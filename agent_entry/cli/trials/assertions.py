@@ -11,12 +11,12 @@ from typing import Any, Self
 
 from pydantic import Field, ValidatorFunctionWrapHandler, field_validator, model_validator
 
-from agent_entry.cli import matching
 from agent_entry.cli.documents import Strict
 from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.judge import NoRuling, Ruling, judge
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.scheduler import Scheduler
+from agent_entry.runtime import matching
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import Unreadable
 from agent_entry.runtime.text import decode

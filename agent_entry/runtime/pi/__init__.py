@@ -1,1 +1,1 @@
-"""Install and start pi, and exchange events with it."""
+"""Start pi, and exchange events with it."""

@@ -1,4 +1,4 @@
-"""Run a shell in a nested Landlock domain and under a seccomp filter, as `pi.guard` directs.
+"""Run a shell in a nested Landlock domain and under a seccomp filter, as `ShellWrapper` directs.
 
 The kernel lets no process trace another outside its domain, nor open its memory, environment or
 descriptors. This file runs as a script before every command, so keep its imports few.

@@ -3,11 +3,9 @@
 import os
 import re
 import sys
-import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from io import UnsupportedOperation
 from pathlib import Path
 from select import select
@@ -37,15 +35,12 @@ from agent_entry.cli.project.run_spec import build_spec
 from agent_entry.cli.project.run_vars import Said, Variables
 from agent_entry.cli.trials.sampler import open_sampler
 from agent_entry.runtime.channel import Channel
-from agent_entry.runtime.early_settings import EarlySettings
 from agent_entry.runtime.errors import EntryError, UsageError
-from agent_entry.runtime.loop.deadline import Deadline
+from agent_entry.runtime.inspect import preview_here, redacting
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Payload, parse_payload
-from agent_entry.runtime.preview import Preview, preview
-from agent_entry.runtime.prompt.snapshot import gather_inputs
+from agent_entry.runtime.preview import Preview
 from agent_entry.runtime.record.redact import Redactor
-from agent_entry.runtime.settings import Settings
 from agent_entry.runtime.text import first_few, print_prompts, repair
 
 EXAMPLE = 'agent-entry inspect --space main --grep language "When do we run?"'
@@ -86,18 +81,12 @@ def _version(text: str) -> Version:
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     _check(arguments)
-    redactor, project = Redactor(environ), None
-    try:
-        if (payload := _payload_at_hand(arguments, environ)) is None:
+    if (payload := _payload_at_hand(arguments, environ)) is None:
+        with redacting(environ) as redactor:
             project = _open(arguments)
             found = _of_project(project, arguments, environ, redactor)
-        else:
-            redactor.learn(payload.extra_env)
-            found = _of_environment(payload, environ)
-    except EntryError as error:
-        error.args = (redactor.text(str(error)),)
-        raise
-    found = replace(found, notices=[one.map_text(redactor.text) for one in found.notices])
+    else:
+        project, found = None, preview_here(payload, {**environ, "PI_BIN": str(ensure_pi(environ))})
     if arguments.grep:
         print_report(MatchReport.of(found, project, arguments), arguments, environ)
     else:
@@ -154,16 +143,6 @@ def _open(arguments: Namespace) -> Project:
         raise UsageError(f"{error} {_OR_A_RUN}") from None
 
 
-def _of_environment(payload: Payload, environ: Mapping[str, str]) -> Preview:
-    settings, notices = Settings.for_run(EarlySettings(environ))
-    inputs, environ = (
-        gather_inputs(settings, payload),
-        {**environ, "PI_BIN": str(ensure_pi(environ))},
-    )
-    found = preview(inputs, environ, Deadline.of_run(settings, time.monotonic()), here=True)
-    return replace(found, notices=notices + found.notices)
-
-
 def _of_project(
     project: Project, arguments: Namespace, environ: Mapping[str, str], redactor: Redactor
 ) -> Preview:
@@ -183,7 +162,9 @@ def _of_project(
     extensions, notices = extension_text.UNKNOWN, list[Notice]()
     if arguments.grep:
         extensions, notices = extension_text.from_newest_trace(project, spec.payload["spaceId"])
-    notices = spec.notices + sample.report.notices + notices
+    notices = [
+        one.map_text(redactor.text) for one in spec.notices + sample.report.notices + notices
+    ]
     return Preview(
         sample.report.run.model_dump() | {"project": repair(os.fspath(project.root))},
         extension_text.placed(sample.layers, extensions),

@@ -1,7 +1,6 @@
 """The reports of `inspect`: all the layers of a preview, or those that contain a phrase."""
 
 from argparse import Namespace
-from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -13,15 +12,13 @@ from agent_entry.cli.commands.common.layer_table import draw_table
 from agent_entry.cli.commands.common.page import render
 from agent_entry.cli.commands.common.report import NotInJson, ReportWithNotices, dumped_by
 from agent_entry.cli.commands.common.screen import Screen, text
-from agent_entry.cli.matching import matching_lines, span
 from agent_entry.cli.project import Project
 from agent_entry.cli.traces.schema import Header, LayerRecord, Report
+from agent_entry.runtime.inspect import searchable
+from agent_entry.runtime.matching import matching_lines, span
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.preview import Preview
-from agent_entry.runtime.prompt import frontmatter
-from agent_entry.runtime.prompt.files import Unreadable
 from agent_entry.runtime.prompt.kinds import WRAPPER
-from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.text import counted, repair
 
 _REFUSAL = "would_be_refused"
@@ -30,7 +27,6 @@ _MOST_ALIKE = 10
 _PLACEHOLDERS = ("preamble", "platform.reply_anchor", outline.UNKNOWN_LAYER)
 # By the code of its notice, each argument for which `inspect` has a default.
 _DEFAULTS = {"default_space": "--space", "default_caller": "--as", "no_message": "MESSAGE"}
-_ON_DEMAND = Notice("It is read on demand.", "A trace shows whether the model opened it.")
 _MARKS = {"included": "", "clipped": "clipped", "excluded": "NOT SENT"}
 _MOST_LINES = 5
 _CONTEXT_CHARS = 70
@@ -127,7 +123,11 @@ class MatchReport(_InspectReport):
 
     @classmethod
     def of(cls, preview: Preview, project: Project | None, arguments: Namespace) -> Self:
-        phrase, layers = repair(arguments.grep), _with_skill_bodies(preview.layers)
+        phrase = repair(arguments.grep)
+        layers = [
+            (SkillBody if "on_demand" in record else LayerRecord).model_validate(record)
+            for record in searchable(preview.layers)
+        ]
         return cls(
             run=Header.model_validate(preview.run),
             notices=preview.notices,
@@ -161,27 +161,6 @@ class MatchReport(_InspectReport):
 def search(layers: list[LayerRecord], phrase: str) -> list[Match]:
     found = ((layer, matching_lines(layer.text, phrase)) for layer in layers)
     return [Match(layer, [Line(*row) for row in lines.items()]) for layer, lines in found if lines]
-
-
-def _with_skill_bodies(layers: list[Layer]) -> list[LayerRecord]:
-    """Return the layers' records, and after each skill's a record of its body."""
-    records = []
-    for layer in layers:
-        records.append(LayerRecord.model_validate(layer.record()))
-        if layer.on_demand:
-            read = replace(layer, id=f"{layer.id}.body", text=_without_header(layer.on_demand))
-            record = read.excluded(_ON_DEMAND if layer.sent else layer.why).record()
-            records.append(SkillBody.model_validate(record | {"on_demand": layer.sent}))
-    return records
-
-
-def _without_header(content: str) -> str:
-    """Blank the header, which the skill's own layer has, and keep the line numbers."""
-    try:
-        body = frontmatter.parse(content).body.strip()
-    except Unreadable:
-        return content
-    return "\n" * content.count("\n", 0, content.rfind(body)) + body
 
 
 def _folded_rows(layers: list[LayerRecord]) -> list[list[LayerRecord]]:
