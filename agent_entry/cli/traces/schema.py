@@ -99,7 +99,7 @@ class _WithNotices(Record):
         return [one.code for one in self.notices]
 
 
-class Model(Record):
+class ModelRecord(Record):
     provider: str = ""
     model: str = ""
     tools: bool = True
@@ -118,7 +118,7 @@ class Header(Record):
     permissions_source: str = ""
     mode: str = ""
     pi_version: str = ""
-    model_chain: list[Model] = Field(default_factory=list)
+    model_chain: list[ModelRecord] = Field(default_factory=list)
     sandbox: str = ""
     build: str = ""
     # The secrets mode in force: who has the host's secret and the providers' keys.

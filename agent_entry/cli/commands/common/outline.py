@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from agent_entry.cli.traces.recorded import kind_of
-from agent_entry.cli.traces.schema import Header, LayerRecord, Model
+from agent_entry.cli.traces.schema import Header, LayerRecord, ModelRecord
 from agent_entry.runtime.payload import ALL_PERMISSIONS
 from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.text import counted
@@ -130,5 +130,5 @@ def _permissions(held: list[str]) -> str:
     return ", ".join(held) or "none"
 
 
-def model_name(model: Model) -> str:
+def model_name(model: ModelRecord) -> str:
     return f"{model.provider}/{model.model}{'' if model.tools else ' (no tools)'}"

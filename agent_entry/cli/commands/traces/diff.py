@@ -12,7 +12,7 @@ from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces.compare import Change, Comparison, Parting, compare, parting
 from agent_entry.cli.traces.index import name_of
 from agent_entry.cli.traces.read import read_trace
-from agent_entry.cli.traces.schema import Model
+from agent_entry.cli.traces.schema import ModelRecord
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.text import counted
@@ -104,7 +104,7 @@ def _fact(name: str, before: Any, after: Any) -> str:
         return " ".join(lost + [f"+{one}" for one in after if one not in before]) or "reordered"
     if name == "model_chain":
         before, after = (
-            ", ".join(outline.model_name(Model(**model)) for model in chain)
+            ", ".join(outline.model_name(ModelRecord(**model)) for model in chain)
             for chain in (before, after)
         )
     return f"{before or 'none'} → {after or 'none'}"

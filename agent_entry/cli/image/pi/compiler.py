@@ -1,6 +1,6 @@
 """Compile an installed pi with Bun into one program, which starts in half of Node's time.
 
-The image's build runs this too: `python -m agent_entry.pi.compiler LAUNCHER BUN`.
+The image's build runs this module with the arguments `LAUNCHER [BUN]`.
 """
 
 import json
@@ -55,11 +55,6 @@ def compile_pi(launcher: Path, bun: Path) -> None:
     launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n')
     launcher.chmod(0o755)
     warm_up(launcher)
-
-
-# JOINED: Fill Node's compile cache, which a sandboxed pi can read but not write.
-#
-# The image's build runs this too: `python -m agent_entry.pi.compile_cache LAUNCHER`.
 
 
 def warm_up(launcher: Path) -> None:
