@@ -121,10 +121,6 @@ def at_start_up(folder, code):
     return {"PYTHONPATH": write(folder / "site/sitecustomize.py", code).parent}
 
 
-def as_in_the_image(folder):
-    return at_start_up(folder, "import sys\nsys.modules.update(rich=None, docker=None)")
-
-
 def fixture_lines(path=TRACE_V1):
     return [json.loads(line) for line in path.read_bytes().split(b"\n") if line]
 
