@@ -118,6 +118,8 @@ class Processes:
     def has_tools(self) -> bool:
         """Whether a command or a job may be running. Without /proc, that is always so."""
         self.reap()
+        if sys.platform == "linux" and not _has_children():
+            return False
         # A process that forks and exits can slip between the listing and the reading.
         for _ in range(_LOOKS):
             tools, saw_all = self._tools()

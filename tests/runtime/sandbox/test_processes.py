@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -115,3 +116,17 @@ def test_emptying_the_temporary_folder_spares_the_run(bot):
     (bot.root / "tmp").mkdir()
     steps = bash(f"rm -rf {bot.root}/tmp/*"), Step("", status=500), Step("Fine.")
     assert bot.run(*steps, TMPDIR=bot.root / "tmp", AGENT_SANDBOX="off").reply == "Fine."
+
+
+def test_other_programs_that_come_and_go_are_not_taken_for_tools():
+    # A new process has no children. Each listing names a process that has just ended.
+    script = """
+import os, subprocess
+from agent_entry.runtime.sandbox.processes import Processes
+listdir, processes = os.listdir, Processes(None)
+os.listdir = lambda path: [*listdir(path), "99999999"]
+print(processes.has_tools())
+with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True):
+    print(processes.has_tools())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"False", b"True"]
