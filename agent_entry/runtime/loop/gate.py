@@ -160,12 +160,14 @@ class ToolGate:
         return replace(result, text="\n".join([result.text, *notes]))
 
     def _as_shown(self, call: ToolStarted, result: ToolEnded) -> ToolEnded:
-        if call.name == "read" and _is_binary(result.text):
+        if call.name == "read" and _is_binary(result):
             return ToolEnded(result.id, self._refuse_binary(call, result.text), True, "binary")
         if markup.has_hidden_text(result.text):
             self._run.journal.notice(markup.HIDDEN_TEXT.about(f"A result of {call.name}"))
         flood = flood_note()
         text = flood.join(map(markup.defuse, result.text.split(flood)))
+        if result.not_utf8:
+            text += "\n" + wording.say("notes/not_utf8", how=wording.say("notes/convert"))
         return replace(result, text=self._run.hooks.tool_result(call.name, text))
 
     def _refuse_binary(self, call: ToolStarted, text: str) -> str:
@@ -180,6 +182,8 @@ class ToolGate:
         )
         program = next(usable, None)
         advice = f" {wording.say('notes/binary_program', program=program)}" if program else ""
+        if programs == ["file"]:  # Nothing says that it is not text.
+            advice += " " + wording.say("notes/convert")
         return wording.say("notes/binary", kind=kind, advice=advice)
 
     def _mark(self, call: _Call, result: ToolEnded) -> None:
@@ -213,9 +217,10 @@ class ToolGate:
         return [wording.say("notes/repeating")] if self._noted and not was_noted else []
 
 
-def _is_binary(text: str) -> bool:
+def _is_binary(result: ToolEnded) -> bool:
     """Whether a file's text looks binary. A few bad bytes, as in Latin-1 text, are tolerated."""
-    noise = text.count("\0") + text.count("\ufffd")
+    text = result.text
+    noise = text.count("\0") + (text.count("\ufffd") if result.not_utf8 else 0)
     return text.startswith("%PDF-") or noise > max(3, len(text) / 6)
 
 

@@ -162,12 +162,28 @@ export default async function bridge(pi) {
     if (open !== Boolean(reasoning)) await ask("reasoning", { open: (reasoning = open) });
   });
 
+  // pi declares `edit` and `write` and checks their arguments, but files.mjs carries them out. pi's
+  // own tool is left without arguments, so it fails before it opens anything.
+  const changes = new Map();
+
   pi.on("tool_call", async ({ toolCallId, toolName, input }) => {
     const { changed, seconds } = await ask("tool_call", { call: toolCallId, tool: toolName, input });
     if (!(seconds > 0)) return { block: true };
     if (changed) for (const name of Object.keys(input)) delete input[name];
     Object.assign(input, changed);
     if (toolName === "bash") input.timeout = input.timeout > 0 ? Math.min(input.timeout, seconds) : seconds;
+    if (toolName === "edit" || toolName === "write") {
+      changes.set(toolCallId, { ...input });
+      input.path = input.content = input.edits = undefined;
+    }
+  });
+
+  pi.on("tool_result", async ({ toolCallId, toolName, input, content, details }, { cwd }) => {
+    const wanted = changes.get(toolCallId);
+    if (changes.delete(toolCallId)) return (await import("./files.mjs")).change(toolName, wanted, cwd);
+    if (toolName !== "read" || !content[0]?.text?.includes("\ufffd")) return;
+    const { isFileUtf8 } = await import("./files.mjs");
+    return { details: { ...details, notUtf8: !(await isFileUtf8(input.path, cwd)) } };
   });
 
   // Not `tool_result`, which pi skips for a call that it did not run.

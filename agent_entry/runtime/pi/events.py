@@ -180,6 +180,8 @@ class ToolEnded:
     failed: bool
     # A code for why the tool was not run, if we supplied the text.
     code: str = ""
+    # Whether `read` or `edit` met a file that is not UTF-8.
+    not_utf8: bool = False
 
     @property
     def is_silent(self) -> bool:
@@ -240,8 +242,10 @@ def report_of(event: Event) -> Report | None:
         case {"type": "tool_execution_start", "toolCallId": call, "toolName": name}:
             return ToolStarted(call, name, event.get("args"))
         case {"type": "tool_execution_end", "toolCallId": call}:
-            text = text_of((event.get("result") or {}).get("content"))
-            return ToolEnded(call, text, bool(event.get("isError")))
+            result = event.get("result") or {}
+            text, failed = text_of(result.get("content")), bool(event.get("isError"))
+            not_utf8 = bool((result.get("details") or {}).get("notUtf8"))
+            return ToolEnded(call, text, failed, not_utf8=not_utf8)
     return None
 
 

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -144,6 +145,25 @@ class MemoryHistory:
     def look(self, author: Author, *, at_episodes: bool = True) -> None:
         """Scan the files, and record any change since the last scan as made by `author`."""
         self._look(lambda _: author, _FOLDERS if at_episodes else (people.NOTES_FOLDER,))
+
+    def convert_to_utf8(self) -> None:
+        """Convert the files in UTF-16 or UTF-32, in which text that a tool appends would be noise.
+
+        A link is left alone: the file that it shares may not be memory.
+        """
+        workspace, converted = self.workspace, False
+        for path, status in dict(_statuses(workspace, _FOLDERS)).items():
+            if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+                continue
+            encoding = _encoding(f"{workspace.root}/{path}")
+            with suppress(UnicodeError, Unreadable):
+                if encoding.startswith("utf-8") or workspace.inner_folder(path) != f"{path}/":
+                    continue
+                if data := mount_writer.read(workspace, path, MEGABYTE):
+                    data, converted = data.decode(encoding).encode(), True
+                    mount_writer.write(workspace, path, data, mode=status.st_mode & 0o777)
+        if converted:
+            self.look(Author())
 
     def forget(self, unwanted: Callable[[MemoryChange], bool]) -> int:
         count, self.changes = len(self.changes), [one for one in self.changes if not unwanted(one)]
@@ -317,6 +337,16 @@ def text_path(sha256: str) -> str:
 
 def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def _encoding(path: str) -> str:
+    """Tell a file's encoding by its first bytes, which is quick enough for thousands of files."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with open(descriptor, "rb", buffering=0) as file:
+            return json.detect_encoding(file.read(4) or b"")
+    except OSError:
+        return "utf-8"
 
 
 def _statuses(workspace: Mount, folders: Sequence[str]) -> Iterator[tuple[str, os.stat_result]]:

@@ -179,6 +179,8 @@ class MemoryRecorder:
     def before_tool(self, name: str) -> None:
         if name not in _READING_TOOLS and (history := self._catch_up()):
             self._history = history
+            with self._reported():
+                history.convert_to_utf8()
             history.replaced.clear()
             with self._reported():
                 history.lease(self._author)

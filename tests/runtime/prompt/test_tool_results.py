@@ -32,7 +32,7 @@ def test_a_file_that_is_not_text_is_refused_with_its_type_and_a_reader(bot):
     assert plan == scan
     assert ("a PDF" in plan, "`pdftotext`" in plan) == (True, True)
     assert voice == "This is an audio file, and `read` opens only text and images."
-    assert ("binary file" in data, len(data) < 200) == (True, True)
+    assert ("binary file" in data, "iconv" in data, len(data) < 400) == (True, True, True)
     assert ("comme hiver" in latin, notes) == (True, "Just text.")
 
 
