@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -20,7 +21,7 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.catalogue import retired_on
 from agent_entry.runtime.prompt import approval, guarded_files, kinds, skills
 from agent_entry.runtime.prompt.conversation import local_zone
-from agent_entry.runtime.prompt.files import Mount
+from agent_entry.runtime.prompt.files import Mount, Unreadable
 from agent_entry.runtime.prompt.instructions import END_EXCLUSIVE
 from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.prompt.snapshot import UNFINISHED, Inputs, Snapshot, take_snapshot
@@ -118,6 +119,7 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
         yield from _in_layer(layer, diffs.get(layer.source, []))
     yield from _in_approval(project, space, inputs)
     yield from _in_guard(inputs.workspace)
+    yield from _in_pi_extensions(inputs)
     yield from _in_needs(project, snapshot)
     try:
         MemoryHistory(inputs.workspace)
@@ -136,7 +138,7 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
             "If no history is wanted, set it to `clear`.",
         )
     if space.exclusive:
-        yield from _in_persona(project, snapshot)
+        yield from _in_persona(project, space, snapshot)
 
 
 def _in_approval(project: Project, space: Space, inputs: Inputs) -> Iterator[Finding]:
@@ -165,6 +167,22 @@ def _in_guard(workspace: Mount) -> Iterator[Finding]:
             f"Changes to the rules were undone during members' runs, and are kept here: {newest}.",
             "Read them, take back any edit of your own, and delete the folder.",
         )
+
+
+def _in_pi_extensions(inputs: Inputs) -> Iterator[Finding]:
+    cause = "It is a pi extension, and a run loads none, as it could read the provider's keys."
+    fix = "Make it a skill with a script, or a Mercury extension. Or delete it."
+    for mount, folder in (
+        (inputs.workspace, ".pi/extensions"),
+        (inputs.global_dir, ".pi/extensions"),
+        (inputs.global_dir, "extensions"),
+    ):
+        with suppress(Unreadable):
+            for name in mount.names(folder):
+                path = f"{folder}/{name}"
+                is_code = name.endswith((".ts", ".js", ".mjs")) or mount.is_folder(path)
+                if is_code and name[0] != "." and name not in skills.TOOLING:
+                    yield Finding.at("skill", mount.source(path), cause, fix)
 
 
 def _in_needs(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
@@ -206,15 +224,17 @@ def _in_global_skills(project: Project, spaces: list[str]) -> Iterator[Finding]:
         )
 
 
-def _in_persona(project: Project, snapshot: Snapshot) -> Iterator[Finding]:
+def _in_persona(project: Project, space: Space, snapshot: Snapshot) -> Iterator[Finding]:
     if not project.has_companion:
         cause = "persona.exclusive is set, but Mercury 0.9.0 ignores it without the companion."
         yield Finding.at("persona", project.database.path, cause, INSTALL)
-    if not any(layer.kind is kinds.SPACE_INSTRUCTIONS and layer.sent for layer in snapshot.rules):
+    written = any(one.kind is kinds.SPACE_INSTRUCTIONS and one.sent for one in snapshot.rules)
+    if not written and not space.setting("system_prompt").strip():
         yield Finding.at(
             "persona",
             snapshot.inputs.workspace.source("AGENTS.md"),
-            "The persona is exclusive, but this file defines none, so only admins get an answer.",
+            "The persona is exclusive, but neither this file nor the space's system_prompt defines "
+            "one, so only admins get an answer.",
             f"Write the persona there. {END_EXCLUSIVE}",
         )
 

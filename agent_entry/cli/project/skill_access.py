@@ -110,7 +110,7 @@ def _under(folder: Folder, root: Path, inside: str, spaces: list[str]) -> Iterat
     # A link in a workspace is written for the container's paths.
     mount = Mount("skills", root, f"/spaces/{spaces[0]}" if spaces else str(root))
     config = folder.config
-    for path in (path for path, why in find_skills(mount, inside, {}) if not why):
+    for path in (path for path, why in find_skills(mount, inside, ()) if not why):
         text, file = "\n".join(_texts(mount, path)), root / path
         used = set(_VARIABLE.findall(text))
         imported = {keys.key_variable(a or b) or "" for a, b in _IMPORT.findall(text)}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -21,13 +22,10 @@ _PLAIN_ENTRY = lazy_regex(
     r"[^\n]*+(?:\n +\S[^\n]*+)*)",
     re.MULTILINE,
 )
-# To YAML, "ticket #42" ends in a comment. A skill's description stays as pi would read it.
-_HASHTAG_ENTRY = lazy_regex(
-    rf"^((?i:summary|keywords)): ++({_PLAIN}[^\n#]*+(?<= )#\w.*(?:\n +\S.*+)*)", re.MULTILINE
-)
-# To YAML, an item that is indented further continues the one above.
-_FLAT_LIST = lazy_regex(r"(?<=:\n)(?: *+- [^:\n]*+\n){2,}(?![\s-])")
+# A top-level list of simple items, which may be indented unevenly.
+_FLAT_LIST = lazy_regex(r"^([\w-]++):\n((?: *+- [^:\n]*+\n){2,})(?![\s-])", re.MULTILINE)
 _INDENT = lazy_regex("^ +", re.MULTILINE)
+_HASHTAG_ENTRY = lazy_regex(rf"^([\w-]++): ++({_PLAIN}[^\n#]*+(?<= )#\w.*)", re.MULTILINE)
 # JSON's spelling of an emoji, which models also write in YAML.
 _SURROGATES = lazy_regex(r"(?:\\u[dD][89a-fA-F][0-9a-fA-F]{2})+")
 
@@ -50,7 +48,11 @@ class Frontmatter(NamedTuple):
         return list(filter(None, map(str.strip, items)))
 
 
-def parse(text: str) -> Frontmatter:
+def parse(text: str, prose: tuple[str, ...] = ()) -> Frontmatter:
+    """Parse a file. Valid YAML is read as it stands, and only a header that fails is mended.
+
+    The fields in `prose` are also read with their hashtags, and with each `- ` line as an item.
+    """
     opening = _OPENING.match(text)
     if not opening:
         raise Unreadable(
@@ -61,6 +63,8 @@ def parse(text: str) -> Frontmatter:
         raise Unreadable("Its frontmatter never ends.", "Add a --- line after the fields.")
     header = text[opening.end() : closing.start() + 1]
     fields = read_fields(header, first_line=opening[0].count("\n") + 1)
+    if prose:
+        fields |= _as_prose(header, {k: v for k, v in fields.items() if _field_name(k) in prose})
     named = {_field_name(name): _flat(value) for name, value in fields.items()}
     return Frontmatter(named, text[closing.end() :].strip())
 
@@ -71,8 +75,6 @@ def _field_name(written: str) -> str:
 
 
 def read_fields(header: str, first_line: int) -> dict[str, Any]:
-    header = _HASHTAG_ENTRY.sub(_quoted, header)
-    header = _FLAT_LIST.sub(lambda items: _INDENT.sub("", items[0]), header)
     with suppress(YamlError):
         if isinstance(fields := parse_yaml(header) or {}, dict):
             return fields
@@ -88,6 +90,20 @@ def read_fields(header: str, first_line: int) -> dict[str, Any]:
     )
 
 
+def _as_prose(header: str, fields: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    """Yield the fields of which YAML drops or joins a part.
+
+    To YAML, "ticket #42" ends in a comment, and an item indented further continues the last.
+    """
+    for name, value in _HASHTAG_ENTRY.findall(header):
+        if fields.get(name) == value.partition("#")[0].strip():
+            yield name, value.partition(" # ")[0]
+    for name, items in _FLAT_LIST.findall(header):
+        if name in fields and len(fields[name]) < items.count("\n"):
+            with suppress(YamlError):
+                yield name, parse_yaml(_INDENT.sub("", items))
+
+
 def _flat(value: object) -> str | list[str]:
     """Reduce a YAML value to a string or a list of strings."""
     if isinstance(value, dict):  # Indented prose with a colon in it.
@@ -98,7 +114,8 @@ def _flat(value: object) -> str | list[str]:
 
 
 def _mended(header: str) -> str:
-    """Fix common mistakes: tabs, no-break spaces, and unquoted prose that contains a colon."""
+    """Fix common mistakes: tabs, no-break spaces, uneven lists, and prose with a colon in it."""
+    header = _FLAT_LIST.sub(lambda entry: _INDENT.sub("", entry[0]), header)
     header = _SURROGATES.sub(lambda found: repair(json.loads(f'"{found[0]}"')), header)
     return _PLAIN_ENTRY.sub(_quoted, header.replace("\t", "  ").replace("\xa0", " "))
 

@@ -257,7 +257,7 @@ class GuardedFiles:
         with suppress(Unreadable):
             names = filter(agents.is_agent_file, listing.names(agents.SPACE_FOLDER))
             rules += (f"{agents.SPACE_FOLDER}/{name}" for name in names)
-        for path, why in skill_files.find_skills(listing, skill_files.FOLDER, {}):
+        for path, why in skill_files.find_skills(listing, skill_files.FOLDER, ()):
             if not why or path.endswith("/SKILL.md") or (why.fault and path.endswith("/")):
                 rules.append(path)
         yield from ((way, True) for way in map(self._way, rules) if way)

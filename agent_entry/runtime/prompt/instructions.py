@@ -13,7 +13,9 @@ from agent_entry.runtime.prompt import kinds, markup
 from agent_entry.runtime.prompt.files import Mount, Unreadable, misnamed
 from agent_entry.runtime.prompt.layers import Layer, LayerKind
 from agent_entry.runtime.prompt.markup import wrap
+from agent_entry.runtime.prompt.skills import CODE
 from agent_entry.runtime.settings import Fingerprint, Settings
+from agent_entry.runtime.text import first_few, lazy_regex
 
 # In order of precedence, as in pi.
 NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
@@ -27,6 +29,8 @@ _NOT_READ = Notice(
 _NEAR_MISS = re.compile(r"(?i)(agents?|claude|soul)(\.override)?(\.md|\.markdown|\.txt)+")
 _MISNAMED = Notice("Its name is not exactly AGENTS.md.", "Rename it, or merge the two.", fault=True)
 _DANGLING = Notice("It is a broken symlink.", "Put the file itself there.", code="dangling_link")
+# Claude Code's syntax for including another file.
+_IMPORT = lazy_regex(r"(?<!\S)@([\w./~-]{0,300}\w)")
 
 CHARACTER_HEADING = "## Bot Character (set by the owner — applies to all conversations)"
 END_EXCLUSIVE = (
@@ -56,24 +60,30 @@ _STALE_PARTS = Notice(
 
 
 def instruction_layers(
-    global_dir: Mount, workspace: Mount, *, exclusive: bool
+    global_dir: Mount, workspace: Mount, settings: Settings
 ) -> tuple[list[Layer], list[Notice]]:
     """Return the instruction layers, and any reasons to refuse the run."""
     shared, shared_refusals = _directory(global_dir, kinds.GLOBAL_INSTRUCTIONS)
     own, refusals = _directory(workspace, kinds.SPACE_INSTRUCTIONS)
-    if not exclusive:
+    if not settings.persona_exclusive:
         refusals += shared_refusals
     else:
         shared = [layer.excluded(EXCLUSIVE) if layer.sent else layer for layer in shared]
-        if not any(layer.sent for layer in own):
+        if not any(layer.sent for layer in own) and not _may_have_space_prompt(settings):
             text = (
                 f"The persona is exclusive, but {workspace.source('AGENTS.md')} is missing or "
-                "empty."
+                "empty, and the space has no system_prompt."
             )
             refusals.append(
                 Notice(text, f"Write the persona there. {END_EXCLUSIVE}", code=NO_PERSONA)
             )
     return wrap(shared + own), refusals
+
+
+def _may_have_space_prompt(settings: Settings) -> bool:
+    """Without the companion's word on its parts, any text from the host may be the space's."""
+    known = settings.host_prompt_parts
+    return bool(settings.ext_system_prompt.strip()) and (known is None or "space" in known)
 
 
 def _directory(mount: Mount, kind: LayerKind) -> tuple[list[Layer], list[Notice]]:
@@ -97,6 +107,7 @@ def _directory(mount: Mount, kind: LayerKind) -> tuple[list[Layer], list[Notice]
             layer = layer.excluded(Notice(f"{chosen} is used instead.", fix, fault=True))
         elif layer.sent:
             chosen = name
+            layer = replace(layer, flaws=(*layer.flaws, *_unread_imports(mount, layer.text)))
         plain = layer.sent or len(present) == 1
         layers.append(layer if plain else replace(layer, id=f"{layer.id}.{name}"))
     sent = "".join(layer.text for layer in layers if layer.sent)
@@ -106,6 +117,23 @@ def _directory(mount: Mount, kind: LayerKind) -> tuple[list[Layer], list[Notice]
         soul = replace(_NOT_READ, fault=name not in sent)
         layers.append(layer.excluded(soul if name.lower().startswith("soul") else _MISNAMED))
     return layers, refusals
+
+
+def _unread_imports(mount: Mount, text: str) -> list[Notice]:
+    """Report each `@path` outside code. A mention such as `@dana` is no path."""
+    named = dict.fromkeys(_IMPORT.findall(CODE.sub("", text)) if "@" in text else ())
+    paths = [
+        f"@{path}"
+        for path in named
+        if path.startswith(("./", "../", "~/"))
+        or ("/" in path and path.endswith(".md"))
+        or ("." in path and mount.exists(path))
+    ]
+    if not paths:
+        return []
+    cause = f"It imports {first_few(paths, 5)}, but Mercury sends no imported file."
+    fix = "Put the text itself there. Or drop the @, and tell the bot when to read the file."
+    return [Notice(cause, fix, code="import_ignored")]
 
 
 def _present(mount: Mount) -> list[str]:

@@ -32,6 +32,8 @@ _ATTRIBUTE_CHARS = 200
 _SMALLEST_TOKENS = 60
 # For the enclosing tags and the line about episodes that were left out.
 _RESERVED_TOKENS = 25
+# The model writes these by hand, and only we read them.
+_PROSE = ("summary", "keywords")
 _CLOSED = ("resolved", "closed", "done", "archived", "faded", "dormant", "inactive")
 
 # Fenced code is matched only to skip it, so that a shell comment is not taken for a heading.
@@ -93,7 +95,7 @@ def episode_layers(workspace: Mount, text: str) -> list[Layer]:
         flaws: tuple[Notice, ...] = ()
         try:
             file = _read_episode(workspace, path)
-            flaws, document = file.flaws, frontmatter.parse(file.text)
+            flaws, document = file.flaws, frontmatter.parse(file.text, _PROSE)
             summary = document.text("summary")[:_ATTRIBUTE_CHARS]
             score, why = _weigh(document, message)
         except Unreadable as error:

@@ -42,9 +42,7 @@ def read_rule_files(
 def _read(
     global_dir: Mount, workspace: Mount, global_agents: Mount, settings: Settings
 ) -> RuleFiles:
-    instructions, refusals = instruction_layers(
-        global_dir, workspace, exclusive=settings.persona_exclusive
-    )
+    instructions, refusals = instruction_layers(global_dir, workspace, settings)
     skills = skill_layers(global_dir, workspace, settings.denied)
     agents, rejected = read_agents(global_agents, workspace)
     return RuleFiles([*instructions, *skills, *rejected], agents, refusals)

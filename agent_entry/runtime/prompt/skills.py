@@ -5,7 +5,7 @@ A skill that is not listed, such as a misplaced one, gets an excluded layer with
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from agent_entry.runtime.notices import Notice
@@ -28,7 +28,8 @@ _NEEDS_KEYS = ("requires", "capabilities")
 _MISPLACED = Notice(
     "Skills are not read from there.", "Move it to a space's .pi/skills.", fault=True
 )
-_CODE = lazy_regex(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^`\n]++)`")
+_OF_OTHER_AGENTS = (".agents/skills", ".claude/skills")
+CODE = lazy_regex(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^`\n]++)`")
 _COMMAND = lazy_regex(r"(?:^|[|;&]|\$\()[ \t$]*+([\w.-]++)(?=[ \t]|$)", re.MULTILINE)
 
 FOLDER = ".pi/skills"
@@ -57,9 +58,9 @@ Found = Iterator[tuple[str, Notice | None]]
 
 def skill_layers(global_dir: Mount, workspace: Mount, denied: list[str]) -> list[Layer]:
     catalogue = _Catalogue(denied)
-    for path, why in find_skills(global_dir, "skills", {".pi/skills": _MISPLACED}):
+    for path, why in find_skills(global_dir, "skills", [FOLDER, *_OF_OTHER_AGENTS]):
         catalogue.add(global_dir, _global_kind(path), path, why)
-    for path, why in find_skills(workspace, FOLDER, {".agents/skills": _MISPLACED}):
+    for path, why in find_skills(workspace, FOLDER, _OF_OTHER_AGENTS):
         catalogue.add(workspace, kinds.SKILL, path, why)
     return wrap(catalogue.layers, dropped=catalogue.dropped)
 
@@ -84,7 +85,7 @@ def _programs_run(text: str) -> set[str]:
 
     A single word in backticks counts as a name, not a command.
     """
-    code = (found["block"] or found["span"] or "" for found in _CODE.finditer(text))
+    code = (found["block"] or found["span"] or "" for found in CODE.finditer(text))
     return {name for piece in code if len(piece.split()) > 1 for name in _COMMAND.findall(piece)}
 
 
@@ -168,10 +169,10 @@ def _entry(name: str, description: str, places: dict[str, str]) -> str:
     return "\n".join(["  <skill>", *lines, "  </skill>"])
 
 
-def find_skills(mount: Mount, root: str, mistaken_roots: dict[str, Notice]) -> Found:
+def find_skills(mount: Mount, root: str, mistaken_roots: Iterable[str]) -> Found:
     search = _Search(mount)
     yield from search.walk(root)
-    search.passed_over += mistaken_roots.items()
+    search.passed_over += ((folder, _MISPLACED) for folder in mistaken_roots)
     yield from search.strays()
 
 

@@ -66,6 +66,9 @@ FILE_FAULTS = {
     "no description": ("skill", f"{SKILLS}/x/SKILL.md", "---\nname: x\n---\n", "no description"),
     "same name": ("skill", f"{SKILLS}/x/SKILL.md", skill("pace"), f"{GLOBAL}/skills/pace/SKILL.md"),
     "wrong folder": ("skill", f"{MAIN}/.agents/skills/x/SKILL.md", skill("x"), "not read from"),
+    "claude's": ("skill", f"{MAIN}/.claude/skills/x/SKILL.md", skill("x"), "not read from"),
+    "import": ("instructions", f"{MAIN}/AGENTS.md", "@./rules/prices.md", "@./rules/prices.md"),
+    "pi extension": ("skill", f"{MAIN}/.pi/extensions/x.ts", "", "a pi extension"),
     "shadowed": ("instructions", f"{MAIN}/CLAUDE.md", "Be rude.", "AGENTS.md is used instead"),
     "huge instructions": ("instructions", f"{MAIN}/AGENTS.md", "x" * 1_100_000, "over 1 MB"),
     "stray note": ("member_note", f"{MAIN}/knowledge/members/ben.md", "Hi", "No member"),
@@ -89,6 +92,21 @@ def test_a_faulty_file_is_one_finding(club, kind, file, text, cause):
     finding = only(club.findings())
     assert (finding["kind"], finding["file"]) == (kind, file)
     assert cause in finding["cause"]
+
+
+def test_what_only_other_agents_load_is_reported_and_its_lookalikes_are_not(club):
+    club.write(f"{MAIN}/AGENTS.md", "Ask @dana.k, a@b.md or @org/team. `@./a.md`\n```\n@./b\n```")
+    club.write(f"{MAIN}/.pi/extensions/README.md", "None yet.")
+    (club.root / MAIN / ".claude").mkdir()
+    (club.root / MAIN / ".claude/skills").symlink_to("../.pi/skills")
+    assert club.findings() == []
+    club.write(f"{MAIN}/prices.txt", "5")
+    club.write(f"{MAIN}/AGENTS.md", "See @prices.txt, and @docs/tone.md.")
+    club.write(f"{GLOBAL}/extensions/todo/index.ts", "")
+    club.write(f"{GLOBAL}/.claude/skills/y/SKILL.md", skill("y"))
+    causes = {finding["file"]: finding["cause"] for finding in club.findings()}
+    assert "imports @prices.txt, @docs/tone.md, but" in causes.pop(f"{MAIN}/AGENTS.md")
+    assert set(causes) == {f"{GLOBAL}/extensions/todo", f"{GLOBAL}/.claude/skills/y/SKILL.md"}
 
 
 def test_the_hosts_own_skills_and_an_extensions_are_in_their_place(club):
@@ -207,9 +225,12 @@ def test_tracing_into_the_workspace_needs_only_variables(club):
 
 def test_an_exclusive_persona_needs_its_file(club):
     club.configure("persona.exclusive", "true")
+    club.configure("system_prompt", "")
     club.write(f"{MAIN}/AGENTS.md", "")
     finding = only(club.findings())
     assert (finding["kind"], finding["file"]) == ("persona", f"{MAIN}/AGENTS.md")
+    club.configure("system_prompt", "You are Ada.")
+    assert club.findings() == []
 
 
 def test_an_exclusive_persona_needs_the_companion(club):

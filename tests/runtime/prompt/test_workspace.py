@@ -6,6 +6,7 @@ import re
 import pytest
 
 from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.prompt.instructions import fingerprint
 from tests.support.bot import bash, write
 
 
@@ -103,6 +104,18 @@ def test_an_exclusive_persona_needs_the_spaces_instructions(bot):
     assert "Global rule." not in ran.system
     assert "Host text.\n\n<project_context>" in ran.system
     assert "left whole" in ran.notices
+
+
+def test_an_exclusive_persona_may_live_in_the_spaces_prompt(bot):
+    bot.payload["callerRole"] = "member"
+    bot.env |= {"PERSONA_EXCLUSIVE": "true", "MERCURY_EXT_SYSTEM_PROMPT": "You are Ada."}
+    part = fingerprint("You are Ada.").model_dump()
+    assert "You are Ada." in bot.run(HOST_PROMPT_PARTS={"space": part}).system
+    assert bot.snapshot().refusals == []
+    for parts in ({"profile": part}, {}):
+        assert [one.code for one in bot.snapshot(HOST_PROMPT_PARTS=parts).refusals] == [
+            "no_persona"
+        ]
 
 
 def test_a_link_to_nothing_is_noticed(bot):
