@@ -294,7 +294,7 @@ class Attempt:
         failure = self._failure or Failure(FailureKind.CRASH, self._model)
         # A model that was stopped half-way has not done what it set out to do.
         is_done = failure.code == "empty" and self._agent.changed and not self._tools_ended
-        if is_done and not self._agent.standby:
+        if is_done and not self._agent.standby and not self._agent.uncertain:
             self._agent.stand_by(self._model, _DONE)
         return failure
 

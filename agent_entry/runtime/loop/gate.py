@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import PurePath
 
 from agent_entry.runtime.loop.model_prompt import flood_note
@@ -24,6 +25,10 @@ NOTE_AFTER = 3
 END_AFTER = 6
 _NOTE_AFTER_SUCCESSES = 13
 _END_AFTER_SUCCESSES = 15
+# Looking for different files is a search, until this many turns in a row have found none.
+_NOTE_AFTER_MISSES = 20
+_END_AFTER_MISSES = 25
+_MISSING = lazy_regex(r"ENOENT|No such file or directory|Path not found")
 # A call that takes this long is waiting for something, and may well give the same result.
 POLLING_SECONDS = 5
 _POLLING_SECONDS_IF_SUCCESSFUL = 1
@@ -67,6 +72,8 @@ class _Call:
     # The fingerprint for loop detection. Repeated calls share one; a polling call's is unique.
     mark: object = None
     failed: bool = False
+    # Whether it failed because a file is not there.
+    missed: bool = False
 
 
 class ToolGate:
@@ -101,6 +108,9 @@ class ToolGate:
     def forget_running(self) -> None:
         """Forget the running calls, which ended when their pi process did."""
         self._run.rules.forget(*self._running.values())
+        for call in self._running.values():
+            if call.ran:
+                self._agent.interrupted(call.started)
         self._running.clear()
 
     def begin_turn(self) -> None:
@@ -197,8 +207,13 @@ class ToolGate:
         elif result.failed:
             # Ignore what varies between equal errors: quoted arguments, times and request ids.
             given = set(re.findall(r"\w+", arguments.replace("\\n", " ")))
-            words = re.findall(r"\w+", _TIME_OR_ID.sub("", result.gist[-2000:]))
-            call.mark = hash((call.started.name, *(word for word in words if word not in given)))
+            error = result.gist[-2000:]
+            words = re.findall(r"\w+", _TIME_OR_ID.sub("", error))
+            # But a missing file's name is the point of its error.
+            call.missed = bool(_MISSING.search(error))
+            sought = given.intersection(re.findall(r"\w+", error)) if call.missed else ()
+            others = (word for word in words if word not in given)
+            call.mark = hash((call.started.name, frozenset(sought), *others))
         else:
             call.mark = hash((str(call.started), result.gist))
 
@@ -212,8 +227,12 @@ class ToolGate:
         if again // 2 > times:
             times, failing = again // 2, True
         self._repeating |= times >= (END_AFTER if failing else _END_AFTER_SUCCESSES)
+        missed = [all(call.missed for call in turn) for turn in self._turns]
+        misses = len(list(takewhile(bool, reversed(missed))))
+        self._repeating |= misses >= _END_AFTER_MISSES
         was_noted = self._noted
         self._noted = times >= (NOTE_AFTER if failing else _NOTE_AFTER_SUCCESSES)
+        self._noted |= misses >= _NOTE_AFTER_MISSES
         return [wording.say("notes/repeating")] if self._noted and not was_noted else []
 
 

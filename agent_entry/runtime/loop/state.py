@@ -60,6 +60,8 @@ class AgentState:
     _session_bytes: int = 1
     # Whether a tool that can change something has succeeded.
     changed: bool = False
+    # Whether such a tool was cut off, so that nobody knows what it did.
+    uncertain: bool = False
     cwd: Path | None = None
     parent_call: str | None = None
     # None for a subagent, whose answer goes to its parent.
@@ -96,9 +98,16 @@ class AgentState:
         self.finished(str(call), result.text)
         self.changed |= call.name in _CHANGING_TOOLS and not result.failed
 
+    def interrupted(self, call: ToolStarted) -> None:
+        if call.name in (*_CHANGING_TOOLS, TOOL_NAME):
+            self.uncertain = True
+            shown = markup.clip(markup.as_written(str(call)), _NOTE_CHARS)
+            self.unsaved.append(wording.say("notes/interrupted_call", call=shown))
+
     def child_ended(self, child: "AgentState") -> None:
         self.acted |= child.acted
         self.changed |= child.changed
+        self.uncertain |= child.uncertain
 
     def saved(self) -> None:
         """Forget the unsaved results. Called at a request, by when pi has saved them all."""

@@ -220,7 +220,19 @@ def test_a_call_that_finished_beside_a_killed_one_is_not_forgotten(bot):
         f"until [ -s ledger ]; do :; done; sleep 2; {KILL_PI}",
     ]
     ran = bot.run(Step(tools=[("bash", {"command": c}) for c in commands]), Step("Paid."))
-    assert "Its result: PAID" in ran.requests[-1].user_messages[-1]
+    finished, _, cut_off = ran.requests[-1].user_messages[-1].partition("This call was cut off")
+    assert "Its result: PAID" in finished
+    assert ("kill-pi" in cut_off, "tee -a" in cut_off) == (True, False)
+    assert "tell the user that it is uncertain" in cut_off
+
+
+@pytest.mark.usefixtures("mortal")
+def test_silence_after_a_call_that_was_cut_off_is_not_done(bot):
+    ran = bot.run(APPEND, bash(f"{KILL_PI}; echo sent >> ledger"), Step(""))
+    assert "Check its effect" in ran.requests[2].user_messages[-1]
+    assert ran.error
+    assert (bot.workspace / "ledger").read_text() == "paid\n"
+    assert bot.run(APPEND, Step("")).reply
 
 
 def test_bedrocks_own_retries_are_off(bot):

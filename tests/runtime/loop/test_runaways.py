@@ -50,9 +50,16 @@ def test_repeats_get_a_note_the_third_time_and_end_the_tools_the_sixth(bot, mode
 
 def test_the_same_error_is_caught_whatever_the_arguments(bot):
     names = ("".join(letters) for letters in itertools.product("abcdefgh", repeat=3))
-    reads = (Step(tools=[("read", {"path": f"notes/{name}.md"})]) for name in names)
-    ran = bot.run(script=while_it_can(reads))
+    ran = bot.run(script=while_it_can(bash(f"echo 'Bad key {name}'; false") for name in names))
     assert (ran.reply, len(ran.requests)) == (GAVE_UP.text, 7)
+
+
+def test_a_dozen_missing_files_are_a_search_and_an_endless_search_is_a_loop(bot):
+    reads = [Step(tools=[("read", {"path": f"notes/{name}.md"})]) for name in "abcdefghijkl"]
+    days = (bash(f"cat log/2026-01-{day:02}.md") for day in itertools.count(1))
+    ran = bot.run(script=while_it_can(itertools.chain(reads, days)))
+    noted = [n for n, result in enumerate(ran.tool_results, 1) if "Try something" in result]
+    assert (ran.reply, len(ran.tool_results), noted) == (GAVE_UP.text, 25, [20])
 
 
 def test_searches_that_find_nothing_and_errors_that_differ_are_no_loop(bot):
