@@ -1,5 +1,6 @@
 """Turn bytes from outside into text and values, and print those safely."""
 
+import codecs
 import json
 import re
 import sys
@@ -42,10 +43,13 @@ class Decoded(NamedTuple):
 
 def decode(data: bytes, *, whole: bool = True) -> Decoded:
     """Decode a file's bytes as UTF-8, UTF-16 or UTF-32, and convert its line endings to LF."""
-    text = data.decode(json.detect_encoding(data), "replace")
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(data))
     # A read that stopped at its limit may end inside a character.
-    text = text if whole else text.removesuffix("\ufffd")
-    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), "\ufffd" in text)
+    try:
+        text, damaged = decoder().decode(data, final=whole), False
+    except UnicodeError:
+        text, damaged = decoder("replace").decode(data, final=whole), True
+    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), damaged)
 
 
 def repair(text: str) -> str:

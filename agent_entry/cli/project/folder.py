@@ -28,7 +28,8 @@ NOT_STARTED = Notice(
     code="no_database",
 )
 
-_GARBLED = re.compile("[\0\ufffd]")
+# A NUL, or a byte that did not decode.
+_GARBLED = re.compile("[\0\udc80-\udcff]")
 _NOT_UTF8 = Notice(
     "It is not UTF-8, the only encoding that the host reads, so some or all of it is lost.",
     "Save it as UTF-8, and restart the host.",
@@ -134,7 +135,7 @@ class Folder:
             self.profile_file,
             self.capabilities_file,
         )
-        texts = {path: read_bytes(path).decode(errors="replace") for path in files}
+        texts = {path: read_bytes(path).decode(errors="surrogateescape") for path in files}
         yield from ((path, _NOT_UTF8) for path, text in texts.items() if _GARBLED.search(text))
         if "\0" in texts[config.env_file]:  # In UTF-16, every line would be reported.
             return

@@ -20,6 +20,8 @@ _OPTIONAL = lazy_regex(
 )
 # Accents on Latin, Greek and Cyrillic letters. Unicode does not decompose the four listed letters.
 _ACCENTS = dict.fromkeys(range(0x300, 0x370)) | str.maketrans("øłđı", "oldi")
+# Arabic is often typed with a bare alef in place of these.
+_ALEFS = str.maketrans("أإآٱ", "اااا")
 # A keyword of at least 4 letters also matches with an ending of up to 3 letters.
 _SHORTEST_STEM, _LONGEST_ENDING = 4, 3
 _PREFIX = lazy_regex("ו?(?:כש|מש|ש)?[בכלמ]?ה?|[وف]?(?:[بكل]|[بك]?ال|لل)?")
@@ -57,7 +59,7 @@ def words(text: str) -> tuple[str, ...]:
         return tuple(_ASCII_WORD.findall(text.lower()))
     apart = unicodedata.normalize("NFKD", unicodedata.normalize("NFKC", text).casefold())
     plain = unicodedata.normalize("NFC", apart.translate(_ACCENTS))
-    return tuple(plain.translate(_SPLITTER).split())
+    return tuple(plain.translate(_ALEFS).translate(_SPLITTER).split())
 
 
 class WordIndex:

@@ -94,6 +94,16 @@ def test_a_faulty_file_is_one_finding(club, kind, file, text, cause):
     assert cause in finding["cause"]
 
 
+def test_a_literal_replacement_character_is_no_bad_byte(club):
+    files = {f"{MAIN}/MEMORY.md": "Ben's phone shows \ufffd", ".env": "# \ufffd\n"}
+    for name, text in files.items():
+        club.write(name, text)
+    assert club.findings() == []
+    for name, text in files.items():
+        club.write(name, text.encode() + b"#\xe9")
+    assert {one["file"] for one in club.findings() if "not UTF-8" in one["cause"]} == set(files)
+
+
 def test_what_only_other_agents_load_is_reported_and_its_lookalikes_are_not(club):
     club.write(f"{MAIN}/AGENTS.md", "Ask @dana.k, a@b.md or @org/team. `@./a.md`\n```\n@./b\n```")
     club.write(f"{MAIN}/.pi/extensions/README.md", "None yet.")

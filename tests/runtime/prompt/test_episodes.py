@@ -82,6 +82,9 @@ def test_a_real_run_sends_the_right_one_of_ten_thousand_clipped_to_the_budget(bo
         ("דוד", "מה עם הדוד?"),
         ("דוד", "וכשהדּוּד מתקלקל"),
         ("سخان", "مشكلة بالسخان"),
+        ("إيجار", "متى ندفع الايجار؟"),
+        ("اجازة", "طلب للإجازة"),
+        ("آلة", "والالة"),
         ("shoe", "new *shoes*"),
         ("battery", "Batteries!"),
         ("box", "two boxes"),
@@ -104,6 +107,8 @@ def test_a_keyword_matches(keyword, message):
         ("hot water", "water is hot"),
         ("דוד", "עדוד"),
         ("पान", "पानी"),
+        ("إيجار", "الجار"),
+        ("علي", "على"),
         ("!", "!"),
     ],
 )
