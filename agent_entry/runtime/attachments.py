@@ -5,15 +5,19 @@ import posixpath
 import re
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.text import lazy_regex, repair
 
 _MOST_BYTES = 25 * 1024 * 1024
+_MOST_BYTES_ON_DISCORD = 20 * 1024 * 1024
+_HOUR_NS = 3600 * 10**9
 # A link with no scheme or host name, to the kind of file that a reply brings.
 _FILE = lazy_regex(
     r"(?:(?:\.{0,2}|[^./:]+)/[^:]*|[^/:]+)\.(?:pdf|csv|txt|md|json|ics|zip|docx|xlsx|pptx"
@@ -59,9 +63,10 @@ class Outbox:
     and silently skips the rest. This code runs outside the sandbox, so it follows no symlink.
     """
 
-    def __init__(self, workspace: Path, shown: str) -> None:
+    def __init__(self, workspace: Path, shown: str, caller_id: str = "") -> None:
         """Record what `outbox/` holds now. `shown` is the workspace's path as the model sees it."""
         self._workspace, self._shown = workspace, shown
+        self.platform = caller_id.partition(":")[0]
         self._began_ns = time.time_ns()
         with suppress(OSError):
             (workspace / "outbox").mkdir()
@@ -80,8 +85,11 @@ class Outbox:
             for name, reason in (entries or {}).items()
             if reason not in ("", "old", "hidden")
         }
-        for path in filter(None, map(self._in_workspace, links)):
+        composed = {unicodedata.normalize("NFC", name): name for name in entries or ()}
+        for path in filter(None, (self._linked(link, composed) for link in dict.fromkeys(links))):
             folder, name = posixpath.split(path)
+            if name not in (entries or ()):
+                name = composed.get(unicodedata.normalize("NFC", name), name)
             reason = entries.get(name) if entries is not None else "locked"
             # A link to the original is as good as one to its copy.
             if reason == "" or name in found or folder.removeprefix("outbox/") in found:
@@ -91,6 +99,24 @@ class Outbox:
         if entries is None and os.path.lexists(self._workspace / "outbox"):
             found = found or {"outbox": "locked"}
         return {repair(name): reason for name, reason in found.items()}
+
+    def to_send(self) -> list[str]:
+        """Return the names of the files that the host will attach."""
+        return [name for name, reason in (self.refresh() or {}).items() if not reason]
+
+    def attach(self, name: str, text: str) -> str | None:
+        """Add a file, and return its name, which differs if `name` is taken. None on failure."""
+        with suppress(OSError), self._open() as folder:
+            name = f"{os.urandom(3).hex()}-{name}" if name in os.listdir(folder) else name
+            descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+            try:
+                with open(descriptor, "w", encoding="utf-8", errors="replace") as file:
+                    file.write(text)
+            except OSError:
+                os.unlink(name, dir_fd=folder)
+                raise
+            return name
+        return None
 
     def refresh(self) -> dict[str, str] | None:
         """Update the mtime of new files that kept an old one, so that the host attaches them.
@@ -142,11 +168,30 @@ class Outbox:
         if status.st_size > _MOST_BYTES:
             return "large"
         try:
+            if self.platform == "discord" and status.st_size > _MOST_BYTES_ON_DISCORD:
+                # The host skips an old file. With this one, Discord would get no file at all.
+                long_ago = (self._began_ns - _HOUR_NS,) * 2
+                os.utime(name, ns=long_ago, dir_fd=folder, follow_symlinks=False)
+                return "large_for_discord"
             if status.st_mtime_ns < self._began_ns:  # Moved here, or copied with its mtime.
                 os.utime(name, dir_fd=folder, follow_symlinks=False)
         except OSError:
             return "locked"
         return ""
+
+    def _linked(self, link: str, names: Collection[str]) -> str | None:
+        """Return the path that a link means, or None if it is not a file link.
+
+        `#`, `?` and `%` may be a URL's syntax or part of a name, so the reading that exists wins.
+        `names` are those in the outbox, in Unicode's composed form.
+        """
+        as_url = unquote(re.split("[#?]", link)[0])
+        for path in filter(None, map(self._in_workspace, (link, unquote(link), as_url))):
+            name = unicodedata.normalize("NFC", posixpath.basename(path))
+            if name in names or os.path.lexists(self._workspace / path):
+                return path
+        missing = self._in_workspace(as_url)
+        return self._in_workspace(unquote(link)) if missing and _FILE.fullmatch(link) else missing
 
     def _in_workspace(self, link: str) -> str | None:
         """Return the link's path relative to the workspace, or None if it is not a file link."""

@@ -8,7 +8,7 @@ import anyio
 from agent_entry.runtime.attachments import Outbox
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.isolation import Isolation
-from agent_entry.runtime.loop import cooldown
+from agent_entry.runtime.loop import cooldown, length
 from agent_entry.runtime.loop.chain import ChainResult, ModelChain
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.loop.hooks import Hooks
@@ -47,7 +47,7 @@ def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) ->
         journal.redactor.learn(isolation.secrets())
         journal.notice(*notices, *isolation.begin([model.provider for model in settings.chain]))
         run.rules.begin(inputs, launcher.processes, signing_keys(inputs), journal.notice)
-        outbox = Outbox(inputs.workspace.root, inputs.workspace.shown)
+        outbox = Outbox(inputs.workspace.root, inputs.workspace.shown, inputs.caller.id)
         try:
             result = _answer(run, inputs, outbox, Deadline.of_run(settings, started, run.clock))
         finally:
@@ -59,8 +59,10 @@ def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) ->
                 withheld = _withhold_secrets(outbox, journal)
             run.memory.end()
             run.network.flush()
-        if withheld and result["ok"]:
-            result["reply"] = "\n\n".join([result["reply"], *withheld]).strip()
+        if result["ok"]:
+            reply = "\n\n".join(filter(None, [result["reply"], *withheld]))
+            result["reply"], cut = length.fit(reply, outbox)
+            journal.notice(*cut)
     except BaseException as error:
         hold_signals()
         result = failed(journal.redactor.text(explain(error)))

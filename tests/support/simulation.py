@@ -200,7 +200,7 @@ def simulate(bot, *steps, script=None, **env):
     journal.notice = lambda *new: notices.extend(new)
     processes = SimpleNamespace(sandbox=Sandbox(), end_all=lambda: None)
     run = state.RunContext(settings, SimpleNamespace(processes=processes), journal, clock=clock)
-    outbox = Outbox(bot.workspace, "/spaces/main")
+    outbox = Outbox(bot.workspace, "/spaces/main", bot.payload["callerId"])
     chain = ModelChain(
         run, state.AgentState(snapshot, Deadline.of_run(settings, 0, clock), outbox=outbox)
     )

@@ -1,20 +1,26 @@
 """Remove what is not meant for the chat: reasoning, template tokens, echoes and runaway text.
 
-Each filter takes a reply and returns it without one kind of leak. Code is left alone. A Markdown
-parser finds code and links, and is imported only for a text that may have either.
+Each filter takes a reply and returns it without one kind of leak. It removes only what is certainly
+ours or the template's. The `may_` functions find what could be either a leak or part of the answer.
+
+Code is left alone. A Markdown parser finds code and links, and is imported only for a text that may
+have either.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
 
+from agent_entry.runtime.prompt import wording
 from agent_entry.runtime.text import lazy_regex
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
+
+# The parser and most filters are too slow for more than this, if the deadline is to hold.
+MOST_CHECKED_CHARS = 100_000
 
 _NAME = r"(?:\w+:)?(?:think(?:ing)?|thought|reasoning)"
 _OPENING = lazy_regex(
@@ -38,24 +44,38 @@ _MOST_BLOCKS = 20
 # Chat templates' own tokens: ChatML, Llama and gpt-oss; DeepSeek; Gemma; Mistral.
 _TOKEN = (
     r"(?:<\|[\w:.]{2,40}\|>|<｜[\w▁ ]{2,40}｜>|<(?:start|end)_of_turn>|<turn\|>|<[be]os>"
-    r"|\[/?INST\])"
+    # By itself, `[INST]` is an ordinary label.
+    r"|\[/INST\]|(?<=[.!?>])\[INST\]|\[INST\](?=(?s:.{0,500}?)\[/INST\]))"
 )
 _HEADER = rf"{_TOKEN}(?:(?:assistant|model|final)(?=\n|<))?"
 # `</s>` also ends struck-out text.
-_AT_THE_EDGES = lazy_regex(rf"\A(?:\s*{_HEADER})+|(?:{_TOKEN}\s*){{1,99}}\Z|</s>\s*\Z")
+_AT_THE_EDGES = lazy_regex(rf"\A(?:\s*{_HEADER})+|(?:{_TOKEN}\s*){{1,99}}\Z|(?<!\w )</s>\s*\Z")
+_ANY_TOKEN = lazy_regex(_TOKEN)
+# A token that stands where a word would: in a sentence, a list or quotes, or after a colon.
+_SHOWN_TOKEN = lazy_regex(
+    rf"(?:[^\s.!?。…] |\d\. |:\s+){_TOKEN}|{_TOKEN}(?: [^\WA-Z]|[.,;:?!\"'”’»)*_」）])"
+    rf"|{_UNSPACED}{_TOKEN}{_UNSPACED}|(?<![.!?>])\[INST\]"
+)
+# Any token but one that a sentence plainly mentions.
+_STRAY_TOKEN = lazy_regex(rf"(?<!\w ){_TOKEN}|{_TOKEN}(?! \w|[.,?!])")
 
 _NO_REPLY = r"NO\\?_REPLY"
 _DRESS = r"[*_~\"'“”()\[\]<>{}]{0,6}"
+_SIGN_OFF = rf"{_DRESS}(?i:{_NO_REPLY})/?{_DRESS}[.!]?"
+_NO_REPLY_AT_THE_EDGES = lazy_regex(
+    # As the first line, as the last paragraph, or after the last sentence. After a colon, or as an
+    # item of a list, it is part of the answer.
+    rf"\A\s*{_SIGN_OFF}[ \t]*\r?\n|(?<=[a-z]\.){_NO_REPLY}\Z"
+    rf"|(?:(?<=[.!?。])(?<!\n\d\.)(?<!\n\d\d\.)\s+|(?<=[^\s:])[ \t\r]*\n\s*\n[ \t>-]*)"
+    rf"{_SIGN_OFF}\s*\Z"
+)
 _NO_REPLY_AMONG_TEXT = lazy_regex(
     # Matches in either case when alone on a line or after its last sentence. In capitals it matches
     # anywhere, except inside a word or an address.
-    rf"(?:^[ \t>-]*|(?<=[.!?。])[ \t]+){_DRESS}(?i:{_NO_REPLY})/?{_DRESS}[.!]?[ \t]*$"
-    rf"|[ \t]?(?<![\w@/=$-])(?<![a-z]\.){_DRESS}{_NO_REPLY}{_DRESS}(?![\w@/=]|[.-]\w)"
-    rf"|(?<=[a-z]\.){_NO_REPLY}\Z",
+    rf"(?:^[ \t>-]*|(?<=[.!?。])[ \t]+){_SIGN_OFF}[ \t]*$"
+    rf"|(?<![\w@/=$-])(?<![a-z]\.){_DRESS}{_NO_REPLY}{_DRESS}(?![\w@/=]|[.-]\w)",
     re.MULTILINE,
 )
-# A token that a sentence merely mentions does not match.
-_INNER_TOKEN = lazy_regex(rf"(?<!\w ){_TOKEN}|{_TOKEN}(?! \w|[.,?!])")
 
 # The prompt's elements that no other XML has, recognised by name or by first attribute.
 _OUR_OPENING = (
@@ -67,24 +87,44 @@ _OUR_OPENING = (
 )
 _ECHO = lazy_regex(
     rf"<{_OUR_OPENING}(?:[^<>]*/>|[^<>]*>(?:(?!<(?P=tag)[ >]).)*?</(?P=tag)>|[^<>]*>(?=[ \t]*\n).*)"
-    r"|\[Mercury:[^\[\]]*\](?!\()|^\[No message\]$",
+    r"|\[Mercury:(?P<note>[^\[\]]*)\](?!\()|^\[No message\]$",
     re.DOTALL | re.MULTILINE,
 )
+# A note is ours if it begins with this many words of one that we send.
+_NOTE_WORDS = 4
 _AS_IN_HISTORY = lazy_regex(r"\A\s*<assistant>|</assistant>\s*(?:</turn>\s*)?\Z")
 
 _NEXT_TURN = lazy_regex(
-    # In the form of our history, or with speakers' labels.
+    # In the form of our history.
     r"</assistant>\s*(?:</turn>|<user[ >])"
     r"|(?<=\n)<user(?: name=[^<>]*)?>(?=[^<]*(?:</user>\s*<assistant>|[.!?]</user>\s*\Z))"
-    r"|\n(?:### |\*\*)?(?:\w[\w ]{0,30}:(?=[^\n]*\n+(?:### |\*\*)?Assistant:)"
-    r"|Human:(?=[^\n]+\s*\Z)|User:(?=[^\n]+\?\s*\Z| [^\Wa-z][^\n]*[.!]\s*\Z))",
-    re.DOTALL,
 )
-_LOOP = lazy_regex(r"([^\W\d_].{2,199}?)\1{149}", re.DOTALL)
+_LABELLED_TURN = lazy_regex(
+    r"\n(?:### |\*\*)?(?:\w[\w ]{0,30}:(?=[^\n]*\n+(?:### |\*\*)?Assistant:)"
+    r"|Human:(?=[^\n]+\s*\Z)|User:(?=[^\n]+\?\s*\Z| [^\Wa-z][^\n]*[.!]\s*\Z))"
+)
+_LOOP_TIMES = 150
+# Even the shortest loop has half of its phrases after one of the offsets that are this far apart.
+_LOOP_STEP = 200
+_HALF_A_LOOP = lazy_regex(rf"(.{{3,200}}?)\1{{{_LOOP_TIMES // 2}}}", re.DOTALL)
+# The most characters that a piece of Markdown gains as HTML, as `**a**` does as `<b>a</b>`.
+_HTML_GROWTH = {
+    "strong_open": 3,
+    "em_open": 5,
+    "heading_open": 5,
+    "code_inline": 11,
+    "link_open": 11,
+    "image": 11,
+    "blockquote_open": 25,
+    "fence": 35,
+}
 
 
+@lru_cache(maxsize=4)
 def outside_code(text: str) -> str:
     """Return the text with its code replaced by NUL characters, so that offsets stay the same."""
+    if len(text) > MOST_CHECKED_CHARS:
+        return outside_code(text[:MOST_CHECKED_CHARS]) + text[MOST_CHECKED_CHARS:]
     if not re.search(r"`|~~~|^[ >]*(?: {4}|\t)", text, re.MULTILINE):
         return text
     starts = [0, *(end.end() for end in re.finditer(r"\r\n?|\n", text)), len(text)]
@@ -108,14 +148,23 @@ def outside_code(text: str) -> str:
 
 
 def link_targets(text: str) -> list[str]:
-    """Return the targets of the text's links and images."""
+    """Return the targets of the text's links and images, as they are written."""
+    text = text[:MOST_CHECKED_CHARS]
     if not re.search(r"\]\(|\]:|<\w+:/", text):
         return []
     children = (child for token in _tokens(text) for child in token.children or ())
     targets = (child.attrs.get("href") or child.attrs.get("src") for child in children)
     # To CommonMark a target with a space is no link, but the model meant one.
     spaced = re.findall(r"\]\(([^()<>\"\n\0 ]+ [^()<>\"\n\0]+\.\w+)\)", outside_code(text))
-    return [unquote(re.split("[#?]", str(target))[0]) for target in targets if target] + spaced
+    return [str(target) for target in targets if target] + spaced
+
+
+def html_growth(text: str) -> int:
+    """Estimate how many characters the text gains when its Markdown is converted to HTML."""
+    growth = 4 * text.count("&") + 3 * (text.count("<") + text.count(">"))
+    blocks = _tokens(text) if re.search(r"[*_`#>\[~]", text) else []
+    tokens = (token for block in blocks for token in (block, *(block.children or ())))
+    return growth + sum(_HTML_GROWTH.get(token.type, 0) for token in tokens)
 
 
 @lru_cache(maxsize=4)
@@ -125,6 +174,7 @@ def _tokens(text: str) -> list["Token"]:
     # A chat renders no HTML, so tags must not hide code. And file: URLs must count as links.
     parser = MarkdownIt("commonmark", {"html": False})
     parser.validateLink = lambda url: True  # type: ignore[method-assign]
+    parser.normalizeLink = lambda url: url  # type: ignore[method-assign]
     return parser.parse(text)
 
 
@@ -187,7 +237,7 @@ def is_silence(text: str, message: str) -> bool:
 
 
 def without_edge_tokens(text: str) -> str:
-    if not _has_brackets(text):
+    if not _has_brackets(text) or _shows_tokens(text):
         return text
     found = _in_prose(_AT_THE_EDGES, text)
     return _without(text, (one for one in found if one[0][:4] != "</s>" or "<s>" not in text))
@@ -195,12 +245,31 @@ def without_edge_tokens(text: str) -> str:
 
 def before_a_token(text: str) -> str:
     """Return the text before the first template token. The rest is a turn the model made up."""
-    return _before(_INNER_TOKEN, text) if _has_brackets(text) else text
+    return _before(_ANY_TOKEN, text) if _has_brackets(text) and not _shows_tokens(text) else text
+
+
+def _shows_tokens(text: str) -> bool:
+    """Whether the text uses its first token as a word. It is then about tokens, and keeps them."""
+    first = _ANY_TOKEN.search(text) and _ANY_TOKEN.search(outside_code(text))
+    if not first:
+        return False
+    return bool(_SHOWN_TOKEN.search(text, max(0, first.start() - 20), first.end() + 2))
+
+
+def may_leak_a_token(text: str) -> bool:
+    return _has_brackets(text) and bool(_in_prose(_STRAY_TOKEN, text))
 
 
 def before_the_next_turn(text: str) -> str:
-    may_have_turns = _has_brackets(text) or ":" in text.partition("\n")[2]
-    if not may_have_turns or (kept := _before(_NEXT_TURN, text)) == text:
+    return _before_turn(_NEXT_TURN, text) if _has_brackets(text) else text
+
+
+def may_invent_a_turn(text: str) -> bool:
+    return ":" in text.partition("\n")[2] and _before_turn(_LABELLED_TURN, text) != text
+
+
+def _before_turn(pattern: re.Pattern[str], text: str) -> str:
+    if (kept := _before(pattern, text)) == text:
         return text
     last_line = kept.rpartition("\n")[2]
     # A heading, a colon or an earlier speaker introduces an intentional dialogue.
@@ -214,13 +283,34 @@ def before_the_next_turn(text: str) -> str:
 def without_echoes(text: str) -> str:
     if not _has_brackets(text):
         return text
-    text = _without(text, _in_prose(_ECHO, text))
+    echoes = _in_prose(_ECHO, text)
+    text = _without(text, (one for one in echoes if one["note"] is None or _is_ours(one["note"])))
     is_xml = "<assistant>" in text.lstrip()[1:]
     return text if is_xml else _without(text, _in_prose(_AS_IN_HISTORY, text))
 
 
+def _is_ours(note: str) -> bool:
+    return " ".join(note.lower().split()).startswith(_note_openings())
+
+
+@cache
+def _note_openings() -> tuple[str, ...]:
+    """Return the first words of each `[Mercury: …]` note, up to any variable."""
+    notes = [
+        note
+        for name, text in wording.templates("notes").items()
+        # The network's notes are put in brackets only when they are joined.
+        for note in ([text] if name.startswith("network_") else text.split("[Mercury:")[1:])
+    ]
+    return tuple(" ".join(note.partition("$")[0].lower().split()[:_NOTE_WORDS]) for note in notes)
+
+
 def without_no_reply(text: str) -> str:
-    return _without(text, _in_prose(_NO_REPLY_AMONG_TEXT, text)) if "_" in text else text
+    return _without(text, _in_prose(_NO_REPLY_AT_THE_EDGES, text)) if "_" in text else text
+
+
+def may_mean_silence(text: str) -> bool:
+    return "_" in text and bool(_in_prose(_NO_REPLY_AMONG_TEXT, text))
 
 
 def unless_it_loops(text: str) -> str:
@@ -229,9 +319,19 @@ def unless_it_loops(text: str) -> str:
     A loop is a phrase that occurs 150 times in a row, or a long line that occurs 20 times.
     """
     # An unclosed code fence suggests a runaway, so then the code is searched too.
-    loops = _LOOP.search(text) if text.count("```") % 2 else _in_prose(_LOOP, text)
+    loops = _has_loop(text) and (text.count("```") % 2 or _has_loop(outside_code(text)))
     long_lines = Counter(line for line in text.split("\n") if len(line) >= 200)
     return "" if loops or max(long_lines.values(), default=0) >= 20 else text
+
+
+def _has_loop(text: str) -> bool:
+    for start in range(0, len(text), _LOOP_STEP):
+        half = _HALF_A_LOOP.match(text, start)
+        if half and any(map(str.isalpha, half[1])):
+            loop = half[1] * _LOOP_TIMES
+            if loop in text[max(0, start - len(loop)) : start + len(loop)]:
+                return True
+    return False
 
 
 def _has_brackets(text: str) -> bool:

@@ -1,6 +1,7 @@
 """The review before delivery: what is mended, what the model is told, and what stays whole."""
 
 import os
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from agent_entry.runtime.loop.failures import Failure
 from agent_entry.runtime.loop.review import review
 from agent_entry.runtime.pi.events import Response
 from agent_entry.runtime.settings import Model
-from tests.support.bot import FIRST, SPARE, bash, by_model
+from tests.support.bot import FIRST, SPARE, bash, by_model, numbered
 from tests.support.simulation import simulate
 
 LEG = Model(provider="p", model="m")
@@ -54,8 +55,6 @@ FAULTS = [
         (f"At seven.{end}", "no_reply", True)
         for end in (" (no_reply)", "\n\n- no_reply", " <NO_REPLY/>", "NO_REPLY")
     ),
-    ("At seven.\n**User:** And Friday?\n**Assistant:** Six.", "invented_turn", True),
-    ("At seven.\nAlice: Thanks!\nAssistant: Any time.", "invented_turn", True),
     *(
         (f"{words}</think>{gap}At seven.", "reasoning", False)
         for words in ('Say "7"', "Hm (ok)", "我需要回答", "Надо ответить")
@@ -74,9 +73,10 @@ FAULTS = [
     ("At seven.<end_of_turn>", "template_token", False),
     ("At seven.</s>", "template_token", False),
     ("At seven.<|im_end|>\n<|im_start|>user\nAnd Friday?", "inner_token", True),
-    ("At seven.\n\nUser: And on Friday?\nAssistant: At six.", "invented_turn", True),
-    ("At seven.\nUser: Pay again!", "invented_turn", True),
-    ("At seven.\nHuman: Thanks a lot!", "invented_turn", True),
+    ("At seven.[INST] And Friday? [/INST] Six.", "inner_token", True),
+    ("[/INST] At seven.", "template_token", False),
+    ("At seven. [Mercury: tools have ended, because time is short.]", "echo", True),
+    ("[Mercury: No connection could be made to a.example.] At seven.", "echo", True),
     (
         'At seven.</assistant>\n</turn>\n<turn timestamp="1">\n<user>Hi</user>',
         "invented_turn",
@@ -119,7 +119,45 @@ def test_with_nothing_left_the_model_is_asked_and_then_the_message_is_unusable(t
     assert (type(found.verdict), len(found.complaints)) == (Failure, 1)
 
 
+# Each may be a leak, or may be the answer.
+DOUBTFUL = [
+    "Set the sender to NO_REPLY",
+    "Nothing is new, so NO_REPLY.",
+    "The states are:\n- SENT\n- NO_REPLY\n- BOUNCED",
+    "1. SENT\n2. NO_REPLY",
+    "Name the mailbox:\n\nNO_REPLY",
+    "<|im_end|> ends a turn in ChatML.",
+    "ChatML ends a turn with <|im_end|>",
+    "The format is:\n<|im_start|>user\nHi.<|im_end|>",
+    "| Token | Use |\n|---|---|\n| <eos> | The end |",
+    "[INST] Hello [/INST] is a whole prompt.",
+    "At seven.\n**User:** And Friday?\n**Assistant:** Six.",
+    "At seven.\nAlice: Thanks!\nAssistant: Any time.",
+    "At seven.\n\nUser: And on Friday?\nAssistant: At six.",
+    "At seven.\nUser: Pay again!",
+    "At seven.\nHuman: Thanks a lot!",
+]
+
+
+@pytest.mark.parametrize("text", DOUBTFUL)
+def test_a_doubtful_text_is_questioned_once_and_never_changed(bot, text):
+    ran = simulate(bot, Step(text))
+    assert (ran.reply, len(ran.notes)) == (text, 1)
+    assert simulate(bot, Step(text), Step("At seven.")).reply == "At seven."
+    assert simulate(bot, Step(text), MAX_RUN_TURNS=1).reply == text
+
+
+def test_silence_may_take_the_place_of_a_doubtful_no_reply(bot):
+    assert simulate(bot, Step("Nothing is new, so NO_REPLY."), Step("NO_REPLY")).reply == ""
+
+
 GOOD = [
+    "[Mercury: 88 days] [Venus: 225 days]",
+    "The water is safe [Mercury: under 0.001 mg/L].",
+    "[Mercury: the closest planet to the Sun]",
+    "[INST] is the instructor",
+    "[INST] Dana Levi\n[STUD] Omar Aziz\n[INST] Noa Bar",
+    "Llama ends its turn with </s>",
     "There are two roles.\nAdmin: Can change settings.\nUser: Can only read.",
     "There are two roles.\n\nAdmin: can change settings.\nUser: can only read.",
     "I created the account.\n\nUser: alice (she must change her password).",
@@ -187,6 +225,133 @@ def test_text_with_no_fault_passes_unchanged(tmp_path_factory, first, parts, lin
     text = "\n\n".join([first, *parts]).replace("\n", line_end)
     found = reviewed(text, Outbox(tmp_path_factory.getbasetemp(), "/spaces/main"))
     assert (found.verdict, found.complaints, found.notices) == (text, [], [])
+
+
+OPENERS = [
+    "Sure!",
+    "## Tuesday",
+    "Hi Dana 👋",
+    "שלום, הנה הסיכום.",
+    "好的，已经安排好了。",
+    "**Summary**",
+]
+PARAGRAPHS = [
+    "We meet at {n}:30 by the bridge. Bring water & a light, as it's dark by 5.",
+    "- Warm-up: {n} min\n- Intervals: 6 × 400 m\n- Cool-down: easy jog",
+    "1. Open *Settings*.\n2. Choose **Account** > Privacy.\n3. Turn off `share_location`.",
+    "| Planet | Year |\n|---|---|\n| Mercury | 88 days |\n| Venus | 225 days |",
+    "Orbits: [Mercury: {n} days] [Mars: 687 days] [Earth: 365 days].",
+    "Roles on the rota: [INST] teaches, [ASST] helps, and [OBS] only watches.",
+    "The receipt came from no_reply@shop.example, so no reply will be read.",
+    "Name: Omar\nUser: omar{n}\nRole: assistant coach",
+    "If x < {n} and y > 2, then f(x) = [x, y] holds (see [1]).",
+    "> Think before you run, and reason after.\n> — the club's motto",
+    "```python\nfor turn in history:\n    print(f'<user>{{turn}}</user>', {n})\n```",
+    "Use <b>bold</b> or <s>struck</s> text, as in List<User> or Map<K, V>.",
+    "See [the forecast](https://example.com/day?n={n}#rain) or write /help.",
+    "Total: €{n},50 (VAT included). Müller paid; Zoë hasn’t yet…",
+    "الإيجار {n} دينار، ويُدفع في أول الشهر.",
+    "Q: Can I read the file?\nA: Yes, read it, then edit(it) or write {{a new one}}.",
+    "Ha ha ha ha! 🎉🎉🎉 That makes {n} in a row.",
+    "- [x] Book the track\n- [ ] Send the history of the club\n- [ ] Final: {n} May",
+    "---",
+]
+
+
+def test_a_corpus_of_ordinary_replies_passes_unchanged(tmp_path):
+    pick, outbox = random.Random(7), Outbox(tmp_path, "/spaces/main", "telegram:1")
+    for _ in range(500):
+        parts = [*pick.sample(OPENERS, pick.randint(0, 1)), *pick.sample(PARAGRAPHS, 4)]
+        text = "\n\n".join(parts[: pick.randint(1, 5)]).format(n=pick.randint(1, 23))
+        text = text.replace("\n", pick.choice(["\n", "\r\n"]))
+        found = reviewed(text, outbox)
+        assert (found.verdict, found.complaints, found.notices) == (text, [], [])
+        assert reviewed(f"{text}\n\nBye.<|im_end|>").verdict == f"{text}\n\nBye."
+
+
+def test_a_huge_reply_gets_only_the_quick_checks(bot):
+    huge = numbered("`row` [n] <b>_", 185_000)
+    assert len(huge) > 3_700_000
+    found = reviewed(f"<think>Hm.</think>{huge}", Outbox(bot.workspace, "/spaces/main"))
+    assert found.verdict == huge.strip()
+    assert [notice.code for notice in found.notices] == ["reply_partly_checked", "reply_reasoning"]
+    assert isinstance(reviewed(huge + "and so " * 200).verdict, Failure)
+
+
+@pytest.mark.parametrize("phrase", ["no ", "I am sorry. ", numbered("w", 50)])
+def test_a_loop_is_found_wherever_it_begins(phrase):
+    for offset in range(0, 400, 37):
+        start = numbered("Step", 99)[:offset]
+        assert isinstance(reviewed(f"{start} {phrase * 151}End.").verdict, Failure)
+        assert isinstance(reviewed(f"{start} {phrase * 148}End.").verdict, str)
+
+
+@pytest.mark.parametrize(
+    ("caller", "has_file", "text", "fits"),
+    [
+        ("discord:1", True, numbered("a", 999)[:2900], False),
+        ("discord:1", True, "😀" * 1001, False),
+        ("discord:1", True, numbered("a", 999)[:2000], True),
+        ("discord:1", False, numbered("a", 999), True),
+        ("telegram:1", False, numbered("a", 1999)[:5000], False),
+        ("telegram:1", False, numbered("**R&D** ", 300), False),
+        ("telegram:1", True, numbered("a", 999)[:4096], True),
+        ("slack:1", True, numbered("a", 1999), True),
+    ],
+    ids=lambda value: str(value)[:10],
+)
+def test_the_model_is_asked_for_a_reply_that_its_platform_takes(
+    tmp_path, caller, has_file, text, fits
+):
+    outbox = Outbox(tmp_path, "/spaces/main", caller)
+    if has_file:
+        (tmp_path / "outbox/a.csv").touch()
+    found = reviewed(text, outbox)
+    assert found.verdict == text
+    assert ["too long" in complaint for complaint in found.complaints] == ([] if fits else [True])
+
+
+def test_on_discord_neither_a_long_text_nor_a_large_file_costs_the_other_files(bot):
+    bot.payload["callerId"] = "discord:1"
+    text = f"[Mercury: 88 days] is in [this](outbox/Invoice#12.pdf). {numbered('a', 700)}End."
+    make = "echo 1 >'outbox/Invoice#12.pdf'; echo 2 >outbox/answer.md; truncate -s 21M outbox/v.mp4"
+    ran = bot.run(bash(make), Step(text))
+    assert "Discord takes only 2,000" in ran.requests[-1].user_messages[-1]
+    began = (bot.io / "input.json").stat().st_mtime
+    sent = {f.name: f for f in (bot.workspace / "outbox").iterdir() if f.stat().st_mtime >= began}
+    (whole,) = sent.keys() - {"Invoice#12.pdf", "answer.md"}
+    assert (len(sent), sent["answer.md"].read_text()) == (3, "2\n")
+    unsent = "[v.mp4 was not sent, because it is over Discord's limit of 20 MB.]"
+    assert sent[whole].read_text() == f"{text}\n\n{unsent}"
+    assert (len(ran.reply), ran.reply[:1800]) == (2000, text[:1800])
+    assert ran.reply.endswith(f"The whole answer is in {whole}.]")
+
+
+@pytest.mark.parametrize(
+    ("name", "link"),
+    [
+        ("Invoice#12.pdf", "outbox/Invoice#12.pdf"),
+        ("Invoice#12.pdf", "outbox/Invoice%2312.pdf#page=2"),
+        ("why? because.txt", "outbox/why?%20because.txt"),
+        ("up%20to.csv", "outbox/up%20to.csv"),
+        ("plan.pdf", "outbox/plan.pdf?download=1"),
+        ("Cafe\u0301.pdf", "outbox/Caf\u00e9.pdf"),
+        ("Caf\u00e9.pdf", "/spaces/main/outbox/Cafe\u0301.pdf"),
+    ],
+)
+def test_a_link_finds_its_file_however_the_name_is_spelled(tmp_path, name, link):
+    outbox, text = Outbox(tmp_path, "/spaces/main"), f"Here is [the file]({link})."
+    assert reviewed(text, outbox).verdict.endswith("it does not exist.]")
+    (tmp_path / "outbox" / name).touch()
+    assert reviewed(text, outbox).verdict == text
+
+
+@pytest.mark.parametrize(("files", "more"), [(10, ""), (11, "1 more file"), (12, "2 more files")])
+def test_every_unsent_file_is_named_or_counted(tmp_path, files, more):
+    text = " ".join(f"[a](outbox/Invoice#{number}.pdf)" for number in range(files))
+    lines = reviewed(text, Outbox(tmp_path, "/spaces/main")).verdict.split("\n\n")
+    assert lines[10] == "[Invoice#9.pdf was not sent, because it does not exist.]"
+    assert lines[11:] == ([f"[{more} could not be sent either.]"] if more else [])
 
 
 def test_the_model_is_told_once_and_sees_what_it_wrote(bot):

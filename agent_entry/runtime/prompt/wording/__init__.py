@@ -19,6 +19,12 @@ def table(file: str) -> dict[str, str]:
     return {name: text for name, _, text in entries}
 
 
+def templates(folder: str) -> dict[str, str]:
+    """Return the text of each file in a folder, by name, with its `$variables` still in it."""
+    names = (path.stem for path in (Path(__file__).parent / folder).glob("*.md"))
+    return {name: _template(f"{folder}/{name}").template for name in names}
+
+
 def source(file: str) -> str:
     return f"agent_entry/runtime/prompt/wording/{file}.md"
 
