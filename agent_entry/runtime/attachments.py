@@ -13,10 +13,13 @@ from urllib.parse import unquote
 
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.sandbox.processes import Jobs, Processes
 from agent_entry.runtime.text import lazy_regex, repair
 
 _MOST_BYTES = 25 * 1024 * 1024
 _MOST_BYTES_ON_DISCORD = 20 * 1024 * 1024
+# The least time for which files are watched after the last tool call, if a job is still running.
+_WATCH_SECONDS = 0.4
 _HOUR_NS = 3600 * 10**9
 # A link with no scheme or host name, to the kind of file that a reply brings.
 _FILE = lazy_regex(
@@ -70,9 +73,58 @@ class Outbox:
         self._began_ns = time.time_ns()
         with suppress(OSError):
             (workspace / "outbox").mkdir()
-        self._before: dict[str, os.stat_result] = {}
+        self._before = self._after_call = self._listing()
+        self._call_ended = 0.0
+        self._jobs: Callable[[], Jobs | None] = lambda: None
+        # Each file as a job left it when it was killed.
+        self._interrupted: dict[str, os.stat_result] = {}
+
+    def watch(self, processes: Processes) -> None:
+        """Follow the background jobs, which are killed when the model has answered."""
+        self._jobs, processes.on_jobs_killed = processes.jobs, self._note_killed
+
+    def note_call_ended(self) -> None:
+        """From now until the next tool call, only a job can change a file."""
+        self._after_call, self._call_ended = self._listing(), time.monotonic()
+
+    def awaits_a_job(self) -> bool:
+        """Whether a running job is writing a file here, or may be about to."""
+        if not (jobs := self._jobs()):
+            return False
+        if b"outbox" in jobs.command_lines or self._in_progress(jobs):
+            return True
+        if self.to_send():  # A job may open its file only to append a line.
+            time.sleep(max(0, self._call_ended + _WATCH_SECONDS - time.monotonic()))
+        return bool(self._in_progress(jobs))
+
+    def unfinished(self) -> list[str]:
+        """Return the files to be sent whose job was killed, and that nothing has written since."""
+        now = self._listing()
+        return [
+            repair(name)
+            for name in (self.to_send() if self._interrupted else ())
+            if _is_unchanged(self._interrupted.get(name), now[name])
+        ]
+
+    def _note_killed(self, jobs: Jobs) -> None:
+        self._interrupted |= self._in_progress(jobs)
+
+    def _in_progress(self, jobs: Jobs) -> dict[str, os.stat_result]:
+        """Return the files that a job has open, or that have grown since the last tool call."""
+        sizes = {name: status.st_size for name, status in self._after_call.items()}
+        return {
+            name: status
+            for name, status in self._listing().items()
+            if not name.startswith(".")
+            and (
+                (status.st_dev, status.st_ino) in jobs.writing or status.st_size != sizes.get(name)
+            )
+        }
+
+    def _listing(self) -> dict[str, os.stat_result]:
         with suppress(OSError), self._open() as folder:
-            self._before = _entries(folder)
+            return _entries(folder)
+        return {}
 
     def obstacles(self, links: Sequence[str]) -> dict[str, str]:
         """Return a reason code, by name, for each new or linked file that the host will skip.

@@ -17,6 +17,7 @@ from agent_entry.runtime.loop.review import not_sent
 from agent_entry.runtime.loop.state import AgentState, RunContext
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import check_payload
+from agent_entry.runtime.prompt import wording
 from agent_entry.runtime.prompt.snapshot import Inputs, gather_inputs, take_snapshot
 from agent_entry.runtime.record.history import Author
 from agent_entry.runtime.record.journal import Journal, header, replay
@@ -24,6 +25,7 @@ from agent_entry.runtime.record.recorders import NetworkRecorder, UsageMeter
 from agent_entry.runtime.record.rules import signing_keys
 from agent_entry.runtime.result import STOP_SIGNALS, Result, Stopped, explain, failed, hold_signals
 from agent_entry.runtime.settings import Model, Settings
+from agent_entry.runtime.text import first_few
 
 
 def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) -> Result:
@@ -48,6 +50,7 @@ def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) ->
         journal.notice(*notices, *isolation.begin([model.provider for model in settings.chain]))
         run.rules.begin(inputs, launcher.processes, signing_keys(inputs), journal.notice)
         outbox = Outbox(inputs.workspace.root, inputs.workspace.shown, inputs.caller.id)
+        outbox.watch(launcher.processes)
         try:
             result = _answer(run, inputs, outbox, Deadline.of_run(settings, started, run.clock))
         finally:
@@ -60,7 +63,9 @@ def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) ->
             run.memory.end()
             run.network.flush()
         if result["ok"]:
-            reply = "\n\n".join(filter(None, [result["reply"], *withheld]))
+            reply = "\n\n".join(
+                filter(None, [result["reply"], *withheld, *_unfinished(outbox, journal)])
+            )
             result["reply"], cut = length.fit(reply, outbox)
             journal.notice(*cut)
     except BaseException as error:
@@ -112,6 +117,15 @@ def _withhold_secrets(outbox: Outbox, journal: Journal) -> list[str]:
         journal.notice(Notice(cause, code="file_secret"))
         lines.append(not_sent(journal.redactor.text(name), "secret"))
     return lines
+
+
+def _unfinished(outbox: Outbox, journal: Journal) -> list[str]:
+    """Return a line for the user about the files whose job was killed, if there are any."""
+    if not (names := outbox.unfinished()):
+        return []
+    cause = "A file may be incomplete, because the job that was writing it was stopped."
+    journal.notice(Notice(cause, code="file_unfinished"))
+    return [wording.say("notes/unfinished", name=journal.redactor.text(first_few(names, 10)))]
 
 
 def _models(run: RunContext, workspace: Path) -> list[Model]:

@@ -96,6 +96,8 @@ def review(
             found.verdict += f"\n\n[{line}]"
             found.complaints.append(line)
             found.notices.append(Notice(line, code="file_not_sent"))
+        if outbox.awaits_a_job():
+            found.complaints.append(wording.say("notes/job_running"))
         if not (limit := length.limit_of(outbox)).allows(found.verdict):
             found.complaints.append(limit.complaint())
     return found

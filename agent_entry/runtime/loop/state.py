@@ -96,6 +96,8 @@ class AgentState:
 
     def ended(self, call: ToolStarted, result: ToolEnded) -> None:
         self.finished(str(call), result.text)
+        if self.outbox:
+            self.outbox.note_call_ended()
         self.changed |= call.name in _CHANGING_TOOLS and not result.failed
 
     def interrupted(self, call: ToolStarted) -> None:

@@ -4,9 +4,11 @@ import ctypes
 import os
 import resource
 import signal
+import stat
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
@@ -23,6 +25,14 @@ _PATIENCE_SECONDS = 1.0
 _LOOKS = 5
 
 
+class Jobs(NamedTuple):
+    """What the running commands and background jobs are doing."""
+
+    command_lines: bytes
+    # The device and inode of each file that one of them has open for writing.
+    writing: set[tuple[int, int]]
+
+
 class Processes:
     """Starts, reaps and kills the confined processes.
 
@@ -31,6 +41,8 @@ class Processes:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
+        # Called when `end` or `end_all` has killed any job.
+        self.on_jobs_killed: Callable[[Jobs], None] = lambda _jobs: None
         self._started: dict[int, Popen[bytes]] = {}
         # A shell that exec'd this process may have left children, which must not be killed.
         self._inherited = set(_children()[os.getpid()]) if _has_children() else set()
@@ -101,19 +113,44 @@ class Processes:
     def end(self, process: Popen[bytes]) -> None:
         """End one process and what still descends from it."""
         if process.poll() is None:
-            _kill(_families([process.pid], _children()))
+            family = _families([process.pid], _children())
+            jobs = self.jobs(among=family) if family[1:] else None
+            _kill(family)
             process.wait()
+            if jobs:
+                self.on_jobs_killed(jobs)
 
     def end_all(self) -> None:
+        jobs = self.jobs()
         give_up = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < give_up:
             self.reap()
             children = _children() if _has_children() else defaultdict(list)
             ours = {*children[os.getpid()], *self._started} - self._inherited
             if not ours:
-                return
+                break
             _kill(_families(list(ours), children))
             time.sleep(0.001)
+        if jobs:
+            self.on_jobs_killed(jobs)
+
+    def jobs(self, among: list[int] | None = None) -> Jobs | None:
+        """Return None if no command or job is running."""
+        self.reap()
+        running = self._tools()[0] if _has_children() else {}
+        if not (tools := [pid for pid in running if among is None or pid in among]):
+            return None
+        lines, writing = [], set()
+        for folder in (Path(f"/proc/{pid}") for pid in tools):
+            with suppress(OSError):
+                lines.append((folder / "cmdline").read_bytes())
+                for descriptor in (folder / "fd").iterdir():
+                    with suppress(OSError):
+                        # The link's own mode shows how the file was opened.
+                        if descriptor.lstat().st_mode & stat.S_IWUSR:
+                            file = descriptor.stat()
+                            writing.add((file.st_dev, file.st_ino))
+        return Jobs(b"\0".join(lines), writing)
 
     def has_tools(self) -> bool:
         """Whether a command or a job may be running. Without /proc, that is always so."""

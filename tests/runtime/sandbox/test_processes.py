@@ -130,3 +130,22 @@ with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True):
     print(processes.has_tools())
 """
     assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"False", b"True"]
+
+
+def test_the_model_and_then_the_user_hear_of_a_file_that_a_job_is_still_writing(confined, sleeper):
+    confined.write("log.sh", "while :; do echo row >>outbox/log.txt; sleep 0.05; done")
+    jobs = f"(echo row; {sleeper}) >outbox/r.csv & sh log.sh &"
+    jobs += f" echo 1 >outbox/done; {sleeper} <outbox/done &"
+    wait = "until [ -s outbox/log.txt -a -s outbox/r.csv ]; do sleep 0.02; done"
+    ran = confined.run(bash(f"{jobs} {wait}"), Step("Here.", delay=0.3))
+    assert "A background job" in ran.requests[-1].user_messages[-1]
+    assert ran.reply.startswith("Here.\n\n[log.txt")
+    assert ("r.csv may be incomplete" in ran.reply, "done" in ran.reply) == (True, False)
+
+
+def test_a_model_that_waits_for_its_job_sends_the_whole_file_beside_an_idle_job(bot, sleeper):
+    job = "(until [ -e go ]; do sleep 0.02; done; seq 300 >outbox/r.csv; touch over) &"
+    wait = "touch go; until [ -e over ]; do sleep 0.02; done; sleep 0.1"
+    ran = bot.run(bash(f"{sleeper} & {job}"), Step("Soon."), bash(wait), Step("Here."))
+    assert (ran.reply, len(ran.requests)) == ("Here.", 4)
+    assert len((bot.workspace / "outbox/r.csv").read_text().split()) == 300
