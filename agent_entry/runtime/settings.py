@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     BaseModel,
@@ -10,6 +11,7 @@ from pydantic import (
     Field,
     GetPydanticSchema,
     ValidationError,
+    model_validator,
 )
 from pydantic_core import core_schema
 from pydantic_settings import (
@@ -20,10 +22,13 @@ from pydantic_settings import (
 
 from agent_entry.runtime.early_settings import PREFIX, EarlySettings, commas
 from agent_entry.runtime.errors import SettingError
+from agent_entry.runtime.network_policy import address_of, scope_of
 from agent_entry.runtime.notices import Notice
 
 _AS_IT_IS = GetPydanticSchema(lambda _kind, _handler: core_schema.any_schema())
 _DAY_MS = 86_400_000
+# The last labels of names that public DNS does not resolve.
+_PRIVATE_DOMAINS = ("localhost", "local", "localdomain", "internal", "lan", "arpa")
 # The fallback for each of these when it is malformed. Guessing a TTL could delete traces.
 _TRACING_FALLBACKS: dict[str, tuple[object, str]] = {
     "TRACE_RUNS": (False, "No trace is written."),
@@ -56,6 +61,13 @@ class Capabilities(BaseModel, defer_build=True):
     audio_input: bool = True
     audio_output: bool = True
     extended_thinking: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_guesses(cls, given: Any) -> Any:
+        """Ignore what the host guesses of a model that it does not list."""
+        is_guess = isinstance(given, dict) and given.get("source") == "default"
+        return {"tools": given.get("tools", True)} if is_guess else given
 
 
 class Fingerprint(BaseModel, defer_build=True):
@@ -157,9 +169,32 @@ class Settings(BaseSettings, EarlySettings):
             )
         return models
 
-    @property
-    def stall_seconds(self) -> float:
+    def stall_seconds(self, model: Model) -> float:
+        """Return how long a model may send nothing. A local one may read a prompt for minutes."""
+        if not self.model_stall_ms and _is_private(self._base_url(model)):
+            return math.inf
         return (self.model_stall_ms or self.model_chain_budget_ms / 2 or 60_000) / 1000
+
+    def _base_url(self, model: Model) -> str:
+        provider = self.model_providers.get(model.provider, {})
+        models = provider.get("models")
+        own = (
+            one.get("baseUrl")
+            for one in (models if isinstance(models, list) else ())
+            if isinstance(one, dict) and one.get("id") == model.model
+        )
+        return str(next(own, None) or provider.get("baseUrl") or "")
+
+
+def _is_private(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+    except ValueError:
+        return False
+    if address := address_of(host):
+        return scope_of(address) in ("local", "private")
+    # A name without a dot is a container's, or is on the local network.
+    return bool(host) and ("." not in host or host.rpartition(".")[2] in _PRIVATE_DOMAINS)
 
 
 def describe(error: ValidationError) -> tuple[str, str]:

@@ -9,7 +9,7 @@ def test_the_defaults_owe_nothing_to_this_processs_environment(monkeypatch):
     monkeypatch.setenv("MODEL", "stray")
     settings = Settings.load({"MODEL_CHAIN": " "})
     assert settings.chain == [Model(provider="anthropic", model="claude-opus-4-8")]
-    assert settings.stall_seconds == 60
+    assert settings.stall_seconds(settings.chain[0]) == 60
 
 
 def test_each_variable_is_also_read_with_the_prefix():

@@ -226,16 +226,22 @@ def models_of(folder: Folder, space: Space) -> tuple[list[Model], list[Notice]]:
 
 
 def capabilities_of(folder: Folder, models: list[Model]) -> list[Capabilities]:
+    """Return what the host says of each model. To it, an override that omits `vision` denies it."""
     if value := folder.config.find("MODEL_CAPABILITIES"):
         try:
-            return [Capabilities.model_validate_json(value.text)] * len(models)
+            given = Capabilities.model_validate_json(value.text)
         except ValidationError as error:
             raise value.malformed(describe(error)[1]) from None
+        given.vision &= "vision" in given.model_fields_set
+        return [given] * len(models)
     path = folder.capabilities_file
     document = read_yaml(path)
 
     def has(model: Model, name: str) -> bool:
-        return str(look_up(document, ["models", model.model, name], path)).lower() != "false"
+        given = look_up(document, ["models", model.model, name], path)
+        if given is None and name == "vision":
+            return not look_up(document, ["models", model.model], path)
+        return str(given).lower() != "false"
 
     return [
         Capabilities(**{n: has(model, n) for n in Capabilities.model_fields}) for model in models

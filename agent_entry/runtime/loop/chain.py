@@ -66,7 +66,7 @@ class ModelChain:
                 attempt = Attempt(self._run, self._agent, model, delegate, wait, attempt)
                 # With nothing else left to try, a slow answer is better than none.
                 may_give_up = models[1:] or self._may_repeat(model, FailureKind.SILENCE)
-                stall = self._run.settings.stall_seconds if may_give_up else math.inf
+                stall = self._run.settings.stall_seconds(model) if may_give_up else math.inf
                 outcome = await attempt.finish(stall, is_last=not models[1:])
                 if isinstance(outcome, str):
                     attempt.recorder.end()

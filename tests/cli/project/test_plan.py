@@ -260,6 +260,20 @@ def test_a_model_has_no_tools_if_the_file_or_the_variable_says_so(club):
     assert tools() == [False, False]
 
 
+def test_a_trial_withholds_images_only_where_a_real_run_would(club):
+    def sees():
+        model = Model(provider="anthropic", model="claude-sonnet-5-5")
+        return club.launch(model=model).inputs.settings.chain[0].vision
+
+    assert sees()
+    for fields, vision in [("{tools: true}", False), ("{vision: true}", True)]:
+        club.write(".mercury/model-capabilities.yaml", f"models:\n  claude-sonnet-5-5: {fields}\n")
+        assert sees() == vision
+    for fields, vision in [('{"tools": true}', False), ('{"vision": true}', True)]:
+        club.write(".env", f"MERCURY_MODEL_CAPABILITIES={fields}")
+        assert sees() == vision
+
+
 def test_a_given_role_brings_its_permissions(club):
     caller = club.launch(caller="example:ben", role="admin").inputs.caller
     assert (caller.role, caller.permissions) == ("admin", ALL_PERMISSIONS)

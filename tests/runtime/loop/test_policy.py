@@ -126,8 +126,24 @@ def test_a_hung_only_model_is_asked_once_more_and_then_awaited_until_the_deadlin
     assert (host_message(ran.error), len(ran.requests), round(ran.seconds)) == ("outage", 2, 117)
 
 
+@pytest.mark.parametrize(
+    ("host", "waits"),
+    [
+        *((host, True) for host in ("172.17.0.1:8080", "[::1]", "ollama", "host.docker.internal")),
+        *((host, False) for host in ("8.8.8.8", "local.example.com", "10.example.com", "[")),
+    ],
+)
+def test_a_server_on_a_private_address_may_be_silent_until_the_deadline(bot, host, waits):
+    url = {"baseUrl": f"http://{host}/v1"}
+    bot.env["CONTAINER_TIMEOUT_MS"] = 300_000
+    for delay, declared in [(79, url), (245, {"models": [{"id": "first"} | url]})]:
+        slow, env = Step("Slow.", delay=delay), {"MODEL_PROVIDERS": {"scripted": declared}}
+        assert with_a_spare(bot, slow, **env).reply == ("Slow." if waits else "From the spare.")
+    assert with_a_spare(bot, slow, MODEL_STALL_MS=60_000, **env).reply == "From the spare."
+
+
 @pytest.mark.parametrize(("limit", "requests"), [(100, 1), (120, 1), (300, 2)])
-def test_a_slow_local_model_gets_its_answer_through(bot, limit, requests):
+def test_a_slow_only_model_gets_its_answer_through(bot, limit, requests):
     ran = simulate(bot, Step("Slow.", delay=79), CONTAINER_TIMEOUT_MS=limit * 1000)
     assert (ran.reply, len(ran.requests)) == ("Slow.", requests)
 

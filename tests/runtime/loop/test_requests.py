@@ -146,6 +146,21 @@ def test_a_model_that_cannot_see_gets_no_image(bot, model, vision, refusals):
     assert "cannot see images" in ran.tool_results[0]
 
 
+@pytest.mark.parametrize(
+    ("model", "source", "sees"),
+    [
+        ("claude-sonnet-5-5", "default", True),
+        ("claude-next", "default", True),
+        ("claude-sonnet-5-5", "yaml", False),
+    ],
+)
+def test_the_hosts_guess_withholds_no_image(bot, model, source, sees):
+    read = Step(tools=[("read", {"path": str(bot.write("a.png", PIXEL))})])
+    env = {"MODEL_CHAIN_CAPABILITIES": [{"tools": True, "vision": False, "source": source}]}
+    ran = bot.run_on(f"anthropic/{model}", script=in_order(read, Step("Fine.")), **env)
+    assert ("'media_type': 'image/png'" in str(ran.requests[-1].body)) == sees
+
+
 def test_a_refusal_that_leaving_out_cannot_mend_is_not_retried(bot):
     steps = bash("true"), Step("Unknown field: image_quality, thinking block", status=400)
     ran = bot.run(script=by_model(spare=[Step("Spare.")], others=steps), MODEL_CHAIN=[OPUS, SPARE])
