@@ -8,6 +8,7 @@ import pytest
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.runtime.sandbox import bwrap
 from tests.support.bot import AGENT_ENTRY, bash, write
+from tests.support.host_api import StandInHost
 
 
 def test_a_linked_box_is_removed_before_the_run_and_after_it(confined):
@@ -34,6 +35,17 @@ def test_tools_get_the_prompts_zone_and_run_what_they_install_in_their_home(conf
     install = "mkdir -p ~/.local/bin && ln -s /bin/date ~/.local/bin/today && today +%z"
     ran = confined.run(bash(install), Step("Fine."), DEFAULT_TIMEZONE="Asia/Calcutta")
     assert ("Asia/Calcutta" in ran.user, ran.tool_results) == (True, ["+0530\n"])
+
+
+@pytest.mark.parametrize(("zone", "offset"), [("Asia/Tokyo", "+09:00"), (None, "")])
+def test_a_task_gets_the_bots_zone_and_without_one_is_left_to_the_host(bot, zone, offset):
+    create = "mrctl tasks create --prompt Hi"
+    step = bash(f"{create} --cron '0 9 * * *'; {create} --at 2099-01-05T17:00")
+    with StandInHost({"*": {"ok": True}}) as host:
+        caller = {"CALLER_ID": "api:alice", "SPACE_ID": "main"}
+        bot.run(step, Step("Fine."), API_URL=host.url, TZ=zone, **caller)
+    cron, at = (request.body for request in host.requests if request.method == "POST")
+    assert (cron.get("timezone"), at["at"]) == (zone, f"2099-01-05T17:00:00{offset}")
 
 
 @pytest.mark.skipif(not bwrap.find(), reason="a small file system takes bubblewrap to make")

@@ -5,7 +5,7 @@ import sys
 
 from agent_entry.runtime.api import ApiError, HostApi
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.mrctl import console
+from agent_entry.runtime.mrctl import console, requests
 from agent_entry.runtime.mrctl.arguments import HELP_FLAGS, Arguments, HelpWanted, missing
 from agent_entry.runtime.mrctl.commands import COMMANDS, STRICT, Command, usage
 
@@ -68,7 +68,7 @@ def _find(words: list[str]) -> tuple[Command, list[str]]:
 def _ask(command: Command, arguments: Arguments) -> object:
     method, path = command.locate(arguments)
     try:
-        return _client(command).request(method, path, command.body(arguments))
+        return _request(_client(command), method, path, command.body(arguments))
     except ApiError as error:
         if error.status == 403 and path.startswith("/console/"):
             raise EntryError(
@@ -76,6 +76,27 @@ def _ask(command: Command, arguments: Arguments) -> object:
                 "run. `du -sh .` and `df -h .` give the figures for this space"
             ) from None
         raise
+
+
+def _request(client: HostApi, method: str, path: str, body: object) -> object:
+    """Send a request. The host accepts only one name of a time zone, so try each in turn."""
+    zone = body.get("timezone") if isinstance(body, dict) and path == "/tasks" else None
+    try:
+        return client.request(method, path, body)
+    except ApiError as error:
+        if not (isinstance(body, dict) and zone and _refuses(error, zone)):
+            raise
+        for name in requests.other_names(zone):
+            try:
+                return client.request(method, path, body | {"timezone": name})
+            except ApiError as again:
+                if not _refuses(again, name):
+                    raise
+        raise
+
+
+def _refuses(error: ApiError, zone: str) -> bool:
+    return error.status == 400 and ("zone" in str(error).lower() or zone in str(error))
 
 
 def _client(command: Command) -> HostApi:

@@ -54,16 +54,34 @@ def task(args: Arguments) -> object:
         raise EntryError("Give --cron or --at, not both")
     zone = args.given(timezone="--timezone")
     if at := schedule.get("at"):
-        schedule["at"] = _with_offset(at, args.get("--timezone"))
+        schedule["at"] = _with_offset(at, args.get("--timezone") or _bots_zone())
+    elif not zone and (name := _bots_zone()):
+        zone = {"timezone": name}
     return {**schedule, "prompt": prompt, "silent": "--silent" in args, **zone}
 
 
-def _with_offset(at: str, named: str | None) -> str:
-    """Add a UTC offset to an ISO time that has none.
+def _bots_zone() -> str:
+    """Return the zone that the operator set, or "" to leave the choice to the host."""
+    name = console.variable("TZ") or console.variable("DEFAULT_TIMEZONE")
+    return "" if name == "UTC" and console.variable("TZ_IS_FALLBACK") else name.removeprefix(":")
+
+
+def other_names(zone: str) -> list[str]:
+    """Return a time zone's other names, its main one first."""
+    from importlib.resources import files
+
+    source = files("tzdata").joinpath("zoneinfo/tzdata.zi").read_text(encoding="utf-8")
+    links = {alias: main for main, alias in re.findall(r"^L (\S+) (\S+)", source, re.MULTILINE)}
+    main = links.get(zone, zone)
+    return [name for name in (main, *links) if links.get(name, name) == main and name != zone]
+
+
+def _with_offset(at: str, name: str) -> str:
+    """Add the zone's UTC offset to an ISO time that has none, if a zone is known.
 
     Without an offset, the host would read the time in its own zone instead of the task's.
     """
-    from datetime import UTC, datetime
+    from datetime import datetime
     from zoneinfo import ZoneInfo
 
     try:
@@ -74,9 +92,8 @@ def _with_offset(at: str, named: str | None) -> str:
         raise EntryError("--at needs an ISO time, such as 2030-01-05T17:00") from None
     if moment.tzinfo:
         return at
-    name = named or console.variable("TZ") or console.variable("DEFAULT_TIMEZONE")
     try:
-        return moment.replace(tzinfo=ZoneInfo(name.removeprefix(":")) if name else UTC).isoformat()
+        return moment.replace(tzinfo=ZoneInfo(name) if name else None).isoformat()
     except (KeyError, ValueError, OSError):
         raise EntryError(
             f"{name} is not a known time zone. Give --timezone Europe/Paris or the like"

@@ -122,4 +122,5 @@ def browser(settings: EarlySettings) -> dict[str, str]:
 
 def time_zone(settings: EarlySettings) -> dict[str, str]:
     name, folder = find_zone(settings.tz, settings.default_timezone)
-    return {"TZ": name, "TZDIR": folder} if name else {"TZ": "UTC"}
+    # Tools agree with the prompt, but mrctl must not take the fallback for the operator's choice.
+    return {"TZ": name, "TZDIR": folder} if name else {"TZ": "UTC", "TZ_IS_FALLBACK": "1"}

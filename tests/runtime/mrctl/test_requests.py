@@ -246,7 +246,8 @@ def test_a_value_joined_by_an_equals_sign_is_refused(mrctl, host):
         ("--at '2099-07-05 17:00' --timezone Europe/Paris", None, "2099-07-05T17:00:00+02:00"),
         ("--at 2099-01-05T17:00", "Asia/Calcutta", "2099-01-05T17:00:00+05:30"),
         ("--at 2099-01-05", "Asia/Tokyo", "2099-01-05T00:00:00+09:00"),
-        ("--at 2099-01-05T17:00", None, "2099-01-05T17:00:00+00:00"),
+        ("--at 2099-01-05T17:00", None, "2099-01-05T17:00:00"),
+        ("--at 2099-01-05T17:00", "UTC", "2099-01-05T17:00:00+00:00"),
         ("--at 2099-01-05T17:00-05:00 --timezone Asia/Tokyo", None, "2099-01-05T17:00-05:00"),
         ("--at 'Jan 5 2099 17:00 GMT+2'", "Asia/Tokyo", "Jan 5 2099 17:00 GMT+2"),
     ],
@@ -263,3 +264,41 @@ def test_a_tasks_time_is_sent_with_its_offset(mrctl, host, flags, zone, sent):
 def test_a_time_whose_offset_cannot_be_known_is_not_sent(mrctl, host, flags, said):
     assert said in mrctl(f"tasks create --prompt Hi {flags}").stderr
     assert host.requests == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "zone"),
+    [
+        ("", {"TZ": "Asia/Tokyo", "DEFAULT_TIMEZONE": "Europe/Paris"}, "Asia/Tokyo"),
+        ("", {"TZ": ":America/Lima", "TZ_IS_FALLBACK": "1"}, "America/Lima"),
+        ("--timezone Europe/Paris", {"TZ": "Asia/Tokyo"}, "Europe/Paris"),
+        ("", {"TZ": "UTC"}, "UTC"),
+        ("", {}, None),
+    ],
+)
+def test_a_cron_task_is_sent_with_the_bots_zone(mrctl, host, flags, variables, zone):
+    mrctl(f"tasks create --prompt Hi --cron '0 9 * * *' {flags}", **variables)
+    assert [request.body.get("timezone") for request in host.requests] == [zone]
+
+
+@pytest.mark.parametrize(
+    ("given", "refusal", "tried"),
+    [
+        ("US/Eastern", "Invalid timezone", ["US/Eastern", "America/New_York"]),
+        ("Asia/Kolkata", "Invalid timezone", ["Asia/Kolkata", "Asia/Calcutta"]),
+        ("Mars", "Invalid timezone", ["Mars"]),
+        ("US/Eastern", "Invalid cron expression", ["US/Eastern"]),
+    ],
+)
+def test_a_zone_that_the_host_refuses_is_tried_by_its_other_names(
+    mrctl, host, given, refusal, tried
+):
+    def answer(request):
+        host.requests.append(request)
+        is_known = request.body["timezone"] in ("America/New_York", "Asia/Calcutta")
+        return {"ok": True} if is_known else (400, {"error": refusal})
+
+    host.answer = answer
+    done = mrctl("tasks create --prompt Hi --cron '0 9 * * *'", TZ=given)
+    assert [request.body["timezone"] for request in host.requests] == tried
+    assert done.stderr == ("" if tried[1:] else f"error: 400 — {refusal}\n")
