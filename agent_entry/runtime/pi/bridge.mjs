@@ -1,11 +1,14 @@
 // The pi extension. At each hook it asks the entrypoint what to do, over an inherited socket, and
 // waits. It imports no package, as that would slow pi's start.
 import { subscribe } from "node:diagnostics_channel";
+import { closeSync } from "node:fs";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
+import { Readable } from "node:stream";
 import { completeCalls, limitOf, markForCache, measure, reshape } from "./requests.mjs";
 
 const PR_SET_DUMPABLE = 4;
+const O_CLOEXEC = 0o2000000;
 const COUNTS = ["input", "output", "cacheRead", "cacheWrite"];
 
 const channel = new Socket({ fd: 3 });
@@ -57,6 +60,33 @@ function watchCommands({ bytes, note }) {
       }
     };
     child.once("spawn", () => outputs().forEach((out) => out.on("data", count)));
+  });
+}
+
+// pi gives a command sockets for its output, and Linux cannot open /dev/stdout or /dev/stderr on a
+// socket. So the shell gets one real pipe for both. Node has no way to make one.
+async function pipeOutputOf(shell) {
+  const { dlopen } = await import("bun:ffi");
+  let pipe2;
+  subscribe("child_process", ({ process: child }) => {
+    const spawn = child.spawn.bind(child);
+    child.spawn = (options) => {
+      if (options.file !== shell) return spawn(options);
+      pipe2 ??= dlopen("libc.so.6", { pipe2: { args: ["ptr", "i32"], returns: "i32" } }).symbols.pipe2;
+      const ends = new Int32Array(2);
+      if (pipe2(ends, O_CLOEXEC)) return spawn(options);
+      const [read, write] = ends;
+      const output = Readable.fromWeb(Bun.file(read).stream()).once("close", () => closeSync(read));
+      // "close" no longer waits for the output, and pi would take it for the end.
+      const emit = child.emit.bind(child);
+      child.emit = (...event) => event[0] !== "close" && emit(...event);
+      try {
+        return spawn({ ...options, stdio: [options.stdio[0], write, write] });
+      } finally {
+        closeSync(write);
+        Object.defineProperty(child, "stdout", { value: output });
+      }
+    };
   });
 }
 
@@ -122,6 +152,7 @@ export default async function bridge(pi) {
   pi.on("input", async () => {
     setup = await ask("load", { shell: pi.getSettings().shellPath });
     watchCommands(setup.flood);
+    if (process.versions.bun && process.platform === "linux") await pipeOutputOf(pi.getSettings().shellPath);
     if (setup.subagent) pi.registerTool({ ...setup.subagent, execute: delegate });
   });
 

@@ -149,3 +149,12 @@ def test_a_model_that_waits_for_its_job_sends_the_whole_file_beside_an_idle_job(
     ran = bot.run(bash(f"{sleeper} & {job}"), Step("Soon."), bash(wait), Step("Here."))
     assert (ran.reply, len(ran.requests)) == ("Here.", 4)
     assert len((bot.workspace / "outbox/r.csv").read_text().split()) == 300
+
+
+def test_a_command_can_open_its_own_output_and_loses_none_of_it(confined, bun):
+    confined.write("warn.sh", "echo b >/dev/stderr; echo c | tee /dev/fd/2")
+    commands = ["echo a >/dev/stdout; sh warn.sh; echo d >&2", "seq 200000", "echo e >&2; exit 3"]
+    calls = [("bash", {"command": command}) for command in commands]
+    opened, long, failed = confined.run(Step(tools=calls), Step("Fine.")).tool_results
+    assert (opened.split(), "\n200000\n" in long) == (["a", "b", "c", "c", "d"], True)
+    assert (failed.split()[0], "code 3" in failed) == ("e", True)
