@@ -65,6 +65,12 @@ RUN chmod 755 /home/mercury/.local/bin/npm \
  && ln -s /usr/local/lib/node_modules /home/mercury/.node_modules \
  && pip config --global set global.break-system-packages true
 
+# Scripts expect `python`. And Debian leaves out the older zone names, such as US/Eastern, for which
+# `date` would silently print UTC.
+RUN ln -s python3 /usr/bin/python \
+ && tar -c -C /opt/agent-entry/lib/tzdata --exclude '__*' zoneinfo \
+  | tar -x -C /usr/share --skip-old-files
+
 ARG FULL=false
 RUN if [ "$FULL" = true ]; then \
       apt-get update \

@@ -32,6 +32,12 @@ def test_each_promised_program_starts(image):
     assert shell(image, script).split() == []
 
 
+def test_a_command_finds_python_and_the_older_zones_and_can_open_its_own_output(bot):
+    zones = "for z in US/Eastern Asia/Calcutta Europe/Paris Mars; do TZ=$z date -d @0 +%z; done"
+    ran = bot.run(bash(f"{zones}; python -c 'print(6 * 7)' >/dev/stderr"), Step("Fine."))
+    assert ran.tool_results[0].split() == ["-0500", "+0530", "+0100", "+0000", "42"]
+
+
 def test_only_the_locked_packages_are_installed_and_none_is_for_the_commands(image):
     lock = (REPOSITORY / "container/requirements.lock").read_text()
     listing = shell(image, "pip list --format freeze --path /opt/agent-entry/lib")
