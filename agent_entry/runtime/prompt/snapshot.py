@@ -23,8 +23,11 @@ from agent_entry.runtime.settings import Settings
 
 # A subagent shares what the parent knows, but not its conversation.
 _CONVERSATION = [
-    k.name
-    for k in (kinds.HISTORY, kinds.AMBIENT, kinds.REPLY_ANCHOR, kinds.SCHEDULED_TASK, kinds.MESSAGE)
+    kind.name
+    for kind in (
+        *(kinds.HISTORY, kinds.AMBIENT, kinds.RECALL),
+        *(kinds.REPLY_ANCHOR, kinds.SCHEDULED_TASK, kinds.MESSAGE),
+    )
 ]
 UNFINISHED = Notice(
     "A member's tools are running here, or their run was killed, so the space's instructions and "
@@ -39,7 +42,7 @@ _USER_ORDER = [*_LASTING] + [
     kind.name
     for kind in (
         *(kinds.MEMBERS, kinds.MEMBER_NOTE),
-        *(kinds.HISTORY, kinds.AMBIENT),
+        *(kinds.HISTORY, kinds.AMBIENT, kinds.RECALL),
         *(kinds.EPISODE, kinds.ATTACHMENTS, kinds.CALLER, kinds.RUN_BUDGET, kinds.SCHEDULED_TASK),
         *(kinds.PLATFORM, kinds.REPLY_ANCHOR, kinds.MESSAGE),
     )
