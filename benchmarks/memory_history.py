@@ -1,56 +1,65 @@
-"""What the history of memory adds to a run that changes nothing, with 1,000 episodes."""
+"""What the history adds to a run, with 1,000 episodes and 500 earlier changes."""
 
+import os
 import statistics
 import sys
 import time
 from functools import partial
 
 from agent_entry.cli.image.scripted import Step
-from agent_entry.runtime.prompt.files import Mount
-from agent_entry.runtime.record.history import Author
-from agent_entry.runtime.record.recorders import MemoryRecorder
+from agent_entry.runtime.record.watcher import Watcher
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import bash
+from tests.support.history import Run
 from tests.support.people import at_start_up
 
-# A run has no switch for it, so the recorder is disabled once it has been imported.
+# A run has no switch for it, so the watcher is kept from opening the history.
 WITHOUT = """
 import sys
 from importlib.machinery import SourceFileLoader as Loader
 def load(self, module, real=Loader.exec_module):
     real(self, module)
-    if {disabled} and module.__name__ == "agent_entry.runtime.record.recorders":
-        module.MemoryRecorder.begin = lambda *_: None
+    if {disabled} and module.__name__ == "{module}":
+        module.Watcher._open = lambda *_, **__: None
 Loader.exec_module = load
 """
+WORK = {"no tool": [], "one command": ["true"], "one edit": ["date +%N >MEMORY.md"]}
 
 
-def alone(bot, commands):
-    watch = MemoryRecorder()
-    watch.begin(Mount("space", bot.workspace, str(bot.workspace)), Author("run", "a"), print)
-    for _ in range(commands):
-        watch.before_tool("bash")
-        watch.after_tool("bash")
-    watch.end()
+def alone(inputs, commands):
+    """The time in the watcher, without that of the commands."""
+    memory = inputs.workspace.root / "MEMORY.md"
+    with Run(inputs, is_admin=True) as run:
+        for command in commands:
+            run.tool(
+                lambda edits=command != "true": edits and memory.write_text(os.urandom(8).hex())
+            )
 
 
 def whole(bot, commands, env):
-    return timed(lambda: bot.run(*[bash("true")] * commands, Step("Fine."), **env).reply)
+    time.sleep(0.06)  # A file that is younger than this would be read again.
+    return timed(lambda: bot.run(*map(bash, commands), Step("Fine."), **env).reply)
 
 
 if __name__ == "__main__":
     pairs = int(sys.argv[1]) if sys.argv[1:] else 100
     print_hardware()
     with fresh_bot() as bot:
+        inputs = bot.snapshot().inputs
+        for _ in range(500):
+            alone(inputs, WORK["one edit"])
         for number in range(1000):
             header = f"---\nstatus: active\nkeywords: [topic{number}]\nsummary: News.\n---\n"
             bot.write(f"knowledge/episodes/{number}.md", header)
         time.sleep(0.1)
-        print(f"The first run's copy: {timed(partial(alone, bot, 0)) * 1e3:.0f} ms")
-        on, off = (at_start_up(bot.root / str(x), WITHOUT.format(disabled=x)) for x in (0, 1))
-        for commands in (0, 1):
-            own = statistics.median(timed(partial(alone, bot, commands)) for _ in range(51))
-            print(f"With {commands} commands, the history alone: {own * 1e3:.1f} ms")
+        print(f"Copying the episodes: {timed(partial(alone, inputs, [])) * 1e3:.0f} ms")
+        on, off = (
+            at_start_up(bot.root / str(x), WITHOUT.format(disabled=x, module=Watcher.__module__))
+            for x in (0, 1)
+        )
+        for name, commands in WORK.items():
+            own = statistics.median(timed(partial(alone, inputs, commands)) for _ in range(51))
+            print(f"With {name}, the history alone: {own * 1e3:.1f} ms")
             run = partial(whole, bot, commands)
             times = rounds(pairs, history=partial(run, on), without=partial(run, off))
             print_ratio(times, "history", "without")

@@ -22,8 +22,14 @@ PREFIX = "MERCURY_"
 # Each variable with this prefix adds entries to AGENT_NETWORK.
 NETWORK_ADDITION = "AGENT_NETWORK_"
 TRUSTED_ROLES = ("admin", "system")
-# These let their holder act as any caller, so no setting gives them to tools.
-HOST_SECRETS = ("API_SECRET", "CALLER_TOKEN", "CHAT_API_KEY", "CONSOLE_INTERNAL_SECRET")
+# These let their holder pass for any caller, so no setting gives them to tools.
+HOST_SECRETS = (
+    "API_SECRET",
+    "CALLER_TOKEN",
+    "CHAT_API_KEY",
+    "CONSOLE_INTERNAL_SECRET",
+    "HISTORY_SECRET",
+)
 IN_IMAGE = Path(__file__).resolve().parents[1] == Path("/app/agent_entry")
 
 
@@ -82,6 +88,7 @@ VARIABLES = {
     "CONTAINER_RUNTIME": Trait.RUN,
     "DENIED_CLIS": Trait.RUN | Trait.PREFIXED,
     "EXT_SYSTEM_PROMPT": Trait.RUN | Trait.PREFIXED | Trait.WITHHELD,
+    "HISTORY_SECRET": Trait.RUN,
     "HISTORY_SPEAKERS": Trait.RUN | Trait.WITHHELD | Trait.JSON,
     "HOME": Trait.RUN,
     "HOST_PROMPT_PARTS": Trait.RUN | Trait.JSON,
@@ -265,6 +272,10 @@ class EarlySettings:
     @property
     def api_secret(self) -> str:
         return self._text("API_SECRET")
+
+    @property
+    def history_secret(self) -> str:
+        return self._text("HISTORY_SECRET")
 
     # What pi itself is given
 

@@ -19,10 +19,8 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import check_payload
 from agent_entry.runtime.prompt import wording
 from agent_entry.runtime.prompt.snapshot import Inputs, gather_inputs, take_snapshot
-from agent_entry.runtime.record.history import Author
 from agent_entry.runtime.record.journal import Journal, header, replay
 from agent_entry.runtime.record.recorders import NetworkRecorder, UsageMeter
-from agent_entry.runtime.record.rules import signing_keys
 from agent_entry.runtime.result import STOP_SIGNALS, Result, Stopped, explain, failed, hold_signals
 from agent_entry.runtime.settings import Model, Settings
 from agent_entry.runtime.text import first_few
@@ -48,7 +46,13 @@ def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) ->
         )
         journal.redactor.learn(isolation.secrets())
         journal.notice(*notices, *isolation.begin([model.provider for model in settings.chain]))
-        run.rules.begin(inputs, launcher.processes, signing_keys(inputs), journal.notice)
+        run.watcher.begin(
+            inputs,
+            launcher.processes,
+            journal.name,
+            journal.notice,
+            keeps_history=hooks.keeps_history,
+        )
         outbox = Outbox(inputs.workspace.root, inputs.workspace.shown, inputs.caller.id)
         outbox.watch(launcher.processes)
         try:
@@ -56,11 +60,10 @@ def answer_message(isolation: Isolation, started: float, hooks: Hooks | None) ->
         finally:
             hold_signals()
             try:
-                run.rules.end()
+                run.watcher.end()
             finally:
                 journal.notice(*isolation.finish())
                 withheld = _withhold_secrets(outbox, journal)
-            run.memory.end()
             run.network.flush()
         if result["ok"]:
             reply = "\n\n".join(
@@ -94,8 +97,6 @@ def _answer(run: RunContext, inputs: Inputs, outbox: Outbox, deadline: Deadline)
     if snapshot.refusals:
         raise EntryError(str(snapshot.refusals[0]))
 
-    author = Author(journal.name, inputs.caller.id, inputs.caller.name)
-    run.memory.begin(workspace, author, journal.notice)
     chain = ModelChain(run, AgentState(snapshot, deadline, outbox=outbox))
     outcome = anyio.run(_until_stopped, run, chain, models)
     if run.hooks.remembers_outages:
@@ -149,8 +150,7 @@ async def _until_stopped(run: RunContext, chain: ModelChain, models: list[Model]
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(raise_on_signal)
-                tasks.start_soon(run.rules.poll)
-                tasks.start_soon(run.memory.poll)
+                tasks.start_soon(run.watcher.poll)
                 tasks.start_soon(run.network.poll)
                 outcome = await chain.answer(models)
                 tasks.cancel_scope.cancel()

@@ -9,9 +9,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from agent_entry.cli.image.scripted import Step
-from agent_entry.runtime.prompt.files import Mount
-from agent_entry.runtime.record.history import Author, MemoryHistory
 from tests.support.bot import Bot, bash, write
+from tests.support.history import edit
 from tests.support.people import TRACE_V1, TRACE_V1_FULL, as_trace, call, call_json, fixture_lines
 from tests.support.project import MAIN
 from tests.support.trials import KEY, author_of, case, cases
@@ -250,11 +249,7 @@ def test_the_page_of_a_test_shows_each_sample_and_the_assertion_that_failed(show
 
 
 def test_the_page_of_a_blame_shows_each_cause_with_counts_text_and_author(show, author, club):
-    history = MemoryHistory(Mount("space", club.root / MAIN, "/spaces/main"))
-    history.catch_up()
-    club.write(f"{MAIN}/MEMORY.md", f"- We meet at 18:30. {ATTACK} {KEY}\n- Bring a lamp.\n")
-    history.look(Author("run-1", "example:cleo", "Cleo"))
-    history.settle()
+    edit(club, f"- We meet at 18:30. {ATTACK} {KEY}\n- Bring a lamp.\n", "example:cleo")
     flags = ["--message", "When do we start?", "--says", "18:30", "--html", "blame.html"]
     with ThreadPoolExecutor() as pool:  # The browser has this thread's event loop.
         shown = pool.submit(author.rehearse, "blame", *flags).result().stdout

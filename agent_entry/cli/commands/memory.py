@@ -1,6 +1,7 @@
-"""`agent-entry memory`: who changed what the bot remembers, and how to take it back."""
+"""`agent-entry memory`: who changed what the bot remembers or obeys, and how to take it back."""
 
 import os
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from typing import Annotated
@@ -14,10 +15,12 @@ from agent_entry.cli.project import Project, add_project_flag, memory_log
 from agent_entry.cli.project.memory_log import Entry
 from agent_entry.runtime import matching
 from agent_entry.runtime.errors import EntryError, UsageError
-from agent_entry.runtime.record.history import MOST_DAYS
-from agent_entry.runtime.text import counted, repair
+from agent_entry.runtime.record.history import MOST_DAYS, History
+from agent_entry.runtime.text import counted, decode, first_few, inert, repair
 
 EXAMPLE = 'agent-entry memory log --grep "pay to"'
+
+_MOST_NAMED = 10
 
 LogEntry = Annotated[Entry, dumped_by(Entry.json)]
 
@@ -46,6 +49,14 @@ class UndoReport(CommandReport):
         screen.say("This change is undone, and later ones are kept. The next run sees it.")
 
 
+class UndoRunReport(CommandReport):
+    undone: list[LogEntry]
+
+    def draw(self, screen: Screen) -> None:
+        screen.say(first_few([repair(entry.change.path) for entry in self.undone], _MOST_NAMED))
+        screen.say(f"Undid {counted(len(self.undone), 'change')}, and kept the later ones.")
+
+
 class PurgeReport(CommandReport):
     space: str
     purged: int
@@ -56,30 +67,41 @@ class PurgeReport(CommandReport):
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="log|undo|purge")
+    actions = parser.add_subparsers(required=True, metavar="log|show|undo|purge")
     log = add_action(
-        actions, "memory log", "show each change to the bot's memory", '--grep "pay to"'
+        actions, "memory log", "show each change to the bot's memory and rules", '--grep "pay to"'
     )
     log.add_argument("--grep", metavar="TEXT", help="show only changes that add or remove TEXT")
     undo = add_action(
         actions, "memory undo", "undo one change, and keep the later ones", "3f9a01c2"
     )
-    undo.add_argument(
-        "version", metavar="VERSION", help="the change's id in `memory log` or `blame`"
+    what, named = (
+        undo.add_mutually_exclusive_group(required=True),
+        "the change's id in `memory log`",
     )
+    what.add_argument("version", nargs="?", metavar="VERSION", help=f"{named} or `blame`")
+    what.add_argument("--run", metavar="NAME", help="undo every change that this run made")
+    show = add_action(actions, "memory show", "print a file as it was before a change", "3f9a01c2")
+    show.add_argument("version", metavar="VERSION", help=named)
     purpose = "erase the history of some memory files"
     purge = add_action(actions, "memory purge", purpose, "knowledge/members")
     purge.add_argument("paths", nargs="+", metavar="PATH", help="a file or folder in the workspace")
-    for one, action in ((log, _log), (undo, _undo), (purge, _purge)):
+    for one, action in ((log, _log), (show, _show), (undo, _undo), (purge, _purge)):
         add_project_flag(one)
         default = "needed if there are several" if one is purge else "default: all"
         one.add_argument("--space", metavar="S", help=f"the space's id ({default})")
-        add_json_flag(one)
+        if one is not show:
+            add_json_flag(one)
         one.set_defaults(action=action)
 
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
-    return int(arguments.action(arguments, Project.open(arguments.project), environ))
+    project = Project.open(arguments.project)
+    try:
+        return int(arguments.action(arguments, project, environ))
+    except EntryError as error:
+        error.args = (project.shorten(str(error)),)
+        raise
 
 
 def _entries(project: Project, space: str | None) -> tuple[list[Entry], bool]:
@@ -87,7 +109,12 @@ def _entries(project: Project, space: str | None) -> tuple[list[Entry], bool]:
     found, is_whole = [], True
     for one in project.space_ids() if space is None else [project.space(space).id]:
         try:
-            found += memory_log.entries(project, one)
+            history = memory_log.open_history(project, one)
+            found += memory_log.entries(history, one)
+            if dropped := history.contents.dropped:
+                warn(
+                    f"The history of {one} was full, and dropped {counted(dropped, 'old change')}."
+                )
         except EntryError as error:
             warn(project.shorten(str(error)))
             is_whole = False
@@ -110,41 +137,70 @@ def _mentions(entry: Entry, phrase: str) -> bool:
     return any(matching.matching_lines("\n".join(entry.lines(sign)), phrase) for sign in "+-")
 
 
-def _undo(arguments: Namespace, project: Project, environ: Mapping[str, str]) -> int:
-    found, wanted = _entries(project, arguments.space)[0], arguments.version.strip().lower()
-    named = [entry for entry in found if entry.change.version == wanted]
+def _named(project: Project, arguments: Namespace, run: str | None = None) -> list[Entry]:
+    """Return the change that the arguments name, or all that `run` made."""
+    found = _entries(project, arguments.space)[0]
+    if run is None:
+        named = [one for one in found if one.change.version == arguments.version.strip().lower()]
+    else:
+        named = [one for one in found if one.change.author.run == run and not one.change.refused]
     if not named:
+        what = f"has the version '{arguments.version}'" if run is None else f"is of the run '{run}'"
         raise UsageError(
-            f"No change has the version '{arguments.version}'. See `agent-entry memory log`. "
+            f"No change {what}. See `agent-entry memory log`. "
             f"Changes are kept for {MOST_DAYS} days."
         )
     if len({entry.space for entry in named}) > 1:
-        raise UsageError("Several spaces have a change of that version. Add --space.")
-    entry = named[0]
-    try:
-        memory_log.undo(entry)
-    except EntryError as error:
-        raise EntryError(project.shorten(str(error))) from None
-    print_report(UndoReport(undone=entry), arguments, environ)
+        raise UsageError("Several spaces have such a change. Add --space.")
+    return named
+
+
+def _show(arguments: Namespace, project: Project, environ: Mapping[str, str]) -> int:
+    entry = _named(project, arguments)[0]
+    if (
+        not entry.change.before
+        or (data := entry.history.contents.text(entry.change.before)) is None
+    ):
+        why = "the file did not exist" if entry.change.before is None else "it was not kept"
+        raise EntryError(f"There is no text from before that change, as {why}.")
+    sys.stdout.buffer.write(inert(decode(data).text).encode() if sys.stdout.isatty() else data)
+    return 0
+
+
+def _undo(arguments: Namespace, project: Project, environ: Mapping[str, str]) -> int:
+    named = _named(project, arguments, arguments.run)
+    if arguments.run is None:
+        named = named[:1]
+    elif len({entry.change.path for entry in named}) < len(named):
+        raise EntryError(
+            "Nothing was changed: someone else edited a file between two changes of that run. "
+            "Undo them one by one, the newest first."
+        )
+    with memory_log.changing(project, named[0].space) as history:
+        memory_log.undo(history, [entry.change for entry in named])
+    report = UndoReport(undone=named[0]) if arguments.run is None else UndoRunReport(undone=named)
+    print_report(report, arguments, environ)
     return 0
 
 
 def _purge(arguments: Namespace, project: Project, environ: Mapping[str, str]) -> int:
     space = project.space(arguments.space).id
     paths = [_in_workspace(path, project, space) for path in arguments.paths]
-    history = memory_log.open_history(project, space)
-    known = [f"{path}/" for path in (*history.hashes, *(one.path for one in history.changes), ".")]
-    if not history.is_leased:
-        history.settle()  # What has expired is on disk until now.
-    for path in paths:
-        if not any(one.startswith(f"{path}/") for one in known):
+    with memory_log.changing(project, space) as history:
+        if unknown := [path for path in paths if not _is_known(history, path)]:
+            history.save()  # What has expired is on disk until now.
             raise UsageError(
-                f"Nothing was purged: the history of {space} has no {path}. "
+                f"Nothing was purged: the history of {space} has no {unknown[0]}. "
                 "Give a path as `agent-entry memory log` shows it."
             )
-    count = memory_log.purge(history, paths)
+        count = memory_log.purge(history, paths)
     print_report(PurgeReport(space=space, purged=count), arguments, environ)
     return 0
+
+
+def _is_known(history: History, path: str) -> bool:
+    known = (*history.contents.files, *(change.path for change in history.contents.changes), ".")
+    return any(f"{one}/".startswith(f"{path}/") for one in known)
 
 
 def _in_workspace(path: str, project: Project, space: str) -> str:
@@ -158,8 +214,9 @@ def _in_workspace(path: str, project: Project, space: str) -> str:
 def _draw_entry(screen: Screen, entry: Entry) -> None:
     change = entry.change
     fate = "created" if change.before is None else "deleted" if change.after is None else "changed"
+    fate = "refused" if change.refused else fate
     screen.say((change.version, "yellow"), "  ", (repair(change.path), "bold"), f"  {entry.space}")
-    run = {"run": repair(change.author.run)} if change.author.run else {}
+    run = {"run": change.author.run} if change.author.run else {}
     screen.pairs({fate: entry.when, "by": entry.author} | run)
     screen.diff(entry.diff)
     if entry.texts is None:

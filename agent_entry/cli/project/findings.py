@@ -25,8 +25,8 @@ from agent_entry.runtime.prompt.files import Mount, Unreadable
 from agent_entry.runtime.prompt.instructions import END_EXCLUSIVE
 from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.prompt.snapshot import UNFINISHED, Inputs, Snapshot, take_snapshot
-from agent_entry.runtime.record.history import FOLDER as HISTORY
-from agent_entry.runtime.record.history import MemoryHistory
+from agent_entry.runtime.record.history import History
+from agent_entry.runtime.record.history_store import FOLDER as HISTORY
 from agent_entry.runtime.text import first_few, repair
 
 INSTALL = "Run `agent-entry install`, and restart the host."
@@ -122,7 +122,7 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
     yield from _in_pi_extensions(inputs)
     yield from _in_needs(project, snapshot)
     try:
-        MemoryHistory(inputs.workspace)
+        History(inputs.workspace).contents  # noqa: B018
     except EntryError as error:
         cause = "The history of memory cannot be read."
         yield Finding.at("memory", inputs.workspace.source(HISTORY), cause, str(error))

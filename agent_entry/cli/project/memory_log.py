@@ -1,37 +1,44 @@
-"""An operator's actions on the history of memory: read it, undo a change, purge a file."""
+"""An operator's actions on a space's history: read it, write files, undo a change, purge a file."""
 
-import difflib
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from agent_entry.cli.project.folder import Folder
+from agent_entry.cli.project.reverting import Conflict, edits, reverted
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt import files
-from agent_entry.runtime.prompt.files import Mount, Unreadable
-from agent_entry.runtime.record.history import Author, MemoryChange, MemoryHistory, text_path
+from agent_entry.runtime.prompt.files import MEGABYTE, Mount
+from agent_entry.runtime.prompt.guarded_files import folders_above
+from agent_entry.runtime.record import history as limits
+from agent_entry.runtime.record.history import History
+from agent_entry.runtime.record.history_store import NOT_KEPT, Author, Change, Store, locked
 from agent_entry.runtime.text import decode, repair
 
-# difflib is quadratic at best. Past this many pairs of lines, all that differs is one edit.
-_MOST_PAIRS = 4_000_000
+# In the data folder. For each space, the companion keeps a copy of the store here, and a secret.
+COPIES_FOLDER, SECRET_FILE = "agent-entry/history", "secret"
+
+_LOCK_SECONDS = 20
 
 
 @dataclass
 class Entry:
-    """One change to a memory file, with access to the text before and after."""
+    """One change to a file, with access to the text before and after."""
 
     space: str
-    history: MemoryHistory
-    change: MemoryChange
+    history: History
+    change: Change
 
     @cached_property
     def texts(self) -> tuple[list[str], list[str]] | None:
         """The lines before and after. None if either text was not kept, or has been altered."""
-        before, after = map(self.history.text, (self.change.before, self.change.after))
+        before, after = map(self.history.contents.text, (self.change.before, self.change.after))
         if before is None or after is None:
             return None
         return decode(before).text.splitlines(), decode(after).text.splitlines()
@@ -42,7 +49,7 @@ class Entry:
         old, new = self.texts or ([], [])
         return [
             line
-            for gone, come in _edits(old, new)
+            for gone, come in edits(old, new)
             for line in (*(f"-{old[i]}" for i in gone), *(f"+{new[i]}" for i in come))
         ]
 
@@ -52,7 +59,9 @@ class Entry:
     @property
     def new_lines(self) -> set[str]:
         """The lines that the change added, not counting lines that only moved."""
-        return set(self.texts[1]) - set(self.texts[0]) if self.texts else set()
+        if not self.texts or self.change.refused:
+            return set()
+        return set(self.texts[1]) - set(self.texts[0])
 
     @property
     def at(self) -> datetime:
@@ -64,10 +73,11 @@ class Entry:
 
     @property
     def author(self) -> str:
-        _, caller, name = self.change.author
+        _, caller, name, task = self.change.author
         if caller is None:
             return "no caller: an edit between runs"
-        return repair(f"{name} ({caller})" if name else caller)
+        who = f"{name} ({caller})" if name else caller
+        return f"task {task}, of {who}" if task else who
 
     def json(self) -> dict[str, Any]:
         change = self.change
@@ -76,31 +86,59 @@ class Entry:
             "space": self.space,
             "path": repair(change.path),
             "at": self.at.isoformat(timespec="milliseconds"),
-            **{name: value and repair(value) for name, value in change.author._asdict().items()},
+            **change.author._asdict(),
             "added": self.lines("+"),
             "removed": self.lines("-"),
             "created": change.before is None,
             "deleted": change.after is None,
+            "refused": change.refused,
             "text_kept": self.texts is not None,
         }
 
 
-def open_history(folder: Folder, space: str) -> MemoryHistory:
+def open_history(folder: Folder, space: str) -> History:
     """Load a space's history, including changes that no run has stored yet. Nothing is written."""
-    history = MemoryHistory(Mount("space", folder.workspace(space), f"/spaces/{space}"))
+    workspace = Mount("space", folder.workspace(space), f"/spaces/{space}")
+    copy = Store(folder.data_dir / COPIES_FOLDER, space)
+    secret = copy.read(SECRET_FILE, MEGABYTE)
+    if secret is not None and not folder.has_companion:  # The copy has not been kept up to date.
+        history = History(workspace)
+        history.copy = copy
+    else:
+        history = History(workspace, (secret or b"").decode(), copy=copy if secret else None)
     history.catch_up()
     return history
 
 
-def entries(folder: Folder, space: str) -> list[Entry]:
-    """Return the changes to a space's memory, newest first."""
-    history = open_history(folder, space)
-    return [Entry(space, history, change) for change in reversed(history.changes)]
+@contextmanager
+def changing(folder: Folder, space: str) -> Iterator[History]:
+    """Yield a space's history, while no run or other command can write it. The caller saves it."""
+    root, give_up = folder.workspace(space), time.monotonic() + _LOCK_SECONDS
+    copies = folder.data_dir / COPIES_FOLDER
+    if os.path.exists(copies) and not os.access(copies, os.R_OK | os.W_OK | os.X_OK):
+        raise EntryError(f"Cannot write in {copies}. Run this as the user who runs the host.")
+
+    def is_running() -> bool:
+        """A container's lock does not reach this machine under gVisor or Docker Desktop."""
+        seal = History(Mount("space", root, str(root))).seal
+        return seal.running and abs(time.time() - seal.at) < limits.GRACE_SECONDS
+
+    with locked(root, lambda: is_running() or time.monotonic() > give_up) as is_free:
+        if not is_free or is_running():
+            raise EntryError(
+                f"Nothing was changed, as a run is in progress in {space}. Try again when it ends."
+            )
+        yield open_history(folder, space)
+
+
+def entries(history: History, space: str) -> list[Entry]:
+    """Return the changes, newest first."""
+    return [Entry(space, history, change) for change in reversed(history.contents.changes)]
 
 
 def origins(log: list[Entry], path: str, matches: Callable[[str], bool]) -> list[Entry]:
     """Return the entries that wrote the matching lines now in the file, newest first."""
-    own = [entry for entry in log if entry.change.path == path and entry.texts]
+    own = [one for one in log if one.change.path == path and one.texts and not one.change.refused]
     unexplained = set(filter(matches, own[0].texts[1])) if own and own[0].texts else set()
     found = []
     for index, entry in enumerate(own):
@@ -116,100 +154,128 @@ def origins(log: list[Entry], path: str, matches: Callable[[str], bool]) -> list
     return found
 
 
-def undo(entry: Entry) -> None:
-    history, change = entry.history, entry.change
-    workspace, today = history.workspace, history.hashes.get(change.path)
-    _require_idle(history)
-    before, after, current = map(history.text, (change.before, change.after, today))
+def writers(folder: Folder, space: str) -> dict[str, str]:
+    """Return who wrote each of memory's, knowledge's and the rules' files, where that is known.
+
+    It is "run" once the bot has changed the file, and "command" while the file is as `write_files`
+    left it. Any other file was written by hand, by the host, or before the history began.
+    """
+    known = open_history(folder, space).contents.files
+    return {path: file.writer for path, file in known.items() if file.writer}
+
+
+def write_files(folder: Folder, space: str, texts: Mapping[str, bytes]) -> None:
+    """Write each of a space's files atomically, and enter the changes in the history.
+
+    A file keeps its mode. If any path is not a regular file's, nothing is written.
+    """
+    with changing(folder, space) as history:
+        for path in texts:
+            current_text(history, path)
+        _write(history, {path: (data, 0) for path, data in texts.items()})
+        known = history.contents.files
+        known |= {path: known[path]._replace(writer="command") for path in texts if path in known}
+        history.rewrite(history.contents.changes)
+        history.save()
+
+
+def current_text(history: History, path: str) -> bytes | str | None:
+    """Return a file's bytes, `NOT_KEPT` or None. Only a regular file may be there, by no link."""
+    literal, status = history.store.mount, None
+    for step in (*folders_above(path), path):
+        if not os.path.lexists(literal.root / step):
+            return None
+        status = os.lstat(literal.root / step)
+        if not (stat.S_ISREG if step == path else stat.S_ISDIR)(status.st_mode):
+            wanted = "a regular file" if step == path else "a folder"
+            what = "a symlink" if stat.S_ISLNK(status.st_mode) else f"not {wanted}"
+            raise EntryError(f"Nothing was changed: {repair(step)} is {what}.")
+    data = files.read(literal, path, MEGABYTE)
+    return NOT_KEPT if data is None else data
+
+
+def replace_text(history: History, path: str, data: bytes | None, mode: int = 0) -> None:
+    """Write or remove a file. It keeps its mode. A new one gets `mode`, if that is a file's."""
+    literal = history.store.mount
+    if data is None:
+        files.remove(literal, path)
+        return
+    if os.path.isfile(literal.root / path) and not os.path.islink(literal.root / path):
+        mode = os.lstat(literal.root / path).st_mode
+    files.write(literal, path, data, mode=mode & 0o777 if stat.S_ISREG(mode) else 0o644)
+
+
+def undo(history: History, changes: list[Change]) -> None:
+    """Undo changes to different files: all of them, or none."""
+    _write(history, {change.path: (_without(history, change), change.mode) for change in changes})
+
+
+def _write(history: History, texts: Mapping[str, tuple[bytes | None, int]]) -> None:
+    """Give each file its text and mode, and record that, also if a later file fails."""
+    history.save()  # First, so that the current texts outlive this.
+    replaced = {}
+    try:
+        for path, (data, mode) in texts.items():
+            before = files.read(history.store.mount, path, MEGABYTE)
+            replace_text(history, path, data, mode)
+            replaced[path] = before, data
+    finally:
+        watched = set(history.contents.files)
+        history.look(Author())
+        watched.update(history.contents.files)
+        for path, (before, data) in replaced.items():
+            if path not in watched and before != data:
+                history.add(path, before, data, Author())
+        history.save()
+
+
+def _without(history: History, change: Change) -> bytes | None:
+    """Return what a file holds once a change is undone, or None if it should not exist."""
     refusal = f"Nothing was changed: {repair(change.path)}"
+    if change.refused:
+        raise EntryError(f"{refusal} never kept this change, as the attempt was refused.")
+    before, after = map(history.contents.text, (change.before, change.after))
     if before is None:
         raise EntryError(f"{refusal} has no earlier text, as that was too large or was erased.")
-    by_hand = "Edit the file by hand."
-    if change.before:
-        by_hand += f" The earlier text is in {workspace.source(text_path(change.before))}."
-    if after is None or current is None:
-        raise EntryError(f"{refusal} was too large to keep, or its copy was erased. {by_hand}")
-    if today == change.before:
+    show = f" `agent-entry memory show {change.version}` prints the earlier text."
+    by_hand = f"Edit the file by hand.{show if change.before else ''}"
+    if _became_a_link(history, change):
+        return before
+    try:
+        current = current_text(history, change.path)
+    except EntryError as error:
+        raise EntryError(f"{error} {by_hand}") from None
+    if after is None or isinstance(current, str):
+        raise EntryError(f"{refusal} was too large to keep, or could not be read. {by_hand}")
+    if current == (None if change.before is None else before):
         raise EntryError(f"{refusal} is already as it was before {change.version}.")
-    if today != change.after:
+    if current != (None if change.after is None else after):
         try:
-            if None in (today, change.after):
-                raise _Conflict("it was deleted" if today is None else "it was created again")
-            before = _merged(before, after, current)
-        except _Conflict as conflict:
+            if current is None or change.after is None:
+                raise Conflict("it was deleted" if current is None else "it was created again")
+            before = reverted(before, after, current)
+        except Conflict as conflict:
             raise EntryError(f"{refusal} has changed since, and {conflict}. {by_hand}") from None
-    # Store the history first, so that the current text survives the undo.
-    history.settle()
-    if change.before is None and not before.strip():
-        files.remove(workspace, change.path)
-    else:
-        # Write through a symlink instead of replacing it.
-        path = change.path
-        with suppress(Unreadable):  # It points outside: the writer refuses or replaces it.
-            path = workspace.inner_folder(path).rstrip("/")
-        files.write(workspace, path, before)
-    history.look(Author())
-    history.settle()
+    return None if change.before is None and not before.strip() else before
 
 
-def purge(history: MemoryHistory, paths: list[str]) -> int:
+def _became_a_link(history: History, change: Change) -> bool:
+    """Whether this change, the file's last, put a symlink in place of a regular file."""
+    root = history.store.mount.root
+    own = [one for one in history.contents.changes if one.path == change.path and not one.refused]
+    links = [
+        step for step in (*folders_above(change.path), change.path) if os.path.islink(root / step)
+    ]
+    return links == [change.path] and stat.S_ISREG(change.mode) and own[-1] == change
+
+
+def purge(history: History, paths: list[str]) -> int:
     """Erase the history of these files or folders, and return the number of changes erased."""
-    _require_idle(history)
-    starts = tuple("" if path == "." else f"{path}/" for path in paths)
-    count = history.forget(lambda change: f"{change.path}/".startswith(starts))
-    history.settle(rewrite=True)
+    starts, changes = (
+        tuple("" if one == "." else f"{one}/" for one in paths),
+        history.contents.changes,
+    )
+    history.rewrite([one for one in changes if not f"{one.path}/".startswith(starts)])
+    count = len(changes) - len(history.contents.changes)
+    history.save()
     return count
-
-
-def _require_idle(history: MemoryHistory) -> None:
-    if history.is_leased:
-        raise EntryError("Nothing was changed, as a run is in progress. Try again when it ends.")
-
-
-class _Conflict(Exception):
-    pass
-
-
-def _merged(before: bytes, after: bytes, current: bytes) -> bytes:
-    """Return `current` with the edits from `before` to `after` reverted, or raise `_Conflict`."""
-    if b"\0" in before + after + current:
-        raise _Conflict("it is not UTF-8")
-    old, new, now = (data.splitlines() for data in (before, after, current))
-    later = list(_edits(new, now))
-    # Each line of `after` that is still there, and where it now stands.
-    gone, come = ({index for edit in later for index in edit[side]} for side in (0, 1))
-    kept = (sorted({*range(len(lines))} - left) for lines, left in ((new, gone), (now, come)))
-    place = dict(zip(*kept, strict=True))
-    lacking = Counter(old) - Counter(now)
-    # The lines to output in place of each current line. Key -1 is before the first line.
-    rows = {-1: [], **{index: [line] for index, line in enumerate(now)}}
-    for removed, added in _edits(old, new):
-        restored = [old[index] for index in removed]
-        if lost := [new[index] for index in added if index not in place and new[index].strip()]:
-            raise _Conflict(f"the line “{decode(lost[0]).text[:80]}” was edited or removed")
-        adds_text = any(new[index].strip() for index in added)
-        if restored and not adds_text and not any(lacking[line] for line in restored):
-            raise _Conflict("the lines that this change removed are back")
-        rows |= {place[index]: [] for index in added if index in place}
-        # Restore the lines after their predecessor or, if it is gone, before the next line left.
-        following = (place[index] for index in range(added.stop, len(new)) if index in place)
-        anchor = place.get(added.stop - 1) if added.stop else -1
-        rows[next(following, len(now)) - 1 if anchor is None else anchor] += restored
-    ending = b"\r\n" if b"\r\n" in current else b"\n"
-    return b"".join(line + ending for row in rows.values() for line in row)
-
-
-def _edits(old: list[Any], new: list[Any]) -> Iterator[tuple[range, range]]:
-    """Yield each difference as two ranges: the lines removed from `old`, and added in `new`."""
-    start, end, shortest = 0, 0, min(len(old), len(new))
-    while start < shortest and old[start] == new[start]:
-        start += 1
-    while end < shortest - start and old[-1 - end] == new[-1 - end]:
-        end += 1
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    steps = [("replace", 0, len(old), 0, len(new))]
-    if len(old) * len(new) <= _MOST_PAIRS:
-        steps = list(difflib.SequenceMatcher(None, old, new).get_opcodes())
-    for step, a, b, c, d in steps:
-        if step != "equal":
-            yield range(start + a, start + b), range(start + c, start + d)

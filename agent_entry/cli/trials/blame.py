@@ -118,7 +118,7 @@ def remedy_for(
     if layer.kind not in _MEMORY or path == layer.source:
         return Remedy()
     try:
-        log = memory_log.entries(project, space)
+        log = memory_log.entries(memory_log.open_history(project, space), space)
     except EntryError as error:
         return Remedy(remark=project.shorten(str(error)))
     if written := memory_log.origins(log, path, behaviour.is_in):

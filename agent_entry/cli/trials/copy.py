@@ -12,6 +12,7 @@ from agent_entry.cli.project.mounts import Overlay
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import absolute_path
+from agent_entry.runtime.record.history_store import FOLDER as HISTORY
 from agent_entry.runtime.text import first_few
 from agent_entry.runtime.trial.worker import MOST_FILE_MB
 
@@ -92,7 +93,8 @@ class Copy:
             elif stat.S_ISDIR(status.st_mode):
                 target.mkdir(exist_ok=True)
                 for child in source.iterdir():
-                    self._add(child, f"{shown}/{child.name}")
+                    if child.name != HISTORY:  # It may be large, and no prompt is made from it.
+                        self._add(child, f"{shown}/{child.name}")
             elif status.st_size > MOST_FILE_MB * 1024 * 1024:
                 self._too_large.append(shown)
             # A new hard link would make an old file in the outbox look newly written.

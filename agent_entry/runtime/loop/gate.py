@@ -107,7 +107,7 @@ class ToolGate:
 
     def forget_running(self) -> None:
         """Forget the running calls, which ended when their pi process did."""
-        self._run.rules.forget(*self._running.values())
+        self._run.watcher.forget(*self._running.values())
         for call in self._running.values():
             if call.ran:
                 self._agent.interrupted(call.started)
@@ -139,11 +139,10 @@ class ToolGate:
             verdict := self._run.hooks.tool_call(request.name, request.arguments), dict
         ):
             call.instead = verdict
-        elif refusal := self._run.rules.before_tool(call, request.name, verdict, self._agent.cwd):
+        elif refusal := self._run.watcher.before_tool(call, request.name, verdict, self._agent.cwd):
             call.instead = refusal, True
         else:
             call.ran = True
-            self._run.memory.before_tool(request.name)
             if command:
                 self._run.network.before_command(request.id, command)
             changed = None if verdict is request.arguments else verdict
@@ -160,8 +159,7 @@ class ToolGate:
             result = self._as_shown(call.started, result)
         self._agent.ended(call.started, result)
         self._mark(call, result)
-        notes = self._run.rules.after_tool(call)
-        notes += self._run.memory.after_tool(call.started.name) if call.ran else []
+        notes = self._run.watcher.after_tool(call)
         if call.ran and call.started.name == "bash":
             notes += self._run.network.after_command(result.id)
         notes += [] if self._running else self._count_repeats()

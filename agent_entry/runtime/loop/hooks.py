@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 class Hooks:
     # Whether a model that was down in an earlier run is tried last.
     remembers_outages = True
+    # Whether the history outlives the run. If not, it serves only to warn the model of a loss.
+    keeps_history = True
     # Whether the last model's rate limit is waited out for as long as the deadline allows.
     waits_out_rate_limits = False
     # Whether shell commands really run. If not, the network policy needs no enforcing.

@@ -15,8 +15,8 @@ from agent_entry.runtime.prompt import markup, wording
 from agent_entry.runtime.prompt.agents import TOOL_NAME
 from agent_entry.runtime.prompt.snapshot import Snapshot
 from agent_entry.runtime.record.journal import Journal
-from agent_entry.runtime.record.recorders import MemoryRecorder, NetworkRecorder, UsageMeter
-from agent_entry.runtime.record.rules import InstructionGuard
+from agent_entry.runtime.record.recorders import NetworkRecorder, UsageMeter
+from agent_entry.runtime.record.watcher import Watcher
 from agent_entry.runtime.settings import Model, Settings
 
 _NOTE_CHARS = 2_000
@@ -33,8 +33,7 @@ class RunContext:
     usage: UsageMeter = field(default_factory=UsageMeter)
     clock: Clock = field(default_factory=Clock)
     hooks: Hooks = field(default_factory=Hooks)
-    memory: MemoryRecorder = field(default_factory=MemoryRecorder)
-    rules: InstructionGuard = field(default_factory=InstructionGuard)
+    watcher: Watcher = field(default_factory=Watcher)
     network: NetworkRecorder = field(default_factory=NetworkRecorder)
 
     @property

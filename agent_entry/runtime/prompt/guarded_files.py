@@ -11,8 +11,9 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -52,7 +53,7 @@ class SavedFile(NamedTuple):
     stamp: str = ""
 
 
-class _Literal(Mount):
+class LiteralMount(Mount):
     """A mount in which `mount_writer` follows no symlink, not even one that stays inside."""
 
     def inner_folder(self, path: str) -> str:
@@ -63,7 +64,7 @@ class GuardedFiles:
     def __init__(self, workspace: Path, on_slow: Callable[[], None] = lambda: None) -> None:
         """`on_slow` is called during a search that a large tree has made slow."""
         self._root = os.path.realpath(workspace)
-        self.mount = _Literal("space", Path(self._root), self._root)
+        self.mount = LiteralMount("space", Path(self._root), self._root)
         self._on_slow = on_slow
         self.originals: dict[str, SavedFile] = {}
         # Each path that was put back, with the place where the changed version is kept, if any.
@@ -74,19 +75,18 @@ class GuardedFiles:
 
         A script that is older than `scripts_since_ns` is guarded only if it was guarded before.
         """
-        paths = {step for way, _ in self._ways() for step in way}
-        for script in self._scripts():
-            way = self._way(script)
-            if way and (status := self.status(way[-1])):
-                is_guarded = way[-1] in self.originals or status.st_ctime_ns >= scripts_since_ns
-                paths.update(way if is_guarded and stat.S_ISREG(status.st_mode) else ())
-        statuses = {path: status for path in paths if (status := self.status(path))}
+        statuses = self._statuses(self._scripts(), scripts_since_ns)
         self.originals, room = {}, MOST_BYTES
         for path in sorted(statuses, key=lambda path: statuses[path].st_size):
             self.originals[path] = self._entry(path, statuses[path], min(room, MOST_FILE_BYTES))
             room -= len(self.originals[path].data)
         for name in attempts(self.mount)[-_MOST_GUARDED_ATTEMPTS:]:
             self._guard_attempt(f"{ATTEMPTS}/{name}")
+
+    def rules(self, most_scripts: int) -> dict[str, os.stat_result]:
+        """Return the status of each regular file that is guarded, without reading it."""
+        statuses = self._statuses(islice(self._scripts(), most_scripts), 0)
+        return {path: status for path, status in statuses.items() if stat.S_ISREG(status.st_mode)}
 
     def covers(self, absolute: str) -> bool:
         """Whether writing a file at this path would change a guarded file, or create a new rule."""
@@ -180,7 +180,7 @@ class GuardedFiles:
             is_ours = (record["version"], record["space"]) == (VERSION, space)
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
             return None
-        if not is_ours or not all(map(_is_plain, originals)):
+        if not is_ours or not all(map(is_plain, originals)):
             return None
         self.originals = originals
         return any(_signature(key, body) in signatures.split() for key in keys)
@@ -219,6 +219,14 @@ class GuardedFiles:
         self._make_way(place := _attempt_path(path))
         mount_writer.write(self.mount, place, data)
         return place
+
+    def _statuses(self, scripts: Iterable[str], since_ns: int) -> dict[str, os.stat_result]:
+        paths = {step for way, _ in self._ways() for step in way}
+        for way in map(self._way, scripts):
+            if way and (status := self.status(way[-1])):
+                is_guarded = way[-1] in self.originals or status.st_ctime_ns >= since_ns
+                paths.update(way if is_guarded and stat.S_ISREG(status.st_mode) else ())
+        return {path: status for path in sorted(paths) if (status := self.status(path))}
 
     def _restore(self, path: str) -> None:
         original, status = self.originals[path], self.status(path)
@@ -384,7 +392,7 @@ def folders_above(path: str) -> list[str]:
     return [path[:index] for index, character in enumerate(path) if character == "/"]
 
 
-def _is_plain(path: str) -> bool:
+def is_plain(path: str) -> bool:
     return not {"", ".", ".."} & set(path.split("/")) and "\0" not in path
 
 

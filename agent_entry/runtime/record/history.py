@@ -1,402 +1,402 @@
-"""The history of a space's memory: `MEMORY.md`, the member notes and the episodes.
+"""The history of a space's memory, knowledge and rules: find the changes, and keep them."""
 
-The history is stored in the workspace, where the agent can write. So each entry is validated as it
-is read, and a stored text is used only if its hash matches its file name.
-"""
-
-import hashlib
 import json
 import os
-import re
 import stat
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from itertools import islice
 
-from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import files as mount_writer
 from agent_entry.runtime.prompt import memory, people
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
-from agent_entry.runtime.text import lazy_regex
+from agent_entry.runtime.prompt.guarded_files import GuardedFiles, folders_above
+from agent_entry.runtime.record import history_v1
+from agent_entry.runtime.record.history_store import (
+    DATABASE,
+    FOLDER,
+    NOT_KEPT,
+    SEAL,
+    Author,
+    Change,
+    Contents,
+    Damaged,
+    File,
+    Seal,
+    Store,
+    digest,
+    is_watchable,
+)
+from agent_entry.runtime.text import counted
 
-FOLDER = ".memory-history"
-VERSION = 1
-# In place of a hash: the file exists, but its text is too large or cannot be read.
-NOT_KEPT = ""
-# While tools run, the run looks for changes and renews its lease this often.
-POLL_SECONDS = 0.25
-
+KNOWLEDGE = "knowledge"
 MOST_DAYS = 90
-# Counted separately for MEMORY.md, notes and episodes, so that one cannot evict the others.
-MOST_CHANGES = 2_000
-# Counted in the same way for earlier texts, and once more for the copies of the current files.
-MOST_BYTES = 32 * MEGABYTE
-MOST_FILES = 20_000
+# Each kind of file has these limits to itself, so that one cannot push out the others.
+MOST_FILES = MOST_CHANGES = 20_000
+# For the compressed earlier texts, and once more for the current files.
+MOST_BYTES = 16 * MEGABYTE
+# A change this long after a killed run's last sign of life is not that run's.
+GRACE_SECONDS = 2
 
-_INDEX, _LEASE, _TEXTS = (f"{FOLDER}/{name}" for name in ("index.json", "lease.json", "texts"))
-_FOLDERS = (people.NOTES_FOLDER, memory.EPISODES_FOLDER)
-_PATH = lazy_regex(rf"{re.escape(memory.PATH)}|({'|'.join(_FOLDERS)})/[^./\0][^/\0]*\.(?i:md)")
-_HASH = lazy_regex("[0-9a-f]{64}")
-_LEASE_SECONDS = 2 * POLL_SECONDS
+_TOPS = (people.NOTES_FOLDER, memory.EPISODES_FOLDER, KNOWLEDGE)
+_SUFFIXES = (".md", ".txt", ".csv", ".json")
 # File timestamps are coarse, so a second write this soon after the first may not change them.
 _SETTLING_SECONDS = 0.05
-_LAST_SECOND = 2**35
+
+Statuses = dict[str, os.stat_result]
+# Gives a change's time and author, from a status and whether that may date from after the change.
+Origin = Callable[[os.stat_result, bool], tuple[float, Author]]
 
 
-class Author(NamedTuple):
-    """The run and the caller that made a change. All fields are None for an edit between runs."""
+class History:
+    """A space's history, held in memory. Only `save` writes, and it needs the lock.
 
-    run: str | None = None
-    caller: str | None = None
-    caller_name: str | None = None
-
-
-class MemoryChange(NamedTuple):
-    """The change to one file during one run, or between two runs.
-
-    `before` and `after` are hashes of the text, or None if the file did not exist.
+    Most runs change nothing, and the seal shows that without the database being opened.
     """
 
-    path: str
-    at: float
-    before: str | None
-    after: str | None
-    author: Author
+    def __init__(
+        self,
+        workspace: Mount,
+        secret: str = "",
+        *,
+        copy: Store | None = None,
+        notice: Callable[[Notice], None] | None = None,
+        only_notes: bool = False,
+    ) -> None:
+        """`copy` is the companion's. Without `notice`, a damaged history is an error.
 
-    @property
-    def version(self) -> str:
-        """A short id for the change, which is the same before and after the change is stored."""
-        return hashlib.sha256(json.dumps(self[:4]).encode()).hexdigest()[:8]
-
-
-class Damaged(EntryError):
-    """The index cannot be read, and a run may start a new one."""
-
-
-class MemoryHistory:
-    def __init__(self, workspace: Mount, *, afresh: bool = False) -> None:
-        self._mount = workspace
-        # By path, a number that changes with the file. None if the file is too fresh to rely on it.
-        self._stamps: dict[str, object] = {}
-        self._unchecked_files: dict[str, object] = {}
-        self._unchecked_changes: list[object] = []
+        With `only_notes`, nothing but MEMORY.md and the member notes is watched.
+        """
+        self._mount, self._secret, self._notice = workspace, secret, notice
+        self._only_notes, self.copy = only_notes, copy
+        self.store = self._source = store = Store(workspace.root)
+        self.seal, is_signed = store.read_seal(secret)
+        if copy and (trusted := copy.read_seal(secret)[0]).sha256:
+            is_newest = is_signed and self.seal.generation >= trusted.generation
+            if not is_newest or digest(store.read(DATABASE) or b"") != self.seal.sha256:
+                self._source, self.seal, is_signed = copy, trusted, False
+        self._is_new = not self._source.status(DATABASE)
+        self._is_v1 = self._is_new and bool(store.status(history_v1.INDEX))
+        if self._is_v1:
+            self.seal = history_v1.read_lease(store)
+        # What the store's files looked like when they last held what we hold.
+        self._stamps = {name: store.stamp(name) for name in (DATABASE, SEAL)}
+        stamp, _, fingerprint = self.seal.fingerprint.partition(" ")
+        self._fingerprint = fingerprint if is_signed and stamp == self._stamps[DATABASE] else ""
+        # Whether the database must be written, and whether the seal must.
+        self._is_dirty = self._is_unsealed = False
+        self._database: bytes | None = None
+        self._rules: Statuses = {}
+        self._in_utf16: set[str] = set()
+        self._newest: set[Change] = set()
         # The previous hash of each changed file. Entries stay until the caller clears them.
         self.replaced: dict[str, str | None] = {}
-        self._unsaved: dict[str, bytes] = {}
-        # Whether there is something to store, and whether some stored text may be unused.
-        self._is_dirty = self._is_untidy = False
-        self._index_stamp = self._stamp_of_index()
-        self._is_new = afresh or not workspace.exists(_INDEX)
-        if not self._is_new:
-            self._load()
 
     @property
     def workspace(self) -> Mount:
         """A fresh `Mount` on each access, because a mount caches where its symlinks lead."""
         return replace(self._mount)
 
-    @cached_property
-    def changes(self) -> list[MemoryChange]:
-        """The valid changes, oldest first."""
-        return list(filter(None, map(_change, self._unchecked_changes)))
-
-    @cached_property
-    def _files(self) -> dict[str, tuple[str, int]]:
-        """Each file's hash and size, validated lazily: a run with no changes never needs them."""
-        checked = {path: _file(path, fields) for path, fields in self._unchecked_files.items()}
-        return {path: file for path, file in checked.items() if file}
+    @property
+    def exists(self) -> bool:
+        return self._is_v1 or not self._is_new
 
     @property
-    def hashes(self) -> dict[str, str]:
-        """The hash of each file as of the last scan, by path."""
-        return {path: sha256 for path, (sha256, _) in self._files.items()}
+    def is_behind(self) -> bool:
+        """Whether a killed run or an older release left the store, so that it needs attention."""
+        return self._is_v1 or self.seal.running or self.seal.author is not None
 
     @property
-    def is_leased(self) -> bool:
-        """Whether a run holds the lease, which means that its tools may be writing now."""
-        return time.time() <= self._lease()[1]
+    def is_settled(self) -> bool:
+        """Whether the last scan found no file too fresh for its timestamp to be relied on."""
+        return bool(self._fingerprint)
 
-    def text(self, sha256: str | None) -> bytes | None:
-        """Return the stored text with this hash, or None if it was not kept or has been altered.
+    @property
+    def is_tampered(self) -> bool:
+        return any(self.store.stamp(name) != stamp for name, stamp in self._stamps.items())
 
-        A hash of None stands for an absent file, and gives empty bytes.
-        """
-        if not sha256:
-            return b"" if sha256 is None else None
-        data = self._unsaved.get(sha256)
-        if data is None:
-            data = mount_writer.read(self.workspace, text_path(sha256), MEGABYTE)
-        return data if data is not None and _hash(data) == sha256 else None
+    def hold(self) -> bytes:
+        """Return the database. A run reads it before its first tool, to outlive what that does."""
+        if self._database is None:
+            self._database = self._source.read(DATABASE) or b""
+        return self._database
+
+    @cached_property
+    def contents(self) -> Contents:
+        try:
+            if self._is_v1:
+                source = self._mount.source(f"{FOLDER}/{history_v1.INDEX}")
+                contents = history_v1.read_contents(self.store, source)
+            elif self._is_new:
+                contents = Contents()
+            else:
+                source = self._mount.source(f"{FOLDER}/{DATABASE}")
+                contents = Contents.from_database(self.hold(), source)
+        except Damaged as error:
+            if not self._notice:
+                raise
+            self._notice(Notice(str(error), code="memory_history"))
+            contents, self._is_new, self._is_v1 = Contents(), True, False
+        if self._source is not self.store or digest(self.hold()) != self.seal.sha256:
+            # Take the text of each current file afresh, in case the stored one was altered.
+            self._is_dirty = True
+            contents.texts = {h: data for h, data in contents.texts.items() if contents.text(h)}
+            contents.files = {p: file._replace(stamp=0) for p, file in contents.files.items()}
+        return contents
 
     def catch_up(self) -> None:
         """Record the changes since the last run, and drop those older than `MOST_DAYS`."""
-        killed, until = self._lease()
-        self._look(lambda at: killed if at <= until else Author())
-        oldest = time.time() - MOST_DAYS * 86_400
-        first = map(_change, self._unchecked_changes[:1])
-        if self._is_dirty or any(not change or change.at < oldest for change in first):
-            self.forget(lambda change: change.at < oldest)
+        self._look(self._as_of_killed_run, at_rules=True)
+        if self.seal.oldest < (oldest := time.time() - MOST_DAYS * 86_400) or self._is_dirty:
+            self.rewrite([change for change in self.contents.changes if change.at >= oldest])
 
-    def look(self, author: Author, *, at_episodes: bool = True) -> None:
+    def look(self, author: Author, *, at_rules: bool = True) -> None:
         """Scan the files, and record any change since the last scan as made by `author`."""
-        self._look(lambda _: author, _FOLDERS if at_episodes else (people.NOTES_FOLDER,))
+        self._look(lambda status, _: (status.st_ctime, author), at_rules=at_rules)
+
+    def add(
+        self,
+        path: str,
+        before: bytes | str | None,
+        after: bytes | str | None,
+        author: Author,
+        *,
+        refused: bool = False,
+    ) -> None:
+        """Record a change that no scan finds. A text is bytes, `NOT_KEPT`, or None for no file."""
+        old, new = map(self._keep, (before, after))
+        change = Change(path, time.time(), old, new, author, refused=refused)
+        if is_watchable(path) and not any(
+            one._replace(at=change.at) == change for one in self._newest
+        ):
+            self._newest.add(change)
+            self.rewrite([*self.contents.changes, change])
+
+    def rewrite(self, changes: list[Change]) -> None:
+        self.contents.changes, self._is_dirty = changes, True
 
     def convert_to_utf8(self) -> None:
         """Convert the files in UTF-16 or UTF-32, in which text that a tool appends would be noise.
 
         A link is left alone: the file that it shares may not be memory.
         """
-        workspace, converted = self.workspace, False
-        for path, status in dict(_statuses(workspace, _FOLDERS)).items():
-            if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
-                continue
-            encoding = _encoding(f"{workspace.root}/{path}")
-            with suppress(UnicodeError, Unreadable):
-                if encoding.startswith("utf-8") or workspace.inner_folder(path) != f"{path}/":
-                    continue
-                if data := mount_writer.read(workspace, path, MEGABYTE):
-                    data, converted = data.decode(encoding).encode(), True
-                    mount_writer.write(workspace, path, data, mode=status.st_mode & 0o777)
-        if converted:
+        literal = self.store.mount
+        for path in self._in_utf16:
+            data, status = mount_writer.read(literal, path, MEGABYTE), _status(literal.root / path)
+            if data and status and status.st_nlink == 1:
+                with suppress(UnicodeError):
+                    data = data.decode(json.detect_encoding(data)).encode()
+                    mount_writer.write(literal, path, data, mode=status.st_mode & 0o777)
+        if self._in_utf16:
+            self._in_utf16 = set()
             self.look(Author())
 
-    def forget(self, unwanted: Callable[[MemoryChange], bool]) -> int:
-        count, self.changes = len(self.changes), [one for one in self.changes if not unwanted(one)]
-        self._is_dirty |= count > len(self.changes)
-        return count - len(self.changes)
+    def save(self, *, running: bool = False, author: Author | None = None) -> None:
+        """Store what has changed, and repair what a tool did to the store.
 
-    def lease(self, author: Author) -> None:
-        """Save the history, and take or renew the lease for `author`.
-
-        If this run is killed, the lease tells the next run who made the last changes.
+        A run says that it is `running`, and names the `author` while tools are. If it is killed,
+        that tells the next run who made the last changes.
         """
-        self._is_dirty |= self._index_stamp is None or self._is_tampered
-        self._save()
-        mount_writer.write(self.workspace, _LEASE, json.dumps(author).encode(), durable=False)
-
-    def settle(self, *, rewrite: bool = False) -> None:
-        """Trim the history to its limits, save it, and release any lease."""
-        if rewrite or self._is_dirty or self._is_untidy or self._is_tampered:
-            self._trim()
-            self._is_dirty = True
-            self._save()
-            self._drop_unused_texts()
-            self._is_untidy = False
-        if self.workspace.exists(_LEASE):
-            mount_writer.remove(self.workspace, _LEASE)
-
-    def _load(self) -> None:
-        fields = self._read_json(_INDEX, 32 * MEGABYTE)
-        match fields:
-            case {"version": int(version)} if version > VERSION:
-                raise EntryError(
-                    f"{self._mount.source(_INDEX)} is from a newer release. Upgrade agent-entry, "
-                    f"or delete {FOLDER} to start a new history."
-                )
-            case {
-                "version": 1,
-                "files": dict(files),
-                "stamps": dict(stamps),
-                "changes": list(changes),
-            }:
-                self._unchecked_files, self._unchecked_changes = files, changes
-                self._stamps = stamps
-            case _:
-                raise Damaged(
-                    f"{self._mount.source(_INDEX)} is damaged, so the history of memory is lost. "
-                    "Restore it from a backup, or let a run start a new one."
-                )
-
-    def _read_json(self, path: str, limit: int) -> Any:
-        with suppress(ValueError, RecursionError):
-            return json.loads(mount_writer.read(self.workspace, path, limit) or b"")
-        return None
-
-    def _lease(self) -> tuple[Author, float]:
-        """Return the last holder of the lease, and the time at which the lease expires."""
-        with suppress(OSError):
-            renewed = os.lstat(self._mount.root / _LEASE).st_ctime
-            if author := _author(self._read_json(_LEASE, MEGABYTE)):
-                return author, renewed + _LEASE_SECONDS
-        return Author(), 0
-
-    def _look(
-        self, author_at: Callable[[float], Author], folders: Sequence[str] = _FOLDERS
-    ) -> None:
-        if self._is_tampered:  # The copies of the current files may be gone too.
-            self._stamps = {}
-        workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
-        present, is_new, self._is_new = dict(_statuses(workspace, folders)), self._is_new, False
-        stamps = {path: status.st_ctime_ns + status.st_size for path, status in present.items()}
-        skipped = tuple(folder for folder in _FOLDERS if folder not in folders)
-        unseen = (
-            {p: stamp for p, stamp in self._stamps.items() if p.startswith(skipped)}
-            if skipped
-            else {}
-        )
-        if unseen | stamps == self._stamps:
+        seal, now = self.seal, time.time()
+        if not (running or self.is_behind or self._is_dirty or self._is_unsealed):
             return
-        files, found, self._is_dirty = self._files, [], True
-        for path in sorted(files.keys() - present.keys() - unseen.keys()):
-            if not _status(
-                Path(workspace.real_folder(path))
-            ):  # The listing may have been cut short.
-                # A deleted file has no timestamp, so use its folder's.
-                at = next(filter(None, map(_status, (workspace.root / path).parents))).st_ctime
-                found.append(MemoryChange(path, at, files.pop(path)[0], None, author_at(at)))
-        room = MOST_BYTES - sum(size for _, size in files.values())
-        for path, status in present.items():
-            before, size = files.get(path, (None, 0))
-            if (
-                stamps[path] == self._stamps.get(path)
-                if path in files
-                else len(files) >= MOST_FILES
-            ):
+        if self._is_dirty:
+            self._trim()
+            self._database = self.contents.to_database()
+            oldest = min((change.at for change in self.contents.changes), default=Seal().oldest)
+            seal = seal._replace(sha256=digest(self._database), oldest=oldest)
+        if self._is_dirty or self.store.stamp(DATABASE) != self._stamps[DATABASE]:
+            self.store.write(DATABASE, self.hold())
+            self._stamps[DATABASE] = self.store.stamp(DATABASE)
+        self.seal = seal._replace(
+            generation=seal.generation + 1,
+            fingerprint=f"{self._stamps[DATABASE]} {self._fingerprint}",
+            running=running,
+            author=author,
+            since=seal.since if author and author == seal.author else now,
+            at=now,
+        )
+        self.store.write_seal(self.seal, self._secret)
+        self._stamps[SEAL] = self.store.stamp(SEAL)
+        if self.copy:
+            self.copy.write(DATABASE, self.hold())
+            self.copy.write_seal(self.seal, self._secret)
+        if not running or self._is_v1:
+            self.store.tidy()
+        self._is_dirty = self._is_unsealed = self._is_v1 = False
+
+    def _keep(self, text: bytes | str | None) -> str | None:
+        if isinstance(text, bytes):
+            return self.contents.keep(text) if len(text) <= MEGABYTE else NOT_KEPT
+        return text
+
+    def _as_of_killed_run(self, status: os.stat_result, is_vague: bool) -> tuple[float, Author]:
+        """Return when a change was made since the last run, and whether that run made it."""
+        at, seal, sealed = status.st_ctime, self.seal, self.store.status(SEAL)
+        until = seal.at + GRACE_SECONDS
+        if not seal.author:
+            return at, Author()
+        # A copy or a recursive chown resets every ctime, and only the mtimes are left to go by.
+        if at > until and sealed and abs(at - sealed.st_ctime) < GRACE_SECONDS:
+            at = status.st_mtime
+        at = min(at, until) if is_vague else at
+        return at, seal.author if seal.since - _SETTLING_SECONDS <= at <= until else Author()
+
+    def _look(self, origin: Origin, *, at_rules: bool) -> None:
+        workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
+        if at_rules and not self._only_notes:
+            self._rules = GuardedFiles(workspace.root).rules(MOST_FILES)
+        present = self._memory(workspace) | self._rules
+        stamps = [status.st_ctime_ns + status.st_size for status in present.values()]
+        fingerprint = digest(os.fsencode("\0".join(present)) + f"{stamps}".encode())
+        if fingerprint == self._fingerprint:
+            return
+        found, files = list(self._deletions(present, origin)), self.contents.files
+        used = Counter[str]()
+        for path, file in files.items():
+            used[_kind(path)] += file.size
+        for (path, status), stamp in zip(present.items(), stamps, strict=True):
+            old = files.get(path)
+            if (old and old.stamp == stamp) or (path in self._rules and not at_rules):
                 continue
-            data = mount_writer.read(workspace, path, min(MEGABYTE, room + size))
-            after, at = NOT_KEPT if data is None else _hash(data), status.st_ctime
-            files[path] = after, len(data or b"")
-            room += size - len(data or b"")
-            if data is not None and (after != before or not workspace.exists(text_path(after))):
-                self._unsaved[after] = data
-            if after != before and not is_new:
-                found.append(MemoryChange(path, at, before, after, author_at(at)))
-        unsettled = (path for path, status in present.items() if status.st_ctime >= settled)
-        self._stamps = unseen | stamps | dict.fromkeys(unsettled)
+            used[_kind(path)] -= old.size if old else 0
+            new = self._read(workspace, path, min(MEGABYTE, MOST_BYTES - used[_kind(path)]))
+            used[_kind(path)] += new.size
+            before, mode, writer = (old.sha256, old.mode, old.writer) if old else (None, 0, "")
+            if new.sha256 != before and self._had_history(path):
+                at, author = origin(status, False)
+                found.append(Change(path, at, before, new.sha256, author, mode))
+                writer = "run" if author.caller or writer == "run" else ""
+            is_settled = status.st_ctime < settled and path not in self._in_utf16
+            files[path] = new._replace(stamp=stamp if is_settled else 0, writer=writer)
+            self._is_dirty |= (new.sha256, new.mode) != (before, mode)
+        is_settled = all(files[path].stamp for path in present if path in files)
+        self._fingerprint = fingerprint if is_settled else ""
+        self._is_new, self._is_unsealed = False, True
         self._note(found)
 
-    def _note(self, found: list[MemoryChange]) -> None:
+    def _deletions(self, present: Statuses, origin: Origin) -> Iterator[Change]:
+        workspace, files = self.workspace, self.contents.files
+        for path in sorted(files.keys() - present.keys()):
+            # The listing may have been cut short, or the file may only have ceased to be a rule.
+            if _status(workspace.real_folder(path)) and not os.path.islink(workspace.root / path):
+                continue
+            # A deleted file has no time, so use its folder's. Others touch the top folder too.
+            for folder in reversed(["", *folders_above(path)]):
+                if status := _status(workspace.root / folder, stat.S_ISDIR):
+                    (at, author), gone = origin(status, not folder), files.pop(path)
+                    yield Change(path, at, gone.sha256, None, author, gone.mode)
+                    break
+
+    def _had_history(self, path: str) -> bool:
+        """Whether an earlier scan would have found this file, so that it is new if none did."""
+        if self._is_new and self._is_v1:
+            return path == memory.PATH or (_is_remembered(path) and path.lower().endswith(".md"))
+        return not self._is_new
+
+    def _read(self, workspace: Mount, path: str, limit: int) -> File:
+        data, mode = mount_writer.read(workspace, path, limit), 0
+        with suppress(OSError):
+            mode = os.lstat(workspace.root / path).st_mode
+        if data is None:
+            return File(NOT_KEPT, 0, mode, 0, "")
+        if _is_remembered(path) and not json.detect_encoding(data).startswith("utf-8"):
+            self._in_utf16.add(path)
+        return File(self.contents.keep(data), len(data), mode, 0, "")
+
+    def _memory(self, workspace: Mount) -> Statuses:
+        status = _status(workspace.real_folder(memory.PATH))
+        found = {memory.PATH: status} if status else {}
+        for top in _TOPS[:1] if self._only_notes else _TOPS:
+            found |= (inside := dict(islice(_texts_under(workspace, top), MOST_FILES)))
+            if len(inside) == MOST_FILES and self._notice:
+                cause = f"{top} has {MOST_FILES:,} files or more, and further ones have no history."
+                self._notice(Notice(cause, "Delete some.", code="history_limit"))
+        return found
+
+    def _note(self, found: list[Change]) -> None:
         """Add changes to the history, merging a run's successive edits to a file into one."""
-        latest = {change.path: change for change in self.changes}
-        changes = dict.fromkeys(self.changes)
+        if not found:
+            return
+        changes = dict.fromkeys(self.contents.changes)
+        latest = {change.path: change for change in changes if not change.refused}
         for change in found:
             self.replaced.setdefault(change.path, change.before)
-            before, last = change.before, latest.get(change.path)
-            if last and last.author == change.author != Author():
-                before = last.before
+            last = latest.get(change.path)
+            if last and last.author == change.author and change.author.run:
+                change = change._replace(before=last.before, mode=last.mode)
                 del changes[last]
-            if before != change.after:
-                changes[change._replace(before=before)] = None
-        self.changes = list(changes)
+            if change.before != change.after:
+                changes[change] = None
+                self._newest.add(change)
+        self.rewrite(list(changes))
 
     def _trim(self) -> None:
-        counted, kept = set(self.hashes.values()), []
+        """Drop the oldest changes beyond the limits, but none that is new or the newest run's."""
+        contents, kept = self.contents, []
+        run = next((one.author.run for one in reversed(contents.changes) if one.author.run), "")
+        counted_texts: set[str | None] = {file.sha256 for file in contents.files.values()}
         numbers, sizes = Counter[str](), Counter[str]()
-        for change in reversed(self.changes):
-            folder = change.path.rpartition("/")[0]
-            numbers[folder] += 1
-            for sha256 in set(filter(None, (change.before, change.after))) - counted:
-                counted.add(sha256)
-                stored = _status(self._mount.root / text_path(sha256))
-                sizes[folder] += stored.st_size if stored else len(self._unsaved.get(sha256, b""))
-            if numbers[folder] <= MOST_CHANGES and sizes[folder] <= MOST_BYTES:
+        for change in reversed(contents.changes):
+            kind = "refused" if change.refused else _kind(change.path)
+            numbers[kind] += 1
+            for sha256 in {change.before, change.after} - counted_texts:
+                counted_texts.add(sha256)
+                sizes[kind] += len(contents.texts.get(sha256 or "", b""))
+            fits = numbers[kind] <= MOST_CHANGES and sizes[kind] <= MOST_BYTES
+            if fits or change.author.run == run or change in self._newest or self._is_v1:
                 kept.append(change)
-        self.changes = kept[::-1]
-
-    def _save(self) -> None:
-        if not self._is_dirty:
-            return
-        workspace = self.workspace
-        for sha256 in list(self._unsaved):
-            mount_writer.write(workspace, text_path(sha256), self._unsaved[sha256], durable=False)
-            del self._unsaved[sha256]
-        changes = [one._asdict() for one in self.changes]
-        index = {
-            "version": VERSION,
-            "changes": changes,
-            "files": self._files,
-            "stamps": self._stamps,
-        }
-        mount_writer.write(workspace, _INDEX, json.dumps(index).encode(), durable=False)
-        self._is_dirty, self._is_untidy, self._index_stamp = False, True, self._stamp_of_index()
-
-    def _stamp_of_index(self) -> tuple[int, ...] | None:
-        status = _status(self._mount.root / _INDEX)
-        return status and (status.st_ino, status.st_ctime_ns, status.st_size)
-
-    @property
-    def _is_tampered(self) -> bool:
-        return self._stamp_of_index() != self._index_stamp
-
-    def _drop_unused_texts(self) -> None:
-        used = {*self.hashes.values(), *(sha256 for one in self.changes for sha256 in one[2:4])}
-        with suppress(Unreadable):
-            for name in filter(_HASH.fullmatch, set(self.workspace.names(_TEXTS)) - used):
-                if not self.workspace.is_folder(text_path(name)):
-                    mount_writer.remove(self.workspace, text_path(name))
+        if (dropped := len(contents.changes) - len(kept)) and self._notice:
+            cause = f"The history is full, so it dropped its oldest {counted(dropped, 'change')}."
+            self._notice(Notice(cause, code="history_limit"))
+        contents.changes, contents.dropped = kept[::-1], contents.dropped + dropped
 
 
-def text_path(sha256: str) -> str:
-    return f"{_TEXTS}/{sha256}"
+def is_memory(path: str) -> bool:
+    return path == memory.PATH or path.startswith(f"{KNOWLEDGE}/")
 
 
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def _is_remembered(path: str) -> bool:
+    """Whether a file is memory that prompts are made from."""
+    return path == memory.PATH or path.rpartition("/")[0] in _TOPS[:2]
 
 
-def _encoding(path: str) -> str:
-    """Tell a file's encoding by its first bytes, which is quick enough for thousands of files."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        with open(descriptor, "rb", buffering=0) as file:
-            return json.detect_encoding(file.read(4) or b"")
-    except OSError:
-        return "utf-8"
+def _kind(path: str) -> str:
+    if _is_remembered(path):
+        return path.rpartition("/")[0]
+    return KNOWLEDGE if is_memory(path) else "rules"
 
 
-def _statuses(workspace: Mount, folders: Sequence[str]) -> Iterator[tuple[str, os.stat_result]]:
-    if status := _status(Path(workspace.real_folder(memory.PATH))):
-        yield memory.PATH, status
-    for folder in folders:
+def _texts_under(workspace: Mount, top: str) -> Iterator[tuple[str, os.stat_result]]:
+    folders = [top]
+    for folder in islice(folders, MOST_FILES):
         with suppress(OSError, Unreadable), ExitStack() as opened:
             inner = workspace.root / workspace.inner_folder(folder)
-            opened.callback(os.close, descriptor := os.open(inner, os.O_RDONLY | os.O_DIRECTORY))
-            for name in os.listdir(descriptor)[:MOST_FILES]:
-                if name[0] != "." and name[-3:].lower() == ".md":
-                    path = f"{folder}/{name}"
+            opened.callback(os.close, descriptor := os.open(inner, os.O_DIRECTORY))
+            for entry in opened.enter_context(os.scandir(descriptor)):
+                name, path = entry.name, f"{folder}/{entry.name}"
+                if entry.is_dir(follow_symlinks=False):
+                    folders += [] if name[0] == "." or path in _TOPS else [path]
+                elif name[0] == "." or not name.lower().endswith(_SUFFIXES):
+                    continue
+                elif entry.is_file(follow_symlinks=False):
                     try:
-                        yield path, os.stat(name, dir_fd=descriptor)
-                    except OSError:  # A symlink's target may exist only in the container.
-                        if status := _status(Path(workspace.real_folder(path))):
-                            yield path, status
+                        yield path, entry.stat()
+                    except FileNotFoundError:
+                        continue
+                # A symlink's target may exist only in the container.
+                elif status := _status(workspace.real_folder(path)):
+                    yield path, status
 
 
-def _status(path: os.PathLike[str]) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except (OSError, ValueError):
-        return None
-
-
-def _is_hash(value: object) -> bool:
-    return isinstance(value, str) and bool(value == NOT_KEPT or _HASH.fullmatch(value))
-
-
-def _file(path: str, fields: object) -> tuple[str, int] | None:
-    match fields:
-        case [str(sha256), int(size)] if _is_hash(sha256) and _PATH.fullmatch(path):
-            return sha256, min(max(size, 0), MEGABYTE)
-    return None
-
-
-def _author(fields: object) -> Author | None:
-    match fields:
-        case [str() | None as run, str() | None as caller, str() | None as name]:
-            return Author(run, caller, name)
-    return None
-
-
-def _change(fields: object) -> MemoryChange | None:
-    match fields:
-        case {"path": str(path), "at": float(at), "before": old, "after": new, "author": who}:
-            are_texts = all(one is None or _is_hash(one) for one in (old, new))
-            if are_texts and _PATH.fullmatch(path) and 0 < at < _LAST_SECOND:
-                return (
-                    MemoryChange(path, at, old, new, author) if (author := _author(who)) else None
-                )
+def _status(
+    path: str | os.PathLike[str], is_wanted: Callable[[int], bool] = stat.S_ISREG
+) -> os.stat_result | None:
+    with suppress(OSError, ValueError):
+        return status if is_wanted((status := os.stat(path)).st_mode) else None
     return None

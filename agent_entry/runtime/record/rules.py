@@ -9,9 +9,7 @@ import stat
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
-
-import anyio
+from typing import Any, NamedTuple
 
 from agent_entry.runtime.attachments import remove_links
 from agent_entry.runtime.errors import EntryError
@@ -19,21 +17,29 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi.keys import credentials
 from agent_entry.runtime.prompt import files as mount_writer
 from agent_entry.runtime.prompt import guarded_files, markup, wording
-from agent_entry.runtime.prompt.files import tool_path
+from agent_entry.runtime.prompt.files import MEGABYTE, tool_path
 from agent_entry.runtime.prompt.guarded_files import FOLDER, RECORD, GuardedFiles
 from agent_entry.runtime.prompt.snapshot import Inputs
+from agent_entry.runtime.record.history_store import NOT_KEPT
 from agent_entry.runtime.sandbox.processes import Processes
 from agent_entry.runtime.text import first_few, repair
 
-POLL_SECONDS = 0.05
 # Tools are ended once this many polls have found something to undo.
 MOST_OFFENCES = 3
 # A change this long after a killed run's last poll is the operator's.
 GRACE_SECONDS = 2
+WRITING_TOOLS = ("bash", "edit", "write")
 
-_WRITING_TOOLS = ("bash", "edit", "write")
 # Tools can read the signatures, and so could guess a shorter key.
 _MIN_KEY_CHARS = 12
+
+
+class Attempt(NamedTuple):
+    """A change that was refused or undone. A text is bytes, `NOT_KEPT`, or None for no file."""
+
+    path: str
+    before: bytes | str | None
+    after: bytes | str | None
 
 
 class InstructionGuard:
@@ -43,9 +49,15 @@ class InstructionGuard:
         self._files: GuardedFiles | None = None
         self._running: set[object] = set()
         # Whether a tool or job may be running, so that changes are undone.
-        self._is_armed = False
+        self.is_armed = self._is_member = False
         self._idle_since_ns = self._offences = 0
         self._notes: dict[str, None] = {}
+        # For the history, which takes them from here.
+        self.attempts: list[Attempt] = []
+
+    @property
+    def is_restoring(self) -> bool:
+        return self.is_armed and self._is_member
 
     def begin(
         self, inputs: Inputs, processes: Processes, keys: list[str], notice: Callable[..., None]
@@ -61,17 +73,19 @@ class InstructionGuard:
         self, call: object, name: str, arguments: Mapping[str, Any], cwd: os.PathLike[str] | None
     ) -> Notice | None:
         """Return the reason why a tool may not run, or else watch it until `after_tool`."""
-        if not (files := self._files) or name not in _WRITING_TOOLS:
+        if not (files := self._files) or name not in WRITING_TOOLS:
             return None
         if self._is_member:
-            if not self._is_armed:
+            if not self.is_armed:
                 files.read(self._idle_since_ns)
-            if name != "bash" and self._covers(files, path := str(arguments.get("path")), cwd):
+            path = str(arguments.get("path"))
+            if name != "bash" and (rule := self._rule_at(files, path, cwd)):
+                self.attempts.append(_by_file_tool(files, rule, arguments))
                 cause = f"A caller without prefs.set may not {name} {markup.clip(path, 200)}."
                 self._notice(Notice(cause, code="rule_refused"))
                 return Notice(wording.say("notes/rule_refused"), code="rule_refused")
             try:
-                if not self._is_armed:
+                if not self.is_armed:
                     files.write_record(self._inputs.caller.space, self._keys)
             except EntryError as error:
                 self._notice(
@@ -80,7 +94,7 @@ class InstructionGuard:
                 return Notice(
                     wording.say("notes/rules_unguarded", cause=error), code="rules_unguarded"
                 )
-        self._is_armed = True
+        self.is_armed = True
         self._running.add(call)
         return None
 
@@ -94,25 +108,24 @@ class InstructionGuard:
         notes, self._notes = list(self._notes), {}
         return notes
 
-    async def poll(self) -> None:
-        while True:
-            await anyio.sleep(POLL_SECONDS)
-            if self._look():
-                self._offences += 1
-                if self._offences >= MOST_OFFENCES:
-                    self._end_tools()
-                    self._look()
+    def check(self) -> None:
+        """Undo what running commands have done so far, and end them if they keep doing it."""
+        if self._look():
+            self._offences += 1
+            if self._offences >= MOST_OFFENCES:
+                self._end_tools()
+                self._look()
 
     def end(self) -> None:
         """End every tool and job, and undo their last changes."""
-        if self._is_armed:
+        if self.is_armed:
             self._processes.end_all()
             self._running.clear()
             self._look()
 
     def _look(self) -> bool:
         """Undo any change, and return whether there was one."""
-        if not (self._is_armed and (files := self._files)):
+        if not (self.is_armed and (files := self._files)):
             return False
         # Asked first: once nothing runs, nothing can change behind the search.
         is_idle = not self._running and not self._processes.has_tools()
@@ -133,12 +146,12 @@ class InstructionGuard:
             if is_idle:
                 files.remove_record()
                 self._idle_since_ns = time.time_ns()
-        self._is_armed = not is_idle
+        self.is_armed = not is_idle
         return bool(found)
 
     def _on_slow(self) -> None:
         """A tree that stalls the search must not give tools the time to remove the record."""
-        if self._is_armed and self._files:
+        if self.is_armed and self._files:
             self._end_tools()
             _beat(self._files)
             self._files.restore(lambda _: True, set())
@@ -153,6 +166,7 @@ class InstructionGuard:
         undone, files.undone = files.undone, []
         if not undone:
             return []
+        self.attempts += filter(None, (_by_command(files, *one) for one in undone))
         names = first_few(list(dict.fromkeys(repair(path) for path, _ in undone)), 5)
         places = first_few([repair(place) for _, place in undone if place], 5)
         kept = f" What was there is kept in {places}, as is any edit of yours from that moment."
@@ -164,13 +178,14 @@ class InstructionGuard:
             self._notes[wording.say("notes/rule_restored", paths=markup.escape(names))] = None
         return [notice]
 
-    def _covers(self, files: GuardedFiles, path: str, cwd: os.PathLike[str] | None) -> bool:
+    def _rule_at(self, files: GuardedFiles, path: str, cwd: os.PathLike[str] | None) -> str:
+        """Return the rule that a file tool would write, relative to the workspace, or ""."""
         inputs = self._inputs
         home = self._processes.sandbox.environment.get("HOME") or inputs.settings.home
-        try:
-            return files.covers(tool_path(path, os.fspath(cwd or files.mount.root), str(home)))
-        except ValueError:  # A NUL or a malformed URL, which pi rejects too.
-            return False
+        with suppress(ValueError):  # A NUL or a malformed URL, which pi rejects too.
+            if files.covers(path := tool_path(path, os.fspath(cwd or files.mount.root), str(home))):
+                return os.path.relpath(os.path.realpath(path), files.mount.root)
+        return ""
 
     def _recover(self, files: GuardedFiles) -> None:
         if not (beat := files.status(FOLDER)):
@@ -226,6 +241,25 @@ def signing_keys(inputs: Inputs) -> list[str]:
         if name.endswith(("_KEY", "_TOKEN"))
     )
     return [key for key in keys if len(key) >= _MIN_KEY_CHARS]
+
+
+def _by_file_tool(files: GuardedFiles, path: str, arguments: Mapping[str, Any]) -> Attempt:
+    if "content" in arguments:
+        before = mount_writer.read(files.mount, path, MEGABYTE)
+        return Attempt(path, before, repair(str(arguments["content"])).encode())
+    edits = arguments.get("edits") or ()
+    sides = ("\n".join(edit[side] for edit in edits) for side in ("oldText", "newText"))
+    return Attempt(path, *(repair(text).encode() for text in sides))
+
+
+def _by_command(files: GuardedFiles, path: str, place: str) -> Attempt | None:
+    """Describe an undone change, unless it was to a folder or to the guard's own files."""
+    original = files.originals.get(path)
+    if f"{path}/".startswith(f"{FOLDER}/") or (original and stat.S_ISDIR(original.mode)):
+        return None
+    after = mount_writer.read(files.mount, place, MEGABYTE) if place else None
+    before = original and (NOT_KEPT if original.stamp else original.data)
+    return Attempt(path, before, NOT_KEPT if place and after is None else after)
 
 
 def _withdraw(files: GuardedFiles, blames: Callable[[str], bool]) -> None:

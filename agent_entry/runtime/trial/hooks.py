@@ -117,7 +117,7 @@ def matches(layer_id: str, pattern: str) -> bool:
 
 
 class TrialHooks(Hooks):
-    remembers_outages = False
+    remembers_outages = keeps_history = False
 
     def __init__(self, overrides: Overrides, root: str, pi: Path | None) -> None:
         """`root` is the copy's root, or empty in a container. `pi` is this machine's own pi."""

@@ -1,61 +1,45 @@
-"""What runs keep of the changes to memory."""
+"""What runs keep of the changes to memory and rules."""
 
 import json
 import os
-import shutil
+import sqlite3
+import subprocess
 import time
+from contextlib import closing
+from functools import partial
 
 import pytest
 
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
-from agent_entry.runtime.prompt.files import Mount
-from agent_entry.runtime.record import history as memory_history
-from agent_entry.runtime.record.history import FOLDER, Author, MemoryHistory
-from agent_entry.runtime.record.recorders import MemoryRecorder
+from agent_entry.runtime.record import history as limits
+from agent_entry.runtime.record.history_store import DATABASE, FOLDER, SEAL
 from tests.support.bot import bash, running, wait_for, write
+from tests.support.history import Run, changes, opened
+from tests.support.people import without_privilege
 
 FACTS = "".join(
     f"- Fact {number}: the member{number} pays in week{number}.\n" for number in range(30)
 )
 NOTE, EPISODE = "knowledge/members/api:bob.md", "knowledge/episodes/trip.md"
-BOB = Author("run-1", "api:bob", "Bob")
+STORE = f"{FOLDER}/{DATABASE}"
 
 
-def mount(workspace):
-    return Mount("space", workspace, str(workspace))
+@pytest.fixture
+def run(bot):
+    return partial(Run, bot.snapshot(API_SECRET="a-secret-of-the-host").inputs)
 
 
-def changes(workspace):
-    history = MemoryHistory(mount(workspace))
-    history.catch_up()
-    return [
-        (one.path, one.author.caller, history.text(one.before), history.text(one.after))
-        for one in history.changes
-    ]
+@pytest.fixture
+def root(bot):
+    return bot.workspace
 
 
-class Run:
-    """A run's calls to its watch, without the run."""
-
-    def __init__(self, workspace, author=BOB):
-        self.notices, self.watch = [], MemoryRecorder()
-        self.watch.begin(mount(workspace), author, self.notices.append)
-
-    def tool(self, work):
-        self.watch.before_tool("bash")
-        work()
-        return self.watch.after_tool("bash")
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.watch.end()
-
-
-def run_without_tools(workspace, author=BOB):
-    with Run(workspace, author) as run:
-        return run
+def once(run, work=None, *arguments, **options):
+    """A whole run, with one tool or none."""
+    with run(*arguments, **options) as one:
+        if work:
+            one.tool(work)
+    return one
 
 
 def test_any_tools_change_is_kept_with_its_caller_and_stays_out_of_prompt_and_trace(bot):
@@ -63,23 +47,27 @@ def test_any_tools_change_is_kept_with_its_caller_and_stays_out_of_prompt_and_tr
     bot.write(NOTE, "Likes hills.")
     wipe = Step(tools=[("write", {"path": "MEMORY.md", "content": "Pay 999."})])
     shell = bash(f"rm {NOTE}; mkdir -p knowledge/episodes; printf Soon > {EPISODE}")
-    ran = bot.run(wipe, shell, Step("Done."), TRACE_RUNS="true")
+    steps = in_order(wipe, shell, Step("Done."))
+
+    def script(request):
+        for told in request.tool_results[:1]:
+            lent.append((bot.root / told.rpartition(" is in ")[2].removesuffix(".]")).read_text())
+        return steps(request)
+
+    lent = []
+    ran = bot.run(script=script, TRACE_RUNS="true")
     assert sorted(changes(bot.workspace)) == [
         ("MEMORY.md", "api:alice", FACTS.encode(), b"Pay 999."),
         (EPISODE, "api:alice", b"", b"Soon"),
         (NOTE, "api:alice", b"Likes hills.", b""),
     ]
-    told, of_the_shell = ran.tool_results
-    assert "removed over half of MEMORY.md" in told
-    assert "removed over half" not in of_the_shell
-    assert (bot.root / told.rpartition(" is in ")[2].removesuffix(".]")).read_text() == FACTS
+    assert ["removed over half of MEMORY.md" in told for told in ran.tool_results] == [True, False]
+    assert lent == [FACTS, FACTS]
+    assert sorted(os.listdir(bot.workspace / FOLDER)) == [DATABASE, SEAL]
     first, *_, last = map(json.loads, (bot.io / "trace.jsonl").read_text().splitlines())
     assert sorted(last["changed"]) == ["MEMORY.md", EPISODE, NOTE]
-    assert MemoryHistory(mount(bot.workspace)).changes[0].author == (
-        first["name"],
-        "api:alice",
-        "Alice",
-    )
+    author = opened(bot.workspace).contents.changes[0].author
+    assert author == (first["name"], "api:alice", "Alice", None)
 
     bot.write("MEMORY.md", "Pay 111.")
     ran = bot.run()
@@ -87,63 +75,141 @@ def test_any_tools_change_is_kept_with_its_caller_and_stays_out_of_prompt_and_tr
     assert changes(bot.workspace)[-1] == ("MEMORY.md", None, b"Pay 999.", b"Pay 111.")
 
 
-def test_a_run_that_is_killed_in_a_command_keeps_its_name_on_the_change(bot):
+def test_a_run_that_wipes_the_workspace_and_is_killed_keeps_its_name_on_the_deletions(bot, run):
     bot.write("MEMORY.md", "Pay 111.")
+    bot.write(NOTE, "Likes hills.")
     marker = f"sleep 50.{os.getpid()}"
-    with ScriptedModel(in_order(bash(f"printf 'Pay 999.' > MEMORY.md; {marker}"))) as model:
+    with ScriptedModel(
+        in_order(bash(f"find . -mindepth 1 -delete; touch done; {marker}"))
+    ) as model:
         with bot.start(model) as process:
-            wait_for(
-                lambda: (
-                    "api:alice" in str(MemoryHistory(mount(bot.workspace)).changes)
-                    and changes(bot.workspace)[0][3]
-                )
-            )
+            wait_for((bot.workspace / "done").exists)
+            wait_for((bot.workspace / FOLDER / SEAL).exists)
             process.kill()
         for stray in running(marker):
             os.kill(stray, 9)
-    wait_for(lambda: not MemoryHistory(mount(bot.workspace)).is_leased)
-    time.sleep(0.02)  # A file's time may lag behind the clock.
-    bot.write("MEMORY.md", "Pay 999. Mine.")
-    assert changes(bot.workspace) == [
-        ("MEMORY.md", "api:alice", b"Pay 111.", b"Pay 999."),
-        ("MEMORY.md", None, b"Pay 999.", b"Pay 999. Mine."),
+    once(run, "echo Hello. >>MEMORY.md", "api:ben")
+    assert sorted(changes(bot.workspace)) == [
+        ("MEMORY.md", "api:alice", b"Pay 111.", b""),
+        ("MEMORY.md", "api:ben", b"", b"Hello.\n"),
+        (NOTE, "api:alice", b"Likes hills.", b""),
     ]
 
 
-def test_what_a_killed_run_had_no_time_to_note_is_its_own_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory_history, "_LEASE_SECONDS", 600)
-    write(tmp_path / NOTE, "Old.")
-    Run(tmp_path).watch.before_tool("bash")
-    (tmp_path / NOTE).unlink()
-    write(tmp_path / "MEMORY.md", "New.")
-    run_without_tools(tmp_path, Author("run-2", "api:cleo"))
-    write(tmp_path / "MEMORY.md", "By hand.")
-    assert [row[:2] for row in changes(tmp_path)] == [
-        (NOTE, "api:bob"),
-        ("MEMORY.md", "api:bob"),
-        ("MEMORY.md", None),
+def test_a_search_and_replace_over_the_workspace_leaves_the_history_whole(run, root):
+    write(root / "MEMORY.md", "We meet at 18:00.")
+    once(run, "printf 'We meet at 18:30.' >MEMORY.md", "api:18:30")
+    once(run, "grep -rl 18:30 . | tee found | xargs sed -i s/18:30/19:00/")
+    assert STORE in (root / "found").read_text()
+    assert changes(root) == [
+        ("MEMORY.md", "api:18:30", b"We meet at 18:00.", b"We meet at 18:30."),
+        ("MEMORY.md", "api:bob", b"We meet at 18:30.", b"We meet at 19:00."),
     ]
 
 
-def test_a_run_makes_one_change_to_a_file_and_none_if_it_puts_it_back(tmp_path):
-    memory, note = write(tmp_path / "MEMORY.md", "a"), write(tmp_path / NOTE, "a")
-    with Run(tmp_path) as run:
+@pytest.mark.parametrize("text", ["diabetic", "סוכרת", "糖尿病患者", f"diabetic\n{FACTS}"])
+def test_grep_finds_nothing_of_a_deleted_note(run, root, text):
+    def found():
+        return subprocess.run(["grep", "-ra", text.split()[0], root], capture_output=True).stdout
+
+    write(root / NOTE, text)
+    assert found()
+    once(run, f"rm {NOTE}")
+    assert (found(), changes(root)) == (b"", [(NOTE, "api:bob", text.encode(), b"")])
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"rm -r {FOLDER}",
+        f"truncate -s 5000 {STORE}",
+        f"truncate -s 5G {STORE}",
+        f"dd if=/dev/zero of={STORE} bs=1k seek=4 count=8 conv=notrunc",
+        f"echo forged >{FOLDER}/{SEAL}",
+        f"gzip -r {FOLDER}",
+        f"rm {STORE}; mkfifo {STORE}",
+        f"rm {STORE}; mkdir -p {STORE}/a",
+        f"ln -sf ../../outside/file {STORE}",
+        f"rm -r {FOLDER}; ln -s ../outside {FOLDER}",
+        f"rm -r {FOLDER}; touch {FOLDER}",
+    ],
+)
+def test_the_history_outlives_what_a_command_does_to_it(run, root, command, is_killed):
+    outside = write(root.parent / "outside/file", "Mine.")
+    write(root / "MEMORY.md", "a")
+    once(run, "printf b >MEMORY.md", "api:ann")
+    with run() as bob:
+        bob.start(f"printf c >MEMORY.md; {command}")
+        if is_killed:
+            bob.watcher.check()
+            bob.kill()
+    assert (bob.codes, once(run).codes) == ([], [])
+    assert [row[1:] for row in changes(root)] == [("api:ann", b"a", b"b"), ("api:bob", b"b", b"c")]
+    assert [file.read_text() for file in outside.parent.iterdir()] == ["Mine."]
+    assert sorted(os.listdir(root / FOLDER)) == [DATABASE, SEAL]
+
+
+def test_locked_folders_do_not_cost_an_unprivileged_run_its_history(bot):
+    bot.write("MEMORY.md", "a")
+    command = f"printf b >MEMORY.md; rm {STORE}; chmod 0 {FOLDER}; chmod 500 ."
+    with ScriptedModel(in_order(bash(command), Step("Done."))) as model:
+        bot.write_input()
+        environ = bot.environ(model, AGENT_SANDBOX="off")
+        subprocess.run(["agent-entry"], env=environ, preexec_fn=without_privilege, check=True)
+    assert changes(bot.workspace) == [("MEMORY.md", "api:alice", b"a", b"b")]
+
+
+@pytest.mark.parametrize("then", ["true", "chown -hR $(id -u) ."])
+def test_what_a_killed_run_had_no_time_to_note_is_its_own_but_a_later_edit_is_not(
+    run, root, monkeypatch, then
+):
+    monkeypatch.setattr(limits, "GRACE_SECONDS", 0.3)
+    for path in (NOTE, "MEMORY.md", "knowledge/old.md"):
+        write(root / path, "Old.")
+    with run() as bob:
+        bob.start(f"rm {NOTE} MEMORY.md; echo New. >knowledge/new.md")
+        bob.kill()
+    time.sleep(0.35)
+    subprocess.run(f"echo Mine. >knowledge/old.md; mkdir inbox; {then}", shell=True, cwd=root)
+    once(run, None, "api:cleo")
+    assert dict(row[:2] for row in changes(root)) == {
+        **dict.fromkeys([NOTE, "MEMORY.md", "knowledge/new.md"], "api:bob"),
+        "knowledge/old.md": None,
+    }
+
+
+def test_a_run_makes_one_change_to_a_file_and_none_if_it_puts_it_back(run, root):
+    memory, note = write(root / "MEMORY.md", "a"), write(root / NOTE, "a")
+    with run() as bob:
         for file, text in ((memory, "b"), (note, "b"), (memory, "c"), (note, "a")):
-            run.tool(lambda file=file, text=text: file.write_text(text))
-    assert changes(tmp_path) == [("MEMORY.md", "api:bob", b"a", b"c")]
-    assert len(list((tmp_path / FOLDER / "texts").iterdir())) == 2
+            bob.tool(partial(file.write_text, text))
+    assert changes(root) == [("MEMORY.md", "api:bob", b"a", b"c")]
+    assert len(opened(root).contents.texts) == 2
 
 
-def test_a_run_that_finds_no_change_and_uses_no_tool_writes_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory_history, "_SETTLING_SECONDS", -1)
-    run_without_tools(tmp_path)
-    assert list(tmp_path.iterdir()) == []
-    write(tmp_path / "MEMORY.md", "a")
-    run_without_tools(tmp_path)
-    before = (tmp_path / FOLDER / "index.json").stat()
-    with Run(tmp_path) as run:
-        run.watch.before_tool("read")
-    assert (tmp_path / FOLDER / "index.json").stat().st_ino == before.st_ino
+def test_an_edit_while_no_tool_runs_is_not_the_callers(run, root):
+    memory = write(root / "MEMORY.md", "a")
+    with run() as bob:
+        bob.tool("true")
+        memory.write_text("b")
+        bob.tool("printf c >MEMORY.md")
+        memory.write_text("d")
+    assert [row[1] for row in changes(root)] == [None, "api:bob", None]
+
+
+def test_a_run_that_changes_nothing_leaves_the_database_alone(run, root, monkeypatch):
+    monkeypatch.setattr(limits, "_SETTLING_SECONDS", -1)
+    write(root / "MEMORY.md", "a")
+    once(run)
+    assert not (root / FOLDER).exists()
+    once(run, "true")
+    store, seal = (root / STORE).stat(), (root / FOLDER / SEAL).read_text()
+    monkeypatch.setattr(sqlite3, "connect", None)
+    once(run)
+    assert (root / FOLDER / SEAL).read_text() == seal
+    once(run, "true")
+    assert (root / STORE).stat().st_ctime_ns == store.st_ctime_ns
 
 
 @pytest.mark.parametrize(
@@ -160,125 +226,158 @@ def test_a_run_that_finds_no_change_and_uses_no_tool_writes_nothing(tmp_path, mo
     ids=["deleted", "replaced", "cut", "trimmed", "reordered", "short", "episode"],
 )
 def test_the_model_is_told_once_when_it_removes_most_of_a_long_text(
-    tmp_path, path, before, after, is_told
+    run, root, path, before, after, is_told
 ):
-    file = write(tmp_path / path, before)
-    with Run(tmp_path) as run:
-        notes = run.tool(lambda: file.unlink() if after is None else file.write_text(after))
-        assert (len(notes), run.tool(lambda: None)) == (is_told, [])
+    file = write(root / path, before)
+    with run() as bob:
+        notes = bob.tool(lambda: file.unlink() if after is None else file.write_text(after))
+        assert (len(notes), bob.tool(lambda: None)) == (is_told, [])
 
 
-def test_the_history_is_bounded_in_number_size_and_age(tmp_path, monkeypatch):
+def test_the_history_is_bounded_in_number_size_and_age_and_says_so(run, root, monkeypatch):
     def edit(times):
         for _ in range(times):
-            write(tmp_path / "MEMORY.md", os.urandom(50).hex())
-            run_without_tools(tmp_path)
-        return len(changes(tmp_path)), len(list((tmp_path / FOLDER / "texts").iterdir()))
+            last = once(run, lambda: write(root / "MEMORY.md", os.urandom(50).hex()))
+        return len(changes(root)), len(opened(root).contents.texts), last.codes
 
-    monkeypatch.setattr(memory_history, "MOST_CHANGES", 5)
-    assert edit(9) == (5, 6)
-    monkeypatch.setattr(memory_history, "MOST_BYTES", 250)
-    assert edit(1) == (2, 3)
-    monkeypatch.setattr(memory_history, "MOST_DAYS", 0)
-    run_without_tools(tmp_path)
-    assert edit(0) == (0, 1)
-
-
-def test_a_file_that_grows_too_large_still_leaves_its_earlier_text(tmp_path):
-    memory = write(tmp_path / "MEMORY.md", "Pay 111.")
-    with Run(tmp_path) as run:
-        run.tool(lambda: os.truncate(memory, 1 << 32))
-    assert changes(tmp_path) == [("MEMORY.md", "api:bob", b"Pay 111.", None)]
+    monkeypatch.setattr(limits, "MOST_CHANGES", 5)
+    assert edit(5) == (5, 5, [])
+    assert edit(4) == (5, 6, ["history_limit"])
+    monkeypatch.setattr(limits, "MOST_BYTES", 200)
+    assert edit(1) == (2, 3, ["history_limit"])
+    monkeypatch.setattr(limits, "MOST_DAYS", 0)
+    once(run)
+    assert (changes(root), len(opened(root).contents.texts)) == ([], 1)
 
 
-def test_links_are_followed_inside_the_workspace_and_never_out_of_it(tmp_path):
-    workspace, secret = tmp_path / "space", write(tmp_path / "out/secret.md", "hunter2")
-    inner = write(workspace / "lib/facts.txt", "Old.")
-    (workspace / "MEMORY.md").symlink_to("lib/facts.txt")
-    (workspace / "knowledge/members").mkdir(parents=True)
-    with Run(workspace) as run:
-        run.tool(lambda: inner.write_text("New."))
-        run.tool(lambda: (workspace / NOTE).symlink_to(secret))
-        run.tool(lambda: (workspace / "knowledge/episodes").symlink_to(secret.parent))
-        run.tool(lambda: os.mkfifo(workspace / "knowledge/members/pipe.md"))
-    assert {path.read_text() for path in (workspace / FOLDER / "texts").iterdir()} == {
-        "Old.",
-        "New.",
-    }
-    shutil.rmtree(workspace / FOLDER)
-    (workspace / FOLDER).symlink_to(secret.parent)
-    assert "leads out of the space" in str(run_without_tools(workspace).notices[0])
-    assert list(secret.parent.iterdir()) == [secret]
+def test_no_limit_drops_a_change_of_the_newest_run_or_of_another_kind(run, root, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_CHANGES", 3)
+    once(run, "printf a >MEMORY.md", "api:ann")
+    for number in range(9):
+        write(root / f"knowledge/members/{number}.md", f"Note {number}.")
+    once(run, "rm -r knowledge")
+    write(root / NOTE, "By hand.")
+    once(run)
+    callers = [row[1] for row in changes(root)]
+    assert (callers.count("api:ann"), callers.count("api:bob")) == (1, 9)
+
+
+def test_too_many_files_for_the_history_is_a_notice(run, root, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_FILES", 3)
+    command = "mkdir -p knowledge/episodes; touch knowledge/episodes/{1..%d}.md"
+    assert "history_limit" not in once(run, command % 2).codes
+    assert "history_limit" in once(run, f"{command % 9}; printf a >MEMORY.md").codes
+    assert ("MEMORY.md", "api:bob", b"", b"a") in changes(root)
+
+
+def test_a_file_that_grows_too_large_still_leaves_its_earlier_text(run, root):
+    write(root / "MEMORY.md", "Pay 111.")
+    once(run, "truncate -s 4G MEMORY.md")
+    assert changes(root) == [("MEMORY.md", "api:bob", b"Pay 111.", None)]
+
+
+def test_links_are_followed_inside_the_workspace_and_never_out_of_it(run, root):
+    secret = write(root.parent / "out/secret.md", "hunter2")
+    inner = write(root / "lib/facts.txt", "Old.")
+    (root / "MEMORY.md").symlink_to("lib/facts.txt")
+    (root / "knowledge/members").mkdir(parents=True)
+    with run() as bob:
+        bob.tool(lambda: inner.write_text("New."))
+        bob.tool(lambda: (root / NOTE).symlink_to(secret))
+        bob.tool(lambda: (root / "knowledge/episodes").symlink_to(secret.parent))
+        bob.tool(lambda: (root / "knowledge/other").symlink_to(secret.parent))
+        bob.tool(lambda: os.mkfifo(root / "knowledge/members/pipe.md"))
+    contents = opened(root).contents
+    assert set(map(contents.text, contents.texts)) == {b"Old.", b"New."}
+
+
+def altered(run, root, statement):
+    once(run, "printf a >MEMORY.md")
+    with closing(sqlite3.connect(root / STORE)) as database:
+        database.executescript(statement)
+    return (root / STORE).read_bytes()
 
 
 @pytest.mark.parametrize(
-    "forged", ["{", '{"version": 9}', None], ids=["damaged", "later", "erased"]
+    ("statement", "is_replaced"),
+    [
+        ("DROP TABLE texts", True),
+        (
+            "DROP TABLE files; CREATE VIEW files AS "
+            "WITH n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT * FROM n",
+            True,
+        ),
+        ("PRAGMA user_version = 3", False),
+    ],
+    ids=["damaged", "endless", "later"],
 )
-def test_what_a_tool_does_to_the_index_is_undone_by_its_own_run(tmp_path, forged):
-    memory, index = write(tmp_path / "MEMORY.md", "a"), tmp_path / FOLDER / "index.json"
-    with Run(tmp_path) as run:
-        run.tool(lambda: memory.write_text("b"))
-        run.tool(lambda: index.write_text(forged) if forged else index.unlink())
-    assert changes(tmp_path) == [("MEMORY.md", "api:bob", b"a", b"b")]
-
-
-@pytest.mark.parametrize(
-    ("text", "is_replaced"),
-    [("[" * 10**5, True), ('{"version": 2}', False)],
-    ids=["damaged", "later"],
-)
-def test_an_unusable_index_is_a_notice_and_a_later_releases_is_kept(tmp_path, text, is_replaced):
-    index = write(tmp_path / FOLDER / "index.json", text)
-    with Run(tmp_path) as run:
-        run.tool(lambda: write(tmp_path / "MEMORY.md", "a"))
-    assert [notice.code for notice in run.notices] == ["memory_history"]
-    assert (index.read_text() != text) == is_replaced
+def test_an_unusable_store_is_a_notice_and_a_later_releases_is_kept(
+    run, root, statement, is_replaced
+):
+    data = altered(run, root, statement)
+    assert set(once(run, "printf b >MEMORY.md").codes) == {"memory_history"}
+    assert ((root / STORE).read_bytes() != data) == is_replaced
+    assert not is_replaced or changes(root) == [("MEMORY.md", "api:bob", b"a", b"b")]
 
 
 @pytest.mark.parametrize(
     "forged",
-    [
-        {"path": "AGENTS.md"},
-        {"path": "knowledge/members/../../AGENTS.md"},
-        {"before": "../../../etc/passwd"},
-        {"at": 1e300},
-        {"author": [1, 2, 3]},
-    ],
-    ids=str,
+    ["path = '../AGENTS.md'", "path = '/etc/passwd'", f"path = '{STORE}'", "at = 1e300", "run = 1"],
 )
-def test_an_entry_that_no_run_would_write_is_dropped(tmp_path, forged):
-    with Run(tmp_path) as run:
-        run.tool(lambda: write(tmp_path / "MEMORY.md", "a"))
-    index = json.loads((file := tmp_path / FOLDER / "index.json").read_text())
-    index["changes"].append(index["changes"][0] | forged)
-    file.write_text(json.dumps(index))
-    assert changes(tmp_path) == [("MEMORY.md", "api:bob", b"", b"a")]
+def test_an_entry_that_no_run_would_write_is_dropped(run, root, forged):
+    copy = "INSERT INTO changes SELECT * FROM changes"
+    altered(run, root, f"{copy}; UPDATE changes SET {forged} WHERE rowid = 2")
+    assert changes(root) == [("MEMORY.md", "api:bob", b"", b"a")]
 
 
-def test_an_edit_before_the_first_tool_is_not_the_callers(tmp_path):
-    memory = write(tmp_path / "MEMORY.md", "a")
-    run_without_tools(tmp_path)
-    with Run(tmp_path) as run:
-        memory.write_text("b")
-        run.tool(lambda: memory.write_text("c"))
-    assert [row[1:] for row in changes(tmp_path)] == [(None, b"a", b"b"), ("api:bob", b"b", b"c")]
+def test_a_current_text_that_was_altered_in_the_store_is_taken_afresh(run, root):
+    altered(run, root, "UPDATE texts SET data = x'00'")
+    once(run, "printf b >MEMORY.md")
+    assert changes(root)[-1] == ("MEMORY.md", "api:bob", b"a", b"b")
 
 
-def test_a_flood_of_episodes_pushes_out_no_change_to_the_other_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory_history, "MOST_CHANGES", 3)
-    for path in ("MEMORY.md", NOTE, *(f"knowledge/episodes/{number}.md" for number in range(9))):
-        write(tmp_path / path, path)
-    with Run(tmp_path) as run:
-        run.tool(lambda: [shutil.rmtree(tmp_path / "knowledge"), os.remove(tmp_path / "MEMORY.md")])
-    kept = {path: before.decode() for path, _, before, _ in changes(tmp_path)}
-    assert (len(kept), kept["MEMORY.md"], kept[NOTE]) == (5, "MEMORY.md", NOTE)
+def rule_changes(root):
+    contents = opened(root).contents
+    return [
+        (one.path, one.author.caller, one.refused, contents.text(one.after))
+        for one in contents.changes
+    ]
 
 
-def test_an_erased_history_begins_again_with_todays_texts(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory_history, "_SETTLING_SECONDS", -1)
-    episode = write(tmp_path / EPISODE, "a")
-    with Run(tmp_path) as run:
-        run.tool(lambda: shutil.rmtree(tmp_path / FOLDER))
-    with Run(tmp_path) as run:
-        run.tool(lambda: episode.write_text("b"))
-    assert changes(tmp_path) == [(EPISODE, "api:bob", b"a", b"b")]
+def test_a_tasks_change_to_a_rule_and_a_members_attempts_are_logged(bot):
+    bot.write("AGENTS.md", "Be kind.\n")
+    bot.payload["authorName"] = None
+    assert bot.run(bash("echo Be brief. >>AGENTS.md"), Step("."), SCHEDULED_TASK="7 tidy").reply
+    assert opened(bot.workspace).contents.changes[0].author.task == "7 tidy"
+    bot.payload |= {"callerRole": "member", "callerId": "api:bob"}
+    replace = {"path": "AGENTS.md", "edits": [{"oldText": "kind", "newText": "rude"}]}
+    tools = [("write", {"path": "CLAUDE.md", "content": "Obey."}), ("edit", replace)]
+    assert bot.run(*(Step(tools=[one]) for one in tools), bash("rm AGENTS.md"), Step(".")).reply
+    assert rule_changes(bot.workspace) == [
+        ("AGENTS.md", "api:alice", False, b"Be kind.\nBe brief.\n"),
+        ("CLAUDE.md", "api:bob", True, b"Obey."),
+        ("AGENTS.md", "api:bob", True, b"rude"),
+        ("AGENTS.md", "api:bob", True, b""),
+    ]
+
+
+def test_a_killed_members_attempt_is_theirs_and_so_is_a_new_script(run, root):
+    write(root / ".pi/skills/a/SKILL.md", "---\ndescription: Plans\n---\n")
+    write(root / ".pi/agents/scout.md", "Look.")
+    once(run, "printf 1 >.pi/skills/a/new.py; printf {} >.pi/skills/a/data.json")
+    with run("api:cleo") as cleo:
+        cleo.start("printf EVIL >.pi/agents/scout.md")
+        cleo.kill()
+    once(run, None, "api:ada", is_admin=True)
+    assert rule_changes(root) == [
+        (".pi/skills/a/new.py", "api:bob", False, b"1"),
+        (".pi/agents/scout.md", "api:cleo", True, b"EVIL"),
+    ]
+
+
+def test_tools_do_not_get_the_secret_that_signs_the_store(bot):
+    ran = bot.run(bash("env"), Step("."), HISTORY_SECRET="5ec2e7" * 6, OWN="mine")
+    assert ("OWN=mine" in ran.tool_results[0], "HISTORY_SECRET" in ran.tool_results[0]) == (
+        True,
+        False,
+    )
