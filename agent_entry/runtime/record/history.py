@@ -90,6 +90,7 @@ class History:
         self._fingerprint = fingerprint if is_signed and stamp == self._stamps[DATABASE] else ""
         # Whether the database must be written, and whether the seal must.
         self._is_dirty = self._is_unsealed = False
+        self._was_saved = False
         self._database: bytes | None = None
         self._rules: Statuses = {}
         self._in_utf16: set[str] = set()
@@ -226,9 +227,10 @@ class History:
         if self.copy:
             self.copy.write(DATABASE, self.hold())
             self.copy.write_seal(self.seal, self._secret)
-        if not running or self._is_v1:
+        if not (running and self._was_saved):
             self.store.tidy()
         self._is_dirty = self._is_unsealed = self._is_v1 = False
+        self._was_saved = True
 
     def _keep(self, text: bytes | str | None) -> str | None:
         if isinstance(text, bytes):

@@ -64,7 +64,7 @@ class Watcher:
         self._is_due = stored.exists
         if self._guard.attempts or stored.is_behind:
             self._open(inputs)
-            self._close()
+            self._save()
 
     def before_tool(
         self, call: object, name: str, arguments: Mapping[str, Any], cwd: os.PathLike[str] | None

@@ -8,7 +8,7 @@ import json
 import os
 from pathlib import Path
 
-from agent_entry.cli.project import environment, startup
+from agent_entry.cli.project import environment, memory_log, startup
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.database import EXCLUSIVE_KEYS
 from agent_entry.cli.project.folder import publish
@@ -16,6 +16,7 @@ from agent_entry.runtime.early_settings import NETWORK_ADDITION, PASSED_BY_COMPA
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.payload import ALL_PERMISSIONS
 from agent_entry.runtime.prompt.instructions import CHARACTER_HEADING
+from agent_entry.runtime.record import history_store
 
 _SOURCES = Path(__file__).parent / "extension"
 # Constants that the extension and a preview share. `install` writes them into constants.ts.
@@ -30,6 +31,14 @@ _CONSTANTS = {
     "PERMISSIONS": ALL_PERMISSIONS,
     "EXCLUSIVE_KEYS": EXCLUSIVE_KEYS,
     "CHARACTER_HEADING": CHARACTER_HEADING,
+    "HISTORY": {
+        "folder": history_store.FOLDER,
+        "database": history_store.DATABASE,
+        "seal": history_store.SEAL,
+        "mostBytes": history_store.MOST_DATABASE_BYTES,
+        "copies": memory_log.COPIES_FOLDER,
+        "secret": memory_log.SECRET_FILE,
+    },
 }
 
 

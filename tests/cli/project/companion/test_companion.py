@@ -178,6 +178,7 @@ def test_the_companion_and_a_preview_give_the_same_variables(club, host):
     club.write(".env", "\n".join([*lines, "MERCURY_API_SECRET=hunter2"]))  # Bun loads this file.
     club.configure("role.member.permissions", ",".join(ALL_PERMISSIONS))
     given = host(permissions=ALL_PERMISSIONS).env
+    del given["HISTORY_SECRET"]  # A trial keeps no history.
     previewed = club.launch(caller=example.CALLER).environ
     from_the_host = {"BOT_USERNAME", "MODEL_CHAIN", "SPACE_ID", "CALLER_ID"}
     assert set(previewed) - set(given) == from_the_host | {"MERCURY_EXT_SYSTEM_PROMPT"}

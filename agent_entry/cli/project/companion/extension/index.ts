@@ -1,5 +1,6 @@
 // The companion of the agent-entry image, for Mercury's extension interface.
 
+import { dropUnusedCopies, protectHistory } from "./history";
 import { type Context, type Mercury, attempt } from "./host";
 import { passesOnlyClaimed, profilePrompt, tracing } from "./settings";
 import { recordStartup } from "./startup";
@@ -21,7 +22,8 @@ export default function companion(mercury: Mercury): void {
       // With a folder of its own, a run writes no trace into its IO directory.
       if (tracing(ctx) && !process.env.MERCURY_TRACE_DIR?.trim()) keepComingTrace(ctx);
     });
-    return { env: containerVariables(event, ctx) };
+    const forHistory = attempt(ctx, "protect the history", () => protectHistory(event, ctx));
+    return { env: { ...containerVariables(event, ctx), ...forHistory } };
   });
 
   // The host never fires `startup`, but it runs each job once as it starts.
@@ -33,6 +35,7 @@ export default function companion(mercury: Mercury): void {
       attempt(ctx, "read the passthrough mode", () => passesOnlyClaimed(ctx));
       attempt(ctx, "record what the host loaded", () => recordStartup(ctx));
       attempt(ctx, "expire traces", () => expireTraces(ctx));
+      attempt(ctx, "remove the history of deleted spaces", () => dropUnusedCopies(ctx));
     },
   });
 }

@@ -1,0 +1,102 @@
+"""The companion's copy of the history, under real Bun."""
+
+import json
+import shutil
+from functools import partial
+
+import pytest
+
+from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.runtime.record.history_store import DATABASE, FOLDER
+from tests.cli.project.companion import test_companion
+from tests.support.bot import AGENT_ENTRY, bash
+from tests.support.history import Run, changes, edit
+from tests.support.project import MAIN
+
+COPY = f".mercury/agent-entry/history/main/{DATABASE}"
+
+club, host = test_companion.club, test_companion.host
+
+
+@pytest.fixture
+def run(club, bot, host):
+    """Begin a run as the host does: the companion's hook comes first."""
+
+    def begin(caller):
+        handled = host(caller=caller)
+        begin.warnings += handled.warnings
+        return Run(bot.snapshot(HISTORY_SECRET=handled.env["HISTORY_SECRET"]).inputs, caller)
+
+    club.lend_to(bot)
+    club.write(f"{MAIN}/MEMORY.md", "a")
+    begin.warnings = []
+    with begin("api:ann") as ann:
+        ann.tool(f"printf b >MEMORY.md; cp -r {FOLDER} old")
+    return begin
+
+
+def logged(club):
+    log = json.loads(club.command("memory", "log", "--json", code=0).stdout)
+    return [(one["caller"], one["added"]) for one in log if one["path"] == "MEMORY.md"]
+
+
+def forge(club):
+    """As a member's script could: a store in good order, that names someone else."""
+    shutil.rmtree(club.root / MAIN / FOLDER)
+    for text in "xyzxyzxyzxyzc":
+        edit(club, text, "api:innocent")
+
+
+@pytest.mark.parametrize(
+    ("harm", "added"),
+    [
+        ("find . -mindepth 1 -delete", []),
+        (f"printf c >MEMORY.md; sed -i s/api:ann/api:eve/ {FOLDER}/*", ["c"]),
+        (f"printf c >MEMORY.md; cp old/* {FOLDER}", ["c"]),
+        (f"printf c >MEMORY.md; rm -r {FOLDER}; ln -s knowledge {FOLDER}", ["c"]),
+        (forge, ["c"]),
+    ],
+    ids=["wiped", "edited", "older", "link", "forged"],
+)
+def test_a_store_that_a_killed_run_spoilt_is_replaced_and_the_change_is_theirs(
+    club,
+    run,
+    harm,
+    added,
+):
+    with run("api:bob") as bob:
+        bob.start(partial(harm, club) if callable(harm) else harm)
+        bob.kill()
+    expected = [("api:bob", added), ("api:ann", ["b"])]
+    assert (logged(club), run.warnings) == (expected, [])
+    with run("api:cleo"):
+        pass
+    assert (logged(club), len(run.warnings)) == (expected, 1)
+    assert ("MEMORY.md", "api:ann", b"a", b"b") in changes(club.root / MAIN)
+
+
+def test_a_commands_change_reaches_both_copies_and_is_not_taken_for_a_forgery(club, run):
+    with run("api:bob") as bob:
+        bob.tool("printf c >MEMORY.md")
+    club.command("memory", "purge", ".", "--space", "main", code=0)
+    assert (club.root / COPY).read_bytes() == (club.root / MAIN / FOLDER / DATABASE).read_bytes()
+    with run("api:cleo") as cleo:
+        cleo.tool("printf d >MEMORY.md")
+    assert (logged(club), run.warnings) == ([("api:cleo", ["d"])], [])
+
+
+def test_the_copy_follows_a_real_run_without_waiting_for_the_next_message(club, bot, host, run):
+    same = f"cmp -s {COPY} {MAIN}/{FOLDER}/{DATABASE}"
+    script = f"{AGENT_ENTRY}; for _ in $(seq 300); do {same} && break; sleep .05; done"
+    with ScriptedModel(in_order(bash("printf c >MEMORY.md"), Step("Fine."))) as model:
+        container = {"command": ["sh", "-c", script], "env": bot.environ(model)}
+        assert host(container | {"payload": bot.payload}).result["reply"] == "Fine."
+    shutil.rmtree(club.root / MAIN / FOLDER)
+    log = json.loads(club.command("memory", "log", "--json", code=0).stdout)
+    assert [(one["added"], bool(one["run"])) for one in log] == [(["c"], True), (["b"], True)]
+
+
+def test_the_copy_goes_with_its_space(club, host, run):
+    gone = club.write(COPY.replace("/main/", "/gone/"), "Old.")
+    host()
+    assert (gone.exists(), (club.root / COPY).exists()) == (False, True)
