@@ -8,10 +8,18 @@ from typing import Annotated
 
 from pydantic import model_serializer
 
-from agent_entry.cli.commands.common.console import add_action, add_json_flag, warn
-from agent_entry.cli.commands.common.report import CommandReport, dumped_by, print_report
+from agent_entry.cli.commands.common.console import (
+    add_action,
+    add_json_flag,
+    confirm,
+    is_interactive,
+    warn,
+)
+from agent_entry.cli.commands.common.report import AsObject, CommandReport, dumped_by, print_report
 from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project import Project, add_project_flag, memory_log
+from agent_entry.cli.project.forgetting.search import Copy, Search
+from agent_entry.cli.project.forgetting.subject import Subject
 from agent_entry.cli.project.memory_log import Entry
 from agent_entry.runtime import matching
 from agent_entry.runtime.errors import EntryError, UsageError
@@ -66,8 +74,31 @@ class PurgeReport(CommandReport):
         screen.say(f"Erased {erased}. Files that still exist are left alone.")
 
 
+class ForgetReport(CommandReport):
+    # The names by which a member was found.
+    names: list[str]
+    copies: list[AsObject[Copy]]
+    # Whether the copies that have no step are gone.
+    erased: bool
+
+    def draw(self, screen: Screen) -> None:
+        for title, by_hand in (("To be erased", False), ("For you to erase", True)):
+            if copies := [copy for copy in self.copies if bool(copy.step) == by_hand]:
+                screen.heading(title)
+            for copy in copies:
+                screen.say((copy.path, "bold"), f"  {copy.what}", indent=2)
+                for line in copy.lines:
+                    screen.diff([f"{' ' if by_hand else '-'}{line}"])
+                if copy.step:
+                    screen.say(copy.step, indent=4)
+        screen.line()
+        if self.names:
+            screen.say(f"The member was looked for by id, and as {' and '.join(self.names)}.")
+        screen.say("Backups, git, the chat platform and the model's provider were not searched.")
+
+
 def add_arguments(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="log|show|undo|purge")
+    actions = parser.add_subparsers(required=True, metavar="log|show|undo|purge|forget")
     log = add_action(
         actions, "memory log", "show each change to the bot's memory and rules", '--grep "pay to"'
     )
@@ -86,6 +117,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     purpose = "erase the history of some memory files"
     purge = add_action(actions, "memory purge", purpose, "knowledge/members")
     purge.add_argument("paths", nargs="+", metavar="PATH", help="a file or folder in the workspace")
+    purpose = "erase every copy of a text, or of what the bot knows about a member"
+    forget = add_action(actions, "memory forget", purpose, '"nut allergy"')
+    what = forget.add_mutually_exclusive_group(required=True)
+    what.add_argument("text", nargs="?", metavar="TEXT", help="erase the lines that hold this")
+    what.add_argument(
+        "--member", metavar="ID", help="erase this member's note, and what names them"
+    )
+    forget.add_argument("--yes", action="store_true", help="erase without asking")
+    add_project_flag(forget)
+    add_json_flag(forget)
+    forget.set_defaults(action=_forget)
     for one, action in ((log, _log), (show, _show), (undo, _undo), (purge, _purge)):
         add_project_flag(one)
         default = "needed if there are several" if one is purge else "default: all"
@@ -196,6 +238,36 @@ def _purge(arguments: Namespace, project: Project, environ: Mapping[str, str]) -
         count = memory_log.purge(history, paths)
     print_report(PurgeReport(space=space, purged=count), arguments, environ)
     return 0
+
+
+def _forget(arguments: Namespace, project: Project, environ: Mapping[str, str]) -> int:
+    subject = Subject(repair(arguments.text or "").strip(), repair(arguments.member or "").strip())
+    if len(matching.normalized(subject.text or subject.member).strip()) < 2:
+        raise UsageError("Give at least two characters to look for. One would match nearly all.")
+    search = Search(project, subject)
+    search.run()
+    if subject.member and not search.is_member:
+        raise UsageError(
+            f"No space has a member '{subject.member}'. Give the id as `agent-entry memory log` "
+            "shows it, or forget a name as TEXT."
+        )
+    ours = sum(not copy.step for copy in search.copies)
+    report = ForgetReport(names=list(search.subject.names), copies=search.copies, erased=False)
+    if not arguments.json:
+        report.draw(Screen(environ))
+    asks = ours and not arguments.json and is_interactive()
+    if agreed := arguments.yes or (asks and confirm("Erase them? This cannot be undone.")):
+        search.erase()
+    if arguments.json:
+        print_report(report.model_copy(update={"erased": bool(agreed)}), arguments, environ)
+    elif not ours:
+        Screen(environ).say("This command found nothing that it can erase.")
+    elif agreed:
+        left = len(search.copies) - ours
+        Screen(environ).say("Erased.", f" Left for you: {counted(left, 'place')}." if left else "")
+    else:
+        Screen(environ).say("Nothing was erased.", "" if asks else " To erase, add --yes.")
+    return 0 if agreed or not ours else 1
 
 
 def _is_known(history: History, path: str) -> bool:
