@@ -24,6 +24,12 @@ _COMPANION = "Install the companion (`agent-entry install`), or grant the caller
 _SHORTEN = "Shorten the notes. The caller's comes first, then those of people named in the message."
 _NO_ROOM = Notice(f"Other notes used up the {NOTES_CHARS:,} characters.", _SHORTEN)
 _CUT = Notice(f"It was cut to fit the {NOTES_CHARS:,} characters.", _SHORTEN)
+# A name that begins with one of these, such as "The Boss", counts only as a whole.
+_NO_FIRST_NAME = words(
+    "the a an i my our your not no just big little old "
+    "el la los las le les il al de der die das het אבא אמא ابو ام عبد"
+)
+_TITLES = words("mr mrs ms miss dr prof sir coach captain aunt uncle herr frau sr sra mme")
 _CIRCLES = ("caller", "mentioned", "all")
 _PRIVATE = {
     "caller": Notice("MEMBER_NOTES is `caller`.", "It is sent when this member asks."),
@@ -110,13 +116,31 @@ def _by_relevance(roster: Roster, files: set[str], text: str) -> list[tuple[Memb
     message = WordIndex(text if others else "")
 
     def named(member: Member) -> bool:
-        name = words(member.name or "")
+        name = member.name or ""
         # A mention in chat carries the number or handle, without the platform around it.
         handle = words(member.id.rpartition(":")[2].partition("@")[0])
-        return any(message.mentions(phrase) for phrase in (name, name[:1], handle))
+        return any(message.mentions(phrase) for phrase in (*_names(name), handle))
 
     placed = [(member, 1 if named(member) else 2) for member in others]
     return [(caller, 0), *sorted(placed, key=lambda pair: pair[1])]
+
+
+def _names(display_name: str) -> list[tuple[str, ...]]:
+    """Return what people may call a member: the whole name and the first name, without emoji."""
+    parts = [
+        letters
+        for part in display_name.split()
+        if (letters := tuple(word for word in words(part) if word[0].isalnum()))
+    ]
+    names = [sum(parts, ()) or words(display_name)]
+    for part in parts:
+        if part[0] in _NO_FIRST_NAME:
+            break
+        # A lone letter is an initial, or a piece of a name in a script without spaces.
+        first = part if len(part[0]) == 1 else part[:1]
+        if len("".join(first)) > 1 and first[0] not in _TITLES:
+            return [*names, first]
+    return names
 
 
 def _note(workspace: Mount, member: Member, room: int) -> Layer:

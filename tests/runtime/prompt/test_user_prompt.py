@@ -181,3 +181,25 @@ def test_a_name_with_an_ending_is_another_persons(bot):
     for prompt, sent in (("Is Ánna in?", True), ("Is Annabel in?", False)):
         bot.payload["prompt"] = prompt
         assert bot.layers(MEMBER_NOTES="mentioned")["member_note.api:anna"].sent == sent
+
+
+@pytest.mark.parametrize(
+    ("name", "naming", "not_naming"),
+    [
+        ("The Boss", "Ask the boss", "The park is near the river"),
+        ("La Jefa", "¿Viene la jefa?", "Nos vemos en la plaza"),
+        ("🌸 Noa 🌸", "Is Noa in?", "Spring is here 🌸"),
+        ("⚽Dani⚽ Levi", "did dani call", "⚽ tonight?"),
+        ("Dr. Maya Cohen", "Ask Maya", "I saw a dr today"),
+        ("J. Okafor", "Okafor has the key", "Row J is ours"),
+        ("小明", "小明来吗", "小心一点"),
+        ("Theo Boss", "Is Theo in?", "The boss is out"),
+        ("🦊", "Is 🦊 in?", "Is the fox in?"),
+    ],
+)
+def test_a_member_is_named_by_their_name_and_not_by_its_decoration(bot, name, naming, not_naming):
+    bot.payload["members"] = [{"id": "api:7", "name": name}]
+    bot.write("knowledge/members/api:7.md", "Has asthma.")
+    for prompt in (naming, not_naming):
+        bot.payload["prompt"] = prompt
+        assert ("asthma" in bot.prompts(MEMBER_NOTES="mentioned").user) == (prompt == naming)
