@@ -71,8 +71,7 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     findings = find_all(project, spaces)
     if isinstance(project, ProfileProject):
         findings += differences(project, spaces)
-    # Advice is about a host, which a profile's folder alone does not have.
-    advice = advise(project, spaces) if project.hosted else []
+    advice = advise(project, spaces)
     for caveat in project.caveats():
         complain(str(caveat))
     report = CheckReport(project=str(project.root), spaces=spaces, findings=findings, advice=advice)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from agent_entry.cli.project import companion, environment, skill_access, startup, switching
 from agent_entry.cli.project.config import Config
 from agent_entry.cli.project.findings import INSTALL, Finding, shortened
+from agent_entry.cli.project.overlap import overlaps
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.skill_access import Skill
 from agent_entry.cli.traces.index import TraceFile, newest_first
@@ -37,7 +38,10 @@ _ADD_IT = "add this line to .env, and restart the host:"
 
 
 def advise(project: Project, spaces: list[str]) -> list[Finding]:
-    advice = [*_on_passwords(project.config), *_on_image(project.config)]
+    advice = overlaps(project, spaces)
+    if not project.hosted:  # The rest is about a host, which a profile's folder does not have.
+        return shortened(project, advice)
+    advice += [*_on_passwords(project.config), *_on_image(project.config)]
     advice += [*_on_settings(project.config), *_on_gvisor(project.config)]
     advice += [*_on_skills(project, spaces), *_on_models(project)]
     return shortened(project, [*advice, *_on_companion(project), *_on_notices(project, spaces)])
