@@ -14,7 +14,7 @@ NO_TOOLS = Notice("This model has no tools.", "Use a model that supports tools."
 
 REPLY_ANCHOR = "platform.reply_anchor"
 # The sections whose presence or text depends on the caller's permissions, the most stable first.
-BY_PERMISSION = ("platform.memory", "platform.character", "platform.moderation")
+BY_PERMISSION = ("platform.memory", "platform.tasks", "platform.character", "platform.moderation")
 
 # This section can also differ by caller, because their network policies can.
 NETWORK = "platform.network"
@@ -55,7 +55,10 @@ def platform_layers(
     about = wording.say("platform/docs", docs=docs) if docs else ""
     recall = wording.say("platform/recall") if "compact" in caller.permissions else ""
     capabilities = "capabilities" if tools else "capabilities_without_tools"
+    # No permission allows a change of character. Only an owner may, and an owner is an admin.
+    change = wording.say("platform/change_character") if caller.role == "admin" else ""
     run_budget, reply_anchor = _section("run_budget"), _section("reply_anchor")
+    tasks = _gated(_section("tasks"), "tasks.create", caller)
     not_a_reply = Notice(
         "The message is not a reply.", "It is sent when someone replies to a message."
     )
@@ -67,9 +70,10 @@ def platform_layers(
         _layer("platform.capabilities", f"platform/{capabilities}"),
         _section("memory", recall=recall),
         run_budget if tools else run_budget.excluded(NO_TOOLS),
+        tasks if tools else tasks.excluded(NO_TOOLS),
         _section("destructive"),
         _section("presenting"),
-        _gated(_section("character"), "prefs.set", caller),
+        _gated(_section("character", change=change), "prefs.set", caller),
         reply_anchor if replying else reply_anchor.excluded(not_a_reply),
     ]
 

@@ -43,7 +43,7 @@ def _read(
     global_dir: Mount, workspace: Mount, global_agents: Mount, settings: Settings
 ) -> RuleFiles:
     instructions, refusals = instruction_layers(global_dir, workspace, settings)
-    skills = skill_layers(global_dir, workspace, settings.denied)
+    skills = skill_layers(global_dir, workspace)
     agents, rejected = read_agents(global_agents, workspace)
     return RuleFiles([*instructions, *skills, *rejected], agents, refusals)
 

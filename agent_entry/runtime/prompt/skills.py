@@ -3,7 +3,6 @@
 A skill that is not listed, such as a misplaced one, gets an excluded layer with the reason.
 """
 
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -30,7 +29,6 @@ _MISPLACED = Notice(
 )
 _OF_OTHER_AGENTS = (".agents/skills", ".claude/skills")
 CODE = lazy_regex(r"(```|~~~)[^\n]*+\n(?P<block>(?s:.*?))(?:\1|\Z)|`(?P<span>[^`\n]++)`")
-_COMMAND = lazy_regex(r"(?:^|[|;&]|\$\()[ \t$]*+([\w.-]++)(?=[ \t]|$)", re.MULTILINE)
 
 FOLDER = ".pi/skills"
 MAX_DEPTH = 16
@@ -56,8 +54,8 @@ TOOLING = (*_NEVER, ".venv", "venv", "__pycache__")
 Found = Iterator[tuple[str, Notice | None]]
 
 
-def skill_layers(global_dir: Mount, workspace: Mount, denied: list[str]) -> list[Layer]:
-    catalogue = _Catalogue(denied)
+def skill_layers(global_dir: Mount, workspace: Mount) -> list[Layer]:
+    catalogue = _Catalogue()
     for path, why in find_skills(global_dir, "skills", [FOLDER, *_OF_OTHER_AGENTS]):
         catalogue.add(global_dir, _global_kind(path), path, why)
     for path, why in find_skills(workspace, FOLDER, _OF_OTHER_AGENTS):
@@ -80,18 +78,8 @@ def _global_kind(path: str) -> LayerKind:
     return kinds.BUILT_IN_SKILL if name in BUILT_IN else kinds.GLOBAL_SKILL
 
 
-def _programs_run(text: str) -> set[str]:
-    """Return the programs that start a command in the text's code blocks and code spans.
-
-    A single word in backticks counts as a name, not a command.
-    """
-    code = (found["block"] or found["span"] or "" for found in CODE.finditer(text))
-    return {name for piece in code if len(piece.split()) > 1 for name in _COMMAND.findall(piece)}
-
-
 @dataclass
 class _Catalogue:
-    denied: list[str]
     layers: list[Layer] = field(default_factory=list)
     source_by_name: dict[str, str] = field(default_factory=dict)
     room: int = CATALOGUE_CHARS
@@ -126,14 +114,6 @@ class _Catalogue:
         layer = replace(layer, text=_entry(name, description, places))
         if why := self._obstacle(name, document, layer):
             return layer.excluded(why)
-        named = {program for program in self.denied if program in layer.on_demand}
-        if programs := sorted(named and named & _programs_run(layer.on_demand)):
-            notice = Notice(
-                f"The skill {name} names {', '.join(programs)}, which this caller may not run. "
-                "Being listed does not make it usable.",
-                code="skill_denied",
-            )
-            layer = replace(layer, notices=(notice,))
         if len(description) > _DESCRIPTION_CHARS:
             cause = f"Its description is over {_DESCRIPTION_CHARS:,} characters."
             return layer.clipped(Notice(cause, "Move the detail to the body.", fault=True))

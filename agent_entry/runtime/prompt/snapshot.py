@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Caller, Payload, Roster, identify
-from agent_entry.runtime.prompt import conversation, kinds, markup, people, platform
+from agent_entry.runtime.prompt import conversation, kinds, markup, people, platform, skill_commands
 from agent_entry.runtime.prompt.agents import AgentDefinition
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.prompt.guarded_files import is_unfinished
@@ -83,6 +83,8 @@ class Snapshot(NamedTuple):
     notices: list[Notice]
     refusals: list[Notice]
     drift: Notice | None
+    # By id, why this caller cannot use a skill. `rules` still has it, as approval covers it.
+    unusable: dict[str, Notice]
 
     def layers(self, pi: PiText) -> list[Layer]:
         """Return every layer, in prompt order, for an attempt with these tools."""
@@ -94,8 +96,12 @@ class Snapshot(NamedTuple):
             tools=bool(pi.tools),
             replying=any(layer.kind is kinds.REPLY_ANCHOR and layer.sent for layer in self.user),
         )
-        skills = {layer.id for layer in self.rules if layer.kind.name == kinds.SKILL.name}
-        rules = self.rules if pi.tools else without(self.rules, skills, platform.NO_TOOLS)
+        rules = [
+            layer.excluded(why) if (why := self.unusable.get(layer.id)) else layer
+            for layer in self.rules
+        ]
+        skills = {layer.id for layer in rules if layer.kind.name == kinds.SKILL.name}
+        rules = without(rules, () if pi.tools else skills, platform.NO_TOOLS)
         layers = [
             *platform.preamble_layers(pi, override=settings.override_pi_system_prompt),
             *sections,
@@ -131,8 +137,11 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
     )
     rules = _with_unique_ids([*host_layers(settings), *files])
     user = _with_unique_ids(_user_layers(inputs, now.astimezone(zone), zone, seconds_left))
+    unusable, of_skills = skill_commands.unusable(rules, inputs.caller, settings.denied)
 
-    notices += inputs.notices + ([UNFINISHED] if is_unfinished(inputs.workspace) else [])
+    notices += (
+        of_skills + inputs.notices + ([UNFINISHED] if is_unfinished(inputs.workspace) else [])
+    )
     if NO_PERSONA in [one.code for one in refusals] and inputs.caller.role == "admin":
         # Still answer an admin. Otherwise nobody could ask the bot to undo the setting.
         cause = refusals.pop([one.code for one in refusals].index(NO_PERSONA))
@@ -152,7 +161,7 @@ def take_snapshot(inputs: Inputs, now: datetime, seconds_left: float) -> Snapsho
         )
     if drift and drift not in refusals:
         notices.append(drift)
-    return Snapshot(inputs, zone, rules, user, agents, notices, refusals, drift)
+    return Snapshot(inputs, zone, rules, user, agents, notices, refusals, drift, unusable)
 
 
 def _user_layers(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: float) -> list[Layer]:
@@ -196,19 +205,35 @@ def for_cache(layers: list[Layer]) -> list[Layer]:
 
     A provider's prompt cache applies only up to the first character at which two prompts differ.
     """
-    system, user = [], []
+    system, skills, user = [], [], []
     by_permission = {}
     for layer in layers:
         if layer.id in _BY_CALLER:
             by_permission[layer.id] = layer
         elif layer.id == platform.REPLY_ANCHOR:
             user.append(replace(layer, kind=layer.kind._replace(prompt="user")))
+        elif kinds.SKILL.name in (layer.kind.name, layer.wraps):
+            skills.append(layer)
         elif layer.kind.prompt == "system":
             system.append(replace(layer, shared=True))
         else:
             user.append(replace(layer, shared=True) if layer.kind.name in _LASTING else layer)
     user.sort(key=lambda layer: _USER_ORDER.index(layer.wraps or layer.kind.name))
-    return [*system, *(by_permission[name] for name in _BY_CALLER if name in by_permission), *user]
+    sections = [by_permission[name] for name in _BY_CALLER if name in by_permission]
+    return [*system, *_shared_skills_first(skills), *sections, *user]
+
+
+def _shared_skills_first(catalogue: list[Layer]) -> list[Layer]:
+    """Put the skills that have commands last, as some callers may not be shown them."""
+    tags = [layer for layer in catalogue if layer.wraps]
+    skills = [
+        replace(layer, shared=not skill_commands.commands(layer))
+        for layer in catalogue
+        if not layer.wraps
+    ]
+    skills.sort(key=lambda layer: not layer.shared)
+    is_shared = any(layer.sent and layer.shared for layer in skills)
+    return [*(replace(tag, shared=is_shared) for tag in tags[:1]), *skills, *tags[1:]]
 
 
 def gather_inputs(settings: Settings, payload: Payload) -> Inputs:

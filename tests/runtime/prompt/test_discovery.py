@@ -117,28 +117,6 @@ def test_a_shadowed_instructions_file_is_an_excluded_layer(bot):
     assert "AGENTS.override.md is used instead" in layers["instructions.space.AGENTS.md"].reason
 
 
-def test_a_skill_that_names_a_denied_program_raises_a_notice(bot):
-    bot.write_global("skills/mail/SKILL.md", skill() + "Run `gws mail send`.")
-    bot.write_global("skills/other/SKILL.md", skill() + "Run gws-helper.")
-    (notice,) = bot.snapshot(MERCURY_DENIED_CLIS="gws").notices
-    assert str(notice).startswith("The skill mail names gws")
-
-
-@pytest.mark.parametrize(
-    ("body", "noticed"),
-    [
-        ("```sh\ncat note | napkin add\n```", True),
-        ("```\n$ napkin list\n```", True),
-        ("| `napkin` | Use the napkin vault |", False),
-        ("napkin is an extension.", False),
-        ("Run `mrctl permissions set member napkin prompt`.", False),
-    ],
-)
-def test_only_a_command_counts_as_using_a_denied_program(bot, body, noticed):
-    bot.write_global("skills/permissions/SKILL.md", skill() + body)
-    assert bool(bot.snapshot(MERCURY_DENIED_CLIS="napkin").notices) == noticed
-
-
 @pytest.mark.parametrize(
     ("path", "cause"),
     [

@@ -65,7 +65,8 @@ def test_the_shared_start_is_the_same_for_every_caller_and_message(group):
     admin = layers(group)
     start = shared_start(member)
     assert start == shared_start(admin)
-    assert start.system.endswith(PI.ending)
+    assert PI.ending in start.system
+    assert start.system.endswith("</skill>")
     assert start.user.endswith("About z.\n</member_note>\n</member_notes>")
     assert all(map(str.startswith, render(admin), start))
     # An admin's prompt only adds to a member's, but for the member's last section, on the network.
@@ -95,6 +96,6 @@ def test_the_report_equals_the_wire_which_is_marked_where_sharing_ends(group):
 
     assert "".join(part["text"] for part in system) == report["system"]
     assert whole("".join(part["text"] for part in user)) == whole(report["user"])
-    assert (system[0]["text"][-6:], user[0]["text"][-15:]) == ("</cwd>", "</member_notes>")
+    assert (system[0]["text"][-6:], user[0]["text"][-15:]) == ("skill>", "</member_notes>")
     assert "cache_control" in system[0].keys() & user[0].keys()
     assert json.dumps(body).count('"cache_control"') <= 4

@@ -50,7 +50,7 @@ def test_the_fullest_platform_layer_is_within_3600_characters(bot):
     write(bot.root / "docs/README.md", "Mercury")
     bot.payload["anchorMessages"] = [{"role": "assistant", "content": "Earlier."}]
     platform = [layer for layer in bot.layers().values() if layer.id.startswith("platform.")]
-    assert [layer.sent for layer in platform] == [True] * 11
+    assert [layer.sent for layer in platform] == [True] * 12
     assert len(join(platform, "system").replace(f"{bot.root}/docs", "/docs/mercury")) <= 3600
 
 
@@ -75,4 +75,4 @@ def test_wording_with_a_missing_value_is_an_error():
 
 def test_the_platform_text_says_that_a_promise_needs_a_task(bot):
     text = bot.layers()["platform.run_budget"].text
-    assert "Nothing happens after your reply unless you have created a task" in text
+    assert "Nothing happens after your reply unless a task is scheduled" in text
