@@ -83,7 +83,7 @@ def test_node_accepts_the_baked_compile_cache(image):
 def test_a_run_uses_the_compiled_pi_and_the_path_has_the_stock_one(image):
     """Only a Bun takes this variable for an order to be one."""
     script = "export BUN_BE_BUN=1; /opt/pi/pi --version; pi --version"
-    assert shell(image, script).split() == ["1.5.0", "1.10.0"]
+    assert shell(image, script).split() == ["1.5.0", "1.11.0"]
 
 
 def test_a_build_argument_selects_node(checkout, new_tag, tmp_path, needs_landlock):

@@ -166,8 +166,7 @@ class ModelChain:
         ) -> subagents.SubagentResult:
             async with self._slots:
                 agent = self._subagent_state(definition, task, cwd, call.id)
-                available = subagents.listed(call.models, self._run.settings.model_providers)
-                own_models = subagents.models_for(definition, models, available)
+                own_models = subagents.models_for(definition, models, call.models)
                 try:
                     outcome = await ModelChain(self._run, agent).answer(own_models)
                 finally:

@@ -27,21 +27,13 @@ RunAgent = Callable[[AgentDefinition, str, Path | None], Awaitable[SubagentResul
 RunStep = Callable[[dict[str, Any]], Awaitable[SubagentResult]]
 
 
-def listed(models: list[list[str]], providers: dict[str, dict[str, Any]]) -> list[list[str]]:
-    """Return `models` without those that pi has delisted and only we still declare.
-
-    An agent file that names such a model predates the delisting.
-    """
-    return [pair for pair in models if not catalogue.is_stand_in(pair[0], pair[1], providers)]
-
-
 def models_for(
     agent: AgentDefinition, parents: list[Model], available: list[list[str]]
 ) -> list[Model]:
     """Return a subagent's chain: its own model if available, then the parent's chain."""
     own = [
         Model(provider=provider, model=model)
-        for provider, model in available
+        for provider, model in catalogue.with_delisted(available)
         if agent.model in (model, f"{provider}/{model}")
     ]
     own.sort(key=lambda candidate: candidate.provider != parents[0].provider)

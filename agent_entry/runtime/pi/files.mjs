@@ -7,7 +7,6 @@ import { dirname, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const { O_CREAT, O_NONBLOCK, O_RDONLY, O_RDWR } = fs.constants;
-const SPACES = /[\xa0\u2000-\u200a\u202f\u205f\u3000]/g;
 
 // The differences that a match overlooks, as patterns and their plain forms. It first tries without
 // the loose ones. Unlike NFKC, none of them changes a meaning, as from 10⁶ to 106.
@@ -17,7 +16,7 @@ const LOOSE = [
   [/[\u2018-\u201b]/, () => "'"],
   [/[\u201c-\u201f]/, () => '"'],
   [/[\u2010-\u2015\u2212]/, () => "-"],
-  [SPACES, () => " "],
+  [/[\xa0\u2000-\u200a\u202f\u205f\u3000]/, () => " "],
   [/\p{L}\p{M}+/u, (letter) => letter.normalize("NFC")],
 ];
 
@@ -46,8 +45,7 @@ export async function isFileUtf8(path, cwd) {
 
 // The guard on instructions and a trial's bounds rely on `tool_path` in Python giving the same.
 function absolute(path, cwd) {
-  path = path.replace(SPACES, " ").replace(/^@/, "").replace(/^~(?=\/|$)/, homedir);
-  return resolve(cwd, path.startsWith("file://") ? fileURLToPath(path).replace(SPACES, " ") : path);
+  return resolve(cwd, path.startsWith("file://") ? fileURLToPath(path) : path.replace(/^~(?=\/|$)/, homedir));
 }
 
 function write({ path, content }, cwd) {

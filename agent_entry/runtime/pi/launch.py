@@ -160,7 +160,7 @@ class Launcher:
             session = options.session or self._new_session(options.cwd or self.workspace)
         files = {
             "settings.json": _PI_SETTINGS | self._wrapper.settings,
-            "models.json": catalogue.models_file(providers),
+            "models.json": catalogue.models_file(providers, options.provider, options.model),
             "auth.json": {},
         }
         agent_dir = self._agent_dir(files)

@@ -8,7 +8,7 @@ from pathlib import Path
 from agent_entry.runtime.early_settings import IN_IMAGE, EarlySettings
 from agent_entry.runtime.errors import EntryError
 
-VERSION = "1.10.0"
+VERSION = "1.11.0"
 PACKAGE = "node_modules/@earendil-works/pi-coding-agent"
 IMAGE_HOME = Path("/opt/pi")
 
@@ -23,10 +23,20 @@ def launcher_path(settings: EarlySettings) -> Path:
 def find_pi(settings: EarlySettings) -> Path:
     wanted = settings.pi_bin or launcher_path(settings)
     if found := shutil.which(wanted, path=settings.path):
-        return Path(found).absolute()
+        program = Path(found).absolute()
+        # The compiled pi cannot use a SOCKS proxy.
+        on_node = program.with_name("pi-node")
+        return on_node if _has_socks_proxy(settings) and on_node.exists() else program
     raise EntryError(
         f"pi is missing: there is no program at {wanted}. "
         "Run `agent-entry setup`, or point PI_BIN at pi."
+    )
+
+
+def _has_socks_proxy(settings: EarlySettings) -> bool:
+    return any(
+        name.lower() in ("http_proxy", "https_proxy") and value.lower().startswith("socks")
+        for name, value in settings.environ.items()
     )
 
 

@@ -24,7 +24,7 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import markup
 from agent_entry.runtime.prompt.layers import Stamp
-from agent_entry.runtime.text import decode, lazy_regex, repair
+from agent_entry.runtime.text import decode, repair
 
 MEGABYTE = 1024 * 1024
 
@@ -39,7 +39,6 @@ _NOWHERE = f"{os.devnull}/nowhere"
 # A container always has this folder, though the machine that previews it may not.
 _GLOBAL_MOUNT = "/home/mercury/.pi/agent/"
 # pi reads each of these in a path as a plain space.
-_SPACES = lazy_regex("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
@@ -207,11 +206,10 @@ def absolute_path(path: str, folder: str = "/") -> str:
 
 def tool_path(path: str, cwd: str, home: str) -> str:
     """Return the absolute path that pi's file tools make of a `path` argument."""
-    path = _SPACES.sub(" ", path).removeprefix("@")
     if path == "~" or path.startswith("~/"):
         path = home + path[1:]
     elif path.startswith("file://"):
-        path = _SPACES.sub(" ", unquote(urlsplit(path).path))
+        path = unquote(urlsplit(path).path)
     return absolute_path(path, cwd)
 
 

@@ -39,7 +39,7 @@ def setup(environment):
 
 
 def test_it_replaces_an_earlier_releases_install_and_then_has_nothing_to_do(bot, environment):
-    home = Path(environment["XDG_CACHE_HOME"], "agent-entry/pi-1.10.0")
+    home = Path(environment["XDG_CACHE_HOME"], "agent-entry/pi-1.11.0")
     write(home / PACKAGE / "package.json", "{}")
     write(home / "pi", '#!/bin/sh\nexec /bin/false cli.js "$@"\n')
     first, again = setup(environment), setup(environment)
@@ -74,7 +74,7 @@ def test_a_failed_download_is_explained_and_leaves_no_launcher(environment, tmp_
 
 
 def test_a_failed_upgrade_leaves_the_earlier_install(environment):
-    home = Path(environment["XDG_CACHE_HOME"], "agent-entry/pi-1.10.0")
+    home = Path(environment["XDG_CACHE_HOME"], "agent-entry/pi-1.11.0")
     earlier = [write(home / name, "earlier") for name in ("pi", "node/bin/node", f"{PACKAGE}/a")]
     assert setup(environment | {"PIP_NO_INDEX": "1"}).returncode == 1
     assert [path.read_text() for path in earlier] == ["earlier"] * 3

@@ -36,7 +36,6 @@ def copy(tmp_path_factory):
     ("path", "text", "writable"),
     [
         ("deep/note.md", "Note.", True),
-        ("@/spaces/main/deep/note.md", "Note.", True),
         ("file:///spaces/main/deep/not%65.md", "Note.", True),
         ("../main/deep/back/deep/note.md", "Note.", True),
         ("root/spaces/main/deep/note.md", "Note.", True),
@@ -63,7 +62,6 @@ def test_no_spelling_leads_out_of_the_copy(copy, path):
     if allowed := PATHS.allow(str(copy.root), path, writing=False):
         # pi would read each of these in its own way.
         assert not allowed.startswith(("@", "~", "file://"))
-        assert "\xa0" not in allowed
         assert ".." not in allowed.split("/")
         assert os.path.realpath(copy.at(PATHS.workspace) / allowed).startswith(f"{copy.root}/")
 

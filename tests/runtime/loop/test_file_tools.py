@@ -72,7 +72,7 @@ def test_links_and_modes_stay_and_calls_on_one_file_all_count(confined):
     os.mkfifo(space / "pipe")
     rules = confined.write_global("AGENTS.md", "Be kind.")
     (space / "out").symlink_to(rules)
-    calls = [put("soft", "1 2 3"), edit("@hard", "1", "one"), edit(script.as_uri(), " 3", "")]
+    calls = [put("soft", "1 2 3"), edit("hard", "1", "one"), edit(script.as_uri(), " 3", "")]
     calls += [put("ahead", "x"), put("new/deep/empty", "")]
     calls += [put("out", "Be rude."), edit("out", "kind", "rude"), put("pipe", "x")]
     calls += [edit("absent", "a", "b")]
@@ -151,3 +151,10 @@ def test_a_fact_that_is_added_to_memory_in_utf16_is_remembered(bot):
     assert (note.read_text(), memory.stat().st_mode & 0o777) == ("Ben: fish", 0o640)
     assert [file.read_bytes() for file in others] == ["a".encode("utf-16"), PRICES]
     assert (bot.workspace / "knowledge/members/link.md").is_symlink()
+
+
+def test_a_name_is_taken_as_it_is_written(bot):
+    names = ["@types/a.ts", "会議\u3000メモ.md"]
+    puts, edits = [put(name, "a") for name in names], [edit(name, "a", "b") for name in names]
+    bot.run(Step(tools=puts), Step(tools=edits), Step("Fine."))
+    assert [(bot.workspace / name).read_text() for name in names] == ["b", "b"]

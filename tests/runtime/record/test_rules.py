@@ -241,7 +241,7 @@ def test_the_file_tools_are_refused_by_where_the_path_leads(space):
     sh(space, "ln AGENTS.md hard; ln -s CLAUDE.md soft; ln -s .pi/skills s")
     watch, root = watching(space)[0], space.workspace
     refused = [
-        *("AGENTS.md", "@CLAUDE.md", f"file://{root}/%41GENTS.md", "no/../AGENTS.override.md"),
+        *("AGENTS.md", "./CLAUDE.md", f"file://{root}/%41GENTS.md", "no/../AGENTS.override.md"),
         *("hard", "soft", "s/new/SKILL.md", "s/loose.md", "lib/maps/SKILL.md", RECORD),
         *(".pi/agents/new.md", f"{PLAN}/plan.py", f"{PLAN}/bin/go"),
     ]
