@@ -4,7 +4,7 @@ import json
 import re
 import tempfile
 import time
-from collections.abc import Container
+from collections.abc import Collection, Container
 from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
@@ -33,6 +33,7 @@ class FailureKind(Enum):
     SILENCE = "Timeout while the model was silent"
     OVERFLOW = "Context overflow: the prompt is too long for the model"
     REJECTED = "The provider rejected the request"
+    CERTIFICATE = "The server's certificate is not trusted"
     NO_KEY = "No key is set for the provider (set it on the host, with the MERCURY_ prefix)"
     UNKNOWN_PROVIDER = "pi does not know the provider (correct MODEL_CHAIN or MODEL_PROVIDERS)"
     UNUSABLE = "The model gave no usable answer"
@@ -70,6 +71,8 @@ class FailureRule(NamedTuple):
     # 0 means no status: a lost connection, or an error inside a stream that gives no status.
     statuses: Container[int]
     words: str = ""
+    # One of `Response.signs`, or "wait" if the provider asks for a wait of under an hour.
+    sign: str = ""
 
 
 _ANY, _CLIENTS = range(600), range(500)
@@ -77,6 +80,13 @@ _ANY, _CLIENTS = range(600), range(500)
 # The first matching rule wins. `words` is searched for in the provider's error, ignoring case.
 RULES = (
     FailureRule("disk", FailureKind.DISK_FULL, [0], r"^(?:ENOSPC|EDQUOT)\b"),
+    FailureRule(
+        "certificate",
+        FailureKind.CERTIFICATE,
+        [0],
+        r"self.signed cert|unable to (?:get|verify).{0,20}cert|certificate has expired"
+        r"|ERR_TLS_CERT",
+    ),
     FailureRule(
         "stopped",
         FailureKind.UNUSABLE,
@@ -96,14 +106,16 @@ RULES = (
         r"|crossed budget|budget has been exceeded|(?:out of|more|no) (?:credits|budget|quota)",
     ),
     FailureRule("daily quota", FailureKind.BILLING, [429], r"quotaId\W+\w*PerDay"),
-    FailureRule("told to wait", FailureKind.RATE_LIMIT, [429], r"^wait |per[ _]?min"),
+    FailureRule("told to wait", FailureKind.RATE_LIMIT, [429], sign="wait"),
+    FailureRule("minute's quota", FailureKind.RATE_LIMIT, [429], r"per[ _]?min"),
     FailureRule("payment", FailureKind.BILLING, [402]),
+    FailureRule("spent plan", FailureKind.BILLING, _CLIENTS, sign="spent"),
     FailureRule(
         "quota",
         FailureKind.BILLING,
         _CLIENTS,
         r"quota[ _](?:\w+ ){0,2}(?:exceeded|exhausted|reached)|exceeded (?:\w+ ){0,3}quota"
-        r"|credit balance|billing|payment required|extra usage|(?:key|usage|spend(?:ing)?) ?limit",
+        r"|credit balance|payment required|extra usage|(?:key|usage|spend(?:ing)?) ?limit",
     ),
     FailureRule("unauthorized", FailureKind.AUTHENTICATION, [401]),
     FailureRule(
@@ -120,12 +132,9 @@ RULES = (
         "throttled", FailureKind.RATE_LIMIT, [0], r"rate.?limit|too many requests|throttling"
     ),
     FailureRule("too large", FailureKind.OVERFLOW, [413]),
+    FailureRule("too long", FailureKind.OVERFLOW, _ANY, sign="overflow"),
     FailureRule(
-        "too long",
-        FailureKind.OVERFLOW,
-        _ANY,
-        r"context[ _](?:length|window|size)|(?:prompt|input) (?:is )?too long|request_too_large"
-        r"|too many tokens|maximum (?:prompt|input) length|token count.{0,40}exceeds",
+        "names the window", FailureKind.OVERFLOW, _ANY, r"context[ _](?:length|window|size)"
     ),
     FailureRule("down", FailureKind.OUTAGE, [0, 408, *range(500, 600)]),
     FailureRule("bad key", FailureKind.BAD_KEY, _CLIENTS, r"api.key.(?:not.valid|invalid|expired)"),
@@ -147,51 +156,50 @@ _STATUS_BY_TYPE = {
 }
 _ERROR_TYPE = rf'"(?:type|code)":\s*"({"|".join(_STATUS_BY_TYPE)})"'
 _RETRY_DELAY = r"retryDelay\W+([0-9.]+)s"
+_HOUR_SECONDS = 3600
+_TRUST_IT = (
+    "{problem}. If the server is yours, renew it or put its CA in global/.pi/ca.pem, and set "
+    f"{PREFIX}NODE_EXTRA_CA_CERTS=/home/mercury/.pi/agent/.pi/ca.pem"
+)
 # What pi keeps free in the window, beside the prompt and the answer.
 PI_MARGIN_TOKENS = 4096
 
 
 def response_failure(model: Model, response: Response) -> Failure:
-    return provider_failure(
-        model, response.error, response.providers_reason, response.status, response.retry_after
-    )
-
-
-def provider_failure(
-    model: Model, error: str, raw_stop: str, status: int | None, retry_after: str | None
-) -> Failure:
+    error, status = response.error, response.status
     if status is None or status < 400:
         opening = re.match(_OPENING_STATUS, error) if status is None else None
         named = opening or re.search(_CODE, error[:8000], re.DOTALL)
         status = int(named[1]) if named else None
     delay = re.search(_RETRY_DELAY, error)
-    wait = _seconds(retry_after or (delay[1] if delay else None))
-    if re.search(_REFUSAL, raw_stop, re.IGNORECASE):
+    wait = _seconds(response.retry_after or (delay[1] if delay else None))
+    if re.search(_REFUSAL, response.providers_reason, re.IGNORECASE):
         return Failure(FailureKind.UNUSABLE, model, error, status)
-    kind = rule_for(status, error, told_to_wait=wait is not None).kind
-    return (
-        _disk_full(model)
-        if kind is FailureKind.DISK_FULL
-        else Failure(kind, model, error, status, wait)
-    )
+    is_brief = wait is not None and wait < _HOUR_SECONDS
+    kind = rule_for(status, error, (*response.signs, "wait") if is_brief else response.signs).kind
+    if kind is FailureKind.DISK_FULL:
+        return _disk_full(model)
+    if kind is FailureKind.CERTIFICATE:
+        return Failure(kind, model, _TRUST_IT.format(problem=error.rpartition(": ")[2][:60]))
+    return Failure(kind, model, error, status, wait)
 
 
-def rule_for(status: int | None, error: str, *, told_to_wait: bool) -> FailureRule:
+def rule_for(status: int | None, error: str, signs: Collection[str]) -> FailureRule:
     typed = re.search(_ERROR_TYPE, error)
     status = status or (_STATUS_BY_TYPE[typed[1]] if typed else 0)
     # A rate limit often ends with a link to the billing page.
-    said = "wait " * (told_to_wait and status == 429) + re.sub(r"https?://[^\s\"]+", "", error)
-    fitting = (r for r in RULES if status in r.statuses and re.search(r.words, said, re.IGNORECASE))
-    return next(fitting, RULES[-1])
+    said = re.sub(r"https?://[^\s\"]+", "", error)
+    possible = (rule for rule in RULES if status in rule.statuses and rule.sign in ("", *signs))
+    return next((r for r in possible if re.search(r.words, said, re.IGNORECASE)), RULES[-1])
 
 
 def summary_failure(model: Model, error: str) -> Failure | None:
-    """Return the failure of a summary request, or None if its error has no HTTP status.
+    """Return the failure of a summary request, if that is why the context window stayed full.
 
-    That failure, and not the overflow, is then the reason that the context window stayed full.
+    A summary that was rejected may itself have been too long, so the overflow stands.
     """
-    failure = provider_failure(model, error.rpartition(" failed: ")[2], "", None, None)
-    return failure if failure.status else None
+    failure = response_failure(model, Response("error", error=error.rpartition(" failed: ")[2]))
+    return failure if failure.status and failure.kind is not FailureKind.REJECTED else None
 
 
 def cramped(model: Model, window: int, room: int, prompts: Prompts) -> Failure:

@@ -1,8 +1,9 @@
 // The pi extension. At each hook it asks the entrypoint what to do, over an inherited socket, and
 // waits. It imports no package, as that would slow pi's start.
 import { subscribe } from "node:diagnostics_channel";
-import { closeSync } from "node:fs";
+import { closeSync, existsSync, realpathSync } from "node:fs";
 import { Socket } from "node:net";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { completeCalls, limitOf, markForCache, measure, reshape } from "./requests.mjs";
@@ -104,6 +105,19 @@ async function hideMemory() {
   if (prctl(PR_SET_DUMPABLE, 0)) throw new Error("pi cannot hide its memory from commands");
 }
 
+// pi's own tests for an error, which know the words of many providers.
+async function signsOf(message) {
+  const pi = process.versions.bun ? join(process.execPath, "..") : join(realpathSync(process.argv[1]), "../../..");
+  const places = ["node_modules/@earendil-works", ".."].map((parent) => join(pi, parent, "pi-ai/dist/utils"));
+  const utils = places.find(existsSync);
+  if (!utils) return [];
+  const { isContextOverflow } = await import(`${utils}/overflow.js`);
+  const { isRetryableAssistantError } = await import(`${utils}/retry.js`);
+  // pi retries any 429 but that of a spent plan. A mere rate limit often links to the billing page.
+  const as429 = { ...message, errorMessage: `429 ${message.errorMessage}`.replace(/https?:\/\/[^\s"]+/g, "") };
+  return [isContextOverflow(message) && "overflow", !isRetryableAssistantError(as429) && "spent"].filter(Boolean);
+}
+
 export default async function bridge(pi) {
   const { keys, variables, hide } = await atBoot;
   if (hide && process.versions.bun) await hideMemory();
@@ -118,6 +132,15 @@ export default async function bridge(pi) {
   // Of an error inside a stream pi keeps the message, and drops the code.
   let tail = [];
   subscribe("undici:request:bodyChunkReceived", ({ chunk }) => (tail = [...tail.slice(-1), chunk]));
+
+  // pi gives the response hook no headers of Gemini's.
+  let headers;
+  const { fetch } = globalThis;
+  globalThis.fetch = async (...request) => {
+    const response = await fetch(...request);
+    headers = response.headers;
+    return response;
+  };
 
   let setup, system, turn, shaped, unlisted, reasoning;
 
@@ -172,7 +195,7 @@ export default async function bridge(pi) {
     if (unlisted && part && model.api !== "anthropic-messages") delete part[name];
     for (const key of ["prompt_cache_key", "promptCacheKey"]) payload[key] &&= setup.cache_key;
     if (model.api === "openai-completions") completeCalls(payload, shaped, model, turn);
-    [tail, extras, billed] = [[], [], undefined];
+    [tail, extras, billed, headers] = [[], []];
     await ask("request", {
       output_limit: part?.[name],
       cramped: limit < model.maxTokens ? limit : undefined,
@@ -183,9 +206,10 @@ export default async function bridge(pi) {
     return payload;
   });
 
-  pi.on("after_provider_response", ({ status, headers }) => {
-    const wait = headers?.["retry-after-ms"] / 1000;
-    return ask("response", { status, retry_after: wait >= 0 ? `${wait}` : headers?.["retry-after"] });
+  pi.on("after_provider_response", (response) => {
+    const header = (name) => response.headers?.[name] ?? headers?.get(name) ?? undefined;
+    const wait = header("retry-after-ms") / 1000;
+    return ask("response", { status: response.status, retry_after: wait >= 0 ? `${wait}` : header("retry-after") });
   });
 
   pi.on("message_update", async ({ assistantMessageEvent: { type } }) => {
@@ -233,7 +257,9 @@ export default async function bridge(pi) {
       if (billed >= 0) usage.cost.total = billed;
       if (!Number.isFinite(usage.totalTokens)) usage.totalTokens = COUNTS.reduce((sum, name) => sum + usage[name], 0);
     }
-    if (message.stopReason === "error") await ask("tail", { text: `${Buffer.concat(tail)}`.slice(-8000) });
+    if (message.stopReason === "error") {
+      await ask("error", { tail: `${Buffer.concat(tail)}`.slice(-8000), signs: await signsOf(message) });
+    }
     const told = message.role === "toolResult" && (await ask("tool_result", { call: message.toolCallId }));
     if (!told) return;
     const content = [{ type: "text", text: told.text }, ...message.content.filter(({ type }) => type !== "text")];

@@ -154,6 +154,8 @@ class Response:
     retry_after: str | None = None
     # The request's limit on output tokens.
     output_limit: int | None = None
+    # What pi's own tests find in the error: "overflow", or "spent" for a plan that is used up.
+    signs: tuple[str, ...] = ()
 
 
 @dataclass

@@ -187,14 +187,14 @@ class Session:
                 answer = {"text": told.text, "failed": told.failed}
             case "reasoning":
                 self.reasoning = asked["open"]
-            case "response" | "tail":
+            case "response" | "error":
                 self._exchange |= asked
         self._pipes.answer(asked, answer)
         return Began() if asked["type"] == "response" else None
 
     def _completed(self, response: Response) -> Response:
         exchange, self._exchange, self.reasoning = self._exchange, {}, False
-        limit, frames = exchange.get("limit"), _ERROR_FRAME.findall(exchange.get("text", ""))
+        limit, frames = exchange.get("limit"), _ERROR_FRAME.findall(exchange.get("tail", ""))
         # Some servers report a normal stop for an answer that hit the output limit.
         if response.ending == "answer" and limit and response.usage["outputTokens"] >= limit:
             response = replace(response, ending="cut")
@@ -205,6 +205,7 @@ class Session:
             status=exchange.get("status"),
             retry_after=exchange.get("retry_after"),
             output_limit=limit,
+            signs=tuple(exchange.get("signs", ())),
         )
 
 

@@ -10,9 +10,10 @@ from agent_entry.runtime.loop.failures import (
     RULES,
     Failure,
     FailureKind,
-    provider_failure,
+    response_failure,
     rule_for,
 )
+from agent_entry.runtime.pi.events import Response
 from agent_entry.runtime.settings import Model
 from tests.support.bot import FIRST, GEMINI, OPUS, SAMPLES, SPARE
 from tests.support.host import host_message
@@ -45,9 +46,16 @@ def test_every_sample_gets_its_class_through_pi_and_every_rule_has_a_sample(bot)
     failed = {line["leg"].partition("/")[0]: line for line in lines if line.get("failure")}
     classes = {name: line["failure"] for name, line in failed.items()}
     assert classes == {name: row["class"] for name, row in REPLIES.items()}
-    used = {rule_for(f["status"], f["error"], told_to_wait=False).name for f in failed.values()}
-    # A full disk is no provider's reply; the image's tests have it.
-    assert [rule.name for rule in RULES if rule.name not in used] == ["disk"]
+    signs = [[], ["wait"], ["spent"], ["overflow"]]
+    fitting = ((f, rule_for(f["status"], f["error"], s)) for f in failed.values() for s in signs)
+    used = {rule.name for f, rule in fitting if rule.kind.name.lower() == f["failure"]}
+    # These two are no provider's reply, and have tests of their own.
+    assert [rule.name for rule in RULES if rule.name not in used] == ["disk", "certificate"]
+
+
+def test_pis_own_tests_of_an_error_work_on_node_too(bot, pi_on_node):
+    ran = bot.run(replay("Groq-too-long"), PI_BIN=pi_on_node, MODEL_CHAIN=[FIRST])
+    assert ran.error.startswith("Context overflow")
 
 
 @pytest.mark.parametrize(
@@ -56,8 +64,9 @@ def test_every_sample_gets_its_class_through_pi_and_every_rule_has_a_sample(bot)
         (GEMINI, replay("Gemini-per-minute")),
         (FIRST, Step("Slow down", status=429, headers={"retry-after-ms": "1500"})),
         (OPUS, Step("Down", status=503, headers={"retry-after": "1.5"})),
+        (GEMINI, Step("Slow down", status=429, headers={"retry-after": "1.5"})),
     ],
-    ids=["in-the-body", "in-milliseconds", "on-a-503"],
+    ids=["in-the-body", "in-milliseconds", "on-a-503", "in-geminis-header"],
 )
 def test_the_wait_that_a_provider_asks_for_is_found(bot, model, fault):
     ran = bot.run(fault, Step("Fine."), MODEL_CHAIN=[model])
@@ -164,4 +173,5 @@ def test_a_small_window_and_a_missing_key_are_explained(bot):
     ],
 )
 def test_an_error_is_classed_by_what_the_provider_meant(error, status, retry_after, kind):
-    assert provider_failure(LEG, error, "", status, retry_after).kind is kind
+    response = Response("error", error=error, status=status, retry_after=retry_after)
+    assert response_failure(LEG, response).kind is kind
