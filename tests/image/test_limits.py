@@ -1,5 +1,7 @@
 """A container that runs out of memory or disk still gives a true result."""
 
+import subprocess
+
 import pytest
 
 from agent_entry.cli.image.scripted import Step
@@ -7,19 +9,37 @@ from tests.support.bot import bash
 from tests.support.container import IO_DIR, call
 
 FILL_TMP = bash("cat /dev/zero >/tmp/filler")
+# Writes a noisy picture of 12 megapixels in both formats.
+CAMERA = """
+const noise = require("crypto").randomBytes(9973).map((byte) => byte >> 3);
+const bitmap = Buffer.alloc(54 + 4000 * 3000 * 3, noise).fill(0, 0, 54);
+const header = { 0: 0x4d42, 2: bitmap.length, 10: 54, 14: 40, 18: 4000, 22: 3000, 26: 0x180001 };
+for (const at in header) bitmap.writeUInt32LE(header[at], Number(at));
+await new Bun.Image(bitmap).jpeg().write("photo.jpg");
+await new Bun.Image(bitmap).png().write("scan.png");
+"""
 
 
-def test_pi_killed_at_the_memory_limit_names_the_limit(bot):
+def limit_memory(bot, size):
     if call("docker", "info", "--format", "{{.MemoryLimit}}").stdout.strip() != "true":
         pytest.skip("this engine cannot limit memory")
-    bot.flags = {"mem_limit": "200m", "memswap_limit": "200m"}
-    # The read tool runs inside pi, and takes in the whole of what begins as a photo.
-    photo = bash(r"printf '\xff\xd8\xff\xe0' >big.jpg; truncate -s 400M big.jpg")
-    steps = photo, Step(tools=[("read", {"path": "big.jpg"})]), Step("Read.")
-    on_node = {"PI_BIN": "/usr/local/bin/pi", "MODEL_RETRY_MAX_PER_LEG": 0}
-    assert "memory limit" in bot.run(*steps, **on_node).error
-    # The compiled pi sees that it would not fit.
-    assert "not enough memory" in bot.run(*steps).tool_results[1]
+    bot.flags = {"mem_limit": size, "memswap_limit": size}
+
+
+def test_a_large_photo_is_seen_in_the_advised_memory_or_the_model_is_told_why_not(bot, bun):
+    camera = [bun, "-e", CAMERA]
+    subprocess.run(camera, cwd=bot.workspace, env={"BUN_BE_BUN": "1"}, check=True)
+    limit_memory(bot, "256m")
+    photo, scan = (Step(tools=[("read", {"path": name})]) for name in ("photo.jpg", "scan.png"))
+    ran = bot.run(photo, scan, Step("Seen."))
+    assert ["4000x3000, displayed at 2000x1500" in text for text in ran.tool_results] == [True] * 2
+    assert "memory" not in ran.requests[-1].user_messages[-1]
+
+    on_node = {"PI_BIN": "/usr/local/bin/pi"}
+    ran = bot.run(photo, Step("It is too large."), **on_node)
+    assert "more memory" in ran.requests[-1].user_messages[-1]
+    assert "memory limit" in ran.log
+    assert "memory limit" in bot.run(photo, MODEL_RETRY_MAX_PER_LEG=0, **on_node).error
 
 
 def test_a_tool_that_fills_tmp_does_not_lose_the_answer(bot):

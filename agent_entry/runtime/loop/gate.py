@@ -35,10 +35,17 @@ _POLLING_SECONDS_IF_SUCCESSFUL = 1
 _LONGEST_CYCLE = 4
 _TIME_OR_ID = lazy_regex(r"\d+:\d\d[\d:.]*|\b\d+(?:\.\d+)? ?m?s\b|\b(?=\w*\d)\w{3,}")
 
+_READ_CUT_OFF = Notice(
+    "pi ended while it read a file. A large picture can exceed the container's memory limit.",
+    "Raise that limit.",
+    code="read_cut_off",
+)
+
 # By media type prefix: a description of the file, and the programs that can read it.
 _READERS = {
     "application/pdf": ("a PDF", "pdftotext", "mutool"),
     "audio/": ("an audio file", "whisper", "whisper-cli"),
+    "image/": ("a photo that must first be converted to JPEG", "magick", "convert", "heif-convert"),
     "video/": ("a video", "ffmpeg"),
     "application/vnd.openxmlformats": ("an Office document", "pandoc", "unzip"),
     "application/zip": ("a ZIP archive", "unzip"),
@@ -47,6 +54,7 @@ _READERS = {
 # Extensions that some systems' MIME tables lack.
 _MEDIA_TYPES = {
     **dict.fromkeys((".ogg", ".oga", ".opus", ".m4a", ".amr", ".flac"), "audio/"),
+    **dict.fromkeys((".heic", ".heif", ".avif"), "image/"),
     **dict.fromkeys((".docx", ".xlsx", ".pptx"), "application/vnd.openxmlformats"),
 }
 
@@ -111,6 +119,8 @@ class ToolGate:
         for call in self._running.values():
             if call.ran:
                 self._agent.interrupted(call.started)
+            if call.ran and call.started.name == "read":
+                self._run.journal.notice(_READ_CUT_OFF)
         self._running.clear()
 
     def begin_turn(self) -> None:
@@ -184,6 +194,7 @@ class ToolGate:
         path, settings = PurePath(str(call.arguments.get("path"))), self._run.settings
         named = _MEDIA_TYPES.get(path.suffix.lower()) or mimetypes.guess_type(path)[0] or ""
         media = {"%PDF": "application/pdf", "OggS": "audio/"}.get(text[:4], named)
+        media = "image/" if re.search("ftyp(?:hei[cx]|mif1|avif)", text[:16]) else media
         kind, *programs = next(row for start, row in _READERS.items() if media.startswith(start))
         usable = (
             p for p in programs if p not in settings.denied and shutil.which(p, path=settings.path)

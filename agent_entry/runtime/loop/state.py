@@ -100,10 +100,12 @@ class AgentState:
         self.changed |= call.name in _CHANGING_TOOLS and not result.failed
 
     def interrupted(self, call: ToolStarted) -> None:
+        shown = markup.clip(markup.as_written(str(call)), _NOTE_CHARS)
         if call.name in (*_CHANGING_TOOLS, TOOL_NAME):
             self.uncertain = True
-            shown = markup.clip(markup.as_written(str(call)), _NOTE_CHARS)
             self.unsaved.append(wording.say("notes/interrupted_call", call=shown))
+        elif call.name == "read":
+            self.unsaved.append(wording.say("notes/interrupted_read", call=shown))
 
     def child_ended(self, child: "AgentState") -> None:
         self.acted |= child.acted

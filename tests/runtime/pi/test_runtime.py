@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import subprocess
 import threading
 import zlib
 from contextlib import contextmanager, suppress
@@ -38,6 +39,18 @@ def planted(bot):
     """A script that leaves `ran` in the workspace."""
     bot.write("wide.png", wide_png())
     return bot.write("planted.js", f'require("fs").writeFileSync("{bot.workspace}/ran", "")')
+
+
+def test_a_large_photo_that_was_taken_sideways_is_shown_upright(bot, bun, pi_on_node):
+    bot.write("wide.png", wide_png())
+    convert = [bun, "-e", 'await new Bun.Image("wide.png").resize(4000, 40).jpeg().write("a.jpg")']
+    subprocess.run(convert, cwd=bot.workspace, env={"BUN_BE_BUN": "1"}, check=True)
+    turned = b"Exif\0\0MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, 6, 0, 0)
+    exif = b"\xff\xd8\xff\xe1" + struct.pack(">H", len(turned) + 2) + turned
+    bot.write("a.jpg", exif + (bot.workspace / "a.jpg").read_bytes()[2:])
+    for pi in (bot.env["PI_BIN"], pi_on_node):
+        ran = bot.run(Step(tools=[("read", {"path": "a.jpg"})]), Step("Fine."), PI_BIN=pi)
+        assert "original 40x4000, displayed at 20x2000" in ran.tool_results[0]
 
 
 def test_setup_has_compiled_pi(pi):

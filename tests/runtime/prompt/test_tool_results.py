@@ -31,9 +31,19 @@ def test_a_file_that_is_not_text_is_refused_with_its_type_and_a_reader(bot):
     ).tool_results
     assert plan == scan
     assert ("a PDF" in plan, "`pdftotext`" in plan) == (True, True)
-    assert voice == "This is an audio file, and `read` opens only text and images."
+    assert voice == "This is an audio file, and `read` opens only text and common images."
     assert ("binary file" in data, "iconv" in data, len(data) < 400) == (True, True, True)
     assert ("comme hiver" in latin, notes) == (True, "Just text.")
+
+
+def test_a_photo_that_no_model_takes_is_called_a_photo(bot):
+    files = {"IMG_1.HEIC": NOISE, "upload": b"\0\0\0\x18ftypheic" + NOISE}
+    files["clip.mp4"] = b"\0\0\0\x18ftypisom" + NOISE
+    write(bot.root / "bin/magick", "#!/bin/sh\n").chmod(0o755)
+    reads = Step(tools=[("read", {"path": str(bot.write(*file))}) for file in files.items()])
+    named, unnamed, clip = bot.run(reads, Step("Fine."), PATH=bot.root / "bin").tool_results
+    assert (named, "a video" in clip) == (unnamed, True)
+    assert ("a photo" in named, "`magick`" in named) == (True, True)
 
 
 def test_no_text_can_pass_for_our_note_or_hide_from_people(bot):

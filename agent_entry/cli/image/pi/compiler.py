@@ -16,6 +16,7 @@ from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.runtime.errors import EntryError
 
 _ENTRY = Path(__file__).with_name("compiled.mjs")
+_RESIZER = Path(__file__).with_name("compiled_resizer.mjs")
 _PACKAGE = "node_modules/@earendil-works/pi-coding-agent"
 # pi asks for this very path. Were it not in the program, Bun would run a file of that name from
 # the working directory.
@@ -41,7 +42,7 @@ def compile_pi(launcher: Path, bun: Path) -> None:
     themes.symlink_to("dist/modes/interactive/theme")
     shutil.copyfile(_ENTRY, home / _ENTRY.name)
     (home / _WORKER).parent.mkdir(parents=True, exist_ok=True)
-    (home / _WORKER).write_text(f'import "../../{_PACKAGE}/dist/utils/image-resize-worker.js";\n')
+    shutil.copyfile(_RESIZER, home / _WORKER)
     done = subprocess.run(
         [bun, "build", *_FLAGS, _ENTRY.name, _WORKER, "--outfile", program],
         cwd=home,
