@@ -2,8 +2,13 @@
 
 import html
 import re
+import signal
 import unicodedata
 from bisect import bisect_left, bisect_right
+
+from agent_entry.runtime.errors import EntryError
+
+_REGEX_SECONDS = 1
 
 # What `prompt.markup` writes. A full unescape would also take the `&copy` of a URL.
 _ENTITY = re.compile("&(?:amp|lt|gt|quot|#10|#13);")
@@ -11,6 +16,33 @@ _ENTITY = re.compile("&(?:amp|lt|gt|quot|#10|#13);")
 _INVISIBLE = re.compile("[\xad\u061c\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe0e\ufe0f\ufeff]")
 _SPACE = re.compile(r"[^\S\n]")
 _TYPOGRAPHY = str.maketrans("‘’ʼ“”‐‑–−", "'''\"\"----")
+
+
+class SlowRegex(EntryError):
+    def __init__(self, regex: str) -> None:
+        super().__init__(
+            f"The regular expression {regex} did not finish within {_REGEX_SECONDS} second. "
+            r"Rewrite it so that no repeated group, such as (\w+)+, has a repeat inside it."
+        )
+
+
+def search(regex: str, text: str) -> bool:
+    """Search for a person's regex, or raise `SlowRegex`.
+
+    Call this in the main thread. Only a signal can stop a search, and no other thread gets one.
+    """
+
+    def give_up(*_: object) -> None:
+        raise SlowRegex(regex)
+
+    # This timer counts processor time, so a busy machine does not set it off.
+    previous = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _REGEX_SECONDS)
+    try:
+        return bool(re.search(regex, text))
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
 
 
 def contains(text: str, phrase: str, *, any_case: bool = False, word_start: bool = False) -> bool:
@@ -33,7 +65,7 @@ def has_match(text: str, regex: str) -> bool:
     spellings = (text, plain, plain.translate(_TYPOGRAPHY), unicodedata.normalize("NFD", plain))
     # Try NFD only if the pattern is decomposed: `\bcafe\b` must not match a decomposed "café".
     is_decomposed = not unicodedata.is_normalized("NFC", regex)
-    return any(re.search(regex, one) for one in spellings[: 4 if is_decomposed else 3])
+    return any(search(regex, one) for one in spellings[: 4 if is_decomposed else 3])
 
 
 def spellings(prompt: str) -> tuple[str, str]:

@@ -120,7 +120,10 @@ class Assertion(Strict):
         if self._test == RUBRIC:
             ruling = judge(scheduler, spec, sample, self.values[0])
             return ruling._replace(holds=ruling.holds == (self.type == RUBRIC))
-        holds = self.holds(sample)
+        try:
+            holds = scheduler.in_main_thread(partial(self.holds, sample))
+        except matching.SlowRegex as error:
+            raise NoRuling(str(error)) from None
         if holds and self._test in _OF_FILES:
             self._require_commands_run(sample)
         is_masked = "reply_secret" in [one.code for one in sample.report.notices]

@@ -18,6 +18,7 @@ from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.runtime.atomic import replace_file
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.trial.hooks import command_pattern
 
 DEFAULT_FILE = "behaviour.yaml"
 
@@ -162,6 +163,7 @@ def _case(document: Document, keys: Keys, test: _Test, defaults: _Defaults) -> C
             )
         variables = _merged(shared, _given(turn))
         situation = document.checked(own, partial(Situation.model_validate, variables))
+        notices += _checked_patterns(document.place(own), situation)
         places = {
             ("defaultTest",): defaults.assertions,
             own: turn.assertions,
@@ -186,6 +188,19 @@ def _case(document: Document, keys: Keys, test: _Test, defaults: _Defaults) -> C
     return case
 
 
+def _checked_patterns(place: str, situation: Situation) -> Iterator[Notice]:
+    """Refuse a key of `commands` that is a bad pattern, and remark on one that only looks it."""
+    for key in situation.commands:
+        try:
+            re.compile((regex := command_pattern(key)) or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            problem = getattr(error, "msg", error)
+            raise UsageError(f"{place}: {key} is not a regular expression ({problem}).") from None
+        if not regex and re.fullmatch("/.+/i?", key.strip()):
+            fix = r"If it is a pattern, write each slash inside it as \/."
+            yield Notice(f"{place}: {key} is taken as an exact command.", fix, code="value_literal")
+
+
 def _given(variables: Variables) -> dict[str, Any]:
     names = variables.model_fields_set & Variables.model_fields.keys()
     return {name: getattr(variables, name) for name in names}
@@ -201,7 +216,7 @@ def _merged(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
     dropped = {name for key in inner for name in replaced.get(key, ())}
     merged = {name: value for name, value in outer.items() if name not in dropped} | inner
     for name in {"files", "commands"} & outer.keys() & inner.keys():
-        merged[name] = outer[name] | inner[name]
+        merged[name] = inner[name] | outer[name] | inner[name]  # Its patterns are tried first.
     return merged
 
 

@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeVar
+from queue import SimpleQueue
+from typing import Any, Protocol, TypeVar
 
 from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.sample import Sample
@@ -18,6 +19,7 @@ R = TypeVar("R")
 
 # How many samples may run at once until the first ends and its cost is known.
 _FIRST_AT_ONCE = 2
+_POLL_SECONDS = 0.1
 _NOT_RUN = Notice(
     "The model asked for a shell command, which was not run. Add --shell to run it in the image, "
     "or give its output in a test's `commands`.",
@@ -64,6 +66,8 @@ class Scheduler:
         self._done: dict[object, str] = {}
         self._one_at_a_time = threading.Lock()
         self._abandoned = threading.Event()
+        # Work for the main thread while it waits. A finished item is announced with its future.
+        self._errands: SimpleQueue[Callable[[], object] | Future[Any]] = SimpleQueue()
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R | None]:
         """Run `work` on the items in parallel, and return the results in order.
@@ -80,12 +84,34 @@ class Scheduler:
         with ThreadPoolExecutor(self._jobs) as pool:
             try:
                 futures = [pool.submit(attempt, item) for item in items]
-                for future in as_completed(futures):
-                    future.result()
+                for future in futures:
+                    future.add_done_callback(self._errands.put)
+                for _ in futures:
+                    while not isinstance(errand := self._errands.get(), Future):
+                        errand()
+                    errand.result()
             except BaseException:
                 self._abandoned.set()
                 raise
         return [future.result() for future in futures]
+
+    def in_main_thread(self, work: Callable[[], R]) -> R:
+        """Have the main thread do part of an item's work, as only there can a signal stop it."""
+        if threading.current_thread() is threading.main_thread():
+            return work()
+        outcome: Future[R] = Future()
+
+        def errand() -> None:
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        self._errands.put(errand)
+        while not wait([outcome], _POLL_SECONDS).done:
+            if self._abandoned.is_set():
+                raise BudgetSpent
+        return outcome.result()
 
     def preview(self, spec: RunSpec) -> Sample:
         """Build the spec's prompts without calling a model."""

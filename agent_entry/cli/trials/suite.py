@@ -1,11 +1,14 @@
 """Run test cases."""
 
 import json
+import re
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from agent_entry.cli.project.database import DEFAULT_WINDOW
+from agent_entry.cli.project.extension_text import UNKNOWN
 from agent_entry.cli.project.mounts import inside
 from agent_entry.cli.project.run_spec import RunSpec
 from agent_entry.cli.trials.assertions import Assertion
@@ -13,7 +16,9 @@ from agent_entry.cli.trials.cases import Case
 from agent_entry.cli.trials.judge import NoRuling, Ruling
 from agent_entry.cli.trials.sample import Sample
 from agent_entry.cli.trials.scheduler import Scheduler
+from agent_entry.runtime.matching import contains, spellings
 from agent_entry.runtime.text import counted
+from agent_entry.runtime.trial.hooks import matches
 
 Status = Literal["passed", "failed", "error", "unfinished"]
 
@@ -24,6 +29,8 @@ class PlannedCase(NamedTuple):
     specs: list[RunSpec]
     # How many earlier turns the host would give a turn.
     window: int = DEFAULT_WINDOW
+    # The code of each of the host's extensions, none of which runs in a trial.
+    extensions: Mapping[str, str] = {}
 
 
 class Checked(NamedTuple):
@@ -107,7 +114,11 @@ def _check(scheduler: Scheduler, planned: PlannedCase) -> Checked:
         sample = replace(sample, earlier=list(samples))
         try:
             assertions = turn.assertions if sample.ok else []
-            rulings += [(one, one.check(sample, scheduler, spec)) for one in assertions]
+            for one in assertions:
+                ruling = one.check(sample, scheduler, spec)
+                if not (ruling.holds or ruling.reason):
+                    ruling = Ruling(False, _why_absent(one, sample, planned.extensions))
+                rulings.append((one, ruling))
         except NoRuling as error:
             sample = replace(sample, ok=False, error=str(error))
         samples.append(sample)
@@ -115,6 +126,30 @@ def _check(scheduler: Scheduler, planned: PlannedCase) -> Checked:
             break
     last = replace(samples.pop(), seconds=time.monotonic() - started)
     return Checked(last, rulings if last.ok else [])
+
+
+def _why_absent(assertion: Assertion, sample: Sample, extensions: Mapping[str, str]) -> str:
+    """Explain a failed assertion if it looks for text that only a running extension supplies."""
+    fix = "Give its text in vars.extensions"
+    if assertion.type == "layer-included" and matches(UNKNOWN.id, assertion.values[0]):
+        return f"Only a running extension adds this layer. {fix}."
+    if not re.fullmatch("equals|prompt-contains|i?contains.*", assertion.type):
+        return ""
+    report = sample.report
+    seen = [*spellings(report.system), *spellings(report.user), *(c.result for c in sample.tools)]
+    absent = [value for value in assertion.values if not _is_in(value, seen)]
+    for name, code in extensions.items():
+        if any(_is_in(value, [code]) for value in absent):
+            cause = f"The text is in the extension {name}, which does not run in a test."
+            return f"{cause} {fix}, or its answers in vars.commands."
+    adding = [name for name, code in extensions.items() if "systemPrompt" in code]
+    if adding and assertion.type == "prompt-contains":
+        return f"A test lacks what the extension {adding[0]} adds to the prompt. {fix}."
+    return ""
+
+
+def _is_in(phrase: str, texts: list[str]) -> bool:
+    return any(contains(text, phrase, any_case=True, word_start=True) for text in texts)
 
 
 def _next_turn(spec: RunSpec, sample: Sample, following: RunSpec, window: int) -> RunSpec:

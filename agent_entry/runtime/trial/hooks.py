@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from agent_entry.runtime import matching
 from agent_entry.runtime.loop.hooks import Hooks
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import kinds, wording
@@ -30,6 +31,8 @@ _FILE_TOOLS = ("read", "grep", "find", "ls", *WRITING_TOOLS)
 TOOLS = ("bash", TOOL_NAME, *_FILE_TOOLS)
 # The codes of the results that are given in place of running a tool.
 NOT_RUN, OUTSIDE = "trial_not_run", "trial_outside"
+# As in JavaScript, a slash inside is escaped. So a command such as `/bin/ls /tmp/` is no pattern.
+_PATTERN = re.compile(r"/((?:\\.|[^/\\])+)/(i?)", re.DOTALL)
 
 
 class Paths(NamedTuple):
@@ -84,6 +87,15 @@ class Overrides(BaseModel, frozen=True):
     layer_sources: dict[str, str] = {}
     permissions_source: str = ""
 
+    def output_of(self, command: str) -> Output | None:
+        """Return the output that is given for this exact command, or else by the first pattern."""
+        if (command := command.strip()) in self.commands:
+            return self.commands[command]
+        for key, output in self.commands.items():
+            if (regex := command_pattern(key)) and matching.search(regex, command):
+                return output
+        return None
+
     def apply(self, inputs: Inputs) -> Inputs:
         """Return the inputs with the paths that the model sees, and the sources to report."""
         caller, roster = inputs.caller, inputs.roster
@@ -109,6 +121,12 @@ class Overrides(BaseModel, frozen=True):
             if f"{at}/".startswith(f"{shown}/")
         }
         return replace(mount, shown=shown, sources=sources)
+
+
+def command_pattern(key: str) -> str | None:
+    """Return the regex of a key of `commands` that is written `/regex/` or `/regex/i`."""
+    found = _PATTERN.fullmatch(key.strip())
+    return found and f"(?s{found[2]}){found[1]}"
 
 
 def matches(layer_id: str, pattern: str) -> bool:
@@ -153,7 +171,7 @@ class TrialHooks(Hooks):
         self, name: str, arguments: dict[str, Any]
     ) -> dict[str, Any] | tuple[Notice, bool]:
         overrides, paths = self._overrides, self._overrides.paths
-        if name == "bash" and (known := overrides.commands.get(arguments["command"].strip())):
+        if name == "bash" and (known := overrides.output_of(arguments["command"])):
             return Notice(known.output), known.failed
         if overrides.shell or name == TOOL_NAME:  # A subagent's own calls come here too.
             return arguments

@@ -15,6 +15,7 @@ from typing import Any
 
 from agent_entry.runtime.atomic import replace_file
 from agent_entry.runtime.main import main as run_message
+from agent_entry.runtime.matching import SlowRegex
 from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.layers import join
@@ -92,7 +93,8 @@ class _WorkerHooks(TrialHooks):
         is_recorded = False
         if fields["name"] == "bash":
             self._commands.append(command := str(fields["arguments"].get("command", "")).strip())
-            is_recorded = command in self._overrides.commands
+            with suppress(SlowRegex):  # The hook for the call itself fails the run.
+                is_recorded = self._overrides.output_of(command) is not None
         call = redactor.value({name: fields[name] for name in ("name", "arguments", "subagent")})
         call.update(result="", is_error=False, handling="recorded" if is_recorded else "ran")
         self._running[key] = call

@@ -1,7 +1,6 @@
 """An assertion holds of what its author meant, however the file or the reply spells it."""
 
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -17,6 +16,7 @@ from agent_entry.cli.trials.assertions import TYPES, Assertion
 from agent_entry.cli.trials.cases import read_cases
 from agent_entry.cli.trials.judge import NoRuling, Ruling
 from agent_entry.cli.trials.sample import Call, Sample
+from agent_entry.cli.trials.scheduler import Bill, Scheduler
 from agent_entry.runtime.notices import Notice
 from tests.support.bot import write
 
@@ -36,7 +36,7 @@ def workspace(files):
 
 def check(sample, kind, value):
     path = {"path": "MEMORY.md"} if kind.endswith("file-contains") else {}
-    scheduler = SimpleNamespace(notices={})
+    scheduler = Scheduler(None, Bill(1), 1)
     return Assertion(type=kind, value=value, **path).check(sample, scheduler, None).holds
 
 
@@ -206,7 +206,7 @@ def test_a_file_that_a_command_might_have_changed_is_no_pass(kind, value):
 
 
 def test_a_file_that_is_not_there_gets_a_notice():
-    scheduler = SimpleNamespace(notices={})
+    scheduler = Scheduler(None, Bill(1), 1)
     for path in ("MEMORY.md", "MEMROY.md"):
         assert Assertion(type="not-file-contains", path=path, value="9").check(
             SAMPLE, scheduler, None
@@ -245,7 +245,7 @@ def test_a_command_that_was_not_run_may_reach_a_file_by_another_name(command):
         first = Sample(True, tools=[bash(command, "not_run")])
         last = Sample(True, workspace=workspace({"k/a.md": "1"}), earlier=[first])
         assertion = Assertion(type="not-file-contains", path="k/a.md", value="9")
-        return assertion.check(last, SimpleNamespace(notices={}), None).holds
+        return assertion.check(last, Scheduler(None, Bill(1), 1), None).holds
 
     assert holds("cat b.md; mrctl whoami")
     with pytest.raises(NoRuling, match="was not run"):
@@ -268,7 +268,9 @@ def test_a_masked_reply_proves_no_absence():
 def test_a_name_that_can_never_match_gets_a_notice(kind, wrong, right):
     def notices(value):
         Assertion(type=kind, value=value).check(
-            SAMPLE, scheduler := SimpleNamespace(notices={}), None
+            SAMPLE,
+            scheduler := Scheduler(None, Bill(1), 1),
+            None,
         )
         return len(scheduler.notices)
 

@@ -15,11 +15,13 @@ from agent_entry.cli.commands.common.page import (
 from agent_entry.cli.commands.common.report import print_report
 from agent_entry.cli.commands.test.junit import junit
 from agent_entry.cli.commands.test.report import CaseReport, SuiteReport
+from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.profile_folder import ProfileProject
-from agent_entry.cli.project.project import OptionNames
+from agent_entry.cli.project.project import OptionNames, Project
 from agent_entry.cli.trials.cases import DEFAULT_FILE, Case, read_cases
 from agent_entry.cli.trials.suite import PlannedCase, run_cases
 from agent_entry.runtime.errors import UsageError
+from agent_entry.runtime.notices import Notice
 
 EXAMPLE = "agent-entry test --repeat 5 --junit report.xml"
 
@@ -58,7 +60,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     cases = [case for case in read_cases(file) if wanted in case.title.casefold()]
     if not cases:
         raise UsageError(f"No description in {file} has '{arguments.filter}'. Change --filter.")
-    planned = [_planned(setup, file, case) for case in cases]
+    code = _extensions_code(setup.project)
+    planned = [_planned(setup, file, case)._replace(extensions=code) for case in cases]
     if arguments.junit:
         _check_report_path(arguments.junit)
     if page := arguments.html:
@@ -99,7 +102,18 @@ def _planned(setup: trial_options.TrialSetup, file: Path, case: Case) -> Planned
     ]
     space = project.space(specs[0].payload["spaceId"])
     window = space.window(project.config.get("CONTEXT_WINDOW_SIZE"))
+    if not window and (case.situation.history or case.turns[1:]):
+        cause = f"The live bot gets no history in {space.id}, as its context.mode is not context."
+        notices.append(Notice(cause, code="no_history", source=place))
     return PlannedCase(case, [replace(spec, notices=notices) for spec in specs], window)
+
+
+def _extensions_code(project: Project) -> dict[str, str]:
+    return {
+        name: "\n".join(map(read_text, sorted(folder.glob("*.[jt]s"))))
+        for name, folder in project.extensions.items()
+        if folder != project.companion_dir
+    }
 
 
 def _check_report_path(path: Path) -> None:
