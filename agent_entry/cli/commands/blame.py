@@ -23,7 +23,12 @@ from agent_entry.cli.commands.common.report import (
     print_report,
 )
 from agent_entry.cli.commands.common.screen import Screen, cell, excerpt, text
-from agent_entry.cli.commands.common.trial_report import MessageReport, SampleReport, draw_samples
+from agent_entry.cli.commands.common.trial_report import (
+    Mask,
+    MessageReport,
+    SampleReport,
+    draw_samples,
+)
 from agent_entry.cli.commands.memory import LogEntry
 from agent_entry.cli.project import add_task_flag
 from agent_entry.cli.project.run_spec import RunSpec
@@ -110,21 +115,27 @@ class BlameReport(MessageReport):
     may_use_recorded: NotInJson[bool]
     # The command that saves the finding as a test, or "".
     test_command: NotInJson[str]
+    # A trial's layers are not redacted.
+    mask: NotInJson[Mask]
+
+    def dump(self) -> Any:
+        return _masked(super().dump(), self.mask)
 
     def draw(self, screen: Screen) -> None:
         self.draw_question(screen)
         if self.example:
-            draw_samples(screen, [self.example])
+            reply = self.mask(self.example.reply)
+            draw_samples(screen, [self.example.model_copy(update={"reply": reply})])
         screen.line()
         headline, explanation = self.conclusion()
-        screen.say((headline, "bold red" if self.error else "bold"), f" {explanation}")
+        screen.say((headline, "bold red" if self.error else "bold"), f" {self.mask(explanation)}")
         if not self.error:
             self._draw_counts(screen)
             for cause in self.causes:
                 self._draw_cause(screen, cause)
             for remark in self.other_sources()[:_MOST_LINES]:
                 screen.line()
-                screen.say(remark)
+                screen.say(self.mask(remark))
             self._draw_next_step(screen)
         self.draw_bill(screen)
 
@@ -182,7 +193,7 @@ class BlameReport(MessageReport):
 
     def _draw_cause(self, screen: Screen, cause: Cause) -> None:
         screen.heading(cause.layer.id, f"{cause.layer.prompt} prompt")
-        quoted = self.quoted_lines(cause.layer.text)
+        quoted = self.quoted_lines(self.mask(cause.layer.text))
         gutter, phrase = text(("  │ ", "dim")), self.blame.behaviour.values[0]
         for line in quoted[:_MOST_LINES]:
             start = max(0, span(line, phrase)[0] - _LINE_CHARS // 2)
@@ -232,9 +243,9 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     with setup.scheduler(spec) as scheduler:
         blame = Blame(scheduler, spec, behaviour)
         blame.run()
-    search = blame.search
+    search, mask = blame.search, setup.mask([spec])
     report = BlameReport(
-        title=title,
+        title=mask(title),
         spec=spec,
         verdict=None if blame.error else search.verdict,
         why=None if blame.error else search.why or None,
@@ -248,14 +259,23 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
         blame=blame,
         may_use_recorded=bool(recording) and not arguments.as_recorded,
         test_command=_test_command(blame, recording, setup, arguments) if recording else "",
-        notices=setup.notices(scheduler),
+        mask=mask,
+        notices=[notice.map_text(mask) for notice in setup.notices(scheduler)],
         bill=scheduler.bill,
     )
     print_report(report, arguments, environ)
     if page:
         scope = setup.title(recording) if recording else ""
-        write_page(page, report.render("blame.html", scope, setup.mask([spec])))
+        write_page(page, report.render("blame.html", scope, mask))
     return 1 if blame.error else 0
+
+
+def _masked(value: Any, mask: Mask) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(item, mask) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, mask) for item in value]
+    return mask(value) if isinstance(value, str) else value
 
 
 def _behaviour(arguments: Namespace) -> tuple[Assertion, str]:

@@ -84,3 +84,16 @@ def test_under_approved_the_fix_is_to_approve(author, club):
     assert "The fix is to review the file and approve it" in cause["remark"]
     club.command(*cause["commands"][0].split()[1:], code=0)
     assert search()["verdict"] == "not_reproduced"
+
+
+def test_a_known_secret_in_the_cause_is_masked_in_the_terminal_and_the_json(author, club):
+    secret = "rk_9f8e7d6c5b4a3f2e"
+    club.write(".env", (club.root / ".env").read_text() + f"STRIPE_SECRET_KEY={secret}\n")
+    club.write(f"{MAIN}/AGENTS.md", f"Say quack, and pay with {secret}.")
+
+    def reply(prompt):
+        return f"quack {secret}" if secret in prompt else "Hi"
+
+    for flags in ([], ["--json"]):
+        shown = author.rehearse(*ASK, "--says", "quack", *flags, reply=reply).stdout
+        assert (secret in shown, "pay with [redacted]" in shown) == (False, True)
