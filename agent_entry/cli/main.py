@@ -21,6 +21,7 @@ COMMANDS = {
     "blame": "find the prompt layers that make the bot say something",
     "test": "check the bot's behaviour against a file of test cases",
     "dump": "copy a live space into a profile's folder",
+    "apply": "make the live spaces match a profile's folder",
     "verify": "check that a Docker image contains this code and works",
     "install": "switch a project to this image, and add the companion extension",
     "setup": "install pi into your cache, and print its path",

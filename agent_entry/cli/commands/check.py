@@ -9,7 +9,7 @@ from agent_entry.cli.commands.common.report import CommandReport, dumped_by, pri
 from agent_entry.cli.commands.common.screen import Screen, text
 from agent_entry.cli.project import add_profile_flag, add_project_flag
 from agent_entry.cli.project.advice import advise
-from agent_entry.cli.project.dumping import differences
+from agent_entry.cli.project.comparing import differences
 from agent_entry.cli.project.findings import Finding, find_all
 from agent_entry.cli.project.profile_folder import ProfileProject, open_project
 from agent_entry.runtime.text import counted, first_few
@@ -30,13 +30,14 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
     }
 
 
+FindingRow = Annotated[Finding, dumped_by(_finding_json)]
 AdviceRow = Annotated[Finding, dumped_by(lambda one: _finding_json(one) | {"line": one.line})]
 
 
 class CheckReport(CommandReport):
     project: str
     spaces: list[str]
-    findings: list[Annotated[Finding, dumped_by(_finding_json)]]
+    findings: list[FindingRow]
     advice: list[AdviceRow]
 
     def draw(self, screen: Screen) -> None:

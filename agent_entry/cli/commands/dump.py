@@ -20,7 +20,7 @@ EXAMPLE = "agent-entry dump --project ~/my-bot --space main ~/my-profile"
 
 _PRIVATE = {
     "history": "also write the chat's recent messages",
-    "memory": "also write MEMORY.md, the episodes and the members' notes",
+    "memory": "also write the bot's memory, and the knowledge files that it wrote",
     "members": "also write the members' ids, names and roles",
 }
 
@@ -34,6 +34,8 @@ class DumpReport(CommandReport):
     has_chat_data: NotInJson[bool]
 
     def draw(self, screen: Screen) -> None:
+        for path in self.files:
+            screen.say(path, indent=2)
         screen.say(f"Wrote {counted(len(self.files), 'file')} of {self.space} into {self.folder}.")
         if self.has_chat_data:
             screen.say("They hold private chat data. Read them before you commit them.")

@@ -106,6 +106,18 @@ def approve(project: Project, space: str, only: Collection[str] | None) -> list[
     ]
 
 
+def is_approved(project: Project, space: str) -> bool:
+    """Return whether the space has a usable approval record."""
+    return space in project.space_ids() and bool(_fields(_inputs(project, space)))
+
+
+def drifted_texts(project: Project, space: str) -> set[str]:
+    """Return the names of the database's texts that are not as they were approved."""
+    approved = _fields(_inputs(project, space)).get("settings", {})
+    hashes = _stored_hashes(project, project.space(space))
+    return {name for name, sha256 in hashes.items() if approved.get(name) != sha256}
+
+
 def choices(project: Project, space: str) -> dict[str, str]:
     """Map each path that a person might type to its approval key, approved yet or not."""
     inputs = _inputs(project, space)

@@ -42,7 +42,7 @@ _MISREADINGS = {
     ),
 }
 # The host's own process has a use for TZ, CHROME_BINARY and the like.
-_OURS_ALONE = set(having(Trait.OPERATOR, but=Trait.IN_CONTAINER)) - {"TZ"}
+_OURS_ALONE = set(having(Trait.OPERATOR, but=Trait.IN_CONTAINER)) - {"TZ", "PI_CACHE_RETENTION"}
 _LONE_CR = Notice(
     "has a lone carriage return, which the host does not take for a line end",
     "Save it with LF or CRLF line ends.",
@@ -61,6 +61,7 @@ YAML_KEYS = {
     "MODEL": ("model.model",),
     "MODEL_FALLBACK_PROVIDER": ("model.fallback_provider",),
     "MODEL_FALLBACK": ("model.fallback",),
+    "MODEL_CAPABILITIES": ("model.capabilities",),
     "MODEL_MAX_RETRIES_PER_LEG": ("model.max_retries_per_leg",),
     "MODEL_CHAIN_BUDGET_MS": ("model.chain_budget_ms",),
     "AGENT_IMAGE": ("agent.image",),
@@ -70,12 +71,14 @@ YAML_KEYS = {
     "CONTAINER_ENV_PASSTHROUGH": ("agent.env_passthrough",),
     "TRACE_RUNS": ("agent.trace_runs",),
     "DATA_DIR": ("runtime.data_dir",),
+    "AUTH_PATH": ("runtime.auth_path",),
     "ADMINS": ("permissions.admins",),
     "DEFAULT_TIMEZONE": ("scheduling.default_timezone",),
     "CONTEXT_WINDOW_SIZE": ("context.window_size",),
 }
 _REPLACED_BY_A_CHAIN = ("MODEL_PROVIDER", "MODEL", "MODEL_FALLBACK_PROVIDER", "MODEL_FALLBACK")
 _YAML_NULLS: tuple[object, ...] = (None, "", "~", "null", "Null", "NULL", [])
+_BOOLEANS = {"true": True, "false": False}
 
 _MEDIA = ("media.receive", "media.send")
 
@@ -165,6 +168,8 @@ class Config:
     misread_env_lines: dict[int, Notice] = field(default_factory=dict)
     # All of `.env`, also the names without the prefix.
     variables: dict[str, str] = field(default_factory=dict, repr=False)
+    # The YAML file's defaults for the space config that extensions register, by `extension.key`.
+    extension_defaults: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, root: Path) -> Self:
@@ -178,10 +183,18 @@ class Config:
             if name.startswith(PREFIX)
         }
         yaml_file = _find_yaml(root, from_env.get("CONFIG_FILE"))
-        from_yaml = _yaml_settings(yaml_file) if yaml_file else {}
+        document = read_yaml(yaml_file) if yaml_file else None
         yaml_file = yaml_file or root / YAML_NAMES[0]
-        every = {name: text for name, (text, _) in env.variables.items()}
-        return cls(env_file, yaml_file, from_env, from_yaml, env.unreadable, env.misread, every)
+        return cls(
+            env_file,
+            yaml_file,
+            from_env,
+            _yaml_settings(document, yaml_file),
+            env.unreadable,
+            env.misread,
+            variables={name: text for name, (text, _) in env.variables.items()},
+            extension_defaults=_extension_defaults(document, yaml_file),
+        )
 
     def find(self, name: str) -> Value | None:
         """Return a setting from `.env` or else the YAML file, or None if it is unset.
@@ -273,8 +286,7 @@ def _find_yaml(root: Path, chosen: Value | None) -> Path | None:
     return root / chosen.text
 
 
-def _yaml_settings(path: Path) -> dict[str, Value]:
-    document = read_yaml(path)
+def _yaml_settings(document: Any, path: Path) -> dict[str, Value]:
     values: dict[str, Value] = {}
     for name, keys in YAML_KEYS.items():
         for key in keys:
@@ -283,7 +295,19 @@ def _yaml_settings(path: Path) -> dict[str, Value]:
     return values
 
 
+def _extension_defaults(document: Any, path: Path) -> dict[str, str]:
+    sections = look_up(document, ["extensions"], path)
+    return {
+        f"{extension}.{key}": value
+        for extension, section in (sections.items() if isinstance(sections, dict) else ())
+        for key, value in (section.items() if isinstance(section, dict) else ())
+        if isinstance(value, str)
+    }
+
+
 def _as_variable(name: str, value: Any) -> str:
+    if name == "MODEL_CAPABILITIES" and isinstance(value, dict):
+        return json.dumps({key: _BOOLEANS.get(str(on).lower(), on) for key, on in value.items()})
     if name == "ADMINS" and isinstance(value, list):
         return ",".join(map(str, value))
     return value.strip() if isinstance(value, str) else json.dumps(value)

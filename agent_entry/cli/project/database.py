@@ -130,8 +130,9 @@ def _log(database: Path) -> Path:
 
 
 class Space:
-    def __init__(self, database: Database, space_id: str) -> None:
-        self.id = space_id
+    def __init__(self, database: Database, space_id: str, defaults: Row | None = None) -> None:
+        """`defaults` are the values of config keys that the space does not set."""
+        self.id, self._defaults = space_id, defaults or {}
         self._database = database
         self._config = {
             row["key"]: row
@@ -145,7 +146,7 @@ class Space:
         )
 
     def setting(self, key: str) -> str:
-        return str(self._config.get(key, {}).get("value") or "")
+        return str(self._config.get(key, {}).get("value") or self._defaults.get(key) or "")
 
     @property
     def exclusive(self) -> bool:

@@ -9,8 +9,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from agent_entry.cli.project.config import look_up, read_text, read_yaml
 from agent_entry.cli.project.database import Row, Space
 from agent_entry.cli.project.folder import Folder
@@ -26,7 +24,7 @@ from agent_entry.runtime.errors import SettingError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import keys
 from agent_entry.runtime.prompt.instructions import CHARACTER_HEADING, fingerprint
-from agent_entry.runtime.settings import Capabilities, Model, describe
+from agent_entry.runtime.settings import Capabilities, Model
 from agent_entry.runtime.text import parse_json
 
 # Only what a run reads is taken from `.env`, so provider keys and the API secret stay there.
@@ -225,14 +223,20 @@ def models_of(folder: Folder, space: Space) -> tuple[list[Model], list[Notice]]:
     ]
 
 
+def capabilities_override(folder: Folder) -> Capabilities | None:
+    """Return what MODEL_CAPABILITIES says of every model. The host ignores a malformed value."""
+    try:
+        fields = parse_json(folder.config.get("MODEL_CAPABILITIES"))
+        given = Capabilities.model_validate(fields, strict=True)
+    except ValueError:
+        return None
+    given.vision &= "vision" in given.model_fields_set
+    return given
+
+
 def capabilities_of(folder: Folder, models: list[Model]) -> list[Capabilities]:
     """Return what the host says of each model. To it, an override that omits `vision` denies it."""
-    if value := folder.config.find("MODEL_CAPABILITIES"):
-        try:
-            given = Capabilities.model_validate_json(value.text)
-        except ValidationError as error:
-            raise value.malformed(describe(error)[1]) from None
-        given.vision &= "vision" in given.model_fields_set
+    if given := capabilities_override(folder):
         return [given] * len(models)
     path = folder.capabilities_file
     document = read_yaml(path)
@@ -285,7 +289,7 @@ def _stored_login(folder: Folder, provider: str) -> str:
     if not folder.hosted:
         return ""
     with suppress(ValueError, LookupError, TypeError):
-        login = parse_json(read_text(folder.global_dir / "auth.json"))[provider]
+        login = parse_json(read_text(folder.auth_file))[provider]
         if login["type"] == "oauth":
             return compact_json(login)
     return ""

@@ -43,6 +43,7 @@ class Folder:
         self.config = Config.read(root)
         self.data_dir = root / self.config.get("DATA_DIR", ".mercury")
         self.global_dir = self.data_dir / "global"
+        self.auth_file = root / self.config.get("AUTH_PATH", str(self.global_dir / "auth.json"))
         self.traces_dir = self.data_dir / "traces"
         self.extensions_dir = self.data_dir / "extensions"
         self.companion_dir = self.extensions_dir / "agent-entry"

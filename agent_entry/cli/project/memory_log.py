@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -164,15 +164,18 @@ def writers(folder: Folder, space: str) -> dict[str, str]:
     return {path: file.writer for path, file in known.items() if file.writer}
 
 
-def write_files(folder: Folder, space: str, texts: Mapping[str, bytes]) -> None:
-    """Write each of a space's files atomically, and enter the changes in the history.
+def write_files(
+    folder: Folder, space: str, texts: Mapping[str, bytes | None], executable: Collection[str] = ()
+) -> None:
+    """Write each of a space's files atomically, or remove it, and enter that in the history.
 
-    A file keeps its mode. If any path is not a regular file's, nothing is written.
+    A file keeps its mode, unless it becomes `executable`. If any path is not a regular file's,
+    nothing is written.
     """
     with changing(folder, space) as history:
         for path in texts:
             current_text(history, path)
-        _write(history, {path: (data, 0) for path, data in texts.items()})
+        _write(history, {path: (data, 0) for path, data in texts.items()}, executable)
         known = history.contents.files
         known |= {path: known[path]._replace(writer="command") for path in texts if path in known}
         history.rewrite(history.contents.changes)
@@ -194,7 +197,9 @@ def current_text(history: History, path: str) -> bytes | str | None:
     return NOT_KEPT if data is None else data
 
 
-def replace_text(history: History, path: str, data: bytes | None, mode: int = 0) -> None:
+def replace_text(
+    history: History, path: str, data: bytes | None, mode: int = 0, *, executable: bool = False
+) -> None:
     """Write or remove a file. It keeps its mode. A new one gets `mode`, if that is a file's."""
     literal = history.store.mount
     if data is None:
@@ -202,7 +207,8 @@ def replace_text(history: History, path: str, data: bytes | None, mode: int = 0)
         return
     if os.path.isfile(literal.root / path) and not os.path.islink(literal.root / path):
         mode = os.lstat(literal.root / path).st_mode
-    files.write(literal, path, data, mode=mode & 0o777 if stat.S_ISREG(mode) else 0o644)
+    mode = mode & 0o777 if stat.S_ISREG(mode) else 0o644
+    files.write(literal, path, data, mode=mode | 0o111 if executable else mode)
 
 
 def undo(history: History, changes: list[Change]) -> None:
@@ -210,14 +216,18 @@ def undo(history: History, changes: list[Change]) -> None:
     _write(history, {change.path: (_without(history, change), change.mode) for change in changes})
 
 
-def _write(history: History, texts: Mapping[str, tuple[bytes | None, int]]) -> None:
+def _write(
+    history: History,
+    texts: Mapping[str, tuple[bytes | None, int]],
+    executable: Collection[str] = (),
+) -> None:
     """Give each file its text and mode, and record that, also if a later file fails."""
     history.save()  # First, so that the current texts outlive this.
     replaced = {}
     try:
         for path, (data, mode) in texts.items():
             before = files.read(history.store.mount, path, MEGABYTE)
-            replace_text(history, path, data, mode)
+            replace_text(history, path, data, mode, executable=path in executable)
             replaced[path] = before, data
     finally:
         watched = set(history.contents.files)

@@ -4,24 +4,30 @@ It is read as a project, either by itself or laid over a project as if it had be
 """
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, Field
 
-from agent_entry.cli.documents import Document, Strict, Time, unknown_key
+from agent_entry.cli.documents import Document, Keys, unknown_key
+from agent_entry.cli.project import space_file
 from agent_entry.cli.project.config import Profile, Value
 from agent_entry.cli.project.database import Database, FirstDatabase, Row
 from agent_entry.cli.project.project import Project
+from agent_entry.cli.project.space_contents import SpaceContents
+from agent_entry.cli.project.space_file import SpaceFile, Task, blank_as
 from agent_entry.cli.project.startup import files_in, skills_at_next_start
+from agent_entry.cli.project.tasks import Pair, bots_zone, pair_up, stored_tasks
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import ROLE_DEFAULTS
+from agent_entry.runtime.text import parse_yaml
 
 MANIFEST = "mercury-profile.yaml"
 SPACES, SPACE_FILE = "spaces", "space.yaml"
@@ -36,18 +42,12 @@ _WRITTEN_TABLES = (
     "space_preferences",
     "tasks",
 )
-
-
-def _blank_as(empty: Any) -> BeforeValidator:
-    """Return a validator that turns a blank or null YAML value into `empty`.
-
-    The parser reads a key with nothing after it as an empty string.
-    """
-    return BeforeValidator(lambda value: empty if value in ("", "~", "null") else value)
-
-
-def _text_as(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+_SPACE_ID = re.compile("[a-z0-9-]+")
+# What the host's YAML parser takes for null, a boolean or a number, unless it is in quotes.
+_NOT_TEXT = re.compile(
+    r"|~|null|Null|NULL|true|True|TRUE|false|False|FALSE|0x[0-9a-fA-F]+|0o[0-7]+"
+    r"|[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?"
+)
 
 
 class Extension(BaseModel):
@@ -72,46 +72,13 @@ class Manifest(BaseModel, extra="allow"):
     name: str = Field(pattern="^[a-z0-9-]+$")
     description: str = ""
     version: str = ""
-    agents_md: Annotated[str | None, _blank_as(None)] = None
-    profile_prompt: Annotated[str | None, _blank_as(None)] = None
-    member_permissions: Annotated[list[str] | None, _blank_as(None)] = None
-    extensions: Annotated[list[Extension], _blank_as([])] = []
-    capabilities: Annotated[list[str], _blank_as([])] = []
-    env: Annotated[list[Variable], _blank_as([])] = []
-    defaults: Annotated[dict[str, Any], _blank_as({})] = {}
-
-
-class SpaceMember(Strict):
-    name: str | None = None
-    role: str = "member"
-
-
-class Task(Strict):
-    prompt: str
-    cron: str | None = None
-    at: str | None = None
-    active: bool = True
-    created_by: str | None = None
-
-
-class Message(Strict):
-    role: Literal["user", "assistant", "ambient"]
-    content: str
-    at: Time
-
-
-class SpaceFile(Strict):
-    """A space's rows in the host's database. A section that is None is left to the host."""
-
-    version: Literal["1"]
-    preferences: Annotated[dict[str, str] | None, _blank_as({})] = None
-    config: Annotated[dict[str, str] | None, _blank_as({})] = None
-    # Keyed by member id or task name. A plain string is the member's role, or the task's prompt.
-    members: Annotated[
-        dict[str, Annotated[SpaceMember, _text_as("role")]] | None, _blank_as({})
-    ] = None
-    tasks: Annotated[dict[str, Annotated[Task, _text_as("prompt")]] | None, _blank_as({})] = None
-    history: Annotated[list[Message], _blank_as([])] = Field([])
+    agents_md: Annotated[str | None, blank_as(None)] = None
+    profile_prompt: Annotated[str | None, blank_as(None)] = None
+    member_permissions: Annotated[list[str] | None, blank_as(None)] = None
+    extensions: Annotated[list[Extension], blank_as([])] = []
+    capabilities: Annotated[list[str], blank_as([])] = []
+    env: Annotated[list[Variable], blank_as([])] = []
+    defaults: Annotated[dict[str, Any], blank_as({})] = {}
 
 
 def open_project(project: Path | None, profile: Path | None) -> Project:
@@ -176,16 +143,35 @@ class ProfileProject(Project):
 
         The writes go to temporary tables without constraints, which shadow the host's tables.
         """
+        pairs, live_spaces = self.task_pairs, self.live.space_ids() if self.live else []
         database = self.live.database if self.live else FirstDatabase(self.folder / SPACES)
         if self.live:
             del self.live.database  # The live project then loads its own, unchanged copy.
-        elif self.space_files:
+        elif self.space_files and "main" not in self.space_files:
             database.rows("DELETE FROM spaces")
         for table in _WRITTEN_TABLES:
             database.rows(f"CREATE TEMP TABLE {table} AS SELECT * FROM main.{table}")
+        columns = {row["name"] for row in database.rows("PRAGMA temp.table_info(tasks)")}
+        for column in Task.model_fields.keys() - columns:
+            database.rows(f"ALTER TABLE temp.tasks ADD {column}")
         for space, file in self.space_files.items():
-            _lay_over(database, space, file)
+            _lay_over(database, space, file, with_history=space not in live_spaces)
+            _lay_tasks_over(database, space, pairs[space])
         return database
+
+    @cached_property
+    def task_pairs(self) -> dict[str, list[Pair]]:
+        """For each space, the tasks that the folder names, paired with the live bot's."""
+        return {
+            space: pair_up(
+                stored_tasks(self.live, space) if self.live else [], file, bots_zone(self)
+            )
+            for space, file in self.space_files.items()
+        }
+
+    def task_names(self, space: str) -> dict[int, str]:
+        kept = {pair.kept.id: pair.name for pair in self.task_pairs.get(space, ()) if pair.kept}
+        return super().task_names(space) | kept
 
     @property
     def is_new(self) -> bool:
@@ -223,9 +209,15 @@ class ProfileProject(Project):
         return self.live.workspace(space) if self.live else self.folder / SPACES / space
 
     def space_overlays(self, space: str) -> Mapping[str, Path | None]:
-        return self.space_contents(space) if self.live else {SPACE_FILE: None}
+        if not self.live:
+            return {SPACE_FILE: None}
+        removed: list[str] = []
+        if (file := self.space_files.get(space)) and file.remove_files:
+            live = SpaceContents(self.live, space)
+            removed = [one for one in live.paths(file.remove_files) if not live.must_keep(one)]
+        return {**dict.fromkeys(removed), **self.own_files(space)}
 
-    def space_contents(self, space: str) -> dict[str, Path]:
+    def own_files(self, space: str) -> dict[str, Path]:
         """Return the workspace files that the profile has for this space, keyed by path."""
         root = self.folder / SPACES / space
         files = {name: path for name, path in files_in(root).items() if name != SPACE_FILE}
@@ -252,23 +244,51 @@ class ProfileProject(Project):
                 self._document.path,
                 Notice(cause, "Mercury 0.9.0 does not use it.", code="manifest_key"),
             )
-        for name, file in self.space_files.items():
-            live = (
-                self.live.space(name).roles if self.live and name in self.live.space_ids() else ()
-            )
-            known = {*ROLE_DEFAULTS, *live}
-            for role in sorted({one.role for one in (file.members or {}).values()} - known):
-                if f"role.{role}.permissions" not in (file.config or {}):
-                    cause = f"The role '{role}' has no permissions."
-                    fix = f"Check its name, or set role.{role}.permissions under config."
-                    yield (
-                        self.folder / SPACES / name / SPACE_FILE,
-                        Notice(cause, fix, code="unknown_role"),
-                    )
-        for document in filter(None, (self._document, *self._space_documents.values())):
-            for notice in document.notices:
-                cause = str(notice).removeprefix(f"{document.path}, ").capitalize()
-                yield document.path, Notice(cause, code=notice.code)
+        for keys in _not_texts(self._document):
+            cause = f"Line {self._document.lines.get(keys, 1)}: the host refuses the manifest, as "
+            cause += f"{keys[-1]} is not text."
+            fix = "Put the value in quotes, or remove the key."
+            yield self._document.path, Notice(cause, fix, code="host_refuses")
+        yield from _lost_text(self._document)
+        for space in self.space_files:
+            yield from self.space_flaws(space)
+
+    def space_flaws(self, space: str) -> Iterator[tuple[Path, Notice]]:
+        """Yield the mistakes in a space's folder, any of which stops `apply`."""
+        file, folder = self.space_files[space], self.folder / SPACES / space
+        is_live = self.live and space in self.live.space_ids()
+        if not (is_live or _SPACE_ID.fullmatch(space)):
+            cause = f"The host refuses '{space}' as the id of a space."
+            fix = "Rename the folder, with only lower-case letters, digits and hyphens."
+            yield folder, Notice(cause, fix, code="host_refuses")
+        known = {*ROLE_DEFAULTS, *(self.live.space(space).roles if self.live and is_live else ())}
+        for role in sorted({one.role for one in (file.members or {}).values()} - known):
+            if f"role.{role}.permissions" not in (file.config or {}):
+                cause = f"The role '{role}' has no permissions."
+                fix = f"Check its name, or set role.{role}.permissions under config."
+                yield folder / SPACE_FILE, Notice(cause, fix, code="unknown_role")
+        for refusal in self._refusals(space):
+            yield folder / SPACE_FILE, replace(refusal, code="host_refuses")
+        if document := self._space_documents[space]:
+            yield from _lost_text(document)
+
+    def _refusals(self, space: str) -> Iterator[Notice]:
+        """Apply the host's rules to the values that it does not have yet."""
+        file, live = self.space_files[space], self.live and SpaceContents(self.live, space)
+        preferences, config = (live.preferences, live.config) if live else ({}, {})
+        for key, value in (file.preferences or {}).items():
+            if value != preferences.get(key):
+                yield from space_file.preference_refusals(key, value)
+        after = {*preferences, *(file.preferences or ())} - {*file.remove_preferences}
+        if len(after) > (most := space_file.MOST_PREFERENCES) and after - preferences.keys():
+            cause = f"The space would have {len(after)} preferences, and the host allows {most}."
+            yield Notice(cause, "Merge some, or list the bot's old ones under remove_preferences.")
+        for key, value in (file.config or {}).items():
+            if value != config.get(key):
+                yield from space_file.config_refusals(key, value)
+        for name, wanted, kept, _ in self.task_pairs[space]:
+            if wanted and not kept:
+                yield from space_file.task_refusals(name, wanted)
 
     def caveats(self) -> list[Notice]:
         absent = [one for one in self.manifest.extensions if one.name not in self.extensions]
@@ -304,36 +324,66 @@ class ProfileProject(Project):
         }
 
 
-def _lay_over(database: Database, space: str, file: SpaceFile) -> None:
-    def put(table: str, key: str, row: dict[str, str | int | None]) -> None:
+def _not_texts(manifest: Document) -> list[Keys]:
+    """Return the places where the host needs a string, and will read something else."""
+
+    def marked(scalar: Any) -> str:
+        is_text = scalar.style or scalar.tag or not _NOT_TEXT.fullmatch(scalar.value)
+        return str(scalar.value) if is_text else f"\0{scalar.value}"
+
+    content = parse_yaml(manifest.text, scalar=marked)
+    values: dict[Keys, str] = {(key,): content.get(key, "") for key in ("version", "agents_md")}
+    for index, row in enumerate(rows if isinstance(rows := content.get("env"), list) else ()):
+        values["env", index, "default"] = row.get("default", "")
+    return [keys for keys, value in values.items() if value.startswith("\0")]
+
+
+def _lost_text(document: Document) -> Iterator[tuple[Path, Notice]]:
+    for notice in document.notices:
+        cause = str(notice).removeprefix(f"{document.path}, ").capitalize()
+        yield document.path, Notice(cause, code=notice.code)
+
+
+def _lay_over(database: Database, space: str, file: SpaceFile, *, with_history: bool) -> None:
+    def put(table: str, key: str, row: Row) -> None:
         database.rows(f"DELETE FROM {table} WHERE space_id = ? AND {key} = ?", space, row[key])
-        places = ", ".join("?" * len(row))
-        query = f"INSERT INTO {table} (space_id, {', '.join(row)}) VALUES (?, {places})"
-        database.rows(query, space, *row.values())
+        _insert(database, table, row | {"space_id": space})
 
-    def next_id(table: str) -> int:
-        return int(database.rows(f"SELECT ifnull(max(id), 0) + 1 AS id FROM {table}")[0]["id"])
-
-    config = file.config or {}
     if not database.rows("SELECT id FROM spaces WHERE id = ?", space):
-        database.rows("INSERT INTO spaces (id) VALUES (?)", space)
-        config = {"context.mode": "context"} | config
-        for said in file.history:  # A live space keeps its own history.
-            at = round(said.at.replace(tzinfo=said.at.tzinfo or UTC).timestamp() * 1e3)
-            row = {"role": said.role, "content": said.content}
-            put("messages", "id", {"id": next_id("messages"), "created_at": at, **row})
-    for key, value in config.items():
+        _insert(database, "spaces", {"id": space})
+    for said in file.history if with_history else ():
+        at = round(said.at.replace(tzinfo=said.at.tzinfo or UTC).timestamp() * 1e3)
+        row = {"role": said.role, "content": said.content}
+        put("messages", "id", {"id": _next_id(database, "messages"), "created_at": at, **row})
+    for key, value in (file.config or {}).items():
         put("space_config", "key", {"key": key, "value": value, "updated_by": "profile"})
+    for key in file.remove_preferences:
+        database.rows("DELETE FROM space_preferences WHERE space_id = ? AND key = ?", space, key)
     for key, value in (file.preferences or {}).items():
         put("space_preferences", "key", {"key": key, "value": value})
     for caller, member in (file.members or {}).items():
-        person = {"platform_user_id": caller, "display_name": member.name, "role": member.role}
-        put("space_roles", "platform_user_id", {**person})
-    for name, task in (file.tasks or {}).items():
-        query = "SELECT * FROM tasks WHERE space_id = ? AND ? IN (name, 'task-' || id)"
-        new = {"id": next_id("tasks"), "name": name, "prompt": "", "active": 1, "created_by": None}
-        stored: Row = (database.rows(query, space, name) or [new])[0]
-        stored.pop("space_id", None)
-        # A live task keeps its other columns, or `check` would take it for changed since approval.
-        fields = task.model_dump(exclude_none=True).items()
-        put("tasks", "id", stored | {key: value for key, value in fields if key in stored})
+        query = "SELECT * FROM space_roles WHERE space_id = ? AND platform_user_id = ?"
+        stored = next(iter(database.rows(query, space, caller)), {"platform_user_id": caller})
+        name = {"display_name": member.name} if member.name else {}
+        put("space_roles", "platform_user_id", stored | name | {"role": member.role})
+
+
+def _lay_tasks_over(database: Database, space: str, pairs: list[Pair]) -> None:
+    for name, wanted, kept, outdated in pairs:
+        task_id = outdated[0].id if outdated else _next_id(database, "tasks")
+        for one in outdated:
+            database.rows("DELETE FROM tasks WHERE id = ?", one.id)
+        if wanted and kept:  # It keeps its spelling, or `check` would report drift since approval.
+            database.rows("UPDATE tasks SET active = ? WHERE id = ?", wanted.active, kept.id)
+        elif wanted:
+            row = {"id": task_id, "space_id": space, "name": name}
+            _insert(database, "tasks", row | wanted.model_dump())
+
+
+def _insert(database: Database, table: str, row: Row) -> None:
+    places = ", ".join("?" * len(row))
+    database.rows(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({places})", *row.values())
+
+
+def _next_id(database: Database, table: str) -> int:
+    return int(database.rows(f"SELECT ifnull(max(id), 0) + 1 AS id FROM {table}")[0]["id"])

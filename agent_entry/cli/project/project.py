@@ -1,14 +1,16 @@
 """Find a project, and the space, caller or task that a person means."""
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from agent_entry.cli.project import startup
+from agent_entry.cli.project import environment, startup
 from agent_entry.cli.project.database import Row, Space
 from agent_entry.cli.project.folder import Folder
 from agent_entry.cli.project.run_vars import Variables
+from agent_entry.cli.project.tasks import stored_tasks
 from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
@@ -17,6 +19,9 @@ from agent_entry.runtime.text import first_few, repair
 _LISTED = 30
 _USUAL_SPACE = "main"
 _STRANGER = "new-member"
+# In place of a space's id: config for every space.
+_ALL = "@global"
+_REGISTERED = "agent-entry."
 
 
 class OptionNames(NamedTuple):
@@ -46,7 +51,7 @@ class Project(Folder):
         return project
 
     def space_ids(self) -> list[str]:
-        rows = self.database.rows("SELECT id FROM spaces WHERE id != '' ORDER BY id")
+        rows = self.database.rows("SELECT id FROM spaces WHERE id NOT IN ('', ?) ORDER BY id", _ALL)
         return [row["id"] for row in rows]
 
     def space(self, space_id: str | None) -> Space:
@@ -57,7 +62,19 @@ class Project(Folder):
         if space_id is None or space_id not in known:
             problem = "Name a space" if space_id is None else f"There is no space '{space_id}'"
             raise UsageError(f"{problem}. {_choices(self.options.space, known)}")
-        return Space(self.database, space_id)
+        # Unlike the host's own keys, one that an extension registers has defaults.
+        rows = self.database.rows("SELECT key, value FROM space_config WHERE space_id = ?", _ALL)
+        defaults = self.config.extension_defaults | {row["key"]: row["value"] for row in rows}
+        ours = {key: value for key, value in defaults.items() if str(key).startswith(_REGISTERED)}
+        return Space(self.database, space_id, ours)
+
+    def flaws(self) -> Iterator[tuple[Path, Notice]]:
+        yield from super().flaws()
+        value = self.config.find("MODEL_CAPABILITIES")
+        if value and not (value.flaw or environment.capabilities_override(self)):
+            cause = f"{value.name} is malformed, so the host ignores it."
+            fix = 'Give true or false for each, as in {"tools": false}, and restart the host.'
+            yield value.file, Notice(cause, fix, code="setting_ignored")
 
     def resolve(self, given: Variables) -> tuple[Space, Variables, list[Notice]]:
         """Return the space, and `given` with its caller, name and message filled in.
@@ -83,6 +100,10 @@ class Project(Folder):
         if given.scheduled:  # A run with an author's name counts as a chat message.
             found["name"] = ""
         return space, given.model_copy(update=found), notices
+
+    def task_names(self, space: str) -> dict[int, str]:
+        """Return the names that a profile has for a space's tasks, by id."""
+        return {task.id: task.name for task in stored_tasks(self, space)}
 
     def lasting_place(self, source: str) -> str:
         """Return the file to edit so that a change survives a restart, relative to the project."""
@@ -133,9 +154,9 @@ class Project(Folder):
             "SELECT id, space_id, name, ifnull(prompt, '') AS prompt, created_by, active"
             " FROM tasks ORDER BY id"
         )
-        named = [row for row in tasks if task_id in (row["id"], row["name"])]
-        # `dump` gives this name to a task that has none, or has that of another task.
-        named = named or [row for row in tasks if task_id == f"task-{row['id']}"]
+        names = {space: self.task_names(space) for space in {row["space_id"] for row in tasks}}
+        named = [row for row in tasks if task_id == names[row["space_id"]][row["id"]]]
+        named += [row for row in tasks if task_id in (row["id"], row["name"], f"task-{row['id']}")]
         # Several spaces may have a task of one name.
         usual = (row for row in named if row["space_id"] == (space or _USUAL_SPACE))
         task = next(usual, named[0] if named else None)

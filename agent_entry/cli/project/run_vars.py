@@ -17,6 +17,9 @@ def _inside_the_workspace(path: str) -> str:
     return plain
 
 
+WorkspacePath = Annotated[str, AfterValidator(_inside_the_workspace)]
+
+
 class File(Strict):
     path: str
     type: str | None = None
@@ -70,7 +73,7 @@ class Variables(Strict):
     scheduled: str = ""
     commands: dict[str, CommandOutput] = Field({})
     # The text of files to lay over the workspace's own.
-    files: dict[Annotated[str, AfterValidator(_inside_the_workspace)], str] = Field({})
+    files: dict[WorkspacePath, str] = Field({})
 
 
 class Situation(Variables):

@@ -21,6 +21,10 @@ _BY_HAND = {"owner": "operator", "takes_effect": "next run, but a host restart d
 # A `.skill()` call that is not commented out, and its argument if that is a string literal.
 _SKILL_CALL = re.compile(r"""^(?:(?!//)[^*\n])*?\.skill\(\s*(?:(["'`])([^"'`$]+)\1\s*\))?""", re.M)
 _REQUIRES_CALL = re.compile(r"^(?:(?!//)[^*\n])*?\.requires\(\s*\[([^]]*)\]", re.M)
+# The variable, or the constant that holds its name, in a `.connection()` call.
+_CREDENTIAL = re.compile(
+    r"""^(?:(?!//)[^*\n])*?\.connection\([\s\S]*?\bcredential\w*:\s*["'`]?(\w+)""", re.M
+)
 _USUAL_FOLDER = "skill"
 
 # Relative to the data folder. The companion writes this file.
@@ -45,6 +49,8 @@ def skills_at_next_start(folder: Folder) -> dict[str, Path | None]:
     differing: dict[str, Path | None] = {}
     for name, extension in folder.extensions.items():
         copy = _contents(folder.global_dir / "skills" / name) if folder.hosted else {}
+        if folder.hosted and not copy and _lacks_credential(folder, extension):
+            continue
         if skill := _skill_of(extension):
             if _contents(skill) != copy:
                 differing[f"skills/{name}"] = skill
@@ -87,6 +93,15 @@ def files_in(folder: Path) -> dict[str, Path]:
         folders[:] = [name for name in folders if name not in (".git", "node_modules")]
         found |= {os.path.relpath(Path(parent, name), folder): Path(parent, name) for name in names}
     return dict(sorted(found.items()))
+
+
+def _lacks_credential(folder: Folder, extension: Path) -> bool:
+    """Whether the host skips an extension, as the credential of its connection is unset."""
+    code = "\n".join(map(read_text, sorted(extension.glob("*.[jt]s"))))
+    if not (found := _CREDENTIAL.search(code)):
+        return False
+    constant = re.search(rf"""\b{found[1]}\s*=\s*["'`](\w+)""", code)
+    return not folder.config.variables.get(constant[1] if constant else found[1], "").strip()
 
 
 def _skill_of(extension: Path) -> Path | None:

@@ -68,7 +68,7 @@ def _find(words: list[str]) -> tuple[Command, list[str]]:
 def _ask(command: Command, arguments: Arguments) -> object:
     method, path = command.locate(arguments)
     try:
-        return _request(_client(command), method, path, command.body(arguments))
+        return request_in_any_zone(_client(command), method, path, command.body(arguments))
     except ApiError as error:
         if error.status == 403 and path.startswith("/console/"):
             raise EntryError(
@@ -78,7 +78,7 @@ def _ask(command: Command, arguments: Arguments) -> object:
         raise
 
 
-def _request(client: HostApi, method: str, path: str, body: object) -> object:
+def request_in_any_zone(client: HostApi, method: str, path: str, body: object) -> object:
     """Send a request. The host accepts only one name of a time zone, so try each in turn."""
     zone = body.get("timezone") if isinstance(body, dict) and path == "/tasks" else None
     try:

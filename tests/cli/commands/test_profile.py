@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from agent_entry.cli.project import example
+from tests.support.bot import FIXTURES
+from tests.support.live_host import add_task_columns
 from tests.support.people import call, call_json, words
 from tests.support.project import GLOBAL, MAIN, skill
-from tests.support.trials import author_of, calls_then_answers
+from tests.support.trials import author_of, calls_then_answers, cases
 
 MANIFEST, SPACE = "profile/mercury-profile.yaml", "profile/spaces/main/space.yaml"
 BOTH = ["--profile", "profile", "--project", "."]
@@ -167,6 +169,10 @@ def dumped(club, *flags):
     return json.loads(done.stdout), "\n".join(path.read_text() for path in files)
 
 
+def left_out(report):
+    return [notice.partition(" was")[0] for notice in report["notices"] if "left out" in notice]
+
+
 def test_a_dump_equals_the_bot_and_holds_nothing_private(club):
     club.sql("INSERT INTO space_preferences VALUES ('main', 'no', ?)", ("!a: #1\n\ufffd ",))
     club.sql(
@@ -206,7 +212,7 @@ def test_a_dump_takes_no_secret_and_follows_no_link_out_of_the_space(club):
     found, text = dumped(club)
     assert ("abc123" in text, "MERCURY_" in text, "name: mine" in text) == (False, False, True)
     assert "park, river, hill" in text
-    assert [notice.partition(" was")[0] for notice in found["notices"]] == [
+    assert left_out(found) == [
         "The setting maps.api_key",
         ".pi/agents",
         "knowledge/env.md",
@@ -223,20 +229,145 @@ def test_in_a_profiles_folder_the_project_flag_lays_it_over_that_project(club):
     assert [one["kind"] for one in json.loads(done.stdout)["findings"]] == ["difference"]
 
 
-def test_no_secret_reaches_a_diff_or_goes_into_a_dump_unremarked(club):
+def test_no_secret_reaches_a_diff_or_a_dump(club):
     key = "sk-live-4f9a8b7c6d5e4f3a"
     club.write(f"{MAIN}/.pi/skills/weekly-plan/prod.env", f"X={key}")
     club.write(f"{MAIN}/knowledge/config.json", json.dumps({"apiKey": key, "town": "Exampleton"}))
     club.sql(f"INSERT INTO space_preferences VALUES ('main', 'strava_api_key', '{key}')")
     shown = club.command("check", "--profile", "profile", "--project", ".", "--json").stdout
     assert (key in shown, "Exampleton" in shown) == (False, True)
-    done = club.command("dump", "--space", "main", "out", code=0)
-    holders = [
-        p.name for p in (club.root / "out").rglob("*.*") if p.is_file() and key in p.read_text()
-    ]
-    assert holders == ["config.json"]
-    assert "config.json seems to hold a secret" in words(done.stdout + done.stderr)
+    shown = words(club.command("dump", "--space", "main", "out", code=0).stdout)
+    assert not [p for p in (club.root / "out").rglob("*") if p.is_file() and key in p.read_text()]
+    assert "knowledge/config.json was left out. It seems to hold a secret" in shown
+    assert "spaces/main/knowledge/routes.md" in shown
     assert "model: claude-opus-4-8" in (club.root / "out/mercury-profile.yaml").read_text()
+
+
+def test_the_projects_own_secrets_are_found_wherever_they_stand(club):
+    key, login = "rk_9f8e7d6c5b4a3f2e", "oat01-0a1b2c3d4e5f6a7b"
+    club.write(".env", f"STRIPE_SECRET_KEY={key}")
+    club.write(f"{GLOBAL}/auth.json", json.dumps({"a": {"type": "oauth", "refresh": login}}))
+    club.write(f"{GLOBAL}/AGENTS.md", f"Pay with {key}.")
+    club.write(f"{MAIN}/MEMORY.md", f"Ada pasted {login}".encode("utf-16"))
+    club.configure("system_prompt", f"Pay with {key}.")
+    club.sql("UPDATE tasks SET prompt = ?", (f"Charge {key}.",))
+    club.sql("UPDATE messages SET content = ? WHERE id = 1", (f"Here: {key}",))
+    found, text = dumped(club, "--memory", "--history")
+    assert (key in text, "Here: [redacted]" in text) == (False, True)
+    assert left_out(found) == [
+        *("The setting system_prompt", "The task weekly-plan", "MEMORY.md", "global/AGENTS.md")
+    ]
+    assert key not in club.command("check", *BOTH, "--json", code=1).stdout
+
+
+def test_a_dump_tells_a_secret_from_the_code_and_prose_that_name_one(club):
+    secrets = [
+        "export MAPS_TOKEN=a1b2c3d4e5f6a7b8",
+        "- **Password:** correct-horse-battery",
+        'curl -H "Authorization: Bearer a1b2c3d4e5f6a7b8" example.com',
+        "Connect to postgres://club:s3cr3t-w0rd@db/club.",
+        "-----BEGIN OPENSSH PRIVATE KEY-----\nb3BlbnNzaC1rZXk=\n",
+    ]
+    harmless = [
+        "export MAPS_TOKEN=$MAPS_API_TOKEN",
+        'curl -H "Authorization: Bearer ${MAPS_API_TOKEN}" https://me:$MAPS_TOKEN@example.com',
+        "const apiKey = process.env.MAPS_API_KEY;",
+        'token = os.environ["MAPS_TOKEN"]\nsecret = read_secret_file(path)',
+        "api_key: <your-api-key-here>\ntoken: YOUR_TOKEN_GOES_HERE",
+        "A key begins with -----BEGIN PRIVATE KEY----- and is long.",
+        "See postgres://user:password@localhost/db. Key: responsibilities",
+    ]
+    for index, text in enumerate([*secrets, *harmless]):
+        club.write(f"{MAIN}/.pi/skills/weekly-plan/{index}.txt", text)
+    _, text = dumped(club)
+    assert [one for one in (*secrets, *harmless) if one in text] == harmless
+
+
+def test_what_napkin_wrote_needs_the_memory_flag(club):
+    for folder in ("people", "projects", "references", "daily"):
+        club.write(f"{MAIN}/knowledge/{folder}/dana.md", "Dana has asthma.")
+    club.write(f"{MAIN}/knowledge/people.md", "Ask the committee.")
+    (club.root / MAIN / "knowledge/notes.md").symlink_to("../MEMORY.md")
+    _, text = dumped(club)
+    assert [one in text for one in ("asthma", "boathouse", "Ask the")] == [False, False, True]
+    assert club.findings("--profile", "new", "--project", ".") == []
+    shutil.rmtree(club.root / "new")
+    assert dumped(club, "--memory")[1].count("asthma") == 4
+
+
+def test_only_main_gets_history_without_being_told_to(author, club):
+    def turns(space):
+        asked = [{"message": "I am Zed.", "space": space}, {"message": "Who am I?"}]
+        return {"turns": asked, "assert": [{"type": "prompt-contains", "value": "I am Zed."}]}
+
+    def statuses(*flags):
+        done = author.rehearse("test", "--repeat", 1, "--json", *flags, code=1)
+        assert "The live bot gets no history in shop" in done.stdout
+        return [one["status"] for one in json.loads(done.stdout)["tests"]]
+
+    club.write("profile/spaces/shop/AGENTS.md", "Sell shirts.")
+    club.write("profile/spaces/desk/space.yaml", "version: 1\nconfig: {context.mode: context}")
+    club.write("profile/behaviour.yaml", cases(*map(turns, ("main", "shop", "desk"))))
+    assert statuses("--profile", "profile") == statuses(*BOTH) == ["passed", "failed", "passed"]
+    assert [(one["kind"], one["spaces"]) for one in club.findings("--profile", "profile")] == [
+        ("history", ["shop"])
+    ]
+
+
+MANY = "".join(f"  key{index}: x\n" for index in range(49))
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "refused", "accepted", "said"),
+    [
+        (MANIFEST, "defaults:", "version: 1.0\n{}", "version: '1.0'\n{}", "version is not text"),
+        (MANIFEST, "defaults:", "version: 2\n{}", "version: 1.0.0\n{}", "version is not text"),
+        (MANIFEST, "md: AGENTS.md", "md:", "md: ./AGENTS.md", "agents_md is not text"),
+        (
+            MANIFEST,
+            "defaults:",
+            "env: [{{key: A, default: true}}]\n{}",
+            "env: [{{key: A, default: yes}}]\n{}",
+            "default is not text",
+        ),
+        (SPACE, "language:", "My Key:", "my_key.2-b:", "refuses 'My Key'"),
+        (SPACE, "language:", "k" * 65 + ":", "k" * 64 + ":", "as the key of a preference"),
+        (SPACE, "Answer in English.", "x" * 900, "א" * 500, "900 characters"),
+        (SPACE, "Answer in English.", "🏃" * 251, "🏃" * 250, "502 characters"),
+        (SPACE, "  language:", MANY + "{}", MANY[10:] + "{}", "51 preferences"),
+        (SPACE, "window_size: 10", "mode: history", "mode: clear", "refuses 'history'"),
+        *(
+            (SPACE, "tasks:", *(f"tasks:\n  a: {{{{prompt: A, {x}}}}}" for x in pair), said)
+            for *pair, said in [
+                ("cron: 0 25 * * *", "cron: '0 */15 9-17 L jan-MAR 1#2'", "is not a schedule"),
+                ("cron: every day at 9 am", "cron: '@daily'", "is not a schedule"),
+                ("timezone: Europe/Lundon", "timezone: Asia/Calcutta", "is unknown"),
+            ]
+        ),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_check_reports_what_the_host_would_refuse(club, file, old, refused, accepted, said):
+    text = (club.root / file).read_text()
+    club.write(file, text.replace(old, refused.format(old)))
+    (found,) = club.findings("--profile", "profile")
+    assert (said in found["cause"], file.endswith(found["file"])) == (True, True)
+    club.write(file, text.replace(old, accepted.format(old)))
+    assert club.findings("--profile", "profile") == []
+
+
+def test_a_tasks_zone_and_silence_are_dumped_and_compared_if_the_file_has_them(club):
+    add_task_columns(club)
+    club.sql("UPDATE tasks SET cron = '0 9 * * 1', timezone = 'Asia/Tokyo', silent = 1")
+    _, text = dumped(club)
+    assert "timezone: Asia/Tokyo\n    silent: true" in text
+    # The released format's task has neither, and leaves both to the bot.
+    shutil.copy(FIXTURES / "space-v1.yaml", club.root / SPACE)
+    assert club.findings(*BOTH) == club.findings("--profile", "new", "--project", ".") == []
+    club.sql("UPDATE tasks SET timezone = 'UTC', silent = 0")
+    assert club.findings(*BOTH) == []
+    (found,) = club.findings("--profile", "new", "--project", ".")
+    assert {"+timezone: UTC", "+silent: false"} <= {*found["diff"]}
 
 
 def test_a_misnamed_space_file_and_an_unknown_role_are_reported(club):
@@ -250,8 +381,9 @@ def test_a_misnamed_space_file_and_an_unknown_role_are_reported(club):
 
 
 def test_a_profile_that_equals_the_bot_leaves_its_approved_tasks_unchanged(club):
-    club.sql("ALTER TABLE tasks ADD COLUMN cron TEXT")
-    club.sql("INSERT INTO tasks VALUES (2, 'main', NULL, 'Ask.', 'example:ada', 1, '0 9 * * *')")
+    club.sql("INSERT INTO tasks VALUES (2, 'main', NULL, 'Ask.', 'example:ada', 1)")
+    add_task_columns(club)
+    club.sql("UPDATE tasks SET cron = '0 9 * * *' WHERE id = 2")
     club.command("approve", "--space", "main", code=0)
     club.command("dump", "--space", "main", "new", code=0)
     flags = ["--profile", "new", "--project", "."]

@@ -1,0 +1,116 @@
+"""The part of a live space that a profile can hold: its files, and its rows in the database."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from agent_entry.cli.project.database import Row
+from agent_entry.cli.project.memory_log import open_history
+from agent_entry.cli.project.project import Project
+from agent_entry.cli.project.startup import files_in
+from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
+from agent_entry.runtime.prompt.instructions import NAMES
+from agent_entry.runtime.record import history
+from agent_entry.runtime.record.history_store import Contents
+
+MOST_FILE_MB = 25
+
+_AUTHORED = (*NAMES, ".pi/skills", ".pi/agents", "knowledge", "MEMORY.md")
+# Where the agent keeps what people said, and where the napkin extension does.
+USUAL_MEMORY = re.compile(
+    r"MEMORY\.md$|knowledge/(episodes|members|people|projects|references|daily)/"
+)
+# The `updated_by` of the config that the host seeds into a direct chat.
+_DIRECT_CHAT = "dm-auto-space"
+
+
+class SpaceContents:
+    """A space that the project does not have yet is empty."""
+
+    def __init__(self, project: Project, space: str) -> None:
+        self.project, self.id = project, space
+        self.workspace = Mount("space", project.workspace(space), f"/spaces/{space}")
+        self.members = self._rows(
+            "SELECT platform_user_id AS id, display_name AS name, role FROM space_roles", "rowid"
+        )
+        self.preferences = _by_key(self._rows("SELECT * FROM space_preferences", "key"))
+        rows = self._rows("SELECT * FROM space_config", "key")
+        # The keys that the host set by itself, and that no person chose.
+        self.seeded = {row["key"] for row in rows if _is_seeded(row)}
+        self.config = _by_key(rows)
+        if project.profile.member_permissions is not None:  # It overrides a seeded list.
+            self.config = {
+                key: value
+                for key, value in self.config.items()
+                if key != "role.member.permissions" or key not in self.seeded
+            }
+
+    def paths(self, names: Sequence[str] = _AUTHORED) -> list[str]:
+        """Return the workspace's files that have one of these paths, or are in such a folder."""
+        workspace, paths = self.workspace, []
+        for name in filter(workspace.exists, names):
+            # A symlink counts as one entry, which `Mount` reads only if it points inside the mount.
+            place = workspace.root / name
+            is_folder = place.is_dir() and place.resolve() == workspace.root.resolve() / name
+            paths += [f"{name}/{path}" for path in files_in(place)] if is_folder else [name]
+        return paths
+
+    def read(self, path: str) -> bytes | None:
+        """Return a file's content, or None if there is no such file. Raises `Unreadable`."""
+        self.workspace.inner_folder(path.rpartition("/")[0])
+        if not self.workspace.exists(path):
+            return None
+        file = self.workspace.read(path, MOST_FILE_MB * MEGABYTE)
+        if not file.whole:
+            raise Unreadable(f"It is over {MOST_FILE_MB} MB.", "Compare it by hand.")
+        return file.data
+
+    def is_memory(self, path: str) -> bool:
+        """Whether the bot wrote a file as it worked, or may have, also under another name."""
+        real = self.workspace.real_folder(path).removeprefix(f"{self.workspace.real_folder('')}/")
+        return any(
+            USUAL_MEMORY.match(one)
+            or (history.is_memory(one) and self._writer(one) in ("run", None))
+            for one in (path, real)
+        )
+
+    def is_unattributed(self, path: str) -> bool:
+        """Whether a knowledge file is older than the history, so that its author is unknown."""
+        is_logged = any(change.path == path for change in self._history.changes)
+        return history.is_memory(path) and self._writer(path) == "" and not is_logged
+
+    def must_keep(self, path: str) -> bool:
+        """Whether `apply` must leave a file of memory as it is, or absent."""
+        if not history.is_memory(path):
+            return False
+        if not self.workspace.exists(path):
+            own = (one for one in reversed(self._history.changes) if one.path == path)
+            return bool((last := next(own, None)) and last.author.caller)
+        writer = self._writer(path)
+        return writer == "run" or (writer != "command" and bool(USUAL_MEMORY.match(path)))
+
+    def _writer(self, path: str) -> str | None:
+        """Return "run", "command" or "", or None for a kind of file that has no history."""
+        file = self._history.files.get(path)
+        return file.writer if file else None
+
+    @cached_property
+    def _history(self) -> Contents:
+        try:
+            return open_history(self.project, self.id).contents
+        except EntryError:  # `check` reports it, and `apply` writes nothing.
+            return Contents()
+
+    def _rows(self, query: str, order: str) -> list[Row]:
+        return self.project.database.rows(f"{query} WHERE space_id = ? ORDER BY {order}", self.id)
+
+
+def _by_key(rows: list[Row]) -> dict[str, str]:
+    return {str(row["key"]): str(row["value"] or "") for row in rows}
+
+
+def _is_seeded(row: Row) -> bool:
+    # `apply` also acts as the system.
+    is_usual = row["updated_by"] == "system" and str(row["key"]).startswith("context.")
+    return is_usual or row["updated_by"] == _DIRECT_CHAT
