@@ -14,10 +14,7 @@ from typing import Any, NamedTuple
 from agent_entry.cli.project import approving, memory_log
 from agent_entry.cli.project.applied import Applied
 from agent_entry.cli.project.apply_plan import CONSOLE_KEYS, SYSTEM, Plan, Step, label
-from agent_entry.cli.project.comparing import (
-    Difference,
-    is_permission_list,
-)
+from agent_entry.cli.project.comparing import Difference, is_permission_list
 from agent_entry.cli.project.config import read_bytes
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.space_contents import SpaceContents
@@ -147,8 +144,9 @@ class _Run:
         for one in running:
             request("POST", f"/tasks/{one.id}/pause")
         if wanted:
+            was_cron = any(one.task.cron for one in outdated)
             try:
-                row = kept.row if kept else self._create(space, wanted)
+                row = kept.row if kept else self._create(space, wanted, is_new=not was_cron)
             except ApiError as error:
                 for one in running if error.status and error.status < 500 else ():  # None was made.
                     request("POST", f"/tasks/{one.id}/resume")
@@ -163,15 +161,16 @@ class _Run:
             if record.tasks.pop(one.id, None):
                 record.save(self._live, space)
 
-    def _create(self, space: str, task: Task) -> dict[str, Any]:
+    def _create(self, space: str, task: Task, *, is_new: bool) -> dict[str, Any]:
         """Create a task in its creator's name, as it runs with that caller's rights."""
         zone, before = bots_zone(self._live), self._listed_tasks(space)
         body: dict[str, object] = {"prompt": task.prompt, "silent": bool(task.silent)}
         if at := moment(task, zone):
             body["at"] = at.isoformat()
         else:
-            body["cron"] = task.cron
-            body |= {"timezone": name} if (name := task.timezone or zone) else {}
+            # A task that had no zone must not move to the bot's, which the host may not share.
+            name = task.timezone or (zone if is_new else "")
+            body |= {"cron": task.cron, **({"timezone": name} if name else {})}
         request_in_any_zone(self._api(space, task.created_by or SYSTEM), "POST", "/tasks", body)
         for task_id, row in self._listed_tasks(space).items():
             if task_id not in before and row["prompt"] == task.prompt:

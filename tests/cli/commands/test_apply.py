@@ -316,7 +316,9 @@ def test_a_task_keeps_its_name_through_each_replacement_and_a_renaming(club, hos
 
 
 def test_a_new_task_gets_the_time_that_its_author_meant(club, host):
+    club.sql("UPDATE tasks SET timezone = NULL")
     tasks = {
+        "weekly-plan": "At the same hour as before.",
         "a": {"prompt": "A", "cron": "0 9 * * *"},
         "b": {"prompt": "B", "cron": "0 9 * * *", "timezone": "Asia/Kolkata", "silent": True},
         "c": {"prompt": "C", "at": "2040-07-01 09:00"},
@@ -331,6 +333,7 @@ def test_a_new_task_gets_the_time_that_its_author_meant(club, host):
         ("Asia/Calcutta", None, 1, "system"),
         (None, "2040-07-01T09:00:00+01:00", 0, "system"),
         (None, "2040-07-01T09:00:00+09:00", 0, "system"),
+        (None, None, 1, "example:ada"),
     ]
     assert club.findings(*BOTH) == [left]
 
