@@ -88,6 +88,16 @@ class Speaker(_Record):
     name: Lenient[str] = None
 
 
+class Recalled(_Record):
+    """An entry of RECALLED_MESSAGES: an older message, or the part of it that matches."""
+
+    id: int
+    role: str
+    content: str
+    created_at: Moment
+    name: Lenient[str] = None
+
+
 class Preference(_Record):
     key: str
     value: str

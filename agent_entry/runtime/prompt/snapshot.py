@@ -18,6 +18,7 @@ from agent_entry.runtime.prompt.instructions import NO_PERSONA, host_layers
 from agent_entry.runtime.prompt.layers import Layer, without
 from agent_entry.runtime.prompt.memory import episode_layers, memory_layers
 from agent_entry.runtime.prompt.platform import PiText
+from agent_entry.runtime.prompt.recall import recall_layers
 from agent_entry.runtime.prompt.rule_files import read_rule_files
 from agent_entry.runtime.settings import Settings
 
@@ -168,7 +169,7 @@ def _user_layers(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: floa
     payload, workspace, settings = inputs.payload, inputs.workspace, inputs.settings
     place = (inputs.caller.space, workspace.shown)
     fixed = settings.prompt_order == "cache"
-    return [
+    before = [
         people.caller_layer(inputs.caller),
         conversation.run_budget_layer(now, seconds_left),
         *conversation.task_layers(inputs.task),
@@ -178,6 +179,8 @@ def _user_layers(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: floa
             payload.messages, zone, settings.history_speakers or (), *place
         ),
         *conversation.ambient_layers(payload.messages, zone),
+    ]
+    after = [
         *people.member_layers(inputs.roster, fixed_order=fixed),
         *people.note_layers(
             workspace, inputs.roster, payload.prompt, settings.member_notes, fixed_order=fixed
@@ -187,6 +190,7 @@ def _user_layers(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: floa
         *conversation.anchor_layers(payload.anchor_messages, zone),
         *conversation.message_layers(payload.prompt),
     ]
+    return [*before, *recall_layers(settings, payload, before + after, zone), *after]
 
 
 def _with_unique_ids(layers: list[Layer]) -> list[Layer]:

@@ -49,7 +49,9 @@ class Redactor:
 
     def learn(self, variables: Mapping[str, Any]) -> None:
         records, replies = dict(self._in_records), dict(self._in_replies)
-        for name, value in _named_texts("", dict(variables)):
+        # What members said must not decide which words are masked.
+        variables = {name: one for name, one in variables.items() if name != "RECALLED_MESSAGES"}
+        for name, value in _named_texts("", variables):
             for user, password in _URL_PASSWORD.findall(value):
                 in_place = {f":{password}@": f":{MASK}@"}
                 anywhere = _forms(password, _MIN_CHARS) | _forms(unquote(password), _MIN_CHARS)

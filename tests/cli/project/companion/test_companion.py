@@ -170,6 +170,7 @@ def test_the_companion_and_a_preview_give_the_same_variables(club, host):
         "MAX_RUN_TURNS": "9",
         "MEMBER_NOTES": "caller",
         "PROMPT_ORDER": "cache",
+        "RECALL_TOKENS": "500",
         "TRACE_RUNS": "true",
     }
     assert set(own) == set(PASSED_BY_COMPANION) & set(PASSED_BY_PREVIEW)
