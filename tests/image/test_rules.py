@@ -4,6 +4,7 @@ from agent_entry.cli.image.scripted import ScriptedModel, in_order
 from agent_entry.runtime.prompt.guarded_files import ATTEMPTS, RECORD
 from tests.support.bot import bash, wait_for
 from tests.support.container import call
+from tests.support.history import opened
 
 
 def test_a_killed_container_leaves_no_rule_to_the_next_admin(bot):
@@ -33,3 +34,7 @@ def test_a_killed_container_leaves_no_rule_to_the_next_admin(bot):
     assert "LAST" not in ran.system
     kept = sorted(path.read_text() for path in (bot.workspace / ATTEMPTS).iterdir())
     assert kept == ["Be kind.\nLAST\n", "FIRST\n"]
+    contents = opened(bot.workspace).contents
+    last = contents.changes[-1]
+    assert (last.refused, last.author.caller) == (True, "api:alice")
+    assert contents.text(last.after) == b"Be kind.\nLAST\n"

@@ -276,7 +276,7 @@ def _became_a_link(history: History, change: Change) -> bool:
     links = [
         step for step in (*folders_above(change.path), change.path) if os.path.islink(root / step)
     ]
-    return links == [change.path] and stat.S_ISREG(change.mode) and own[-1] == change
+    return links == [change.path] and stat.S_ISREG(change.mode) and own[-1:] == [change]
 
 
 def purge(history: History, paths: list[str]) -> int:

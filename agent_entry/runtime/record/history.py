@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 
 from agent_entry.runtime.notices import Notice
@@ -241,13 +241,13 @@ class History:
         """Return when a change was made since the last run, and whether that run made it."""
         at, seal, sealed = status.st_ctime, self.seal, self.store.status(SEAL)
         until = seal.at + GRACE_SECONDS
-        if not seal.author:
-            return at, Author()
         # A copy or a recursive chown resets every ctime, and only the mtimes are left to go by.
         if at > until and sealed and abs(at - sealed.st_ctime) < GRACE_SECONDS:
             at = status.st_mtime
         at = min(at, until) if is_vague else at
-        return at, seal.author if seal.since - _SETTLING_SECONDS <= at <= until else Author()
+        if seal.author and seal.since - _SETTLING_SECONDS <= at <= min(until, status.st_ctime):
+            return at, seal.author
+        return status.st_ctime, Author()
 
     def _look(self, origin: Origin, *, at_rules: bool) -> None:
         workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
@@ -315,7 +315,8 @@ class History:
         status = _status(workspace.real_folder(memory.PATH))
         found = {memory.PATH: status} if status else {}
         for top in _TOPS[:1] if self._only_notes else _TOPS:
-            found |= (inside := dict(islice(_texts_under(workspace, top), MOST_FILES)))
+            inside = list(islice(_listing(workspace, top), MOST_FILES))
+            found |= {path: status for path, status in inside if status}
             if len(inside) == MOST_FILES and self._notice:
                 cause = f"{top} has {MOST_FILES:,} files or more, and further ones have no history."
                 self._notice(Notice(cause, "Delete some.", code="history_limit"))
@@ -341,6 +342,9 @@ class History:
     def _trim(self) -> None:
         """Drop the oldest changes beyond the limits, but none that is new or the newest run's."""
         contents, kept = self.contents, []
+        size = sum(map(len, contents.texts.values()))
+        if self._is_v1 or (len(contents.changes) <= MOST_CHANGES and size <= MOST_BYTES):
+            return
         run = next((one.author.run for one in reversed(contents.changes) if one.author.run), "")
         counted_texts: set[str | None] = {file.sha256 for file in contents.files.values()}
         numbers, sizes = Counter[str](), Counter[str]()
@@ -351,7 +355,7 @@ class History:
                 counted_texts.add(sha256)
                 sizes[kind] += len(contents.texts.get(sha256 or "", b""))
             fits = numbers[kind] <= MOST_CHANGES and sizes[kind] <= MOST_BYTES
-            if fits or change.author.run == run or change in self._newest or self._is_v1:
+            if fits or change.author.run == run or change in self._newest:
                 kept.append(change)
         if (dropped := len(contents.changes) - len(kept)) and self._notice:
             cause = f"The history is full, so it dropped its oldest {counted(dropped, 'change')}."
@@ -368,32 +372,29 @@ def _is_remembered(path: str) -> bool:
     return path == memory.PATH or path.rpartition("/")[0] in _TOPS[:2]
 
 
+@cache
 def _kind(path: str) -> str:
     if _is_remembered(path):
         return path.rpartition("/")[0]
     return KNOWLEDGE if is_memory(path) else "rules"
 
 
-def _texts_under(workspace: Mount, top: str) -> Iterator[tuple[str, os.stat_result]]:
+def _listing(workspace: Mount, top: str) -> Iterator[tuple[str, os.stat_result | None]]:
+    """Yield each path under a folder, with its status if it is a text that the history covers."""
     folders = [top]
-    for folder in islice(folders, MOST_FILES):
+    for folder in folders:
         with suppress(OSError, Unreadable), ExitStack() as opened:
             inner = workspace.root / workspace.inner_folder(folder)
             opened.callback(os.close, descriptor := os.open(inner, os.O_DIRECTORY))
             for entry in opened.enter_context(os.scandir(descriptor)):
-                name, path = entry.name, f"{folder}/{entry.name}"
+                name, path, status = entry.name, f"{folder}/{entry.name}", None
                 if entry.is_dir(follow_symlinks=False):
                     folders += [] if name[0] == "." or path in _TOPS else [path]
-                elif name[0] == "." or not name.lower().endswith(_SUFFIXES):
-                    continue
-                elif entry.is_file(follow_symlinks=False):
-                    try:
-                        yield path, entry.stat()
-                    except FileNotFoundError:
-                        continue
-                # A symlink's target may exist only in the container.
-                elif status := _status(workspace.real_folder(path)):
-                    yield path, status
+                elif name[0] != "." and name.lower().endswith(_SUFFIXES):
+                    # A symlink's target may exist only in the container.
+                    is_plain = entry.is_file(follow_symlinks=False)
+                    status = entry.stat() if is_plain else _status(workspace.real_folder(path))
+                yield path, status
 
 
 def _status(

@@ -14,10 +14,11 @@ import shutil
 import stat
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import NoneType
 from typing import Any, NamedTuple
 
 from agent_entry.runtime.errors import EntryError
@@ -42,6 +43,11 @@ _TABLES = [
 # zlib stores a short text that is not ASCII as it stands, where grep would find it.
 _INVERTED = bytes(reversed(range(256)))
 _LAST_SECOND = 2**35
+_OPTIONAL = (str, NoneType)
+_CHANGE_TYPES = (str, float, _OPTIONAL, _OPTIONAL, int, int, *(_OPTIONAL,) * 4)
+_FILE_TYPES = (str, str, int, int, int, str)
+
+Row = Sequence[Any]
 
 
 class Author(NamedTuple):
@@ -135,19 +141,14 @@ class Contents:
                 return data
         return None
 
-    def add_change(self, row: Any) -> None:
-        """Add a stored change, unless it is one that no run would write."""
-        match row:
-            case [str(path), float(at), str() | None, str() | None, int(mode), int(refused), *who]:
-                if (author := as_author(who)) and is_watchable(path) and 0 < at < _LAST_SECOND:
-                    change = Change(path, at, row[2], row[3], author, mode & 0xFFFF, bool(refused))
-                    self.changes.append(change)
-
-    def add_file(self, row: Any) -> None:
-        match row:
-            case [str(path), str(sha256), int(size), int(mode), int(stamp), str(writer)]:
-                if is_watchable(path):
-                    self.files[path] = File(sha256, size % (2 * MEGABYTE), mode, stamp, writer)
+    def add_rows(self, changes: Iterable[Row], files: Iterable[Row]) -> None:
+        """Add stored changes and files, but none that no run would write."""
+        self.changes += (
+            Change(path, at, before, after, Author(*author), mode & 0xFFFF, bool(refused))
+            for path, at, before, after, mode, refused, *author in _valid(changes, _CHANGE_TYPES)
+            if 0 < at < _LAST_SECOND
+        )
+        self.files |= {row[0]: File(*row[1:]) for row in _valid(files, _FILE_TYPES)}
 
     def to_database(self) -> bytes:
         """Return the database's bytes. Texts that nothing refers to are left out."""
@@ -182,10 +183,10 @@ class Contents:
                 # A planted view could make a query run for ever.
                 if [sql for (sql,) in database.execute("SELECT sql FROM sqlite_master")] != _TABLES:
                     raise damaged(source)
-                for path, *fields in database.execute("SELECT * FROM changes"):
-                    contents.add_change([os.fsdecode(path), *fields])
-                for path, *fields in database.execute("SELECT * FROM files"):
-                    contents.add_file([os.fsdecode(path), *fields])
+                contents.add_rows(
+                    map(_with_path, database.execute("SELECT * FROM changes")),
+                    map(_with_path, database.execute("SELECT * FROM files")),
+                )
                 texts = database.execute("SELECT * FROM texts WHERE typeof(data) = 'blob'")
                 contents.texts = dict(texts)
                 contents.dropped = int(database.execute("SELECT * FROM dropped").fetchone()[0])
@@ -219,7 +220,7 @@ class Store:
         with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
             fields = json.loads(body)
             seal = Seal(
-                int(fields["generation"]),
+                int(fields["generation"]) % 2**53,
                 str(fields["sha256"]),
                 str(fields["fingerprint"]),
                 float(fields["oldest"]),
@@ -301,6 +302,16 @@ def locked(workspace: Path, gives_up: Callable[[], bool]) -> Iterator[bool]:
             while not (is_free := _try_lock(descriptor)) and not gives_up():
                 time.sleep(0.01)
         yield is_free
+
+
+def _with_path(row: Row) -> Row:
+    """A path is stored as bytes, since it need not be UTF-8."""
+    return (os.fsdecode(row[0]), *row[1:])
+
+
+def _valid(rows: Iterable[Row], types: Sequence[Any]) -> Iterator[Row]:
+    typed = (row for row in rows if len(row) == len(types) and all(map(isinstance, row, types)))
+    return (row for row in typed if is_watchable(row[0]))
 
 
 def _try_lock(descriptor: int) -> bool:

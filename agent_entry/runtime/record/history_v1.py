@@ -7,6 +7,7 @@ from typing import Any
 from agent_entry.runtime.prompt.files import MEGABYTE
 from agent_entry.runtime.record.history_store import (
     Contents,
+    Row,
     Seal,
     Store,
     as_author,
@@ -23,14 +24,13 @@ def read_contents(store: Store, source: str) -> Contents:
         case {"version": int(version)} if version > 1:
             raise from_newer_release(source)
         case {"version": 1, "files": dict(files), "changes": list(changes)}:
-            for one in changes:
-                with suppress(TypeError, KeyError):
-                    fields = [one[name] for name in ("path", "at", "before", "after")]
-                    contents.add_change([*fields, 0, False, *one["author"], None])
-            by_runs = {change.path for change in contents.changes if change.author.caller}
-            for path, fields in files.items():
-                with suppress(TypeError):
-                    contents.add_file([path, *fields, 0, 0, "run" if path in by_runs else ""])
+            rows = list(filter(None, map(_row, changes)))
+            by_runs = {row[0] for row in rows if row[-3]}
+            known = ((path, file) for path, file in files.items() if isinstance(file, list))
+            contents.add_rows(
+                rows,
+                ((path, *file, 0, 0, "run" if path in by_runs else "") for path, file in known),
+            )
         case _:
             raise damaged(source)
     hashes = {sha256 for change in contents.changes for sha256 in change[2:4]}
@@ -38,6 +38,10 @@ def read_contents(store: Store, source: str) -> Contents:
         is_name = sha256 and sha256.isalnum()
         if is_name and (data := store.read(f"texts/{sha256}", MEGABYTE)) is not None:
             contents.keep(data)
+    try:
+        contents.to_database()
+    except (OverflowError, UnicodeError):  # It has a number or a name that no run wrote.
+        raise damaged(source) from None
     return contents
 
 
@@ -47,6 +51,14 @@ def read_lease(store: Store) -> Seal:
     if status and isinstance(fields, list):
         return Seal(running=True, author=as_author([*fields, None]), at=status.st_mtime)
     return Seal()
+
+
+def _row(change: Any) -> Row | None:
+    match change:
+        case {"path": str(path), "at": at, "before": old, "after": new, "author": list(fields)}:
+            if author := as_author([*fields, None]):
+                return (path, at, old, new, 0, False, *author)
+    return None
 
 
 def _read_json(store: Store, name: str) -> Any:

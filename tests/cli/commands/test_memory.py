@@ -267,7 +267,8 @@ def watched(root):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_50_runs_of_random_commands_and_kills_are_all_logged_and_undone(club, run, seed):
+def test_50_runs_of_random_commands_and_kills_are_all_logged_and_undone(club, run, seed, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
     pick, root, runs = random.Random(seed), club.root / MAIN, []
     shutil.rmtree(root / ".pi")
     for number in range(50):
@@ -284,12 +285,13 @@ def test_50_runs_of_random_commands_and_kills_are_all_logged_and_undone(club, ru
                 one.kill()
     with run():
         states = [state for *_, state in runs] + [watched(root)]
+    project = Project.open(club.root)
     logged = [one for one in opened(root).contents.changes if not one.refused]
     assert {one.author.run for one in logged} <= {name for name, *_ in runs}
     for (name, caller, before), after in reversed(list(zip(runs, states[1:], strict=True))):
         own = [one for one in logged if one.author[:2] == (name, caller)]
         assert sorted(one.path for one in own) == sorted(dict(before.items() ^ after.items()))
-        with memory_log.changing(Project.open(club.root), "main") as history:
+        with memory_log.changing(project, "main") as history:
             memory_log.undo(history, own)
         assert watched(root) == before
 
