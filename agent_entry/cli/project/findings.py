@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
 
 from agent_entry.cli.diffs import since_approval
-from agent_entry.cli.project import approving, environment, startup
+from agent_entry.cli.project import approving, environment, memory_log, startup
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.database import Space
 from agent_entry.cli.project.project import Project
@@ -25,7 +25,6 @@ from agent_entry.runtime.prompt.files import Mount, Unreadable
 from agent_entry.runtime.prompt.instructions import END_EXCLUSIVE
 from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.prompt.snapshot import UNFINISHED, Inputs, Snapshot, take_snapshot
-from agent_entry.runtime.record.history import History
 from agent_entry.runtime.record.history_store import FOLDER as HISTORY
 from agent_entry.runtime.text import first_few, repair
 
@@ -122,7 +121,8 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
     yield from _in_pi_extensions(inputs)
     yield from _in_needs(project, snapshot)
     try:
-        History(inputs.workspace).contents  # noqa: B018
+        if project.hosted:
+            memory_log.entries(memory_log.open_history(project.hosted, space.id), space.id)
     except EntryError as error:
         cause = "The history of memory cannot be read."
         yield Finding.at("memory", inputs.workspace.source(HISTORY), cause, str(error))

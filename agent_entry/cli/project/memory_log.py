@@ -271,12 +271,12 @@ def _without(history: History, change: Change) -> bytes | None:
 
 def _became_a_link(history: History, change: Change) -> bool:
     """Whether this change, the file's last, put a symlink in place of a regular file."""
-    root = history.store.mount.root
-    own = [one for one in history.contents.changes if one.path == change.path and not one.refused]
-    links = [
-        step for step in (*folders_above(change.path), change.path) if os.path.islink(root / step)
-    ]
-    return links == [change.path] and stat.S_ISREG(change.mode) and own[-1:] == [change]
+    root, path = history.store.mount.root, change.path
+    links = [step for step in (*folders_above(path), path) if os.path.islink(root / step)]
+    own = (
+        one for one in reversed(history.contents.changes) if one.path == path and not one.refused
+    )
+    return links == [path] and stat.S_ISREG(change.mode) and next(own, None) == change
 
 
 def purge(history: History, paths: list[str]) -> int:

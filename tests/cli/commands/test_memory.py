@@ -267,7 +267,9 @@ def watched(root):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_50_runs_of_random_commands_and_kills_are_all_logged_and_undone(club, run, seed, monkeypatch):
+def test_50_runs_of_random_commands_and_kills_are_all_logged_and_undone(
+    club, run, seed, monkeypatch
+):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     pick, root, runs = random.Random(seed), club.root / MAIN, []
     shutil.rmtree(root / ".pi")

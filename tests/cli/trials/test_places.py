@@ -26,6 +26,7 @@ def copy(tmp_path_factory):
     for name, target in (LINKS | {"secret": write(folder / "secret", "Secret.")}).items():
         (space / name).symlink_to(target)
     os.mkfifo(space / "pipe")
+    write(space / ".memory-history/history.db", "Large, and no prompt is made from it.")
     os.truncate(write(space / "film.mp4", ""), MOST_FILE_MB * 1024 * 1024 + 1)
     skills = write(folder / "skills/a.md", "Skill.").parent
     mounts = {PATHS.workspace: space, f"{PATHS.global_dir}/skills": skills}

@@ -69,6 +69,7 @@ def test_a_store_that_a_killed_run_spoilt_is_replaced_and_the_change_is_theirs(
         bob.kill()
     expected = [("api:bob", added), ("api:ann", ["b"])]
     assert (logged(club), run.warnings) == (expected, [])
+    assert "memory" not in [finding["kind"] for finding in club.findings()]
     with run("api:cleo"):
         pass
     assert (logged(club), len(run.warnings)) == (expected, 1)
