@@ -16,7 +16,7 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.loop import failures
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.loop.hooks import Hooks
-from agent_entry.runtime.loop.model_prompt import ModelPrompt
+from agent_entry.runtime.loop.model_prompt import ModelPrompt, room_in
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import events as pi
 from agent_entry.runtime.pi.environment import exposed
@@ -56,6 +56,7 @@ class _Answer(NamedTuple):
 
     text: PiText
     tools: list[Layer]
+    room: int
     notices: list[Notice]
 
 
@@ -94,9 +95,9 @@ def preview(
     asked = (prompt.options(), prompt.setup(), inputs.workspace.shown, settings.prompt_order)
     if (key := repr(asked)) not in known:
         known[key] = _ask_pi(prompt, environ, cwd or inputs.workspace.root)
-    prompt.pi_text, prompt.tool_layers, of_pi = known[key]
+    prompt.pi_text, prompt.tool_layers, prompt.room, of_pi = known[key]
     run = header(inputs, "preview", sandbox, find_pi(EarlySettings(environ)))
-    return Preview(run, prompt.layers, notices + of_pi)
+    return Preview(run, prompt.layers, notices + of_pi + prompt.cuts)
 
 
 def _ask_pi(prompt: ModelPrompt, environ: Mapping[str, str], cwd: Path) -> _Answer:
@@ -105,7 +106,7 @@ def _ask_pi(prompt: ModelPrompt, environ: Mapping[str, str], cwd: Path) -> _Answ
         # No tool runs, so nothing needs confining.
         launcher = Launcher(EarlySettings(environ), cwd, scratch, Processes(Sandbox()))
         anyio.run(_dry_run, launcher, prompt)
-    return _Answer(prompt.pi_text, prompt.tool_layers, prompt.notices)
+    return _Answer(prompt.pi_text, prompt.tool_layers, prompt.room, prompt.notices)
 
 
 def _confinement(inputs: Inputs) -> tuple[str, NetworkLimit, list[Notice]]:
@@ -153,6 +154,7 @@ async def _until_request(session: Session, prompt: ModelPrompt) -> pi.Exited | N
             case pi.Ready():
                 session.answer(event, prompt.system(event))
             case pi.TurnStarted():
+                prompt.room = room_in(event)
                 session.answer(event, RequestPlan(capture=True))
             case pi.Sending():  # Never answered, and so never sent.
                 prompt.captured(event.body or {})

@@ -15,8 +15,9 @@ from agent_entry.runtime.loop.reply import without_reasoning
 from agent_entry.runtime.loop.state import AgentState, RunContext
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.pi import events as pi
-from agent_entry.runtime.pi.session import RequestPlan, Session
+from agent_entry.runtime.pi.session import Session
 from agent_entry.runtime.prompt import markup, wording
+from agent_entry.runtime.prompt.layers import estimate_tokens
 from agent_entry.runtime.record.recorders import AttemptRecorder
 from agent_entry.runtime.settings import Model
 
@@ -40,7 +41,6 @@ class _ModelState:
 
     prompt: ModelPrompt
     adapter: RequestAdapter
-    system: str = ""
     asked_again: bool = False
 
 
@@ -76,16 +76,14 @@ class Attempt:
         self._session: Session | None = previous._session if previous else None
         self._gate: ToolGate = previous._gate if previous else ToolGate(run, agent)
         self._is_retry = previous is not None and previous._model == model
-        self._per_model: _ModelState = (
-            previous._per_model
-            if previous and self._is_retry
-            else _ModelState(
-                ModelPrompt(agent.snapshot, model, run.hooks, agent.subagent), RequestAdapter(model)
-            )
-        )
+        if previous and self._is_retry:
+            self._per_model: _ModelState = previous._per_model
+        else:
+            prompt = ModelPrompt(agent.snapshot, model, run.hooks, agent.subagent)
+            self._per_model = _ModelState(prompt, RequestAdapter(prompt))
         self._last_turns = 0
         self._tools_ended = ""
-        self._plan: RequestPlan | None = None
+        self._turns = 0
         self._room: int | None = None
         self._failure: Failure | None = None
         # The feedback to give the model on its last message, and the text of that message.
@@ -175,8 +173,7 @@ class Attempt:
         overflowed = self._failure and self._failure.kind is FailureKind.OVERFLOW
         match event:
             case pi.Ready():
-                self._per_model.system = self._per_model.prompt.system(event)
-                session.answer(event, self._per_model.system)
+                session.answer(event, self._per_model.prompt.system(event))
                 self._run.journal.notice(
                     *self._per_model.prompt.notices, *self._per_model.prompt.unmet_needs
                 )
@@ -205,18 +202,16 @@ class Attempt:
             return Failure(
                 FailureKind.UNUSABLE, self._model, "it kept calling tools after they had ended"
             )
-        capture = self._plan is None and self._run.journal.trace.active
-        self._plan = self._plan or self._per_model.prompt.plan()
+        self._turns += 1
+        capture = self._turns == 1 and self._run.journal.trace.active
         closing = self._tools_ended and wording.say("notes/tools_ended", reason=self._tools_ended)
         if self._last_turns == 1:
             self._run.journal.notice(
                 Notice(f"Tools ended, because {self._tools_ended}.", code="tools_ended")
             )
-        plan = self._plan._replace(capture=capture, closing=closing)
-        session.answer(
-            turn, plan._asdict() | self._per_model.adapter.plan(turn, self._per_model.system)
-        )
-        self._run.journal.notice(*self._per_model.adapter.notices)
+        plan = self._per_model.adapter.plan(turn)
+        session.answer(turn, plan | {"capture": capture, "closing": closing})
+        self._run.journal.notice(*self._per_model.adapter.notices, *self._per_model.prompt.cuts)
         return None
 
     def _send(self, session: Session, sending: pi.Sending) -> Failure | None:
@@ -237,9 +232,11 @@ class Attempt:
         The answer is accepted at once, because pi's later steps, such as saving it, may still fail.
         """
         self.recorder.record(response)
+        if self._turns == 1 and response.ending != "error":
+            self._run.journal.notice(*self._per_model.prompt.truncation(response.usage))
         if response.ending == "error":
             self._failure = failures.response_failure(self._model, response)
-        elif self._filled_the_window(response) and self._per_model.adapter.can_clip:
+        elif response.ending == "cut" and self._needs_room(response):
             self._failure = Failure(
                 FailureKind.OVERFLOW, self._model, "the answer did not fit the window"
             )
@@ -249,15 +246,19 @@ class Attempt:
             return self._review(response)
         return None
 
-    def _filled_the_window(self, response: pi.Response) -> bool:
-        """Whether the response was cut off because the context window is full.
+    def _needs_room(self, response: pi.Response) -> bool:
+        """Whether a full window cut the response off, and a shorter request would help.
 
         A server whose window is smaller than pi assumes shows this by stopping almost at once.
         """
-        written = response.usage["outputTokens"]
-        at_once = written < min(MIN_OUTPUT_TOKENS, response.output_limit or math.inf)
+        # Not every server counts tokens.
+        written = response.usage["outputTokens"] or estimate_tokens(
+            response.reasoning + response.text
+        )
+        if written < min(MIN_OUTPUT_TOKENS, response.output_limit or math.inf):
+            return self._per_model.adapter.can_shrink
         is_cramped = self._room is not None and self._room < _FULL_WINDOW_TOKENS
-        return response.ending == "cut" and (at_once or is_cramped)
+        return is_cramped and self._per_model.adapter.can_clip
 
     def _review(self, response: pi.Response) -> str | None:
         found = self._agent.review(self._model, response)

@@ -6,7 +6,7 @@ import { Socket } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
-import { completeCalls, limitOf, markForCache, measure, reshape } from "./requests.mjs";
+import { completeCalls, limitOf, markForCache, measure, reshape, setPrompt } from "./requests.mjs";
 
 const PR_SET_DUMPABLE = 4;
 const O_CLOEXEC = 0o2000000;
@@ -266,7 +266,13 @@ export default async function bridge(pi) {
     return { message: { ...message, content, isError: told.failed } };
   });
 
-  pi.on("session_before_compact", async () => ((await ask("compact")) ? undefined : { cancel: true }));
+  pi.on("session_before_compact", async ({ preparation }) => {
+    if (!(await ask("compact"))) return { cancel: true };
+    // pi's session has the prompt as it was before any cut.
+    for (const messages of [preparation.messagesToSummarize, preparation.turnPrefixMessages]) {
+      if (turn && !preparation.previousSummary) setPrompt(messages, turn.user);
+    }
+  });
 
   // pi would end here. Without its last message, the same conversation can go to any model.
   pi.on("agent_before_settle", async (_event, ctx) => {

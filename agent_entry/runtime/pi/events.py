@@ -91,7 +91,9 @@ class TurnStarted:
 
     images: int
     has_thinking: bool = False
-    # The size of the tool results, and of all else but the system prompt.
+    # Whether a summary has replaced the user prompt.
+    summarised: bool = False
+    # The size of the tool results, and of all else but the two prompts.
     result_chars: int = 0
     other_chars: int = 0
     # pi's estimate of the whole request, and the model's context window.

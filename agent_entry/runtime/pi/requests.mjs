@@ -19,13 +19,21 @@ export function measure(messages) {
   const parts = messages.flatMap(partsOf);
   const results = messages.filter(isResult);
   const others = messages.filter((message) => !isResult(message) && message.role !== "system");
+  const summarised = others[0].role !== "user";
+  if (!summarised) others.shift();
   const tools = messages.flatMap(({ toolsAdded }) => toolsAdded ?? []);
   return {
     images: parts.filter(({ type }) => type === "image").length,
     has_thinking: parts.some(({ type }) => type === "thinking"),
+    summarised,
     result_chars: sum(results.map((message) => textOf(message).length)),
     other_chars: JSON.stringify([tools, others.map(({ content, summary }) => content ?? summary)]).length,
   };
+}
+
+/** Replace the user prompt that opens these messages. */
+export function setPrompt(messages, prompt) {
+  if (prompt && messages[0]?.role === "user") messages[0] = { ...messages[0], content: [text(prompt)] };
 }
 
 // The closing notes, by the message that each followed. A note that later moved would change the
@@ -39,8 +47,11 @@ export function reshape(messages, system, offered, turn, model) {
   const toolsAdded = [...declared.values()].filter(({ name }) => offered.includes(name));
   const kept = messages.filter((message) => message.role !== "system" && !wasRejected(message));
   if (turn.closing) closings.set(keyOf(kept.at(-1)), turn.closing);
+  setPrompt(kept, turn.user);
   dropImages(kept, turn);
   clipResults(kept, turn);
+  // pi would size the request by what earlier ones measured, before they were cut.
+  for (const message of kept) if (turn.is_cut && message.usage) message.usage = NO_USAGE;
 
   // Gemini 3 refuses a call that it has not signed, unless a user's message has come since.
   const isForeign = (message) => message.role === "assistant" && !isBy(model, message);
@@ -58,8 +69,8 @@ export function reshape(messages, system, offered, turn, model) {
       message.content = message.content.filter(({ type }) => type !== "thinking");
     }
     shaped.push(message);
-    // A summary replaces the user's prompt, and with it the only word on who is asking.
-    if (message.role === "compactionSummary") shaped.push(user(turn.reminder));
+    // A summary replaces the user's prompt, and with it all that stands for the whole run.
+    if (message.role === "compactionSummary") shaped.push(user(turn.user));
     if (lastForeign >= 0 && index === handover && !["user", "custom"].includes(kept[index + 1]?.role)) {
       shaped.push(assistant(turn.interlude), user(turn.notes.handover));
     }
@@ -88,8 +99,6 @@ function clipResults(messages, { result_chars, notes }) {
   for (const message of messages) {
     if (isResult(message)) turns[0].push(message);
     else turns.unshift([]);
-    // pi would size the request by what earlier ones measured, before they were clipped.
-    if (message.usage) message.usage = NO_USAGE;
   }
   const extra = (message) => Math.max(0, textOf(message).length - LEAST_CHARS);
   let room = Math.max(0, result_chars - sum(turns.flat().map((m) => textOf(m).length - extra(m))));

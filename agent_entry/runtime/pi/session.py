@@ -63,8 +63,8 @@ class RequestPlan(NamedTuple):
     # How many of the oldest images to replace with `image_note`.
     drop_images: int = 0
     image_note: str = ""
-    # A user message that is inserted after a compaction summary.
-    reminder: str = ""
+    # The user prompt. It replaces the one that pi was started with, or follows its summary.
+    user: str = ""
     # A filler assistant message, for where the conversation needs one before a user message.
     interlude: str = "…"
     # By prompt, the stable prefix that gets a cache marker.

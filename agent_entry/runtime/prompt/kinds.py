@@ -47,6 +47,7 @@ RUN = LayerKind("", "user", "host", _NEXT_RUN)
 CALLER = RUN.named("caller")
 RUN_BUDGET = RUN.named("run_budget")
 SCHEDULED_TASK = RUN.named("scheduled_task")
+CUTS = LayerKind("cuts", "user", "agent image", _NEXT_RUN)
 
 MEMORY = LayerKind("memory", "user", "agent", _NEXT_RUN)
 EPISODE = MEMORY.named("episode")

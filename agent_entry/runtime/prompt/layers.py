@@ -59,6 +59,8 @@ class Layer:
     on_demand: Final[str] = ""
     # Placed early because it is the same for every caller and message.
     shared: Final[bool] = False
+    # If the text is a list, its entries, so that some can be dropped to fit a model.
+    entries: Final[tuple[str, ...]] = ()
 
     @property
     def sent(self) -> bool:

@@ -195,7 +195,7 @@ class Listing:
         marker = [left_out(counted(lost, self.noun))] if lost else []
         body = marker + self.entries if self.oldest_first else self.entries + marker
         lines = [opening(self.tag, **attributes), *body, f"</{self.tag}>"]
-        layer = replace(layer, text="\n".join(lines))
+        layer = replace(layer, text="\n".join(lines), entries=tuple(self.entries))
         return [layer.clipped(self._why()) if lost or self.shortened else layer]
 
     def _why(self) -> Notice:
