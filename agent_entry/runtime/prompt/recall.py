@@ -46,14 +46,15 @@ def recall_layers(
         return [replace(empty.excluded(_UNREADABLE), notices=(_UNREADABLE,))]
 
     chosen: list[Recalled] = []
-    text = _text(chosen, zone)
+    text = _text(())
     for row in _new(found, payload, others):
         if estimate_tokens(longer := f"{text}\n{_line(row, zone)}") <= settings.recall_tokens:
             chosen.append(row)
             text = longer
     if not chosen:
         return [empty.excluded(_NOTHING_NEW)]
-    return [replace(empty, text=_text(chosen, zone), why=_MATCHED)]
+    lines = tuple(_line(row, zone) for row in sorted(chosen, key=_in_time))
+    return [replace(empty, text=_text(lines), why=_MATCHED, entries=lines)]
 
 
 def _new(found: list[Recalled], payload: Payload, others: list[Layer]) -> list[Recalled]:
@@ -73,8 +74,7 @@ def _new(found: list[Recalled], payload: Payload, others: list[Layer]) -> list[R
     return list(filter(is_new, found))
 
 
-def _text(rows: list[Recalled], zone: tzinfo) -> str:
-    lines = (_line(row, zone) for row in sorted(rows, key=_in_time))
+def _text(lines: tuple[str, ...]) -> str:
     return "\n".join([f"<{_TAG}>", wording.say("recall"), *lines, f"</{_TAG}>"])
 
 

@@ -15,6 +15,10 @@ from tests.support.people import call_json
 from tests.support.simulation import simulate
 
 TOO_LONG = Step("This model's maximum context length is 8192 tokens", status=400)
+RECALLED = [
+    {"id": n, "role": "ambient", "content": f"Cy: {numbered(f'old{n}', 20)}", "createdAt": n}
+    for n in range(1, 9)
+]
 
 
 def ten_long_turns(bot, word="word", words=400):
@@ -162,6 +166,7 @@ def crowded(bot):
     huge_memory(bot, lines=70)
     said = [{"role": "ambient", "content": f"Bo: <{numbered('hm', 30)}>"} for _ in range(9)]
     bot.payload["messages"] += said
+    bot.env["RECALLED_MESSAGES"] = RECALLED
     bot.payload["anchorMessages"] = bot.payload["messages"][:4]
     bot.payload["members"] = [{"id": f"api:{number}"} for number in range(40)]
     bot.payload["preferences"] = [{"key": "units", "value": "Use km."}]
@@ -180,12 +185,21 @@ def test_optional_context_goes_in_the_stated_order(crowded):
         fitted = fitting.fit(layers, room, "api:alice")
         gone |= {one.id: None for one in fitted if one.why is fitting.CUT and not one.sent}
     assert list(gone) == [
-        *("ambient", "episode.run", "member_note.api:2", "member_note.api:1", "members"),
-        *("history", "memory", "reply_anchor", "member_note.api:alice"),
+        *("ambient", "recall", "episode.run", "member_note.api:2", "member_note.api:1"),
+        *("members", "history", "memory", "reply_anchor", "member_note.api:alice"),
     ]
     assert {one.id for one in fitted if one.sent and one.kind.prompt == "user"} == {
         *("caller", "run_budget", "cuts", "preferences", "attachments", "message")
     }
+
+
+def test_recalled_messages_go_whole_and_the_oldest_first(bot):
+    layers = list(bot.layers(RECALLED_MESSAGES=RECALLED).values())
+    user = render(fitting.fit(layers, fitting.tokens(layers) - 50, "api:alice")).user
+    lost, first = re.search(
+        r"\[(\d) of 8 recalled messages left out\]\n\S+ Cy: old(\d)0 ", user
+    ).groups()
+    assert (int(first), "old819" in user) == (int(lost) + 1, True)
 
 
 @pytest.mark.parametrize("order", ["default", "cache"])
