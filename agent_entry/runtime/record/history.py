@@ -113,6 +113,10 @@ class History:
         return self._is_v1 or self.seal.running or self.seal.author is not None
 
     @property
+    def is_unsaved(self) -> bool:
+        return self.is_behind or self._is_dirty or self._is_unsealed
+
+    @property
     def is_settled(self) -> bool:
         """Whether the last scan found no file too fresh for its timestamp to be relied on."""
         return bool(self._fingerprint)
@@ -204,7 +208,7 @@ class History:
         that tells the next run who made the last changes.
         """
         seal, now = self.seal, time.time()
-        if not (running or self.is_behind or self._is_dirty or self._is_unsealed):
+        if not (running or self.is_unsaved):
             return
         if self._is_dirty:
             self._trim()

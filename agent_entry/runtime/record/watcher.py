@@ -39,7 +39,7 @@ class Watcher:
     def __init__(self) -> None:
         self._guard = InstructionGuard()
         self._inputs: Inputs | None = None
-        # Held, with its lock, from the first tool that can write to the end of the run.
+        # Held, with its lock, from the run's first change or writing tool to its end.
         self._history: History | None = None
         self._lock = ExitStack()
         # Whether there is a history that this run has not yet brought up to date.
@@ -63,8 +63,7 @@ class Watcher:
         stored = History(inputs.workspace)
         self._is_due = stored.exists
         if self._guard.attempts or stored.is_behind:
-            self._open(inputs)
-            self._save()
+            self._catch_up(inputs)
 
     def before_tool(
         self, call: object, name: str, arguments: Mapping[str, Any], cwd: os.PathLike[str] | None
@@ -77,6 +76,7 @@ class Watcher:
         elif not self._guard.is_armed:
             self._history.look(Author())
         if self._history and not self._guard.is_armed:
+            self._history.hold()
             with self._reported():
                 self._history.convert_to_utf8()
             self._history.replaced.clear()
@@ -104,13 +104,16 @@ class Watcher:
 
     def check(self) -> None:
         """Catch what commands and jobs do as they go, since the run may be killed at any time."""
+        # While the model thinks, and in time for the companion to copy it before any tool runs.
+        if self._inputs and self._is_due:
+            self._catch_up(self._inputs)
         was_armed = self._guard.is_armed
         self._guard.check()
         if history := self._history:
-            is_due = time.monotonic() >= self._scan_at
-            if was_armed and (is_due or not self._guard.is_armed):
+            is_time = time.monotonic() >= self._scan_at
+            if was_armed and (is_time or not self._guard.is_armed):
                 self._scan(history)
-            elif is_due or self._guard.attempts or history.is_tampered:
+            elif is_time or self._guard.attempts or history.is_tampered:
                 self._save()
 
     def end(self) -> None:
@@ -123,10 +126,17 @@ class Watcher:
                 if was_armed or not history.is_settled:
                     history.look(self._author if was_armed else Author())
             elif self._inputs and self._is_due:
-                self._open(self._inputs, for_tools=False)
+                self._open(self._inputs)
             self._close()
 
-    def _open(self, inputs: Inputs, *, for_tools: bool = True) -> None:
+    def _catch_up(self, inputs: Inputs) -> None:
+        self._open(inputs)
+        if self._history and self._history.is_unsaved:
+            self._save()
+        else:
+            self._close()
+
+    def _open(self, inputs: Inputs) -> None:
         """Take the lock, and record the changes since the last run."""
         give_up, self._is_due = time.monotonic() + _LOCK_SECONDS, False
         self._lock.close()
@@ -137,8 +147,6 @@ class Watcher:
                 inputs.workspace, secret, notice=self._notice, only_notes=not self._keeps_history
             )
             history.catch_up()
-            if for_tools:
-                history.hold()
             self._history = history
             self._add_attempts(history, history.seal.author or Author())
 

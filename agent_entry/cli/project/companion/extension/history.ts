@@ -10,7 +10,7 @@ import { HISTORY } from "./constants";
 import { type Context, type Run, type Variables, attempt } from "./host";
 import { names } from "./settings";
 
-const POLL_MS = 250;
+const POLL_MS = 100;
 const GRACE_MS = 60_000;
 const MOST_SEAL_BYTES = 1 << 20;
 
