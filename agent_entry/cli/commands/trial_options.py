@@ -205,7 +205,9 @@ class TrialSetup:
             raise UsageError("--as-recorded keeps the trace's caller and space. Leave those out.")
         other = {"caller": given.caller, "name": None, "role": None} if given.caller else {}
         other |= {"space": given.space} if given.space else {}
-        return replace(recording, situation=recording.situation.model_copy(update=other))
+        # What was recalled for one caller in one space may be closed to another.
+        changes: dict[str, object] = other | {"recalled": []} if other else {}
+        return replace(recording, situation=recording.situation.model_copy(update=changes))
 
     def title(self, recording: Recording) -> str:
         layers = "as recorded" if self._arguments.as_recorded else "with today's layers"

@@ -65,6 +65,11 @@ class Database:
         with self._explained():
             return list(self._connection.execute(query, parameters))
 
+    def named(self, query: str, parameters: Row) -> list[Row]:
+        """Like `rows`, for a query with named parameters."""
+        with self._explained():
+            return list(self._connection.execute(query, parameters))
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:

@@ -33,6 +33,7 @@ OWN = set(VARIABLES)
 MAX_VARIABLE_BYTES = 96_000
 # In the data folder, which no container sees.
 SPEAKERS_FOLDER = "agent-entry/speakers"
+PASSED_CALLS = 100
 
 # The host keeps these to itself, or gives every run its own value.
 _HOSTS_OWN = (
@@ -147,18 +148,23 @@ def of_models(folder: Folder, chain: list[Model]) -> dict[str, str]:
     return found
 
 
-def speakers(folder: Folder, space: Space, history: list[Row]) -> dict[str, str]:
-    """Return HISTORY_SPEAKERS: the callers the companion recorded, up to the last user message."""
-    times = [row["createdAt"] for row in history if row["role"] == "user"]
+def calls(folder: Folder, space: Space) -> list[Row]:
+    """Return the time and the caller of each run that the companion recorded, oldest first."""
     try:
         stored = parse_json(read_text(folder.data_dir / SPEAKERS_FOLDER / f"{space.id}.json"))
-        named = [
-            {"at": call["at"], "id": call["id"], "name": space.member(call["id"]).get("name")}
-            for call in stored["calls"]
-            if times and call["at"] <= times[-1]
-        ]
+        return [{"at": int(call["at"]), "id": call["id"]} for call in stored["calls"]]
     except (ValueError, TypeError, KeyError):  # The companion starts afresh too.
-        return {}
+        return []
+
+
+def speakers(folder: Folder, space: Space, history: list[Row]) -> dict[str, str]:
+    """Return HISTORY_SPEAKERS: the latest recorded callers, up to the last user message."""
+    times = [row["createdAt"] for row in history if row["role"] == "user"]
+    named = [
+        call | {"name": space.member(call["id"]).get("name")}
+        for call in calls(folder, space)[-PASSED_CALLS:]
+        if times and isinstance(times[-1], int | float) and call["at"] <= times[-1]
+    ]
     return {"HISTORY_SPEAKERS": compact_json(named)} if named else {}
 
 

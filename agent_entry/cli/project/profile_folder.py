@@ -363,7 +363,9 @@ def _lay_over(database: Database, space: str, file: SpaceFile, *, with_history: 
         put("space_preferences", "key", {"key": key, "value": value})
     for caller, member in (file.members or {}).items():
         query = "SELECT * FROM space_roles WHERE space_id = ? AND platform_user_id = ?"
-        stored = next(iter(database.rows(query, space, caller)), {"platform_user_id": caller})
+        # A member of the file has been there for all of its history, and so may recall it.
+        new = {"platform_user_id": caller} | ({"created_at": 0} if with_history else {})
+        stored = next(iter(database.rows(query, space, caller)), new)
         name = {"display_name": member.name} if member.name else {}
         put("space_roles", "platform_user_id", stored | name | {"role": member.role})
 

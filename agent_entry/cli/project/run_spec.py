@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from agent_entry.cli.project import environment, startup
+from agent_entry.cli.project import environment, recall, startup
 from agent_entry.cli.project.database import HOST_VERSION, OWN_AMBIENT_BUDGET, Row, Space, Version
 from agent_entry.cli.project.mounts import Overlay, OverlayMount, inside
 from agent_entry.cli.project.project import Project
@@ -139,6 +139,7 @@ def build_spec(
     zone, _ = local_zone(settings)
     now = in_zone(given.now or datetime.now(UTC), zone)
     history, speakers, of_history = _history(project, space, given, host_version, now, zone)
+    recalled, of_recall = recall.variables(project, space, given, permissions, settings, now)
 
     environ = {
         **passed,
@@ -146,6 +147,7 @@ def build_spec(
         **environment.of_models(project, chain if fallbacks else chain[:1]),
         **environment.of_caller(space, given, permissions),
         **speakers,
+        **recalled,
     }
     payload: dict[str, Any] = _payload(space, given, role) | {
         "messages": history,
@@ -174,7 +176,8 @@ def build_spec(
         layer_sources=layer_sources,
         permissions_source=permissions_source,
     )
-    notices += [*_restart_needed(project), *of_models, *of_history, *_caveats(project)]
+    notices += [*_restart_needed(project), *of_models, *of_history, *of_recall]
+    notices += _caveats(project)
     spec = RunSpec(environ, payload, mounts, overrides, notices)
     return spec.with_files({path: text.encode() for path, text in given.files.items()})
 

@@ -64,6 +64,9 @@ class Variables(Strict):
     role: str | None = None
     now: Time | None = None
     history: list[Said] | None = None
+    # Messages from before the history, to be searched, and those that a recorded run found.
+    older: list[Said] = Field([])
+    recalled: list[Said] = Field([])
     reply_to: list[Said] = Field([])
     attachments: list[File] = Field([])
     # What only a running host knows: the text that extensions added, and the programs denied.

@@ -5,7 +5,7 @@ CREATE TABLE messages (
 );
 CREATE TABLE chat_state (space_id TEXT PRIMARY KEY, min_message_id INTEGER, clear_boundary INTEGER);
 CREATE TABLE space_roles (
-    space_id TEXT, platform_user_id TEXT, display_name TEXT, role TEXT,
+    space_id TEXT, platform_user_id TEXT, display_name TEXT, role TEXT, created_at INTEGER,
     PRIMARY KEY (space_id, platform_user_id)
 );
 CREATE TABLE space_config (

@@ -66,6 +66,7 @@ class Recording:
                 role=run.role,
                 now=replay.now or trace.started,
                 history=_said(payload.messages, settings.history_speakers or []),
+                recalled=_recalled(texts.get("recall", "")),
                 reply_to=_said(payload.anchor_messages, []),
                 attachments=_files(payload.attachments),
                 extensions=extensions,
@@ -125,6 +126,19 @@ def _said(rows: list[Row | None], speakers: list[Any]) -> list[Said]:
         )
         for row, who in zip(rows, speakers_of(rows, speakers), strict=True)
         if row and row.role in ("user", "assistant", "ambient")
+    ]
+
+
+def _recalled(layer: str) -> list[Said]:
+    """Return the messages of a recall layer. The rest of what the search found is not recorded."""
+    line = r"^(\d{4}-\d\d-\d\d) (<assistant>)?([^<\n]*)"
+    return [
+        Said(
+            role="assistant" if is_bot else "ambient",
+            content=html.unescape(text),
+            at=datetime.fromisoformat(f"{day} 12:00"),
+        )
+        for day, is_bot, text in re.findall(line, layer, re.MULTILINE)
     ]
 
 

@@ -44,7 +44,7 @@ def trial_spec(
         project, given, model=model, fallbacks=fallbacks, restarted=True, paths=paths, docs=docs
     )
     keys, of_keys = environment.credentials(project, users_variables)
-    absent = _OUTWARD if project.has_companion else _OUTWARD + _FROM_THE_COMPANION
+    absent: tuple[str, ...] = _OUTWARD if project.has_companion else _OUTWARD + _FROM_THE_COMPANION
     known = {"MAX_RUN_TURNS": str(MOST_TURNS)} | keys | spec.environ
     providers = {one.provider for one in spec.chain}
     notices = [
@@ -52,6 +52,8 @@ def trial_spec(
         *_doubts(project, given, spec),
         *(notice for provider, notice in of_keys if provider in providers),
     ]
+    if not (project.has_companion or given.older or given.recalled):
+        absent += ("RECALLED_MESSAGES",)
     environ = {name: value for name, value in known.items() if name not in absent}
     return replace(spec, environ=environ, notices=notices)
 
@@ -62,6 +64,9 @@ def _doubts(project: Project, given: Variables, spec: RunSpec) -> list[Notice]:
     if given.role and given.role not in space.roles:
         cause = f"{space.id} has no role '{given.role}', so it has no permissions."
         notices.append(Notice(cause, f"Choices: {', '.join(space.roles)}.", code="unknown_role"))
+    if (given.older or given.recalled) and not project.has_companion:
+        cause = "Without the companion, the live bot recalls no older messages."
+        notices.append(Notice(cause, "Add it with `agent-entry install`.", code="no_companion"))
     for file in given.attachments:
         shown = attachment_path(file.path, space.id, workspace.shown)
         if "\0" in shown or not workspace.exists(posixpath.relpath(shown, workspace.shown)):

@@ -261,8 +261,10 @@ def test_only_what_the_folder_names_is_removed(club, host):
     club.sql(
         "INSERT INTO tasks (id, space_id, prompt, active) VALUES (?, 'main', 'x', 1)", [2], [3]
     )
-    club.sql("INSERT INTO space_roles VALUES ('main', ?, '', 'admin')", ["a/b@c"], ["example:eve"])
-    club.sql("INSERT INTO space_roles VALUES ('main', 'example:new', 'New', 'member')")
+    club.sql(
+        "INSERT INTO space_roles VALUES ('main', ?, '', 'admin', 0)", ["a/b@c"], ["example:eve"]
+    )
+    club.sql("INSERT INTO space_roles VALUES ('main', 'example:new', 'New', 'member', 0)")
     for name in ("old", "theirs"):
         club.write(f"{MAIN}/.pi/skills/{name}/SKILL.md", skill(name))
     set_in_file(

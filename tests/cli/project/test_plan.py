@@ -195,7 +195,7 @@ def test_secrets_stay_in_the_env_file(club):
 
 def test_a_member_list_too_long_to_pass_is_partial_except_for_who_may_ask(club):
     rows = [(f"example:{number}", "A runner") for number in range(3000)]
-    club.sql("INSERT INTO space_roles VALUES ('main', ?, ?, 'member')", *rows)
+    club.sql("INSERT INTO space_roles VALUES ('main', ?, ?, 'member', 0)", *rows)
     assert 'partial="true"' in layers(club.launch(caller="example:ben"))["members"].text
     assert len(club.launch(caller="example:ada").inputs.roster.members) == 3003
 
@@ -308,5 +308,5 @@ def test_no_stored_value_stops_a_preview(club, value):
 
 
 def test_a_member_with_no_id_is_left_out_with_a_reason(club):
-    club.sql("INSERT INTO space_roles VALUES ('main', NULL, 'Nobody', 'member')")
+    club.sql("INSERT INTO space_roles VALUES ('main', NULL, 'Nobody', 'member', 0)")
     assert club.launch().inputs.roster.unreadable == 1

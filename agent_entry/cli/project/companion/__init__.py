@@ -8,7 +8,7 @@ import json
 import os
 from pathlib import Path
 
-from agent_entry.cli.project import environment, memory_log, startup
+from agent_entry.cli.project import environment, memory_log, recall, startup
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.database import EXCLUSIVE_KEYS
 from agent_entry.cli.project.folder import publish
@@ -25,6 +25,8 @@ _CONSTANTS = {
     "NETWORK_ADDITION": NETWORK_ADDITION,
     "MAX_BYTES": environment.MAX_VARIABLE_BYTES,
     "SPEAKERS_FOLDER": environment.SPEAKERS_FOLDER,
+    "PASSED_CALLS": environment.PASSED_CALLS,
+    "RECALL": recall.FOR_COMPANION,
     "NEVER_FOR_PROVIDERS": environment.NEVER_FOR_PROVIDERS,
     "STARTUP_FILE": startup.FILE,
     "LOADED_NAMES": startup.LOADED_NAMES,

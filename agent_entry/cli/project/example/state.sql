@@ -13,10 +13,10 @@ INSERT INTO space_config VALUES
     ('committee', 'context.mode', 'context', 'example:ada');
 
 INSERT INTO space_roles VALUES
-    ('main', 'example:ada', 'Ada Example', 'admin'),
-    ('main', 'example:ben', 'Ben Sample', 'member'),
-    ('main', 'example:cleo', 'Cleo Placeholder', 'member'),
-    ('committee', 'example:ada', 'Ada Example', 'admin');
+    ('main', 'example:ada', 'Ada Example', 'admin', 1767225600000),
+    ('main', 'example:ben', 'Ben Sample', 'member', 1767225600000),
+    ('main', 'example:cleo', 'Cleo Placeholder', 'member', 1767225600000),
+    ('committee', 'example:ada', 'Ada Example', 'admin', 1767225600000);
 
 INSERT INTO space_preferences VALUES
     ('main', 'language', 'Answer in English.'),

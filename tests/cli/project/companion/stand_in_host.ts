@@ -11,7 +11,12 @@ const value = (query: string, ...keys: string[]) => db.query(query).get(...keys)
 const warnings: string[] = [];
 
 const ctx = {
-  config: { dataDir: ".mercury", containerTimeoutMs: 300_000, defaultTimezone: "Europe/London" },
+  config: {
+    dataDir: ".mercury",
+    dbPath: ".mercury/state.db",
+    containerTimeoutMs: 300_000,
+    defaultTimezone: "Europe/London",
+  },
   log: { warn: (text: string) => warnings.push(text) },
   hasCallerPermission: (space: string, id: string, name: string) =>
     space === "main" && id === caller && permissions.includes(name),

@@ -120,7 +120,7 @@ def test_with_tracing_off_nothing_is_written(club, real_run):
 def test_a_list_too_long_to_pass_is_never_shown_as_whole(club, real_run):
     # Under the limit in characters, and over it in bytes.
     rows = [(f"example:{number}", "锅" * 100) for number in range(400)]
-    club.sql("INSERT INTO space_roles VALUES ('main', ?, ?, 'member')", *rows)
+    club.sql("INSERT INTO space_roles VALUES ('main', ?, ?, 'member', 0)", *rows)
     request, warnings = real_run()
     assert '<members partial="true">' in request.user
     assert warnings == ["agent-entry could not pass SPACE_MEMBERS: it is over 96000 bytes"]
@@ -241,9 +241,10 @@ def test_earlier_callers_are_named_across_restarts_and_a_preview_agrees(club, ho
 
 
 def test_the_record_of_callers_is_bounded_and_starts_afresh_if_damaged(club, host):
-    calls = [{"at": number, "id": "example:ben"} for number in range(100)]
+    calls = [{"at": number, "id": "example:ben"} for number in range(10_000)]
     record = club.write(".mercury/agent-entry/speakers/main.json", json.dumps({"calls": calls}))
-    host()
+    passed = host().env["HISTORY_SPEAKERS"]
+    assert [call["at"] for call in json.loads(passed)] == list(range(9_900, 10_000))
     assert json.loads(record.read_text())["calls"][:-1] == calls[1:]
     record.write_text('{"calls": [nul')
     assert "HISTORY_SPEAKERS" not in club.launch().environ

@@ -7,7 +7,7 @@ export interface Run {
 }
 
 export interface Context {
-  config: { dataDir: string; containerTimeoutMs: number; defaultTimezone?: string };
+  config: { dataDir: string; dbPath: string; containerTimeoutMs: number; defaultTimezone?: string };
   log: { warn(text: string): void };
   hasCallerPermission(spaceId: string, callerId: string, name: string): boolean;
   db: {

@@ -2,6 +2,7 @@
 
 import { dropUnusedCopies, protectHistory } from "./history";
 import { type Context, type Mercury, attempt } from "./host";
+import { maintainIndexes, recalledMessages } from "./recall";
 import { passesOnlyClaimed, profilePrompt, tracing } from "./settings";
 import { recordStartup } from "./startup";
 import { expireTraces, keepComingTrace } from "./traces";
@@ -18,12 +19,14 @@ export default function companion(mercury: Mercury): void {
   });
 
   mercury.on("before_container", async (event, ctx) => {
+    // This may wait, so it comes before the steps that take the run to be about to start.
+    const recalled = await recalledMessages(event, ctx);
     attempt(ctx, "watch for a trace", () => {
       // With a folder of its own, a run writes no trace into its IO directory.
       if (tracing(ctx) && !process.env.MERCURY_TRACE_DIR?.trim()) keepComingTrace(ctx);
     });
     const forHistory = attempt(ctx, "protect the history", () => protectHistory(event, ctx));
-    return { env: { ...containerVariables(event, ctx), ...forHistory } };
+    return { env: { ...containerVariables(event, ctx), ...forHistory, ...recalled } };
   });
 
   // The host never fires `startup`, but it runs each job once as it starts.
@@ -36,6 +39,7 @@ export default function companion(mercury: Mercury): void {
       attempt(ctx, "record what the host loaded", () => recordStartup(ctx));
       attempt(ctx, "expire traces", () => expireTraces(ctx));
       attempt(ctx, "remove the history of deleted spaces", () => dropUnusedCopies(ctx));
+      void maintainIndexes(ctx);
     },
   });
 }

@@ -1,28 +1,34 @@
-// Who called in a space's recent runs. The host stores a message without its author.
+// Who called in a space's runs. The host stores a message without its author.
 
 import { resolve } from "node:path";
-import { SPEAKERS_FOLDER } from "./constants";
+import { PASSED_CALLS, SPEAKERS_FOLDER } from "./constants";
 import { type Context, type Run, attempt } from "./host";
 import { readText, writeJson } from "./settings";
 
-const REMEMBERED_RUNS = 100;
+// Enough to name the speaker of a recalled message, after a year of thirty runs a day.
+const REMEMBERED_RUNS = 10_000;
 
-interface Call {
+export interface Call {
   at: number;
   id: string;
 }
 
-/** Notes this run's caller, and gives those before. The host stores the message right after. */
+/** Notes this run's caller, and gives the latest before. The host stores the message right after. */
 export function noteCaller(run: Run, ctx: Context): Call[] {
-  const name = `${encodeURIComponent(run.spaceId)}.json`;
-  const path = resolve(ctx.config.dataDir, SPEAKERS_FOLDER, name);
-  const earlier = attempt(ctx, "recall the earlier callers", () => recall(path)) ?? [];
+  const earlier = callsOf(ctx, run.spaceId);
   const calls = [...earlier, { at: Date.now(), id: run.callerId }].slice(-REMEMBERED_RUNS);
-  writeJson(path, { version: 1, calls });
-  return earlier;
+  writeJson(record(ctx, run.spaceId), { version: 1, calls });
+  return earlier.slice(-PASSED_CALLS);
 }
 
-function recall(path: string): Call[] {
-  const text = readText(path);
-  return text ? JSON.parse(text).calls.map(({ at, id }: Call) => ({ at, id })) : [];
+export function callsOf(ctx: Context, space: string): Call[] {
+  const read = () => {
+    const text = readText(record(ctx, space));
+    return text ? JSON.parse(text).calls.map(({ at, id }: Call) => ({ at, id })) : [];
+  };
+  return attempt(ctx, "recall the earlier callers", read) ?? [];
+}
+
+function record(ctx: Context, space: string): string {
+  return resolve(ctx.config.dataDir, SPEAKERS_FOLDER, `${encodeURIComponent(space)}.json`);
 }

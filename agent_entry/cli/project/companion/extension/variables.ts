@@ -52,7 +52,7 @@ export function containerVariables(run: Run, ctx: Context): Variables {
   return variables;
 }
 
-function withinLimit(text: string): string {
+export function withinLimit(text: string): string {
   if (Buffer.byteLength(text) > MAX_BYTES) throw new Error(`it is over ${MAX_BYTES} bytes`);
   return text;
 }

@@ -1,0 +1,177 @@
+-- The search for older messages. The companion and the operator's commands both run these
+-- statements. Each begins with its name, and ends before a blank line.
+
+-- ON THE HOST'S DATABASE
+
+-- What a caller may see: the messages after an id and since a time. With no row, they see none.
+-- name: visible
+SELECT ifnull((
+    SELECT max(
+        ifnull(CAST(min_message_id AS INTEGER), 0), ifnull(CAST(clear_boundary AS INTEGER), 0)
+    )
+    FROM chat_state WHERE space_id = :space
+), 0) AS after, since
+FROM (
+    SELECT iif(:may_search, 0, (
+        SELECT created_at FROM space_roles WHERE space_id = :space AND platform_user_id = :caller
+    )) AS since
+    FROM space_config WHERE space_id = :space AND key = 'context.mode' AND value = 'context'
+)
+WHERE typeof(since) IN ('integer', 'real');
+
+-- Some of the messages to index. A task's prompt is stored at each of its runs, but nobody said it.
+-- The + keeps SQLite from sorting the whole space to find them.
+-- name: unindexed
+SELECT id, role, created_at AS at, substr(CAST(content AS TEXT), 1, 8000) AS content
+FROM messages
+WHERE id > :last AND id <= :until AND +space_id = :space
+    AND role IN ('user', 'assistant', 'ambient') AND content != ''
+    AND created_at BETWEEN 0 AND 1e14
+    AND id NOT IN (SELECT value FROM json_each(:forgotten))
+ORDER BY id LIMIT :count;
+
+-- The text of the ranked messages, as much as a variable should hold. Of a long one, only the part
+-- around the best word. The index may be out of date, so each limit is applied again.
+-- name: quote
+WITH ranked AS (
+    SELECT key AS rank, json_extract(value, '$.id') AS id, json_extract(value, '$.word') AS word
+    FROM json_each(:ranked)
+),
+allowed AS (
+    SELECT rank, id, role, created_at, word, substr(CAST(content AS TEXT), 1, 8000) AS text
+    FROM ranked CROSS JOIN messages USING (id)
+    WHERE +space_id = :space AND id > :after AND created_at >= :since
+        AND id NOT IN (SELECT value FROM json_each(:forgotten))
+        AND NOT (role = 'user' AND content IN (
+            SELECT prompt FROM tasks WHERE space_id = :space AND prompt IS NOT NULL
+        ))
+),
+placed AS (
+    -- SQLite's lower() knows only ASCII, so the second try leaves out the word's first letter.
+    SELECT *, iif(length(text) <= 600, 1, min(length(text) - 599, ifnull(
+        nullif(instr(lower(text), word), 0), instr(lower(text), substr(word, 2, 3))
+    ) - 200)) AS start
+    FROM allowed
+),
+cut AS (
+    -- An overheard message begins with its speaker's name, which must stay.
+    SELECT *, iif(
+        start <= 80,
+        substr(text, 1, 600) || iif(length(text) > 600, '…', ''),
+        iif(role = 'ambient', substr(text, 1, instr(substr(text, 1, 80), ': ')) || ' ', '')
+            || '…' || substr(text, start, 600) || iif(length(text) >= start + 600, '…', '')
+    ) AS content
+    FROM placed
+)
+SELECT id, role, created_at AS createdAt, content
+FROM (
+    SELECT *, sum(length(CAST(json_quote(content) AS BLOB)) + 100) OVER (ORDER BY rank) AS bytes
+    FROM cut
+)
+WHERE bytes <= min(80000, 24000 + 8 * :tokens)
+ORDER BY rank;
+
+-- ON ONE SPACE'S INDEX
+
+-- A message's place counts from the start of the chat, so its neighbours are one above and below.
+-- The index has the words of a message, but not its text.
+-- name: create
+CREATE TABLE IF NOT EXISTS messages (
+    place INTEGER PRIMARY KEY, id INTEGER UNIQUE, at INTEGER, speaker TEXT, size INTEGER
+);
+CREATE INDEX IF NOT EXISTS messages_by_time ON messages (at);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(
+    text, content = '', detail = none, columnsize = 0, prefix = '3 4',
+    tokenize = "porter unicode61 categories 'L* N* M*'"
+);
+CREATE VIRTUAL TABLE temp.question USING fts5(text, tokenize = "unicode61 categories 'L* N* M*'");
+CREATE VIRTUAL TABLE temp.question_words USING fts5vocab(question, row);
+
+-- name: add_message
+INSERT INTO messages (id, at, speaker, size) VALUES (:id, :at, :speaker, length(:content));
+
+-- name: add_words
+INSERT INTO words (rowid, text) VALUES ((SELECT max(place) FROM messages), :folded);
+
+-- name: ask
+INSERT INTO question VALUES (:folded);
+
+-- The best messages' ids, each with its rarest word of the question. Only what the caller may see
+-- counts, and the work is bounded however long the chat is. Scores are whole numbers, so that every
+-- version of SQLite adds them up alike.
+-- name: rank
+WITH visible AS MATERIALIZED (
+    SELECT max(
+        (SELECT place FROM messages WHERE id > :after ORDER BY id LIMIT 1),
+        (SELECT place FROM messages WHERE at >= :since ORDER BY at, place LIMIT 1)
+    ) AS first, (SELECT max(place) FROM messages) AS last
+),
+asked AS MATERIALIZED (
+    SELECT term AS word FROM question_words ORDER BY length(term) DESC, term LIMIT 60
+),
+-- The tokenizer stems English. In other languages, a word's first letters stand for its forms.
+terms AS MATERIALIZED (
+    SELECT word, '"' || word || '"' AS query FROM asked
+    UNION
+    SELECT substr(word, 1, 4), '"' || substr(word, 1, 4) || '"*' FROM asked WHERE length(word) >= 4
+),
+-- Of a common word, only the newest uses are read.
+quota AS MATERIALIZED (SELECT 10000 / count(*) AS most FROM terms),
+found AS MATERIALIZED (
+    SELECT word, (
+        SELECT json_group_array(rowid) FROM (
+            SELECT rowid FROM words WHERE words MATCH query AND rowid >= first
+            ORDER BY rowid DESC LIMIT (SELECT most FROM quota)
+        )
+    ) AS places
+    FROM terms, visible
+    WHERE first IS NOT NULL
+),
+counted AS MATERIALIZED (
+    SELECT word, places, json_array_length(places) AS uses, last + 1 - iif(
+        json_array_length(places) < most, first, json_extract(places, '$[#-1]')
+    ) AS among
+    FROM found, visible, quota
+),
+weighed AS MATERIALIZED (
+    SELECT word, places, CAST(1000 * ln((among + 1) / (uses + 0.5)) AS INTEGER) AS rarity
+    FROM counted
+    -- A few words that ask nothing, such as "thank you", need one that is rare in this chat.
+    WHERE length(:message) >= 20 OR :message GLOB '*[?؟？]*'
+        OR EXISTS (SELECT 1 FROM counted WHERE uses BETWEEN 1 AND max(3, among / 100))
+),
+matches AS MATERIALIZED (
+    SELECT value AS place, sum(rarity) AS total, max(printf('%06d%s', rarity, word)) AS best
+    FROM weighed, json_each(places)
+    GROUP BY value ORDER BY total DESC, place DESC LIMIT 400
+),
+-- The square puts one good match above many poor ones. A long message matches more by chance.
+seeds AS MATERIALIZED (
+    SELECT place, at, best, CAST(total * total / sqrt(size + 50) AS INTEGER) AS score
+    FROM matches CROSS JOIN messages USING (place)
+    ORDER BY score DESC, place DESC LIMIT 150
+),
+-- An answer seldom repeats the words of its question. So a match gives a share, in percent, to the
+-- next message, and a smaller one to the rest of its conversation, which others may interrupt.
+shared AS MATERIALIZED (
+    SELECT near.id, near.speaker, max(iif(near.place = seeds.place, best, '')) AS best, sum(
+        score * CASE near.place - seeds.place
+            WHEN 0 THEN 100 WHEN 1 THEN 50 WHEN -1 THEN 25 WHEN 2 THEN 25 WHEN -2 THEN 25 ELSE 15
+        END
+    ) AS score
+    FROM visible, seeds CROSS JOIN messages AS near
+    WHERE near.place BETWEEN max(first, seeds.place - 10) AND seeds.place + 10
+        AND abs(near.at - seeds.at) <= 6 * 3600000
+    GROUP BY near.place
+),
+-- A speaker is a member's id, or the first name on an overheard message. In other scripts than
+-- Latin, a name may have a prefix or an ending.
+named AS MATERIALIZED (
+    SELECT speaker FROM (SELECT DISTINCT speaker FROM shared)
+    WHERE ' ' || :message || ' ' GLOB '*[^a-z]'
+        || ifnull((SELECT value FROM json_each(:names) WHERE key = speaker), speaker) || '[^a-z]*'
+)
+SELECT id, substr(best, 7) AS word
+FROM shared
+ORDER BY score * iif(speaker IN named, 4, 1) DESC, id DESC
+LIMIT 50 + :tokens / 10;
