@@ -13,6 +13,7 @@ COMMANDS = {
     "demo": "answer one message in the example project, and explain the run",
     "inspect": "show the prompt that a message would get, without calling a model",
     "check": "find mistakes in a project's files and settings",
+    "status": "say whether the bot is well, and what it has cost",
     "approve": "record a space's instructions and skills as approved",
     "memory": "show who changed the bot's memory, and undo a change",
     "traces": "list, show, compare, sum up, export or delete recorded runs",

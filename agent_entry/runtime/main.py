@@ -42,6 +42,10 @@ def main(environ: Mapping[str, str], hooks: "Hooks | None" = None) -> int:
         result = failed(explain(error))
         with suppress(OSError):  # The run's own log never opened.
             print(json.dumps({"event": "result", **result}), file=sys.stderr)
+        with suppress(ImportError):
+            from agent_entry.runtime.record.run_record import RunRecord
+
+            RunRecord(EarlySettings(environ).io_dir).add("result", **result)
     if isolation:
         isolation.clear()
     channel.deliver(result)

@@ -114,6 +114,8 @@ class Settings(BaseSettings, EarlySettings):
     model_stall_ms: int | None = Field(None, gt=0, le=_DAY_MS)
     max_run_turns: int | None = Field(None, gt=0)
     max_run_cost_usd: float | None = Field(None, gt=0, allow_inf_nan=False)
+    # The companion applies it. A run only checks it, so that a typo never means no limit.
+    max_day_cost_usd: float | None = Field(None, gt=0, allow_inf_nan=False)
 
     # The container
     agent_entry_commit: str = ""

@@ -226,6 +226,23 @@ def test_a_companion_that_no_host_has_started_fails(engine, club):
     assert not check_started(True, [".env"]).ok
 
 
+def test_an_extensions_program_must_be_in_the_image_in_use(image, new_tag, tmp_path):
+    agent = f"programs-{os.getpid()}"
+    write(tmp_path / ".env", f"MERCURY_AGENT_IMAGE={image}\nMERCURY_AGENT_ID={agent}\n")
+    for name, code in {
+        "notes": 'm.cli({\n  install: `x ${y}`,\n  name: "jot",\n});\n// m.cli({ name: "old" })',
+        "mail": 'm.connection({ credentialEnvVar: "MERCURY_MAIL" }); m.cli({ name: "mail" });',
+    }.items():
+        write(tmp_path / f".mercury/extensions/{name}/index.ts", code)
+    with health(None) as host:
+        options = ("--json", "--host", host.url, "--project", tmp_path)
+        lacking = f"{image} lacks jot, which the extension notes needs."
+        assert problems(verify(*options)) == {"extension": lacking}
+        step = "RUN mkdir -p ~/.local/bin && ln -s /bin/true ~/.local/bin/jot"
+        derive(image, new_tag(f"mercury-agent-ext-{agent}:a"), step)
+        assert problems(verify(*options)) == {}
+
+
 def test_without_a_project_the_note_says_what_is_assumed(engine):
     with health(None) as host:
         done = verify(BASE_IMAGE, "--json", "--host", host.url)

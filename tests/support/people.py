@@ -32,7 +32,7 @@ TRACE_V1 = FIXTURES / "trace-v1.jsonl"
 TRACE_V1_FULL = TRACE_V1.with_name("trace-v1-full.jsonl")
 # Escapes that clear the screen and set the title, a bidi override, and rich's markup.
 HOSTILE = "\x1b[2J\x1b]0;owned\x07 \x9b31m \u202e [bold red]loud[/nothing] :smile:"
-_START_NO_PROCESS = [("check",), ("approve",), ("memory",), ("traces",)]
+_START_NO_PROCESS = [("check",), ("status",), ("approve",), ("memory",), ("traces",)]
 
 
 def _environ(env):

@@ -7,11 +7,14 @@ from typing import Annotated, Any
 from agent_entry.cli.commands.common.console import add_json_flag, complain
 from agent_entry.cli.commands.common.report import CommandReport, dumped_by, print_report
 from agent_entry.cli.commands.common.screen import Screen, text
-from agent_entry.cli.project import add_profile_flag, add_project_flag
+from agent_entry.cli.project import add_profile_flag, add_project_flag, health
 from agent_entry.cli.project.advice import advise
 from agent_entry.cli.project.comparing import differences
 from agent_entry.cli.project.findings import Finding, find_all
+from agent_entry.cli.project.folder import Folder
 from agent_entry.cli.project.profile_folder import ProfileProject, open_project
+from agent_entry.cli.traces import records
+from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.text import counted, first_few
 
 EXAMPLE = "agent-entry check --project ~/my-bot --space main"
@@ -72,9 +75,20 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     findings = find_all(project, spaces)
     if isinstance(project, ProfileProject):
         findings += differences(project, spaces)
-    advice = advise(project, spaces)
+    advice = advise(project, spaces) + (_failing(project.hosted) if project.hosted else [])
     for caveat in project.caveats():
         complain(str(caveat))
     report = CheckReport(project=str(project.root), spaces=spaces, findings=findings, advice=advice)
     print_report(report, arguments, environ)
     return 1 if findings else 0
+
+
+def _failing(folder: Folder) -> list[Finding]:
+    """Report what `status` finds failing. It is advice, as only a later run can clear it."""
+    source = folder.shorten(str(folder.data_dir / records.FOLDER))
+    try:
+        known = health.read(folder)
+    except EntryError as error:
+        return [Finding.at("runs", source, "Failed runs are not shown.", str(error))]
+    problems = known.reported if known else []
+    return [Finding.at("runs", source, one.cause, one.fix) for one in problems if one.failing]

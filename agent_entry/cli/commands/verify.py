@@ -14,6 +14,7 @@ from agent_entry.cli.image import manifest, probe, safety
 from agent_entry.cli.image.checks import (
     Check,
     check_derived,
+    check_extensions,
     check_image,
     check_runtime,
     check_selected,
@@ -105,9 +106,13 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
             checks.append(safety.check_settings(setup))
         if project and not named:
             checks.append(check_selected(name, selected, project.config.env_file))
-        if arguments.host and not named:
-            repository = derived_repository(project.config.get("AGENT_ID") if project else "")
-            checks += [check_derived(other, image) for other in image.others(repository)]
+        repository = derived_repository(project.config.get("AGENT_ID") if project else "")
+        derived = image.others(repository) if arguments.host and not named else []
+        checks += [check_derived(other, image) for other in derived]
+        if arguments.host and project and (programs := startup.extension_programs(project)):
+            # After a failed build, the host uses the base image and still reports good health.
+            in_use = [other for other in derived if other.is_built_on(image)] or [image]
+            checks.append(check_extensions(programs, in_use))
     if arguments.host and project and project.has_companion:
         waiting = [project.shorten(str(one.file)) for one in startup.waiting(project)]
         checks.append(check_started(startup.loaded(project) is not None, waiting))

@@ -55,13 +55,27 @@ def check_image(image: Image, markers: Sequence[str], *, needs_list: bool = Fals
 
 def check_derived(derived: Image, base: Image) -> Check:
     """For an image that the host built for its extensions, and may be using in place of `base`."""
-    if derived.layers[: len(base.layers)] != base.layers:
+    if not derived.is_built_on(base):
         fix = "Restart the host, and look for a failed build in its log. If none is due, remove it."
         return _judge("derived", "", [f"{derived.name} is not built on {base.name}."], fix)
     checks = check_image(derived, [])
     problems = [f"{derived.name}: {problem}" for check in checks for problem in check.problems]
     success = f"{derived.name} is built on it, and passes the same checks"
     return _judge("derived", success, problems, "Mend the install step of the extension at fault.")
+
+
+def check_extensions(programs: Mapping[str, str], images: Sequence[Image]) -> Check:
+    """`programs` maps each program to its extension. The host uses one of `images`."""
+    try:
+        problems = [
+            f"{image.name} lacks {program}, which the extension {programs[program]} needs."
+            for image in images
+            for program in image.lacking(programs)
+        ]
+    except ProbeFailed as error:
+        problems = [f"sh does not run in the image: {error}"]
+    fix = "Restart the host, and look in its log for a failed build of the extensions' image."
+    return _judge("extension", f"programs in place: {', '.join(programs)}", problems, fix)
 
 
 def check_selected(name: str, selected: str, env_file: Path) -> Check:

@@ -3,7 +3,7 @@
 import io
 import json
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -46,6 +46,9 @@ class Image:
         self._client = client
         self._privileged = privileged
 
+    def is_built_on(self, base: "Image") -> bool:
+        return self.layers[: len(base.layers)] == base.layers
+
     def others(self, repository: str) -> list["Image"]:
         """Return every image of `repository` in the same engine, whatever its tag."""
         tags = [tag for found in self._client.images.list(repository) for tag in found.tags]
@@ -66,7 +69,16 @@ class Image:
 
     def probe(self) -> dict[str, Any]:
         """Run probe.py in the image, as its user and with no network, and return the report."""
-        with self._container() as container:
+        command = ["python3", "-E", "-S", f"{_PROBE_FOLDER}/probe.py", *self.command]
+        return dict(json.loads(self._output(command)))
+
+    def lacking(self, programs: Iterable[str]) -> list[str]:
+        """Return those of the programs that are not on the PATH that the host sets."""
+        script = 'for name; do command -v -- "$name" >/dev/null || echo "$name"; done'
+        return self._output(["/bin/sh", "-c", script, "sh", *programs]).decode().splitlines()
+
+    def _output(self, command: Sequence[str]) -> bytes:
+        with self._container(command) as container:
             container.put_archive("/", _probe_archive())
             try:
                 container.start()
@@ -76,13 +88,13 @@ class Image:
             if status:
                 last_words = container.logs(tail=1).decode(errors="replace").strip()
                 raise ProbeFailed(last_words or f"exit status {status}")
-            return dict(json.loads(container.logs(stderr=False)))
+            return container.logs(stderr=False)
 
     @contextmanager
-    def _container(self) -> Iterator[Container]:
+    def _container(self, command: Sequence[str] = ("true",)) -> Iterator[Container]:
         container = self._client.containers.create(
             self.id,
-            entrypoint=["python3", "-E", "-S", f"{_PROBE_FOLDER}/probe.py", *self.command],
+            entrypoint=list(command),
             environment={"HOME": probe.HOME, "PATH": probe.HOST_PATH}
             | ({"CONTAINER_RUNTIME": self.runtime} if self.runtime else {}),
             runtime=self.runtime,

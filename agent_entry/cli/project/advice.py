@@ -9,6 +9,7 @@ from agent_entry.cli.project.config import Config
 from agent_entry.cli.project.findings import INSTALL, Finding, shortened
 from agent_entry.cli.project.overlap import overlaps
 from agent_entry.cli.project.project import Project
+from agent_entry.cli.project.run_spec import only_by_companion
 from agent_entry.cli.project.skill_access import Skill
 from agent_entry.cli.traces.index import TraceFile, newest_first
 from agent_entry.runtime.early_settings import (
@@ -43,7 +44,7 @@ def advise(project: Project, spaces: list[str]) -> list[Finding]:
         return shortened(project, advice)
     advice += [*_on_passwords(project.config), *_on_image(project.config)]
     advice += [*_on_settings(project.config), *_on_gvisor(project.config)]
-    advice += [*_on_skills(project, spaces), *_on_models(project)]
+    advice += [*on_skills(project, spaces), *_on_models(project)]
     return shortened(project, [*advice, *_on_companion(project), *_on_notices(project, spaces)])
 
 
@@ -61,7 +62,7 @@ def before_switching(project: Project) -> list[Finding]:
     elif (stock := config.find("AGENT_IMAGE")) and stock.file == config.yaml_file:
         cause = f"{stock.name} names the stock image, and will have no effect."
         advice.append(Finding.at("image", stock.file, cause, "Delete it after the switch."))
-    return shortened(project, [*advice, *_on_gvisor(config), *_on_skills(project, None)])
+    return shortened(project, [*advice, *_on_gvisor(config), *on_skills(project, None)])
 
 
 def _on_passwords(config: Config) -> Iterator[Finding]:
@@ -106,7 +107,7 @@ def _on_gvisor(config: Config) -> Iterator[Finding]:
         )
 
 
-def _on_skills(project: Project, spaces: list[str] | None) -> Iterator[Finding]:
+def on_skills(project: Project, spaces: list[str] | None) -> Iterator[Finding]:
     config, passed = project.config, skill_access.passed_by_extensions(project)
     names = ("AGENT_SECRETS", "AGENT_NETWORK", "MODEL_PROVIDERS", NETWORK_ADDITION)
     settings = {name: config.get(name) for name in config.from_env}
@@ -172,10 +173,19 @@ def _on_models(project: Project) -> Iterator[Finding]:
 
 
 def _on_companion(project: Project) -> Iterator[Finding]:
-    if project.has_companion and companion.outdated_files(project.companion_dir):
+    if not project.has_companion:
+        cause = (
+            "The companion is missing. Without it, no run is recorded and no alert is sent. The "
+            "bot recalls no older messages, and is not told who the members are, who wrote what, "
+            "or that it is running a task."
+        )
+        if "DEFAULT_TIMEZONE" in only_by_companion(project) and not project.config.find("TZ"):
+            cause += " Its clock is in UTC, and not in the project's time zone."
+        yield Finding.at("companion", project.companion_dir, cause, INSTALL)
+    elif companion.outdated_files(project.companion_dir):
         cause = "It is not this release's companion, so runs may get less than a preview shows."
         yield Finding.at("companion", project.companion_dir, cause, INSTALL)
-    elif project.has_companion and startup.loaded(project) is None:
+    elif startup.loaded(project) is None:
         cause = "The companion is installed, but no host has started with it yet."
         fix = "Restart the host. If this stays, look for agent-entry in the host's log."
         yield Finding.at("companion", project.companion_dir, cause, fix)

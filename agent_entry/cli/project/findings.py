@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
 
 from agent_entry.cli.diffs import since_approval
-from agent_entry.cli.project import approving, environment, memory_log, startup
+from agent_entry.cli.project import approving, environment, memory_log, spelling, startup
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.database import Space
 from agent_entry.cli.project.project import Project
@@ -301,6 +301,16 @@ def _in_settings(project: Project) -> Iterator[Finding]:
     for name in environment.dropped_settings(project):
         cause = f"{PREFIX}{name} is dropped, as the host passes on only claimed variables."
         yield Finding.at("setting", config.env_file, cause, INSTALL)
+    for name, meant in spelling.near_misses(project):
+        value = config.from_env.get(name.removeprefix(PREFIX))
+        cause = f"{name} is not a setting, but it is close to {meant}."
+        fix = (
+            "Rename it, and restart the host. If it is your own, name it in the skill that uses it."
+        )
+        yield Finding.at("setting", value.file if value else config.env_file, cause, fix)
+    if (budget := config.find("MAX_DAY_COST_USD")) and not project.has_companion:
+        cause = f"{budget.name} has no effect without the companion."
+        yield Finding.at("setting", budget.file, cause, INSTALL)
     if retries := config.find("MODEL_RETRY_MAX_PER_LEG"):
         cause = f"{retries.name} has no effect, as the host gives every run its own value."
         fix = f"Rename it {PREFIX}MODEL_MAX_RETRIES_PER_LEG."

@@ -49,8 +49,12 @@ _PREVIEW = Notice(
     "A preview lacks what extensions add: text, permissions and denied programs.", code="preview"
 )
 _NO_COMPANION = Notice(
-    "This preview assumes the companion.", "Add it with `agent-entry install`.", code="no_companion"
+    "The companion is missing, so runs lack what it adds, and so does this preview.",
+    "Add it with `agent-entry install`.",
+    code="no_companion",
 )
+# HOST_PROMPT_PARTS is not listed, as it does not change the prompt.
+_FROM_THE_COMPANION = ("SPACE_MEMBERS", "PERSONA_EXCLUSIVE", "SCHEDULED_TASK")
 
 
 @dataclass(frozen=True)
@@ -134,18 +138,24 @@ def build_spec(
     role = given.role or space.role(given.caller or "", project.admins)
     permissions, permissions_source = space.permissions(role, project.profile)
     chain, of_models = ([model], []) if model else environment.models_of(project, space)
-    passed = environment.passed_settings(project)
+    absent = only_by_companion(project)
+    passed = {
+        n: text for n, text in environment.passed_settings(project).items() if n not in absent
+    }
     settings = project.settings(*passed)
     zone, _ = local_zone(settings)
     now = in_zone(given.now or datetime.now(UTC), zone)
     history, speakers, of_history = _history(project, space, given, host_version, now, zone)
     recalled, of_recall = recall.variables(project, space, given, permissions, settings, now)
+    if not (project.has_companion or given.older or given.recalled):
+        recalled, of_recall = {}, []
+    of_caller = environment.of_caller(space, given, permissions)
 
     environ = {
         **passed,
         **environment.host_text(project, space, given.extensions),
         **environment.of_models(project, chain if fallbacks else chain[:1]),
-        **environment.of_caller(space, given, permissions),
+        **{name: text for name, text in of_caller.items() if name not in absent},
         **speakers,
         **recalled,
     }
@@ -180,6 +190,15 @@ def build_spec(
     notices += _caveats(project)
     spec = RunSpec(environ, payload, mounts, overrides, notices)
     return spec.with_files({path: text.encode() for path, text in given.files.items()})
+
+
+def only_by_companion(project: Project) -> set[str]:
+    """Return the variables that this project's runs lack, because it has no companion."""
+    if project.has_companion:
+        return set()
+    config, zone = project.config, "DEFAULT_TIMEZONE"
+    is_lost = config.find(zone) and not (zone in config.from_env and config.passes_all)
+    return {*_FROM_THE_COMPANION, *([zone] if is_lost else [])}
 
 
 def unmounted_instructions(project: Project) -> list[Notice]:
@@ -258,7 +277,8 @@ def _history(
         "--host-version 0.16.",
         code="history_pushed_out",
     )
-    return rows, environment.speakers(project, space, rows), [pushed_out] if lost else []
+    named = environment.speakers(project, space, rows) if project.has_companion else {}
+    return rows, named, [pushed_out] if lost else []
 
 
 def _turns(rows: list[Row]) -> int:

@@ -25,6 +25,10 @@ _REQUIRES_CALL = re.compile(r"^(?:(?!//)[^*\n])*?\.requires\(\s*\[([^]]*)\]", re
 _CREDENTIAL = re.compile(
     r"""^(?:(?!//)[^*\n])*?\.connection\([\s\S]*?\bcredential\w*:\s*["'`]?(\w+)""", re.M
 )
+_CLI_CALL = re.compile(
+    r"""^(?:(?!//)[^*\n])*?\.cli\(\s*\{(?:[^{}]|\$\{[^{}]*\})*?\bname:\s*["'`]([\w.+-]+)["'`]""",
+    re.M,
+)
 _USUAL_FOLDER = "skill"
 
 # Relative to the data folder. The companion writes this file.
@@ -63,6 +67,17 @@ def extension_needs(extension: Path) -> list[str]:
     """Return the model capabilities that an extension's code requires."""
     calls = (_REQUIRES_CALL.search(read_text(code)) for code in extension.glob("*.[jt]s"))
     return [need for call in calls if call for need in re.findall(r"\w+", call[1])]
+
+
+def extension_programs(folder: Folder) -> dict[str, str]:
+    """Map each program that the host should add to the image to the extension that declares it."""
+    return {
+        program: name
+        for name, extension in folder.extensions.items()
+        if not _lacks_credential(folder, extension)
+        for code in sorted(extension.glob("*.[jt]s"))
+        for program in _CLI_CALL.findall(read_text(code))
+    }
 
 
 def skill_origin(folder: Folder, source: str) -> dict[str, str]:

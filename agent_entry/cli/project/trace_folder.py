@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agent_entry.cli.traces import records
 from agent_entry.cli.traces.index import name_of, newest_first, trace_files
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.errors import EntryError, UsageError
@@ -41,6 +42,11 @@ class TraceFolder:
         if self._folder and not self._folder.is_dir():
             raise UsageError(f"{self._folder} is not a folder. Give --dir a folder of traces.")
         return self._folder or self._project.traces_dir
+
+    @property
+    def records(self) -> Path | None:
+        """The folder of the runs' records. Only a project has one."""
+        return None if self._folder else self._project.data_dir / records.FOLDER
 
     def ttl_days(self, environ: Mapping[str, str]) -> float:
         return self._settings(environ, "TRACE_TTL_DAYS").trace_ttl_days
@@ -92,7 +98,7 @@ class TraceFolder:
         if not names:
             raise UsageError(
                 f"No trace in {self.folder} has '{part}' in its name. "
-                "See `agent-entry traces list`."
+                "See `agent-entry traces list`. With tracing off, a run leaves only a record."
             )
         some = first_few(names, _LISTED)
         raise UsageError(f"'{part}' matches {len(names):,} traces ({some}). Give more of the name.")

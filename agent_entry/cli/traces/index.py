@@ -73,6 +73,9 @@ class Summary:
 
 
 class TraceFile:
+    # False for a run that has only a record.
+    is_traced = True
+
     def __init__(self, entry: Path | os.DirEntry[str], part: bytes | None = None) -> None:
         """Read a trace's first and last lines. `part` is one run's lines, if there are several."""
         self.path, self.name, self._part = os.fspath(entry), name_of(entry), part
@@ -131,6 +134,11 @@ class TraceFile:
         """The text of the first notice with each code. One without a code is its own key."""
         known = self.summary.digest.notices
         return (digest_of(parse_trace(self.read())).notices or {}) if known is None else known
+
+    @property
+    def seconds(self) -> float | None:
+        result, started = self.summary.result, self.run.ts
+        return (result.ts - started).total_seconds() if result and result.ts and started else None
 
     def _status(self, result: ResultLine | None) -> Status:
         return self._fault or ("unfinished" if not result else "ok" if result.ok else "failed")

@@ -314,3 +314,12 @@ class ResultLine(_WithNotices, Event):
     changed: list[str] | None = None
     changed_complete: bool = True
     digest: Digest | None = None
+
+
+class RecordLine(Digest):
+    """The companion's record of a run. Its other fields are those of a `run` line."""
+
+    ok: bool = False
+    failure: str | None = None
+    duration_ms: Count = 0
+    notice_codes: list[str] = Field(default_factory=list)

@@ -61,6 +61,14 @@ def groups(files: list[TraceFile], by: str, zone: tzinfo) -> list[Group]:
     return found if by == "day" else sorted(found, key=lambda one: (-one.cost, -one.prompt_tokens))
 
 
+def callers_names(files: list[TraceFile]) -> dict[str, str]:
+    """Return each caller's newest name, with their id if another caller has the same name."""
+    names = {f.run.caller: f.run.caller_name for f in reversed(files) if f.run.caller_name}
+    # Anyone may take another caller's id for a name.
+    taken = Counter([*names.values(), *{file.run.caller for file in files} - names.keys()])
+    return {id_: f"{name} {id_}" if taken[name] > 1 else name for id_, name in names.items()}
+
+
 def total(found: list[Group]) -> Group:
     return Group("total", *map(sum, list(zip(*found, strict=True))[1:]))
 

@@ -19,8 +19,6 @@ MOST_TURNS = 25
 
 # Variables that give access to the host or to the project's traces.
 _OUTWARD = ("API_URL", "API_SOCKET", "CALLER_TOKEN", "TRACE_DIR", "TRACE_RUNS", "CONTAINER_NAME")
-# Only the companion sets these. HOST_PROMPT_PARTS is not listed, as it does not change the prompt.
-_FROM_THE_COMPANION = ("SPACE_MEMBERS", "PERSONA_EXCLUSIVE", "SCHEDULED_TASK")
 # Notices to drop: the report already names the caller and the space, and a trial is no preview.
 _NEEDLESS = ("preview", "no_companion", "default_space", "default_caller")
 
@@ -44,7 +42,6 @@ def trial_spec(
         project, given, model=model, fallbacks=fallbacks, restarted=True, paths=paths, docs=docs
     )
     keys, of_keys = environment.credentials(project, users_variables)
-    absent: tuple[str, ...] = _OUTWARD if project.has_companion else _OUTWARD + _FROM_THE_COMPANION
     known = {"MAX_RUN_TURNS": str(MOST_TURNS)} | keys | spec.environ
     providers = {one.provider for one in spec.chain}
     notices = [
@@ -52,9 +49,7 @@ def trial_spec(
         *_doubts(project, given, spec),
         *(notice for provider, notice in of_keys if provider in providers),
     ]
-    if not (project.has_companion or given.older or given.recalled):
-        absent += ("RECALLED_MESSAGES",)
-    environ = {name: value for name, value in known.items() if name not in absent}
+    environ = {name: value for name, value in known.items() if name not in _OUTWARD}
     return replace(spec, environ=environ, notices=notices)
 
 

@@ -1,4 +1,4 @@
-"""Summarise a trace's lines. The summary goes in the last line, where it is quick to find."""
+"""Summarise a trace's lines: for its last line, where that is quick to find, and for the record."""
 
 import posixpath
 import re
@@ -16,7 +16,7 @@ _AMOUNTS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens"
 
 def digest(lines: Sequence[Line]) -> dict[str, Any]:
     """Return the digest of one run's lines."""
-    own = [line for line in lines if "leg" in line and not line["subagent"]]
+    own = _own(lines)
     layers = [layer for layer in _final_layers(lines) if layer["decision"] != "excluded"]
     return {
         "leg": own[-1]["leg"] if own else "",
@@ -25,6 +25,31 @@ def digest(lines: Sequence[Line]) -> dict[str, Any]:
         "skills": _skills_opened(layers, lines),
         "notices": _first_notices(lines),
     }
+
+
+def outline(lines: Sequence[Line]) -> dict[str, Any]:
+    """Return what a run's record says of its lines so far. `ok` is None until the result."""
+    newest: dict[str, Line] = {}
+    for line in reversed(_own(lines)):
+        newest.setdefault(line["leg"], line)
+    result = next(_events(lines, "result"), {})
+    by = result.get("usage", {})
+    return {
+        "ok": result.get("ok"),
+        "chain": next((line["chain"] for line in _events(lines, "start")), []),
+        "leg": f"{by['provider']}/{by['model']}" if "model" in by else next(iter(newest), ""),
+        "tried": [
+            {name: line.get(name) for name in ("leg", "failure", "status")}
+            for line in reversed(newest.values())
+        ],
+        "usage": _usage_by_model(lines),
+        "notice_codes": sorted({code for line in lines for code in line.get("notice_codes", ())}),
+    }
+
+
+def _own(lines: Sequence[Line]) -> list[Line]:
+    """Return the lines of the main agent's attempts."""
+    return [line for line in lines if "leg" in line and not line["subagent"]]
 
 
 def _events(lines: Sequence[Line], event: str) -> Iterator[Line]:

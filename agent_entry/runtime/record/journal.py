@@ -1,4 +1,4 @@
-"""A run's records: the log on stderr and, if enabled, the trace."""
+"""A run's records: the log on stderr, the record for the companion and, if enabled, the trace."""
 
 import json
 import sys
@@ -21,6 +21,7 @@ from agent_entry.runtime.pi.locate import installed_version
 from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.record.changes import ChangeTracker
 from agent_entry.runtime.record.redact import Redactor
+from agent_entry.runtime.record.run_record import RunRecord
 from agent_entry.runtime.record.trace import (
     Tracer,
     expire,
@@ -40,6 +41,7 @@ class Journal:
         self.name = ""
         self.redactor = Redactor(environ)
         self.trace = Tracer(self.redactor, on_fault=self.notice)
+        self.record = RunRecord(settings.io_dir)
         self._settings = settings
         self._notices: dict[Notice, None] = {}
         self._notices_traced = 0
@@ -67,6 +69,12 @@ class Journal:
             if notice not in self._notices:
                 self._notices[notice] = None
                 self.log("notice", "warning", code=notice.code, text=str(notice))
+                self.record.add("notice", notice_codes=[notice.code])
+
+    def write(self, event: str, **fields: Any) -> None:
+        """Add a line to the trace, and what it says without text to the record."""
+        self.record.add(event, **fields)
+        self.trace.write(event, **fields)
 
     def open(self, payload: Payload | None) -> None:
         """Name the run, open its trace if tracing is on, and delete expired traces.
@@ -74,6 +82,7 @@ class Journal:
         `payload` is None for a run that failed before its payload was parsed.
         """
         self.name = run_name(self._settings, payload.nonce if payload else "", time.time())
+        self.record.add("start", chain=list(map(str, self._settings.chain)))
         self.redactor.learn(payload.extra_env if payload else {})
         workspace = Path(payload.space_workspace).absolute() if payload else None
         place = trace_place(
@@ -116,6 +125,7 @@ class Journal:
     def end(self, result: Result) -> None:
         if not self.name:
             self.open(None)
+        self.record.add("result", **result)
         self.context()
         if self.trace.active:
             more: dict[str, Any] = notice_fields(list(self._notices)[self._notices_traced :])

@@ -64,6 +64,7 @@ class AttemptRecorder:
         self._tools: dict[str, tuple[datetime, pi.ToolStarted]] = {}
         # Held back until we know whether it ends the attempt, and what is done next.
         self._response: dict[str, Any] | None = None
+        journal.record.add("attempt", **self._who)
 
     def request(self, prompt: ModelPrompt, body: dict[str, Any] | None) -> None:
         """Record a request. Only an attempt's first has a `body`; later ones just add results."""
@@ -142,7 +143,7 @@ class AttemptRecorder:
 
     def _write(self, event: str, **fields: Any) -> None:
         parent = {"parent_call": self._parent_call} if self._parent_call else {}
-        self._journal.trace.write(event, **self._who, **parent, **fields)
+        self._journal.write(event, **self._who, **parent, **fields)
 
     def _milliseconds_since(self, moment: datetime) -> int:
         return max(0, round((self._clock.date() - moment).total_seconds() * 1000))
@@ -197,6 +198,8 @@ class NetworkRecorder:
         for connection in new:
             self._journal.log("network", **connection._asdict())
             self._journal.trace.write("network", **connection._asdict())
+        if any(one.verdict == "refused" for one in new):
+            self._journal.record.add("notice", notice_codes=["network_refused"])
         if self._gateway.has_dropped_records:
             self._journal.notice(_DROPPED)
 

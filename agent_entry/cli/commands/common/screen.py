@@ -68,6 +68,29 @@ def cell(words: str, width: int, style: str = "") -> Text:
     return fitted
 
 
+def cut_apart(names: Iterable[str], width: int) -> dict[str, str]:
+    """Map each name to a text of at most `width` cells. No two names get the same text."""
+
+    def cut(name: str, room: int = width) -> str:
+        return cell(name, room).plain.rstrip()
+
+    alike = defaultdict(list)
+    for name in dict.fromkeys(names):
+        alike[cut(name)].append(name)
+    shown: dict[str, str] = {}
+    for group in alike.values():
+        # Ids often differ only near their ends, so leave out most of what they share.
+        shared = len(os.path.commonprefix(group))  # noqa: RUF071 (they are not paths)
+        start = min(shared - width // 2, max(map(len, group)) - width + 1) if group[1:] else 0
+        for name in group:
+            short, number = cut(whole := f"…{name[start:]}" if start > 0 else name), 1
+            while short in shown:
+                mark = f"#{(number := number + 1)}"
+                short = cut(whole, max(1, width - len(mark))) + mark
+            shown[short] = name
+    return {name: short for short, name in shown.items()}
+
+
 def bar(size: float, largest: float, width: int) -> str:
     if not size or width < 1:
         return ""
@@ -191,9 +214,10 @@ class Screen:
         numbers = (Column(justify="right") for _ in columns[1:])
         table = Table.grid("", *numbers, "", padding=(0, 2))
         table.add_row(cell(columns[0], names), *map(text, columns[1:]), style="dim")
+        short = cut_apart((row[0] for row in rows), names)
         for (name, *values), size in zip_longest(rows, bars):
             its_bar = text((bar(size, max(bars), longest), "blue")) if size else ""
-            table.add_row(cell(name, names), *map(text, values), its_bar)
+            table.add_row(cell(short[name], names), *map(text, values), its_bar)
         options = self._console.options.update_width(_UNLIMITED)
         for row in Segment.split_lines(self._console.render(table, options)):
             line = Text.assemble("  ", *((one.text, one.style or "") for one in row))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from agent_entry.cli.commands.common.console import warn
 from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces.index import Selection, TraceFile, knows_its_changes, newest_first
+from agent_entry.cli.traces.records import with_records
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.text import counted, first_few
 
@@ -29,11 +30,18 @@ def add_filters(parser: ArgumentParser) -> None:
     add("--limit", type=int, metavar="N", help="only the newest N runs")
 
 
-def selected(arguments: Namespace, traces: TraceFolder) -> list[TraceFile]:
-    """Return the matching traces, newest first. The caller applies `--limit`, and can count all."""
+def selected(
+    arguments: Namespace, traces: TraceFolder, *, records: bool = False
+) -> list[TraceFile]:
+    """Return the matching runs, newest first. The caller applies `--limit`, and can count all.
+
+    With `records`, that includes the runs without a trace, unless a filter needs one.
+    """
     if arguments.limit is not None and arguments.limit < 1:
         raise UsageError("--limit must be 1 or more.")
     selection, files = _selection(arguments), newest_first(traces.folder, every_run=True)
+    if records and traces.records and selection.grep is None and selection.changed is None:
+        files = with_records(files, traces.records, selection.since)
     if arguments.notices:
         files = [file for file in files if file.notices]
     if selection.changed is not None:

@@ -15,10 +15,11 @@ from pydantic import model_serializer
 from rich.cells import cell_len, set_cell_size
 
 from agent_entry.cli.commands.common.report import CommandReport, NotInJson, dumped_by, print_report
-from agent_entry.cli.commands.common.screen import Screen, dollars, text
+from agent_entry.cli.commands.common.screen import Screen, cut_apart, dollars, text
 from agent_entry.cli.commands.traces.filters import selected, why_none
 from agent_entry.cli.project.trace_folder import TraceFolder
 from agent_entry.cli.traces.index import Status, TraceFile
+from agent_entry.cli.traces.records import RecordedRun
 from agent_entry.runtime.record.trace import VERSION, timestamp
 from agent_entry.runtime.text import counted, escape_line
 
@@ -42,13 +43,15 @@ class ListedRun:
     cost: float | None
     notices: list[str]
     notice_codes: list[str]
+    traced: bool
+    # The class of failure, for a run that has only a record.
+    failure: str | None
     unpriced: NotInJson[bool]
 
     @classmethod
     def of(cls, file: TraceFile) -> Self:
         run, summary = file.run, file.summary
-        result, usage = summary.result, summary.usage
-        seconds = (result.ts - run.ts).total_seconds() if result and result.ts and run.ts else None
+        usage = summary.usage
         tokens = usage.tokens
         measured = tokens or summary.status == "ok"
         return cls(
@@ -57,13 +60,15 @@ class ListedRun:
             status=summary.status,
             space=run.space,
             caller=run.caller,
-            seconds=seconds,
+            seconds=file.seconds,
             tokens_measured=tokens if measured else None,
             later_version=file.later_version,
             message=summary.message,
             cost=usage.cost if measured else None,
             notices=list(file.notices.values()),
             notice_codes=["" if key == notice else key for key, notice in file.notices.items()],
+            traced=file.is_traced,
+            failure=file.line.failure if isinstance(file, RecordedRun) else None,
             unpriced=summary.unpriced,
         )
 
@@ -84,23 +89,35 @@ class ListReport(CommandReport):
             return
         rows = list(map(_cells, self.rows))
         widths = _widths(screen.width, [_TITLES, *rows])
+        spaces, callers = (
+            cut_apart((row[n] for row in rows), widths[n]) for n in (_SPACE, _CALLER)
+        )
+        rows = [
+            (at, name, spaces[space], callers[caller], *rest)
+            for at, name, space, caller, *rest in rows
+        ]
         screen.line(text((_line(screen.width, widths, _TITLES).split("\n")[0], "dim")))
         sys.stdout.write("".join(f"{_line(screen.width, widths, row)}\n" for row in rows))
         screen.line()
-        count = counted(self.total, "trace")
+        traced = sum(row.traced for row in self.rows)
+        count = counted(self.total, "trace" if traced == len(rows) else "run")
+        hint = "`traces show` takes any part of a name."
+        if traced < len(rows):
+            hint = "Only a traced run has its message, and can be shown."
         screen.say(
             count if len(rows) == self.total else f"The newest {len(rows):,} of {count}",
-            (". `traces show` takes any part of a name.", "dim"),
+            (f". {hint}", "dim"),
         )
         if any(row.notices for row in self.rows):
-            screen.say(("A run marked ! raised a notice. `traces show` prints it.", "yellow"))
+            where = "`traces show` prints it" if traced == len(rows) else "--json has its code"
+            screen.say((f"A run marked ! raised a notice. {where}.", "yellow"))
         if later := sum(row.later_version is not None for row in self.rows):
             warning = f"{later:,} in a format version later than {VERSION}. Upgrade agent-entry."
             screen.say((warning, "yellow"))
 
 
 def run(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
-    found = selected(arguments, traces)
+    found = selected(arguments, traces, records=True)
     rows = list(map(ListedRun.of, found[: arguments.limit]))
     report = ListReport(rows=rows, total=len(found), why_none=why_none(arguments, traces))
     print_report(report, arguments, environ)
@@ -113,7 +130,8 @@ def _cells(row: ListedRun) -> tuple[str, ...]:
     cost = "" if row.cost is None else dollars(row.cost, partial=row.unpriced)
     status = f"{row.status}!" if row.notices else row.status
     names = map(_printable, (row.name, row.space, row.caller))
-    return started, *names, status, took[:6], cost, _printable(" ".join(row.message.split()))
+    message = f"({row.failure})" if row.failure else " ".join(row.message.split())
+    return started, *names, status, took[:6], cost, _printable(message)
 
 
 def _printable(words: str) -> str:

@@ -42,6 +42,8 @@ class StatsReport(CommandReport):
         screen.say((counted(len(files), "run"), "bold"), (f"  {period}, {zone}", "dim"))
         screen.line()
         self._draw_groups(screen)
+        if not any(file.is_traced for file in files):
+            return  # A record knows nothing of layers and skills.
         _draw_layers(screen, stats.layer_weights(files))
         screen.heading("Skills never opened", "each with the number of runs that listed it")
         skills = [f"{name} ({runs:,})" for name, runs in stats.unopened_skills(files).items()]
@@ -52,9 +54,14 @@ class StatsReport(CommandReport):
         unpriced = [file for file in self.files if file.summary.unpriced]
         # By model, a group has prices for all its tokens or for none.
         partial = [] if by == "model" else [g.group for g in stats.groups(unpriced, by, self.zone)]
-        rows = [_row(group, by, partial=group.group in partial) for group in groups]
+        names = stats.callers_names(self.files) if by == "caller" else {}
+        nameless = "(no task)" if by == "task" else "(unknown)"
+        rows = [
+            _row(names.get(one.group, one.group or nameless), one, partial=one.group in partial)
+            for one in groups
+        ]
         if len(groups) > 1:
-            rows.append(_row(total, by, partial=bool(unpriced)))
+            rows.append(_row(total.group, total, partial=bool(unpriced)))
         bars = [group.cost if total.cost else group.prompt_tokens for group in groups]
         screen.table((by, *_COLUMNS), rows, bars)
         note = f"Bars show {'cost' if total.cost else 'tokens in'}. Tokens in include cached ones."
@@ -102,7 +109,7 @@ def add_stats_arguments(parser: ArgumentParser) -> None:
 
 
 def run_stats(arguments: Namespace, traces: TraceFolder, environ: Mapping[str, str]) -> None:
-    files = runs_among(selected(arguments, traces)[: arguments.limit])
+    files = runs_among(selected(arguments, traces, records=True)[: arguments.limit])
     zone = traces.zone(environ) if arguments.by == "day" else UTC
     report = StatsReport(
         groups=stats.groups(files, arguments.by, zone),
@@ -135,9 +142,9 @@ def run_network(arguments: Namespace, traces: TraceFolder, environ: Mapping[str,
     print_report(report, arguments, environ)
 
 
-def _row(group: stats.Group, by: str, *, partial: bool) -> tuple[str, ...]:
+def _row(name: str, group: stats.Group, *, partial: bool) -> tuple[str, ...]:
     return (
-        group.group or ("(no task)" if by == "task" else "(unknown)"),
+        name,
         *map(number, (group.runs, group.failed)),
         _short(group.prompt_tokens),
         share(group.cache_read_tokens, group.prompt_tokens),

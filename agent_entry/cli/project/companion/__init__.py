@@ -1,6 +1,6 @@
 """Install the companion, our extension inside the host.
 
-The companion tells a container what Mercury 0.9.0 does not, and keeps the container's traces.
+The companion tells a container what Mercury 0.9.0 does not, and keeps a record of each run.
 """
 
 import hashlib
@@ -8,15 +8,17 @@ import json
 import os
 from pathlib import Path
 
-from agent_entry.cli.project import environment, memory_log, recall, startup
+from agent_entry.cli.project import environment, health, memory_log, recall, startup
 from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.database import EXCLUSIVE_KEYS
 from agent_entry.cli.project.folder import publish
+from agent_entry.cli.traces import records
 from agent_entry.runtime.early_settings import NETWORK_ADDITION, PASSED_BY_COMPANION
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.payload import ALL_PERMISSIONS
 from agent_entry.runtime.prompt.instructions import CHARACTER_HEADING
-from agent_entry.runtime.record import history_store
+from agent_entry.runtime.record import history_store, run_record
+from agent_entry.runtime.settings import Settings
 
 _SOURCES = Path(__file__).parent / "extension"
 # Constants that the extension and a preview share. `install` writes them into constants.ts.
@@ -33,6 +35,10 @@ _CONSTANTS = {
     "PERMISSIONS": ALL_PERMISSIONS,
     "EXCLUSIVE_KEYS": EXCLUSIVE_KEYS,
     "CHARACTER_HEADING": CHARACTER_HEADING,
+    "DEFAULT_MODEL": str(Settings.load({}).chain[0]),
+    "RECORD_FILE": run_record.FILE,
+    "RECORDS_FOLDER": records.FOLDER,
+    "STATUS_FILE": health.FILE,
     "HISTORY": {
         "folder": history_store.FOLDER,
         "database": history_store.DATABASE,

@@ -168,6 +168,8 @@ def test_the_companion_and_a_preview_give_the_same_variables(club, host):
         "AGENT_SECRETS": "private",
         "MAX_RUN_COST_USD": "0.5",
         "MAX_RUN_TURNS": "9",
+        "MAX_DAY_COST_USD": "5",
+        "ALERT_SPACE": "committee",
         "MEMBER_NOTES": "caller",
         "PROMPT_ORDER": "cache",
         "RECALL_TOKENS": "500",

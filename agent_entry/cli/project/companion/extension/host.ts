@@ -7,8 +7,15 @@ export interface Run {
 }
 
 export interface Context {
-  config: { dataDir: string; dbPath: string; containerTimeoutMs: number; defaultTimezone?: string };
+  config: {
+    dataDir: string;
+    dbPath: string;
+    containerTimeoutMs: number;
+    defaultTimezone?: string;
+    admins?: string;
+  };
   log: { warn(text: string): void };
+  send(message: { to: string; text: string }): Promise<unknown>;
   hasCallerPermission(spaceId: string, callerId: string, name: string): boolean;
   db: {
     listRoles(
@@ -17,6 +24,7 @@ export interface Context {
     listTasks?(
       spaceId: string,
     ): { id: number; name?: string | null; prompt: string; createdBy: string; active: unknown }[];
+    hasGroupLinkedConversation(spaceId: string): boolean;
     getSpaceConfig(spaceId: string, key: string): string | null;
     getProjectConfig(key: string): string | null;
   };
@@ -27,7 +35,7 @@ export type Variables = Record<string, string>;
 export interface Mercury {
   on(
     event: "before_container",
-    handler: (event: Run, ctx: Context) => Promise<{ env: Variables }>,
+    handler: (event: Run, ctx: Context) => Promise<{ env: Variables } | { block: { reason: string } }>,
   ): void;
   config?(
     key: string,

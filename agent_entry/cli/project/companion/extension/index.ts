@@ -2,13 +2,12 @@
 
 import { dropUnusedCopies, protectHistory } from "./history";
 import { type Context, type Mercury, attempt } from "./host";
+import { admit, review } from "./monitor";
 import { maintainIndexes, recalledMessages } from "./recall";
-import { passesOnlyClaimed, profilePrompt, tracing } from "./settings";
+import { HOUR_MS, passesOnlyClaimed, profilePrompt } from "./settings";
 import { recordStartup } from "./startup";
-import { expireTraces, keepComingTrace } from "./traces";
+import { expireTraces } from "./traces";
 import { containerVariables } from "./variables";
-
-const HOUR_MS = 3_600_000;
 
 export default function companion(mercury: Mercury): void {
   // The host refuses `mrctl config set` for its own persona.exclusive, but takes a registered key.
@@ -19,12 +18,10 @@ export default function companion(mercury: Mercury): void {
   });
 
   mercury.on("before_container", async (event, ctx) => {
+    const reason = admit(event, ctx);
+    if (reason) return { block: { reason } };
     // This may wait, so it comes before the steps that take the run to be about to start.
     const recalled = await recalledMessages(event, ctx);
-    attempt(ctx, "watch for a trace", () => {
-      // With a folder of its own, a run writes no trace into its IO directory.
-      if (tracing(ctx) && !process.env.MERCURY_TRACE_DIR?.trim()) keepComingTrace(ctx);
-    });
     const forHistory = attempt(ctx, "protect the history", () => protectHistory(event, ctx));
     return { env: { ...containerVariables(event, ctx), ...forHistory, ...recalled } };
   });
@@ -38,6 +35,7 @@ export default function companion(mercury: Mercury): void {
       attempt(ctx, "read the passthrough mode", () => passesOnlyClaimed(ctx));
       attempt(ctx, "record what the host loaded", () => recordStartup(ctx));
       attempt(ctx, "expire traces", () => expireTraces(ctx));
+      review(ctx);
       attempt(ctx, "remove the history of deleted spaces", () => dropUnusedCopies(ctx));
       void maintainIndexes(ctx);
     },

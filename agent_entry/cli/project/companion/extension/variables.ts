@@ -67,7 +67,7 @@ function providerVariables(ctx: Context): string[] {
 }
 
 /** The host does not mark a scheduled run, but it has its task's creator and prompt. */
-function task(run: Run, ctx: Context): string | undefined {
+export function task(run: Run, ctx: Context): string | undefined {
   const same = (ctx.db.listTasks?.(run.spaceId) ?? []).filter(
     (row) => row.createdBy === run.callerId && row.prompt === run.prompt,
   );
