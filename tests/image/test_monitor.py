@@ -55,7 +55,9 @@ def test_each_alert_comes_once_and_status_follows(host, bot):
     assert {message["to"] for message in host.sent} == {OWNER}
     status = host.status(0)
     week = status["spaces"][0]["week"]
-    assert (status["state"], week["runs"], week["failed"]) == ("well", 6, 2)
+    assert (status["state"], week["runs"], week["failed"]) == ("attention", 6, 2)
+    (untried,) = status["problems"]  # Nothing has shown that the fallback works again.
+    assert "scripted/spare has failed in 2 runs" in untried["cause"]
     assert not (host.club.root / ".mercury/traces").exists()
 
 

@@ -187,7 +187,7 @@ def _message(role: str, seen: Seen) -> Check:
 def _gating_problems(role: str, system: str) -> list[str]:
     problems = []
     for name in _GATED_SECTIONS:
-        text = wording.say(f"platform/{name}")
+        text = wording.say(f"platform/{name}", change=wording.say("platform/change_character"))
         if role == "admin" and text not in system:
             problems.append(f"The model was not sent this installation's {name} section.")
         elif role != "admin" and text.splitlines()[0] in system:
