@@ -91,6 +91,7 @@ VARIABLES = {
     "CONTAINER_RUNTIME": Trait.RUN,
     "DENIED_CLIS": Trait.RUN | Trait.PREFIXED,
     "EXT_SYSTEM_PROMPT": Trait.RUN | Trait.PREFIXED | Trait.WITHHELD,
+    "FORGOTTEN_MESSAGES": Trait.RUN | Trait.WITHHELD | Trait.JSON,
     "HISTORY_SECRET": Trait.RUN,
     "HISTORY_SPEAKERS": Trait.RUN | Trait.WITHHELD | Trait.JSON,
     "HOME": Trait.RUN,

@@ -1,5 +1,6 @@
 """The message as the host describes it in `input.json`, and who is asking and may do what."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
@@ -74,6 +75,7 @@ class Attachment(_Record):
 class Row(_Record):
     """A stored chat message."""
 
+    id: Lenient[int] = Field(None, exclude=True)
     role: str
     content: str
     created_at: Lenient[Moment] = None
@@ -132,6 +134,11 @@ class Payload(_Record, extra="allow"):
         if not isinstance(fields, dict):
             raise ValueError("it must be a JSON object")
         return {name: value for name, value in fields.items() if value is not None}
+
+    def without_messages(self, ids: Container[int | None]) -> "Payload":
+        rows = {"messages": self.messages, "anchor_messages": self.anchor_messages}
+        kept = {name: [one for one in rows[name] if not one or one.id not in ids] for name in rows}
+        return self.model_copy(update=kept)
 
 
 def parse_payload(data: bytes) -> Payload:

@@ -20,6 +20,7 @@ from agent_entry.cli.project.database import HOST_VERSION, OWN_AMBIENT_BUDGET, R
 from agent_entry.cli.project.mounts import Overlay, OverlayMount, inside
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.run_vars import Variables, in_zone, payload_rows
+from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.loop.deadline import Deadline
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.payload import Payload, identify
@@ -270,6 +271,9 @@ def _history(
     window = project.config.get("CONTEXT_WINDOW_SIZE")
     rows = space.history(window, host_version)
     lost = _turns(space.history(window, OWN_AMBIENT_BUDGET)) - _turns(rows)
+    with suppress(EntryError):  # The recall layer's notice reports a damaged list.
+        forgotten = set(recall.forgotten(project.data_dir))
+        rows = [row for row in rows if row["id"] not in forgotten]
     pushed_out = Notice(
         f"Overheard messages have pushed {counted(lost, 'earlier turn')} out of the history, as "
         "Mercury 0.9.0 counts them against the window.",

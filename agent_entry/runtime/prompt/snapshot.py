@@ -250,7 +250,7 @@ def gather_inputs(settings: Settings, payload: Payload) -> Inputs:
     caller, roster, notices = identify(payload, settings)
     return Inputs(
         settings,
-        payload,
+        payload.without_messages(set(settings.forgotten_messages)),
         caller,
         roster,
         global_dir=Mount("global", settings.global_dir, str(settings.global_dir)),

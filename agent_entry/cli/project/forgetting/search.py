@@ -197,8 +197,11 @@ class Search:
         if ids := sorted(found | self._said_by_member(space, rows)):
             self._messages += ids
             what = f"{counted(len(ids), 'message')} in {space}"
-            self._add("recall", database.path, f"{what}, from recall only")
-            self._add("messages", database.path, what, step=_message_step(ids))
+            self._add("recall", database.path, f"{what}, from later prompts only")
+            step = _message_step(ids)
+            if not self.project.has_companion:
+                step = f"Without the companion, the newest are still sent as chat history. {step}"
+            self._add("messages", database.path, what, step=step)
 
     def _said_by_member(self, space: str, rows: list[Row]) -> set[int]:
         """Return the member's messages and their replies, as far as the companion knows callers."""
@@ -239,8 +242,7 @@ class Search:
 def _message_step(ids: list[int]) -> str:
     listed = ", ".join(map(str, ids))
     return (
-        "The newest are still sent as chat history. To stop that, have an admin ask the bot to run "
-        "`mrctl compact` there. To erase them, stop the host, and run this SQL on the database: "
+        "An admin's `mrctl recall` still finds them. Stop the host, and run this SQL on that file: "
         f"PRAGMA secure_delete = ON; DELETE FROM messages WHERE id IN ({listed});"
     )
 

@@ -101,3 +101,13 @@ def test_the_copy_goes_with_its_space(club, host, run):
     gone = club.write(COPY.replace("/main/", "/gone/"), "Old.")
     host()
     assert (gone.exists(), (club.root / COPY).exists()) == (False, True)
+
+
+def test_a_forgotten_message_is_not_in_the_next_members_chat_history(club, bot, host):
+    for text in ("I have asthma.", "I have a bike."):
+        club.sql("INSERT INTO messages VALUES (NULL, 'main', 'user', ?, 1775044800000)", [text])
+    club.lend_to(bot)  # The host goes on sending both.
+    assert "asthma" in bot.prompts(**host().env).user
+    club.command("memory", "forget", "asthma", "--yes", code=0)
+    for prompt in (bot.run(**host().env).user, json.dumps(club.launch().payload)):
+        assert ("asthma" in prompt, "a bike" in prompt) == (False, True)

@@ -3,7 +3,7 @@
 import { dropUnusedCopies, protectHistory } from "./history";
 import { type Context, type Mercury, attempt } from "./host";
 import { admit, review } from "./monitor";
-import { maintainIndexes, recalledMessages } from "./recall";
+import { forgottenMessages, maintainIndexes, recalledMessages } from "./recall";
 import { HOUR_MS, passesOnlyClaimed, profilePrompt } from "./settings";
 import { recordStartup } from "./startup";
 import { expireTraces } from "./traces";
@@ -23,7 +23,8 @@ export default function companion(mercury: Mercury): void {
     // This may wait, so it comes before the steps that take the run to be about to start.
     const recalled = await recalledMessages(event, ctx);
     const forHistory = attempt(ctx, "protect the history", () => protectHistory(event, ctx));
-    return { env: { ...containerVariables(event, ctx), ...forHistory, ...recalled } };
+    const forgotten = attempt(ctx, "list forgotten messages", () => forgottenMessages(ctx));
+    return { env: { ...containerVariables(event, ctx), ...forHistory, ...forgotten, ...recalled } };
   });
 
   // The host never fires `startup`, but it runs each job once as it starts.

@@ -15,6 +15,8 @@ const BATCH = 50;
 const SPAN = 10_000;
 // How long a message waits for the index. The host goes on meanwhile.
 const WAIT_MS = 1_000;
+// This many ids fit in one variable.
+const MOST_FORGOTTEN = 10_000;
 
 const { sql: SQL } = RECALL;
 const FOLDS = RECALL.folds.map(([from, to]) => [new RegExp(from, "gu"), to.replaceAll("\\", "$")]);
@@ -160,6 +162,12 @@ function isCurrent(index: Database, host: Database, space: string, mark: number)
 
 function indexPath(ctx: Context, space: string): string {
   return resolve(ctx.config.dataDir, RECALL.indexFolder, `${encodeURIComponent(space)}.db`);
+}
+
+/** The host sends its newest messages as history, so the run must leave out the forgotten ones. */
+export function forgottenMessages(ctx: Context): Variables {
+  const ids = JSON.parse(forgotten(ctx)).slice(-MOST_FORGOTTEN);
+  return ids.length ? { FORGOTTEN_MESSAGES: JSON.stringify(ids) } : {};
 }
 
 /** The ids that `agent-entry memory forget` stored, as JSON. If they are unknown, nothing is safe. */
