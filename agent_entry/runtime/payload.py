@@ -88,6 +88,8 @@ class Speaker(_Record):
     at: Moment
     id: Lenient[str] = None
     name: Lenient[str] = None
+    # That run's SCHEDULED_TASK.
+    task: Lenient[str] = None
 
 
 class Recalled(_Record):

@@ -149,10 +149,14 @@ def of_models(folder: Folder, chain: list[Model]) -> dict[str, str]:
 
 
 def calls(folder: Folder, space: Space) -> list[Row]:
-    """Return the time and the caller of each run that the companion recorded, oldest first."""
+    """Return the time, caller and task of each run that the companion recorded, oldest first."""
     try:
         stored = parse_json(read_text(folder.data_dir / SPEAKERS_FOLDER / f"{space.id}.json"))
-        return [{"at": int(call["at"]), "id": call["id"]} for call in stored["calls"]]
+        return [
+            {"at": int(call["at"]), "id": call["id"]}
+            | ({"task": call["task"]} if "task" in call else {})
+            for call in stored["calls"]
+        ]
     except (ValueError, TypeError, KeyError):  # The companion starts afresh too.
         return []
 

@@ -12,6 +12,7 @@ from agent_entry.cli.project.findings import Finding
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.run_spec import build_spec
 from agent_entry.cli.project.run_vars import Variables
+from agent_entry.cli.project.tasks import stored_tasks
 from agent_entry.runtime.prompt import kinds, markup
 from agent_entry.runtime.prompt.keywords import words
 from agent_entry.runtime.prompt.snapshot import take_snapshot
@@ -85,9 +86,10 @@ def _rules(project: Project, space: str) -> Iterator[_Rule]:
         where = sources.get("preferences", "mrctl prefs set")
         texts.append(("preferences", f"the preference {row['key']} ({where})", row["value"]))
     # A run has only one task, so tasks count as one layer.
-    for row in project.database.rows("SELECT * FROM tasks WHERE space_id = ? AND active", space):
-        where = sources.get("preferences", "mrctl tasks")
-        texts.append(("tasks", f"the task {row['name'] or row['id']} ({where})", row["prompt"]))
+    for row, name, _ in stored_tasks(project, space):
+        if row["active"]:
+            where = sources.get("tasks", "mrctl tasks")
+            texts.append(("tasks", f"the task {name} ({where})", row["prompt"]))
     for layer_id, source, text in texts:
         yield from (_Rule(layer_id, source, one) for one in _sentences(str(text or "")))
 

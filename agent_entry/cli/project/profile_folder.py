@@ -231,6 +231,7 @@ class ProfileProject(Project):
         is_ours = {
             "preferences": file and file.preferences,
             "members": file and file.members,
+            "tasks": file and file.tasks,
             "host.space": file and "system_prompt" in (file.config or {}),
         }
         in_file = {layer: path for layer, ours in is_ours.items() if ours or not self.live}

@@ -14,6 +14,7 @@ from agent_entry.cli.project.tasks import stored_tasks
 from agent_entry.cli.traces.schema import LayerRecord
 from agent_entry.runtime.errors import UsageError
 from agent_entry.runtime.notices import Notice
+from agent_entry.runtime.prompt.conversation import SILENT
 from agent_entry.runtime.text import first_few, repair
 
 _LISTED = 30
@@ -87,9 +88,8 @@ class Project(Folder):
             space, notices = self.space(task["space_id"]), [] if task["active"] else [paused]
             found = {
                 "caller": task["created_by"] or "system",
-                "message": task["prompt"],
-                # The task's id and name, as the companion gives them.
-                "scheduled": given.scheduled or f"{task['id']} {task['name'] or ''}".strip(),
+                "message": task["prompt"] or "",
+                "scheduled": given.scheduled or _as_scheduled(task),
             }
         else:
             space, notices = self._space_or_usual(given.space)
@@ -150,10 +150,7 @@ class Project(Folder):
         ]
 
     def _task(self, task_id: int | str, space: str | None) -> Row:
-        tasks = self.database.rows(
-            "SELECT id, space_id, name, ifnull(prompt, '') AS prompt, created_by, active"
-            " FROM tasks ORDER BY id"
-        )
+        tasks = self.database.rows("SELECT * FROM tasks ORDER BY id")
         names = {space: self.task_names(space) for space in {row["space_id"] for row in tasks}}
         named = [row for row in tasks if task_id == names[row["space_id"]][row["id"]]]
         named += [row for row in tasks if task_id in (row["id"], row["name"], f"task-{row['id']}")]
@@ -171,8 +168,13 @@ class Project(Folder):
         return task
 
 
+def _as_scheduled(task: Row) -> str:
+    """Return SCHEDULED_TASK, as the companion gives it."""
+    return f"{SILENT if task.get('silent') else ''}{task['id']} {task['name'] or ''}".strip()
+
+
 def _task_label(task: Row) -> str:
-    return f"{task['id']} ({task['name'] or task['prompt'][:30]}, in {task['space_id']})"
+    return f"{task['id']} ({task['name'] or (task['prompt'] or '')[:30]}, in {task['space_id']})"
 
 
 def _choices(flag: str, names: list[str]) -> str:

@@ -263,9 +263,9 @@ def _history(
     if given.history is not None:
         rows = payload_rows(given.history, now, zone)
         speakers = [
-            {"at": row["createdAt"], "id": said.caller, "name": said.name}
+            {"at": row["createdAt"], "id": said.caller, "name": said.name, "task": said.scheduled}
             for said, row in zip(given.history, rows, strict=True)
-            if said.name or said.caller
+            if said.name or said.caller or said.scheduled
         ]
         return rows, {"HISTORY_SPEAKERS": json.dumps(speakers)}, []
     window = project.config.get("CONTEXT_WINDOW_SIZE")

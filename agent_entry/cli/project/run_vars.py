@@ -36,6 +36,8 @@ class Said(Strict):
     content: str
     caller: str | None = None
     name: str | None = None
+    # The task whose prompt this is.
+    scheduled: str | None = None
     at: Time | None = None
     attachments: list[File] = Field([])
 

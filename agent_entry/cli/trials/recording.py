@@ -122,7 +122,7 @@ def _said(rows: list[Row | None], speakers: list[Any]) -> list[Said]:
         Said.model_validate(
             {"role": row.role, "content": row.content, "at": row.created_at}
             | {"attachments": _files(row.attachments or [])}
-            | ({"name": who.name, "caller": who.id} if who else {})
+            | ({"name": who.name, "caller": who.id, "scheduled": who.task} if who else {})
         )
         for row, who in zip(rows, speakers_of(rows, speakers), strict=True)
         if row and row.role in ("user", "assistant", "ambient")

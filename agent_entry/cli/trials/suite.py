@@ -166,7 +166,8 @@ def _next_turn(spec: RunSpec, sample: Sample, following: RunSpec, window: int) -
         rows = rows[asked_at[-window] :] if window else []
     speakers = json.loads(spec.environ["HISTORY_SPEAKERS"])
     if "PERSONA_EXCLUSIVE" in spec.environ:  # Only the companion sets it, or names speakers.
-        speakers.append({"at": at, "id": payload["callerId"], "name": payload.get("authorName")})
+        who = {"id": payload["callerId"], "name": payload.get("authorName")}
+        speakers.append({"at": at, **who, "task": spec.environ.get("SCHEDULED_TASK")})
     own = inside(following.mounts, following.overrides.paths.workspace)
     return replace(
         following,

@@ -27,11 +27,15 @@ HISTORY_CHARS = 400_000
 AMBIENT_ROWS = 30
 AMBIENT_CHARS = 4_096
 ANCHOR_ROWS = 50
+# SCHEDULED_TASK begins with this if the host posts no reply.
+SILENT = "silent "
 
 # The limit per row once history is over budget, so that one huge row cannot push out the rest.
 _ROW_CHARS = HISTORY_CHARS // 4
 _ROW_ATTACHMENTS = 10
 _ANCHOR_CHARS = 20_000
+# A task's prompt is the same at each of its runs, so its start is enough to recognise it.
+_TASK_CHARS = 200
 _RESERVED_CHARS = 100
 
 _MAX_ENTRIES = 200
@@ -80,7 +84,11 @@ def history_layers(
     speaker_by_row = dict(zip(map(id, rows), speakers_of(rows, speakers), strict=True))
 
     def lines(row: Row, limit: int | None) -> list[str]:
-        who, body = speaker_by_row[id(row)], _body(row.content, limit)
+        who = speaker_by_row[id(row)]
+        if who and who.task:
+            prompt, posted = markup.clip(row.content, _TASK_CHARS), _posted(who.task)
+            return [markup.element("task_run", prompt, task=task_name(who.task), reply=posted)]
+        body = _body(row.content, limit)
         names = (
             {"name": listing.attribute(who.name), "id": listing.attribute(who.id)} if who else {}
         )
@@ -103,7 +111,11 @@ def history_layers(
         listing.entries = _newest_turns(turns, zone, lambda row: lines(row, _ROW_CHARS))
     listing.dropped = len(turns) - len(listing.entries)
     source = "the chat's earlier turns (mrctl compact clears them)"
-    return listing.fill(Layer("history", kinds.HISTORY, source))
+    layer = Layer("history", kinds.HISTORY, source)
+    tasks = (row for row in rows if (who := speaker_by_row[id(row)]) and who.task)
+    if any(len(row.content) > _TASK_CHARS for row in tasks):
+        layer = layer.clipped(Notice(f"A task's prompt is cut to {_TASK_CHARS} characters."))
+    return listing.fill(layer)
 
 
 def _turns(rows: list[Row]) -> list[list[Row]]:
@@ -202,10 +214,20 @@ def run_budget_layer(now: datetime, seconds_left: float) -> Layer:
     return Layer("run_budget", kinds.RUN_BUDGET, source, markup.element("run_budget", text))
 
 
-def task_layers(task: str) -> list[Layer]:
-    if not task:
+def task_name(scheduled: str) -> str:
+    """Return the id and name in a value of SCHEDULED_TASK."""
+    return markup.clip(scheduled.removeprefix(SILENT), _TASK_CHARS)
+
+
+def _posted(scheduled: str) -> str:
+    return "not posted" if scheduled.startswith(SILENT) else "posted"
+
+
+def task_layers(scheduled: str) -> list[Layer]:
+    if not scheduled:
         return []
-    text = markup.element("scheduled_task", wording.say("scheduled_task"), task=task)
+    body = wording.say("scheduled_task", reply=wording.table("task_reply")[_posted(scheduled)])
+    text = markup.element("scheduled_task", body, task=task_name(scheduled))
     why = Notice("The caller and the message are those of a scheduled task.")
     return [Layer("scheduled_task", kinds.SCHEDULED_TASK, "the companion", text, why=why)]
 

@@ -20,7 +20,7 @@ OUR_TAGS = (
     *("episodic_memory", "active_episodes", "episode", "history", "turn", "user", "assistant"),
     *("ambient_messages", "message", "members", "member", "member_notes", "member_note"),
     *("preferences", "pref", "attachments", "attachment", "reply_anchor", "scheduled_task"),
-    "recalled_messages",
+    *("recalled_messages", "task_run"),
 )
 CUT = "[… cut]"
 

@@ -70,7 +70,9 @@ class Inputs:
         The companion recognizes a task by its creator and prompt. A run with an author's name is a
         chat message that happens to match.
         """
-        return "" if self.payload.author_name else markup.clip(self.settings.scheduled_task, 200)
+        return (
+            "" if self.payload.author_name else conversation.task_name(self.settings.scheduled_task)
+        )
 
 
 class Snapshot(NamedTuple):
@@ -172,7 +174,7 @@ def _user_layers(inputs: Inputs, now: datetime, zone: tzinfo, seconds_left: floa
     before = [
         people.caller_layer(inputs.caller),
         conversation.run_budget_layer(now, seconds_left),
-        *conversation.task_layers(inputs.task),
+        *conversation.task_layers(settings.scheduled_task if inputs.task else ""),
         *memory_layers(workspace),
         *episode_layers(workspace, payload.prompt),
         *conversation.history_layers(

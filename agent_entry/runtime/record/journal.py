@@ -172,7 +172,7 @@ def replay(inputs: Inputs, now: datetime, seconds_left: float) -> dict[str, Any]
         "CALLER_PERMISSIONS": ",".join(inputs.caller.permissions),
         "MERCURY_DENIED_CLIS": ",".join(settings.denied),
         "HISTORY_SPEAKERS": json.dumps(settings.history_speakers or []),
-        **({"SCHEDULED_TASK": inputs.task} if inputs.task else {}),
+        **({"SCHEDULED_TASK": settings.scheduled_task} if inputs.task else {}),
     }
     kept = set(Payload.model_fields) - {"extra_env", "claimed_env_sources"}
     payload = inputs.payload.model_dump(mode="json", by_alias=True, include=kept, exclude_none=True)

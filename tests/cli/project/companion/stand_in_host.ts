@@ -30,7 +30,7 @@ const ctx = {
         .all(space),
     listTasks: (space: string) =>
       db
-        .query("SELECT id, name, prompt, created_by AS createdBy, active FROM tasks WHERE space_id = ?")
+        .query("SELECT *, created_by AS createdBy FROM tasks WHERE space_id = ?")
         .all(space),
     getSpaceConfig: (space: string, key: string) =>
       value("SELECT value FROM space_config WHERE space_id = ? AND key = ?", space, key),

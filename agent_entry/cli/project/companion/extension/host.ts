@@ -6,6 +6,15 @@ export interface Run {
   prompt: string;
 }
 
+interface Task {
+  id: number;
+  name?: string | null;
+  prompt: string;
+  createdBy: string;
+  active: unknown;
+  silent?: unknown;
+}
+
 export interface Context {
   config: {
     dataDir: string;
@@ -21,9 +30,7 @@ export interface Context {
     listRoles(
       spaceId: string,
     ): { platformUserId: string; displayName: string | null; role: string }[];
-    listTasks?(
-      spaceId: string,
-    ): { id: number; name?: string | null; prompt: string; createdBy: string; active: unknown }[];
+    listTasks?(spaceId: string): Task[];
     hasGroupLinkedConversation(spaceId: string): boolean;
     getSpaceConfig(spaceId: string, key: string): string | null;
     getProjectConfig(key: string): string | null;

@@ -11,12 +11,13 @@ const REMEMBERED_RUNS = 10_000;
 export interface Call {
   at: number;
   id: string;
+  task?: string;
 }
 
 /** Notes this run's caller, and gives the latest before. The host stores the message right after. */
-export function noteCaller(run: Run, ctx: Context): Call[] {
+export function noteCaller(run: Run, ctx: Context, task?: string): Call[] {
   const earlier = callsOf(ctx, run.spaceId);
-  const calls = [...earlier, { at: Date.now(), id: run.callerId }].slice(-REMEMBERED_RUNS);
+  const calls = [...earlier, { at: Date.now(), id: run.callerId, task }].slice(-REMEMBERED_RUNS);
   writeJson(record(ctx, run.spaceId), { version: 1, calls });
   return earlier.slice(-PASSED_CALLS);
 }
@@ -24,7 +25,7 @@ export function noteCaller(run: Run, ctx: Context): Call[] {
 export function callsOf(ctx: Context, space: string): Call[] {
   const read = () => {
     const text = readText(record(ctx, space));
-    return text ? JSON.parse(text).calls.map(({ at, id }: Call) => ({ at, id })) : [];
+    return text ? JSON.parse(text).calls.map(({ at, id, task }: Call) => ({ at, id, task })) : [];
   };
   return attempt(ctx, "recall the earlier callers", read) ?? [];
 }

@@ -72,7 +72,7 @@ export function task(run: Run, ctx: Context): string | undefined {
     (row) => row.createdBy === run.callerId && row.prompt === run.prompt,
   );
   const row = same.find((one) => one.active) ?? same[0];
-  return row && `${row.id} ${row.name ?? ""}`.trim();
+  return row && `${row.silent ? "silent " : ""}${row.id} ${row.name ?? ""}`.trim();
 }
 
 function members(run: Run, ctx: Context): string {
@@ -83,7 +83,7 @@ function members(run: Run, ctx: Context): string {
 }
 
 function speakers(run: Run, ctx: Context): string | undefined {
-  const calls = noteCaller(run, ctx);
+  const calls = noteCaller(run, ctx, attempt(ctx, "note the task", () => task(run, ctx)));
   if (!calls.length) return;
   const rows = ctx.db.listRoles(run.spaceId);
   const named = new Map(rows.map((row) => [row.platformUserId, row.displayName]));
