@@ -16,7 +16,7 @@ from agent_entry.cli.commands.common.console import (
     warn,
 )
 from agent_entry.cli.commands.common.report import AsObject, CommandReport, dumped_by, print_report
-from agent_entry.cli.commands.common.screen import Screen
+from agent_entry.cli.commands.common.screen import Screen, progress
 from agent_entry.cli.project import Project, add_project_flag, memory_log
 from agent_entry.cli.project.forgetting.search import Copy, Search
 from agent_entry.cli.project.forgetting.subject import Subject
@@ -245,7 +245,8 @@ def _forget(arguments: Namespace, project: Project, environ: Mapping[str, str]) 
     if len(matching.normalized(subject.text or subject.member).strip()) < 2:
         raise UsageError("Give at least two characters to look for. One would match nearly all.")
     search = Search(project, subject)
-    search.run()
+    with progress(lambda: "Searching the project"):
+        search.run()
     if subject.member and not search.is_member:
         raise UsageError(
             f"No space has a member '{subject.member}'. Give the id as `agent-entry memory log` "

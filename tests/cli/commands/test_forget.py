@@ -10,7 +10,7 @@ import pytest
 from agent_entry.cli.image.scripted import Step
 from agent_entry.cli.project import recall
 from agent_entry.runtime.record.history_store import DATABASE, FOLDER
-from tests.support.bot import AGENT_ENTRY, bash
+from tests.support.bot import AGENT_ENTRY, FIXTURES, bash
 from tests.support.history import Run, edit, opened
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import MAIN
@@ -146,15 +146,20 @@ def test_a_members_own_files_and_messages_go_and_the_rest_is_named(club, forgott
     club.sql("DELETE FROM messages")
     calls = [{"at": 10, "id": CLEO}, {"at": 20, "id": "example:ben"}]
     club.write(".mercury/agent-entry/speakers/main.json", json.dumps({"calls": calls}))
+    record = club.write(
+        ".mercury/agent-entry/runs/2026-01-01.jsonl",
+        (FIXTURES / "records-v1.jsonl").read_text().replace("example:ben", CLEO),
+    )
     rows = [("I am ill.", "user", 11), ("Get well.", "assistant", 12), ("Ben: Hi", "ambient", 13)]
     for row in [*rows, ("When?", "user", 21), ("Is Cleo there?", "user", 22)]:
         say(club, *row)
     report = forget(club, "--member", CLEO, "--yes")
     assert paths(report, "memory") == [NOTE, "knowledge/people/cleo-placeholder.md"]
     assert not any((club.root / MAIN / path).exists() for path in paths(report, "memory"))
-    assert forgotten == [1, 2, 5]
+    assert (forgotten, record.exists()) == ([1, 2, 5], True)
     assert paths(report, "doubtful", "record", "member") == [
-        ".mercury/agent-entry/speakers/main.json",
+        ".mercury/agent-entry/runs",
+        ".mercury/agent-entry/speakers",
         ".mercury/state.db",
         "MEMORY.md",
     ]
@@ -170,7 +175,7 @@ def test_what_it_cannot_erase_is_named_with_a_step_that_works(club):
     say(club, "I have asthma.")
     report = forget(club, "asthma", "--yes")
     assert paths(report, "file", "unsearched", "preference") == [
-        *(".mercury/state.db", "AGENTS.md", "case.yaml", "inbox/scan.jpg"),
+        *(".mercury/state.db", "AGENTS.md", "case.yaml", "inbox"),
         *("knowledge/asthma.md", "knowledge/list.json"),
     ]
     assert (club.root / MAIN / "AGENTS.md").read_text() == "Ann has asthma."

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_entry.cli.project import environment, memory_log, recall
-from agent_entry.cli.project.database import Row
+from agent_entry.cli.project.database import Row, Space
 from agent_entry.cli.project.forgetting.subject import FORGOTTEN, Subject
 from agent_entry.cli.project.project import Project
 from agent_entry.runtime.prompt import files, guarded_files, memory
@@ -28,6 +28,10 @@ _JSON_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)++")
 _HOST_DATABASE = re.compile(r"state\.db(-wal|-shm)?")
 _BY_THE_BOT = "Have an admin ask the bot to delete it."
 _BY_DASHBOARD = "Change it in the host's dashboard."
+_STEPS = {
+    "unsearched": "These cannot be searched as text. Look at them, and delete any copy.",
+    "record": "These are our own records, such as who called when. Stop the host, and delete them.",
+}
 # For each of the host's tables: its columns of text, what a row is, and the step that erases it.
 _TABLES = {
     "space_preferences": ("key value", "preference", _BY_THE_BOT),
@@ -64,6 +68,8 @@ class Search:
     # By space: the subject as that space knows it, and the memory files to change.
     _subjects: dict[str, Subject] = field(default_factory=dict)
     _files: dict[str, list[str]] = field(default_factory=dict)
+    # The names of files that may be many, by their kind and folder.
+    _by_folder: dict[tuple[str, Path], list[str]] = field(default_factory=lambda: defaultdict(list))
     _traces: list[Path] = field(default_factory=list)
     _messages: list[int] = field(default_factory=list)
 
@@ -83,6 +89,8 @@ class Search:
                 self._search_other(entry, self.subject)
         for folder, count in Counter(path.parent for path in self._traces).items():
             self._add("traces", folder, counted(count, "trace"))
+        for (kind, folder), files_there in self._by_folder.items():
+            self._add(kind, folder, counted(len(files_there), "file"), files_there, _STEPS[kind])
         for space in self._subjects:
             self._search_messages(space)
         self._search_tables()
@@ -177,14 +185,13 @@ class Search:
         text, is_whole = _text(entry)
         if not (subject.matching_lines(text) or subject.is_in_name(entry.name)):
             if not is_whole and (path or not os.access(entry, os.R_OK)):
-                step = "It cannot be searched as text. Look at it, and delete it if it is a copy."
-                self._add("unsearched", entry, "not searched", step=step)
+                self._by_folder["unsearched", folder].append(repair(entry.name))
         elif (path or folder == self.project.traces_dir) and is_trace(entry):
             self._traces.append(Path(entry.path))
         elif path.startswith(("inbox/", "outbox/", f"{guarded_files.FOLDER}/")):
             self._add("file", entry, "a file", step="Delete it.")
         elif folder.is_relative_to(data_dir / "agent-entry"):
-            self._add("record", entry, "a record of ours", step="Delete it.")
+            self._by_folder["record", folder].append(repair(entry.name))
         else:
             again = ", and run this again to erase its history" if path else ""
             self._add("file", entry, "a file", step=f"Edit or delete it{again}.")
@@ -205,17 +212,14 @@ class Search:
 
     def _said_by_member(self, space: str, rows: list[Row]) -> set[int]:
         """Return the member's messages and their replies, as far as the companion knows callers."""
-        file = self.project.data_dir / environment.SPEAKERS_FOLDER / f"{space}.json"
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            calls = sorted((one["at"], one["id"]) for one in json.loads(file.read_bytes())["calls"])
-            times, callers = [at for at, _ in calls], [None, *(caller for _, caller in calls)]
-            return {
-                row["id"]
-                for row in rows
-                if row["role"] in ("user", "assistant")
-                if callers[bisect_right(times, row["created_at"] or 0)] == self.subject.member
-            }
-        return set()
+        calls = environment.calls(self.project, Space(self.project.database, space))
+        times, callers = [one["at"] for one in calls], [None, *(one["id"] for one in calls)]
+        return {
+            row["id"]
+            for row in rows
+            if row["role"] in ("user", "assistant") and isinstance(row["created_at"], int | float)
+            if callers[bisect_right(times, row["created_at"])] == self.subject.member
+        }
 
     def _search_tables(self) -> None:
         database = self.project.database
