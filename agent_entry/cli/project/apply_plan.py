@@ -141,9 +141,11 @@ class Plan:
     def _task_obstacles(self, space_id: str, name: str, task: Task) -> Iterator[Notice]:
         if not (task.cron or task.at):
             yield Notice(f"The task '{name}' has no schedule.", "Give it cron or at.")
-        elif task.at and (is_past(task, self.live) or not moment(task, "")):
-            cause = f"The task '{name}' needs a time in the future."
-            yield Notice(cause, "Write at in the form 2040-01-05 17:00.")
+        elif task.at and not moment(task, ""):
+            cause = f"The task '{name}' has an at that is not an ISO time."
+            yield Notice(cause, "Write it in the form 2040-01-25 17:00.")
+        elif is_past(task, self.live):
+            yield Notice(f"The time of the task '{name}' has passed.", "Give one in the future.")
         space = self.profile.space(space_id)
         role = space.role(task.created_by or SYSTEM, self.live.admins)
         if "tasks.create" not in space.permissions(role, self.live.profile)[0]:

@@ -97,6 +97,9 @@ def preference_refusals(key: str, value: str) -> Iterator[Notice]:
             f"The host refuses '{key}' as the key of a preference.",
             "Use up to 64 lower-case letters, digits, dots, hyphens and underscores.",
         )
+    if not value.strip():
+        fix = "Write one or, to delete the preference, list it under remove_preferences."
+        yield Notice(f"The preference '{key}' has no value.", fix)
     # JavaScript counts an emoji as two characters.
     if (length := len(value.encode("utf-16-le", "replace")) // 2) > _MOST_PREFERENCE_CHARS:
         yield Notice(
