@@ -134,7 +134,8 @@ def _in_space(project: Project, space: Space) -> Iterator[Finding]:
             "history",
             project.database.path,
             "context.mode is unset, so the bot gets no history.",
-            "In that space, have the bot run `mrctl config set context.mode context`. "
+            "Set it to `context`, in a profile's space.yaml or by having the bot run "
+            "`mrctl config set context.mode context` there. "
             "If no history is wanted, set it to `clear`.",
         )
     if space.exclusive:
