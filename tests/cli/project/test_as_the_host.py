@@ -62,6 +62,14 @@ def test_an_extensions_key_falls_back_to_the_global_scope_and_then_the_yaml_file
     assert is_exclusive()
 
 
+def test_under_claimed_the_cache_lifetime_needs_the_companion(club):
+    club.write(".env", "MERCURY_CONTAINER_ENV_PASSTHROUGH=claimed\nMERCURY_PI_CACHE_RETENTION=long")
+    assert (club.launch().environ["PI_CACHE_RETENTION"], club.findings()) == ("long", [])
+    club.remove_companion()
+    assert "PI_CACHE_RETENTION" not in club.launch().environ
+    assert any("PI_CACHE_RETENTION is dropped" in one["cause"] for one in club.findings())
+
+
 @pytest.mark.parametrize("named", ['"MERCURY_GWS_LOGIN"', "LOGIN"])
 def test_an_extension_without_its_credential_waits_for_no_restart(club, named):
     code = 'const LOGIN = "MERCURY_GWS_LOGIN";\nm.skill("./skill");\n'

@@ -18,6 +18,12 @@ const ctx = {
     defaultTimezone: "Europe/London",
   },
   log: { warn: (text: string) => warnings.push(text) },
+  getConfig: (space: string, key: string) => {
+    const [extension, name] = key.split(".");
+    const yaml = fs.existsSync("mercury.yaml") ? fs.readFileSync("mercury.yaml", "utf8") : "";
+    const given = yaml.includes("extensions:") && Bun.YAML.parse(yaml).extensions[extension]?.[name];
+    return ctx.db.getSpaceConfig(space, key) ?? ctx.db.getSpaceConfig("@global", key) ?? `${given}`;
+  },
   hasCallerPermission: (space: string, id: string, name: string) =>
     space === "main" && id === caller && permissions.includes(name),
   db: {

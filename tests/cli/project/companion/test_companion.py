@@ -171,6 +171,7 @@ def test_the_companion_and_a_preview_give_the_same_variables(club, host):
         "MAX_DAY_COST_USD": "5",
         "ALERT_SPACE": "committee",
         "MEMBER_NOTES": "caller",
+        "PI_CACHE_RETENTION": "long",
         "PROMPT_ORDER": "cache",
         "RECALL_TOKENS": "500",
         "TRACE_RUNS": "true",
@@ -260,6 +261,13 @@ def test_a_registered_key_makes_the_persona_exclusive(club, host):
     assert handled.env["PERSONA_EXCLUSIVE"] == "false"
     club.configure(*handled.keys, "true")
     assert host().env["PERSONA_EXCLUSIVE"] == "true"
+
+
+def test_the_registered_key_has_a_default_in_the_yaml_file(club, host):
+    club.write("mercury.yaml", "extensions: {agent-entry: {persona_exclusive: true}}")
+    assert host().env["PERSONA_EXCLUSIVE"] == "true"
+    club.configure("agent-entry.persona_exclusive", "false")
+    assert host().env["PERSONA_EXCLUSIVE"] == "false"
 
 
 def test_the_permissions_include_the_extensions_that_the_caller_holds(club, host):

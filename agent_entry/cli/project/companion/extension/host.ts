@@ -25,6 +25,7 @@ export interface Context {
   };
   log: { warn(text: string): void };
   send(message: { to: string; text: string }): Promise<unknown>;
+  getConfig?(spaceId: string, key: string): string | null;
   hasCallerPermission(spaceId: string, callerId: string, name: string): boolean;
   db: {
     listRoles(

@@ -23,10 +23,7 @@ export function containerVariables(run: Run, ctx: Context): Variables {
     SPACE_MEMBERS: () => members(run, ctx),
     HISTORY_SPEAKERS: () => speakers(run, ctx),
     CALLER_PERMISSIONS: () => permissions(run, ctx),
-    PERSONA_EXCLUSIVE: () =>
-      EXCLUSIVE_KEYS.some(
-        (key) => ctx.db.getSpaceConfig(run.spaceId, key)?.trim().toLowerCase() === "true",
-      ),
+    PERSONA_EXCLUSIVE: () => isExclusive(run, ctx),
     HOST_PROMPT_PARTS: () => hostPromptParts(run, ctx),
     CONTAINER_TIMEOUT_MS: () => ctx.config.containerTimeoutMs,
     DEFAULT_TIMEZONE: () => ctx.config.defaultTimezone,
@@ -73,6 +70,13 @@ export function task(run: Run, ctx: Context): string | undefined {
   );
   const row = same.find((one) => one.active) ?? same[0];
   return row && `${row.silent ? "silent " : ""}${row.id} ${row.name ?? ""}`.trim();
+}
+
+/** Only the key that we register has defaults: for all spaces, and in mercury.yaml. */
+function isExclusive(run: Run, ctx: Context): boolean {
+  const stored = EXCLUSIVE_KEYS.map((key) => ctx.db.getSpaceConfig(run.spaceId, key));
+  const resolved = ctx.getConfig?.(run.spaceId, "agent-entry.persona_exclusive");
+  return [...stored, resolved].some((value) => String(value).trim().toLowerCase() === "true");
 }
 
 function members(run: Run, ctx: Context): string {
