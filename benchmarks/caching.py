@@ -11,6 +11,7 @@ import random
 import secrets
 import subprocess
 
+from agent_entry.cli.project.recall import Chat
 from agent_entry.runtime.prompt.skills import BUILT_IN
 from benchmarks.measure import fresh_bot
 from tests.support.bot import AGENT_ENTRY, FIRST
@@ -22,6 +23,9 @@ MEMBERS = [
 CALLERS = [3, 7, 0, 3, 5, 9, 1, 0, 4, 7, 2, 8]
 SWIPE_REPLY = 6
 WINDOW = 10
+EARLIER_TURNS = 100
+# Before each message to the bot. With these, ten turns are the 50 rows that Mercury 0.9.0 sends.
+OVERHEARD = 3
 VOCABULARY = (
     "the club meets at the bridge on Tuesday and runs eight kilometres along the river when it is "
     "dry but takes a lit route in winter so bring water a jacket and your fee for this year"
@@ -52,28 +56,38 @@ def furnish(bot, chance):
 def chat(order):
     """The bot, ready for each message in turn. The window is full from the first, so it slides."""
     chance, rows, speakers = random.Random(1), [], []
+
+    def store(role, content, name=None):
+        at = 1_768_487_400_000 + len(rows) * 60_000
+        row = {"role": role, "content": content, "createdAt": at}
+        rows.append(row | {"id": len(rows) + 1, "name": name})
+        return at
+
     with fresh_bot() as bot:
         furnish(bot, chance)
-        for number, index in enumerate([*range(WINDOW), *CALLERS], -WINDOW):
-            member, said, at = (
-                MEMBERS[index],
-                prose(chance, 15),
-                1_768_487_400_000 + number * 60_000,
-            )
+        earlier = [number % len(MEMBERS) for number in range(EARLIER_TURNS)]
+        for number, index in enumerate([*earlier, *CALLERS], -EARLIER_TURNS):
+            for other in chance.sample(MEMBERS, OVERHEARD):
+                store("ambient", f"{other['name']}: {prose(chance, 10)}")
+            member, said = MEMBERS[index], prose(chance, 15)
             if number >= 0:
-                bot.env |= {"PROMPT_ORDER": order, "HISTORY_SPEAKERS": speakers}
+                bot.env |= {
+                    "PROMPT_ORDER": order,
+                    "HISTORY_SPEAKERS": speakers,
+                    "RECALLED_MESSAGES": Chat.of_rows(rows).search(said, 1000, "", may_search=True),
+                }
                 bot.payload |= {
                     "callerId": member["id"],
                     "authorName": member["name"],
                     "callerRole": member["role"],
                     "prompt": said,
-                    "messages": rows[-2 * WINDOW :],
-                    "anchorMessages": rows[-3:-2] if number == SWIPE_REPLY else [],
+                    "messages": rows[-(2 + OVERHEARD) * WINDOW :],
+                    "anchorMessages": rows[-9:-8] if number == SWIPE_REPLY else [],
                 }
                 yield bot
+            at = store("user", said, member["name"])
             speakers.append({"at": at, "id": member["id"], "name": member["name"]})
-            rows.append({"role": "user", "content": said, "createdAt": at})
-            rows.append({"role": "assistant", "content": prose(chance, 30), "createdAt": at + 1})
+            store("assistant", prose(chance, 30))
 
 
 def common_start(one, other):
@@ -92,6 +106,7 @@ def reused(prompts):
 
 def on_the_wire(order):
     sent = [bot.run(MODEL_CHAIN=[FIRST]).requests[0] for bot in chat(order)]
+    assert all("<recalled_messages>" in request.user for request in sent)
     texts = [request.system + request.user for request in sent]
     whole = [json.dumps(one.body["tools"]) + text for one, text in zip(sent, texts, strict=True)]
     print(f"{order}: {reused(whole)}; without the tool schemas, {reused(texts)}", flush=True)

@@ -198,6 +198,7 @@ class Chat:
         names = json.dumps({member: _first_name(name) for member, name in self.names.items()})
         with closing(sqlite3.connect(":memory:")) as index:
             self._fill(index, given)
+            index.executescript(_SQL["open"])
             index.execute(_SQL["ask"], {"folded": _fold(message)})
             found = index.execute(_SQL["rank"], given | {"message": message, "names": names})
             ranked = json.dumps([{"id": number, "word": word} for number, word in found])

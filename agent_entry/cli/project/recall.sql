@@ -76,14 +76,18 @@ ORDER BY rank;
 -- A message's place counts from the start of the chat, so its neighbours are one above and below.
 -- The index has the words of a message, but not its text.
 -- name: create
-CREATE TABLE IF NOT EXISTS messages (
+CREATE TABLE messages (
     place INTEGER PRIMARY KEY, id INTEGER UNIQUE, at INTEGER, speaker TEXT, size INTEGER
 );
-CREATE INDEX IF NOT EXISTS messages_by_time ON messages (at);
-CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(
+CREATE INDEX messages_by_time ON messages (at);
+CREATE VIRTUAL TABLE words USING fts5(
     text, content = '', detail = none, columnsize = 0, prefix = '3 4',
     tokenize = "porter unicode61 categories 'L* N* M*'"
 );
+-- FTS5 merges a fixed number of pages at a time, so small pages make its pauses short.
+INSERT INTO words (words, rank) VALUES ('pgsz', 1000);
+
+-- name: open
 CREATE VIRTUAL TABLE temp.question USING fts5(text, tokenize = "unicode61 categories 'L* N* M*'");
 CREATE VIRTUAL TABLE temp.question_words USING fts5vocab(question, row);
 

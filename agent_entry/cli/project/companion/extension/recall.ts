@@ -56,11 +56,12 @@ async function search(run: Run, ctx: Context): Promise<string | undefined> {
     const limits = visible(); // Someone may have cleared the chat meanwhile.
     if (!limits) return;
     const members = new Map(ctx.db.listRoles(space).map((m) => [m.platformUserId, m.displayName]));
+    const firstNames = Object.fromEntries([...members].map(([id, name]) => [id, firstName(name)]));
     const given = { ...limits, space, tokens: tokens(), forgotten: forgotten(ctx) };
     const ranked = await withIndex(ctx, host, space, (index) => {
-      const names = JSON.stringify(Object.fromEntries([...members].map(([id, name]) => [id, firstName(name)])));
+      index.run(SQL.open);
       index.query(SQL.ask).run({ folded: fold(message) });
-      return index.query(SQL.rank).all({ ...given, message, names });
+      return index.query(SQL.rank).all({ ...given, message, names: JSON.stringify(firstNames) });
     });
     const calls = callsOf(ctx, space);
     const rows = host.query(SQL.quote).all({ ...given, ranked: JSON.stringify(ranked) });
@@ -120,7 +121,12 @@ async function withHost<T>(ctx: Context, work: (host: Database) => T): Promise<A
 }
 
 /** An index that fails is removed, so a damaged one costs one message its layer. */
-async function withIndex<T>(ctx: Context, host: Database, space: string, work: (index: Database) => T): Promise<Awaited<T>> {
+async function withIndex<T>(
+  ctx: Context,
+  host: Database,
+  space: string,
+  work: (index: Database) => T,
+): Promise<Awaited<T>> {
   const path = indexPath(ctx, space);
   // Another release's index, or one with messages that have since been forgotten, has another mark.
   const mark = Bun.hash.crc32(JSON.stringify([RECALL, forgotten(ctx)])) | 0;
@@ -133,9 +139,8 @@ async function withIndex<T>(ctx: Context, host: Database, space: string, work: (
       index.close();
       rmSync(path);
       index = open(path);
-      index.run(`PRAGMA user_version = ${mark}`);
+      index.run(`${SQL.create} PRAGMA user_version = ${mark}`);
     }
-    index.run(SQL.create);
     return await work(index);
   } catch (error) {
     rmSync(path, { force: true });
