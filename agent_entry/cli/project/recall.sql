@@ -119,46 +119,50 @@ terms AS MATERIALIZED (
     UNION
     SELECT substr(word, 1, 4), '"' || substr(word, 1, 4) || '"*' FROM asked WHERE length(word) >= 4
 ),
--- Of a common word, only the newest uses are read.
-quota AS MATERIALIZED (SELECT 10000 / count(*) AS most FROM terms),
-found AS MATERIALIZED (
-    SELECT word, (
-        SELECT json_group_array(rowid) FROM (
+-- How many messages lie between two uses of a term, judged by its last 100 uses.
+sampled AS MATERIALIZED (
+    SELECT word, query, (
+        SELECT (last + 2 - iif(count(*) < 100, first, min(rowid))) / (nullif(count(*), 0) + 0.5)
+        FROM (
             SELECT rowid FROM words WHERE words MATCH query AND rowid >= first
-            ORDER BY rowid DESC LIMIT (SELECT most FROM quota)
+            ORDER BY rowid DESC LIMIT 100
         )
-    ) AS places
+    ) AS gap
     FROM terms, visible
     WHERE first IS NOT NULL
 ),
-counted AS MATERIALIZED (
-    SELECT word, places, json_array_length(places) AS uses, last + 1 - iif(
-        json_array_length(places) < most, first, json_extract(places, '$[#-1]')
-    ) AS among
-    FROM found, visible, quota
-),
 weighed AS MATERIALIZED (
-    SELECT word, places, CAST(1000 * ln((among + 1) / (uses + 0.5)) AS INTEGER) AS rarity
-    FROM counted
+    SELECT word, query, gap, CAST(1000 * ln(gap) AS INTEGER) AS rarity
+    FROM sampled
     -- A few words that ask nothing, such as "thank you", need one that is rare in this chat.
-    WHERE length(:message) >= 20 OR :message GLOB '*[?؟？]*'
-        OR EXISTS (SELECT 1 FROM counted WHERE uses BETWEEN 1 AND max(3, among / 100))
+    WHERE gap AND (length(:message) >= 20 OR :message GLOB '*[?؟？]*' OR EXISTS (
+        SELECT 1 FROM sampled, visible WHERE gap > min(100, (last + 2 - first) / 4.0)
+    ))
+    -- Without a limit, SQLite drops the order of a subquery.
+    ORDER BY gap DESC, query LIMIT 120
 ),
+-- The rarest terms are read first, and the common ones only if there is room.
+uses AS MATERIALIZED (
+    SELECT words.rowid AS place, rarity, word
+    FROM visible CROSS JOIN weighed CROSS JOIN words
+    WHERE words MATCH query AND words.rowid >= max(first, last - CAST(10000 * gap AS INTEGER))
+    LIMIT 10000
+),
+-- In SQLite, `word` comes from the row that has the maximum.
 matches AS MATERIALIZED (
-    SELECT value AS place, sum(rarity) AS total, max(printf('%06d%s', rarity, word)) AS best
-    FROM weighed, json_each(places)
-    GROUP BY value ORDER BY total DESC, place DESC LIMIT 400
+    SELECT place, sum(rarity) AS total, max(rarity), word
+    FROM uses GROUP BY place ORDER BY total DESC, place DESC LIMIT 400
 ),
 -- The square puts one good match above many poor ones. A long message matches more by chance.
 seeds AS MATERIALIZED (
-    SELECT place, at, best, CAST(total * total / sqrt(size + 50) AS INTEGER) AS score
+    SELECT place, at, word, CAST(total * total / sqrt(size + 50) AS INTEGER) AS score
     FROM matches CROSS JOIN messages USING (place)
     ORDER BY score DESC, place DESC LIMIT 150
 ),
 -- An answer seldom repeats the words of its question. So a match gives a share, in percent, to the
 -- next message, and a smaller one to the rest of its conversation, which others may interrupt.
 shared AS MATERIALIZED (
-    SELECT near.id, near.speaker, max(iif(near.place = seeds.place, best, '')) AS best, sum(
+    SELECT near.id, near.speaker, max(iif(near.place = seeds.place, word, '')) AS word, sum(
         score * CASE near.place - seeds.place
             WHEN 0 THEN 100 WHEN 1 THEN 50 WHEN -1 THEN 25 WHEN 2 THEN 25 WHEN -2 THEN 25 ELSE 15
         END
@@ -175,7 +179,7 @@ named AS MATERIALIZED (
     WHERE ' ' || :message || ' ' GLOB '*[^a-z]'
         || ifnull((SELECT value FROM json_each(:names) WHERE key = speaker), speaker) || '[^a-z]*'
 )
-SELECT id, substr(best, 7) AS word
+SELECT id, word
 FROM shared
 ORDER BY score * iif(speaker IN named, 4, 1) DESC, id DESC
 LIMIT 50 + :tokens / 10;
