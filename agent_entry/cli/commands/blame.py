@@ -316,8 +316,8 @@ def _test_command(
     if not (blame.causes and arguments.says):
         return ""
     words = ["agent-entry", "replay", arguments.trace or recording.name, *setup.project_flags]
-    if "history" in blame.search.suspects:
-        # A case that kept the wrong answer in its history could never pass.
-        words += ["--without", "history"]
+    # A case that kept the wrong answer in its chat could never pass.
+    for layer in ("history", "recall"):
+        words += ["--without", layer] if layer in blame.search.suspects else []
     file = (arguments.project or Path()) / DEFAULT_FILE
     return shlex.join([*words, "--save-test", str(file), f"--reject={arguments.says}"])

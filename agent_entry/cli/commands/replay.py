@@ -3,7 +3,7 @@
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
-from itertools import zip_longest
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +36,8 @@ EXAMPLE = "agent-entry replay --save-test behaviour.yaml --expect 19:00 --reject
 
 _TITLE_CHARS = 80
 _MOST_CHANGES = 20
+# The layers that a saved case can do without, as they come from the trace.
+_OF_THE_CHAT = ("history", "recall")
 _CHAT_TEXT = "holds chat text and the output of commands. Read it before you commit or share it."
 
 
@@ -157,10 +159,10 @@ def _check(arguments: Namespace) -> None:
             raise UsageError("--expect and --reject describe a test. Add --save-test FILE.")
     elif not texts or not all(map(str.strip, texts)):
         raise UsageError("A test must be able to fail. Give --expect TEXT, --reject TEXT or both.")
-    elif arguments.as_recorded or set(arguments.without) - {"history"}:
+    elif arguments.as_recorded or set(arguments.without) - {*_OF_THE_CHAT}:
         raise UsageError(
             "A test always uses the project's current layers. "
-            "Leave out --as-recorded, and any --without but history."
+            "Leave out --as-recorded, and any --without but history and recall."
         )
 
 
@@ -168,7 +170,9 @@ def _save(
     recording: Recording, arguments: Namespace, flags: list[str], environ: Mapping[str, str]
 ) -> int:
     situation, file = recording.situation, arguments.save_test
-    if arguments.without:
+    if "recall" in arguments.without:
+        situation = situation.model_copy(update={"recalled": []})
+    if "history" in arguments.without:
         overheard = [row for row in situation.history or () if row.role == "ambient"]
         situation = situation.model_copy(update={"history": overheard})
     variables = situation.model_dump(mode="json", exclude_defaults=True)
@@ -180,12 +184,13 @@ def _save(
     }
     line = append_case(file, case)
     warn(f"{file} {_CHAT_TEXT}")
-    for rejected in arguments.reject:
-        if any(contains(row.content, rejected, any_case=True) for row in situation.history or ()):
+    saved = zip(_OF_THE_CHAT, (situation.history or [], situation.recalled), strict=True)
+    for (layer, rows), rejected in product(saved, arguments.reject):
+        if any(contains(row.content, rejected, any_case=True) for row in rows):
             advice = "Remove it from the case" + (
-                "." if arguments.without else ", or save the case with --without history."
+                "." if layer in arguments.without else f", or save the case with --without {layer}."
             )
-            warn(f"The saved history holds '{rejected}', which the bot may repeat. {advice}")
+            warn(f"The saved {layer} holds '{rejected}', which the bot may repeat. {advice}")
     report = SavedReport(
         trace=recording.name,
         saved=SavedCase(str(file), line, case),

@@ -13,7 +13,7 @@ from agent_entry.runtime.settings import Settings
 from agent_entry.runtime.text import lazy_regex, parse_json
 
 _TAG = "recalled_messages"
-_SOURCE = "the chat's older messages (RECALL_TOKENS)"
+_SOURCE = "the chat's older messages (agent-entry memory forget keeps one out)"
 _NAME_CHARS = 60
 # A shorter text, such as "Yes" or "50", may be inside another by chance, or mean something new.
 _DISTINCT_CHARS = 30

@@ -71,5 +71,8 @@ def test_a_replay_and_its_saved_case_get_what_the_run_recalled(author, bot, chat
     author.run("replay", "--save-test", "t.yaml", "--expect", "Fine")
     author.run("test", "t.yaml", "--repeat", 1, script=lambda _: Step("Fine."))
     assert f"{layer}</recalled_messages>" in author.requests[0].user
+    save = "replay", "--reject", "0815", "--save-test", "u.yaml"
+    assert "--without recall" in " ".join(author.run(*save).stderr.split())
+    assert "recalled" not in author.json(*save, "--without", "recall")["saved"]["case"]["vars"]
     author.run("replay", "--as", "example:cleo")
     assert "<recalled_messages>" not in author.requests[0].user
