@@ -219,7 +219,8 @@ def _undo(arguments: Namespace, project: Project, environ: Mapping[str, str]) ->
             "Undo them one by one, the newest first."
         )
     with memory_log.changing(project, named[0].space) as history:
-        memory_log.undo(history, [entry.change for entry in named])
+        written = memory_log.undo(history, [entry.change for entry in named])
+    named = [entry for entry in named if entry.change.path in written]
     report = UndoReport(undone=named[0]) if arguments.run is None else UndoRunReport(undone=named)
     print_report(report, arguments, environ)
     return 0

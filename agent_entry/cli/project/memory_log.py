@@ -211,9 +211,21 @@ def replace_text(
     files.write(literal, path, data, mode=mode | 0o111 if executable else mode)
 
 
-def undo(history: History, changes: list[Change]) -> None:
-    """Undo changes to different files: all of them, or none."""
-    _write(history, {change.path: (_without(history, change), change.mode) for change in changes})
+def undo(history: History, changes: list[Change]) -> set[str]:
+    """Undo changes to different files, and return the paths written. A conflict stops them all."""
+    texts = {}
+    for change in changes:
+        try:
+            texts[change.path] = _without(history, change), change.mode
+        except _AlreadyUndone:
+            if not texts and change == changes[-1]:
+                raise
+    _write(history, texts)
+    return set(texts)
+
+
+class _AlreadyUndone(EntryError):
+    pass
 
 
 def _write(
@@ -258,11 +270,14 @@ def _without(history: History, change: Change) -> bytes | None:
     if after is None or isinstance(current, str):
         raise EntryError(f"{refusal} was too large to keep, or could not be read. {by_hand}")
     if current == (None if change.before is None else before):
-        raise EntryError(f"{refusal} is already as it was before {change.version}.")
-    if current != (None if change.after is None else after):
+        raise _AlreadyUndone(f"{refusal} is already as it was before {change.version}.")
+    if current != (None if change.after is None else after) and (current or change.after):
         try:
-            if current is None or change.after is None:
-                raise Conflict("it was deleted" if current is None else "it was created again")
+            if current is None:
+                raise Conflict("it was deleted")
+            # Two lists of facts can be joined, but not two scripts.
+            if change.after is None and not change.path.lower().endswith((".md", ".txt")):
+                raise Conflict("it was created again")
             before = reverted(before, after, current)
         except Conflict as conflict:
             raise EntryError(f"{refusal} has changed since, and {conflict}. {by_hand}") from None

@@ -70,6 +70,8 @@ class _Text:
         self.headings = headings(self.lines)
         self.keys = list(zip(self.headings, self.lines, strict=True))
         self.counts = Counter(self.lines)
+        # The number of lines in the title, which is no line's heading.
+        self.title = sum(_level(line) == 1 for line in self.lines[:1])
 
 
 class _Merge:
@@ -98,8 +100,11 @@ class _Merge:
             for index in removed:
                 lacking[old.keys[index]] -= 1
                 wanted += [index] if lacking[old.keys[index]] >= 0 else []
-            if wanted:
-                restored.setdefault(self._slot(added, old.lines[wanted[0]]), []).extend(wanted)
+            # Lines added here since continue the section above, so restored headings follow them.
+            slots = self._slots(added, old.lines[wanted[0]]) if wanted else []
+            for index in wanted:
+                slots = slots[-1:] if is_heading(old.lines[index]) and index >= old.title else slots
+                restored.setdefault(slots[0], []).append(index)
         result: list[tuple[_Text, int]] = []
         for index in range(len(now.lines) + 1):
             result += [(old, one) for one in restored.get(index, ())]
@@ -126,12 +131,12 @@ class _Merge:
             raise Conflict(f"the line {_quoted(line)} was edited or removed")
         raise Conflict(f"the line {_quoted(line)} stands in it more than once")
 
-    def _slot(self, added: range, first: str) -> int:
-        """Return the current line before which to restore the lines that `added` replaced."""
+    def _slots(self, added: range, first: str) -> list[int]:
+        """Return the current lines before which those that `added` replaced may be restored."""
         place, known, lines = self._place, self._known, self.now.lines
         for index in added:
             if self.new.lines[index].strip():
-                return place[index]
+                return [place[index]]
         left, right = bisect_left(known, added.start), bisect_left(known, added.stop)
         above = known[left - 1] if left else -1
         below = known[right] if right < len(known) else len(self.new.lines)
@@ -141,14 +146,15 @@ class _Merge:
         ]
         if start > stop or any(lines[index].strip() for index in between):
             raise Conflict(f"the lines around {_quoted(first)} have moved, so its place is unknown")
-        # What was added here since continues the section above, so a restored heading follows it.
+        if not start and first != self.old.lines[0]:
+            start = min(self.now.title, stop)
         slots = {start: above == added.start - 1, stop: below == added.stop}
         certain = [slot for slot, is_beside in slots.items() if is_beside]
         if not certain and "".join(lines[start:stop]).strip():
             raise Conflict(
                 f"the lines around {_quoted(first)} were edited, so its place is unknown"
             )
-        return (certain or [start])[-1 if is_heading(first) else 0]
+        return certain or [start]
 
     def _check_headings(self, result: list[tuple[_Text, int]]) -> None:
         # The change itself may have put a line that is still there under another heading.

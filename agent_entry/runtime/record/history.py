@@ -125,6 +125,10 @@ class History:
     def is_tampered(self) -> bool:
         return any(self.store.stamp(name) != stamp for name, stamp in self._stamps.items())
 
+    @property
+    def _is_stored(self) -> bool:
+        return self._database is None or self.store.read(DATABASE) == self._database
+
     def hold(self) -> bytes:
         """Return the database. A run reads it before its first tool, to outlive what that does."""
         if self._database is None:
@@ -215,7 +219,9 @@ class History:
             self._database = self.contents.to_database()
             oldest = min((change.at for change in self.contents.changes), default=Seal().oldest)
             seal = seal._replace(sha256=digest(self._database), oldest=oldest)
-        if self._is_dirty or self.store.stamp(DATABASE) != self._stamps[DATABASE]:
+        is_touched = self.store.stamp(DATABASE) != self._stamps[DATABASE]
+        # Timestamps are coarse, so the last save goes by the bytes.
+        if self._is_dirty or is_touched or not (running or self._is_stored):
             self.store.write(DATABASE, self.hold())
             self._stamps[DATABASE] = self.store.stamp(DATABASE)
         self.seal = seal._replace(

@@ -128,6 +128,9 @@ def test_chat_text_stays_text_and_fits(club):
         (None, "bad\n", "bad\n", None),
         (None, "bad\n", "bad\nc\n", "c\n"),
         ("a\n", None, None, "a\n"),
+        ("a", None, "", "a"),
+        ("# Club\na\n## Ann\nb\n", None, "c\n", "# Club\na\nc\n## Ann\nb\n"),
+        ("# Club\na\n", None, "# Club\nc\n", "# Club\na\nc\n"),
     ],
 )
 def test_undo_takes_back_one_change_and_keeps_later_ones(club, before, after, later, undone):
@@ -147,11 +150,10 @@ def test_undo_takes_back_one_change_and_keeps_later_ones(club, before, after, la
     [
         ("a\nbad\n", "a\nbad, and more\n", "the line “bad” was edited or removed"),
         ("a\nbad\n", None, "it was deleted"),
-        (None, "new\n", "it was created again"),
         ("a\nbad\n", "a\nbad\nc\n".encode("utf-16"), "not UTF-8"),
         ("a\nbad\n", "a\nbad\n" + "c" * 2**20, "too large to keep"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_a_conflict_changes_nothing_and_says_why(club, after, later, why):
     edit(club, "a\n")
@@ -170,6 +172,22 @@ def test_a_deleted_line_never_returns_under_another_heading(club):
     edit(club, "## Ben\n- tea\n\n## Ann\n- tea\n")
     club.command("memory", "undo", version, code=0)
     assert memory(club) == "## Ben\n- tea\n\n## Ann\n- tea\n- nut allergy\n"
+
+
+def test_a_wipe_is_undone_beside_a_later_line_but_two_scripts_are_not_joined(club, run):
+    script = club.write(f"{MAIN}/.pi/skills/weekly-plan/plan.py", "print(1)\n")
+    before = watched(club.root / MAIN)
+    with run("example:ada", is_admin=True) as ada:
+        ada.tool("find . -mindepth 1 -delete")
+    club.write(f"{MAIN}/AGENTS.md", "")  # As the host does.
+    with run("example:ben") as ben:
+        ben.tool("echo '- Bring a lamp.' >>MEMORY.md")
+    club.write(script, "print(2)\n")
+    assert "created again" in club.command("memory", "undo", "--run", ada.name, code=1).stderr
+    club.write(script, "print(1)\n")
+    club.command("memory", "undo", "--run", ada.name, code=0)
+    before["MEMORY.md"] += b"- Bring a lamp.\n"
+    assert watched(club.root / MAIN) == before
 
 
 def test_undo_replaces_a_planted_link_and_writes_through_none(club, run):
