@@ -154,16 +154,6 @@ def origins(log: list[Entry], path: str, matches: Callable[[str], bool]) -> list
     return found
 
 
-def writers(folder: Folder, space: str) -> dict[str, str]:
-    """Return who wrote each of memory's, knowledge's and the rules' files, where that is known.
-
-    It is "run" once the bot has changed the file, and "command" while the file is as `write_files`
-    left it. Any other file was written by hand, by the host, or before the history began.
-    """
-    known = open_history(folder, space).contents.files
-    return {path: file.writer for path, file in known.items() if file.writer}
-
-
 def write_files(
     folder: Folder, space: str, texts: Mapping[str, bytes | None], executable: Collection[str] = ()
 ) -> None:
@@ -271,17 +261,22 @@ def _without(history: History, change: Change) -> bytes | None:
         raise EntryError(f"{refusal} was too large to keep, or could not be read. {by_hand}")
     if current == (None if change.before is None else before):
         raise _AlreadyUndone(f"{refusal} is already as it was before {change.version}.")
-    if current != (None if change.after is None else after) and (current or change.after):
-        try:
-            if current is None:
-                raise Conflict("it was deleted")
-            # Two lists of facts can be joined, but not two scripts.
-            if change.after is None and not change.path.lower().endswith((".md", ".txt")):
-                raise Conflict("it was created again")
-            before = reverted(before, after, current)
-        except Conflict as conflict:
-            raise EntryError(f"{refusal} has changed since, and {conflict}. {by_hand}") from None
-    return None if change.before is None and not before.strip() else before
+    try:
+        text = _merged(change, before, after, current)
+    except Conflict as conflict:
+        raise EntryError(f"{refusal} has changed since, and {conflict}. {by_hand}") from None
+    return None if change.before is None and not text.strip() else text
+
+
+def _merged(change: Change, before: bytes, after: bytes, current: bytes | None) -> bytes:
+    if current == after or (current is None and change.after is None):
+        return before
+    if current is None:
+        raise Conflict("it was deleted")
+    # Two lists of facts can be joined, but not two scripts.
+    if change.after is None and not change.path.lower().endswith((".md", ".txt")):
+        raise Conflict("it was created again")
+    return reverted(before, after, current)
 
 
 def _became_a_link(history: History, change: Change) -> bool:

@@ -316,14 +316,20 @@ def test_50_runs_of_random_commands_and_kills_are_all_logged_and_undone(
         assert watched(root) == before
 
 
-def test_a_history_of_version_1_keeps_its_ids_and_undoes(club, monkeypatch):
-    """2c98870 wrote this workspace, and then printed log.json."""
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_history_keeps_its_ids_and_undoes(club, monkeypatch, version):
+    """2c98870 wrote version 1's workspace and log.json. Version 2 is that, migrated."""
     monkeypatch.setattr(limits, "MOST_DAYS", 10**5)
     root, fixture = club.root / MAIN, FIXTURES / "history-v1"
     shutil.rmtree(root / "knowledge")
     shutil.copytree(fixture / "workspace", root, dirs_exist_ok=True)
     (root / "history").rename(root / FOLDER)
-    club.write(root / "knowledge/routes.md", "Version 1 did not watch this.")
+    if version == 2:
+        shutil.rmtree(root)
+        shutil.copytree(fixture / "workspace", root, ignore=shutil.ignore_patterns("history"))
+        shutil.copytree(FIXTURES / "history-v2", root / FOLDER)
+    else:
+        club.write(root / "knowledge/routes.md", "Version 1 did not watch this.")
     then = [
         one | {"task": None, "refused": False}
         for one in json.loads((fixture / "log.json").read_text())
@@ -380,7 +386,9 @@ def test_a_command_writes_files_into_the_history_and_can_ask_who_wrote_one(club)
     assert {one["path"] for one in log(club)[:3]} == set(texts)
     assert len(opened(project.workspace("new")).contents.changes) == 1
     club.write(root / "MEMORY.md", "By hand.")
-    writers = memory_log.writers(project, "main")
+    writers = {
+        path: file.writer for path, file in opened(root).contents.files.items() if file.writer
+    }
     assert writers == {"knowledge/patients.md": "run", "AGENTS.md": "command"}
     club.command("memory", "undo", log(club, "--grep", "More.")[0]["version"], code=0)
     assert not (root / ".pi/skills/a/reference.md").exists()
