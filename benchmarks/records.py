@@ -9,6 +9,8 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.pi.events import measured
+from agent_entry.runtime.record.run_record import RunRecord
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import AGENT_ENTRY, FIXTURES, bash
 from tests.support.companion_host import RUNS, CompanionHost
@@ -21,6 +23,19 @@ def one_run(bot, *, recorded):
     if recorded:  # As the companion does.
         (bot.io / "record.jsonl").touch()
     return timed(lambda: bot.run(bash("echo hello"), Step("Fine.")).reply)
+
+
+def writer_ms(folder, runs=1000):
+    """The CPU time of writing such a run's record, which is too small for the pairs to show."""
+    line = {"leg": "a/b", "subagent": None, "usage": measured(None) | {"inputTokens": 1}}
+    started = time.process_time()
+    for _ in range(runs):
+        (folder / "record.jsonl").touch()
+        record = RunRecord(folder)
+        record.add("start", chain=["a/b"])
+        for event in ("attempt", "response", "response", "result"):
+            record.add(event, **line)
+    return (time.process_time() - started) * 1000 / runs
 
 
 def fill(club):
@@ -51,6 +66,7 @@ if __name__ == "__main__":
             pairs, recorded=partial(run, recorded=True), plain=partial(run, recorded=False)
         )
         print_ratio(times, "recorded", "plain")
+        print(f"Writing the record: {writer_ms(bot.io):.2f} ms of CPU time")
         fill(club := Club(bot.root / "club"))
         host, started = CompanionHost(club, bot.env["PI_BIN"]), time.perf_counter()
         host.start().stop()

@@ -20,7 +20,7 @@ _EVENTS = ("start", "attempt", "response", "notice", "result")
 
 
 class RunRecord:
-    """An I/O error costs only the record, which the companion then reports as incomplete."""
+    """An error here must never fail the run. The companion then reports the run as unfinished."""
 
     def __init__(self, io_dir: Path | None) -> None:
         self._path = io_dir and io_dir / FILE
@@ -32,7 +32,7 @@ class RunRecord:
         if event not in _EVENTS:
             return
         self._lines.append({"event": event} | {n: fields[n] for n in _FIELDS if n in fields})
-        with suppress(OSError):
+        with suppress(Exception):
             # The companion may be late, so each line looks for the file again.
             if self._descriptor is None and self._path:
                 self._open(self._path)

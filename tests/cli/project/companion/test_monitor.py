@@ -279,7 +279,10 @@ def test_a_bad_key_or_spent_credit_is_told_at_once_and_once(host, told):
 
 
 def test_a_fallback_counts_while_the_first_model_is_passed_over_until_that_is_replaced(club, host):
-    host.start(MODEL_CHAIN=CHAIN).run(fell_back("outage", 503))
+    host.start(MODEL_CHAIN=CHAIN)
+    for _ in range(3):  # A command has claimed that the first model is down.
+        host.run(answered(by=FALLBACK))
+    host.run(fell_back("outage", 503))
     host.run(answered(by=FALLBACK))
     # A space that has chosen the fallback for itself neither adds to that nor ends it.
     host.run(answered(by=FALLBACK, chain=[FALLBACK]), "committee")

@@ -133,7 +133,9 @@ function addToModels(health: Health, record: RunRecord, last: number): void {
   for (const tried of record.tried.filter((one) => one.failure)) {
     Object.assign(streak(tried.leg), tried).count += 1;
   }
-  if (record.ok && chain.length && record.leg !== chain[0]) {
+  // A run may pass over the first model without trying it, as a file in the workspace says. Any
+  // command can write that file, so it counts only while the model's last attempt has failed.
+  if (record.ok && record.leg !== chain[0] && models[`model ${chain[0]}`]) {
     Object.assign(streak(chain[0]), { fallback: record.leg }).covered += 1;
   }
   // A space that has chosen a model has a chain of one, which says nothing of the other spaces'.
@@ -257,7 +259,7 @@ function spacesOf(some: { space: string }[]): string {
 }
 
 export function explained(start: string, why: Tried & { last: number }, withModel: boolean) {
-  const [cause, fix] = FAILURES[why.failure ?? "outage"];
+  const [cause, fix] = FAILURES[why.failure!];
   const details = [withModel && named(why.leg, ""), why.status && `HTTP ${why.status}`];
   const detail = details.filter(Boolean).join(", ");
   return { cause: `${start}: ${cause}${detail && ` (${detail})`}.`, fix, last: why.last };
