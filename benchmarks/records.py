@@ -1,6 +1,7 @@
 """What the record adds to a run, and how long `status` takes over 100,000 runs."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -52,9 +53,16 @@ def fill(club):
         club.write(f".mercury/spaces/dm-{number}/AGENTS.md", "")
 
 
-def command(club, *words):
-    run = partial(subprocess.run, [AGENT_ENTRY, *words], cwd=club.root, capture_output=True)
-    return timed(partial(run, check=True))
+def print_times(club, command, repeats):
+    def once():
+        before = os.times()
+        words = [AGENT_ENTRY, *command.split()]
+        subprocess.run(words, cwd=club.root, capture_output=True, check=True)
+        *_, user, system, elapsed = (b - a for a, b in zip(before, os.times(), strict=True))
+        return elapsed, user + system
+
+    elapsed, cpu = map(statistics.median, zip(*(once() for _ in range(repeats)), strict=True))
+    print(f"{command}: {elapsed:.2f} s, with {cpu:.2f} s of CPU time")
 
 
 if __name__ == "__main__":
@@ -72,5 +80,5 @@ if __name__ == "__main__":
         host.start().stop()
         print(f"The companion rebuilt its summary in {time.perf_counter() - started:.2f} s")
         assert sum(row["week"]["runs"] for row in host.status(0)["spaces"]) == RECORDS
-        print(f"status: {statistics.median(command(club, 'status') for _ in range(5)):.2f} s")
-        print(f"traces stats: {command(club, 'traces', 'stats'):.1f} s")
+        print_times(club, "status", 5)
+        print_times(club, "traces stats", 1)

@@ -139,10 +139,8 @@ def build_spec(
     role = given.role or space.role(given.caller or "", project.admins)
     permissions, permissions_source = space.permissions(role, project.profile)
     chain, of_models = ([model], []) if model else environment.models_of(project, space)
-    absent = only_by_companion(project)
-    passed = {
-        n: text for n, text in environment.passed_settings(project).items() if n not in absent
-    }
+    absent, configured = only_by_companion(project), environment.passed_settings(project)
+    passed = {name: text for name, text in configured.items() if name not in absent}
     settings = project.settings(*passed)
     zone, _ = local_zone(settings)
     now = in_zone(given.now or datetime.now(UTC), zone)
