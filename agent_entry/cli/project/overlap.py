@@ -31,10 +31,10 @@ _MOST_SHOWN = 20
 _SHOWN_CHARS = 200
 
 # Fenced code, headings, and our tags around a file.
-_NOT_PROSE = re.compile(r"^ *(```|~~~)(?s:.*?)(?:^ *\1|\Z)|^#+ .*|^<.*>$", re.MULTILINE)
+_NOT_PROSE = re.compile(r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^#+ .*|^<.*>$", re.MULTILINE)
 # A line break that only wraps a sentence.
-_WRAP = re.compile(r"(?<=[^\n])\n[ \t]*+(?=[a-z]|\d++[^.)])")
-_BULLET = re.compile(r"^[ \t>]*+(?:[-*+•]|\d++[.)])[ \t]", re.MULTILINE)
+_WRAP = re.compile(r"(?<=[^\n])\n(?=[a-z]|\d++[^.)])")
+_BULLET = re.compile(r"^[ >]*+(?:[-*+•]|\d++[.)]) ", re.MULTILINE)
 _END = re.compile(r"\n|(?<=[.!?؟।])\s|(?<=[。！？])")
 
 
@@ -96,7 +96,8 @@ def _rules(project: Project, space: str) -> Iterator[_Rule]:
 
 @lru_cache(maxsize=16)  # The global texts are met in every space.
 def _sentences(text: str) -> list[_Sentence]:
-    prose = _BULLET.sub("", _WRAP.sub(" ", _NOT_PROSE.sub("", text)))
+    lines = "\n".join(" ".join(line.split()) for line in text.splitlines())
+    prose = _BULLET.sub("", _WRAP.sub(" ", _NOT_PROSE.sub("", lines)))
     return [
         _Sentence(piece.strip(), found, distinct, sum(map(len, distinct)))
         for piece in _END.split(prose)
