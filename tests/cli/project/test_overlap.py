@@ -18,7 +18,9 @@ def overlaps(club):
 
 def test_both_sentences_are_shown_with_their_places_and_the_check_passes(club):
     assert overlaps(club) == []
-    club.write(f"{GLOBAL}/AGENTS.md", "# Money\n\nBe kind. The\xa0dues are \r\n  30 euros. Pay in May.")
+    club.write(
+        f"{GLOBAL}/AGENTS.md", "# Money\n\nBe kind. The\xa0dues are \r\n  30 euros. Pay in May."
+    )
     club.sql("INSERT INTO space_preferences VALUES ('main', 'dues', 'The dues are 50 euros')")
     (found,) = overlaps(club)
     assert (found["file"], found["spaces"]) == (f"{GLOBAL}/AGENTS.md", ["main"])
