@@ -200,6 +200,7 @@ def test_what_members_wrote_is_found_in_the_prompt_though_it_is_escaped(author, 
 
 def test_a_prompt_that_no_model_would_get_is_an_error_and_no_pass(author, club):
     club.configure("persona.exclusive", "true")
+    club.configure("system_prompt", "")
     (club.root / MAIN / "AGENTS.md").unlink()
     (one,) = outcomes(author, club, case("Hi", "not-prompt-contains", "zebra"), code=1)["tests"]
     assert (one["status"], "would be refused" in one["samples"][0]["error"]) == ("error", True)
