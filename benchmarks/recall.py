@@ -95,6 +95,9 @@ def print_speed(chats):
     said = (one for chat in chats for one in chat["messages"])
     questions = [question["text"] for chat in chats for question in chat["questions"]]
     with overheard(one_a_minute(islice(cycle(said), LARGE))) as club:
+        club.sql("UPDATE messages SET role = 'user' WHERE id % 10 = 0")
+        calls = [{"at": number, "id": CALLER} for number in range(10_000)]  # The record is full.
+        club.write(".mercury/agent-entry/speakers/main.json", json.dumps({"calls": calls}))
         subprocess.run(
             [ensure_pi(os.environ), "--no-install", Path(__file__).with_suffix(".ts")],
             input=json.dumps({"caller": CALLER, "questions": questions}).encode(),

@@ -18,28 +18,33 @@ function summary(times: number[]): string {
   return `median ${at(0.5)} ms, 95th percentile ${at(0.95)} ms, longest ${at(1)} ms`;
 }
 
-const began = performance.now();
+function processorMs(): number {
+  const { user, system } = process.cpuUsage();
+  return (user + system) / 1000;
+}
+
+const began = processorMs();
 const pauses: number[] = [];
 let last = began;
 const timer = setInterval(() => {
-  pauses.push(performance.now() - last);
-  last = performance.now();
+  pauses.push(processorMs() - last);
+  last = processorMs();
 }, 1);
 await companion.maintainIndexes(ctx);
 clearInterval(timer);
 const megabytes = statSync(".mercury/agent-entry/recall/main.db").size / 1e6;
-console.log(`Indexing: ${((last - began) / 1000).toFixed(1)} s, ${megabytes.toFixed(0)} MB`);
-console.log(`The host's pauses meanwhile: ${summary(pauses)}`);
+const seconds = (last - began) / 1000;
+console.log(`Indexing: ${seconds.toFixed(1)} s of processor time, ${megabytes.toFixed(0)} MB`);
+console.log(`The host's pauses meanwhile, in processor time: ${summary(pauses)}`);
 
 const times: number[] = [];
 const processor: number[] = [];
 let found = 0;
 for (const prompt of questions) {
-  const [started, used] = [performance.now(), process.cpuUsage()];
+  const [started, used] = [performance.now(), processorMs()];
   const env = await companion.recalledMessages({ spaceId: "main", callerId: caller, prompt }, ctx);
-  const { user, system } = process.cpuUsage(used);
   times.push(performance.now() - started);
-  processor.push((user + system) / 1000);
+  processor.push(processorMs() - used);
   found += Number("RECALLED_MESSAGES" in env);
 }
 console.log(`${questions.length} searches, of which ${found} found something: ${summary(times)}`);

@@ -143,26 +143,25 @@ weighed AS MATERIALIZED (
 ),
 -- The rarest terms are read first, and the common ones only if there is room.
 uses AS MATERIALIZED (
-    SELECT words.rowid AS place, rarity, word
+    SELECT words.rowid AS place, rarity
     FROM visible CROSS JOIN weighed CROSS JOIN words
-    WHERE words MATCH query AND words.rowid >= max(first, last - CAST(10000 * gap AS INTEGER))
-    LIMIT 10000
+    WHERE words MATCH query AND words.rowid >= max(first, last - CAST(8000 * gap AS INTEGER))
+    LIMIT 8000
 ),
--- In SQLite, `word` comes from the row that has the maximum.
 matches AS MATERIALIZED (
-    SELECT place, sum(rarity) AS total, max(rarity), word
+    SELECT place, sum(rarity) AS total, max(rarity) AS rarest
     FROM uses GROUP BY place ORDER BY total DESC, place DESC LIMIT 400
 ),
 -- The square puts one good match above many poor ones. A long message matches more by chance.
 seeds AS MATERIALIZED (
-    SELECT place, at, word, CAST(total * total / sqrt(size + 50) AS INTEGER) AS score
+    SELECT place, at, rarest, CAST(total * total / sqrt(size + 50) AS INTEGER) AS score
     FROM matches CROSS JOIN messages USING (place)
     ORDER BY score DESC, place DESC LIMIT 150
 ),
 -- An answer seldom repeats the words of its question. So a match gives a share, in percent, to the
 -- next message, and a smaller one to the rest of its conversation, which others may interrupt.
 shared AS MATERIALIZED (
-    SELECT near.id, near.speaker, max(iif(near.place = seeds.place, word, '')) AS word, sum(
+    SELECT near.id, near.speaker, max(iif(near.place = seeds.place, rarest, -1)) AS rarest, sum(
         score * CASE near.place - seeds.place
             WHEN 0 THEN 100 WHEN 1 THEN 50 WHEN -1 THEN 25 WHEN 2 THEN 25 WHEN -2 THEN 25 ELSE 15
         END
@@ -179,7 +178,7 @@ named AS MATERIALIZED (
     WHERE ' ' || :message || ' ' GLOB '*[^a-z]'
         || ifnull((SELECT value FROM json_each(:names) WHERE key = speaker), speaker) || '[^a-z]*'
 )
-SELECT id, word
+SELECT id, ifnull((SELECT max(word) FROM weighed WHERE rarity = rarest), '') AS word
 FROM shared
 ORDER BY score * iif(speaker IN named, 4, 1) DESC, id DESC
 LIMIT 50 + :tokens / 10;

@@ -34,7 +34,8 @@ export async function recalledMessages(run: Run, ctx: Context): Promise<Variable
 /** Index the spaces that have a history, and remove every other index. This never throws. */
 export async function maintainIndexes(ctx: Context): Promise<void> {
   await orWarn(ctx, "index the chats", async () => {
-    const query = "SELECT space_id FROM space_config WHERE key = 'context.mode' AND value = 'context'";
+    const query =
+      "SELECT space_id FROM space_config WHERE key = 'context.mode' AND value = 'context'";
     const spaces = tokens() ? await withHost(ctx, (host) => host.query(query).values().flat()) : [];
     const wanted = spaces.map((space) => indexPath(ctx, space));
     const folder = resolve(ctx.config.dataDir, RECALL.indexFolder);
@@ -63,9 +64,9 @@ async function search(run: Run, ctx: Context): Promise<string | undefined> {
       index.query(SQL.ask).run({ folded: fold(message) });
       return index.query(SQL.rank).all({ ...given, message, names: JSON.stringify(firstNames) });
     });
-    const calls = callsOf(ctx, space);
+    const caller = callers(ctx, space);
     const rows = host.query(SQL.quote).all({ ...given, ranked: JSON.stringify(ranked) });
-    for (const row of rows) row.name = members.get(caller(calls, row.role, row.createdAt)) ?? null;
+    for (const row of rows) row.name = members.get(caller(row.role, row.createdAt)) ?? null;
     return rows.length ? withinLimit(JSON.stringify(rows)) : undefined;
   });
 }
@@ -82,7 +83,9 @@ async function inTime(work: Promise<boolean>): Promise<boolean> {
 function update(ctx: Context, space: string): Promise<boolean> {
   if (!updates.has(space)) {
     const work = orWarn(ctx, `index the messages of ${space}`, () =>
-      withHost(ctx, (host) => withIndex(ctx, host, space, (index) => fill(ctx, host, index, space))),
+      withHost(ctx, (host) =>
+        withIndex(ctx, host, space, (index) => fill(ctx, host, index, space)),
+      ),
     );
     updates.set(space, work.then(Boolean).finally(() => updates.delete(space)));
   }
@@ -91,12 +94,12 @@ function update(ctx: Context, space: string): Promise<boolean> {
 
 async function fill(ctx: Context, host: Database, index: Database, space: string): Promise<true> {
   const newest = (db: Database) => db.query("SELECT max(id) AS id FROM messages").get().id ?? 0;
-  const calls = callsOf(ctx, space);
+  const caller = callers(ctx, space);
   const given = { space, count: BATCH, forgotten: forgotten(ctx) };
   const add = index.transaction((rows) => {
     for (const row of rows) {
       const overheard = row.role === "ambient";
-      const speaker = overheard ? firstName(row.content) : caller(calls, row.role, row.at);
+      const speaker = overheard ? firstName(row.content) : caller(row.role, row.at);
       index.query(SQL.add_message).run({ ...row, speaker: speaker ?? null });
       index.query(SQL.add_words).run({ folded: fold(row.content) });
     }
@@ -175,7 +178,7 @@ export function forgottenMessages(ctx: Context): Variables {
   return ids.length ? { FORGOTTEN_MESSAGES: JSON.stringify(ids) } : {};
 }
 
-/** The ids that `agent-entry memory forget` stored, as JSON. If they are unknown, nothing is safe. */
+/** The ids that `agent-entry memory forget` stored, as JSON. Throws if they are unknown. */
 function forgotten(ctx: Context): string {
   const path = resolve(ctx.config.dataDir, RECALL.forgottenFile);
   if (!existsSync(path)) return "[]";
@@ -194,9 +197,14 @@ function tokens(): number {
   return given;
 }
 
-function caller(calls: Call[], role: string, at: number): string | undefined {
-  const call = role === "user" ? calls.findLast((one) => one.at <= at) : undefined;
-  return call && at - call.at <= RECALL.callMs ? call.id : undefined;
+/** Tells who wrote a row. The record is read only if a user's row needs it. */
+function callers(ctx: Context, space: string): (role: string, at: number) => string | undefined {
+  let calls: Call[] | undefined;
+  return (role, at) => {
+    if (role !== "user") return;
+    const call = (calls ??= callsOf(ctx, space)).findLast((one) => one.at <= at);
+    return call && at - call.at <= RECALL.callMs ? call.id : undefined;
+  };
 }
 
 function firstName(name: string | null): string | null {
@@ -208,7 +216,7 @@ function fold(text: string): string {
   return FOLDS.reduce((folded, [from, to]) => folded.replace(from, to), plain);
 }
 
-async function orWarn<T>(ctx: Context, what: string, work: () => Promise<T>): Promise<T | undefined> {
+async function orWarn<T>(ctx: Context, what: string, work: () => Promise<T>): Promise<T | void> {
   try {
     return await work();
   } catch (error) {

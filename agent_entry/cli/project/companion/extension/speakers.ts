@@ -1,5 +1,6 @@
 // Who called in a space's runs. The host stores a message without its author.
 
+import { statSync } from "node:fs";
 import { resolve } from "node:path";
 import { PASSED_CALLS, SPEAKERS_FOLDER } from "./constants";
 import { type Context, type Run, attempt } from "./host";
@@ -14,20 +15,35 @@ export interface Call {
   task?: string;
 }
 
-/** Notes this run's caller, and gives the latest before. The host stores the message right after. */
+// Each message needs the record several times, and a full one takes milliseconds to parse.
+const parsed = new Map<string, { stamp: string; calls: Call[] }>();
+
+/** Notes this run's caller, and gives the latest before. The host then stores the message. */
 export function noteCaller(run: Run, ctx: Context, task?: string): Call[] {
   const earlier = callsOf(ctx, run.spaceId);
   const calls = [...earlier, { at: Date.now(), id: run.callerId, task }].slice(-REMEMBERED_RUNS);
-  writeJson(record(ctx, run.spaceId), { version: 1, calls });
+  const path = record(ctx, run.spaceId);
+  writeJson(path, { version: 1, calls });
+  parsed.set(path, { stamp: stamp(path), calls });
   return earlier.slice(-PASSED_CALLS);
 }
 
 export function callsOf(ctx: Context, space: string): Call[] {
   const read = () => {
-    const text = readText(record(ctx, space));
-    return text ? JSON.parse(text).calls.map(({ at, id, task }: Call) => ({ at, id, task })) : [];
+    const path = record(ctx, space);
+    const [known, now] = [parsed.get(path), stamp(path)];
+    if (known && known.stamp === now) return known.calls;
+    const text = readText(path);
+    const calls = text ? JSON.parse(text).calls.map(({ at, id }: Call) => ({ at, id })) : [];
+    parsed.set(path, { stamp: now, calls });
+    return calls;
   };
   return attempt(ctx, "recall the earlier callers", read) ?? [];
+}
+
+function stamp(path: string): string {
+  const status = statSync(path, { throwIfNoEntry: false });
+  return `${status?.ino} ${status?.size} ${status?.mtimeMs}`;
 }
 
 function record(ctx: Context, space: string): string {
