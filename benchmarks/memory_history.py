@@ -27,13 +27,15 @@ WORK = {"no tool": [], "one command": ["true"], "one edit": ["date +%N >MEMORY.m
 
 
 def alone(inputs, commands):
-    """The time in the watcher, without that of the commands."""
+    """Return the watcher's CPU time, without that of the commands."""
+    began = time.process_time()
     memory = inputs.workspace.root / "MEMORY.md"
     with Run(inputs, is_admin=True) as run:
         for command in commands:
             run.tool(
                 lambda edits=command != "true": edits and memory.write_text(os.urandom(8).hex())
             )
+    return time.process_time() - began
 
 
 def whole(bot, commands, env):
@@ -52,14 +54,14 @@ if __name__ == "__main__":
             header = f"---\nstatus: active\nkeywords: [topic{number}]\nsummary: News.\n---\n"
             bot.write(f"knowledge/episodes/{number}.md", header)
         time.sleep(0.1)
-        print(f"Copying the episodes: {timed(partial(alone, inputs, [])) * 1e3:.0f} ms")
+        print(f"Copying the episodes: {alone(inputs, []) * 1e3:.0f} ms")
         on, off = (
             at_start_up(bot.root / str(x), WITHOUT.format(disabled=x, module=Watcher.__module__))
             for x in (0, 1)
         )
         for name, commands in WORK.items():
-            own = statistics.median(timed(partial(alone, inputs, commands)) for _ in range(51))
-            print(f"With {name}, the history alone: {own * 1e3:.1f} ms")
+            own = statistics.median(alone(inputs, commands) for _ in range(51))
+            print(f"With {name}, CPU time in the history: {own * 1e3:.1f} ms")
             run = partial(whole, bot, commands)
             times = rounds(pairs, history=partial(run, on), without=partial(run, off))
             print_ratio(times, "history", "without")

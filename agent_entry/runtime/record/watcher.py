@@ -27,6 +27,9 @@ POLL_SECONDS = 0.05
 # Memory is scanned less often than the rules are, as it may have thousands of files.
 SCAN_SECONDS = 0.25
 
+# A run that still waits for its model by now catches up, so that the companion can copy the result
+# before any tool runs. A quicker run would only scan twice.
+_CATCH_UP_SECONDS = 0.5
 # An operator's command holds the lock for moments. A run does not fail for the want of it.
 _LOCK_SECONDS = 5
 _LONG_BYTES = 300
@@ -61,7 +64,7 @@ class Watcher:
         self._author = as_author(fields) or Author()
         self._guard.begin(inputs, processes, signing_keys(inputs), notice)
         stored = History(inputs.workspace)
-        self._is_due = stored.exists
+        self._is_due, self._scan_at = stored.exists, time.monotonic() + _CATCH_UP_SECONDS
         if self._guard.attempts or stored.is_behind:
             self._catch_up(inputs)
 
@@ -104,8 +107,7 @@ class Watcher:
 
     def check(self) -> None:
         """Catch what commands and jobs do as they go, since the run may be killed at any time."""
-        # While the model thinks, and in time for the companion to copy it before any tool runs.
-        if self._inputs and self._is_due:
+        if self._inputs and self._is_due and time.monotonic() >= self._scan_at:
             self._catch_up(self._inputs)
         was_armed = self._guard.is_armed
         self._guard.check()
@@ -113,6 +115,9 @@ class Watcher:
             is_time = time.monotonic() >= self._scan_at
             if was_armed and (is_time or not self._guard.is_armed):
                 self._scan(history)
+            elif is_time and not history.is_settled:  # Now, to spare the next run a reading.
+                history.look(Author())
+                self._save()
             elif is_time or self._guard.attempts or history.is_tampered:
                 self._save()
 
@@ -122,9 +127,8 @@ class Watcher:
         try:
             self._guard.end()
         finally:
-            if history := self._history:
-                if was_armed or not history.is_settled:
-                    history.look(self._author if was_armed else Author())
+            if self._history and was_armed:
+                self._history.look(self._author)
             elif self._inputs and self._is_due:
                 self._open(self._inputs)
             self._close()
@@ -139,6 +143,7 @@ class Watcher:
     def _open(self, inputs: Inputs) -> None:
         """Take the lock, and record the changes since the last run."""
         give_up, self._is_due = time.monotonic() + _LOCK_SECONDS, False
+        self._scan_at = 0
         self._lock.close()
         self._lock.enter_context(locked(inputs.workspace.root, lambda: time.monotonic() > give_up))
         with self._reported():

@@ -198,6 +198,17 @@ def test_an_edit_while_no_tool_runs_is_not_the_callers(run, root):
     assert [row[1] for row in changes(root)] == [None, "api:bob", None]
 
 
+def test_a_run_that_waits_for_its_model_stores_an_earlier_edit_meanwhile(run, root, monkeypatch):
+    monkeypatch.setattr("agent_entry.runtime.record.watcher._CATCH_UP_SECONDS", 0)
+    once(run, "printf a >MEMORY.md")
+    write(root / "MEMORY.md", "b")
+    with run() as bob:
+        bob.watcher.check()
+        bob.kill()
+    write(root / "MEMORY.md", "c")
+    assert [row[1:] for row in changes(root)[1:]] == [(None, b"a", b"b"), (None, b"b", b"c")]
+
+
 def test_a_run_that_changes_nothing_leaves_the_database_alone(run, root, monkeypatch):
     monkeypatch.setattr(limits, "_SETTLING_SECONDS", -1)
     write(root / "MEMORY.md", "a")
