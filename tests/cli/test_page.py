@@ -253,7 +253,8 @@ def test_the_page_of_a_blame_shows_each_cause_with_counts_text_and_author(show, 
     flags = ["--message", "When do we start?", "--says", "18:30", "--html", "blame.html"]
     with ThreadPoolExecutor() as pool:  # The browser has this thread's event loop.
         shown = pool.submit(author.rehearse, "blame", *flags).result().stdout
-    assert (KEY in shown, KEY in (club.root / "blame.html").read_text()) == (True, False)
+    for report in (shown, (club.root / "blame.html").read_text()):
+        assert (KEY in report, "[redacted]" in report) == (False, True)
     page = show(club.root / "blame.html")
     counts = page.locator(".counts td:last-child").all_inner_texts()
     assert counts == ["5 of 5"] * 3 + ["0 of 5"]
