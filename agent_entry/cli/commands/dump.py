@@ -20,7 +20,7 @@ EXAMPLE = "agent-entry dump --project ~/my-bot --space main ~/my-profile"
 
 _PRIVATE = {
     "history": "also write the chat's recent messages",
-    "memory": "also write the bot's memory, and the knowledge files that it wrote",
+    "memory": "also write the bot's memory, and the knowledge files that it may have written",
     "members": "also write the members' ids, names and roles",
 }
 

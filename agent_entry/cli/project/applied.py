@@ -1,6 +1,6 @@
 """What `apply` remembers about a space from one run to the next. No container sees it."""
 
-import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,6 +10,8 @@ from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.database import Row
 from agent_entry.cli.project.folder import Folder, publish
 from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.record.history import is_memory
+from agent_entry.runtime.record.history_store import digest
 
 _FOLDER = "agent-entry/applied"
 
@@ -26,6 +28,8 @@ class Applied(BaseModel):
     tasks: dict[int, TaskName] = {}
     # The approval keys of what an unfinished run set out to change.
     approving: list[str] = []
+    # The hashes of the knowledge and memory that came from a profile, and so not from the bot.
+    knowledge: list[str] = []
 
     @classmethod
     def read(cls, folder: Folder, space: str) -> Self:
@@ -48,10 +52,14 @@ class Applied(BaseModel):
     def name(self, task: Row, name: str) -> None:
         self.tasks[task["id"]] = TaskName(name=name, prompt_sha256=_hash(task))
 
+    def note_files(self, texts: Mapping[str, bytes | None]) -> None:
+        hashes = (digest(data) for path, data in texts.items() if data and is_memory(path))
+        self.knowledge = sorted({*self.knowledge, *hashes})
+
 
 def _path(folder: Folder, space: str) -> Path:
     return folder.data_dir / _FOLDER / f"{space}.json"
 
 
 def _hash(task: Row) -> str:
-    return hashlib.sha256(str(task["prompt"] or "").encode(errors="replace")).hexdigest()
+    return digest(str(task["prompt"] or "").encode(errors="replace"))

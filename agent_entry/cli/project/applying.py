@@ -192,6 +192,8 @@ class _Run:
         paths = [path for path in paths if not live.must_keep(path)]  # A run may just have ended.
         texts = {path: read_bytes(own[path]) if path in own else None for path in paths}
         executable = [path for path in paths if path in own and os.access(own[path], os.X_OK)]
+        self._records[space].note_files(texts)
+        self._records[space].save(self._live, space)
         try:
             memory_log.write_files(self._live, space, texts, executable)
         except EntryError as error:

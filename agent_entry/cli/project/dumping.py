@@ -71,7 +71,8 @@ def _files(
     live: SpaceContents, secrets: Secrets, *, memory: bool
 ) -> tuple[dict[str, bytes], list[Notice]]:
     files, notices, paths = {}, [], live.paths()
-    for path in (path for path in paths if memory or not live.is_memory(path)):
+    private = set() if memory else set(filter(live.is_memory, paths))
+    for path in (path for path in paths if path not in private):
         try:
             data = live.read(path) or b""
         except Unreadable as error:
@@ -81,14 +82,11 @@ def _files(
             notices.append(_left_out(path, _HOLDS_A_SECRET))
         else:
             files[path] = data
-    if memory:
-        return files, notices
-    if left := [one for one in paths if live.is_memory(one) and not USUAL_MEMORY.match(one)]:
-        cause = f"The bot wrote these, or may have, so they were left out: {first_few(left, 10)}."
-        notices.append(Notice(cause, "--memory copies them.", code="not_dumped"))
-    if old := list(filter(live.is_unattributed, files)):
-        cause = f"The history does not show who wrote these files: {first_few(old, 10)}."
-        notices.append(Notice(cause, "Read them before you commit them.", code="unknown_author"))
+    unsure = [one for one in paths if one in private and not USUAL_MEMORY.match(one)]
+    if unsure:
+        cause = f"The bot wrote these, or may have, so they were left out: {first_few(unsure, 30)}."
+        fix = "Copy those that are yours by hand, or add --memory to copy all of the bot's memory."
+        notices.append(Notice(cause, fix, code="not_dumped"))
     return files, notices
 
 

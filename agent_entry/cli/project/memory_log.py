@@ -166,10 +166,6 @@ def write_files(
         for path in texts:
             current_text(history, path)
         _write(history, {path: (data, 0) for path, data in texts.items()}, executable)
-        known = history.contents.files
-        known |= {path: known[path]._replace(writer="command") for path in texts if path in known}
-        history.rewrite(history.contents.changes)
-        history.save()
 
 
 def current_text(history: History, path: str) -> bytes | str | None:

@@ -1,9 +1,14 @@
 """The part of a live space that a profile can hold: its files, and its rows in the database."""
 
 import re
+from bisect import bisect
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
+from operator import itemgetter
 
+from agent_entry.cli.project.applied import Applied
 from agent_entry.cli.project.database import Row
 from agent_entry.cli.project.memory_log import open_history
 from agent_entry.cli.project.project import Project
@@ -12,7 +17,7 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.instructions import NAMES
 from agent_entry.runtime.record import history
-from agent_entry.runtime.record.history_store import Contents
+from agent_entry.runtime.record.history_store import Change, Contents, digest
 
 MOST_FILE_MB = 25
 
@@ -23,6 +28,8 @@ USUAL_MEMORY = re.compile(
 )
 # The `updated_by` of the config that the host seeds into a direct chat.
 _DIRECT_CHAT = "dm-auto-space"
+# A run that failed has no reply to mark its end.
+_LONGEST_RUN_SECONDS = 3600
 
 
 class SpaceContents:
@@ -70,30 +77,74 @@ class SpaceContents:
         """Whether the bot wrote a file as it worked, or may have, also under another name."""
         real = self.workspace.real_folder(path).removeprefix(f"{self.workspace.real_folder('')}/")
         return any(
-            USUAL_MEMORY.match(one)
-            or (history.is_memory(one) and self._writer(one) in ("run", None))
+            USUAL_MEMORY.match(one) or (history.is_memory(one) and not self._is_operators(one))
             for one in (path, real)
         )
-
-    def is_unattributed(self, path: str) -> bool:
-        """Whether a knowledge file is older than the history, so that its author is unknown."""
-        is_logged = any(change.path == path for change in self._history.changes)
-        return history.is_memory(path) and self._writer(path) == "" and not is_logged
 
     def must_keep(self, path: str) -> bool:
         """Whether `apply` must leave a file of memory as it is, or absent."""
         if not history.is_memory(path):
             return False
         if not self.workspace.exists(path):
-            own = (one for one in reversed(self._history.changes) if one.path == path)
-            return bool((last := next(own, None)) and last.author.caller)
-        writer = self._writer(path)
-        return writer == "run" or (writer != "command" and bool(USUAL_MEMORY.match(path)))
+            return any(last.author.caller for last in self._since_apply(path)[:1])
+        is_bots = USUAL_MEMORY.match(path) or self._was_written_in_a_run(path)
+        return bool(is_bots) and not self._is_as_applied(path)
 
-    def _writer(self, path: str) -> str | None:
-        """Return "run", "command" or "", or None for a kind of file that has no history."""
-        file = self._history.files.get(path)
-        return file.writer if file else None
+    def _is_operators(self, path: str) -> bool:
+        """Whether all of a file is known to come from `apply`, or from edits between runs."""
+        if self._is_as_applied(path):
+            return True
+        if self._was_written_in_a_run(path) or not (changes := self._since_apply(path)):
+            return False
+        first = changes[-1]
+        if first.before is not None:
+            return first.before in self._applied
+        return first.after not in self._moved
+
+    def _is_as_applied(self, path: str) -> bool:
+        with suppress(Unreadable):
+            return bool(self._applied) and digest(self.read(path) or b"") in self._applied
+        return False
+
+    def _was_written_in_a_run(self, path: str) -> bool:
+        file = self._history.files.get(path)  # It outlasts the changes, but not a deletion.
+        return bool(file and file.writer == "run") or any(
+            one.author.caller or self._was_answering(one.at) for one in self._since_apply(path)
+        )
+
+    def _was_answering(self, at: float) -> bool:
+        """A run of the stock image, or one with the history off, shows only in the host's chat."""
+        index = bisect(self._turns, at, key=itemgetter("at"))
+        return any(
+            row["role"] == "user" and at - row["at"] < _LONGEST_RUN_SECONDS
+            for row in self._turns[index - 1 : index]
+        )
+
+    def _since_apply(self, path: str) -> list[Change]:
+        """Return a file's changes since `apply` last wrote it, the newest first."""
+        own = self._changes.get(path, ())
+        return list(takewhile(lambda one: one.after not in self._applied, own))
+
+    @cached_property
+    def _changes(self) -> dict[str, list[Change]]:
+        by_path: dict[str, list[Change]] = {}
+        for one in (one for one in reversed(self._history.changes) if not one.refused):
+            by_path.setdefault(one.path, []).append(one)
+        return by_path
+
+    @cached_property
+    def _turns(self) -> list[Row]:
+        query = "SELECT role, ifnull(created_at, 0) / 1e3 AS at FROM messages"
+        return [row for row in self._rows(query, "at, id") if row["role"] != "ambient"]
+
+    @cached_property
+    def _moved(self) -> set[str | None]:
+        """The texts of deleted files. A new file that holds one has only been renamed."""
+        return {one.before for one in self._history.changes if one.after is None}
+
+    @cached_property
+    def _applied(self) -> set[str]:
+        return set(Applied.read(self.project, self.id).knowledge)
 
     @cached_property
     def _history(self) -> Contents:

@@ -89,7 +89,7 @@ class File(NamedTuple):
     mode: int
     # A number that changes with the file, or 0 if the file must be read again.
     stamp: int
-    # "run" once a run has written it, "command" while it is as a command of ours wrote it, or "".
+    # "run" once a run has written it, or else "".
     writer: str
 
 

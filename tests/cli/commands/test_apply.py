@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+import time
 from unittest import mock
 
 import pytest
@@ -367,7 +368,6 @@ def test_what_the_bot_wrote_is_neither_dumped_nor_overwritten_nor_removed(club, 
     shown = words(club.command("dump", "--space", "main", "new", code=0).stdout)
     assert os.listdir(club.root / "new/spaces/main/knowledge") == ["routes.md"]
     assert "left out: knowledge/fees.md, knowledge/patients.md, knowledge/x.xml." in shown
-    assert "does not show who wrote these files: knowledge/routes.md." in shown
     assert club.findings("--profile", "new", "--project", ".") == []
     club.command("dump", "--space", "main", "whole", "--memory", code=0)
     assert (club.root / "whole/spaces/main/knowledge/patients.md").exists()
@@ -380,6 +380,44 @@ def test_what_the_bot_wrote_is_neither_dumped_nor_overwritten_nor_removed(club, 
         *("MEMORY.md", "fees.md", "gone.md", "example:ben.md", "example:cleo.md", "patients.md")
     ]
     assert "asthma" in (club.root / MAIN / "knowledge/fees.md").read_text()
+
+
+def knowledge_in_a_dump(club):
+    shutil.rmtree(club.root / "new", ignore_errors=True)
+    shown = words(club.command("dump", "--space", "main", "new", code=0).stdout)
+    return sorted(os.listdir(club.root / "new/spaces/main/knowledge")), shown
+
+
+def test_a_dump_has_only_the_knowledge_that_the_operator_is_known_to_have_written(club):
+    knowledge = club.root / MAIN / "knowledge"
+    for name in ("patients", "edited", "renamed"):  # From before the switch.
+        club.write(knowledge / f"{name}.md", f"Dana has asthma ({name}).")
+    copied, shown = knowledge_in_a_dump(club)
+    assert (copied, "knowledge/patients.md" in shown) == (["routes.md"], True)
+    assert "or add --memory" in shown
+    club.write(f"{FOLDER}/knowledge/map.pdf", b"%PDF\0")
+    apply(club)  # It starts the history.
+    (knowledge / "renamed.md").rename(knowledge / "moved.md")
+    club.write(knowledge / "edited.md", "Dana has asthma (edited).\nAsk her.")
+    club.write(knowledge / "routes.md", "By hand.")
+    club.write(knowledge / "fees.md", "By hand too.")
+    assert knowledge_in_a_dump(club)[0] == ["fees.md", "map.pdf", "routes.md"]
+
+
+def test_what_a_run_without_a_history_wrote_is_still_the_bots(club):
+    club.write(f"{FOLDER}/knowledge/fees.md", "30.")
+    apply(club)
+    club.sql(
+        "INSERT INTO messages VALUES (5, 'main', 'user', 'Note it.', ?)", [time.time() * 1e3 - 9e3]
+    )
+    for name in ("fees.md", "patients.md"):
+        club.write(f"{MAIN}/knowledge/{name}", "Dana has asthma.")
+    club.sql("INSERT INTO messages VALUES (6, 'main', 'assistant', 'Noted.', ?)", [2**42])
+    assert (knowledge_in_a_dump(club)[0], changes(apply(club))) == (["routes.md"], [])
+    # Once the bot's text is taken out again, the file is the profile's.
+    club.write(f"{MAIN}/knowledge/fees.md", "30.")
+    club.write(f"{FOLDER}/knowledge/fees.md", "35.")
+    assert changes(apply(club)) == ["change knowledge/fees.md"]
 
 
 def test_an_applied_file_is_in_the_history_and_can_be_undone(club):

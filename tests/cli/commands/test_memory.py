@@ -389,7 +389,7 @@ def test_a_command_writes_files_into_the_history_and_can_ask_who_wrote_one(club)
     writers = {
         path: file.writer for path, file in opened(root).contents.files.items() if file.writer
     }
-    assert writers == {"knowledge/patients.md": "run", "AGENTS.md": "command"}
+    assert writers == {"knowledge/patients.md": "run"}
     club.command("memory", "undo", log(club, "--grep", "More.")[0]["version"], code=0)
     assert not (root / ".pi/skills/a/reference.md").exists()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_entry.cli.project import example
+from agent_entry.cli.project import Project, example, memory_log
 from tests.support.bot import FIXTURES
 from tests.support.live_host import add_task_columns
 from tests.support.people import call, call_json, words
@@ -21,6 +21,11 @@ BOTH = ["--profile", "profile", "--project", "."]
 def author(club, pi):
     with author_of(club, pi) as someone:
         yield someone
+
+
+def start_history(club):
+    """A file that a test writes after this is an operator's edit between runs."""
+    memory_log.write_files(Project.open(club.root), "main", {})
 
 
 def edit(club, path, old, new):
@@ -204,6 +209,7 @@ def test_a_whole_dump_gives_the_bots_own_user_prompt(author, club):
 
 
 def test_a_dump_takes_no_secret_and_follows_no_link_out_of_the_space(club):
+    start_history(club)
     club.configure("maps.api_key", "abc123def456ghi")
     club.configure("maps.keywords", "park, river, hill")
     (club.root / MAIN / "knowledge/env.md").symlink_to(club.root / ".env")
@@ -231,6 +237,7 @@ def test_in_a_profiles_folder_the_project_flag_lays_it_over_that_project(club):
 
 def test_no_secret_reaches_a_diff_or_a_dump(club):
     key = "sk-live-4f9a8b7c6d5e4f3a"
+    start_history(club)
     club.write(f"{MAIN}/.pi/skills/weekly-plan/prod.env", f"X={key}")
     club.write(f"{MAIN}/knowledge/config.json", json.dumps({"apiKey": key, "town": "Exampleton"}))
     club.sql(f"INSERT INTO space_preferences VALUES ('main', 'strava_api_key', '{key}')")
@@ -284,6 +291,7 @@ def test_a_dump_tells_a_secret_from_the_code_and_prose_that_name_one(club):
 
 
 def test_what_napkin_wrote_needs_the_memory_flag(club):
+    start_history(club)
     for folder in ("people", "projects", "references", "daily"):
         club.write(f"{MAIN}/knowledge/{folder}/dana.md", "Dana has asthma.")
     club.write(f"{MAIN}/knowledge/people.md", "Ask the committee.")

@@ -8,8 +8,10 @@ from pathlib import Path
 from secrets import token_hex
 
 from agent_entry.cli.project import Project, companion
+from agent_entry.cli.project.applied import Applied
 from agent_entry.cli.project.database import SCHEMA
 from agent_entry.cli.project.profile_folder import SPACE_FILE
+from agent_entry.cli.project.startup import files_in
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.settings import Model
 
@@ -57,6 +59,10 @@ def create(destination: Path, model: Model | None = None) -> Project:
     made_up = (f"MERCURY_{name}={token_hex(16)}\n" for name in ("API_SECRET", "CHAT_API_KEY"))
     (destination / ".env").write_text("".join(made_up))
     project = Project.open(destination)
+    # As `apply` does for the files that it copies.
+    record, applied = Applied(), files_in(_HERE / "profile/spaces" / SPACE)
+    record.note_files({path: file.read_bytes() for path, file in applied.items()})
+    record.save(project, SPACE)
     # As the host does when it starts.
     shutil.copytree(project.extensions_dir / "pace/skill", project.global_dir / "skills/pace")
     companion.install(project.companion_dir)
