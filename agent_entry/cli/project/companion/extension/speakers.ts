@@ -34,7 +34,8 @@ export function callsOf(ctx: Context, space: string): Call[] {
     const [known, now] = [parsed.get(path), stamp(path)];
     if (known && known.stamp === now) return known.calls;
     const text = readText(path);
-    const calls = text ? JSON.parse(text).calls.map(({ at, id }: Call) => ({ at, id })) : [];
+    const stored: Call[] = text ? JSON.parse(text).calls : [];
+    const calls = stored.map(({ at, id, task }) => ({ at, id, task }));
     parsed.set(path, { stamp: now, calls });
     return calls;
   };
