@@ -25,7 +25,7 @@ from agent_entry.cli.project.folder import Folder, publish
 from agent_entry.cli.project.run_vars import Said, Variables, payload_rows
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.prompt.conversation import local_zone
+from agent_entry.runtime.prompt.conversation import SILENT, local_zone
 from agent_entry.runtime.settings import Settings
 from agent_entry.runtime.text import parse_json, repair
 
@@ -70,6 +70,7 @@ FOR_COMPANION = {
     "firstName": _FIRST_NAME,
     "messageChars": _MESSAGE_CHARS,
     "callMs": _CALL_MS,
+    "silent": SILENT,
     "defaultTokens": Settings.model_fields["recall_tokens"].default,
     "indexFolder": INDEX_FOLDER,
     "forgottenFile": FORGOTTEN_FILE,
@@ -118,7 +119,7 @@ def _numbered(said: list[Said], now: datetime, zone: tzinfo) -> list[Row]:
     """Return the messages as the host would store them. One without a time is from yesterday."""
     rows = payload_rows(said, now - timedelta(days=1), zone)
     for number, (one, row) in enumerate(zip(said, rows, strict=True), 1):
-        row |= {"id": number, "name": one.name}
+        row |= {"id": number, "name": one.name, "task": one.scheduled}
         if one.name and one.role == "ambient":
             row["content"] = f"{one.name}: {one.content}"
     return rows
@@ -157,32 +158,39 @@ class Chat:
 
     database: Database
     space: str
-    # Each member's name by id, and the caller who wrote a user's row, given its id and time.
+    # Each member's name by id.
     names: Mapping[str, str | None]
-    caller_of: Callable[[int, float], str | None]
+    # The caller's `id` and the `task` of the run that stored a row at a time, as far as is known.
+    run_of: Callable[[Row, float], Row]
     forgotten: list[int]
 
     @classmethod
     def stored(cls, folder: Folder, space: Space) -> Self:
         calls = environment.calls(folder, space)
 
-        def caller_of(_: int, at: float) -> str | None:
+        def run_of(row: Row, at: float) -> Row:
             before = bisect_right(calls, at, key=lambda call: call["at"])
-            is_near = before and at - calls[before - 1]["at"] <= _CALL_MS
-            return calls[before - 1]["id"] if is_near else None
+            if not before or row["role"] == "ambient":
+                return {}
+            call = calls[before - 1]
+            return call if row["role"] == "assistant" or at - call["at"] <= _CALL_MS else {}
 
         names = {member["id"]: member["name"] for member in space.members}
-        return cls(folder.database, space.id, names, caller_of, forgotten(folder.data_dir))
+        return cls(folder.database, space.id, names, run_of, forgotten(folder.data_dir))
 
     @classmethod
     def of_rows(cls, rows: list[Row]) -> Self:
         """Return a chat that has only these rows, each with the `name` of its speaker."""
         database = FirstDatabase(Path(os.devnull))
         insert = "INSERT INTO messages VALUES (:id, 'main', :role, :content, :createdAt)"
+        runs, run = {}, {}
         for row in rows:
             database.named(insert, row)
+            if row["role"] == "user":
+                run = {"id": str(row["id"]), "task": row.get("task")}
+            runs[row["id"]] = {} if row["role"] == "ambient" else run
         names = {str(row["id"]): row["name"] for row in rows}
-        return cls(database, "main", names, lambda number, _: str(number), [])
+        return cls(database, "main", names, lambda row, _: runs[row["id"]], [])
 
     def search(self, message: str, tokens: int, caller: str, *, may_search: bool) -> list[Row]:
         """Return the best matches that the caller may see, best first.
@@ -211,13 +219,17 @@ class Chat:
         index.executescript(_SQL["create"])
         everything = {"last": 0, "until": float("inf"), "count": -1}
         for row in self.database.named(_SQL["unindexed"], given | everything):
+            task = str(self.run_of(row, row["at"]).get("task") or "")
+            # Nobody in the chat saw a task's prompt, or a silent task's reply.
+            if task and (row["role"] == "user" or task.startswith(SILENT)):
+                continue
             overheard = row["role"] == "ambient"
             speaker = _first_name(row["content"]) if overheard else self._caller(row, row["at"])
             index.execute(_SQL["add_message"], row | {"speaker": speaker})
             index.execute(_SQL["add_words"], {"folded": _fold(row["content"])})
 
     def _caller(self, row: Row, at: float) -> str | None:
-        return self.caller_of(row["id"], at) if row["role"] == "user" else None
+        return self.run_of(row, at).get("id") if row["role"] == "user" else None
 
 
 def _first_name(name: str | None) -> str | None:

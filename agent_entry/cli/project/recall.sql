@@ -19,8 +19,7 @@ FROM (
 )
 WHERE typeof(since) IN ('integer', 'real');
 
--- Some of the messages to index. A task's prompt is stored at each of its runs, but nobody said it.
--- The + keeps SQLite from sorting the whole space to find them.
+-- Some of the messages to index. The + keeps SQLite from sorting the whole space to find them.
 -- name: unindexed
 SELECT id, role, created_at AS at, substr(CAST(content AS TEXT), 1, 8000) AS content
 FROM messages
@@ -32,6 +31,7 @@ ORDER BY id LIMIT :count;
 
 -- The text of the ranked messages, as much as a variable should hold. Of a long one, only the part
 -- around the best word. The index may be out of date, so each limit is applied again.
+-- It has the prompts of tasks that ran without the companion. Only their text gives them away.
 -- name: quote
 WITH ranked AS (
     SELECT key AS rank, json_extract(value, '$.id') AS id, json_extract(value, '$.word') AS word

@@ -240,6 +240,27 @@ def test_a_tasks_prompt_is_not_something_that_was_said(club, search):
 
 
 @pytest.mark.parametrize(
+    ("task", "expected"),
+    [(None, ["Noted", "Reset"]), ("7 once", ["Noted"]), ("silent 7 once", [])],
+)
+def test_a_task_that_is_gone_leaves_only_what_it_posted(club, search, task, expected):
+    calls = [{"at": APRIL - 1, "id": ADMIN} | ({"task": task} if task else {})]
+    club.write(".mercury/agent-entry/speakers/main.json", json.dumps({"calls": calls}))
+    said = {
+        "user": "Reset the locker code.",
+        "ambient": "Cleo: My locker!",
+        "assistant": "Noted: the locker code.",
+    }
+    for number, (role, text) in enumerate(said.items()):
+        say(club, text, role=role, at=APRIL + number * 120_000)
+    older = [{"role": role, "content": text} for role, text in said.items()]
+    older[0]["scheduled"] = task
+    case = json.loads(club.launch(message="Locker?", older=older).environ["RECALLED_MESSAGES"])
+    for found in (search("Locker?"), [row["content"] for row in case]):
+        assert sorted(text[:5] for text in found) == ["Cleo:", *expected]
+
+
+@pytest.mark.parametrize(
     "message",
     ['locker" OR x:* NEAR( -^', "locker code \0 \ud83d '; --", "? " * 5000, "locker " * 50_000],
 )

@@ -64,9 +64,12 @@ async function search(run: Run, ctx: Context): Promise<string | undefined> {
       index.query(SQL.ask).run({ folded: fold(message) });
       return index.query(SQL.rank).all({ ...given, message, names: JSON.stringify(firstNames) });
     });
-    const caller = callers(ctx, space);
+    const runOf = runs(ctx, space);
     const rows = host.query(SQL.quote).all({ ...given, ranked: JSON.stringify(ranked) });
-    for (const row of rows) row.name = members.get(caller(row.role, row.createdAt)) ?? null;
+    for (const row of rows) {
+      const caller = row.role === "user" ? runOf(row.role, row.createdAt)?.id : undefined;
+      row.name = members.get(caller) ?? null;
+    }
     return rows.length ? withinLimit(JSON.stringify(rows)) : undefined;
   });
 }
@@ -94,12 +97,14 @@ function update(ctx: Context, space: string): Promise<boolean> {
 
 async function fill(ctx: Context, host: Database, index: Database, space: string): Promise<true> {
   const newest = (db: Database) => db.query("SELECT max(id) AS id FROM messages").get().id ?? 0;
-  const caller = callers(ctx, space);
+  const runOf = runs(ctx, space);
   const given = { space, count: BATCH, forgotten: forgotten(ctx) };
   const add = index.transaction((rows) => {
     for (const row of rows) {
-      const overheard = row.role === "ambient";
-      const speaker = overheard ? firstName(row.content) : caller(row.role, row.at);
+      const run = runOf(row.role, row.at);
+      // Nobody in the chat saw a task's prompt, or a silent task's reply.
+      if (run?.task && (row.role === "user" || run.task.startsWith(RECALL.silent))) continue;
+      const speaker = { ambient: firstName(row.content), user: run?.id }[row.role];
       index.query(SQL.add_message).run({ ...row, speaker: speaker ?? null });
       index.query(SQL.add_words).run({ folded: fold(row.content) });
     }
@@ -197,13 +202,13 @@ function tokens(): number {
   return given;
 }
 
-/** Tells who wrote a row. The record is read only if a user's row needs it. */
-function callers(ctx: Context, space: string): (role: string, at: number) => string | undefined {
+/** Tells which run stored a row. The record is read only if a row needs it. */
+function runs(ctx: Context, space: string): (role: string, at: number) => Call | undefined {
   let calls: Call[] | undefined;
   return (role, at) => {
-    if (role !== "user") return;
+    if (role === "ambient") return;
     const call = (calls ??= callsOf(ctx, space)).findLast((one) => one.at <= at);
-    return call && at - call.at <= RECALL.callMs ? call.id : undefined;
+    return call && (role === "assistant" || at - call.at <= RECALL.callMs) ? call : undefined;
   };
 }
 
