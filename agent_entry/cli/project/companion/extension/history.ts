@@ -8,7 +8,7 @@ import * as fs from "node:fs";
 import { join, resolve } from "node:path";
 import { HISTORY } from "./constants";
 import { type Context, type Run, type Variables, attempt } from "./host";
-import { names } from "./settings";
+import { names, readPart } from "./settings";
 
 const POLL_MS = 100;
 const GRACE_MS = 60_000;
@@ -82,7 +82,7 @@ function keep(space: Space, unfinished = {}): boolean {
   if (!seal || seal.generation < (kept?.generation ?? 0)) return false;
   // While a run only renews its seal, there is no database to read.
   if (!(seal.running && "author" in unfinished && seal.sha256 === kept?.sha256)) {
-    const database = read(join(store, HISTORY.database));
+    const database = readPart(join(store, HISTORY.database), HISTORY.mostBytes);
     if (sha256(database) !== seal.sha256) return false;
     if (seal.sha256 !== kept?.sha256) write(join(space.copy, HISTORY.database), database);
   }
@@ -99,7 +99,7 @@ function restore(space: Space): boolean {
   fs.rmSync(store, { recursive: true, force: true });
   fs.mkdirSync(store);
   for (const name of [HISTORY.database, HISTORY.seal]) {
-    write(join(store, name), read(join(space.copy, name)));
+    write(join(store, name), readPart(join(space.copy, name), HISTORY.mostBytes));
   }
   // The container must be able to write there, as it can in the workspace.
   fs.chmodSync(store, owner.mode & 0o777);
@@ -115,7 +115,7 @@ function secretIn(copy: string): string {
 }
 
 function readSeal(space: Space, folder: string): Seal | undefined {
-  const text = read(join(folder, HISTORY.seal), MOST_SEAL_BYTES).toString();
+  const text = readPart(join(folder, HISTORY.seal), MOST_SEAL_BYTES).toString();
   const [signature, body = ""] = text.split("\n", 2);
   return signature === sign(space, body) ? JSON.parse(body) : undefined;
 }
@@ -123,22 +123,6 @@ function readSeal(space: Space, folder: string): Seal | undefined {
 function writeSeal(space: Space, folder: string, seal: object): void {
   const body = JSON.stringify(seal);
   write(join(folder, HISTORY.seal), `${sign(space, body)}\n${body}`);
-}
-
-/** A tool may have put anything there. Only a regular file within the limit gives bytes. */
-function read(path: string, limit: number = HISTORY.mostBytes): Buffer {
-  const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants;
-  let descriptor;
-  try {
-    descriptor = fs.openSync(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-    const status = fs.fstatSync(descriptor);
-    const data = Buffer.alloc(status.isFile() && status.size <= limit ? status.size : 0);
-    return data.subarray(0, data.length && fs.readSync(descriptor, data));
-  } catch {
-    return Buffer.alloc(0);
-  } finally {
-    if (descriptor !== undefined) fs.closeSync(descriptor);
-  }
 }
 
 function write(path: string, data: Buffer | string): void {

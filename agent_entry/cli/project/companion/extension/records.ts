@@ -90,7 +90,7 @@ export function culprit(tried: Tried[]): Tried | undefined {
 }
 
 function lastSummary(file: string): any {
-  for (const line of readPart(file, -TAIL_BYTES).split("\n").slice(-2).reverse()) {
+  for (const line of readPart(file, -TAIL_BYTES).toString().split("\n").slice(-2).reverse()) {
     const summary = parsed(line);
     if (summary?.v === 1) return summary;
   }

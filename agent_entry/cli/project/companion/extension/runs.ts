@@ -106,7 +106,7 @@ function begin(ctx: Context, name: string): void {
 function identify(ctx: Context, origin: Origin): void {
   if (origin.space) return;
   const input = readPart(join(ioFolder(ctx), origin.name, "input.json"), INPUT_BYTES);
-  const space = SPACE.exec(input)?.[1] ?? "";
+  const space = SPACE.exec(input.toString())?.[1] ?? "";
   if (!awaited.has(space)) return;
   Object.assign(origin, awaited.get(space)!.caller);
   awaited.delete(space);

@@ -26,8 +26,8 @@ export function readText(path: string): string {
   return fs.existsSync(path) ? fs.readFileSync(path, "utf8").replace(/^\uFEFF/, "") : "";
 }
 
-/** The first `bytes` of a file that a container could write, or if negative the last. Else "". */
-export function readPart(path: string, bytes: number): string {
+/** The first `bytes` of a file that a container could write, or if negative the last. Else none. */
+export function readPart(path: string, bytes: number): Buffer {
   const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants;
   let descriptor: number | undefined;
   try {
@@ -35,9 +35,9 @@ export function readPart(path: string, bytes: number): string {
     const { size } = fs.fstatSync(descriptor);
     const buffer = Buffer.alloc(Math.min(size, Math.abs(bytes)));
     const start = bytes < 0 ? size - buffer.length : 0;
-    return buffer.toString("utf8", 0, fs.readSync(descriptor, buffer, 0, buffer.length, start));
+    return buffer.subarray(0, fs.readSync(descriptor, buffer, 0, buffer.length, start));
   } catch {
-    return "";
+    return Buffer.alloc(0);
   } finally {
     if (descriptor !== undefined) fs.closeSync(descriptor);
   }

@@ -43,8 +43,8 @@ export function expireTraces(ctx: Context): void {
       const path = join(traces, name);
       const status = fs.lstatSync(path, { throwIfNoEntry: false });
       if (!status?.isFile() || status.mtimeMs >= oldest) return;
-      const isTrace = CONTAINER_NAME.test(name) || FIRST_LINE.test(readPart(path, FIRST_LINE_BYTES));
-      if (isTrace) fs.rmSync(path, { force: true });
+      const start = readPart(path, FIRST_LINE_BYTES).toString();
+      if (CONTAINER_NAME.test(name) || FIRST_LINE.test(start)) fs.rmSync(path, { force: true });
     });
   }
 }
