@@ -43,7 +43,7 @@ def test_in_the_sandbox_that_the_flags_allow_the_agent_has_its_own_places_and_th
 
 def test_without_a_sandbox_the_agent_could_open_its_input_but_finds_it_blank(bot):
     ran = bot.run(bash(f"cat {IO_DIR}/input.json"), Step("Read."), AGENT_SANDBOX="off")
-    assert set(ran.tool_results[0]) == {" "}
+    assert ran.tool_results[0].strip() == '"spaceId": "main"'
 
 
 @under_each_profile

@@ -132,6 +132,7 @@ def test_without_a_sandbox_pi_is_still_closed_and_a_rewritten_setting_ends_the_r
     memory, inspector, read = ran.tool_results
     assert ("denied" in memory, "not permitted" in inspector) == (True, True)
     assert ("Alice" in read, "Alice" in (bot.io / "input.json").read_text()) == (False, True)
+    assert '"spaceId": "main"' in read  # For a companion that is late.
     assert "damaged pi's settings" in ran.error
 
 
