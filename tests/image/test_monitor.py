@@ -1,6 +1,7 @@
 """The real companion under Bun, with real containers, while a model fails and recovers."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -8,6 +9,7 @@ from agent_entry.cli.image.scripted import Step, in_order
 from tests.support.bot import OPUS, SPARE, bash, by_model
 from tests.support.companion_host import OWNER, CompanionHost
 from tests.support.container import IO_DIR
+from tests.support.lan import GVISOR, LanBot
 from tests.support.project import Club
 
 CHAIN = json.dumps([OPUS, SPARE])
@@ -21,12 +23,18 @@ def host(tmp_path_factory, bun):
     host.stop()
 
 
-def answer(host, bot, script, **more):
+@contextmanager
+def message(host, bot):
     with host.message() as (io, env):
         io.chmod(0o777)
         bot.mounts[io] = bot.mounts.pop(bot.io)
         bot.io = io
         bot.payload["callerRole"] = "member"
+        yield env
+
+
+def answer(host, bot, script, **more):
+    with message(host, bot) as env:
         return bot.run(script=script, **env | {"MODEL_CHAIN": CHAIN} | more)
 
 
@@ -75,3 +83,15 @@ def test_even_unconfined_commands_cannot_forge_the_record_and_so_dodge_the_budge
     assert "forged" not in record["notice_codes"]
     assert record["usage"][record["leg"]]["cost"] == pytest.approx(ran.result["usage"]["cost"])
     assert "block" in host.hook()
+
+
+def test_under_gvisor_the_record_outlives_its_name(host, lan, tmp_path):
+    bot = LanBot(tmp_path, lan, flags=GVISOR)
+    with message(host.start(), bot) as env:
+        played = bot.play({"listing": f"echo {IO_DIR}/*"}, **env)
+    listing = played.outputs["listing"]
+    assert ("input.json" in listing, "record.jsonl" in listing) == (True, False)
+    (record,) = host.records()
+    assert (record["ok"], record["space"]) == (True, "main")
+    cost = played.ran.result["usage"]["cost"]
+    assert record["usage"][record["leg"]]["cost"] == pytest.approx(cost) != 0
