@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -25,10 +25,12 @@ class CompanionHost:
         self._process, self._numbers = None, count(1)
         self.world = {"chats": [OWNER], "groups": ["main"], "aheadMs": 0}
 
-    def start(self, **settings):
+    def start(self, lacking=(), **settings):
+        """`lacking` names the functions that this host does not offer to extensions."""
         self.stop()
         env = {"PATH": os.defpath, "HOME": self.club.root.parent, "DO_NOT_TRACK": "1"}
         env |= {"BUN_BE_BUN": "1", "QUICK_POLLS": "1" if self._quick else ""}
+        env |= {"LACKING": json.dumps(lacking)}
         env |= {f"MERCURY_{n}": text for n, text in ({"TRACE_RUNS": "off"} | settings).items()}
         command = [self._bun, "--no-install", Path(__file__).with_suffix(".ts")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -53,6 +55,12 @@ class CompanionHost:
     def hours_pass(self, hours):
         self.world["aheadMs"] += hours * HOUR_MS
 
+    def minutes_pass(self, minutes):
+        self.hours_pass(minutes / 60)
+        self._ask()
+        time.sleep(0.03)  # For a poll.
+        self._ask(minutes=True)
+
     @property
     def log(self):
         return self._ask()["log"]
@@ -69,7 +77,7 @@ class CompanionHost:
         return self._ask(message={"spaceId": space, "callerId": caller, "prompt": prompt})
 
     @contextmanager
-    def message(self, space="main", **message):
+    def message(self, space="main", *, is_answered=False, **message):
         """Give the IO directory and the variables of a run, and end the run as the host does."""
         env = self.hook(space, **message)["env"]
         io = self.club.root / f".mercury/io/mercury-{time.time_ns() // 10**6}-{next(self._numbers)}"
@@ -77,8 +85,15 @@ class CompanionHost:
         pending = self.club.root / RUNS / f"running/{io.name}.json"
         _soon(pending.exists)
         yield io, env
+        is_silent = False
+        with suppress(FileNotFoundError), pending.with_suffix(".jsonl").open("rb") as record:
+            is_silent = b'"v":' not in record.read(65_536)
         shutil.rmtree(io)
         if self._process:
+            if is_answered:
+                self._ask(answered=space)
+            elif is_silent:
+                self.minutes_pass(1)  # The companion waits a little for word of an answer.
             _soon(lambda: not pending.exists())
             self._ask()
 

@@ -12,10 +12,13 @@ const sent: unknown[] = [];
 
 const realNow = Date.now;
 Date.now = () => realNow() + world.aheadMs;
-if (process.env.QUICK_POLLS) {
-  const realInterval = setInterval;
-  globalThis.setInterval = (work) => realInterval(work, 2);
-}
+// The timers of a minute or more, which fire only when the test says so.
+const slowTimers = [];
+const realInterval = setInterval;
+globalThis.setInterval = (work, ms) => {
+  if (ms >= 60_000) slowTimers.push(work);
+  return realInterval(work, ms >= 60_000 ? 1e9 : process.env.QUICK_POLLS ? 2 : ms);
+};
 
 const ctx = {
   config: {
@@ -44,13 +47,15 @@ const ctx = {
         .all(space),
     listTasks: (space: string) =>
       db
-        .query("SELECT id, name, prompt, created_by AS createdBy, active FROM tasks WHERE space_id = ?")
+        .query("SELECT *, created_by AS createdBy FROM tasks WHERE space_id = ?")
         .all(space),
     hasGroupLinkedConversation: (space: string) => world.groups.includes(space),
     getSpaceConfig: () => null,
     getProjectConfig: () => null,
   },
 };
+
+for (const name of JSON.parse(process.env.LACKING ?? "[]")) delete ctx[name], delete ctx.db[name];
 
 const hooks = {};
 const jobs = {};
@@ -62,9 +67,11 @@ extension.default({
 
 for await (const line of console) {
   if (!line) continue;
-  const { set, hourly, message } = JSON.parse(line);
+  const { set, hourly, minutes, message, answered } = JSON.parse(line);
   Object.assign(world, set);
   if (hourly) await jobs["expire-traces"].run(ctx);
+  if (minutes) for (const work of slowTimers) work();
+  if (answered) await hooks.after_container({ spaceId: answered }, ctx);
   const answer = message && (await hooks.before_container(message, ctx));
   await Bun.sleep(1); // Lets an alert that is on its way arrive.
   console.log(JSON.stringify({ ...answer, log, sent }));

@@ -20,8 +20,8 @@ from agent_entry.runtime.text import parse_json
 FILE = "status.json"
 
 _VERSION = 1
-# The companion writes the file at least hourly.
-_SILENCE = timedelta(hours=2)
+# The companion writes the file at least every two minutes.
+_SILENCE = timedelta(minutes=5)
 
 
 class Day(NamedTuple):

@@ -150,6 +150,38 @@ def test_runs_that_overlap_are_billed_to_their_own_spaces(host):
     assert costs == {"main": 1, "constructor": 2}
 
 
+def test_an_older_image_that_answers_is_not_failing_but_is_to_be_rebuilt(club, host):
+    host.start()
+    for space in ("main", "main", "committee"):
+        host.run(b"", space, is_answered=True)
+    (problem,) = host.status(0)["problems"][:1]
+    assert "the bot answers, but its image leaves no record" in problem["cause"]
+    assert problem["fix"].startswith("Rebuild the image")
+    assert ([one["ok"] for one in host.records()], host.alerts) == ([True] * 3, [])
+    # Without an answer, the same silence is a failure.
+    for _ in range(2):
+        host.run(b"")
+    (alert,) = host.alerts
+    assert "The last 2 runs in main failed: the container reports nothing" in alert
+    host.run(answered(), is_answered=True)
+    assert (kinds(host.status(0)), len(host.records())) == ([], 6)
+
+
+@pytest.mark.parametrize(("messages", "minutes"), [(1, 7), (2, 2)])
+def test_a_message_that_starts_no_container_is_no_failure_but_not_all_is_well(
+    host, messages, minutes
+):
+    host.start(ALERT_SPACE="off").run(answered())
+    for _ in range(messages):
+        host.hook(caller=OWNER)
+    host.minutes_pass(minutes)
+    (problem,) = host.status(0)["problems"]
+    assert problem["cause"] == "In main, the last message started no container."
+    host.run(answered())
+    assert host.status(0)["state"] == "well"
+    assert [one["caller"] for one in host.records()] == [example.CALLER] * 2
+
+
 def test_whatever_a_container_writes_harms_nothing_and_is_quoted_nowhere(club, host):
     host.start()
     said = "Ben has CANARY"
@@ -295,7 +327,9 @@ def test_a_fallback_counts_while_the_first_model_is_passed_over_until_that_is_re
     assert (len(host.alerts), kinds(host.status(0))) == (2, [])
 
 
-def test_a_task_that_keeps_failing_is_told_until_it_is_paused(club, host):
+@pytest.mark.parametrize("silent", [0, 1])
+def test_a_task_that_keeps_failing_is_told_until_it_is_paused(club, host, silent):
+    club.sql(f"ALTER TABLE tasks ADD COLUMN silent DEFAULT {silent}")
     host.start()
     for _ in range(2):
         host.run(failed("deadline"), **TASK)
@@ -359,6 +393,25 @@ def test_alert_space_names_the_only_destination(host, setting, sent_to, is_lost)
     assert "the key is not valid" in host.log[0]
 
 
+@pytest.mark.parametrize("lacking", ["send", "hasGroupLinkedConversation"])
+def test_a_host_that_cannot_send_safely_still_answers_records_and_says_so(host, lacking):
+    host.start([lacking]).run(failed("billing"), "committee", caller=OWNER)
+    assert [one["kind"] for one in host.status(1)["problems"]] == ["key", "alerts"]
+    assert (host.sent, len(host.records())) == ([], 1)
+
+
+def test_rebuilding_the_summary_revives_no_forgotten_failure(club, host):
+    host.hours_pass(-48)
+    host.start()
+    for _ in range(2):
+        host.run(failed("overflow"), "committee")
+    host.hours_pass(48)
+    host.run(answered(chain=[FIRST]))
+    host.stop()
+    (club.root / RUNS / "status.json").unlink()
+    assert (host.start().alerts, kinds(host.status(0))) == ([], [])
+
+
 def test_a_chat_that_hangs_holds_up_no_message(host):
     host.world["hangs"] = True
     for _ in range(2):
@@ -417,9 +470,10 @@ def test_status_claims_nothing_that_it_does_not_know(club, host):
     assert club.command("status", code=0).stdout.startswith("All is well.")
     host.run(answered(cost=0))
     assert "do not count towards the daily budget" in words(club.command("status", code=0).stdout)
-    host.hours_pass(-3)
-    host.hourly()
+    host.minutes_pass(-6)
     assert kinds(host.status(1))[0] == "host"
+    host.minutes_pass(2)
+    assert "host" not in kinds(host.status(0))
     for damage in ("{", "[]", '{"version": 1}'):
         club.write(f"{RUNS}/status.json", damage)
         assert "Delete it and restart the host" in club.command("status", code=1).stderr

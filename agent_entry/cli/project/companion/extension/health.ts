@@ -4,7 +4,7 @@
 import type { Context } from "./host";
 import { type RunRecord, type Tried, culprit } from "./records";
 import { DAY_MS, dayOf, isInSettings } from "./settings";
-import { FAILURES, NOTICES, RULE_CODES } from "./wording";
+import { FAILURES, NOTICES, NO_CONTAINER, NO_RECORD, RULE_CODES } from "./wording";
 
 const WEEK_DAYS = 7;
 const FAILURES_IN_A_ROW = 2;
@@ -91,6 +91,9 @@ export function add(ctx: Context, health: Health, record: RunRecord): void {
   total.failed += Number(!ok);
   total.cost += usage.reduce((sum, one) => sum + one.cost, 0);
   total.unpriced += Number(usage.some((one) => !one.cost));
+  // These two are about the host and the image, so each run has the last word on them.
+  const isRecorded = record.failure !== "unrecorded" && !record.notice_codes.includes(NO_RECORD);
+  drop(health.notices, ({ code }) => code === NO_CONTAINER || (code === NO_RECORD && isRecorded));
   // A run also undoes what a killed one left, and then its own caller is not to blame.
   const followsAKill = () =>
     Object.values(health.runs).some((one) => one.space === space && one.failure === "killed");
@@ -100,7 +103,12 @@ export function add(ctx: Context, health: Health, record: RunRecord): void {
     health.notices[`${kind} ${space}`] = { code, space, caller, last };
   }
   addToRuns(health, record, last);
-  addToModels(health, record, last);
+  if (isRecorded) addToModels(health, record, last);
+}
+
+/** Another extension may have blocked the message, so this is no failure. */
+export function addUnstarted(health: Health, space: string): void {
+  health.notices[`${NO_CONTAINER} ${space}`] = { code: NO_CONTAINER, space, last: Date.now() };
 }
 
 function addToRuns(health: Health, record: RunRecord, last: number): void {

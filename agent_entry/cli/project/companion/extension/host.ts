@@ -45,6 +45,8 @@ export interface Mercury {
     event: "before_container",
     handler: (event: Run, ctx: Context) => Promise<{ env: Variables } | { block: { reason: string } }>,
   ): void;
+  // It fires only for a run that was answered.
+  on(event: "after_container", handler: (event: Run, ctx: Context) => Promise<object>): void;
   config?(
     key: string,
     option: { description: string; default: string; validate(value: string): boolean },

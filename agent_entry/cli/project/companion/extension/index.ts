@@ -2,7 +2,7 @@
 
 import { dropUnusedCopies, protectHistory } from "./history";
 import { type Context, type Mercury, attempt } from "./host";
-import { admit, review } from "./monitor";
+import { admit, answered, review } from "./monitor";
 import { forgottenMessages, maintainIndexes, recalledMessages } from "./recall";
 import { HOUR_MS, passesOnlyClaimed, profilePrompt } from "./settings";
 import { recordStartup } from "./startup";
@@ -25,6 +25,11 @@ export default function companion(mercury: Mercury): void {
     const forHistory = attempt(ctx, "protect the history", () => protectHistory(event, ctx));
     const forgotten = attempt(ctx, "list forgotten messages", () => forgottenMessages(ctx));
     return { env: { ...containerVariables(event, ctx), ...forHistory, ...forgotten, ...recalled } };
+  });
+
+  mercury.on("after_container", async (event, ctx) => {
+    answered(event, ctx);
+    return {};
   });
 
   // The host never fires `startup`, but it runs each job once as it starts.

@@ -53,9 +53,8 @@ export function recordsFolder(ctx: Context, ...inside: string[]): string {
   return folder;
 }
 
-/** Makes a record from the file that a container wrote. Only numbers and names are taken from it. */
-export function recordOf(origin: Origin, file: string, ended: number): RunRecord {
-  const told = lastSummary(file);
+/** Makes a record from what a container told. Only numbers and names are taken from it. */
+export function recordOf(origin: Origin, told: any, ended: number): RunRecord {
   const tried = list(told?.tried, MOST_MODELS).map((one) => ({
     leg: model(one?.leg),
     failure: one?.failure ? failureClass(one.failure) : null,
@@ -89,7 +88,7 @@ export function culprit(tried: Tried[]): Tried | undefined {
   return tried.findLast(isSetUp) ?? tried.at(-1);
 }
 
-function lastSummary(file: string): any {
+export function lastSummary(file: string): any {
   for (const line of readPart(file, -TAIL_BYTES).toString().split("\n").slice(-2).reverse()) {
     const summary = parsed(line);
     if (summary?.v === 1) return summary;

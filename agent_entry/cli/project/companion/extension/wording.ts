@@ -42,7 +42,7 @@ export const FAILURES: Table = {
   ],
   unrecorded: [
     "the container reports nothing",
-    "It does not start, or has another image or release. Run `agent-entry verify --host URL`.",
+    "It may not start, or its image may be old. Run `agent-entry verify --host URL`.",
   ],
 };
 
@@ -53,9 +53,20 @@ const ATTEMPT: Table[string] = [
 const CHECK = "Run `agent-entry check`.";
 
 export const RULE_CODES = ["rule_refused", "rule_restored"];
+// The companion raises these two itself.
+export const NO_RECORD = "no_record";
+export const NO_CONTAINER = "no_container";
 
 export const NOTICES: Table = {
   ...Object.fromEntries(RULE_CODES.map((code) => [code, ATTEMPT])),
+  [NO_RECORD]: [
+    "the bot answers, but its image leaves no record, so no cost or failing model is known",
+    "Rebuild the image from this release, and restart the host.",
+  ],
+  [NO_CONTAINER]: [
+    "the last message started no container",
+    "Unless an extension blocked it, the host's log has the cause, such as a missing key.",
+  ],
   rules_unverified: ["a killed run may have changed the rules", "Review the space's instructions."],
   drift: ["the rules differ from the approved ones", CHECK],
   instructions_unusable: ["the instructions cannot be used", CHECK],
