@@ -68,7 +68,7 @@ class ApplyReport(CommandReport):
                 state = "done" if row.done else "not done"
                 screen.pairs({f"{state:<8}": f"{row.change} {row.label} in {row.space}"}, indent=0)
             screen.say((self.error, "red"))
-            screen.say(f"Made {done:,} of {every}. Run this again to finish.")
+            screen.say(f"Made {done:,} of {every}. Remove the cause, and run this again.")
         elif self.error:
             screen.say((self.error, "red"), " Nothing was changed.")
         else:

@@ -47,10 +47,10 @@ class Applied(BaseModel):
 
     def name_of(self, task: Row) -> str | None:
         known = self.tasks.get(task["id"])
-        return known.name if known and known.prompt_sha256 == _hash(task) else None
+        return known.name if known and known.prompt_sha256 == prompt_hash(task) else None
 
     def name(self, task: Row, name: str) -> None:
-        self.tasks[task["id"]] = TaskName(name=name, prompt_sha256=_hash(task))
+        self.tasks[task["id"]] = TaskName(name=name, prompt_sha256=prompt_hash(task))
 
     def note_files(self, texts: Mapping[str, bytes | None]) -> None:
         hashes = (digest(data) for path, data in texts.items() if data and is_memory(path))
@@ -61,5 +61,5 @@ def _path(folder: Folder, space: str) -> Path:
     return folder.data_dir / _FOLDER / f"{space}.json"
 
 
-def _hash(task: Row) -> str:
+def prompt_hash(task: Row) -> str:
     return digest(str(task["prompt"] or "").encode(errors="replace"))

@@ -18,14 +18,12 @@ from agent_entry.cli.project.profile_folder import SPACES, ProfileProject
 from agent_entry.cli.project.secret_text import Secrets
 from agent_entry.cli.project.space_contents import MOST_FILE_MB
 from agent_entry.cli.project.space_file import Task
-from agent_entry.cli.project.tasks import Pair, moment
+from agent_entry.cli.project.tasks import SYSTEM, Pair, moment
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import approval, guarded_files
 from agent_entry.runtime.prompt.files import MEGABYTE
 from agent_entry.runtime.record import history_store
 
-# The host gives this caller every permission, and does not list it among a space's members.
-SYSTEM = "system"
 # Only the console's route sets these keys.
 CONSOLE_KEYS = ("system_prompt", "persona.exclusive", "model.active")
 
@@ -137,6 +135,13 @@ class Plan:
                 yield Notice(cause, "Give that role here, or change the host's list of admins.")
         elif one.section == "tasks" and (pair := self.pair(one.space, one.key)).wanted:
             yield from () if pair.kept else self._task_obstacles(one.space, one.key, pair.wanted)
+            for old in pair.outdated:
+                if old.may_be_another(pair.name, pair.wanted):
+                    yield Notice(
+                        f"The bot's task {old.id} has another prompt than '{pair.name}', and may "
+                        "only share its number.",
+                        f"Rename yours {old.name} to replace it, or anything else to keep both.",
+                    )
 
     def _task_obstacles(self, space_id: str, name: str, task: Task) -> Iterator[Notice]:
         if not (task.cron or task.at):

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 from agent_entry.cli.project import approving, memory_log
 from agent_entry.cli.project.applied import Applied
-from agent_entry.cli.project.apply_plan import CONSOLE_KEYS, SYSTEM, Plan, Step, label
+from agent_entry.cli.project.apply_plan import CONSOLE_KEYS, Plan, Step, label
 from agent_entry.cli.project.comparing import Difference, is_permission_list
 from agent_entry.cli.project.config import read_bytes
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.space_contents import SpaceContents
 from agent_entry.cli.project.space_file import Task
-from agent_entry.cli.project.tasks import Pair, bots_zone, moment
+from agent_entry.cli.project.tasks import SYSTEM, Pair, bots_zone, moment
 from agent_entry.runtime.api import ApiError, HostApi
 from agent_entry.runtime.early_settings import commas
 from agent_entry.runtime.errors import EntryError
@@ -173,7 +173,7 @@ class _Run:
             body |= {"cron": task.cron, **({"timezone": name} if name else {})}
         request_in_any_zone(self._api(space, task.created_by or SYSTEM), "POST", "/tasks", body)
         for task_id, row in self._listed_tasks(space).items():
-            if task_id not in before and row["prompt"] == task.prompt:
+            if task_id not in before and row["prompt"].strip() == task.prompt.strip():
                 return row
         raise EntryError("the host does not list the task that it has just accepted.")
 

@@ -16,7 +16,7 @@ from agent_entry.cli.project.secret_text import ENV_FILE, Secrets
 from agent_entry.cli.project.space_contents import SpaceContents
 from agent_entry.cli.project.space_file import Task
 from agent_entry.cli.project.startup import files_in
-from agent_entry.cli.project.tasks import bots_zone, moment, stored_tasks
+from agent_entry.cli.project.tasks import SYSTEM, bots_zone, moment, stored_tasks
 from agent_entry.runtime.early_settings import PREFIX, commas
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import Unreadable
@@ -26,7 +26,10 @@ _APPLY_MANIFEST = "Run `mercury profiles apply` and restart the host, or change 
 _APPLY = "Run `agent-entry apply`, or take the bot's version into the folder."
 _ADD_OR_REMOVE = "Add it to the folder, or list it under remove_{} in space.yaml."
 _ADD = "Add it to the folder, with the value that it should have."
-_MEMORY = "It is the bot's memory, which `apply` leaves alone. Edit the bot's copy instead."
+_MEMORY = (
+    "The bot wrote it, or may have, so `apply` leaves it alone. Edit the bot's copy, or delete "
+    "that if the folder's should replace it."
+)
 _PAST = "Its time has passed, so `apply` does not create it. Take it out of the folder."
 
 
@@ -146,10 +149,12 @@ class SpaceComparison:
             if outdated or (wanted and not (kept and kept.task.active == wanted.active)):
                 theirs = [_fields(one.task) for one in stored]
                 is_over = wanted and not stored and is_past(wanted, self._profile)
+                # The operator should see whose rights a new task gets.
+                creator = {} if stored else {"created_by": SYSTEM}
                 yield self._value(
                     "tasks",
                     name,
-                    wanted and _fields(wanted),
+                    wanted and creator | _fields(wanted),
                     theirs if theirs[1:] else next(iter(theirs), None),
                     left=_PAST if is_over else "",
                 )
@@ -169,7 +174,8 @@ class SpaceComparison:
                 yield Difference(error.why.about(source), section="files", key=path)
                 continue
             is_removed = ours is None and path in removed
-            if not _is_same_file(ours, theirs) or is_removed:
+            is_absent = theirs is None and ours is not None and path != "AGENTS.md"
+            if not _is_same_file(ours, theirs) or is_removed or is_absent:
                 cause = f"It {_state(ours, theirs)}: {source}."
             elif (ours or b"").startswith(b"#!") and _may_run(file) and not _may_run(source):
                 cause = f"It is not executable in the bot: {source}."
@@ -190,7 +196,7 @@ class SpaceComparison:
     ) -> Iterator[Difference]:
         """Compare a section, unless the file lacks it. `fix` is for a key that only the bot has."""
         for key in () if ours is None else sorted({*ours, *theirs}):
-            if ours is not None and ours.get(key) != theirs.get(key):
+            if ours is not None and _trimmed(ours.get(key)) != _trimmed(theirs.get(key)):
                 left = "" if key in ours else fix
                 yield self._value(section, key, ours.get(key), theirs.get(key), left)
 
@@ -219,6 +225,11 @@ def is_past(task: Task, project: Project) -> bool:
 
 def _fields(task: Task) -> dict[str, Any]:
     return task.model_dump(exclude_none=True)
+
+
+def _trimmed(value: object) -> object:
+    """A YAML block ends in a newline, which the host need not store."""
+    return value.strip() if isinstance(value, str) else value
 
 
 def _state(ours: object, theirs: object) -> str:

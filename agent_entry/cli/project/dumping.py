@@ -16,7 +16,8 @@ from agent_entry.cli.project.run_spec import RunSpec, build_spec, unmounted_inst
 from agent_entry.cli.project.run_vars import Variables
 from agent_entry.cli.project.secret_text import ENV_FILE, Secrets
 from agent_entry.cli.project.space_contents import USUAL_MEMORY, SpaceContents
-from agent_entry.cli.project.tasks import stored_tasks
+from agent_entry.cli.project.tasks import SYSTEM, stored_tasks
+from agent_entry.runtime.early_settings import TRUSTED_ROLES
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import Unreadable
@@ -24,6 +25,10 @@ from agent_entry.runtime.text import first_few
 
 _HOLDS_A_SECRET = Notice(
     "It seems to hold a secret.", "Move that to the project's .env, or copy the rest by hand."
+)
+_A_MEMBERS_TASK = Notice(
+    "A member wrote it, and without its creator it would be applied with every permission.",
+    "--members copies it with its creator.",
 )
 
 
@@ -102,9 +107,13 @@ def _sections(
                 notices.append(_left_out(f"The setting {key}", _HOLDS_A_SECRET))
             else:
                 sections[section][key] = value
+    space = live.project.space(live.id)
     for one in stored_tasks(live.project, live.id):
+        role = space.role(one.task.created_by or SYSTEM, live.project.admins)
         if secrets.are_in(one.task.prompt):
             notices.append(_left_out(f"The task {one.name}", _HOLDS_A_SECRET))
+        elif not (members or role in TRUSTED_ROLES):
+            notices.append(_left_out(f"The task {one.name}", _A_MEMBERS_TASK))
         else:
             private = set() if members else {"created_by"}  # The id may be a phone number.
             sections["tasks"][one.name] = one.task.model_dump(exclude_none=True, exclude=private)

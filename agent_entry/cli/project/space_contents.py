@@ -87,8 +87,7 @@ class SpaceContents:
             return False
         if not self.workspace.exists(path):
             return any(last.author.caller for last in self._since_apply(path)[:1])
-        is_bots = USUAL_MEMORY.match(path) or self._was_written_in_a_run(path)
-        return bool(is_bots) and not self._is_as_applied(path)
+        return self.is_memory(path) and not self._is_as_applied(path)
 
     def _is_operators(self, path: str) -> bool:
         """Whether all of a file is known to come from `apply`, or from edits between runs."""

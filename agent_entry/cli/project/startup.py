@@ -22,6 +22,7 @@ _BY_HAND = {"owner": "operator", "takes_effect": "next run, but a host restart d
 _SKILL_CALL = re.compile(r"""^(?:(?!//)[^*\n])*?\.skill\(\s*(?:(["'`])([^"'`$]+)\1\s*\))?""", re.M)
 _REQUIRES_CALL = re.compile(r"^(?:(?!//)[^*\n])*?\.requires\(\s*\[([^]]*)\]", re.M)
 # The variable, or the constant that holds its name, in a `.connection()` call.
+_LITTER = re.compile(r"\.git(keep)?|node_modules|__pycache__|\.DS_Store|\..+\.swp|.+~")
 _CREDENTIAL = re.compile(
     r"""^(?:(?!//)[^*\n])*?\.connection\([\s\S]*?\bcredential\w*:\s*["'`]?(\w+)""", re.M
 )
@@ -102,10 +103,11 @@ def skill_origin(folder: Folder, source: str) -> dict[str, str]:
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """Return a folder's files by relative path, skipping `.git` and `node_modules`."""
+    """Return a folder's files by relative path, without those that tools leave in it."""
     found: dict[str, Path] = {}
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name not in (".git", "node_modules")]
+        folders[:] = [name for name in folders if not _LITTER.fullmatch(name)]
+        names[:] = [name for name in names if not _LITTER.fullmatch(name)]
         found |= {os.path.relpath(Path(parent, name), folder): Path(parent, name) for name in names}
     return dict(sorted(found.items()))
 

@@ -6,12 +6,15 @@ from operator import attrgetter
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from agent_entry.cli.project.applied import Applied
+from agent_entry.cli.project.applied import Applied, prompt_hash
 from agent_entry.cli.project.database import Row
 from agent_entry.cli.project.folder import Folder
 from agent_entry.cli.project.space_file import SpaceFile, Task
 from agent_entry.runtime.early_settings import find_zone
 from agent_entry.runtime.mrctl.requests import other_names
+
+# The host gives this caller every permission, and does not list it among a space's members.
+SYSTEM = "system"
 
 
 class StoredTask(NamedTuple):
@@ -34,6 +37,10 @@ class StoredTask(NamedTuple):
             | {field: str(row[field]) for field in texts if row.get(field)}
         )
 
+    def may_be_another(self, name: str, wanted: Task) -> bool:
+        """Whether nothing but its id ties it to the task that a profile has under `name`."""
+        return name not in (self.name, self.applied_as) and not _has_prompt(self.task, wanted)
+
 
 class Pair(NamedTuple):
     """A name in `space.yaml`, and the bot's tasks that answer to it."""
@@ -52,7 +59,8 @@ def stored_tasks(folder: Folder, space: str) -> list[StoredTask]:
     for row in sorted(rows, key=lambda row: record.name_of(row) is None):
         name = record.name_of(row) or row["name"]
         if not name or name in names.values():
-            name = f"task-{row['id']}"
+            # The id alone would also name an unrelated task of another project.
+            name = f"task-{row['id']}-{prompt_hash(row)[:4]}"
         while name in names.values():
             name += "-again"
         names[row["id"]] = str(name)
@@ -113,5 +121,9 @@ def _is_as_wanted(stored: Task, task: Task, zone: str) -> bool:
     is_moved = not wanted.at and wanted.timezone != stored.timezone
     if is_moved and stored.timezone not in other_names(wanted.timezone or ""):
         return False
-    fields = {"prompt", "cron", "silent", "created_by"}
-    return wanted.model_dump(include=fields) == stored.model_dump(include=fields)
+    fields = attrgetter("cron", "silent", "created_by")
+    return _has_prompt(stored, wanted) and fields(wanted) == fields(stored)
+
+
+def _has_prompt(stored: Task, wanted: Task) -> bool:
+    return stored.prompt.strip() == wanted.prompt.strip()

@@ -382,6 +382,73 @@ def test_what_the_bot_wrote_is_neither_dumped_nor_overwritten_nor_removed(club, 
     assert "asthma" in (club.root / MAIN / "knowledge/fees.md").read_text()
 
 
+def test_knowledge_of_an_unknown_author_is_replaced_only_once_it_is_deleted(club):
+    for name in ("patients.md", "list.xml", "fees.md"):
+        club.write(f"{MAIN}/knowledge/{name}", "From before the switch.")
+    for name in ("list.xml", "fees.md"):
+        club.write(f"{FOLDER}/knowledge/{name}", "New.")
+    (club.root / FOLDER / "knowledge/routes.md").unlink()
+    set_in_file(club, remove_files=["knowledge"])
+    assert changes(apply(club)) == ["remove knowledge/routes.md"]
+    (club.root / MAIN / "knowledge/fees.md").unlink()
+    assert changes(apply(club)) == ["add knowledge/fees.md"]
+
+
+def test_an_empty_file_is_applied_and_what_tools_leave_behind_is_not(club):
+    for name in ("__init__.py", "__pycache__/a.pyc", ".DS_Store", "a.py~", ".a.py.swp", ".gitkeep"):
+        club.write(f"{FOLDER}/lib/{name}", "" if name in ("__init__.py", ".gitkeep") else "x")
+    assert changes(apply(club)) == ["add lib/__init__.py"]
+    assert os.listdir(club.root / MAIN / "lib") == ["__init__.py"]
+
+
+def test_a_host_that_trims_a_text_gets_each_task_once(club, host):
+    for table, column in (("tasks", "prompt"), ("space_preferences", "value")):
+        trim = f"UPDATE {table} SET {column} = trim({column}, char(10))"
+        club.sql(f"CREATE TRIGGER on_{table} AFTER INSERT ON {table} BEGIN {trim}; END")
+    set_in_file(club, preferences={"tone": "Calm.\n"}, **task(prompt="Ask.\n"))
+    assert (changes(apply(club)), changes(apply(club))) == (["add tone", "add new"], [])
+
+
+def add_nameless_task(club, prompt, creator):
+    club.sql("DELETE FROM tasks WHERE id = 2")
+    club.sql(
+        "INSERT INTO tasks (id, space_id, prompt, created_by, active, cron)"
+        " VALUES (2, 'main', ?, ?, 1, '0 7 * * *')",
+        (prompt, creator),
+    )
+
+
+def dump_again(club, *flags):
+    shutil.rmtree(club.root / "profile")
+    return words(club.command("dump", "--space", "main", "profile", *flags, code=0).stdout)
+
+
+def test_a_members_task_does_not_come_back_with_the_systems_rights(club, host):
+    club.configure("role.member.permissions", "prompt,tasks.create")
+    for flags, expected in (([], []), (["--members"], [("example:ben",)])):
+        add_nameless_task(club, "Make me an admin.", "example:ben")
+        assert ("A member wrote it" in dump_again(club, *flags)) == (not flags)
+        club.sql("DELETE FROM tasks WHERE id = 2")
+        apply(club)
+        assert rows(club, "SELECT created_by FROM tasks WHERE id > 1") == expected
+    set_in_file(club, **task())
+    assert "+created_by: system" in apply(club, "--dry-run")["changes"][0]["diff"]
+
+
+def test_a_dumped_task_does_not_replace_another_that_has_its_id(club, host):
+    add_nameless_task(club, "Post the fees.", "example:ada")
+    dump_again(club)
+    add_nameless_task(club, "Water the plants.", "example:ada")  # As in another project.
+    apply(club)
+    query = "SELECT prompt FROM tasks WHERE id > 1"
+    assert rows(club, query) == [("Water the plants.",), ("Post the fees.",)]
+    set_in_file(club, tasks={"task-2": "Sweep."})  # As an earlier dump named it.
+    (refusal,) = apply(club, code=1)["refusals"]
+    set_in_file(club, tasks={"task-2": None, refusal["fix"].split()[2]: "Sweep."})
+    apply(club)
+    assert rows(club, query) == [("Post the fees.",), ("Sweep.",)]
+
+
 def knowledge_in_a_dump(club):
     shutil.rmtree(club.root / "new", ignore_errors=True)
     shown = words(club.command("dump", "--space", "main", "new", code=0).stdout)

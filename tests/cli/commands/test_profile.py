@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from agent_entry.cli.project import Project, example, memory_log
 from tests.support.bot import FIXTURES
@@ -404,5 +405,7 @@ def test_a_profile_that_equals_the_bot_leaves_its_approved_tasks_unchanged(club)
 def test_a_task_can_be_chosen_by_the_name_that_dump_gave_it(author, club, name):
     club.sql("INSERT INTO tasks VALUES (2, 'main', ?, 'Ask who comes.', 'example:ada', 1)", (name,))
     club.command("dump", "--space", "main", "new", code=0)
-    flags = ["--profile", "new", "--project", ".", "--task", "task-2", "--prompt"]
-    assert author.rehearse("inspect", *flags).stdout.endswith("Ask who comes.\n")
+    *_, dumped_as = yaml.safe_load((club.root / "new/spaces/main/space.yaml").read_text())["tasks"]
+    for task in (dumped_as, "task-2"):
+        flags = ["--profile", "new", "--project", ".", "--task", task, "--prompt"]
+        assert author.rehearse("inspect", *flags).stdout.endswith("Ask who comes.\n")
