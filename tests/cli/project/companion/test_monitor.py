@@ -257,7 +257,7 @@ def test_the_second_failure_is_told_once_an_hour_and_then_its_recovery(host):
     host.start()
     for told in (failed(), answered(), failed()):
         host.run(told)
-    assert (host.alerts, kinds(host.status(0))) == ([], [])
+    assert (host.alerts, kinds(host.status(0))) == ([], ["runs"])
     for _ in range(3):
         host.run(failed(status=503))
     (first,) = host.alerts

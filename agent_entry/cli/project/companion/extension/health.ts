@@ -181,6 +181,9 @@ export function problems(health: Health): Problem[] {
     ofRuns.filter((one) => !isOfTask(one)),
     (one) => one.failure,
   );
+  const single = health.inARow
+    .flatMap((key) => health.runs[key] ?? [])
+    .filter((one) => !failing.includes(one) && !hasOwnProblem(one));
   const notices = Object.values(health.notices).sort((a, b) => b.last - a.last);
   const isAttempt = (one: Raised) => RULE_CODES.includes(one.code);
   const byCode = Map.groupBy(
@@ -191,6 +194,7 @@ export function problems(health: Health): Problem[] {
     ...[...byClass.values()].map(runsProblem),
     ...models.flatMap((model) => modelProblem(model, isBlamed(model)) ?? []),
     ...ofRuns.filter(isOfTask).map(taskProblem),
+    ...single.map(lastRunProblem),
     ...notices.filter(isAttempt).map(attemptProblem),
     ...[...byCode.values()].map(noticeProblem),
   ];
@@ -211,6 +215,11 @@ function runsProblem(streaks: Streak[]): Problem {
     ...explained(`The last ${count > 1 ? `${count} runs` : "run"} in ${where} failed`, newest, true),
     recovery: `The bot is answering again in ${where}.`,
   };
+}
+
+/** One failure raises no alert, but until an answer follows it, not all is well. */
+function lastRunProblem(streak: Streak): Problem {
+  return { ...runsProblem([streak]), id: "last run", failing: false, recovery: undefined };
 }
 
 function taskProblem(streak: Streak & { task: string }): Problem {
