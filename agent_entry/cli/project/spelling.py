@@ -11,6 +11,8 @@ from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, VARIABL
 
 # High enough to tell TRACE_ID from TRACE_DIR, and low enough to find MAX_RUN_COST without its _USD.
 _SIMILARITY = 0.85
+# For the start of a network entry's name, which AGENT_WORK_DIR must not match.
+_START_SIMILARITY = 0.9
 # The host reads OVERRIDE_PI_SYSTEM_PROMPT too, but `install` recommends it.
 _OURS = (*having(Trait.OPERATOR), "OVERRIDE_PI_SYSTEM_PROMPT")
 
@@ -32,7 +34,7 @@ def _meant(name: str) -> str | None:
         is_right = name == PREFIX + rest or name.startswith(PREFIX + NETWORK_ADDITION)
         return None if is_right else PREFIX + rest
     *words, ending = rest.split("_", 2)
-    if get_close_matches("_".join([*words, ""]), [NETWORK_ADDITION], 1, _SIMILARITY):
+    if get_close_matches("_".join([*words, ""]), [NETWORK_ADDITION], 1, _START_SIMILARITY):
         return PREFIX + NETWORK_ADDITION + ending
     return next((PREFIX + close for close in get_close_matches(rest, _OURS, 1, _SIMILARITY)), None)
 
