@@ -133,7 +133,8 @@ function begin(ctx: Context, name: string): void {
     throw error;
   }
   const lastSeen = Date.now();
-  running.set(name, { origin: { ts: new Date(lastSeen).toISOString(), name, ...UNKNOWN }, lastSeen });
+  const origin = { ts: new Date(lastSeen).toISOString(), name, ...UNKNOWN };
+  running.set(name, { origin, lastSeen });
 }
 
 /** Matches a run with its hook, by the space in its input. The host may still be writing that. */
@@ -152,7 +153,7 @@ function end(ctx: Context, record: RunRecord, listener: Listener): void {
   running.delete(name);
   // First, so that the budget and the alerts also work on a full disk.
   attempt(ctx, `judge ${name}`, () => listener.ended(ctx, record));
-  for (const file of [`${name}.jsonl`, `${name}.json`]) fs.rmSync(pending(ctx, file), { force: true });
+  for (const ending of [".jsonl", ".json"]) fs.rmSync(pending(ctx, name + ending), { force: true });
   store(ctx, record);
 }
 
