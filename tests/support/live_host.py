@@ -2,8 +2,11 @@
 
 import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from datetime import UTC, datetime
+from subprocess import PIPE
 from urllib.parse import unquote
 
 from agent_entry.cli.project import Project
@@ -18,6 +21,11 @@ _CONFIG = {
 }
 # The host knows each zone under one name only.
 _ZONES = ("UTC", "Europe/London", "Asia/Tokyo", "Asia/Calcutta")
+_HOLD = """
+import sqlite3, sys
+database = sqlite3.connect(sys.argv[1])
+input(f"{database.execute('SELECT count(*) FROM spaces').fetchall()}\\n")
+"""
 
 
 def add_task_columns(club):
@@ -56,7 +64,16 @@ class LiveHost(StandInHost):
         settings = (self.club.root / ".env").read_text()
         self.club.write(".env", f"{settings}MERCURY_PORT={self.url.rpartition(':')[2]}\n")
         self._secret = Project.open(self.club.root).config.get("API_SECRET")
+        # As the real host does. The lock of a connection in this process would not show here.
+        self._holder = subprocess.Popen(
+            [sys.executable, "-IS", "-c", _HOLD, self.club.database], stdin=PIPE, stdout=PIPE
+        )
+        self._holder.stdout.readline()
         return self
+
+    def __exit__(self, *_):
+        self._holder.communicate(b"\n")
+        super().__exit__()
 
     def answer(self, request):
         self.requests.append(request)

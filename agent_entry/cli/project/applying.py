@@ -16,6 +16,7 @@ from agent_entry.cli.project.applied import Applied
 from agent_entry.cli.project.apply_plan import CONSOLE_KEYS, Plan, Step, label
 from agent_entry.cli.project.comparing import Difference, is_permission_list
 from agent_entry.cli.project.config import read_bytes
+from agent_entry.cli.project.database import is_in_use
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.space_contents import SpaceContents
 from agent_entry.cli.project.space_file import Task
@@ -50,6 +51,7 @@ def carry_out(shown: Plan, url: str | None) -> Outcome:
 class _Run:
     def __init__(self, plan: Plan, url: str | None) -> None:
         self._plan, self._live = plan, plan.live
+        self._is_url_given = bool(url)
         self._url = url or f"http://127.0.0.1:{plan.live.config.get('PORT', _DEFAULT_PORT)}"
         self._records = {space: Applied.read(plan.live, space) for space in plan.spaces}
 
@@ -80,6 +82,9 @@ class _Run:
         """Another project's host would take our ids for those of its own tasks."""
         in_database = (one for one in self._plan.steps if one.section in _IN_THE_DATABASE)
         needing = {one.space for one in in_database if one.change != "name"}
+        # A copy of a project has the original's port, secret and tasks.
+        if needing and not (self._is_url_given or is_in_use(self._live.database.path)):
+            raise EntryError("none is running on this project. Start it, or give --host.")
         for space in sorted(needing & {*self._live.space_ids()}):
             try:
                 listed = self._listed_tasks(space)

@@ -4,8 +4,12 @@ Even a read-only connection to a WAL database creates or writes its `-shm` file,
 left with the wrong owner locks the host out. So SQLite never opens the project's own files.
 """
 
+import fcntl
+import os
 import shutil
 import sqlite3
+import struct
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -90,6 +94,17 @@ class FirstDatabase(Database):
         self._connection.executescript(SCHEMA.read_text(encoding="utf-8"))
         self.rows("INSERT INTO spaces (id) VALUES ('main')")
         self.rows("INSERT INTO space_config VALUES ('main', 'context.mode', 'context', 'system')")
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether another process has a database open. In WAL mode, SQLite then holds a lock on it."""
+    if not path.exists():
+        return False
+    # This is a `struct flock` for the whole file, and only asks. macOS puts the type last.
+    layout = struct.Struct("20xhh" if sys.platform == "darwin" else "hh28x")
+    with open(path, "rb") as file:
+        answer = fcntl.fcntl(file, fcntl.F_GETLK, layout.pack(fcntl.F_WRLCK, os.SEEK_SET))
+    return bool(layout.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
 def _row(cursor: sqlite3.Cursor, values: tuple[Any, ...]) -> Row:

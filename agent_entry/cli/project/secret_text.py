@@ -14,6 +14,14 @@ ENV_FILE = re.compile(r"(^|/)\.env[^/]*$|\.env$")
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.-])([\w.-]++)["'*]*+[ \t]*[:=][ \t*]*+["'`]?(?:Bearer )?([^\s"'`,]+)"""
 )
+# In a URL's query, or after a command's flag.
+_PARAMETER = re.compile(r"""(?:[?&]|(?<!\S)--)([\w-]++)[= ]["']?([^\s"'`&)]+)""")
+# What the best-known services put before their keys, so that these can be found.
+_PREFIXED = re.compile(
+    r"(?<![\w-])(?:[sr]k-|[sr]k_live_|gh[opsu]_|github_pat_|glpat-|gsk_|hf_|xox[abps]-|xai-|AIza"
+    r"|AKIA|hooks\.slack\.com/services/|discord\.com/api/webhooks/)"
+    r"(?=[\w/-]{0,99}[^\W_]{16})(?=[\w/-]{0,99}\d)[\w/-]+"
+)
 _ORDINARY_WORDS = ("key", "pass", "pat", "token")
 _URL_PASSWORD = re.compile(r"://[^\s:/]*:([^\s/@]+)@")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(\\n|\s)+[\w+/=-]{8}")
@@ -46,7 +54,9 @@ class Secrets:
     def masked(self, text: str) -> str:
         if _PRIVATE_KEY.search(text):
             return MASK
-        text = _ASSIGNMENT.sub(_masked_assignment, self._known.reply(text))
+        text = _PREFIXED.sub(MASK, self._known.reply(text))
+        for named_value in (_PARAMETER, _ASSIGNMENT):
+            text = named_value.sub(_masked_assignment, text)
         return _URL_PASSWORD.sub(_masked_url, text)
 
 
@@ -64,4 +74,5 @@ def _masked_url(found: re.Match[str]) -> str:
 
 
 def _is_secret(key: str, value: str) -> bool:
-    return Redactor({key: value}).reply(value) != value
+    is_password = key.lower().endswith("password") and re.fullmatch(r"(?=.*\d)\S{8,}", value)
+    return bool(is_password) or Redactor({key: value}).reply(value) != value

@@ -177,7 +177,9 @@ def test_files_need_no_host_and_anything_else_waits_for_one(club):
         set_in_file(club, preferences={"tone": "Calm."})
         before = club.files()
         shown = words(club.command("apply", *BOTH, "--yes", code=1).stdout)
-    assert "cannot be reached" in shown
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert "cannot be reached" in apply(club, "--yes", "--host", url, code=1)["error"]
+    assert "none is running on this project" in shown
     assert (shown.endswith("Nothing was changed."), club.files()) == (True, before)
 
 
@@ -190,6 +192,14 @@ def test_a_wrong_secret_or_another_projects_host_changes_nothing(club, host, tmp
         other.sql("UPDATE tasks SET id = 5")
         assert "may be another project's" in apply(club, code=1)["error"]
         assert {request.method for request in others.requests} == {"GET"}
+
+
+def test_applying_to_a_copy_of_a_project_leaves_the_running_original_alone(club, host, tmp_path):
+    set_in_file(club, remove_tasks=["weekly-plan"], tasks={"weekly-plan": None})
+    copy = shutil.copytree(club.root, tmp_path / "copy")
+    done = club.command("apply", *BOTH, "--yes", cwd=copy, code=1)
+    assert ("none is running on this project" in words(done.stdout), host.requests) == (True, [])
+    assert changes(apply(club)) == ["remove weekly-plan"]
 
 
 def test_nothing_is_changed_without_consent_or_if_the_list_is_out_of_date(club, host):

@@ -275,6 +275,10 @@ def test_a_dump_tells_a_secret_from_the_code_and_prose_that_name_one(club):
         'curl -H "Authorization: Bearer a1b2c3d4e5f6a7b8" example.com',
         "Connect to postgres://club:s3cr3t-w0rd@db/club.",
         "-----BEGIN OPENSSH PRIVATE KEY-----\nb3BlbnNzaC1rZXk=\n",
+        "curl 'https://example.com/?town=a&api_key=a1b2c3d4e5f6a7b8'",
+        "maps --token a1b2c3d4e5f6a7b8",
+        "The wifi password: Hunter2!x",
+        *(f"Use {prefix}{'a1B2' * 8} for it." for prefix in ("sk-ant-api03-", "ghp_", "AIza")),
     ]
     harmless = [
         "export MAPS_TOKEN=$MAPS_API_TOKEN",
@@ -284,6 +288,9 @@ def test_a_dump_tells_a_secret_from_the_code_and_prose_that_name_one(club):
         "api_key: <your-api-key-here>\ntoken: YOUR_TOKEN_GOES_HERE",
         "A key begins with -----BEGIN PRIVATE KEY----- and is long.",
         "See postgres://user:password@localhost/db. Key: responsibilities",
+        "curl 'https://example.com/?key=$MAPS_KEY&sort_key=distance'; maps --token <token>",
+        "Pass --api-key explicitly. Use sk-learn-with-version-2, or hf_hub_download.",
+        "See https://docs.example.com/d/1aB2c3D4e5F6g7H8i9J0kLmNoPqRsTuV/edit",
     ]
     for index, text in enumerate([*secrets, *harmless]):
         club.write(f"{MAIN}/.pi/skills/weekly-plan/{index}.txt", text)
