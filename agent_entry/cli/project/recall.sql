@@ -15,9 +15,12 @@ FROM (
     SELECT iif(:may_search, 0, (
         SELECT created_at FROM space_roles WHERE space_id = :space AND platform_user_id = :caller
     )) AS since
-    FROM space_config WHERE space_id = :space AND key = 'context.mode' AND value = 'context'
+    -- The database of an older example project has no such column, and so gets this one.
+    FROM (SELECT NULL AS created_at)
 )
-WHERE typeof(since) IN ('integer', 'real');
+WHERE typeof(since) IN ('integer', 'real') AND EXISTS (
+    SELECT 1 FROM space_config WHERE space_id = :space AND key = 'context.mode' AND value = 'context'
+);
 
 -- Some of the messages to index. The + keeps SQLite from sorting the whole space to find them.
 -- name: unindexed

@@ -13,6 +13,7 @@ from agent_entry.cli.project.recall import FORGOTTEN_FILE, INDEX_FOLDER, forget_
 from agent_entry.runtime.errors import EntryError
 from tests.cli.project.companion import test_companion
 from tests.support.bot import AGENT_ENTRY, FIXTURES
+from tests.support.companion_host import CompanionHost
 
 club, host = test_companion.club, test_companion.host
 
@@ -116,6 +117,13 @@ def test_a_member_recalls_only_what_was_said_since_they_came(club, search):
     assert CODE in search(caller=ADMIN)
     club.configure("role.member.permissions", "prompt,compact")
     assert CODE in search()
+
+
+def test_without_the_times_at_which_members_came_only_an_admin_recalls(club, search):
+    say(club, CODE)
+    club.sql("ALTER TABLE space_roles DROP created_at")
+    assert (search(), CODE in search(caller=ADMIN)) == ([], True)
+    assert "recall_failed" not in [one.code for one in club.launch(message=QUESTION).notices]
 
 
 def test_a_message_that_the_host_deleted_is_not_recalled(club, host, search):
@@ -303,6 +311,21 @@ def test_the_index_grows_in_steps_is_private_and_can_be_deleted(club, search):
     assert not str(club.root / INDEX).startswith(tuple(mounts))
     shutil.rmtree((club.root / INDEX).parent)
     assert search() == found
+
+
+def test_while_the_index_is_being_built_a_message_goes_without_the_layer(club, bun):
+    say(club, CODE)
+    # The steps up to this id would take hours.
+    club.sql("INSERT INTO messages VALUES (1e15, 'main', 'ambient', 'Ada: hm', ?)", [APRIL])
+    host = CompanionHost(club, bun)
+    try:
+        env = host.start().hook(prompt=QUESTION)["env"]
+        assert ("SPACE_MEMBERS" in env, "RECALLED_MESSAGES" in env) == (True, False)
+        assert "the index is still being built" in host.log[-1]
+        club.sql("DELETE FROM messages WHERE id = 1e15")
+        assert "4711" in host.start().hook(prompt=QUESTION)["env"]["RECALLED_MESSAGES"]
+    finally:
+        host.stop()
 
 
 def test_a_damaged_index_costs_the_layer_once(club, host, search):
