@@ -43,14 +43,16 @@ _INFLECTED = "[\u0430-\u052f\u05d0-\u05ea\u0621-\u064a\u066e-\u06d3\u1100-\u11ff
 _UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff]"
 _LETTERS = "0-9a-z\u00c0-\u1fff\u3041-\ud7af"
 # What is done to a text, in NFKD and lower case, before SQLite splits it into words.
-_FOLDS = [
+_SPELLINGS = [
     # Accents, vowel points, the hamza on a letter, the Arabic stretch and emoji style selectors.
     ("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u0655\u0640\ufe0e\ufe0f]", ""),
     # SQLite takes the newer emoji for letters.
     ("[\u2600-\u2bff\U0001f000-\U0001ffff]", " "),
     # A final letter changes its form before an ending.
     *zip("ךםןףץ", "כמנפצ", strict=True),
-    # Overlapping pieces match a word in any form, with no grammar and no dictionary.
+]
+# Overlapping pieces match a word in any form, with no grammar and no dictionary.
+_PIECES = [
     (f"(?=({_INFLECTED}{{3}})).", r"\1 "),
     (f"(?=({_UNSPACED}{{1,2}}))(.)", r" \1 \2 "),
 ]
@@ -65,7 +67,8 @@ _CALL_MS = 60_000
 
 FOR_COMPANION = {
     "sql": _SQL,
-    "folds": _FOLDS,
+    "spellings": _SPELLINGS,
+    "pieces": _PIECES,
     "worthASearch": _WORTH_A_SEARCH,
     "firstName": _FIRST_NAME,
     "messageChars": _MESSAGE_CHARS,
@@ -209,7 +212,7 @@ class Chat:
             index.executescript(_SQL["open"])
             index.execute(_SQL["ask"], {"folded": _fold(message)})
             found = index.execute(_SQL["rank"], given | {"message": message, "names": names})
-            ranked = json.dumps([{"id": number, "word": word} for number, word in found])
+            ranked = json.dumps([{"id": one, "spot": self._spot(one, word)} for one, word in found])
         return [
             row | {"name": self.names.get(self._caller(row, row["createdAt"]) or "")}
             for row in self.database.named(_SQL["quote"], given | {"ranked": ranked})
@@ -228,6 +231,15 @@ class Chat:
             index.execute(_SQL["add_message"], row | {"speaker": speaker})
             index.execute(_SQL["add_words"], {"folded": _fold(row["content"])})
 
+    def _spot(self, number: int, word: str) -> int:
+        """Return about how many characters of a long message precede a form of the word."""
+        for row in self.database.named(_SQL["long_text"], {"id": number}):
+            plain = _fold(row["text"], _SPELLINGS)
+            for form in (word, word[:4], word[:3]):
+                if form in plain:
+                    return len(unicodedata.normalize("NFC", plain[: plain.index(form)]))
+        return 0
+
     def _caller(self, row: Row, at: float) -> str | None:
         return self.run_of(row, at).get("id") if row["role"] == "user" else None
 
@@ -236,8 +248,8 @@ def _first_name(name: str | None) -> str | None:
     return found[0] if (found := re.search(_FIRST_NAME, (name or "")[:80].lower())) else None
 
 
-def _fold(text: str) -> str:
+def _fold(text: str, folds: Iterable[tuple[str, str]] = (*_SPELLINGS, *_PIECES)) -> str:
     text = unicodedata.normalize("NFKD", text).lower()
-    for pattern, replacement in () if text.isascii() else _FOLDS:
+    for pattern, replacement in () if text.isascii() else folds:
         text = re.sub(pattern, replacement, text)
     return text

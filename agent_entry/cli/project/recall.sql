@@ -32,16 +32,21 @@ WHERE id > :last AND id <= :until AND +space_id = :space
     AND id NOT IN (SELECT value FROM json_each(:forgotten))
 ORDER BY id LIMIT :count;
 
+-- A message's text, if only a part of it can be quoted.
+-- name: long_text
+SELECT substr(CAST(content AS TEXT), 1, 8000) AS text
+FROM messages WHERE id = :id AND length(text) > 600;
+
 -- The text of the ranked messages, as much as a variable should hold. Of a long one, only the part
--- around the best word. The index may be out of date, so each limit is applied again.
+-- around its spot. The index may be out of date, so each limit is applied again.
 -- It has the prompts of tasks that ran without the companion. Only their text gives them away.
 -- name: quote
 WITH ranked AS (
-    SELECT key AS rank, json_extract(value, '$.id') AS id, json_extract(value, '$.word') AS word
+    SELECT key AS rank, json_extract(value, '$.id') AS id, json_extract(value, '$.spot') AS spot
     FROM json_each(:ranked)
 ),
 allowed AS (
-    SELECT rank, id, role, created_at, word, substr(CAST(content AS TEXT), 1, 8000) AS text
+    SELECT rank, id, role, created_at, spot, substr(CAST(content AS TEXT), 1, 8000) AS text
     FROM ranked CROSS JOIN messages USING (id)
     WHERE +space_id = :space AND id > :after AND created_at >= :since
         AND id NOT IN (SELECT value FROM json_each(:forgotten))
@@ -49,13 +54,7 @@ allowed AS (
             SELECT prompt FROM tasks WHERE space_id = :space AND prompt IS NOT NULL
         ))
 ),
-placed AS (
-    -- SQLite's lower() knows only ASCII, so the second try leaves out the word's first letter.
-    SELECT *, iif(length(text) <= 600, 1, min(length(text) - 599, ifnull(
-        nullif(instr(lower(text), word), 0), instr(lower(text), substr(word, 2, 3))
-    ) - 200)) AS start
-    FROM allowed
-),
+placed AS (SELECT *, min(length(text) - 599, spot - 200) AS start FROM allowed),
 cut AS (
     -- An overheard message begins with its speaker's name, which must stay.
     SELECT *, iif(

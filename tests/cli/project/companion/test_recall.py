@@ -241,6 +241,20 @@ def test_a_long_message_is_cut_to_the_part_that_matches(club, search):
     assert (found[:6], found[-1], "is 4711" in found, len(found)) == ("Ada: …", "…", True, 607)
 
 
+@pytest.mark.parametrize(
+    ("before", "said", "asked"),
+    [
+        ("schön 🌸 ", "Die Tür klemmt", "Welche Tür?"),
+        ("бла бла ", "ЧАЙНИК сломан", "Где чайник?"),
+        ("בלה בלה ", "הארון נעול", "מה עם הארון?"),
+        ("안녕하십니까 ", "회비는 오만원", "회비가 얼마?"),
+    ],
+)
+def test_the_part_that_matches_is_found_however_it_is_spelt(club, search, before, said, asked):
+    say(club, f"Ada: {before * 300}{said} {'ipsum ' * 500}")
+    assert said in search(asked)[0]
+
+
 def test_a_tasks_prompt_is_not_something_that_was_said(club, search):
     prompt = "Post the route and start time for this Tuesday."
     say(club, prompt, f"{prompt} Please.", role="user")

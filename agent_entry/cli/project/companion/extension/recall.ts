@@ -19,7 +19,9 @@ const WAIT_MS = 1_000;
 const MOST_FORGOTTEN = 10_000;
 
 const { sql: SQL } = RECALL;
-const FOLDS = RECALL.folds.map(([from, to]) => [new RegExp(from, "gu"), to.replaceAll("\\", "$")]);
+const [SPELLINGS, PIECES] = [RECALL.spellings, RECALL.pieces].map((folds) =>
+  folds.map(([from, to]) => [new RegExp(from, "gu"), to.replaceAll("\\", "$")]),
+);
 const WORTH_A_SEARCH = new RegExp(RECALL.worthASearch, "u");
 const FIRST_NAME = new RegExp(RECALL.firstName, "u");
 
@@ -59,11 +61,12 @@ async function search(run: Run, ctx: Context): Promise<string | undefined> {
     const members = new Map(ctx.db.listRoles(space).map((m) => [m.platformUserId, m.displayName]));
     const firstNames = Object.fromEntries([...members].map(([id, name]) => [id, firstName(name)]));
     const given = { ...limits, space, tokens: tokens(), forgotten: forgotten(ctx) };
-    const ranked = await withIndex(ctx, host, space, (index) => {
+    const found = await withIndex(ctx, host, space, (index) => {
       index.run(SQL.open);
       index.query(SQL.ask).run({ folded: fold(message) });
       return index.query(SQL.rank).all({ ...given, message, names: JSON.stringify(firstNames) });
     });
+    const ranked = found.map(({ id, word }) => ({ id, spot: spot(host, id, word) }));
     const runOf = runs(ctx, space);
     const rows = host.query(SQL.quote).all({ ...given, ranked: JSON.stringify(ranked) });
     for (const row of rows) {
@@ -72,6 +75,15 @@ async function search(run: Run, ctx: Context): Promise<string | undefined> {
     }
     return rows.length ? withinLimit(JSON.stringify(rows)) : undefined;
   });
+}
+
+/** About how many characters of a long message precede a form of the word. */
+function spot(host: Database, id: number, word: string): number {
+  const row = host.query(SQL.long_text).get({ id });
+  if (!row) return 0;
+  const plain = fold(row.text, SPELLINGS);
+  const form = [word, word.slice(0, 4), word.slice(0, 3)].find((one) => plain.includes(one));
+  return form ? [...plain.slice(0, plain.indexOf(form)).normalize("NFC")].length : 0;
 }
 
 async function inTime(work: Promise<boolean>): Promise<boolean> {
@@ -216,9 +228,9 @@ function firstName(name: string | null): string | null {
   return name?.slice(0, 80).toLowerCase().match(FIRST_NAME)?.[0] ?? null;
 }
 
-function fold(text: string): string {
+function fold(text: string, folds = [...SPELLINGS, ...PIECES]): string {
   const plain = text.normalize("NFKD").toLowerCase();
-  return FOLDS.reduce((folded, [from, to]) => folded.replace(from, to), plain);
+  return folds.reduce((folded, [from, to]) => folded.replace(from, to), plain);
 }
 
 async function orWarn<T>(ctx: Context, what: string, work: () => Promise<T>): Promise<T | void> {
