@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from agent_entry.cli.project.findings import Finding
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.run_spec import build_spec
 from agent_entry.cli.project.run_vars import Variables
+from agent_entry.cli.project.secret_text import Secrets
 from agent_entry.cli.project.tasks import stored_tasks
 from agent_entry.runtime.prompt import kinds, markup
 from agent_entry.runtime.prompt.keywords import words
@@ -30,8 +31,10 @@ _MOST_PER_WORD = 50
 _MOST_SHOWN = 20
 _SHOWN_CHARS = 200
 
-# Fenced code, headings, and our tags around a file.
-_NOT_PROSE = re.compile(r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^#+ .*|^<.*>$", re.MULTILINE)
+# Fenced code, headings, the head of a table, and our tags around a file.
+_NOT_PROSE = re.compile(
+    r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^#+ .*|^\|.*\n\| ?:?-[-:| ]*$|^<.*>$", re.MULTILINE
+)
 # A line break that only wraps a sentence.
 _WRAP = re.compile(r"(?<=[^\n])\n(?=[a-z]|\d++[^.)])")
 _BULLET = re.compile(r"^[ >]*+(?:[-*+•]|\d++[.)]) ", re.MULTILINE)
@@ -54,8 +57,9 @@ class _Rule(NamedTuple):
 
 def overlaps(project: Project, spaces: list[str]) -> list[Finding]:
     found: dict[tuple[_Rule, _Rule], list[str]] = defaultdict(list)
+    masked = cache(Secrets(project).masked)
     for space in spaces:
-        for pair in _pairs(list(dict.fromkeys(_rules(project, space)))):
+        for pair in _pairs(list(dict.fromkeys(_rules(project, space, masked)))):
             found[pair].append(space)
     # Sentences that differ come first, as they may disagree already.
     pairs = sorted(found, key=lambda pair: pair[0].sentence.words == pair[1].sentence.words)
@@ -73,7 +77,7 @@ def _advice(first: _Rule, second: _Rule, spaces: list[str]) -> Finding:
     return Finding.at("overlap", first.source, cause, fix, spaces=spaces)
 
 
-def _rules(project: Project, space: str) -> Iterator[_Rule]:
+def _rules(project: Project, space: str, masked: Callable[[str], str]) -> Iterator[_Rule]:
     spec = build_spec(project, Variables(space=space, history=[]))
     snapshot = take_snapshot(spec.inputs, datetime.now(UTC), seconds_left=0)
     sources = spec.overrides.layer_sources
@@ -91,7 +95,7 @@ def _rules(project: Project, space: str) -> Iterator[_Rule]:
             where = sources.get("tasks", "mrctl tasks")
             texts.append(("tasks", f"the task {name} ({where})", row["prompt"]))
     for layer_id, source, text in texts:
-        yield from (_Rule(layer_id, source, one) for one in _sentences(str(text or "")))
+        yield from (_Rule(layer_id, source, one) for one in _sentences(masked(str(text or ""))))
 
 
 @lru_cache(maxsize=16)  # The global texts are met in every space.

@@ -58,6 +58,8 @@ def test_every_standing_layer_is_compared_and_a_global_pair_is_shown_once(club):
         ("Never use tables.", "Never use slang.", False),
         ("The race is on a Sunday.", "The meeting is on a boat.", False),
         ("Do not share phone numbers.", "Do not share your opinion.", False),
+        ("| Dues | 30 euros |", "| Dues | 50 euros |", True),
+        ("| Name | Day | Place |\n|---|---|---|", "| Name | Day | Place |\n| :- | - | - |", False),
         ("## How we pay our dues", "## How we pay our dues", False),
         ("```\npython plan.py --week 1\n```", "```\npython plan.py --week 2\n```", False),
         ("The dues are 30 euros. The dues are 50 euros.", "", False),
@@ -67,6 +69,15 @@ def test_only_nearly_the_same_sentence_in_another_layer_counts(club, one, other,
     club.write(f"{MAIN}/AGENTS.md", one)
     club.write(f"{MAIN}/MEMORY.md", other)
     assert len(overlaps(club)) == alike
+
+
+def test_a_secret_in_both_sentences_is_not_shown(club):
+    club.write(".env", "MERCURY_SHOP_API_KEY=c0ffee5ecret77")
+    rule = "Order from the shop with c0ffee5ecret77 and password=Plum4711Pear0815x on {}."
+    club.write(f"{MAIN}/AGENTS.md", rule.format("Monday"))
+    club.write(f"{MAIN}/MEMORY.md", rule.format("Friday"))
+    (found,) = overlaps(club)
+    assert found["cause"].count("shop with [redacted] and password=[redacted] on") == 2
 
 
 def test_a_copied_file_is_summed_up_and_the_edited_sentence_comes_first(club):
