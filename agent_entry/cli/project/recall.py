@@ -212,7 +212,10 @@ class Chat:
             index.executescript(_SQL["open"])
             index.execute(_SQL["ask"], {"folded": _fold(message)})
             found = index.execute(_SQL["rank"], given | {"message": message, "names": names})
-            ranked = json.dumps([{"id": one, "spot": self._spot(one, word)} for one, word in found])
+            words = dict(found)
+        long = self.database.named(_SQL["long_texts"], given | {"ids": json.dumps(list(words))})
+        spots = {row["id"]: _spot(row["text"], words[row["id"]]) for row in long}
+        ranked = json.dumps([{"id": number, "spot": spots.get(number, 0)} for number in words])
         return [
             row | {"name": self.names.get(self._caller(row, row["createdAt"]) or "")}
             for row in self.database.named(_SQL["quote"], given | {"ranked": ranked})
@@ -231,17 +234,15 @@ class Chat:
             index.execute(_SQL["add_message"], row | {"speaker": speaker})
             index.execute(_SQL["add_words"], {"folded": _fold(row["content"])})
 
-    def _spot(self, number: int, word: str) -> int:
-        """Return about how many characters of a long message precede a form of the word."""
-        for row in self.database.named(_SQL["long_text"], {"id": number}):
-            plain = _fold(row["text"], _SPELLINGS)
-            for form in (word, word[:4], word[:3]):
-                if form in plain:
-                    return len(unicodedata.normalize("NFC", plain[: plain.index(form)]))
-        return 0
-
     def _caller(self, row: Row, at: float) -> str | None:
         return self.run_of(row, at).get("id") if row["role"] == "user" else None
+
+
+def _spot(text: str, word: str) -> int:
+    """Return about how many characters of the text precede a form of the word."""
+    plain = _fold(text, _SPELLINGS)
+    form = next((one for one in (word, word[:4], word[:3]) if one in plain), "")
+    return len(unicodedata.normalize("NFC", plain[: plain.index(form)]))
 
 
 def _first_name(name: str | None) -> str | None:

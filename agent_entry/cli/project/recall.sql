@@ -32,10 +32,11 @@ WHERE id > :last AND id <= :until AND +space_id = :space
     AND id NOT IN (SELECT value FROM json_each(:forgotten))
 ORDER BY id LIMIT :count;
 
--- A message's text, if only a part of it can be quoted.
--- name: long_text
-SELECT substr(CAST(content AS TEXT), 1, 8000) AS text
-FROM messages WHERE id = :id AND length(text) > 600;
+-- The best of the messages that are too long to quote whole: several times as many as can be sent.
+-- name: long_texts
+SELECT messages.id, substr(CAST(content AS TEXT), 1, 8000) AS text
+FROM json_each(:ids) CROSS JOIN messages ON messages.id = value
+WHERE length(text) > 600 LIMIT 10 + :tokens / 100;
 
 -- The text of the ranked messages, as much as a variable should hold. Of a long one, only the part
 -- around its spot. The index may be out of date, so each limit is applied again.

@@ -66,7 +66,9 @@ async function search(run: Run, ctx: Context): Promise<string | undefined> {
       index.query(SQL.ask).run({ folded: fold(message) });
       return index.query(SQL.rank).all({ ...given, message, names: JSON.stringify(firstNames) });
     });
-    const ranked = found.map(({ id, word }) => ({ id, spot: spot(host, id, word) }));
+    const ids = JSON.stringify(found.map((row) => row.id));
+    const long = new Map(host.query(SQL.long_texts).values({ ...given, ids }));
+    const ranked = found.map(({ id, word }) => ({ id, spot: spot(long.get(id) ?? "", word) }));
     const runOf = runs(ctx, space);
     const rows = host.query(SQL.quote).all({ ...given, ranked: JSON.stringify(ranked) });
     for (const row of rows) {
@@ -77,13 +79,11 @@ async function search(run: Run, ctx: Context): Promise<string | undefined> {
   });
 }
 
-/** About how many characters of a long message precede a form of the word. */
-function spot(host: Database, id: number, word: string): number {
-  const row = host.query(SQL.long_text).get({ id });
-  if (!row) return 0;
-  const plain = fold(row.text, SPELLINGS);
-  const form = [word, word.slice(0, 4), word.slice(0, 3)].find((one) => plain.includes(one));
-  return form ? [...plain.slice(0, plain.indexOf(form)).normalize("NFC")].length : 0;
+/** About how many characters of the text precede a form of the word. */
+function spot(text: string, word: string): number {
+  const plain = fold(text, SPELLINGS);
+  const form = [word, word.slice(0, 4), word.slice(0, 3)].find((one) => plain.includes(one)) ?? "";
+  return [...plain.slice(0, plain.indexOf(form)).normalize("NFC")].length;
 }
 
 async function inTime(work: Promise<boolean>): Promise<boolean> {
