@@ -10,8 +10,10 @@ import { names, readText } from "./settings";
 import { type Call, callsOf } from "./speakers";
 import { withinLimit } from "./variables";
 
-// One step of indexing reads this many messages, among this many ids. Then the host has its turn.
+// One step of indexing takes this many messages or characters, among this many ids. Then the host
+// has its turn.
 const BATCH = 50;
+const BATCH_CHARS = 10_000;
 const SPAN = 10_000;
 // How long a message waits for the index. The host goes on meanwhile.
 const WAIT_MS = 1_000;
@@ -123,9 +125,13 @@ async function fill(ctx: Context, host: Database, index: Database, space: string
   });
   for (let last = newest(index), end = newest(host); last < end; ) {
     const until = Math.min(last + SPAN, end);
-    const rows = host.query(SQL.unindexed).all({ ...given, last, until });
+    let chars = 0;
+    const rows = host
+      .query(SQL.unindexed)
+      .all({ ...given, last, until })
+      .filter((row, number) => (chars += row.content.length) <= BATCH_CHARS || number === 0);
     add(rows);
-    last = rows.length < BATCH ? until : rows.at(-1).id;
+    last = rows.at(-1)?.id ?? until;
     await new Promise(setImmediate);
   }
   return true;
