@@ -1,4 +1,4 @@
-"""What the history adds to a run, with 1,000 episodes and 500 earlier changes."""
+"""What the history adds to a run, with 1,000 episodes and 1,500 earlier changes."""
 
 import os
 import statistics
@@ -7,35 +7,55 @@ import time
 from functools import partial
 
 from agent_entry.cli.image.scripted import Step
+from agent_entry.runtime.record.history_store import Author
 from agent_entry.runtime.record.watcher import Watcher
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import bash
-from tests.support.history import Run
+from tests.support.history import opened
 from tests.support.people import at_start_up
 
-# A run has no switch for it, so the watcher is kept from opening the history.
-WITHOUT = """
-import sys
+# This adds up the watcher's CPU time in a real run. A run has no switch for the history, so for the
+# comparison the watcher is kept from opening it.
+HOOK = """
+import sys, time
 from importlib.machinery import SourceFileLoader as Loader
+spent = 0
+def counted(method):
+    def call(*arguments, **options):
+        global spent
+        spent -= time.thread_time()
+        result = method(*arguments, **options)
+        spent += time.thread_time()
+        if method.__name__ == "end":
+            with open("{log}", "a") as log:
+                print(spent, file=log)
+        return result
+    return call
 def load(self, module, real=Loader.exec_module):
     real(self, module)
-    if {disabled} and module.__name__ == "{module}":
-        module.Watcher._open = lambda *_, **__: None
+    if module.__name__ == "{module}":
+        for name in ("begin", "before_tool", "after_tool", "check", "end"):
+            setattr(module.Watcher, name, counted(getattr(module.Watcher, name)))
+        if {disabled}:
+            module.Watcher._open = lambda *_, **__: None
 Loader.exec_module = load
 """
 WORK = {"no tool": [], "one command": ["true"], "one edit": ["date +%N >MEMORY.md"]}
 
 
-def alone(inputs, commands):
-    """Return the watcher's CPU time, without that of the commands."""
+def fill(bot):
+    bot.write("MEMORY.md", "Nothing yet.")
+    history = opened(bot.workspace)
+    for number in range(500):
+        author = Author(f"run-{number}", "api:bob", "Bob")
+        history.add("MEMORY.md", b"%d" % number, b"%d" % (number + 1), author)
+    for number in range(1000):
+        header = f"---\nstatus: active\nkeywords: [topic{number}]\nsummary: News.\n---\n"
+        bot.write(f"knowledge/episodes/{number}.md", header)
     began = time.process_time()
-    memory = inputs.workspace.root / "MEMORY.md"
-    with Run(inputs, is_admin=True) as run:
-        for command in commands:
-            run.tool(
-                lambda edits=command != "true": edits and memory.write_text(os.urandom(8).hex())
-            )
-    return time.process_time() - began
+    history.look(Author())
+    history.save()
+    print(f"Copying the episodes: {(time.process_time() - began) * 1e3:.0f} ms")
 
 
 def whole(bot, commands, env):
@@ -43,25 +63,29 @@ def whole(bot, commands, env):
     return timed(lambda: bot.run(*map(bash, commands), Step("Fine."), **env).reply)
 
 
+def take_median(log):
+    seconds = statistics.median(map(float, log.read_text().split()))
+    log.unlink()
+    return seconds
+
+
 if __name__ == "__main__":
     pairs = int(sys.argv[1]) if sys.argv[1:] else 100
     print_hardware()
     with fresh_bot() as bot:
-        inputs = bot.snapshot().inputs
-        for _ in range(500):
-            alone(inputs, WORK["one edit"])
-        for number in range(1000):
-            header = f"---\nstatus: active\nkeywords: [topic{number}]\nsummary: News.\n---\n"
-            bot.write(f"knowledge/episodes/{number}.md", header)
-        time.sleep(0.1)
-        print(f"Copying the episodes: {alone(inputs, []) * 1e3:.0f} ms")
+        fill(bot)
+        logs = [bot.root / f"{number}.log" for number in (0, 1)]
         on, off = (
-            at_start_up(bot.root / str(x), WITHOUT.format(disabled=x, module=Watcher.__module__))
-            for x in (0, 1)
+            at_start_up(
+                bot.root / log.stem,
+                HOOK.format(disabled=log.stem, module=Watcher.__module__, log=log),
+            )
+            for log in logs
         )
         for name, commands in WORK.items():
-            own = statistics.median(alone(inputs, commands) for _ in range(51))
-            print(f"With {name}, CPU time in the history: {own * 1e3:.1f} ms")
-            run = partial(whole, bot, commands)
+            run, before = partial(whole, bot, commands), sum(os.times()[2:4])
             times = rounds(pairs, history=partial(run, on), without=partial(run, off))
+            added = take_median(logs[0]) - take_median(logs[1])
+            whole_run = (sum(os.times()[2:4]) - before) / (2 * pairs + 2)
+            print(f"With {name}, CPU time: {added * 1e3:.1f} ms of {whole_run * 1e3:.0f}")
             print_ratio(times, "history", "without")

@@ -393,7 +393,8 @@ def folders_above(path: str) -> list[str]:
 
 
 def is_plain(path: str) -> bool:
-    return not {"", ".", ".."} & set(path.split("/")) and "\0" not in path
+    steps = f"/{path}/"
+    return not ("//" in steps or "/./" in steps or "/../" in steps or "\0" in steps)
 
 
 def _signature(key: str, body: bytes) -> bytes:

@@ -1,14 +1,15 @@
 """The history of a space's memory, knowledge and rules: find the changes, and keep them."""
 
 import json
+import marshal
 import os
 import stat
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import islice
 
 from agent_entry.runtime.notices import Notice
@@ -48,7 +49,8 @@ _SUFFIXES = (".md", ".txt", ".csv", ".json")
 # File timestamps are coarse, so a second write this soon after the first may not change them.
 _SETTLING_SECONDS = 0.05
 
-Statuses = dict[str, os.stat_result]
+# For each path, a number that changes with the file.
+Stamps = dict[str, int]
 # Gives a change's time and author, from a status and whether that may date from after the change.
 Origin = Callable[[os.stat_result, bool], tuple[float, Author]]
 
@@ -90,9 +92,9 @@ class History:
         self._fingerprint = fingerprint if is_signed and stamp == self._stamps[DATABASE] else ""
         # Whether the database must be written, and whether the seal must.
         self._is_dirty = self._is_unsealed = False
-        self._was_saved = False
+        self._was_saved, self._settled_at = False, time.time() - _SETTLING_SECONDS
         self._database: bytes | None = None
-        self._rules: Statuses = {}
+        self._rules: Stamps = {}
         self._in_utf16: set[str] = set()
         self._newest: set[Change] = set()
         # The previous hash of each changed file. Entries stay until the caller clears them.
@@ -127,7 +129,11 @@ class History:
 
     @property
     def _is_stored(self) -> bool:
-        return self._database is None or self.store.read(DATABASE) == self._database
+        """Timestamps are coarse, so for a database that was written lately this goes by bytes."""
+        status = self.store.status(DATABASE)
+        if self._database is None or (status and status.st_ctime < self._settled_at):
+            return True
+        return self.store.read(DATABASE) == self._database
 
     def hold(self) -> bytes:
         """Return the database. A run reads it before its first tool, to outlive what that does."""
@@ -220,7 +226,6 @@ class History:
             oldest = min((change.at for change in self.contents.changes), default=Seal().oldest)
             seal = seal._replace(sha256=digest(self._database), oldest=oldest)
         is_touched = self.store.stamp(DATABASE) != self._stamps[DATABASE]
-        # Timestamps are coarse, so the last save goes by the bytes.
         if self._is_dirty or is_touched or not (running or self._is_stored):
             self.store.write(DATABASE, self.hold())
             self._stamps[DATABASE] = self.store.stamp(DATABASE)
@@ -262,19 +267,23 @@ class History:
     def _look(self, origin: Origin, *, at_rules: bool) -> None:
         workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
         if at_rules and not self._only_notes:
-            self._rules = GuardedFiles(workspace.root).rules(MOST_FILES)
-        present = self._memory(workspace) | self._rules
-        stamps = [status.st_ctime_ns + status.st_size for status in present.values()]
-        fingerprint = digest(os.fsencode("\0".join(present)) + f"{stamps}".encode())
+            rules = GuardedFiles(workspace.root).rules(MOST_FILES)
+            self._rules = {path: _stamp(status) for path, status in rules.items()}
+        present = self._memory(workspace)
+        present |= self._rules
+        fingerprint = digest(marshal.dumps(present, 2))  # Later versions vary with refcounts.
         if fingerprint == self._fingerprint:
             return
         found, files = list(self._deletions(present, origin)), self.contents.files
-        used = Counter[str]()
+        used = defaultdict[str, int](int)
         for path, file in files.items():
             used[_kind(path)] += file.size
-        for (path, status), stamp in zip(present.items(), stamps, strict=True):
+        for path, stamp in present.items():
             old = files.get(path)
             if (old and old.stamp == stamp) or (path in self._rules and not at_rules):
+                continue
+            if not (status := _status(workspace.real_folder(path))):
+                fingerprint = ""  # A tool has just removed it, as the next scan will find.
                 continue
             used[_kind(path)] -= old.size if old else 0
             new = self._read(workspace, path, min(MEGABYTE, MOST_BYTES - used[_kind(path)]))
@@ -292,7 +301,7 @@ class History:
         self._is_new, self._is_unsealed = False, True
         self._note(found)
 
-    def _deletions(self, present: Statuses, origin: Origin) -> Iterator[Change]:
+    def _deletions(self, present: Stamps, origin: Origin) -> Iterator[Change]:
         workspace, files = self.workspace, self.contents.files
         for path in sorted(files.keys() - present.keys()):
             # The listing may have been cut short, or the file may only have ceased to be a rule.
@@ -321,13 +330,11 @@ class History:
             self._in_utf16.add(path)
         return File(self.contents.keep(data), len(data), mode, 0, "")
 
-    def _memory(self, workspace: Mount) -> Statuses:
+    def _memory(self, workspace: Mount) -> Stamps:
         status = _status(workspace.real_folder(memory.PATH))
-        found = {memory.PATH: status} if status else {}
+        found = {memory.PATH: _stamp(status)} if status else {}
         for top in _TOPS[:1] if self._only_notes else _TOPS:
-            inside = list(islice(_listing(workspace, top), MOST_FILES))
-            found |= {path: status for path, status in inside if status}
-            if len(inside) == MOST_FILES and self._notice:
+            if not _list(workspace, top, found) and self._notice:
                 cause = f"{top} has {MOST_FILES:,} files or more, and further ones have no history."
                 self._notice(Notice(cause, "Delete some.", code="history_limit"))
         return found
@@ -379,32 +386,45 @@ def is_memory(path: str) -> bool:
 
 def _is_remembered(path: str) -> bool:
     """Whether a file is memory that prompts are made from."""
-    return path == memory.PATH or path.rpartition("/")[0] in _TOPS[:2]
+    return _kind(path) not in (KNOWLEDGE, "rules")
 
 
-@cache
 def _kind(path: str) -> str:
-    if _is_remembered(path):
-        return path.rpartition("/")[0]
+    if (folder := path.rpartition("/")[0]) in _TOPS or path == memory.PATH:
+        return folder
     return KNOWLEDGE if is_memory(path) else "rules"
 
 
-def _listing(workspace: Mount, top: str) -> Iterator[tuple[str, os.stat_result | None]]:
-    """Yield each path under a folder, with its status if it is a text that the history covers."""
-    folders = [top]
+def _list(workspace: Mount, top: str, found: Stamps) -> bool:
+    """Add the texts under a folder that the history covers, and return whether that was all.
+
+    A tool call waits for this twice, so for most files it does nothing but ask for the status.
+    """
+    folders, room = [top], MOST_FILES
     for folder in folders:
         with suppress(OSError, Unreadable), ExitStack() as opened:
             inner = workspace.root / workspace.inner_folder(folder)
             opened.callback(os.close, descriptor := os.open(inner, os.O_DIRECTORY))
-            for entry in opened.enter_context(os.scandir(descriptor)):
-                name, path, status = entry.name, f"{folder}/{entry.name}", None
-                if entry.is_dir(follow_symlinks=False):
-                    folders += [] if name[0] == "." or path in _TOPS else [path]
-                elif name[0] != "." and name.lower().endswith(_SUFFIXES):
-                    # A symlink's target may exist only in the container.
-                    is_plain = entry.is_file(follow_symlinks=False)
-                    status = entry.stat() if is_plain else _status(workspace.real_folder(path))
-                yield path, status
+            for entry in islice(opened.enter_context(os.scandir(descriptor)), room):
+                room -= 1
+                if (name := entry.name)[0] == ".":
+                    continue
+                path, is_text = f"{folder}/{name}", name.lower().endswith(_SUFFIXES)
+                if is_text and entry.is_file(follow_symlinks=False):
+                    try:
+                        found[path] = _stamp(entry.stat())
+                    except OSError:  # A tool has just removed it.
+                        continue
+                elif entry.is_dir(follow_symlinks=False):
+                    folders += [] if path in _TOPS else [path]
+                # A symlink's target may exist only in the container.
+                elif is_text and (status := _status(workspace.real_folder(path))):
+                    found[path] = _stamp(status)
+    return room > 0
+
+
+def _stamp(status: os.stat_result) -> int:
+    return status.st_ctime_ns + status.st_size
 
 
 def _status(

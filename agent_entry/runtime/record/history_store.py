@@ -14,9 +14,11 @@ import shutil
 import stat
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
 from pathlib import Path
 from types import NoneType
 from typing import Any, NamedTuple
@@ -44,10 +46,10 @@ _TABLES = [
 _INVERTED = bytes(reversed(range(256)))
 _LAST_SECOND = 2**35
 _OPTIONAL = (str, NoneType)
-_CHANGE_TYPES = (str, float, _OPTIONAL, _OPTIONAL, int, int, *(_OPTIONAL,) * 4)
-_FILE_TYPES = (str, str, int, int, int, str)
+_CHANGE_TYPES = set(product([str], [float], *[_OPTIONAL] * 2, [int], [int], *[_OPTIONAL] * 4))
+_FILE_TYPES = {(str, str, int, int, int, str)}
 
-Row = Sequence[Any]
+Row = tuple[Any, ...]
 
 
 class Author(NamedTuple):
@@ -143,24 +145,26 @@ class Contents:
 
     def add_rows(self, changes: Iterable[Row], files: Iterable[Row]) -> None:
         """Add stored changes and files, but none that no run would write."""
+        author = cache(Author._make)
         self.changes += (
-            Change(path, at, before, after, Author(*author), mode & 0xFFFF, bool(refused))
-            for path, at, before, after, mode, refused, *author in _valid(changes, _CHANGE_TYPES)
-            if 0 < at < _LAST_SECOND
+            Change._make((*row[:4], author(row[6:]), row[4] & 0xFFFF, bool(row[5])))
+            for row in _valid(changes, _CHANGE_TYPES)
+            if 0 < row[1] < _LAST_SECOND
         )
-        self.files |= {row[0]: File(*row[1:]) for row in _valid(files, _FILE_TYPES)}
+        self.files |= {row[0]: File._make(row[1:]) for row in _valid(files, _FILE_TYPES)}
 
     def to_database(self) -> bytes:
         """Return the database's bytes. Texts that nothing refers to are left out."""
         import sqlite3
 
         used = {file.sha256 for file in self.files.values()}
-        used.update(sha256 or "" for change in self.changes for sha256 in change[2:4])
+        used |= {sha256 or "" for change in self.changes for sha256 in change[2:4]}
         self.texts = {sha256: data for sha256, data in self.texts.items() if sha256 in used}
         changes = (
-            (os.fsencode(c.path), *c[1:4], c.mode, c.refused, *c.author) for c in self.changes
+            (_stored(path), at, before, after, mode, int(refused), *author)
+            for path, at, before, after, author, mode, refused in self.changes
         )
-        files = ((os.fsencode(path), *file) for path, file in self.files.items())
+        files = ((_stored(path), *file) for path, file in self.files.items())
         with closing(sqlite3.connect(":memory:")) as database:
             database.executescript(";".join([f"PRAGMA user_version = {VERSION}", *_TABLES]))
             database.executemany("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?)", changes)
@@ -304,14 +308,17 @@ def locked(workspace: Path, gives_up: Callable[[], bool]) -> Iterator[bool]:
         yield is_free
 
 
+def _stored(path: str) -> str | bytes:
+    """A path need not be UTF-8, but sqlite3 is quicker with text."""
+    return path if path.isascii() else os.fsencode(path)
+
+
 def _with_path(row: Row) -> Row:
-    """A path is stored as bytes, since it need not be UTF-8."""
-    return (os.fsdecode(row[0]), *row[1:])
+    return row if isinstance(row[0], str) else (os.fsdecode(row[0]), *row[1:])
 
 
-def _valid(rows: Iterable[Row], types: Sequence[Any]) -> Iterator[Row]:
-    typed = (row for row in rows if len(row) == len(types) and all(map(isinstance, row, types)))
-    return (row for row in typed if is_watchable(row[0]))
+def _valid(rows: Iterable[Row], types: Container[object]) -> Iterator[Row]:
+    return (row for row in rows if tuple(map(type, row)) in types and is_watchable(row[0]))
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -57,7 +57,7 @@ def _row(change: Any) -> Row | None:
     match change:
         case {"path": str(path), "at": at, "before": old, "after": new, "author": list(fields)}:
             if author := as_author([*fields, None]):
-                return (path, at, old, new, 0, False, *author)
+                return (path, at, old, new, 0, 0, *author)
     return None
 
 
