@@ -290,7 +290,7 @@ class History:
             used[_kind(path)] += new.size
             before, mode, writer = (old.sha256, old.mode, old.writer) if old else (None, 0, "")
             if new.sha256 != before and self._had_history(path):
-                at, author = origin(status, False)
+                at, author = origin(self._arrival(path, status), False)
                 found.append(Change(path, at, before, new.sha256, author, mode))
                 writer = "run" if author.caller or writer == "run" else ""
             is_settled = status.st_ctime < settled and path not in self._in_utf16
@@ -313,6 +313,15 @@ class History:
                     (at, author), gone = origin(status, not folder), files.pop(path)
                     yield Change(path, at, gone.sha256, None, author, gone.mode)
                     break
+
+    def _arrival(self, path: str, status: os.stat_result) -> os.stat_result:
+        """Return the status that dates a change. A link or a moved folder brings an old file."""
+        statuses = [status]
+        if status.st_ctime < self.seal.since - _SETTLING_SECONDS:
+            with suppress(OSError):
+                for step in (*folders_above(path), path):
+                    statuses.append(os.lstat(self._mount.root / step))
+        return max(statuses, key=lambda one: one.st_ctime)
 
     def _had_history(self, path: str) -> bool:
         """Whether an earlier scan would have found this file, so that it is new if none did."""

@@ -179,6 +179,21 @@ def test_what_a_killed_run_had_no_time_to_note_is_its_own_but_a_later_edit_is_no
     }
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_an_old_file_that_arrives_by_a_link_or_a_moved_folder_is_a_new_change(run, root, is_killed):
+    for path in ("MEMORY.md", NOTE, "old/api:bob.md", "old.md"):
+        write(root / path, path)
+    time.sleep(0.15)
+    began = time.time()
+    with run() as bob:
+        bob.start("ln -sf old.md MEMORY.md; rm -r knowledge/members; mv old knowledge/members")
+        if is_killed:
+            bob.kill()
+    # With the old file's time, the earlier text would expire early, or even at once.
+    logged = [(one.author.caller, one.at > began - 0.05) for one in opened(root).contents.changes]
+    assert logged == [("api:bob", True)] * 2
+
+
 def test_a_run_makes_one_change_to_a_file_and_none_if_it_puts_it_back(run, root):
     memory, note = write(root / "MEMORY.md", "a"), write(root / NOTE, "a")
     with run() as bob:
