@@ -41,7 +41,8 @@ const ctx = {
     listRoles: (space: string) =>
       db
         .query(
-          `SELECT platform_user_id AS platformUserId, role, display_name AS displayName
+          `SELECT platform_user_id AS platformUserId, role, display_name AS displayName,
+           created_at AS createdAt
            FROM space_roles WHERE space_id = ?`,
         )
         .all(space),

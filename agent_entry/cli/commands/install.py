@@ -1,5 +1,6 @@
 """`agent-entry install`: switch a project to this image, and add the companion."""
 
+import shutil
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from agent_entry.cli.commands.common.screen import Screen
 from agent_entry.cli.project import Project, add_project_flag, companion, switching
 from agent_entry.cli.project.advice import before_switching
 from agent_entry.cli.project.config import Config
+from agent_entry.cli.project.memory_log import COPIES_FOLDER
 from agent_entry.cli.project.switching import PASSWORDS, RECOMMENDED, line
 from agent_entry.runtime.early_settings import PREFIX
 
@@ -82,6 +84,8 @@ def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     may_write = arguments.yes or (not arguments.json and is_interactive())
     if names and may_write:
         switching.check_extensible(env_file)
+    if not project.has_companion:  # Else copies from an earlier install would replace the history.
+        shutil.rmtree(project.data_dir / COPIES_FOLDER, ignore_errors=True)
     written = companion.install(project.companion_dir)
     advice = before_switching(project)
     # JSON reports the outcome. A terminal shows the lines first, and then asks.

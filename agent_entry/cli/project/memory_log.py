@@ -101,13 +101,21 @@ def open_history(folder: Folder, space: str) -> History:
     workspace = Mount("space", folder.workspace(space), f"/spaces/{space}")
     copy = Store(folder.data_dir / COPIES_FOLDER, space)
     secret = copy.read(SECRET_FILE, MEGABYTE)
-    if secret is not None and not folder.has_companion:  # The copy has not been kept up to date.
+    if secret is not None and not is_in_use(folder, copy):
         history = History(workspace)
         history.copy = copy
     else:
         history = History(workspace, (secret or b"").decode(), copy=copy if secret else None)
     history.catch_up()
     return history
+
+
+def is_in_use(folder: Folder, copy: Store) -> bool:
+    """Whether the companion keeps this copy up to date, by the rule in its history.ts."""
+    if not (folder.has_companion and (secret := copy.status(SECRET_FILE))):
+        return False
+    query = "SELECT 1 FROM space_roles WHERE space_id = ? AND ifnull(created_at, 0) <= ?"
+    return bool(folder.database.rows(query, copy.folder.name, int(secret.st_mtime * 1000)))
 
 
 @contextmanager

@@ -31,7 +31,8 @@ const ctx = {
       db
         .query(
           `SELECT space_id AS spaceId, platform_user_id AS platformUserId, role,
-           display_name AS displayName FROM space_roles WHERE space_id = ? ORDER BY rowid`,
+           created_at AS createdAt, display_name AS displayName
+           FROM space_roles WHERE space_id = ? ORDER BY rowid`,
         )
         .all(space),
     listTasks: (space: string) =>

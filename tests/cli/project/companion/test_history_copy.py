@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from functools import partial
 
 import pytest
@@ -101,6 +102,29 @@ def test_the_copy_goes_with_its_space(club, host, run):
     gone = club.write(COPY.replace("/main/", "/gone/"), "Old.")
     host()
     assert (gone.exists(), (club.root / COPY).exists()) == (False, True)
+
+
+def test_a_new_space_does_not_inherit_the_history_of_a_deleted_one_with_its_id(club, run):
+    with run("api:bob"):
+        pass
+    shutil.rmtree(club.root / MAIN)
+    club.write(f"{MAIN}/AGENTS.md", "A new space.")
+    assert ("api:ann", ["b"]) in logged(club)  # With the same members, it was only wiped.
+    club.sql("UPDATE space_roles SET created_at = ?", [int(time.time() * 1000)])
+    assert logged(club) == []
+    with run("api:cleo") as cleo:
+        cleo.tool("printf d >MEMORY.md")
+    assert (changes(club.root / MAIN), run.warnings) == ([("MEMORY.md", "api:cleo", b"", b"d")], [])
+
+
+def test_a_companion_that_is_installed_again_keeps_the_history_of_the_time_between(club, run):
+    with run("api:bob"):
+        club.remove_companion()
+    edit(club, "c", "api:cleo")
+    club.command("install", code=0)
+    with run("api:bob"):
+        pass
+    assert (logged(club), run.warnings) == ([("api:cleo", ["c"]), ("api:ann", ["b"])], [])
 
 
 def test_a_forgotten_message_is_not_in_the_next_members_chat_history(club, bot, host):

@@ -33,6 +33,7 @@ const timers = new Map<string, ReturnType<typeof setInterval>>();
 export function protectHistory(run: Run, ctx: Context): Variables {
   const copy = resolve(ctx.config.dataDir, HISTORY.copies, run.spaceId);
   const workspace = resolve(ctx.config.dataDir, "spaces", run.spaceId);
+  attempt(ctx, "check whether the space is new", () => dropIfInherited(copy, run, ctx));
   const space = { workspace, copy, secret: secretIn(copy) };
   // Without the secret, the run would sign a store that we then took for forged.
   attempt(ctx, "check the history of memory", () => {
@@ -57,6 +58,14 @@ export function dropUnusedCopies(ctx: Context): void {
   for (const space of names(resolve(dataDir, HISTORY.copies))) {
     if (fs.existsSync(resolve(dataDir, "spaces", space))) continue;
     fs.rmSync(resolve(dataDir, HISTORY.copies, space), { recursive: true, force: true });
+  }
+}
+
+/** Members are deleted with their space. If none was here when the copy began, it is another's. */
+function dropIfInherited(copy: string, run: Run, ctx: Context): void {
+  const began = fs.statSync(join(copy, HISTORY.secret), { throwIfNoEntry: false })?.mtimeMs;
+  if (began && ctx.db.listRoles(run.spaceId).every((member) => member.createdAt > began)) {
+    fs.rmSync(copy, { recursive: true });
   }
 }
 

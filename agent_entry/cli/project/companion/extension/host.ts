@@ -30,7 +30,7 @@ export interface Context {
   db: {
     listRoles(
       spaceId: string,
-    ): { platformUserId: string; displayName: string | null; role: string }[];
+    ): { platformUserId: string; displayName: string | null; role: string; createdAt: number }[];
     listTasks?(spaceId: string): Task[];
     hasGroupLinkedConversation(spaceId: string): boolean;
     getSpaceConfig(spaceId: string, key: string): string | null;
