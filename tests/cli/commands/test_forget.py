@@ -3,6 +3,8 @@
 import json
 import os
 import pty
+import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -146,23 +148,50 @@ def test_a_members_own_files_and_messages_go_and_the_rest_is_named(club, forgott
     club.sql("DELETE FROM messages")
     calls = [{"at": 10, "id": CLEO}, {"at": 20, "id": "example:ben"}]
     club.write(".mercury/agent-entry/speakers/main.json", json.dumps({"calls": calls}))
-    record = club.write(
-        ".mercury/agent-entry/runs/2026-01-01.jsonl",
-        (FIXTURES / "records-v1.jsonl").read_text().replace("example:ben", CLEO),
-    )
     rows = [("I am ill.", "user", 11), ("Get well.", "assistant", 12), ("Ben: Hi", "ambient", 13)]
     for row in [*rows, ("When?", "user", 21), ("Is Cleo there?", "user", 22)]:
         say(club, *row)
     report = forget(club, "--member", CLEO, "--yes")
     assert paths(report, "memory") == [NOTE, "knowledge/people/cleo-placeholder.md"]
     assert not any((club.root / MAIN / path).exists() for path in paths(report, "memory"))
-    assert (forgotten, record.exists()) == ([1, 2, 5], True)
+    assert forgotten == [1, 2, 5]
     assert paths(report, "doubtful", "record", "member") == [
-        ".mercury/agent-entry/runs",
         ".mercury/agent-entry/speakers",
         ".mercury/state.db",
         "MEMORY.md",
     ]
+
+
+def test_the_records_of_a_members_runs_lose_their_caller_and_keep_the_rest(club):
+    bens = (FIXTURES / "records-v1.jsonl").read_text()
+    cleos = bens.replace("example:ben", CLEO).replace("Ben Sample", 'Cleo \\"🌸\\"')
+    file = club.write(".mercury/agent-entry/runs/2026-01-01.jsonl", f"{bens}\n{cleos}")
+    before = [json.loads(line) for line in file.read_text().split("\n") if line]
+    report = forget(club, "--member", CLEO, "--yes")
+    assert (paths(report, "runs"), paths(report, "record")) == ([".mercury/agent-entry/runs"], [])
+    assert [json.loads(line) for line in file.read_text().split("\n") if line] == [
+        one | {"caller": "", "caller_name": None} if one["caller"] == CLEO else one
+        for one in before
+    ]
+
+
+def test_a_deleted_spaces_copy_goes_if_it_holds_the_text(club):
+    for space, text in (("other", "tea"), ("gone", "asthma")):
+        edit(club, text)
+        shutil.copytree(club.root / MAIN / FOLDER, (club.root / COPY).with_name(space))
+    assert COPY.replace("main", "gone") in paths(forget(club, "asthma", "--yes"), "history")
+    assert os.listdir((club.root / COPY).parent) == ["other"]
+
+
+def test_the_history_keeps_no_escaped_text_or_author_and_a_files_name_is_named(club):
+    for path in ("knowledge/list.json", "knowledge/Zoë's knee.md"):
+        edit(club, json.dumps(["Zoë"] if "json" in path else "Hurts."), name="Zoë", path=path)
+        edit(club, None, path=path)
+    (step,) = filter(None, (one["step"] for one in forget(club, "Zoë", "--yes")["copies"]))
+    logged = club.command("memory", "log").stdout
+    assert ("Zo\\u00eb" in logged, "Zoë (" in logged, "Zoë" in logged) == (False, False, True)
+    club.command(*shlex.split(step.split("`")[1])[1:], code=0)
+    assert "Zo" not in club.command("memory", "log").stdout
 
 
 def test_what_it_cannot_erase_is_named_with_a_step_that_works(club):

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shlex
+import shutil
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,11 +17,20 @@ from agent_entry.cli.project import environment, memory_log, recall
 from agent_entry.cli.project.database import Row, Space
 from agent_entry.cli.project.forgetting.subject import FORGOTTEN, Subject
 from agent_entry.cli.project.project import Project
+from agent_entry.cli.traces import records
 from agent_entry.runtime.prompt import files, guarded_files, memory
 from agent_entry.runtime.prompt.files import MEGABYTE
 from agent_entry.runtime.prompt.skills import TOOLING
 from agent_entry.runtime.record.history import History, is_memory
-from agent_entry.runtime.record.history_store import FOLDER, Author
+from agent_entry.runtime.record.history_store import (
+    DATABASE,
+    FOLDER,
+    NOT_KEPT,
+    Author,
+    Contents,
+    Damaged,
+    Store,
+)
 from agent_entry.runtime.record.trace import is_trace
 from agent_entry.runtime.text import counted, decode, repair
 
@@ -71,6 +82,8 @@ class Search:
     # The names of files that may be many, by their kind and folder.
     _by_folder: dict[tuple[str, Path], list[str]] = field(default_factory=lambda: defaultdict(list))
     _traces: list[Path] = field(default_factory=list)
+    _records: list[Path] = field(default_factory=list)
+    _unused_copies: list[Path] = field(default_factory=list)
     _messages: list[int] = field(default_factory=list)
 
     def run(self) -> None:
@@ -80,6 +93,8 @@ class Search:
             self._search_space(space)
         names = {name for subject in self._subjects.values() for name in subject.names}
         self.subject = replace(self.subject, names=tuple(sorted(names)))
+        for folder in sorted(data_dir.glob(f"{memory_log.COPIES_FOLDER}/*/")):
+            self._search_copy(Store(folder.parent, folder.name))
         # Each of these may be a symlink, or lie outside the project.
         roots = (project.root, data_dir, project.global_dir, project.traces_dir)
         ours = ("spaces", memory_log.COPIES_FOLDER, recall.INDEX_FOLDER)
@@ -89,6 +104,9 @@ class Search:
                 self._search_other(entry, self.subject)
         for folder, count in Counter(path.parent for path in self._traces).items():
             self._add("traces", folder, counted(count, "trace"))
+        if self._records:
+            what = f"the member's id and name, in {counted(len(self._records), 'file')}"
+            self._add("runs", data_dir / records.FOLDER, what)
         for (kind, folder), files_there in self._by_folder.items():
             self._add(kind, folder, counted(len(files_there), "file"), files_there, _STEPS[kind])
         for space in self._subjects:
@@ -105,6 +123,8 @@ class Search:
                 recall.forget_messages(self.project.data_dir, self._messages)
             for trace in self._traces:
                 trace.unlink(missing_ok=True)
+            for record in self._records:
+                _erase_in_record(record, self.subject)
             for space, history in histories.items():
                 subject = self._subjects[space]
                 try:
@@ -112,8 +132,11 @@ class Search:
                         _erase_in_file(history, path, subject)
                 finally:
                     history.look(Author())
-                    _scrub_history(history, subject)
+                    _scrub_history(history.contents, subject)
+                    history.rewrite(history.contents.changes)
                     history.save()
+            for copy in self._unused_copies:
+                shutil.rmtree(copy)
 
     def _in_space(self, space: str, history: History) -> Subject:
         if not (member := self.subject.member):
@@ -142,12 +165,33 @@ class Search:
                 self._search_memory(space, path, entry, written[path])
             else:
                 self._search_other(entry, subject, path)
-        if count := _scrub_history(history, subject):
+        if count := _scrub_history(history.contents, subject):
             copy = ", and the companion's copy" if history.copy else ""
             self._add("history", root / FOLDER, counted(count, "change") + copy)
+        for path in filter(subject.is_in_name, sorted({c.path for c in history.contents.changes})):
+            command = shlex.join(["agent-entry", "memory", "purge", "--space", space, repair(path)])
+            step = f"Once the file is gone, run `{command}`."
+            self._add("history", root / path, "its name, in the history", step=step)
         # A killed run or version 1 may have left plain texts, and a seal may name the member.
         if count or history.is_behind or (history.exists and subject.names):
             self._files.setdefault(space, [])
+
+    def _search_copy(self, copy: Store) -> None:
+        """Look at a copy that was left by a deleted space, or by a companion that was removed."""
+        space = copy.folder.name
+        if memory_log.is_in_use(self.project, copy) or not (data := copy.read(DATABASE)):
+            return
+        subject = self._subjects.get(space, self.subject)
+        with suppress(Damaged):  # Then it goes in any case.
+            contents = Contents.from_database(data, "")
+            paths = {*contents.files, *(change.path for change in contents.changes)}
+            is_named = any(subject.owns(path) or subject.is_in_name(path) for path in paths)
+            texts = (decode(contents.text(sha256) or b"").text for sha256 in contents.texts)
+            is_held = any(subject.matching_lines(f"{one}\n{_unescaped(one)}") for one in texts)
+            if not (is_named or is_held or _scrub_history(contents, subject)):
+                return
+        self._unused_copies.append(copy.folder)
+        self._add("history", copy.folder, "a copy that is no longer in use")
 
     def _search_memory(
         self, space: str, path: str, entry: os.DirEntry[str], written: set[str]
@@ -183,6 +227,10 @@ class Search:
         if folder == data_dir and _HOST_DATABASE.fullmatch(entry.name):
             return  # It is searched by its rows.
         text, is_whole = _text(entry)
+        if subject.member and folder == data_dir / records.FOLDER:
+            if (rest := _as_caller(subject).sub(b"", text.encode()).decode()) != text:
+                self._records.append(Path(entry.path))
+            text = rest
         if not (subject.matching_lines(text) or subject.is_in_name(entry.name)):
             if not is_whole and (path or not os.access(entry, os.R_OK)):
                 self._by_folder["unsearched", folder].append(repair(entry.name))
@@ -260,24 +308,44 @@ def _erase_in_file(history: History, path: str, subject: Subject) -> None:
         )
 
 
-def _scrub_history(history: History, subject: Subject) -> int:
+def _as_caller(subject: Subject) -> re.Pattern[bytes]:
+    caller = re.escape(json.dumps(subject.member, ensure_ascii=False))
+    return re.compile(rf'"caller":{caller},"caller_name":(?:null|"(?:[^"\\]|\\.)*")'.encode())
+
+
+def _erase_in_record(path: Path, subject: Subject) -> None:
+    """Blank the caller in place, as the companion may be appending to the file."""
+    with suppress(FileNotFoundError), path.open("r+b") as file:
+        for found in _as_caller(subject).finditer(file.read()):
+            file.seek(found.start())
+            file.write(b'"caller":"","caller_name":null'.ljust(len(found[0])))
+
+
+def _scrub_history(contents: Contents, subject: Subject) -> int:
     """Take the subject out of every earlier text and author, and count the changes concerned."""
-    contents, kept, count = history.contents, [], 0
+    kept, count = [], 0
     scrubbed: dict[str | None, str] = {}
     for sha256 in list(contents.texts):
         data, lines = subject.scrub(contents.text(sha256) or b"")
-        if lines:
+        if b"\\" in data and subject.matching_lines(_unescaped(decode(data).text)):
+            scrubbed[sha256] = NOT_KEPT  # In JSON, the lines may not stand alone.
+        elif lines:
             scrubbed[sha256] = contents.keep(data)
     for old in contents.changes:
         before, after = (scrubbed.get(sha256, sha256) for sha256 in (old.before, old.after))
-        new = old._replace(before=before, after=after)
-        if subject.member and old.author.caller == subject.member:
-            new = new._replace(author=Author(old.author.run, FORGOTTEN))
+        new = old._replace(before=before, after=after, author=_scrubbed(old.author, subject))
         is_empty = old[2:4] != new[2:4] and contents.text(before) == contents.text(after)
         kept += [] if is_empty or subject.owns(old.path) else [new]
         count += new != old or subject.owns(old.path)
-    history.rewrite(kept)
+    contents.changes = kept
     return count
+
+
+def _scrubbed(author: Author, subject: Subject) -> Author:
+    if subject.member and author.caller == subject.member:
+        return Author(author.run, FORGOTTEN)
+    name, task = (FORGOTTEN if one and subject.matching_lines(one) else one for one in author[2:])
+    return author._replace(caller_name=name, task=task)
 
 
 def _walk(folder: Path, skipped: set[Path]) -> Iterator[os.DirEntry[str]]:
@@ -305,11 +373,14 @@ def _text(entry: os.DirEntry[str]) -> tuple[str, bool]:
         return "", False
     text, is_damaged = decode(data)
     if entry.name.endswith((".json", ".jsonl")):
-        text = _JSON_ESCAPES.sub(_unescaped, text)
+        text = _unescaped(text)
     return text, len(data) < _MOST_BYTES and not is_damaged and "\0" not in text
 
 
-def _unescaped(string: re.Match[str]) -> str:
-    with suppress(ValueError):
-        return repair(str(json.loads(f'"{string[0]}"')))
-    return string[0]
+def _unescaped(text: str) -> str:
+    def parse(escapes: re.Match[str]) -> str:
+        with suppress(ValueError):
+            return repair(str(json.loads(f'"{escapes[0]}"')))
+        return escapes[0]
+
+    return _JSON_ESCAPES.sub(parse, text)
