@@ -15,7 +15,7 @@ from agent_entry.runtime.record.history_store import DATABASE, FOLDER
 from tests.support.bot import AGENT_ENTRY, FIXTURES, bash
 from tests.support.history import Run, edit, opened
 from tests.support.people import HOSTILE, widest, words
-from tests.support.project import MAIN
+from tests.support.project import MAIN, skill
 
 CLEO, NOTE = "example:cleo", "knowledge/members/example:cleo.md"
 COPY = ".mercury/agent-entry/history/main"
@@ -98,6 +98,7 @@ def test_a_health_detail_leaves_the_files_both_histories_the_traces_and_the_prom
     [
         ("nut allergy", "a\r\nA NUT  allergy\r\nb", "a\r\nb"),
         ("nut allergy", "a\nhas a nut\nallergy\nb\n", "a\nb\n"),
+        ("nut allergy", "a **nut** allergy\n**nut** bread\n", "**nut** bread\n"),
         ("Ann’s", "## Ben\n## Ann's\n- tea\n", "## Ben\n## (forgotten)\n- tea\n"),
         (
             "Ann",
@@ -214,6 +215,21 @@ def test_what_it_cannot_erase_is_named_with_a_step_that_works(club):
     assert paths(forget(club, "has asthma", "--yes"), "history") == [FOLDER]
     assert paths(forget(club, "has asthma"), "history", "file") == []
     assert paths(forget(club, "have asthma"), "messages") == []
+
+
+def test_no_line_is_cut_out_of_a_script_or_a_quoted_cell_and_a_folders_name_is_named(club):
+    club.write(f"{MAIN}/knowledge/plain.csv", 'Ann,"asthma, mild"\nBen,fit\n')
+    cells = club.write(f"{MAIN}/knowledge/cells.csv", 'Ann,"mild\nasthma"\nBen,fit\n')
+    club.write(f"{MAIN}/knowledge/asthma/ann.md", "Mild.")
+    club.write(f"{MAIN}/.pi/skills/a/SKILL.md", skill("a"))
+    for text in ("if ill:\n    print('asthma')\nrun()\n", "run()\n"):
+        edit(club, text, path=".pi/skills/a/run.py")
+    report = forget(club, "asthma", "--yes")
+    assert paths(report, "file") == ["knowledge/asthma/ann.md", "knowledge/cells.csv"]
+    assert cells.with_name("plain.csv").read_text() == "Ben,fit\n"
+    log = json.loads(club.command("memory", "log", "--json").stdout)
+    version = next(one["version"] for one in log if one["path"].endswith(".py"))
+    assert "was erased" in club.command("memory", "undo", version, code=1).stderr
 
 
 def test_no_link_leads_it_to_another_file(club, tmp_path):

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -187,7 +188,7 @@ class Search:
             paths = {*contents.files, *(change.path for change in contents.changes)}
             is_named = any(subject.owns(path) or subject.is_in_name(path) for path in paths)
             texts = (decode(contents.text(sha256) or b"").text for sha256 in contents.texts)
-            is_held = any(subject.matching_lines(f"{one}\n{_unescaped(one)}") for one in texts)
+            is_held = any(_holds(text, subject) for text in texts)
             if not (is_named or is_held or _scrub_history(contents, subject)):
                 return
         self._unused_copies.append(copy.folder)
@@ -201,7 +202,7 @@ class Search:
             self._add("memory", entry, "the whole file", text.splitlines() if is_whole else ())
             self._files.setdefault(space, []).append(path)
             return
-        if not (is_whole and entry.name.lower().endswith((".md", ".txt", ".csv"))):
+        if not (is_whole and _has_loose_lines(path, text)):
             self._search_other(entry, subject, path)
             return
         kept, lines = subject.scrub(text.encode())
@@ -209,10 +210,7 @@ class Search:
             self._add("memory", entry, counted(len(lines), "line"), lines)
             self._files.setdefault(space, []).append(path)
         if subject.is_in_name(path) and (kept.strip() or not lines):
-            step = (
-                "Rename or delete the file, and purge its history with `agent-entry memory purge`."
-            )
-            self._add("file", entry, "its name", step=step)
+            self._add("file", entry, "its name", step="Rename or delete it.")
         rest = filter(str.strip, kept.decode().split("\n"))
         if lines := [line for line in rest if line in written or subject.may_be_in(line)]:
             step = (
@@ -231,7 +229,7 @@ class Search:
             if (rest := _as_caller(subject).sub(b"", text.encode()).decode()) != text:
                 self._records.append(Path(entry.path))
             text = rest
-        if not (subject.matching_lines(text) or subject.is_in_name(entry.name)):
+        if not (subject.matching_lines(text) or subject.is_in_name(path or entry.name)):
             if not is_whole and (path or not os.access(entry, os.R_OK)):
                 self._by_folder["unsearched", folder].append(repair(entry.name))
         elif (path or folder == self.project.traces_dir) and is_trace(entry):
@@ -299,6 +297,13 @@ def _message_step(ids: list[int]) -> str:
     )
 
 
+def _has_loose_lines(path: str, text: str) -> bool:
+    """Whether a line can go without harm to the rest, as it cannot in a script or a quoted cell."""
+    if path.lower().endswith(".csv"):
+        return not any(line.count('"') % 2 for line in text.split("\n"))
+    return path.lower().endswith((".md", ".txt"))
+
+
 def _erase_in_file(history: History, path: str, subject: Subject) -> None:
     literal = history.store.mount
     if (data := files.read(literal, path, _MOST_BYTES)) is not None:
@@ -324,16 +329,18 @@ def _erase_in_record(path: Path, subject: Subject) -> None:
 def _scrub_history(contents: Contents, subject: Subject) -> int:
     """Take the subject out of every earlier text and author, and count the changes concerned."""
     kept, count = [], 0
-    scrubbed: dict[str | None, str] = {}
-    for sha256 in list(contents.texts):
-        data, lines = subject.scrub(contents.text(sha256) or b"")
-        if b"\\" in data and subject.matching_lines(_unescaped(decode(data).text)):
-            scrubbed[sha256] = NOT_KEPT  # In JSON, the lines may not stand alone.
-        elif lines:
-            scrubbed[sha256] = contents.keep(data)
+
+    @cache
+    def scrubbed(path: str, sha256: str | None) -> str | None:
+        text = decode(data := contents.text(sha256) or b"").text
+        if not _has_loose_lines(path, text):
+            return NOT_KEPT if _holds(text, subject) else sha256
+        data, lines = subject.scrub(data)
+        return contents.keep(data) if lines else sha256
+
     for old in contents.changes:
-        before, after = (scrubbed.get(sha256, sha256) for sha256 in (old.before, old.after))
-        new = old._replace(before=before, after=after, author=_scrubbed(old.author, subject))
+        before, after = (scrubbed(old.path, sha256) for sha256 in (old.before, old.after))
+        new = old._replace(before=before, after=after, author=_scrubbed_author(old.author, subject))
         is_empty = old[2:4] != new[2:4] and contents.text(before) == contents.text(after)
         kept += [] if is_empty or subject.owns(old.path) else [new]
         count += new != old or subject.owns(old.path)
@@ -341,7 +348,11 @@ def _scrub_history(contents: Contents, subject: Subject) -> int:
     return count
 
 
-def _scrubbed(author: Author, subject: Subject) -> Author:
+def _holds(text: str, subject: Subject) -> bool:
+    return any(map(subject.matching_lines, {text, _unescaped(text)}))
+
+
+def _scrubbed_author(author: Author, subject: Subject) -> Author:
     if subject.member and author.caller == subject.member:
         return Author(author.run, FORGOTTEN)
     name, task = (FORGOTTEN if one and subject.matching_lines(one) else one for one in author[2:])

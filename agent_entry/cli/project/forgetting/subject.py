@@ -19,6 +19,8 @@ from agent_entry.runtime.text import decode
 FORGOTTEN = "(forgotten)"
 
 _NAME_WORD = re.compile(r"[^\W\d_](?:[\w'-]*\w)?")
+# Markdown's, which may begin or end inside a phrase.
+_EMPHASIS = re.compile(r"[*_`]+")
 _LINE_START = re.compile(r"\s*(?:[#>*+-]+\s+)?")
 # A shorter first word may be a title, as in "Dr Lee".
 _SHORTEST_FIRST_NAME = 3
@@ -62,7 +64,8 @@ class Subject:
 
     def matching_lines(self, text: str) -> set[int]:
         if self.text:
-            return {number - 1 for number in matching.matching_lines(text, self.text)}
+            spellings = {text, _EMPHASIS.sub("", text)}
+            return {n - 1 for one in spellings for n in matching.matching_lines(one, self.text)}
         normal = matching.normalized(text)
         if not self._pattern.search(normal):
             return set()
@@ -99,7 +102,7 @@ class Subject:
         return bool(self.member) and (path == self.note or is_named)
 
     def is_in_name(self, path: str) -> bool:
-        name = f" {_folded(os.path.basename(path))} "
+        name = f" {_folded(path)} "
         return any(f" {one} " in name for one in map(_folded, (self.text, *self.names)) if one)
 
     @cached_property
