@@ -183,7 +183,7 @@ def _on_companion(project: Project) -> Iterator[Finding]:
             cause += " Its clock is in UTC, and not in the project's time zone."
         yield Finding.at("companion", project.companion_dir, cause, INSTALL)
     elif companion.outdated_files(project.companion_dir):
-        cause = "It is not this release's companion, so runs may get less than a preview shows."
+        cause = "It is not this release's companion, so runs may get less than `inspect` shows."
         yield Finding.at("companion", project.companion_dir, cause, INSTALL)
     elif startup.loaded(project) is None:
         cause = "The companion is installed, but no host has started with it yet."

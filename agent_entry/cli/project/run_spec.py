@@ -47,10 +47,10 @@ _NOT_MOUNTED = Notice(
     code="not_mounted",
 )
 _PREVIEW = Notice(
-    "A preview lacks what extensions add: text, permissions and denied programs.", code="preview"
+    "This report lacks what extensions add: text, permissions and denied programs.", code="preview"
 )
 _NO_COMPANION = Notice(
-    "The companion is missing, so runs lack what it adds, and so does this preview.",
+    "The companion is missing, so runs lack what it adds, and so does this report.",
     "Add it with `agent-entry install`.",
     code="no_companion",
 )

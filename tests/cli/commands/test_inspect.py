@@ -219,7 +219,7 @@ def test_a_project_report_is_a_preview_that_changes_nothing(project, in_project)
     assert "<active_episodes>" in report["user"]
     hosts = [layer["id"] for layer in report["blocks"] if layer["id"].startswith("host.")]
     assert hosts == ["host.extensions", "host.profile", "host.character", "host.space"]
-    assert "A preview" in shown
+    assert "From the project's files" in shown
     assert "host.extensions extension author ? ? unknown" in words(shown)
     assert files_of(project.root) == before
 

@@ -58,7 +58,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_profile_flag(parser)
     parser.add_argument("--space", metavar="S", help="the space's id (default: main)")
     parser.add_argument("--as", dest="caller", help="the sender's id (default: an ordinary member)")
-    add_task_flag(parser, "preview the scheduled task with this id or name")
+    add_task_flag(parser, "inspect the scheduled task with this id or name")
     add_reply_flag(parser)
     parser.add_argument("--grep", metavar="TEXT", help="list only the layers that contain TEXT")
     parser.add_argument(

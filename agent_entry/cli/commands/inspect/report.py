@@ -96,7 +96,7 @@ class PreviewReport(_InspectReport):
 
     @property
     def remark(self) -> str:
-        subject = "A preview from the project's files" if self.project else "This environment"
+        subject = "From the project's files" if self.project else "This environment"
         return f"{subject}. No model was called."
 
     def draw(self, screen: Screen) -> None:
