@@ -47,7 +47,7 @@ _NOT_MOUNTED = Notice(
     code="not_mounted",
 )
 _PREVIEW = Notice(
-    "This report lacks what extensions add: text, permissions and denied programs.", code="preview"
+    "`inspect` lacks what extensions add: text, permissions and denied programs.", code="preview"
 )
 _NO_COMPANION = Notice(
     "The companion is missing, so runs lack what it adds, and so does this report.",
