@@ -18,7 +18,6 @@ from agent_entry.cli.commands.common.report import (
 )
 from agent_entry.cli.commands.common.screen import Screen, number, text
 from agent_entry.cli.project import Project, add_project_flag, advice, health
-from agent_entry.cli.project.findings import INSTALL
 from agent_entry.cli.project.health import Day, Health, Problem
 from agent_entry.runtime.early_settings import PREFIX
 from agent_entry.runtime.text import counted, first_few
@@ -208,7 +207,8 @@ def _in_set_up(project: Project, known: Health, days: list[Day]) -> Iterator[Pro
 def _in_project(project: Project, *, is_recording: bool) -> Iterator[Problem]:
     if not is_recording:
         cause = "No host has started with this release's companion, which records the runs."
-        yield Problem(kind="companion", cause=cause, fix=INSTALL)
+        fix = "Run `agent-entry install` if you have not, and restart the host."
+        yield Problem(kind="companion", cause=cause, fix=fix)
     for one in advice.on_skills(project, None):
         cause = f"{project.shorten(one.notice.source)}: {one.notice.cause}"
         fix = "`agent-entry check` gives the line that allows it."
