@@ -28,7 +28,7 @@ http2.connect = (...target) => {
     const stream = request(...head);
     const copy = pipeline(stream, new PassThrough(), () => {});
     for (const reader of ["pipe", Symbol.asyncIterator]) stream[reader] = copy[reader].bind(copy);
-    return stream;
+    return Object.defineProperty(stream, "readableLength", { get: () => copy.readableLength });
   };
   return session;
 };
