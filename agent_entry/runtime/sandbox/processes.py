@@ -22,7 +22,7 @@ CHANNEL_DESCRIPTOR = 3
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PATIENCE_SECONDS = 1.0
-_LOOKS = 5
+_LOOKS = 20
 
 
 class Jobs(NamedTuple):
@@ -157,12 +157,8 @@ class Processes:
         self.reap()
         if sys.platform == "linux" and not _has_children():
             return False
-        # A process that forks and exits can slip between the listing and the reading.
-        for _ in range(_LOOKS):
-            tools, saw_all = self._tools()
-            if tools or saw_all:
-                return bool(tools)
-        return True
+        tools, saw_all = self._tools()
+        return bool(tools) or not saw_all
 
     def end_tools(self) -> bool:
         """End every command and job, but not pi. Return whether there was any."""
@@ -215,19 +211,29 @@ def _has_children() -> bool:
 
 
 def _table() -> tuple[dict[int, _Process], bool]:
-    """Return the processes by id, and whether none ended while they were being read."""
-    table, saw_all = {}, sys.platform == "linux"
-    for pid in filter(str.isdigit, os.listdir("/proc") if saw_all else ()):
-        try:
-            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-                # The process name before these fields is in parentheses, and may hold anything.
-                fields = file.read(512).rpartition(b")")[2].split()
-            table[int(pid)] = _Process(int(fields[1]), int(fields[2]), int(fields[3]))
-        except PermissionError:
-            pass
-        except (OSError, IndexError):
-            saw_all = False
-    return table, saw_all
+    """Return the processes by id, and whether none can have been missed.
+
+    A process that forks and exits can slip between the listing and the reading, so then this looks
+    again. It reads only what is new, or on a busy machine another would end every time.
+    """
+    table: dict[int, _Process] = {}
+    for _ in range(_LOOKS if sys.platform == "linux" else 0):
+        # The child of a process that was missed has a new parent by now.
+        table = {pid: one for pid, one in table.items() if one.parent in table or not one.parent}
+        saw_all = True
+        for pid in set(map(int, filter(str.isdigit, os.listdir("/proc")))) - table.keys():
+            try:
+                with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+                    # The name before these fields is in parentheses, and may hold anything.
+                    fields = file.read(512).rpartition(b")")[2].split()
+                table[pid] = _Process(int(fields[1]), int(fields[2]), int(fields[3]))
+            except PermissionError:
+                pass
+            except (OSError, IndexError):
+                saw_all = False
+        if saw_all:
+            return table, True
+    return table, False
 
 
 def _children(table: dict[int, _Process] | None = None) -> defaultdict[int, list[int]]:

@@ -158,3 +158,16 @@ def test_a_command_can_open_its_own_output_and_loses_none_of_it(confined, bun):
     opened, long, failed = confined.run(Step(tools=calls), Step("Fine.")).tool_results
     assert (opened.split(), "\n200000\n" in long) == (["a", "b", "c", "c", "d"], True)
     assert (failed.split()[0], "code 3" in failed) == ("e", True)
+
+
+@pytest.mark.parametrize(("ghosts", "said"), [(8, b"False"), (999, b"True")])
+def test_beside_pi_only_endless_coming_and_going_counts_as_a_tool(ghosts, said):
+    script = f"""
+import os, subprocess
+from agent_entry.runtime.sandbox.processes import Processes
+listdir, processes, ghosts = os.listdir, Processes(None), iter(range({ghosts}))
+os.listdir = lambda path: listdir(path) + ["99999999"] * (next(ghosts, None) is not None)
+with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
+    print(processes.has_tools())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == said
