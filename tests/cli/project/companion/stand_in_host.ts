@@ -30,11 +30,17 @@ const ctx = {
     listRoles: (space: string) =>
       db
         .query(
-          `SELECT space_id AS spaceId, platform_user_id AS platformUserId, role,
-           created_at AS createdAt, display_name AS displayName
-           FROM space_roles WHERE space_id = ? ORDER BY rowid`,
+          `SELECT *, space_id AS spaceId, platform_user_id AS platformUserId,
+           display_name AS displayName FROM space_roles WHERE space_id = ? ORDER BY rowid`,
         )
-        .all(space),
+        .all(space)
+        .map(({ spaceId, platformUserId, role, displayName, created_at: createdAt }) => ({
+          spaceId,
+          platformUserId,
+          role,
+          displayName,
+          createdAt,
+        })),
     listTasks: (space: string) =>
       db
         .query("SELECT *, created_by AS createdBy FROM tasks WHERE space_id = ?")
