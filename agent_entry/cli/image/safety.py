@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from agent_entry.cli.image.checks import Check
+from agent_entry.cli.project.config import DEFAULT_PORT
 from agent_entry.runtime.early_settings import PREFIX, EarlySettings, variable
 from agent_entry.runtime.errors import SettingError
 from agent_entry.runtime.prompt.guarded_files import PERMISSION
@@ -44,7 +45,7 @@ def check_settings(setup: Setup) -> Check:
     # Each problem, with its fix.
     problems: dict[str, str] = {}
     warnings = list(_loosened(machine, setup))
-    way = _way_to_host(machine, given.get(f"{PREFIX}PORT", "8787"))
+    way = _way_to_host(machine, given.get(f"{PREFIX}PORT", DEFAULT_PORT))
     for name, action in _PASSWORDS.items():
         if PREFIX + name in given:
             continue

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from agent_entry.cli.project import companion, environment, skill_access, startup, switching
-from agent_entry.cli.project.config import Config
+from agent_entry.cli.project.config import DEFAULT_PORT, Config
 from agent_entry.cli.project.findings import INSTALL, Finding, shortened
 from agent_entry.cli.project.overlap import overlaps
 from agent_entry.cli.project.project import Project
@@ -119,7 +119,7 @@ def on_skills(project: Project, spaces: list[str] | None) -> Iterator[Finding]:
         # No line shares a secret of the host, and under gVisor no entry allows an address.
         lacking = withheld(machine) - set(passed) - set(HOST_SECRETS)
         is_filtered = config.get("CONTAINER_RUNTIME").strip() != "runsc"
-        hosts_api = f"host.docker.internal:{config.get('PORT', '8787')}"
+        hosts_api = f"host.docker.internal:{config.get('PORT', DEFAULT_PORT)}"
         for skill in skill_access.skills_of(project, spaces):
             if needed := sorted(skill.variables & lacking):
                 listed = [n for n in commas(config.get("AGENT_SECRETS")) if n.lower() != "private"]

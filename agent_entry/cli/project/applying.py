@@ -15,7 +15,7 @@ from agent_entry.cli.project import approving, memory_log
 from agent_entry.cli.project.applied import Applied
 from agent_entry.cli.project.apply_plan import CONSOLE_KEYS, Plan, Step, label
 from agent_entry.cli.project.comparing import Difference, is_permission_list
-from agent_entry.cli.project.config import read_bytes
+from agent_entry.cli.project.config import DEFAULT_PORT, read_bytes
 from agent_entry.cli.project.database import is_in_use
 from agent_entry.cli.project.project import Project
 from agent_entry.cli.project.space_contents import SpaceContents
@@ -28,7 +28,6 @@ from agent_entry.runtime.mrctl.cli import request_in_any_zone
 from agent_entry.runtime.mrctl.requests import path_segment
 from agent_entry.runtime.prompt import guarded_files
 
-_DEFAULT_PORT = "8787"
 _IN_THE_DATABASE = ("space", "config", "members", "preferences", "tasks")
 
 
@@ -52,7 +51,7 @@ class _Run:
     def __init__(self, plan: Plan, url: str | None) -> None:
         self._plan, self._live = plan, plan.live
         self._is_url_given = bool(url)
-        self._url = url or f"http://127.0.0.1:{plan.live.config.get('PORT', _DEFAULT_PORT)}"
+        self._url = url or f"http://127.0.0.1:{plan.live.config.get('PORT', DEFAULT_PORT)}"
         self._records = {space: Applied.read(plan.live, space) for space in plan.spaces}
 
     def finish(self) -> Outcome:

@@ -18,6 +18,7 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.settings import describe
 from agent_entry.runtime.text import YamlError, decode, parse_json, parse_yaml
 
+DEFAULT_PORT = "8787"
 _QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z_]\w*")
 _DOTENV_LINE = re.compile(
