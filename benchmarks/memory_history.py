@@ -7,7 +7,7 @@ import time
 from functools import partial
 
 from agent_entry.cli.image.scripted import Step
-from agent_entry.runtime.record.history_store import Author
+from agent_entry.runtime.record.history_db import Author
 from agent_entry.runtime.record.watcher import Watcher
 from benchmarks.measure import fresh_bot, print_hardware, print_ratio, rounds, timed
 from tests.support.bot import bash

@@ -1,13 +1,16 @@
 """A run's watch on its workspace without the run, and what the history then holds."""
 
+import sqlite3
 import subprocess
+from contextlib import closing
 from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.record.history import History
-from agent_entry.runtime.record.history_store import Author
+from agent_entry.runtime.record.history_db import FOLDER, Author
+from agent_entry.runtime.record.history_store import DATABASE
 from agent_entry.runtime.record.watcher import Watcher
 from agent_entry.runtime.sandbox.choose import Sandbox
 from tests.support.bot import write
@@ -29,6 +32,14 @@ def changes(workspace):
         (one.path, one.author.caller, contents.text(one.before), contents.text(one.after))
         for one in contents.changes
     ]
+
+
+def packed(workspace, word):
+    """The bytes that the database has for each text with this word."""
+    contents = opened(workspace).contents
+    with closing(sqlite3.connect(workspace / FOLDER / DATABASE)) as database:
+        rows = database.execute("SELECT * FROM texts").fetchall()
+    return [data for sha256, data in rows if word in contents.text(sha256)]
 
 
 def edit(club, text, caller="example:ben", path="MEMORY.md", name=None):

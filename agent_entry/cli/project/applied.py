@@ -11,7 +11,7 @@ from agent_entry.cli.project.database import Row
 from agent_entry.cli.project.folder import Folder, publish
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.record.history import is_memory
-from agent_entry.runtime.record.history_store import digest
+from agent_entry.runtime.record.history_db import digest
 
 _FOLDER = "agent-entry/applied"
 

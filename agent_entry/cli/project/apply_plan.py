@@ -22,13 +22,13 @@ from agent_entry.cli.project.tasks import SYSTEM, Pair, moment
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import approval, guarded_files
 from agent_entry.runtime.prompt.files import MEGABYTE
-from agent_entry.runtime.record import history_store
+from agent_entry.runtime.record import history_db
 
 # Only the console's route sets these keys.
 CONSOLE_KEYS = ("system_prompt", "persona.exclusive", "model.active")
 
 # The folders in which agent-entry keeps its own records of a space.
-_RECORDS = (history_store.FOLDER, guarded_files.FOLDER, approval.KEPT_FOLDER)
+_RECORDS = (history_db.FOLDER, guarded_files.FOLDER, approval.KEPT_FOLDER)
 
 
 class Step(NamedTuple):

@@ -25,7 +25,7 @@ from agent_entry.runtime.prompt.files import Mount, Unreadable
 from agent_entry.runtime.prompt.instructions import END_EXCLUSIVE
 from agent_entry.runtime.prompt.layers import Layer
 from agent_entry.runtime.prompt.snapshot import UNFINISHED, Inputs, Snapshot, take_snapshot
-from agent_entry.runtime.record.history_store import FOLDER as HISTORY
+from agent_entry.runtime.record.history_db import FOLDER as HISTORY
 from agent_entry.runtime.text import first_few, repair
 
 INSTALL = "Run `agent-entry install`, and restart the host."

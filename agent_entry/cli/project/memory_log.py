@@ -18,7 +18,8 @@ from agent_entry.runtime.prompt.files import MEGABYTE, Mount
 from agent_entry.runtime.prompt.guarded_files import folders_above
 from agent_entry.runtime.record import history as limits
 from agent_entry.runtime.record.history import History
-from agent_entry.runtime.record.history_store import NOT_KEPT, Author, Change, Store, locked
+from agent_entry.runtime.record.history_db import NOT_KEPT, Author, Change
+from agent_entry.runtime.record.history_store import Store, locked
 from agent_entry.runtime.text import decode, repair
 
 # In the data folder. For each space, the companion keeps a copy of the store here, and a secret.
@@ -287,19 +288,16 @@ def _became_a_link(history: History, change: Change) -> bool:
     """Whether this change, the file's last, put a symlink in place of a regular file."""
     root, path = history.store.mount.root, change.path
     links = [step for step in (*folders_above(path), path) if os.path.islink(root / step)]
-    own = (
-        one for one in reversed(history.contents.changes) if one.path == path and not one.refused
-    )
-    return links == [path] and stat.S_ISREG(change.mode) and next(own, None) == change
+    if links != [path] or not stat.S_ISREG(change.mode):
+        return False
+    own = [one for one in history.contents.changes if one.path == path and not one.refused]
+    return own[-1:] == [change]
 
 
 def purge(history: History, paths: list[str]) -> int:
     """Erase the history of these files or folders, and return the number of changes erased."""
-    starts, changes = (
-        tuple("" if one == "." else f"{one}/" for one in paths),
-        history.contents.changes,
-    )
-    history.rewrite([one for one in changes if not f"{one.path}/".startswith(starts)])
-    count = len(changes) - len(history.contents.changes)
+    starts = tuple("" if one == "." else f"{one}/" for one in paths)
+    changes = history.contents.changes
+    history.rewrite(kept := [one for one in changes if not f"{one.path}/".startswith(starts)])
     history.save()
-    return count
+    return len(changes) - len(kept)

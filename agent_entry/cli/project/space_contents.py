@@ -17,7 +17,7 @@ from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.instructions import NAMES
 from agent_entry.runtime.record import history
-from agent_entry.runtime.record.history_store import Change, Contents, digest
+from agent_entry.runtime.record.history_db import Change, Contents, digest
 
 MOST_FILE_MB = 25
 

@@ -12,7 +12,7 @@ from agent_entry.cli.project.mounts import Overlay
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt.files import absolute_path
-from agent_entry.runtime.record.history_store import FOLDER as HISTORY
+from agent_entry.runtime.record.history_db import FOLDER as HISTORY
 from agent_entry.runtime.text import first_few
 from agent_entry.runtime.trial.worker import MOST_FILE_MB
 

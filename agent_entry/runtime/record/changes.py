@@ -8,7 +8,7 @@ from math import inf
 from pathlib import Path
 
 from agent_entry.runtime.prompt import guarded_files
-from agent_entry.runtime.record import history_store
+from agent_entry.runtime.record import history_db
 from agent_entry.runtime.text import repair
 
 # Limits on each of the two scans, and on the list of changes.
@@ -16,7 +16,7 @@ MOST_ENTRIES = 20_000
 MOST_SECONDS = 0.25
 MOST_LISTED = 200
 
-_OUR_FOLDERS = (history_store.FOLDER, guarded_files.FOLDER)
+_OUR_FOLDERS = (history_db.FOLDER, guarded_files.FOLDER)
 
 # Each file's status, by its path relative to the workspace.
 Statuses = dict[str, os.stat_result]

@@ -5,7 +5,7 @@ import marshal
 import os
 import stat
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -18,21 +18,18 @@ from agent_entry.runtime.prompt import memory, people
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.guarded_files import GuardedFiles, folders_above
 from agent_entry.runtime.record import history_v1
-from agent_entry.runtime.record.history_store import (
-    DATABASE,
+from agent_entry.runtime.record.history_db import (
     FOLDER,
     NOT_KEPT,
-    SEAL,
     Author,
     Change,
     Contents,
     Damaged,
     File,
-    Seal,
-    Store,
     digest,
     is_watchable,
 )
+from agent_entry.runtime.record.history_store import DATABASE, SEAL, Store
 from agent_entry.runtime.text import counted
 
 KNOWLEDGE = "knowledge"
@@ -96,7 +93,6 @@ class History:
         self._database: bytes | None = None
         self._rules: Stamps = {}
         self._in_utf16: set[str] = set()
-        self._newest: set[Change] = set()
         # The previous hash of each changed file. Entries stay until the caller clears them.
         self.replaced: dict[str, str | None] = {}
 
@@ -151,7 +147,7 @@ class History:
                 contents = Contents()
             else:
                 source = self._mount.source(f"{FOLDER}/{DATABASE}")
-                contents = Contents.from_database(self.hold(), source)
+                contents = Contents(self.hold(), source)
         except Damaged as error:
             if not self._notice:
                 raise
@@ -160,7 +156,6 @@ class History:
         if self._source is not self.store or digest(self.hold()) != self.seal.sha256:
             # Take the text of each current file afresh, in case the stored one was altered.
             self._is_dirty = True
-            contents.texts = {h: data for h, data in contents.texts.items() if contents.text(h)}
             contents.files = {p: file._replace(stamp=0) for p, file in contents.files.items()}
         return contents
 
@@ -168,7 +163,8 @@ class History:
         """Record the changes since the last run, and drop those older than `MOST_DAYS`."""
         self._look(self._as_of_killed_run, at_rules=True)
         if self.seal.oldest < (oldest := time.time() - MOST_DAYS * 86_400) or self._is_dirty:
-            self.rewrite([change for change in self.contents.changes if change.at >= oldest])
+            self.contents.expire(oldest)
+            self._is_dirty = True
 
     def look(self, author: Author, *, at_rules: bool = True) -> None:
         """Scan the files, and record any change since the last scan as made by `author`."""
@@ -184,16 +180,16 @@ class History:
         refused: bool = False,
     ) -> None:
         """Record a change that no scan finds. A text is bytes, `NOT_KEPT`, or None for no file."""
-        old, new = map(self._keep, (before, after))
-        change = Change(path, time.time(), old, new, author, refused=refused)
-        if is_watchable(path) and not any(
-            one._replace(at=change.at) == change for one in self._newest
-        ):
-            self._newest.add(change)
-            self.rewrite([*self.contents.changes, change])
+        if is_watchable(path):
+            old, new = map(self._keep, (before, after))
+            change = Change(path, time.time(), old, new, author, refused=refused)
+            if not any(one._replace(at=change.at) == change for one in self.contents.added):
+                self.contents.append(change)
+                self._is_dirty = True
 
     def rewrite(self, changes: list[Change]) -> None:
-        self.contents.changes, self._is_dirty = changes, True
+        self.contents.rewrite(changes)
+        self._is_dirty = True
 
     def convert_to_utf8(self) -> None:
         """Convert the files in UTF-16 or UTF-32, in which text that a tool appends would be noise.
@@ -221,10 +217,11 @@ class History:
         if not (running or self.is_unsaved):
             return
         if self._is_dirty:
-            self._trim()
-            self._database = self.contents.to_database()
-            oldest = min((change.at for change in self.contents.changes), default=Seal().oldest)
-            seal = seal._replace(sha256=digest(self._database), oldest=oldest)
+            if (dropped := self.contents.trim(_kind, MOST_CHANGES, MOST_BYTES)) and self._notice:
+                cause = f"The history is full, so it dropped {counted(dropped, 'old change')}."
+                self._notice(Notice(cause, code="history_limit"))
+            self._database = self.contents.serialize()
+            seal = seal._replace(sha256=digest(self._database), oldest=self.contents.oldest)
         is_touched = self.store.stamp(DATABASE) != self._stamps[DATABASE]
         if self._is_dirty or is_touched or not (running or self._is_stored):
             self.store.write(DATABASE, self.hold())
@@ -294,23 +291,28 @@ class History:
                 found.append(Change(path, at, before, new.sha256, author, mode))
                 writer = "run" if author.caller or writer == "run" else ""
             is_settled = status.st_ctime < settled and path not in self._in_utf16
-            files[path] = new._replace(stamp=stamp if is_settled else 0, writer=writer)
+            new = new._replace(stamp=stamp if is_settled else 0, writer=writer)
+            self.contents.set_file(path, new)
             self._is_dirty |= (new.sha256, new.mode) != (before, mode)
         is_settled = all(files[path].stamp for path in present if path in files)
         self._fingerprint = fingerprint if is_settled else ""
         self._is_new, self._is_unsealed = False, True
-        self._note(found)
+        for change in found:
+            self.replaced.setdefault(change.path, change.before)
+            self.contents.merge(change)
+            self._is_dirty = True
 
     def _deletions(self, present: Stamps, origin: Origin) -> Iterator[Change]:
         workspace, files = self.workspace, self.contents.files
-        for path in sorted(files.keys() - present.keys()):
+        for path in sorted(filter(is_watchable, files.keys() - present.keys())):
             # The listing may have been cut short, or the file may only have ceased to be a rule.
             if _status(workspace.real_folder(path)) and not os.path.islink(workspace.root / path):
                 continue
             # A deleted file has no time, so use its folder's. Others touch the top folder too.
             for folder in reversed(["", *folders_above(path)]):
                 if status := _status(workspace.root / folder, stat.S_ISDIR):
-                    (at, author), gone = origin(status, not folder), files.pop(path)
+                    (at, author), gone = origin(status, not folder), files[path]
+                    self.contents.set_file(path, None)
                     yield Change(path, at, gone.sha256, None, author, gone.mode)
                     break
 
@@ -348,46 +350,6 @@ class History:
                 self._notice(Notice(cause, "Delete some.", code="history_limit"))
         return found
 
-    def _note(self, found: list[Change]) -> None:
-        """Add changes to the history, merging a run's successive edits to a file into one."""
-        if not found:
-            return
-        changes = dict.fromkeys(self.contents.changes)
-        latest = {change.path: change for change in changes if not change.refused}
-        for change in found:
-            self.replaced.setdefault(change.path, change.before)
-            last = latest.get(change.path)
-            if last and last.author == change.author and change.author.run:
-                change = change._replace(before=last.before, mode=last.mode)
-                del changes[last]
-            if change.before != change.after:
-                changes[change] = None
-                self._newest.add(change)
-        self.rewrite(list(changes))
-
-    def _trim(self) -> None:
-        """Drop the oldest changes beyond the limits, but none that is new or the newest run's."""
-        contents, kept = self.contents, []
-        size = sum(map(len, contents.texts.values()))
-        if self._is_v1 or (len(contents.changes) <= MOST_CHANGES and size <= MOST_BYTES):
-            return
-        run = next((one.author.run for one in reversed(contents.changes) if one.author.run), "")
-        counted_texts: set[str | None] = {file.sha256 for file in contents.files.values()}
-        numbers, sizes = Counter[str](), Counter[str]()
-        for change in reversed(contents.changes):
-            kind = "refused" if change.refused else _kind(change.path)
-            numbers[kind] += 1
-            for sha256 in {change.before, change.after} - counted_texts:
-                counted_texts.add(sha256)
-                sizes[kind] += len(contents.texts.get(sha256 or "", b""))
-            fits = numbers[kind] <= MOST_CHANGES and sizes[kind] <= MOST_BYTES
-            if fits or change.author.run == run or change in self._newest:
-                kept.append(change)
-        if (dropped := len(contents.changes) - len(kept)) and self._notice:
-            cause = f"The history is full, so it dropped its oldest {counted(dropped, 'change')}."
-            self._notice(Notice(cause, code="history_limit"))
-        contents.changes, contents.dropped = kept[::-1], contents.dropped + dropped
-
 
 def is_memory(path: str) -> bool:
     return path == memory.PATH or path.startswith(f"{KNOWLEDGE}/")
@@ -414,21 +376,23 @@ def _list(workspace: Mount, top: str, found: Stamps) -> bool:
         with suppress(OSError, Unreadable), ExitStack() as opened:
             inner = workspace.root / workspace.inner_folder(folder)
             opened.callback(os.close, descriptor := os.open(inner, os.O_DIRECTORY))
-            for entry in islice(opened.enter_context(os.scandir(descriptor)), room):
-                room -= 1
-                if (name := entry.name)[0] == ".":
+            entries = islice(opened.enter_context(os.scandir(descriptor)), room)
+            room -= len(names := [entry.name for entry in entries])
+            for name in names:
+                if name[0] == ".":
+                    continue
+                try:
+                    status = os.lstat(name, dir_fd=descriptor)
+                except OSError:  # A tool has just removed it.
                     continue
                 path, is_text = f"{folder}/{name}", name.lower().endswith(_SUFFIXES)
-                if is_text and entry.is_file(follow_symlinks=False):
-                    try:
-                        found[path] = _stamp(entry.stat())
-                    except OSError:  # A tool has just removed it.
-                        continue
-                elif entry.is_dir(follow_symlinks=False):
+                if is_text and stat.S_ISREG(status.st_mode):
+                    found[path] = _stamp(status)
+                elif stat.S_ISDIR(status.st_mode):
                     folders += [] if path in _TOPS else [path]
                 # A symlink's target may exist only in the container.
-                elif is_text and (status := _status(workspace.real_folder(path))):
-                    found[path] = _stamp(status)
+                elif is_text and (target := _status(workspace.real_folder(path))):
+                    found[path] = _stamp(target)
     return room > 0
 
 

@@ -1,98 +1,30 @@
 """How a space's history is stored: an SQLite database, and a small signed seal beside it.
 
 Tools can write both, so SQLite never opens the file. It would follow a planted symlink or journal,
-and lose the history to a `truncate`. The database is read whole, and replaced whole, which also
-leaves nothing in free pages.
+and lose the history to a `truncate`. The database is read whole, and replaced whole.
 """
 
 import fcntl
-import hashlib
 import hmac
 import json
 import os
 import shutil
 import stat
 import time
-import zlib
-from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cache
-from itertools import product
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import NoneType
 from typing import Any, NamedTuple
 
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt import files as mount_writer
 from agent_entry.runtime.prompt.files import MEGABYTE
-from agent_entry.runtime.prompt.guarded_files import LiteralMount, is_plain
+from agent_entry.runtime.prompt.guarded_files import LiteralMount
+from agent_entry.runtime.record.history_db import FOLDER, LAST_SECOND, VERSION, Author
 from agent_entry.runtime.text import repair
 
-FOLDER = ".memory-history"
 DATABASE, SEAL = "history.db", "seal"
-VERSION = 2
 MOST_DATABASE_BYTES = 256 * MEGABYTE
-# In place of a hash: the file exists, but its text is too large or cannot be read.
-NOT_KEPT = ""
-
-_TABLES = [
-    "CREATE TABLE changes (path, at, before, after, mode, refused, run, caller, caller_name, task)",
-    "CREATE TABLE files (path, sha256, size, mode, stamp, writer)",
-    "CREATE TABLE texts (sha256, data)",
-    "CREATE TABLE dropped (changes)",
-]
-# zlib stores a short text that is not ASCII as it stands, where grep would find it.
-_INVERTED = bytes(reversed(range(256)))
-_LAST_SECOND = 2**35
-_OPTIONAL = (str, NoneType)
-_CHANGE_TYPES = set(product([str], [float], *[_OPTIONAL] * 2, [int], [int], *[_OPTIONAL] * 4))
-_FILE_TYPES = {(str, str, int, int, int, str)}
-
-Row = tuple[Any, ...]
-
-
-class Author(NamedTuple):
-    """The run and the caller that made a change. All fields are None for an edit between runs."""
-
-    run: str | None = None
-    caller: str | None = None
-    caller_name: str | None = None
-    task: str | None = None
-
-
-class Change(NamedTuple):
-    """The change to one file during one run, or between two runs.
-
-    `before` and `after` are hashes of the text, or None if the file did not exist.
-    """
-
-    path: str
-    at: float
-    before: str | None
-    after: str | None
-    author: Author
-    # The file's `st_mode` before the change, or 0 if that is unknown.
-    mode: int = 0
-    # Whether it is a member's attempt on a rule, which did not last.
-    refused: bool = False
-
-    @property
-    def version(self) -> str:
-        """A short id for the change, which is the same before and after the change is stored."""
-        return hashlib.sha256(json.dumps(self[:4]).encode()).hexdigest()[:8]
-
-
-class File(NamedTuple):
-    """A file as the last scan found it."""
-
-    sha256: str
-    size: int
-    mode: int
-    # A number that changes with the file, or 0 if the file must be read again.
-    stamp: int
-    # "run" once a run has written it, or else "".
-    writer: str
 
 
 class Seal(NamedTuple):
@@ -103,100 +35,12 @@ class Seal(NamedTuple):
     sha256: str = ""
     # It matches while neither the database nor any watched file has been touched.
     fingerprint: str = ""
-    oldest: float = _LAST_SECOND
+    oldest: float = LAST_SECOND
     # Whether a run holds the history, and whose tools have been running `since` when, as of `at`.
     running: bool = False
     author: Author | None = None
     since: float = 0
     at: float = 0
-
-
-class Damaged(EntryError):
-    """The history cannot be read, and a run may start a new one."""
-
-
-@dataclass
-class Contents:
-    # Oldest first.
-    changes: list[Change] = field(default_factory=list)
-    files: dict[str, File] = field(default_factory=dict)
-    # Compressed, by hash.
-    texts: dict[str, bytes] = field(default_factory=dict)
-    # How many changes the limits on size have pushed out.
-    dropped: int = 0
-
-    def keep(self, data: bytes) -> str:
-        if (sha256 := digest(data)) not in self.texts:
-            self.texts[sha256] = zlib.compress(data).translate(_INVERTED)
-        return sha256
-
-    def text(self, sha256: str | None) -> bytes | None:
-        """Return the text with this hash, or None if it was not kept or has been altered.
-
-        A hash of None stands for an absent file, and gives empty bytes.
-        """
-        if sha256 is None:
-            return b""
-        with suppress(KeyError, zlib.error):
-            packed = self.texts[sha256].translate(_INVERTED)
-            if digest(data := zlib.decompressobj().decompress(packed, MEGABYTE)) == sha256:
-                return data
-        return None
-
-    def add_rows(self, changes: Iterable[Row], files: Iterable[Row]) -> None:
-        """Add stored changes and files, but none that no run would write."""
-        author = cache(Author._make)
-        self.changes += (
-            Change._make((*row[:4], author(row[6:]), row[4] & 0xFFFF, bool(row[5])))
-            for row in _valid(changes, _CHANGE_TYPES)
-            if 0 < row[1] < _LAST_SECOND
-        )
-        self.files |= {row[0]: File._make(row[1:]) for row in _valid(files, _FILE_TYPES)}
-
-    def to_database(self) -> bytes:
-        """Return the database's bytes. Texts that nothing refers to are left out."""
-        import sqlite3
-
-        used = {file.sha256 for file in self.files.values()}
-        used |= {sha256 or "" for change in self.changes for sha256 in change[2:4]}
-        self.texts = {sha256: data for sha256, data in self.texts.items() if sha256 in used}
-        changes = (
-            (_stored(path), at, before, after, mode, int(refused), *author)
-            for path, at, before, after, author, mode, refused in self.changes
-        )
-        files = ((_stored(path), *file) for path, file in self.files.items())
-        with closing(sqlite3.connect(":memory:")) as database:
-            database.executescript(";".join([f"PRAGMA user_version = {VERSION}", *_TABLES]))
-            database.executemany("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?)", changes)
-            database.executemany("INSERT INTO files VALUES (?,?,?,?,?,?)", files)
-            database.executemany("INSERT INTO texts VALUES (?,?)", self.texts.items())
-            database.execute("INSERT INTO dropped VALUES (?)", [self.dropped])
-            database.commit()
-            return database.serialize()
-
-    @classmethod
-    def from_database(cls, data: bytes, source: str) -> "Contents":
-        import sqlite3
-
-        contents = cls()
-        with closing(sqlite3.connect(":memory:")) as database:
-            try:
-                database.deserialize(data or b"\0")
-                if database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
-                    raise from_newer_release(source)
-                # A planted view could make a query run for ever.
-                if [sql for (sql,) in database.execute("SELECT sql FROM sqlite_master")] != _TABLES:
-                    raise damaged(source)
-                contents.add_rows(
-                    map(_with_path, database.execute("SELECT * FROM changes")),
-                    map(_with_path, database.execute("SELECT * FROM files")),
-                )
-                texts = database.execute("SELECT * FROM texts WHERE typeof(data) = 'blob'")
-                contents.texts = dict(texts)
-                contents.dropped = int(database.execute("SELECT * FROM dropped").fetchone()[0])
-            except (sqlite3.Error, TypeError, ValueError, OverflowError, MemoryError):
-                raise damaged(source) from None
-        return contents
 
 
 class Store:
@@ -308,19 +152,6 @@ def locked(workspace: Path, gives_up: Callable[[], bool]) -> Iterator[bool]:
         yield is_free
 
 
-def _stored(path: str) -> str | bytes:
-    """A path need not be UTF-8, but sqlite3 is quicker with text."""
-    return path if path.isascii() else os.fsencode(path)
-
-
-def _with_path(row: Row) -> Row:
-    return row if isinstance(row[0], str) else (os.fsdecode(row[0]), *row[1:])
-
-
-def _valid(rows: Iterable[Row], types: Container[object]) -> Iterator[Row]:
-    return (row for row in rows if tuple(map(type, row)) in types and is_watchable(row[0]))
-
-
 def _try_lock(descriptor: int) -> bool:
     with suppress(BlockingIOError):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -336,33 +167,11 @@ def _remove(name: str, folder: int) -> None:
         os.unlink(name, dir_fd=folder)
 
 
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def is_watchable(path: str) -> bool:
-    return is_plain(path) and not f"{path}/".startswith(f"{FOLDER}/")
-
-
 def as_author(fields: Any) -> Author | None:
     match fields:
         case [str() | None, str() | None, str() | None, str() | None]:
             return Author(*(field and repair(field) for field in fields))
     return None
-
-
-def damaged(source: str) -> Damaged:
-    return Damaged(
-        f"{source} is damaged, so the history of memory is lost. "
-        "Restore it from a backup, or let a run start a new one."
-    )
-
-
-def from_newer_release(source: str) -> EntryError:
-    return EntryError(
-        f"{source} is from a newer release. Upgrade agent-entry, or delete {FOLDER} to start a "
-        "new history."
-    )
 
 
 def _signature(secret: str, body: bytes) -> bytes:

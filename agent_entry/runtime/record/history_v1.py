@@ -5,15 +5,15 @@ from contextlib import suppress
 from typing import Any
 
 from agent_entry.runtime.prompt.files import MEGABYTE
-from agent_entry.runtime.record.history_store import (
+from agent_entry.runtime.record.history_db import (
+    LAST_SECOND,
+    Change,
     Contents,
-    Row,
-    Seal,
-    Store,
-    as_author,
+    File,
     damaged,
     from_newer_release,
 )
+from agent_entry.runtime.record.history_store import Seal, Store, as_author
 
 INDEX, _LEASE = "index.json", "lease.json"
 
@@ -24,24 +24,17 @@ def read_contents(store: Store, source: str) -> Contents:
         case {"version": int(version)} if version > 1:
             raise from_newer_release(source)
         case {"version": 1, "files": dict(files), "changes": list(changes)}:
-            rows = list(filter(None, map(_row, changes)))
-            by_runs = {row[0] for row in rows if row[-3]}
-            known = ((path, file) for path, file in files.items() if isinstance(file, list))
-            contents.add_rows(
-                rows,
-                ((path, *file, 0, 0, "run" if path in by_runs else "") for path, file in known),
-            )
+            try:
+                _add(contents, changes, files)
+            except (OverflowError, UnicodeError):  # It has a number or a name that no run wrote.
+                raise damaged(source) from None
         case _:
             raise damaged(source)
-    hashes = {sha256 for change in contents.changes for sha256 in change[2:4]}
+    hashes = {sha256 for change in contents.added for sha256 in (change.before, change.after)}
     for sha256 in hashes | {file.sha256 for file in contents.files.values()}:
         is_name = sha256 and sha256.isalnum()
         if is_name and (data := store.read(f"texts/{sha256}", MEGABYTE)) is not None:
             contents.keep(data)
-    try:
-        contents.to_database()
-    except (OverflowError, UnicodeError):  # It has a number or a name that no run wrote.
-        raise damaged(source) from None
     return contents
 
 
@@ -53,12 +46,22 @@ def read_lease(store: Store) -> Seal:
     return Seal()
 
 
-def _row(change: Any) -> Row | None:
-    match change:
-        case {"path": str(path), "at": at, "before": old, "after": new, "author": list(fields)}:
-            if author := as_author([*fields, None]):
-                return (path, at, old, new, 0, 0, *author)
-    return None
+def _add(contents: Contents, changes: list[Any], files: dict[str, Any]) -> None:
+    for change in changes:
+        match change:
+            case {
+                "path": str(path),
+                "at": float(at),
+                "before": str() | None as before,
+                "after": str() | None as after,
+                "author": list(fields),
+            } if 1 <= at <= LAST_SECOND and (author := as_author([*fields, None])):
+                contents.append(Change(path, at, before, after, author))
+    by_runs = {change.path for change in contents.added if change.author.caller}
+    for path, file in files.items():
+        match file:
+            case [str(sha256), int(size)]:
+                contents.set_file(path, File(sha256, size, 0, 0, "run" if path in by_runs else ""))
 
 
 def _read_json(store: Store, name: str) -> Any:

@@ -20,7 +20,7 @@ from agent_entry.runtime.prompt import guarded_files, markup, wording
 from agent_entry.runtime.prompt.files import MEGABYTE, tool_path
 from agent_entry.runtime.prompt.guarded_files import FOLDER, RECORD, GuardedFiles
 from agent_entry.runtime.prompt.snapshot import Inputs
-from agent_entry.runtime.record.history_store import NOT_KEPT
+from agent_entry.runtime.record.history_db import NOT_KEPT
 from agent_entry.runtime.sandbox.processes import Processes
 from agent_entry.runtime.text import first_few, repair
 

@@ -18,7 +18,8 @@ from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import markup, memory, people, wording
 from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.record.history import History
-from agent_entry.runtime.record.history_store import FOLDER, Author, as_author, digest, locked
+from agent_entry.runtime.record.history_db import FOLDER, Author, digest
+from agent_entry.runtime.record.history_store import as_author, locked
 from agent_entry.runtime.record.rules import WRITING_TOOLS, InstructionGuard, signing_keys
 from agent_entry.runtime.sandbox.processes import Processes
 from agent_entry.runtime.text import repair
@@ -47,7 +48,7 @@ class Watcher:
         self._lock = ExitStack()
         # Whether there is a history that this run has not yet brought up to date.
         self._is_due = False
-        self._scan_at = 0.0
+        self._scan_at = self._save_at = 0.0
 
     def begin(
         self,
@@ -77,7 +78,7 @@ class Watcher:
         if not self._history:
             self._open(self._inputs)
         elif not self._guard.is_armed:
-            self._history.look(Author())
+            self._scan(self._history, Author())
         if self._history and not self._guard.is_armed:
             self._history.hold()
             with self._reported():
@@ -95,9 +96,12 @@ class Watcher:
         was_armed = self._guard.is_armed
         notes = self._guard.after_tool(call)
         if was_armed and (history := self._history):
-            self._scan(history)
+            self._scan(history, self._author)
             with self._reported():
                 notes += _removals(history)
+            # The model does not wait for the next poll's save. Until then, the seal names us.
+            if self._guard.attempts or history.is_tampered:
+                self._save()
         return notes
 
     async def poll(self) -> None:
@@ -114,11 +118,10 @@ class Watcher:
         if history := self._history:
             is_time = time.monotonic() >= self._scan_at
             if was_armed and (is_time or not self._guard.is_armed):
-                self._scan(history)
+                self._scan(history, self._author)
             elif is_time and not history.is_settled:  # Now, to spare the next run a reading.
-                history.look(Author())
-                self._save()
-            elif is_time or self._guard.attempts or history.is_tampered:
+                self._scan(history, Author())
+            if time.monotonic() >= self._save_at or self._guard.attempts or history.is_tampered:
                 self._save()
 
     def end(self) -> None:
@@ -143,7 +146,6 @@ class Watcher:
     def _open(self, inputs: Inputs) -> None:
         """Take the lock, and record the changes since the last run."""
         give_up, self._is_due = time.monotonic() + _LOCK_SECONDS, False
-        self._scan_at = 0
         self._lock.close()
         self._lock.enter_context(locked(inputs.workspace.root, lambda: time.monotonic() > give_up))
         with self._reported():
@@ -152,7 +154,7 @@ class Watcher:
                 inputs.workspace, secret, notice=self._notice, only_notes=not self._keeps_history
             )
             history.catch_up()
-            self._history = history
+            self._history, self._scan_at = history, time.monotonic() + SCAN_SECONDS
             self._add_attempts(history, history.seal.author or Author())
 
     def _close(self) -> None:
@@ -162,19 +164,17 @@ class Watcher:
                 self._add_attempts(history, self._author)
                 history.save()
 
-    def _scan(self, history: History) -> None:
+    def _scan(self, history: History, author: Author) -> None:
         # While the guard holds a member's tools in check, a changed rule is about to be put back.
-        history.look(self._author, at_rules=not self._guard.is_restoring)
-        self._scan_at = 0
-        self._save()
+        history.look(author, at_rules=not self._guard.is_restoring)
+        self._scan_at, self._save_at = time.monotonic() + SCAN_SECONDS, 0
 
     def _save(self) -> None:
         if history := self._history:
             self._add_attempts(history, self._author)
             with self._reported():
                 history.save(running=True, author=self._author if self._guard.is_armed else None)
-            if time.monotonic() >= self._scan_at:
-                self._scan_at = time.monotonic() + SCAN_SECONDS
+            self._save_at = time.monotonic() + SCAN_SECONDS
 
     def _add_attempts(self, history: History, author: Author) -> None:
         while self._guard.attempts:

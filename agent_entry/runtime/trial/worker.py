@@ -19,7 +19,7 @@ from agent_entry.runtime.matching import SlowRegex
 from agent_entry.runtime.prompt import kinds
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.layers import join
-from agent_entry.runtime.record import history_store
+from agent_entry.runtime.record import history_db
 from agent_entry.runtime.record.changes import scan
 from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.text import repair
@@ -133,7 +133,7 @@ def _files(folder: str) -> dict[str, tuple[int, int, int]]:
 
     The ctime is not used, because it changes when another job hard-links a shared file.
     """
-    files, _ = scan(folder, skipped=[history_store.FOLDER])
+    files, _ = scan(folder, skipped=[history_db.FOLDER])
     return {
         path: (status.st_ino, status.st_size, status.st_mtime_ns)
         for path, status in files.items()

@@ -11,9 +11,10 @@ import pytest
 
 from agent_entry.cli.image.scripted import Step
 from agent_entry.cli.project import recall
-from agent_entry.runtime.record.history_store import DATABASE, FOLDER
+from agent_entry.runtime.record.history_db import FOLDER
+from agent_entry.runtime.record.history_store import DATABASE
 from tests.support.bot import AGENT_ENTRY, FIXTURES, bash
-from tests.support.history import Run, edit, opened
+from tests.support.history import Run, edit, opened, packed
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import MAIN, skill
 
@@ -52,7 +53,7 @@ def test_a_health_detail_leaves_the_files_both_histories_the_traces_and_the_prom
     def holders():
         found = {p for p in club.root.rglob("*") if p.is_file() and b"iabetes" in p.read_bytes()}
         texts = opened(club.root / MAIN).contents
-        in_history = any(b"iabetes" in texts.text(sha256) for sha256 in texts.texts)
+        in_history = any(b"iabetes" in texts.text(sha256) for sha256 in texts.hashes)
         return sorted(path.name for path in found), in_history
 
     club.write(f"{COPY}/secret", "5ec2e7" * 6)
@@ -66,10 +67,7 @@ def test_a_health_detail_leaves_the_files_both_histories_the_traces_and_the_prom
     bot.payload |= {"callerId": "example:ben", "authorName": "Ben Example"}
     assert "diabetes" in bot.run(bash("echo '- Bring a lamp.' >>MEMORY.md"), Step("Yes.")).user
     say(club, "Cleo: I have diabetes", "ambient")
-    contents = opened(club.root / MAIN).contents
-    stored = [
-        data for sha256, data in contents.texts.items() if b"iabetes" in contents.text(sha256)
-    ]
+    stored = packed(club.root / MAIN, b"iabetes")
     before = club.files()
 
     listed = forget(club, *what, code=1)

@@ -21,9 +21,10 @@ from agent_entry.cli.trials.assertions import Assertion
 from agent_entry.cli.trials.blame import remedy_for
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.record import history as limits
-from agent_entry.runtime.record.history_store import DATABASE, FOLDER, SEAL
+from agent_entry.runtime.record.history_db import FOLDER
+from agent_entry.runtime.record.history_store import DATABASE, SEAL
 from tests.support.bot import FIXTURES, bash
-from tests.support.history import Run, edit, opened
+from tests.support.history import Run, edit, opened, packed
 from tests.support.people import HOSTILE, widest, words
 from tests.support.project import MAIN
 from tests.support.trials import author_of
@@ -411,8 +412,7 @@ def test_a_deleted_note_can_be_purged_without_a_trace_also_on_a_full_disk(
     edit(club, "Ben is diabetic.", path=NOTE)
     edit(club, "Run at six.")
     (club.root / MAIN / NOTE).unlink()
-    contents, store = opened(club.root / MAIN).contents, club.root / MAIN / FOLDER / DATABASE
-    stored = contents.texts[contents.keep(b"Ben is diabetic.")]
+    (stored,), store = packed(club.root / MAIN, b"diabetic"), club.root / MAIN / FOLDER / DATABASE
     assert stored in store.read_bytes()
     if is_full:
         monkeypatch.setattr("agent_entry.runtime.prompt.files.replace_file", full)

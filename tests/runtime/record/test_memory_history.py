@@ -12,7 +12,8 @@ import pytest
 
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.runtime.record import history as limits
-from agent_entry.runtime.record.history_store import DATABASE, FOLDER, SEAL
+from agent_entry.runtime.record.history_db import FOLDER
+from agent_entry.runtime.record.history_store import DATABASE, SEAL
 from tests.support.bot import bash, running, wait_for, write
 from tests.support.history import Run, changes, opened
 from tests.support.people import without_privilege
@@ -200,7 +201,7 @@ def test_a_run_makes_one_change_to_a_file_and_none_if_it_puts_it_back(run, root)
         for file, text in ((memory, "b"), (note, "b"), (memory, "c"), (note, "a")):
             bob.tool(partial(file.write_text, text))
     assert changes(root) == [("MEMORY.md", "api:bob", b"a", b"c")]
-    assert len(opened(root).contents.texts) == 2
+    assert len(opened(root).contents.hashes) == 2
 
 
 def test_an_edit_while_no_tool_runs_is_not_the_callers(run, root):
@@ -264,7 +265,7 @@ def test_the_history_is_bounded_in_number_size_and_age_and_says_so(run, root, mo
     def edit(times):
         for _ in range(times):
             last = once(run, lambda: write(root / "MEMORY.md", os.urandom(50).hex()))
-        return len(changes(root)), len(opened(root).contents.texts), last.codes
+        return len(changes(root)), len(opened(root).contents.hashes), last.codes
 
     monkeypatch.setattr(limits, "MOST_CHANGES", 5)
     assert edit(5) == (5, 5, [])
@@ -273,7 +274,7 @@ def test_the_history_is_bounded_in_number_size_and_age_and_says_so(run, root, mo
     assert edit(1) == (2, 3, ["history_limit"])
     monkeypatch.setattr(limits, "MOST_DAYS", 0)
     once(run)
-    assert (changes(root), len(opened(root).contents.texts)) == ([], 1)
+    assert (changes(root), len(opened(root).contents.hashes)) == ([], 1)
 
 
 def test_no_limit_drops_a_change_of_the_newest_run_or_of_another_kind(run, root, monkeypatch):
@@ -314,7 +315,7 @@ def test_links_are_followed_inside_the_workspace_and_never_out_of_it(run, root):
         bob.tool(lambda: (root / "knowledge/other").symlink_to(secret.parent))
         bob.tool(lambda: os.mkfifo(root / "knowledge/members/pipe.md"))
     contents = opened(root).contents
-    assert set(map(contents.text, contents.texts)) == {b"Old.", b"New."}
+    assert set(map(contents.text, contents.hashes)) == {b"Old.", b"New."}
 
 
 def altered(run, root, statement):

@@ -17,7 +17,7 @@ from agent_entry.runtime.early_settings import NETWORK_ADDITION, PASSED_BY_COMPA
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.payload import ALL_PERMISSIONS
 from agent_entry.runtime.prompt.instructions import CHARACTER_HEADING
-from agent_entry.runtime.record import history_store, run_record
+from agent_entry.runtime.record import history_db, history_store, run_record
 from agent_entry.runtime.settings import Settings
 
 _SOURCES = Path(__file__).parent / "extension"
@@ -40,7 +40,7 @@ _CONSTANTS = {
     "RECORDS_FOLDER": records.FOLDER,
     "STATUS_FILE": health.FILE,
     "HISTORY": {
-        "folder": history_store.FOLDER,
+        "folder": history_db.FOLDER,
         "database": history_store.DATABASE,
         "seal": history_store.SEAL,
         "mostBytes": history_store.MOST_DATABASE_BYTES,

@@ -23,15 +23,15 @@ from agent_entry.runtime.prompt import files, guarded_files, memory
 from agent_entry.runtime.prompt.files import MEGABYTE
 from agent_entry.runtime.prompt.skills import TOOLING
 from agent_entry.runtime.record.history import History, is_memory
-from agent_entry.runtime.record.history_store import (
-    DATABASE,
+from agent_entry.runtime.record.history_db import (
     FOLDER,
     NOT_KEPT,
     Author,
+    Change,
     Contents,
     Damaged,
-    Store,
 )
+from agent_entry.runtime.record.history_store import DATABASE, Store
 from agent_entry.runtime.record.trace import is_trace
 from agent_entry.runtime.text import counted, decode, repair
 
@@ -133,8 +133,7 @@ class Search:
                         _erase_in_file(history, path, subject)
                 finally:
                     history.look(Author())
-                    _scrub_history(history.contents, subject)
-                    history.rewrite(history.contents.changes)
+                    history.rewrite(_scrubbed_history(history.contents, subject)[0])
                     history.save()
             for copy in self._unused_copies:
                 shutil.rmtree(copy)
@@ -166,7 +165,7 @@ class Search:
                 self._search_memory(space, path, entry, written[path])
             else:
                 self._search_other(entry, subject, path)
-        if count := _scrub_history(history.contents, subject):
+        if count := _scrubbed_history(history.contents, subject)[1]:
             copy = ", and the companion's copy" if history.copy else ""
             self._add("history", root / FOLDER, counted(count, "change") + copy)
         for path in filter(subject.is_in_name, sorted({c.path for c in history.contents.changes})):
@@ -184,12 +183,12 @@ class Search:
             return
         subject = self._subjects.get(space, self.subject)
         with suppress(Damaged):  # Then it goes in any case.
-            contents = Contents.from_database(data, "")
+            contents = Contents(data)
             paths = {*contents.files, *(change.path for change in contents.changes)}
             is_named = any(subject.owns(path) or subject.is_in_name(path) for path in paths)
-            texts = (decode(contents.text(sha256) or b"").text for sha256 in contents.texts)
+            texts = (decode(contents.text(sha256) or b"").text for sha256 in contents.hashes)
             is_held = any(_holds(text, subject) for text in texts)
-            if not (is_named or is_held or _scrub_history(contents, subject)):
+            if not (is_named or is_held or _scrubbed_history(contents, subject)[1]):
                 return
         self._unused_copies.append(copy.folder)
         self._add("history", copy.folder, "a copy that is no longer in use")
@@ -326,8 +325,8 @@ def _erase_in_record(path: Path, subject: Subject) -> None:
             file.write(b'"caller":"","caller_name":null'.ljust(len(found[0])))
 
 
-def _scrub_history(contents: Contents, subject: Subject) -> int:
-    """Take the subject out of every earlier text and author, and count the changes concerned."""
+def _scrubbed_history(contents: Contents, subject: Subject) -> tuple[list[Change], int]:
+    """Return the changes without the subject in any text or author, and how many had it."""
     kept, count = [], 0
 
     @cache
@@ -344,8 +343,7 @@ def _scrub_history(contents: Contents, subject: Subject) -> int:
         is_empty = old[2:4] != new[2:4] and contents.text(before) == contents.text(after)
         kept += [] if is_empty or subject.owns(old.path) else [new]
         count += new != old or subject.owns(old.path)
-    contents.changes = kept
-    return count
+    return kept, count
 
 
 def _holds(text: str, subject: Subject) -> bool:

@@ -8,7 +8,8 @@ from functools import partial
 import pytest
 
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
-from agent_entry.runtime.record.history_store import DATABASE, FOLDER
+from agent_entry.runtime.record.history_db import FOLDER
+from agent_entry.runtime.record.history_store import DATABASE
 from tests.cli.project.companion import test_companion
 from tests.support.bot import AGENT_ENTRY, bash
 from tests.support.history import Run, changes, edit
