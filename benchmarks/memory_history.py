@@ -19,6 +19,7 @@ from tests.support.people import at_start_up
 HOOK = """
 import sys, time
 from importlib.machinery import SourceFileLoader as Loader
+from types import SimpleNamespace
 spent = 0
 def counted(method):
     def call(*arguments, **options):
@@ -37,7 +38,8 @@ def load(self, module, real=Loader.exec_module):
         for name in ("begin", "before_tool", "after_tool", "check", "end"):
             setattr(module.Watcher, name, counted(getattr(module.Watcher, name)))
         if {disabled}:
-            module.Watcher._open = lambda *_, **__: None
+            module.Watcher._open = lambda *_: None
+            module.History = lambda _: SimpleNamespace(exists=False, is_behind=False)
 Loader.exec_module = load
 """
 WORK = {"no tool": [], "one command": ["true"], "one edit": ["date +%N >MEMORY.md"]}

@@ -10,8 +10,8 @@ from agent_entry.cli.project.config import read_text
 from agent_entry.cli.project.database import Row
 from agent_entry.cli.project.folder import Folder, publish
 from agent_entry.runtime.errors import EntryError
-from agent_entry.runtime.record.history import is_memory
 from agent_entry.runtime.record.history_db import digest
+from agent_entry.runtime.record.history_scan import is_memory
 
 _FOLDER = "agent-entry/applied"
 

@@ -16,7 +16,7 @@ from agent_entry.cli.project.startup import files_in
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
 from agent_entry.runtime.prompt.instructions import NAMES
-from agent_entry.runtime.record import history
+from agent_entry.runtime.record import history_scan
 from agent_entry.runtime.record.history_db import Change, Contents, digest
 
 MOST_FILE_MB = 25
@@ -77,13 +77,13 @@ class SpaceContents:
         """Whether the bot wrote a file as it worked, or may have, also under another name."""
         real = self.workspace.real_folder(path).removeprefix(f"{self.workspace.real_folder('')}/")
         return any(
-            USUAL_MEMORY.match(one) or (history.is_memory(one) and not self._is_operators(one))
+            USUAL_MEMORY.match(one) or (history_scan.is_memory(one) and not self._is_operators(one))
             for one in (path, real)
         )
 
     def must_keep(self, path: str) -> bool:
         """Whether `apply` must leave a file of memory as it is, or absent."""
-        if not history.is_memory(path):
+        if not history_scan.is_memory(path):
             return False
         if not self.workspace.exists(path):
             return any(last.author.caller for last in self._since_apply(path)[:1])

@@ -38,8 +38,6 @@ MOST_LINKS = 40  # As in Linux.
 _NOWHERE = f"{os.devnull}/nowhere"
 # A container always has this folder, though the machine that previews it may not.
 _GLOBAL_MOUNT = "/home/mercury/.pi/agent/"
-# pi reads each of these in a path as a plain space.
-
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
@@ -74,6 +72,8 @@ class Mount:
         self._real_prefix = os.path.join(os.path.realpath(self.root), "")
         self._here = os.path.join(self.shown, "") == self._prefix
         self._real_folders: dict[str, str] = {}
+        # Each file's status when it was read, which spares the history from asking again.
+        self.statuses: dict[str, os.stat_result] = {}
 
     def source(self, path: str) -> str:
         at = path
@@ -152,6 +152,7 @@ class Mount:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise Unreadable("It is not a regular file.", "Replace it with one.")
+            self.statuses[path] = status
             return os.read(descriptor, min(limit, status.st_size))
         finally:
             os.close(descriptor)

@@ -5,18 +5,15 @@ import marshal
 import os
 import stat
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.prompt import files as mount_writer
-from agent_entry.runtime.prompt import memory, people
-from agent_entry.runtime.prompt.files import MEGABYTE, Mount, Unreadable
-from agent_entry.runtime.prompt.guarded_files import GuardedFiles, folders_above
+from agent_entry.runtime.prompt.files import MEGABYTE, Mount
+from agent_entry.runtime.prompt.guarded_files import folders_above
 from agent_entry.runtime.record import history_v1
 from agent_entry.runtime.record.history_db import (
     FOLDER,
@@ -29,25 +26,32 @@ from agent_entry.runtime.record.history_db import (
     digest,
     is_watchable,
 )
+from agent_entry.runtime.record.history_scan import (
+    KINDS,
+    MEMORY,
+    MOST_FILES,
+    RULES,
+    Stamps,
+    is_covered,
+    is_remembered,
+    kind_of,
+    scan,
+    status_of,
+)
 from agent_entry.runtime.record.history_store import DATABASE, SEAL, Store
 from agent_entry.runtime.text import counted
 
-KNOWLEDGE = "knowledge"
 MOST_DAYS = 90
-# Each kind of file has these limits to itself, so that one cannot push out the others.
-MOST_FILES = MOST_CHANGES = 20_000
+# For each kind of file.
+MOST_CHANGES = 20_000
 # For the compressed earlier texts, and once more for the current files.
 MOST_BYTES = 16 * MEGABYTE
 # A change this long after a killed run's last sign of life is not that run's.
 GRACE_SECONDS = 2
 
-_TOPS = (people.NOTES_FOLDER, memory.EPISODES_FOLDER, KNOWLEDGE)
-_SUFFIXES = (".md", ".txt", ".csv", ".json")
 # File timestamps are coarse, so a second write this soon after the first may not change them.
 _SETTLING_SECONDS = 0.05
 
-# For each path, a number that changes with the file.
-Stamps = dict[str, int]
 # Gives a change's time and author, from a status and whether that may date from after the change.
 Origin = Callable[[os.stat_result, bool], tuple[float, Author]]
 
@@ -65,14 +69,11 @@ class History:
         *,
         copy: Store | None = None,
         notice: Callable[[Notice], None] | None = None,
-        only_notes: bool = False,
+        kinds: Collection[str] = KINDS,
     ) -> None:
-        """`copy` is the companion's. Without `notice`, a damaged history is an error.
-
-        With `only_notes`, nothing but MEMORY.md and the member notes is watched.
-        """
+        """`copy` is the companion's. Without `notice`, a damaged history is an error."""
         self._mount, self._secret, self._notice = workspace, secret, notice
-        self._only_notes, self.copy = only_notes, copy
+        self.copy = copy
         self.store = self._source = store = Store(workspace.root)
         self.seal, is_signed = store.read_seal(secret)
         if copy and (trusted := copy.read_seal(secret)[0]).sha256:
@@ -91,7 +92,8 @@ class History:
         self._is_dirty = self._is_unsealed = False
         self._was_saved, self._settled_at = False, time.time() - _SETTLING_SECONDS
         self._database: bytes | None = None
-        self._rules: Stamps = {}
+        # What the last scan of each watched kind of file found.
+        self._listings: dict[str, Stamps] = {kind: {} for kind in kinds}
         self._in_utf16: set[str] = set()
         # The previous hash of each changed file. Entries stay until the caller clears them.
         self.replaced: dict[str, str | None] = {}
@@ -159,16 +161,22 @@ class History:
             contents.files = {p: file._replace(stamp=0) for p, file in contents.files.items()}
         return contents
 
-    def catch_up(self) -> None:
-        """Record the changes since the last run, and drop those older than `MOST_DAYS`."""
-        self._look(self._as_of_killed_run, at_rules=True)
+    def catch_up(self, known: dict[str, os.stat_result] | None = None) -> None:
+        """Record the changes since the last run, and drop those older than `MOST_DAYS`.
+
+        `known` has the statuses of files that were read a moment ago.
+        """
+        workspace = self.workspace
+        workspace.statuses = known or {}
+        self._look(workspace, KINDS, self._as_of_killed_run)
         if self.seal.oldest < (oldest := time.time() - MOST_DAYS * 86_400) or self._is_dirty:
             self.contents.expire(oldest)
             self._is_dirty = True
 
-    def look(self, author: Author, *, at_rules: bool = True) -> None:
+    def look(self, author: Author, kinds: Collection[str] = KINDS) -> None:
         """Scan the files, and record any change since the last scan as made by `author`."""
-        self._look(lambda status, _: (status.st_ctime, author), at_rules=at_rules)
+        if kinds:
+            self._look(self.workspace, kinds, lambda status, _: (status.st_ctime, author))
 
     def add(
         self,
@@ -198,7 +206,8 @@ class History:
         """
         literal = self.store.mount
         for path in self._in_utf16:
-            data, status = mount_writer.read(literal, path, MEGABYTE), _status(literal.root / path)
+            data = mount_writer.read(literal, path, MEGABYTE)
+            status = status_of(literal.root / path)
             if data and status and status.st_nlink == 1:
                 with suppress(UnicodeError):
                     data = data.decode(json.detect_encoding(data)).encode()
@@ -217,7 +226,7 @@ class History:
         if not (running or self.is_unsaved):
             return
         if self._is_dirty:
-            if (dropped := self.contents.trim(_kind, MOST_CHANGES, MOST_BYTES)) and self._notice:
+            if (dropped := self.contents.trim(kind_of, MOST_CHANGES, MOST_BYTES)) and self._notice:
                 cause = f"The history is full, so it dropped {counted(dropped, 'old change')}."
                 self._notice(Notice(cause, code="history_limit"))
             self._database = self.contents.serialize()
@@ -261,56 +270,63 @@ class History:
             return at, seal.author
         return status.st_ctime, Author()
 
-    def _look(self, origin: Origin, *, at_rules: bool) -> None:
-        workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
-        if at_rules and not self._only_notes:
-            rules = GuardedFiles(workspace.root).rules(MOST_FILES)
-            self._rules = {path: _stamp(status) for path, status in rules.items()}
-        present = self._memory(workspace)
-        present |= self._rules
-        fingerprint = digest(marshal.dumps(present, 2))  # Later versions vary with refcounts.
+    def _look(self, workspace: Mount, kinds: Collection[str], origin: Origin) -> None:
+        settled, earlier = time.time() - _SETTLING_SECONDS, self._listings.copy()
+        for kind in self._listings.keys() & kinds:
+            self._listings[kind], is_whole = scan(workspace, kind)
+            if not is_whole and self._notice:
+                cause = f"{kind} has {MOST_FILES:,} files or more. Further ones have no history."
+                self._notice(Notice(cause, "Delete some.", code="history_limit"))
+        if self._fingerprint and any(earlier.values()) and self._listings == earlier:
+            return
+        fingerprint = digest(marshal.dumps(self._listings, 2))  # Later versions vary by refcount.
         if fingerprint == self._fingerprint:
             return
-        found, files = list(self._deletions(present, origin)), self.contents.files
-        used = defaultdict[str, int](int)
-        for path, file in files.items():
-            used[_kind(path)] += file.size
-        for path, stamp in present.items():
-            old = files.get(path)
-            if (old and old.stamp == stamp) or (path in self._rules and not at_rules):
-                continue
-            if not (status := _status(workspace.real_folder(path))):
-                fingerprint = ""  # A tool has just removed it, as the next scan will find.
-                continue
-            used[_kind(path)] -= old.size if old else 0
-            new = self._read(workspace, path, min(MEGABYTE, MOST_BYTES - used[_kind(path)]))
-            used[_kind(path)] += new.size
-            before, mode, writer = (old.sha256, old.mode, old.writer) if old else (None, 0, "")
-            if new.sha256 != before and self._had_history(path):
-                at, author = origin(self._arrival(path, status), False)
-                found.append(Change(path, at, before, new.sha256, author, mode))
-                writer = "run" if author.caller or writer == "run" else ""
-            is_settled = status.st_ctime < settled and path not in self._in_utf16
-            new = new._replace(stamp=stamp if is_settled else 0, writer=writer)
-            self.contents.set_file(path, new)
-            self._is_dirty |= (new.sha256, new.mode) != (before, mode)
-        is_settled = all(files[path].stamp for path in present if path in files)
-        self._fingerprint = fingerprint if is_settled else ""
-        self._is_new, self._is_unsealed = False, True
+        self._fingerprint, self._is_unsealed = fingerprint, True
+        found = list(self._deletions(origin))
+        # A symlink can make a file of memory a rule too. Then it waits for a scan of the rules.
+        rules = {} if RULES in kinds else self._listings.get(RULES, {})
+        for kind, listing in self._listings.items():
+            found += self._edits(kind, rules if kind in kinds else listing, settled, origin)
+        self._is_new = False
         for change in found:
             self.replaced.setdefault(change.path, change.before)
             self.contents.merge(change)
             self._is_dirty = True
 
-    def _deletions(self, present: Stamps, origin: Origin) -> Iterator[Change]:
+    def _edits(
+        self, kind: str, postponed: Stamps, settled: float, origin: Origin
+    ) -> Iterator[Change]:
+        """Read each listed file whose stamp is new, and yield the changes to their texts."""
+        workspace, files, listing = self.workspace, self.contents.files, self._listings[kind]
+        room = MOST_BYTES - sum(files[path].size for path in listing.keys() & files.keys())
+        for path, stamp in listing.items():
+            if ((old := files.get(path)) and old.stamp == stamp) or not is_covered(path, kind):
+                continue
+            if path in postponed or not (status := status_of(workspace.real_folder(path))):
+                self._fingerprint = ""  # It is left to the next scan.
+                continue
+            before, size, mode, _, writer = old or (None, 0, 0, 0, "")
+            new = self._read(workspace, path, min(MEGABYTE, room + size))
+            room += size - new.size
+            if new.sha256 != before and self._had_history(path):
+                at, author = origin(self._arrival(path, status), False)
+                writer = "run" if author.caller else writer
+                yield Change(path, at, before, new.sha256, author, mode)
+            if status.st_ctime >= settled or path in self._in_utf16:
+                stamp, self._fingerprint = 0, ""
+            self.contents.set_file(path, new._replace(stamp=stamp, writer=writer))
+            self._is_dirty |= (new.sha256, new.mode) != (before, mode)
+
+    def _deletions(self, origin: Origin) -> Iterator[Change]:
         workspace, files = self.workspace, self.contents.files
-        for path in sorted(filter(is_watchable, files.keys() - present.keys())):
+        for path in sorted(filter(is_watchable, set(files).difference(*self._listings.values()))):
             # The listing may have been cut short, or the file may only have ceased to be a rule.
-            if _status(workspace.real_folder(path)) and not os.path.islink(workspace.root / path):
+            if status_of(workspace.real_folder(path)) and not os.path.islink(workspace.root / path):
                 continue
             # A deleted file has no time, so use its folder's. Others touch the top folder too.
             for folder in reversed(["", *folders_above(path)]):
-                if status := _status(workspace.root / folder, stat.S_ISDIR):
+                if status := status_of(workspace.root / folder, stat.S_ISDIR):
                     (at, author), gone = origin(status, not folder), files[path]
                     self.contents.set_file(path, None)
                     yield Change(path, at, gone.sha256, None, author, gone.mode)
@@ -328,7 +344,7 @@ class History:
     def _had_history(self, path: str) -> bool:
         """Whether an earlier scan would have found this file, so that it is new if none did."""
         if self._is_new and self._is_v1:
-            return path == memory.PATH or (_is_remembered(path) and path.lower().endswith(".md"))
+            return path == MEMORY or (is_remembered(path) and path.lower().endswith(".md"))
         return not self._is_new
 
     def _read(self, workspace: Mount, path: str, limit: int) -> File:
@@ -337,72 +353,6 @@ class History:
             mode = os.lstat(workspace.root / path).st_mode
         if data is None:
             return File(NOT_KEPT, 0, mode, 0, "")
-        if _is_remembered(path) and not json.detect_encoding(data).startswith("utf-8"):
+        if is_remembered(path) and not json.detect_encoding(data).startswith("utf-8"):
             self._in_utf16.add(path)
         return File(self.contents.keep(data), len(data), mode, 0, "")
-
-    def _memory(self, workspace: Mount) -> Stamps:
-        status = _status(workspace.real_folder(memory.PATH))
-        found = {memory.PATH: _stamp(status)} if status else {}
-        for top in _TOPS[:1] if self._only_notes else _TOPS:
-            if not _list(workspace, top, found) and self._notice:
-                cause = f"{top} has {MOST_FILES:,} files or more, and further ones have no history."
-                self._notice(Notice(cause, "Delete some.", code="history_limit"))
-        return found
-
-
-def is_memory(path: str) -> bool:
-    return path == memory.PATH or path.startswith(f"{KNOWLEDGE}/")
-
-
-def _is_remembered(path: str) -> bool:
-    """Whether a file is memory that prompts are made from."""
-    return _kind(path) not in (KNOWLEDGE, "rules")
-
-
-def _kind(path: str) -> str:
-    if (folder := path.rpartition("/")[0]) in _TOPS or path == memory.PATH:
-        return folder
-    return KNOWLEDGE if is_memory(path) else "rules"
-
-
-def _list(workspace: Mount, top: str, found: Stamps) -> bool:
-    """Add the texts under a folder that the history covers, and return whether that was all.
-
-    A tool call waits for this twice, so for most files it does nothing but ask for the status.
-    """
-    folders, room = [top], MOST_FILES
-    for folder in folders:
-        with suppress(OSError, Unreadable), ExitStack() as opened:
-            inner = workspace.root / workspace.inner_folder(folder)
-            opened.callback(os.close, descriptor := os.open(inner, os.O_DIRECTORY))
-            entries = islice(opened.enter_context(os.scandir(descriptor)), room)
-            room -= len(names := [entry.name for entry in entries])
-            for name in names:
-                if name[0] == ".":
-                    continue
-                try:
-                    status = os.lstat(name, dir_fd=descriptor)
-                except OSError:  # A tool has just removed it.
-                    continue
-                path, is_text = f"{folder}/{name}", name.lower().endswith(_SUFFIXES)
-                if is_text and stat.S_ISREG(status.st_mode):
-                    found[path] = _stamp(status)
-                elif stat.S_ISDIR(status.st_mode):
-                    folders += [] if path in _TOPS else [path]
-                # A symlink's target may exist only in the container.
-                elif is_text and (target := _status(workspace.real_folder(path))):
-                    found[path] = _stamp(target)
-    return room > 0
-
-
-def _stamp(status: os.stat_result) -> int:
-    return status.st_ctime_ns + status.st_size
-
-
-def _status(
-    path: str | os.PathLike[str], is_wanted: Callable[[int], bool] = stat.S_ISREG
-) -> os.stat_result | None:
-    with suppress(OSError, ValueError):
-        return status if is_wanted((status := os.stat(path)).st_mode) else None
-    return None

@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,30 +25,33 @@ _TABLES = [
     "CREATE TABLE texts (sha256, data)",
     "CREATE TABLE dropped (changes)",
 ]
-_SCHEMA = [
-    *_TABLES,
-    "CREATE INDEX changes_by_path ON changes (path)",
-    "CREATE UNIQUE INDEX files_by_path ON files (path)",
-    "CREATE UNIQUE INDEX texts_by_hash ON texts (sha256)",
-]
+_INDEXES = """
+    CREATE INDEX changes_by_path ON changes (path);
+    CREATE UNIQUE INDEX files_by_path ON files (path);
+    CREATE UNIQUE INDEX texts_by_hash ON texts (sha256);
+"""
 _OPTIONAL = ("before", "after", "run", "caller", "caller_name", "task")
-_DROP_MALFORMED = f"""
-    DELETE FROM changes WHERE NOT (
-        typeof(path) IN ('text', 'blob') AND typeof(mode) = 'integer'
-        AND typeof(at) = 'real' AND at BETWEEN 1 AND {LAST_SECOND}
-        AND {" AND ".join(f"typeof({column}) IN ('text', 'null')" for column in _OPTIONAL)}
-    );
-    DELETE FROM files WHERE NOT (
-        typeof(path) IN ('text', 'blob') AND typeof(sha256) = 'text'
-        AND typeof(size) = 'integer' AND typeof(mode) = 'integer'
-    );
+# It leaves out the rows that no run would write. A path is bytes, as it need not be UTF-8.
+_COPY_IN = f"""
+    INSERT INTO changes
+    SELECT CAST(path AS BLOB), at, before, after, mode, refused, run, caller, caller_name, task
+    FROM stored.changes
+    WHERE path NOT NULL AND typeof(at) = 'real' AND at BETWEEN 1 AND {LAST_SECOND}
+    AND typeof(mode) = 'integer'
+    AND {" AND ".join(f"typeof({column}) IN ('text', 'null')" for column in _OPTIONAL)};
+    REPLACE INTO files
+    SELECT CAST(path AS BLOB), sha256, size, mode, stamp, writer FROM stored.files
+    WHERE path NOT NULL AND typeof(sha256) = 'text'
+    AND typeof(size) = 'integer' AND typeof(mode) = 'integer';
+    REPLACE INTO texts
+    SELECT sha256, data FROM stored.texts WHERE typeof(sha256) = 'text' AND typeof(data) = 'blob';
+    INSERT INTO dropped SELECT CAST(total(changes) AS INTEGER) FROM stored.dropped;
 """
 _DROP_UNUSED = """
     DELETE FROM texts WHERE sha256 IN (
         SELECT sha256 FROM texts EXCEPT SELECT sha256 FROM files
         EXCEPT SELECT before FROM changes EXCEPT SELECT after FROM changes
-    );
-    VACUUM;
+    )
 """
 _LAST = "SELECT *, rowid FROM changes WHERE path = ? AND NOT refused ORDER BY rowid DESC"
 # A change is charged for the text that it keeps alive: the earlier one, or an attempt's own.
@@ -57,9 +60,7 @@ _BEYOND_LIMITS = """
         SELECT changes.*, changes.rowid,
             count(*) OVER newer AS number, total(length(data)) OVER newer AS size
         FROM changes LEFT JOIN texts ON sha256 = iif(refused, after, before)
-        WINDOW newer AS (
-            PARTITION BY iif(refused, 0, kind(CAST(path AS BLOB))) ORDER BY changes.rowid DESC
-        )
+        WINDOW newer AS (PARTITION BY iif(refused, 0, kind(path)) ORDER BY changes.rowid DESC)
     )
     WHERE (number > ? OR size > ?)
     AND ifnull(run != (SELECT run FROM changes WHERE run NOT NULL ORDER BY rowid DESC), 1)
@@ -116,25 +117,22 @@ class Damaged(EntryError):
 
 
 class Contents:
-    """A run reads and writes only the rows that it needs, however long the history is."""
+    """The stored database is only copied from, because a tool may have damaged or forged it."""
 
     def __init__(self, data: bytes | None = None, source: str = "") -> None:
-        """Open `data`, which a tool may have written, or else an empty database."""
         import sqlite3
 
         self._database = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         self._database.text_factory = partial(str, encoding="utf-8", errors="replace")
         self._run = self._database.execute
+        self._database.executescript(";".join(["PRAGMA temp_store = MEMORY", *_TABLES, _INDEXES]))
         try:
-            self._run("PRAGMA temp_store = MEMORY")
-            for statement in _SCHEMA[0 if data is None else self._load(data, source) :]:
-                self._run(statement)
-            self._run(f"PRAGMA user_version = {VERSION}")
-            self._database.executescript(_DROP_MALFORMED)
-            rows = self._run("SELECT * FROM files")
-            self.files = {os.fsdecode(row[0]): File._make(row[1:]) for row in rows}
+            if data is not None:
+                self._load(data, source)
         except (sqlite3.Error, ValueError, MemoryError):
             raise damaged(source) from None
+        rows = self._run("SELECT * FROM files")
+        self.files = {os.fsdecode(row[0]): File._make(row[1:]) for row in rows}
         self.added: set[Change] = set()
         # Whether changes may have been removed, and so texts left unused.
         self._has_gaps = False
@@ -173,7 +171,7 @@ class Contents:
         """
         if sha256 is None:
             return b""
-        packed = self._one("SELECT CAST(data AS BLOB) FROM texts WHERE sha256 = ?", sha256) or b""
+        packed = self._one("SELECT data FROM texts WHERE sha256 = ?", sha256) or b""
         with suppress(zlib.error):
             data = zlib.decompressobj().decompress(packed.translate(_INVERTED), MEGABYTE)
             return data if digest(data) == sha256 else None
@@ -182,20 +180,20 @@ class Contents:
     def set_file(self, path: str, file: File | None) -> None:
         if file:
             self.files[path] = file
-            self._run("REPLACE INTO files VALUES (?,?,?,?,?,?)", (_stored(path), *file))
+            self._run("REPLACE INTO files VALUES (?,?,?,?,?,?)", (os.fsencode(path), *file))
         else:
             del self.files[path]
-            self._run("DELETE FROM files WHERE path = ?", [_stored(path)])
+            self._run("DELETE FROM files WHERE path = ?", [os.fsencode(path)])
 
     def append(self, change: Change) -> None:
         path, at, before, after, author, mode, refused = change
-        row = (_stored(path), at, before, after, mode, refused, *author)
+        row = (os.fsencode(path), at, before, after, mode, refused, *author)
         self._run("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?)", row)
         self.added.add(change)
 
     def merge(self, change: Change) -> None:
         """Add a change, joined with the file's last one if the same run made that."""
-        row = self._run(_LAST, [_stored(change.path)]).fetchone()
+        row = self._run(_LAST, [os.fsencode(change.path)]).fetchone()
         if row and change.author.run and (last := _change(row)).author == change.author:
             self._delete("rowid = ?", row[10])
             change = change._replace(before=last.before, mode=last.mode)
@@ -218,33 +216,42 @@ class Contents:
         size = self._one("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
         if size <= most_bytes and self._one("SELECT count(*) FROM changes") <= most_changes:
             return 0
-        self._database.create_function("kind", 1, lambda path: kind(os.fsdecode(path or b"")))
+        self._database.create_function("kind", 1, lambda path: kind(os.fsdecode(path)))
         rows = self._run(_BEYOND_LIMITS, (most_changes, most_bytes))
         ids = [row[10] for row in rows if _change(row) not in self.added]
         for rowid in ids:
             self._delete("rowid = ?", rowid)
-        dropped = float(self.dropped + len(ids))
-        self._run("REPLACE INTO dropped (rowid, changes) VALUES (1, ?)", [dropped])
+        self._run("INSERT INTO dropped VALUES (?)", [len(ids)])
         return len(ids)
 
     def serialize(self) -> bytes:
-        """Return the database's bytes. Nothing of a removed change is left, even in free pages."""
+        """Return the bytes of a new database, so that nothing erased is left in a free page."""
         if self._has_gaps:
-            self._database.executescript(_DROP_UNUSED)
+            self._run(_DROP_UNUSED)
             self._has_gaps = False
-        return self._database.serialize()
+        with self._stored():
+            self._run(f"PRAGMA stored.user_version = {VERSION}")
+            for table in _TABLES:
+                name = table.split()[2]
+                self._run(table.replace(name, f"stored.{name}", 1))
+                self._run(f"INSERT INTO stored.{name} SELECT * FROM main.{name}")
+            return self._database.serialize(name="stored")
 
-    def _load(self, data: bytes, source: str) -> int:
-        """Take over a stored database, and return how much of the schema it has."""
-        self._database.deserialize(data or b"\0")
-        if self._one("PRAGMA user_version") > VERSION:
-            raise from_newer_release(source)
-        # A planted view or trigger could make a query run for ever.
-        found = [sql for (sql,) in self._run("SELECT sql FROM sqlite_master")]
-        if found not in (_TABLES, _SCHEMA) or self._one("PRAGMA quick_check(1)") != "ok":
-            raise damaged(source)
-        self._run("REINDEX")  # A search and replace may have changed the order of the keys.
-        return len(found)
+    def _load(self, data: bytes, source: str) -> None:
+        with self._stored():
+            self._database.deserialize(data or b"\0", name="stored")
+            if self._one("PRAGMA stored.user_version") > VERSION:
+                raise from_newer_release(source)
+            # A planted view could make a query run for ever.
+            if [sql for (sql,) in self._run("SELECT sql FROM stored.sqlite_master")] != _TABLES:
+                raise damaged(source)
+            self._database.executescript(_COPY_IN)
+
+    @contextmanager
+    def _stored(self) -> Iterator[None]:
+        self._run("ATTACH ':memory:' AS stored")
+        yield
+        self._run("DETACH stored")
 
     def _one(self, query: str, *values: object) -> Any:
         return next(self._run(query, values), [None])[0]
@@ -258,11 +265,6 @@ def _change(row: tuple[Any, ...]) -> Change:
     path, at, before, after, mode, refused = row[:6]
     author = Author._make(row[6:10])
     return Change(os.fsdecode(path), at, before, after, author, mode & 0xFFFF, bool(refused))
-
-
-def _stored(path: str) -> str | bytes:
-    """A path need not be UTF-8, but sqlite3 is quicker with text."""
-    return path if path.isascii() else os.fsencode(path)
 
 
 def digest(data: bytes) -> str:

@@ -7,7 +7,7 @@ A change is the caller's only if a tool or job was running. At any other time it
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,10 +15,11 @@ import anyio
 
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.notices import Notice
-from agent_entry.runtime.prompt import markup, memory, people, wording
+from agent_entry.runtime.prompt import markup, wording
 from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.record.history import History
 from agent_entry.runtime.record.history_db import FOLDER, Author, digest
+from agent_entry.runtime.record.history_scan import KINDS, MEMORY, NOTES, RULES, kind_of
 from agent_entry.runtime.record.history_store import as_author, locked
 from agent_entry.runtime.record.rules import WRITING_TOOLS, InstructionGuard, signing_keys
 from agent_entry.runtime.sandbox.processes import Processes
@@ -29,10 +30,12 @@ POLL_SECONDS = 0.05
 SCAN_SECONDS = 0.25
 
 # A run that still waits for its model by now catches up, so that the companion can copy the result
-# before any tool runs. A quicker run would only scan twice.
+# before any tool runs. Until then, the files that the prompt has read count as scanned for a tool.
 _CATCH_UP_SECONDS = 0.5
 # An operator's command holds the lock for moments. A run does not fail for the want of it.
 _LOCK_SECONDS = 5
+# The model is told when it removes most of a long text of these kinds.
+_TOLD = (MEMORY, NOTES)
 _LONG_BYTES = 300
 _MOST_NOTES = 5
 
@@ -48,7 +51,9 @@ class Watcher:
         self._lock = ExitStack()
         # Whether there is a history that this run has not yet brought up to date.
         self._is_due = False
-        self._scan_at = self._save_at = 0.0
+        # The kinds of file that a tool may have changed since they were last scanned.
+        self._exposed: set[str] = set()
+        self._catch_up_at = self._scan_at = self._save_at = 0.0
 
     def begin(
         self,
@@ -60,12 +65,14 @@ class Watcher:
         keeps_history: bool = True,
     ) -> None:
         """Undo and record what a killed run left. Call this before the rules are read."""
-        self._inputs, self._notice, self._keeps_history = inputs, notice, keeps_history
+        self._inputs, self._notice = inputs, notice
+        self._kinds = KINDS if keeps_history else _TOLD
         fields = [run, inputs.caller.id, inputs.caller.name, inputs.task or None]
         self._author = as_author(fields) or Author()
         self._guard.begin(inputs, processes, signing_keys(inputs), notice)
         stored = History(inputs.workspace)
-        self._is_due, self._scan_at = stored.exists, time.monotonic() + _CATCH_UP_SECONDS
+        self._is_due, self._catch_up_at = stored.exists, time.monotonic() + _CATCH_UP_SECONDS
+        inputs.workspace.statuses.clear()
         if self._guard.attempts or stored.is_behind:
             self._catch_up(inputs)
 
@@ -76,15 +83,19 @@ class Watcher:
         if not self._inputs or name not in WRITING_TOOLS:
             return None
         if not self._history:
+            if time.monotonic() >= self._catch_up_at:
+                self._inputs.workspace.statuses.clear()
             self._open(self._inputs)
         elif not self._guard.is_armed:
-            self._scan(self._history, Author())
+            self._scan(self._history)
         if self._history and not self._guard.is_armed:
             self._history.hold()
             with self._reported():
                 self._history.convert_to_utf8()
             self._history.replaced.clear()
         refusal = self._guard.before_tool(call, name, arguments, cwd)
+        if self._guard.is_armed:
+            self._exposed = set(KINDS)
         self._save()
         return refusal
 
@@ -96,10 +107,10 @@ class Watcher:
         was_armed = self._guard.is_armed
         notes = self._guard.after_tool(call)
         if was_armed and (history := self._history):
-            self._scan(history, self._author)
+            # The model waits for this, so the bulk of the files and the save wait for a poll.
+            self._scan(history, (*_TOLD, RULES))
             with self._reported():
                 notes += _removals(history)
-            # The model does not wait for the next poll's save. Until then, the seal names us.
             if self._guard.attempts or history.is_tampered:
                 self._save()
         return notes
@@ -111,27 +122,25 @@ class Watcher:
 
     def check(self) -> None:
         """Catch what commands and jobs do as they go, since the run may be killed at any time."""
-        if self._inputs and self._is_due and time.monotonic() >= self._scan_at:
+        if self._inputs and self._is_due and time.monotonic() >= self._catch_up_at:
             self._catch_up(self._inputs)
-        was_armed = self._guard.is_armed
         self._guard.check()
         if history := self._history:
-            is_time = time.monotonic() >= self._scan_at
-            if was_armed and (is_time or not self._guard.is_armed):
-                self._scan(history, self._author)
-            elif is_time and not history.is_settled:  # Now, to spare the next run a reading.
-                self._scan(history, Author())
+            # Letting a fresh file's timestamp settle now spares the next run a reading.
+            if time.monotonic() >= self._scan_at and (self._exposed or not history.is_settled):
+                self._scan(history)
+            elif self._exposed and not self._guard.is_armed:
+                self._scan(history, self._exposed)
             if time.monotonic() >= self._save_at or self._guard.attempts or history.is_tampered:
                 self._save()
 
     def end(self) -> None:
         """End every tool and job, undo or record their last changes, and store the history."""
-        was_armed = self._guard.is_armed
         try:
             self._guard.end()
         finally:
-            if self._history and was_armed:
-                self._history.look(self._author)
+            if self._history:
+                self._history.look(self._author, self._exposed)
             elif self._inputs and self._is_due:
                 self._open(self._inputs)
             self._close()
@@ -150,10 +159,8 @@ class Watcher:
         self._lock.enter_context(locked(inputs.workspace.root, lambda: time.monotonic() > give_up))
         with self._reported():
             secret = inputs.settings.history_secret
-            history = History(
-                inputs.workspace, secret, notice=self._notice, only_notes=not self._keeps_history
-            )
-            history.catch_up()
+            history = History(inputs.workspace, secret, notice=self._notice, kinds=self._kinds)
+            history.catch_up(inputs.workspace.statuses)
             self._history, self._scan_at = history, time.monotonic() + SCAN_SECONDS
             self._add_attempts(history, history.seal.author or Author())
 
@@ -164,16 +171,20 @@ class Watcher:
                 self._add_attempts(history, self._author)
                 history.save()
 
-    def _scan(self, history: History, author: Author) -> None:
+    def _scan(self, history: History, kinds: Collection[str] = KINDS) -> None:
         # While the guard holds a member's tools in check, a changed rule is about to be put back.
-        history.look(author, at_rules=not self._guard.is_restoring)
+        kinds = set(kinds) - ({RULES} if self._guard.is_restoring else set())
+        history.look(self._author, kinds & self._exposed)
+        history.look(Author(), kinds - self._exposed)
+        if not self._guard.is_armed:
+            self._exposed -= kinds
         self._scan_at, self._save_at = time.monotonic() + SCAN_SECONDS, 0
 
     def _save(self) -> None:
         if history := self._history:
             self._add_attempts(history, self._author)
             with self._reported():
-                history.save(running=True, author=self._author if self._guard.is_armed else None)
+                history.save(running=True, author=self._author if self._exposed else None)
             self._save_at = time.monotonic() + SCAN_SECONDS
 
     def _add_attempts(self, history: History, author: Author) -> None:
@@ -196,7 +207,7 @@ def _removals(history: History) -> list[str]:
     """
     replaced, history.replaced, notes = history.replaced, {}, list[str]()
     for path, before in replaced.items():
-        if len(notes) < _MOST_NOTES and path.startswith((memory.PATH, f"{people.NOTES_FOLDER}/")):
+        if len(notes) < _MOST_NOTES and kind_of(path) in _TOLD:
             now = history.contents.files.get(path)
             old, new = map(history.contents.text, (before, now.sha256 if now else None))
             if old and new is not None and _lost_most(old, new):

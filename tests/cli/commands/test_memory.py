@@ -261,6 +261,7 @@ COMMANDS = [
     "echo line $N >>MEMORY.md",
     "mkdir -p knowledge/members; echo note $N >>knowledge/members/$((N % 3)).md",
     "mkdir -p knowledge/a/b; echo fact $N >knowledge/a/b/$((N % 2)).txt",
+    "mkdir -p knowledge/episodes; echo news $N >>knowledge/episodes/$((N % 2)).md",
     "echo rule $N >>AGENTS.md",
     "mkdir -p .pi/agents; echo agent $N >.pi/agents/a.md",
     "sort -r -o MEMORY.md MEMORY.md",
@@ -298,7 +299,7 @@ def test_50_runs_of_random_commands_and_kills_are_all_logged_and_undone(
             *first, last = pick.choices(COMMANDS * 2 + ALSO_ON_THE_STORE, k=pick.randint(1, 3))
             for command in first:
                 one.tool(f"N={number}; {command}")
-            one.start(f"N={number}; {last}")
+            pick.choice([one.start, one.start, one.tool])(f"N={number}; {last}")
             if pick.random() < 0.4:
                 # Without the companion, a run needs one check to put its store back.
                 if last in ALSO_ON_THE_STORE:

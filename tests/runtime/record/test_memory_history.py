@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import sqlite3
 import subprocess
 import time
@@ -204,14 +205,56 @@ def test_a_run_makes_one_change_to_a_file_and_none_if_it_puts_it_back(run, root)
     assert len(opened(root).contents.hashes) == 2
 
 
-def test_an_edit_while_no_tool_runs_is_not_the_callers(run, root):
-    memory = write(root / "MEMORY.md", "a")
-    with run() as bob:
-        bob.tool("true")
-        memory.write_text("b")
-        bob.tool("printf c >MEMORY.md")
-        memory.write_text("d")
+@pytest.mark.parametrize("path", ["MEMORY.md", NOTE, "AGENTS.md", EPISODE, "knowledge/a.txt"])
+def test_an_edit_while_no_tool_runs_is_not_the_callers(run, root, path):
+    file = write(root / path, "a")
+    with run(is_admin=True) as bob:
+        for tool, by_hand in (("true", "b"), (f"printf c >{path}", "d")):
+            bob.tool(tool)
+            if path in (EPISODE, "knowledge/a.txt"):  # These are scanned at the next poll.
+                bob.watcher.check()
+            file.write_text(by_hand)
     assert [row[1] for row in changes(root)] == [None, "api:bob", None]
+
+
+@pytest.mark.parametrize("then", ["end", "tool", "kill", "poll, kill"])
+@pytest.mark.parametrize("rule", ["Be kind.", None], ids=["memory", "also a rule"])
+def test_a_change_that_waits_for_a_poll_is_the_callers_whatever_comes_first(run, root, then, rule):
+    write(root / EPISODE, "a")
+    write(root / "AGENTS.md", rule) if rule else (root / "AGENTS.md").symlink_to(EPISODE)
+    with run(is_admin=True) as bob:
+        bob.tool(f"printf b >{EPISODE}; printf c >knowledge/new.md")
+        steps = {"tool": lambda: bob.tool("true"), "poll": bob.watcher.check, "kill": bob.kill}
+        for step in filter(None, map(steps.get, then.split(", "))):
+            step()
+    assert sorted(changes(root)) == [
+        (EPISODE, "api:bob", b"a", b"b"),
+        ("knowledge/new.md", "api:bob", b"", b"c"),
+    ]
+
+
+def test_an_edit_after_the_prompt_was_read_outlives_a_later_tool(bot):
+    def script(request):
+        if not request.tool_results:
+            time.sleep(0.7)
+            file.write_text("By hand.")
+        return steps(request)
+
+    file, steps = bot.write(EPISODE, "Old."), in_order(bash(f"rm {EPISODE}"), Step("Done."))
+    time.sleep(0.06)
+    assert bot.run(bash("true"), Step("Done.")).reply
+    assert bot.run(script=script).reply
+    assert changes(bot.workspace) == [
+        (EPISODE, None, b"Old.", b"By hand."),
+        (EPISODE, "api:alice", b"By hand.", b""),
+    ]
+
+
+def test_only_texts_that_are_not_hidden_have_a_history(run, root):
+    names = "a.md b.CSV c.pdf .d.md .e/f.md g.md/h.txt"
+    once(run, f"mkdir -p knowledge/{{.e,g.md}}; cd knowledge; touch {names}; ln -s c.pdf i.pdf")
+    kept = [row[0].removeprefix("knowledge/") for row in changes(root)]
+    assert sorted(kept) == ["a.md", "b.CSV", "g.md/h.txt"]
 
 
 def test_a_run_that_waits_for_its_model_stores_an_earlier_edit_meanwhile(run, root, monkeypatch):
@@ -290,7 +333,7 @@ def test_no_limit_drops_a_change_of_the_newest_run_or_of_another_kind(run, root,
 
 
 def test_too_many_files_for_the_history_is_a_notice(run, root, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_FILES", 3)
+    monkeypatch.setattr("agent_entry.runtime.record.history_scan.MOST_FILES", 3)
     command = "mkdir -p knowledge/episodes; touch knowledge/episodes/{1..%d}.md"
     assert "history_limit" not in once(run, command % 2).codes
     assert "history_limit" in once(run, f"{command % 9}; printf a >MEMORY.md").codes
@@ -355,6 +398,29 @@ def test_an_entry_that_no_run_would_write_is_dropped(run, root, forged):
     copy = "INSERT INTO changes SELECT * FROM changes"
     altered(run, root, f"{copy}; UPDATE changes SET {forged} WHERE rowid = 2")
     assert changes(root) == [("MEMORY.md", "api:bob", b"", b"a")]
+
+
+def test_a_replace_in_the_stored_paths_loses_no_other_change(run, root):
+    once(run, "mkdir knowledge; for name in ann ben cleo; do echo $name >knowledge/$name.md; done")
+    subprocess.run(["sed", "-i", "s/ann.md/zoe.md/g", STORE], cwd=root, check=True)
+    assert once(run, "rm knowledge/ben.md").codes == []
+    assert [row[0][10:] for row in changes(root) if row[1]].count("ben.md") == 2
+
+
+def test_no_damage_to_the_database_fails_a_run_or_hides_its_change(run, root):
+    for text in "abc":
+        once(run, partial(write, root / NOTE, text))
+    whole, pick, codes = (root / STORE).read_bytes(), random.Random(1), set()
+    places = [index for index, byte in enumerate(whole) if byte and index >= 100]
+    for number in range(100):
+        data = bytearray(whole)
+        for index in pick.sample(places, pick.randint(1, 4)):
+            data[index] = pick.randrange(256)
+        (root / STORE).write_bytes(data)
+        codes.add(tuple(once(run, partial(write, root / "MEMORY.md", str(number))).codes))
+        path, caller, _, after = changes(root)[-1]
+        assert (path, caller, after) == ("MEMORY.md", "api:bob", b"%d" % number)
+    assert codes == {(), ("memory_history",)}
 
 
 def test_a_current_text_that_was_altered_in_the_store_is_taken_afresh(run, root):

@@ -22,7 +22,7 @@ from agent_entry.cli.traces import records
 from agent_entry.runtime.prompt import files, guarded_files, memory
 from agent_entry.runtime.prompt.files import MEGABYTE
 from agent_entry.runtime.prompt.skills import TOOLING
-from agent_entry.runtime.record.history import History, is_memory
+from agent_entry.runtime.record.history import History
 from agent_entry.runtime.record.history_db import (
     FOLDER,
     NOT_KEPT,
@@ -31,6 +31,7 @@ from agent_entry.runtime.record.history_db import (
     Contents,
     Damaged,
 )
+from agent_entry.runtime.record.history_scan import is_memory
 from agent_entry.runtime.record.history_store import DATABASE, Store
 from agent_entry.runtime.record.trace import is_trace
 from agent_entry.runtime.text import counted, decode, repair

@@ -13,7 +13,7 @@ from typing import Self
 from agent_entry.cli.project.reverting import headings, is_heading
 from agent_entry.runtime import matching
 from agent_entry.runtime.prompt import people
-from agent_entry.runtime.record.history import KNOWLEDGE
+from agent_entry.runtime.record.history_scan import KNOWLEDGE
 from agent_entry.runtime.text import decode
 
 FORGOTTEN = "(forgotten)"
