@@ -104,8 +104,20 @@ def test_the_examples_model_shows_the_projects_network_policy_at_work(
         flags = ["--shell", "--model", "scripted/scripted-model"]
         return author.json("ask", message, *flags)["samples"][0]["tools"][0]["result"]
 
-    with socket.create_server(("127.0.0.2", 0)) as server:
-        port = server.getsockname()[1]
-        message = f"Run: echo > /dev/tcp/127.0.0.2/{port} && echo connected"
-        assert f"refused 127.0.0.2:{port}" in reply()
-        assert reply(AGENT_NETWORK_MINE=f"127.0.0.2:{port}").strip() == "connected"
+    message = "Run: echo > /dev/tcp/127.0.0.2/9"
+    assert "refused 127.0.0.2:9" in reply()
+    assert "Connection refused" in reply(AGENT_NETWORK_MINE="127.0.0.2:9")
+
+
+def test_a_model_on_loopback_does_not_open_this_machines_other_ports(author, image):
+    def result(**settings):
+        author.configure(AGENT_IMAGE=image, **settings)
+        script = calls_then_answers(("bash", {"command": f"{knock}; seq 9000"}))
+        author.run("ask", "Go. " * 20_000, "--as", "example:ada", "--shell", script=script)
+        return author.requests[-1].user.count("Go."), author.requests[-1].tool_results[0]
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        knock = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]} || exit"
+        count, printed = result()
+        assert (count, "Connection refused" in printed) == (20_000, True)
+        assert "9000" in result(CONTAINER_NETWORK="host")[1]

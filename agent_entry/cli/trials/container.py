@@ -8,10 +8,12 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
+from threading import Thread
+from types import ModuleType
 from typing import IO, Any
 
 from docker import DockerClient
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 from docker.models.containers import Container
 from docker.types import LogConfig
 from docker.utils.socket import frames_iter
@@ -23,15 +25,12 @@ from agent_entry.cli.trials.sampler import users_variables
 from agent_entry.runtime.early_settings import NETWORK_ADDITION, PREFIX, VARIABLES
 from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.pi import keys
-from agent_entry.runtime.trial import worker
+from agent_entry.runtime.trial import tunnel, worker
 from agent_entry.runtime.trial.supervision import Questions
+from agent_entry.runtime.trial.tunnel import Place
 
 _AGENT = 1000
-_START = (
-    "import sys; sys.path += ['/opt/agent-entry/lib', '/app']; "
-    f"from {worker.__name__} import main; sys.exit(main())"
-)
-_LOOPBACK = re.compile(r"//(localhost|127\.[\d.]+|\[::1\])[:/\"]")
+_LOOPBACK = re.compile(r"(?i)(https?)://(localhost|127\.[\d.]+|\[::1\])(?::(\d{1,5}))?[/\"]")
 # Settings that locate a cloud provider's endpoint. None of them is a secret.
 _PROVIDER_SETTING = re.compile(
     r"(AWS|AZURE_OPENAI|CLOUDFLARE|GOOGLE_CLOUD)_\w*(REGION|URL|NAME|MAP|VERSION|ID|PROJECT|LOCATION)"
@@ -57,20 +56,13 @@ class InImage:
         is_over: Callable[[], bool],
     ) -> str:
         environment = self._environment(spec)
-        # A model on this machine's loopback can be reached only with host networking.
-        is_local = _LOOPBACK.search(environment.get("MODEL_PROVIDERS", ""))
-        python = [
-            "/usr/bin/python3",
-            "-IS",
-            "-c",
-            _START,
-            "",
-        ]  # The copy's root is the container's.
+        # In the host's own network, a loopback address is meant as it stands.
+        places = {} if self._network else _loopback_places(environment)
         container = self._client.containers.create(
             self._id,
-            entrypoint=python,
+            entrypoint=_running(worker, ""),  # The copy's root is the container's.
             environment=environment,
-            network_mode=self._network or ("host" if is_local else None),
+            network_mode=self._network or None,
             extra_hosts={"host.docker.internal": "host-gateway"},
             # Docker closes stdin when we detach, however this process ends.
             stdin_open=True,
@@ -85,6 +77,8 @@ class InImage:
                 container.put_archive("/", archive)
             with closing(container.attach_socket(params=_LINE)) as line:
                 container.start()
+                if places:  # The worker makes no request until `_supervise` allows it.
+                    _open_tunnel(container, places)
                 _supervise(line, questions, is_over)
                 if not is_over():
                     container.wait()
@@ -120,7 +114,7 @@ class InImage:
 
     def _require_worker(self, container: Container) -> None:
         try:
-            b"".join(container.get_archive(f"{PACKAGE}/runtime/trial/worker.py")[0])
+            b"".join(container.get_archive(f"{PACKAGE}/runtime/trial/tunnel.py")[0])
         except NotFound:
             raise EntryError(
                 f"The image {self._name} cannot run trials. Build it from this release with "
@@ -128,13 +122,55 @@ class InImage:
             ) from None
 
 
+def _running(module: ModuleType, *arguments: str) -> list[str]:
+    """Return the command that calls a module's `main` in the image."""
+    start = (
+        "import sys; sys.path += ['/opt/agent-entry/lib', '/app']; "
+        f"from {module.__name__} import main; sys.exit(main())"
+    )
+    return ["/usr/bin/python3", "-IS", "-c", start, *arguments]
+
+
+def _loopback_places(environment: dict[str, str]) -> dict[str, Place]:
+    """Return each provider's place on this machine's loopback, by its address in the container.
+
+    A container's loopback may lack IPv6, so `environment` gets localhost in place of [::1].
+    """
+    places, providers = {}, environment.get("MODEL_PROVIDERS", "")
+    for scheme, host, port in _LOOPBACK.findall(providers):
+        port = int(port or (443 if scheme.lower() == "https" else 80))
+        places[f"{host if host[0] == '1' else '127.0.0.1'}:{port}"] = host.strip("[]"), port
+        environment["MODEL_PROVIDERS"] = providers.replace("//[::1]", "//localhost")
+    return places
+
+
+def _open_tunnel(container: Container, places: Mapping[str, Place]) -> None:
+    """Carry the container's connections to these places, until it stops."""
+
+    def carry() -> None:
+        with closing(line):
+            tunnel.Tunnel(_sender(line), list(places.values())).receive(chunks)
+
+    with suppress(APIError, OSError):  # The worker has ended already, and says why.
+        command = _running(tunnel, *places)
+        line: Any = container.exec_run(command, stdin=True, stderr=False, socket=True).output
+        chunks = (data for _, data in frames_iter(line, tty=False))  # type: ignore[no-untyped-call]
+        # We speak first, as the SDK can lose what arrives with the engine's response.
+        _sender(line)(b"\n")
+        next(chunks, None)
+        Thread(target=carry, daemon=True).start()
+
+
+def _sender(line: Any) -> Any:
+    return getattr(line, "_sock", line).sendall  # The SDK wraps a local socket for reading.
+
+
 def _supervise(line: Any, questions: Questions, is_over: Callable[[], bool]) -> None:
     frames = frames_iter(line, tty=False)  # type: ignore[no-untyped-call]
-    send = getattr(line, "_sock", line).sendall  # The SDK wraps a local socket for reading.
     with suppress(BrokenPipeError, StopIteration):
         while not is_over():
             if select.select([line], [], [], 0.2)[0]:
-                send(questions.answers(next(frames)[1]))
+                _sender(line)(questions.answers(next(frames)[1]))
 
 
 def _pack(archive: IO[bytes], spec: RunSpec, copy: Copy, io_dir: Path) -> None:
