@@ -99,7 +99,7 @@ class Settings(BaseSettings, EarlySettings):
     context_drift: Annotated[Literal["notice", "refuse", "approved"], AnyCase] = "notice"
     member_notes: Annotated[Literal["all", "mentioned", "caller"], AnyCase] = "all"
     prompt_order: Annotated[Literal["default", "cache"], AnyCase] = "default"
-    forgotten_messages: list[int] = []
+    forgotten_messages: list[int] | Literal["all"] = []
     recall_tokens: int = Field(1_000, ge=0, le=10_000)
     # JSON, which the recall layer parses, so that a fault in it costs only that layer.
     recalled_messages: str = Field("", repr=False)

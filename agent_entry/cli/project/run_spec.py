@@ -269,9 +269,11 @@ def _history(
     window = project.config.get("CONTEXT_WINDOW_SIZE")
     rows = space.history(window, host_version)
     lost = _turns(space.history(window, OWN_AMBIENT_BUDGET)) - _turns(rows)
-    with suppress(EntryError):  # The recall layer's notice reports a damaged list.
+    try:
         forgotten = set(recall.forgotten(project.data_dir))
-        rows = [row for row in rows if row["id"] not in forgotten]
+    except EntryError as error:
+        return [], {}, [Notice(f"No earlier message is sent: {error}", code="history_hidden")]
+    rows = [row for row in rows if row["id"] not in forgotten]
     pushed_out = Notice(
         f"Overheard messages have pushed {counted(lost, 'earlier turn')} out of the history, as "
         "Mercury 0.9.0 counts them against the window.",

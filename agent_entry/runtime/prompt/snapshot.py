@@ -37,6 +37,11 @@ UNFINISHED = Notice(
 )
 
 # The order for PROMPT_ORDER=cache. Every kind of user layer must be in `_USER_ORDER`.
+_ALL_HIDDEN = Notice(
+    "No earlier message is sent, because the companion cannot tell which ones were forgotten.",
+    "Restore .mercury/agent-entry/forgotten.json. The host's log has the cause.",
+    code="history_hidden",
+)
 _BY_CALLER = (platform.NETWORK, *platform.BY_PERMISSION)
 _LASTING = (kinds.MEMORY.name, kinds.PREFERENCES.name)
 _USER_ORDER = [*_LASTING] + [
@@ -250,9 +255,14 @@ def gather_inputs(settings: Settings, payload: Payload) -> Inputs:
             "Mount it, or correct spaceWorkspace in input.json."
         )
     caller, roster, notices = identify(payload, settings)
+    if (forgotten := settings.forgotten_messages) == "all":
+        payload = payload.model_copy(update={"messages": [], "anchor_messages": []})
+        notices = [*notices, _ALL_HIDDEN]
+    else:
+        payload = payload.without_messages(set(forgotten))
     return Inputs(
         settings,
-        payload.without_messages(set(settings.forgotten_messages)),
+        payload,
         caller,
         roster,
         global_dir=Mount("global", settings.global_dir, str(settings.global_dir)),

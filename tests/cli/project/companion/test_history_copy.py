@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
+from agent_entry.cli.project.recall import FORGOTTEN_FILE, forget_messages
 from agent_entry.runtime.record.history_db import FOLDER
 from agent_entry.runtime.record.history_store import DATABASE
 from tests.cli.project.companion import test_companion
@@ -136,3 +137,25 @@ def test_a_forgotten_message_is_not_in_the_next_members_chat_history(club, bot, 
     club.command("memory", "forget", "asthma", "--yes", code=0)
     for prompt in (bot.run(**host().env).user, json.dumps(club.launch().payload)):
         assert ("asthma" in prompt, "a bike" in prompt) == (False, True)
+
+
+def test_if_it_is_unknown_what_was_forgotten_no_earlier_message_is_sent(club, bot, host):
+    club.sql("INSERT INTO messages VALUES (NULL, 'main', 'user', 'I have asthma.', 1775044800000)")
+    club.lend_to(bot)
+    assert "asthma" in bot.prompts(**host().env).user
+    assert "asthma" in json.dumps(club.launch().payload)
+    club.write(f".mercury/{FORGOTTEN_FILE}", '{"version": 1, "ids": [')
+    ran, preview = bot.run(**host().env), club.launch()
+    assert ("asthma" in ran.user, "history_hidden" in ran.log) == (False, True)
+    assert "asthma" not in json.dumps(preview.payload)
+    assert "history_hidden" in [notice.code for notice in preview.notices]
+
+
+def test_another_spaces_many_forgotten_messages_do_not_bring_this_ones_back(club, host):
+    club.sql("INSERT INTO messages VALUES (900, 'main', 'user', 'I have asthma.', 1775044800000)")
+    club.sql(
+        "WITH n(i) AS (SELECT 1000 UNION ALL SELECT i + 1 FROM n LIMIT 10001) "
+        "INSERT INTO messages SELECT i, 'committee', 'user', 'Hi.', 1775044800000 FROM n"
+    )
+    forget_messages(club.root / ".mercury", [900, *range(1000, 11_001)])
+    assert host().env["FORGOTTEN_MESSAGES"] == "[900]"

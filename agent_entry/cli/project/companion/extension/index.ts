@@ -20,10 +20,10 @@ export default function companion(mercury: Mercury): void {
   mercury.on("before_container", async (event, ctx) => {
     const reason = admit(event, ctx);
     if (reason) return { block: { reason } };
-    // This may wait, so it comes before the steps that take the run to be about to start.
+    // These may wait, so they come before the steps that take the run to be about to start.
     const recalled = await recalledMessages(event, ctx);
+    const forgotten = await forgottenMessages(event, ctx);
     const forHistory = attempt(ctx, "protect the history", () => protectHistory(event, ctx));
-    const forgotten = attempt(ctx, "list forgotten messages", () => forgottenMessages(ctx));
     return { env: { ...containerVariables(event, ctx), ...forHistory, ...forgotten, ...recalled } };
   });
 

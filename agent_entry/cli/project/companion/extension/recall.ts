@@ -195,10 +195,19 @@ function indexPath(ctx: Context, space: string): string {
   return resolve(ctx.config.dataDir, RECALL.indexFolder, `${encodeURIComponent(space)}.db`);
 }
 
-/** The host sends its newest messages as history, so the run must leave out the forgotten ones. */
-export function forgottenMessages(ctx: Context): Variables {
-  const ids = JSON.parse(forgotten(ctx)).slice(-MOST_FORGOTTEN);
-  return ids.length ? { FORGOTTEN_MESSAGES: JSON.stringify(ids) } : {};
+/**
+ * The host sends its newest messages as history, so the run must leave out the forgotten ones. If
+ * they are unknown, that may be any. This never throws.
+ */
+export async function forgottenMessages(run: Run, ctx: Context): Promise<Variables> {
+  const ids = await orWarn(ctx, "list forgotten messages", async () => {
+    const all: number[] = JSON.parse(forgotten(ctx));
+    if (all.length <= MOST_FORGOTTEN) return all;
+    const query = `SELECT id FROM messages WHERE id IN (SELECT value FROM json_each(?))
+      AND space_id = ? ORDER BY id DESC LIMIT ${MOST_FORGOTTEN}`;
+    return withHost(ctx, (host) => host.query(query).values(`[${all}]`, run.spaceId).flat());
+  });
+  return ids?.length === 0 ? {} : { FORGOTTEN_MESSAGES: JSON.stringify(ids ?? "all") };
 }
 
 /** The ids that `agent-entry memory forget` stored, as JSON. Throws if they are unknown. */
