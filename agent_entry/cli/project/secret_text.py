@@ -75,4 +75,5 @@ def _masked_url(found: re.Match[str]) -> str:
 
 def _is_secret(key: str, value: str) -> bool:
     is_password = key.lower().endswith("password") and re.fullmatch(r"(?=.*\d)\S{8,}", value)
-    return bool(is_password) or Redactor({key: value}).reply(value) != value
+    # In code, a shorter value is as likely to be an expression, such as reply.token.
+    return bool(is_password) or (len(value) >= 12 and Redactor({key: value}).reply(value) != value)

@@ -17,6 +17,8 @@ _SECRET_WORD = lazy_regex(
     r"|[A-Z]*(?:TOKEN|SECRET|PASSWORD))(?:_|$)"
 )
 _MIN_REPLY_CHARS = 12
+# A shorter secret is masked in a reply unless it is words, such as not-needed, or a number.
+_ORDINARY = lazy_regex(r"[A-Za-z_ -]+|[\d.,]+")
 # A value under such a name may be no secret: it may be a secret's location, or a lookup key.
 _MAYBE_PLAIN = lazy_regex(
     r".*_(?:URL|URI|ENDPOINT|FILE|PATH|DIR|TYPE|NAME)"
@@ -63,8 +65,8 @@ class Redactor:
             is_word = _SECRET_WORD.search(words)
             if is_word or _SECRET_PART.search(name.upper()):
                 records |= _forms(value, _MIN_CHARS)
-            if is_word and not (_MAYBE_PLAIN.fullmatch(words) and _PLAIN.fullmatch(value)):
-                replies |= _forms(value, _MIN_REPLY_CHARS)
+            if is_word:
+                replies |= _reply_forms(words, value)
         self._in_records, self._in_replies = _longest_first(records), _longest_first(replies)
 
     def text(self, text: str) -> str:
@@ -120,6 +122,15 @@ def _session_tokens(sessions: str) -> Iterator[str]:
     for name, value in _named_texts("", sessions):
         if name == "value" and _TOKEN.search(value) and not _PLAIN.fullmatch(value):
             yield value
+
+
+def _reply_forms(name: str, value: str) -> dict[str, str]:
+    """`name` has a word for a secret. The surer we are that this is one, the shorter it may be."""
+    if _MAYBE_PLAIN.fullmatch(name):
+        return {} if _PLAIN.fullmatch(value) else _forms(value, _MIN_REPLY_CHARS)
+    ends_so = name != "KEY" and _SECRET_WORD.search(name.strip("_").rpartition("_")[2])
+    is_sure = ends_so and not _ORDINARY.fullmatch(value.strip())
+    return _forms(value, _MIN_CHARS if is_sure else _MIN_REPLY_CHARS)
 
 
 def _forms(value: str, min_chars: int) -> dict[str, str]:

@@ -206,6 +206,22 @@ def test_secrets_stay_out_of_notices_and_errors(bot):
     assert "/absent/[redacted] is missing" in call("inspect", env=environ(bot), code=1).stderr
 
 
+@pytest.mark.parametrize("of_project", [True, False])
+def test_the_page_masks_a_secret_that_the_prompt_holds(bot, club, pi, tmp_path, of_project):
+    secret, page = "hunter2-hunter2", tmp_path / "page.html"
+    club.lend_to(bot)
+    club.write(".mercury/spaces/main/MEMORY.md", f"Log in with {secret}.")
+    with (club.root / ".env").open("a") as env:
+        env.write(f"\nSHOP_TOKEN={secret}\n")
+    bot.payload["extraEnv"] = {"SHOP_TOKEN": secret}
+    flags = ["--project", club.root, "--space", "main"] if of_project else []
+    assert secret in call("inspect", "--prompt", "--html", page, *flags, env=environ(bot)).stdout
+    assert ("Log in with [redacted]." in page.read_text(), secret in page.read_text()) == (
+        True,
+        False,
+    )
+
+
 def test_a_project_report_is_a_preview_that_changes_nothing(project, in_project):
     before = files_of(project.root)
     in_project["env"] |= {"IO_DIR": "/absent", "MODEL_CHAIN": "junk", "BOT_USERNAME": "stray"}

@@ -2,7 +2,7 @@ import pytest
 
 from agent_entry.runtime.record.redact import Redactor
 
-LONG, SHORT = "dummy-value-123", "dummy-123"
+LONG = "dummy-value-123"
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,10 @@ LONG, SHORT = "dummy-value-123", "dummy-123"
         *((name, LONG, True, True) for name in ("PGPASSWORD", "apiKey", "x-api-key")),
         *((name, LONG, False, True) for name in ("KEYBOARD", "MONKEY", "SESSION_NAME")),
         *((name, LONG, False, False) for name in ("PATH", "BYPASS", "PATTERN")),
-        ("SMTP_PASS", SHORT, False, True),
+        *((name, "dummy-42", True, True) for name in ("SMTP_PASS", "PGPASSWORD", "apiKey")),
+        ("DB_PASSWORD", "Dummy!pw", True, True),
+        *(("A_API_KEY", value, False, True) for value in ("not-needed", "Sunshine", "10000000")),
+        *((name, "us-east-1", False, True) for name in ("SECRET_REGION", "SORT_KEY", "key")),
         ("SMTP_PASS", "dummy", False, False),
     ],
 )

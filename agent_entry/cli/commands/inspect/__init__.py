@@ -81,16 +81,21 @@ def _version(text: str) -> Version:
 
 def run(arguments: Namespace, environ: Mapping[str, str]) -> int:
     _check(arguments)
-    if (payload := _payload_at_hand(arguments, environ)) is None:
-        with redacting(environ) as redactor:
+    with redacting(environ) as redactor:
+        if (payload := _payload_at_hand(arguments, environ)) is None:
             project = _open(arguments)
             found = _of_project(project, arguments, environ, redactor)
-    else:
-        project, found = None, preview_here(payload, {**environ, "PI_BIN": str(ensure_pi(environ))})
+        else:
+            redactor.learn(payload.extra_env)
+            project = None
+            found = preview_here(payload, {**environ, "PI_BIN": str(ensure_pi(environ))})
     if arguments.grep:
         print_report(MatchReport.of(found, project, arguments), arguments, environ)
-    else:
-        _present(PreviewReport.of(found, project, arguments), project, arguments, environ)
+        return 0
+    report = PreviewReport.of(found, project, arguments)
+    if arguments.html:
+        write_page(arguments.html, report.page(redactor))
+    _present(report, project, arguments, environ)
     return 0
 
 
@@ -154,7 +159,7 @@ def _of_project(
         reply_to=replied_to(arguments),
     )
     spec = build_spec(project, given, host_version=arguments.host_version or HOST_VERSION)
-    redactor.learn(spec.environ)
+    redactor.learn(project.config.variables | spec.environ)
     with open_sampler(environ) as sampler:
         sample = sampler.preview(spec)
     if not sample.layers:
@@ -175,8 +180,6 @@ def _of_project(
 def _present(
     report: PreviewReport, project: Project | None, arguments: Namespace, environ: Mapping[str, str]
 ) -> None:
-    if arguments.html:
-        write_page(arguments.html, report.page())
     if arguments.prompt:
         warn(*report.refusals())
         others = [name for name in project.extensions if name != "agent-entry"] if project else []

@@ -19,6 +19,7 @@ from agent_entry.runtime.matching import matching_lines, span
 from agent_entry.runtime.notices import Notice
 from agent_entry.runtime.preview import Preview
 from agent_entry.runtime.prompt.kinds import WRAPPER
+from agent_entry.runtime.record.redact import Redactor
 from agent_entry.runtime.text import counted, repair
 
 _REFUSAL = "would_be_refused"
@@ -111,8 +112,10 @@ class PreviewReport(_InspectReport):
             screen.say(("--all gives every layer a row of its own.", "dim"))
         self._draw_notices(screen)
 
-    def page(self) -> str:
-        return render("inspect.html", report=self, edited=list(map(self.as_edited, self.layers)))
+    def page(self, redactor: Redactor) -> str:
+        """A page gets passed around, so its secrets are masked."""
+        masked = (LayerRecord(**redactor.value(layer.model_dump())) for layer in self.layers)
+        return render("inspect.html", report=self, edited=list(map(self.as_edited, masked)))
 
 
 class MatchReport(_InspectReport):
