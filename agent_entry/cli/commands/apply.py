@@ -6,7 +6,12 @@ from pathlib import Path
 from typing import Self
 
 from agent_entry.cli.commands.check import FindingRow, draw_findings
-from agent_entry.cli.commands.common.console import add_json_flag, confirm, is_interactive
+from agent_entry.cli.commands.common.console import (
+    add_host_flag,
+    add_json_flag,
+    confirm,
+    is_interactive,
+)
 from agent_entry.cli.commands.common.report import (
     CommandReport,
     NotInJson,
@@ -87,7 +92,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add_project_flag(parser)
     parser.add_argument("--space", metavar="S", help="apply only this space (default: all)")
-    parser.add_argument("--host", metavar="URL", help="the host (default: the project's port here)")
+    add_host_flag(parser, "the host (default: the project's port here)")
     consent = parser.add_mutually_exclusive_group()
     consent.add_argument("--yes", action="store_true", help="make the changes without asking")
     consent.add_argument("--dry-run", action="store_true", help="only show the changes")
@@ -129,8 +134,6 @@ def _plan(arguments: Namespace) -> Plan:
             f"{profile.live.data_dir} is missing. Give --project the folder from which the host is "
             "started, and start it once."
         )
-    if arguments.host and not arguments.host.startswith(("http://", "https://")):
-        raise UsageError("--host needs a URL such as http://localhost:8787.")
     if not (spaces := list(profile.space_files)):
         raise UsageError(
             f"{profile.folder} has no folders in {SPACES}/. `agent-entry dump` makes one."

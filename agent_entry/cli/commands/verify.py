@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_entry import IMAGE
-from agent_entry.cli.commands.common.console import add_json_flag
+from agent_entry.cli.commands.common.console import add_host_flag, add_json_flag
 from agent_entry.cli.commands.common.report import CommandReport, print_report
 from agent_entry.cli.commands.common.screen import Screen, lines, text
 from agent_entry.cli.image import manifest, probe, safety
@@ -70,9 +70,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="TEXT",
         help="also check that the image's code or prompts contain TEXT; may be repeated",
     )
-    parser.add_argument(
-        "--host", metavar="URL", help="check the image that the running host at URL uses"
-    )
+    add_host_flag(parser, "check the image that the running host at URL uses")
     parser.add_argument(
         "--project",
         type=Path,

@@ -4,7 +4,7 @@ from http.client import HTTPException
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
-from agent_entry.runtime.errors import EntryError, UsageError
+from agent_entry.runtime.errors import EntryError
 from agent_entry.runtime.text import parse_json
 
 _SECONDS = 10
@@ -13,8 +13,6 @@ _MOST_BYTES = 1 << 20
 
 def derived_image(url: str) -> str | None:
     """Return the image that the host built for its extensions, or None if it reports none."""
-    if not url.startswith(("http://", "https://")):
-        raise UsageError(f"--host needs a URL such as http://localhost:8787, not '{url}'.")
     address = f"{url.rstrip('/')}/health"
     health = _fetch(address)
     if isinstance(health, dict) and health.get("status") == "warming":

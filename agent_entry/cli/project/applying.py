@@ -5,7 +5,6 @@ Every step is derived from the present state, so a second run finishes what a fi
 
 import fcntl
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -201,7 +200,7 @@ class _Run:
         try:
             memory_log.write_files(self._live, space, texts, executable)
         except EntryError as error:
-            cause = re.sub("^Nothing was changed(, as|:) ", "", str(error))
+            cause = str(error).removeprefix(memory_log.UNCHANGED)
             raise EntryError(f"The files of {space} failed: {cause}") from None
         for path in texts.keys() - own.keys():
             with suppress(OSError):  # It ends at the first folder that is not empty.

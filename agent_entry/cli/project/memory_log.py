@@ -25,6 +25,8 @@ from agent_entry.runtime.text import decode, repair
 # In the data folder. For each space, the companion keeps a copy of the store here, and a secret.
 COPIES_FOLDER, SECRET_FILE = "agent-entry/history", "secret"
 
+UNCHANGED = "Nothing was changed: "
+
 _LOCK_SECONDS = 20
 
 
@@ -134,9 +136,7 @@ def changing(folder: Folder, space: str) -> Iterator[History]:
 
     with locked(root, lambda: is_running() or time.monotonic() > give_up) as is_free:
         if not is_free or is_running():
-            raise EntryError(
-                f"Nothing was changed, as a run is in progress in {space}. Try again when it ends."
-            )
+            raise EntryError(f"{UNCHANGED}a run is in progress in {space}. Try again when it ends.")
         yield open_history(folder, space)
 
 
@@ -187,7 +187,7 @@ def current_text(history: History, path: str) -> bytes | str | None:
         if not (stat.S_ISREG if step == path else stat.S_ISDIR)(status.st_mode):
             wanted = "a regular file" if step == path else "a folder"
             what = "a symlink" if stat.S_ISLNK(status.st_mode) else f"not {wanted}"
-            raise EntryError(f"Nothing was changed: {repair(step)} is {what}.")
+            raise EntryError(f"{UNCHANGED}{repair(step)} is {what}.")
     data = files.read(literal, path, MEGABYTE)
     return NOT_KEPT if data is None else data
 
@@ -248,7 +248,7 @@ def _write(
 
 def _without(history: History, change: Change) -> bytes | None:
     """Return what a file holds once a change is undone, or None if it should not exist."""
-    refusal = f"Nothing was changed: {repair(change.path)}"
+    refusal = f"{UNCHANGED}{repair(change.path)}"
     if change.refused:
         raise EntryError(f"{refusal} never kept this change, as the attempt was refused.")
     before, after = map(history.contents.text, (change.before, change.after))

@@ -7,7 +7,7 @@ import io
 import os
 import sys
 import textwrap
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
@@ -31,6 +31,15 @@ def add_action(actions: Any, command: str, purpose: str, example: str) -> Argume
         formatter_class=RawDescriptionHelpFormatter,
     )
     return parser
+
+
+def add_host_flag(parser: ArgumentParser, purpose: str) -> None:
+    def url(text: str) -> str:
+        if not text.startswith(("http://", "https://")):
+            raise ArgumentTypeError("it needs a URL such as http://localhost:8787")
+        return text
+
+    parser.add_argument("--host", type=url, metavar="URL", help=purpose)
 
 
 def add_json_flag(parser: ArgumentParser) -> None:
