@@ -55,7 +55,9 @@ def draw_findings(screen: Screen, findings: list[Finding], label: str) -> None:
         notice = finding.notice
         screen.say((notice.source, "bold"))
         spaces = {"space": first_few([*finding.spaces], _NAMED_SPACES)} if finding.spaces else {}
-        screen.pairs(spaces | {label: notice.cause, "fix": notice.fix})
+        is_compared = finding.diff and finding.kind == "difference"
+        sides = {"diff": "- is the profile's folder, and + is the bot"} if is_compared else {}
+        screen.pairs(spaces | {label: notice.cause, "fix": notice.fix} | sides)
         if finding.line:  # Never wrapped, so that it can be pasted.
             screen.line(text("    ", (finding.line, "bold")))
         screen.diff(finding.diff)

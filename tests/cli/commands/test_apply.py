@@ -105,6 +105,8 @@ def test_a_dump_is_edited_tested_and_applied_and_then_equals_the_bot(club, host,
         assert "3 passed" in author.run("test", *BOTH, "--repeat", 1).stdout
     club.write(".env", settings)
     assert {one["kind"] for one in club.findings(*BOTH)} == {"approval", "difference"}
+    shown = club.command("check", *BOTH).stdout
+    assert ("- is the profile's folder" in shown, "│ -We start at 19:00." in shown) == (True, True)
     shown = club.command("apply", *BOTH, "--yes", program=True, code=0).stdout
     assert "change tasks.weekly-plan in main" in words(shown)
     assert ("│ +We start at 19:00." in shown, "Made 12 changes." in shown) == (True, True)
