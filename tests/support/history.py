@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
+from weakref import proxy
 
 from agent_entry.runtime.prompt.files import Mount
 from agent_entry.runtime.record.history import History
@@ -58,7 +59,13 @@ class Run:
         self.name, self.notices, self.watcher = f"run-{next(_NUMBERS)}", [], Watcher()
         self.root, permissions = inputs.workspace.root, ("prefs.set",) if is_admin else ()
         inputs = replace(inputs, caller=replace(inputs.caller, id=caller, permissions=permissions))
-        processes = SimpleNamespace(sandbox=Sandbox(), has_tools=bool, end_tools=bool, end_all=bool)
+        self.has_job, this = False, proxy(self)
+        processes = SimpleNamespace(
+            sandbox=Sandbox(),
+            has_tools=lambda: this.has_job,
+            end_tools=bool,
+            end_all=lambda: setattr(this, "has_job", False),
+        )
         self.watcher.begin(
             inputs, processes, self.name, lambda *new, to=self.notices: to.extend(new)
         )

@@ -288,10 +288,7 @@ def _became_a_link(history: History, change: Change) -> bool:
     """Whether this change, the file's last, put a symlink in place of a regular file."""
     root, path = history.store.mount.root, change.path
     links = [step for step in (*folders_above(path), path) if os.path.islink(root / step)]
-    if links != [path] or not stat.S_ISREG(change.mode):
-        return False
-    own = [one for one in history.contents.changes if one.path == path and not one.refused]
-    return own[-1:] == [change]
+    return links == [path] and stat.S_ISREG(change.mode) and history.contents.last(path) == change
 
 
 def purge(history: History, paths: list[str]) -> int:

@@ -72,8 +72,6 @@ class Mount:
         self._real_prefix = os.path.join(os.path.realpath(self.root), "")
         self._here = os.path.join(self.shown, "") == self._prefix
         self._real_folders: dict[str, str] = {}
-        # Each file's status when it was read, which spares the history from asking again.
-        self.statuses: dict[str, os.stat_result] = {}
 
     def source(self, path: str) -> str:
         at = path
@@ -152,7 +150,6 @@ class Mount:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise Unreadable("It is not a regular file.", "Replace it with one.")
-            self.statuses[path] = status
             return os.read(descriptor, min(limit, status.st_size))
         finally:
             os.close(descriptor)

@@ -95,6 +95,7 @@ class History:
         # What the last scan of each watched kind of file found.
         self._listings: dict[str, Stamps] = {kind: {} for kind in kinds}
         self._in_utf16: set[str] = set()
+        self._added: set[Change] = set()
         # The previous hash of each changed file. Entries stay until the caller clears them.
         self.replaced: dict[str, str | None] = {}
 
@@ -124,6 +125,11 @@ class History:
     @property
     def is_tampered(self) -> bool:
         return any(self.store.stamp(name) != stamp for name, stamp in self._stamps.items())
+
+    @property
+    def unlisted(self) -> set[str]:
+        """The files that have a stored text, but that the last scan did not find."""
+        return set(self.contents.files).difference(*self._listings.values())
 
     @property
     def _is_stored(self) -> bool:
@@ -161,22 +167,16 @@ class History:
             contents.files = {p: file._replace(stamp=0) for p, file in contents.files.items()}
         return contents
 
-    def catch_up(self, known: dict[str, os.stat_result] | None = None) -> None:
-        """Record the changes since the last run, and drop those older than `MOST_DAYS`.
-
-        `known` has the statuses of files that were read a moment ago.
-        """
-        workspace = self.workspace
-        workspace.statuses = known or {}
-        self._look(workspace, KINDS, self._as_of_killed_run)
+    def catch_up(self) -> None:
+        """Record the changes since the last run, and drop those older than `MOST_DAYS`."""
+        self._look(self._as_of_killed_run, at_rules=True)
         if self.seal.oldest < (oldest := time.time() - MOST_DAYS * 86_400) or self._is_dirty:
             self.contents.expire(oldest)
             self._is_dirty = True
 
-    def look(self, author: Author, kinds: Collection[str] = KINDS) -> None:
+    def look(self, author: Author, *, at_rules: bool = True) -> None:
         """Scan the files, and record any change since the last scan as made by `author`."""
-        if kinds:
-            self._look(self.workspace, kinds, lambda status, _: (status.st_ctime, author))
+        self._look(lambda status, _: (status.st_ctime, author), at_rules=at_rules)
 
     def add(
         self,
@@ -189,13 +189,16 @@ class History:
     ) -> None:
         """Record a change that no scan finds. A text is bytes, `NOT_KEPT`, or None for no file."""
         if is_watchable(path):
-            old, new = map(self._keep, (before, after))
-            change = Change(path, time.time(), old, new, author, refused=refused)
-            if not any(one._replace(at=change.at) == change for one in self.contents.added):
-                self.contents.append(change)
+            change = Change(path, 0, self._keep(before), self._keep(after), author, refused=refused)
+            if change not in self._added:
+                self._added.add(change)
+                self.contents.append(change._replace(at=time.time()))
                 self._is_dirty = True
 
     def rewrite(self, changes: list[Change]) -> None:
+        """Keep only these changes, and only the texts that they and the watched files need."""
+        for path in self.unlisted:
+            self.contents.set_file(path, None)
         self.contents.rewrite(changes)
         self._is_dirty = True
 
@@ -270,24 +273,22 @@ class History:
             return at, seal.author
         return status.st_ctime, Author()
 
-    def _look(self, workspace: Mount, kinds: Collection[str], origin: Origin) -> None:
-        settled, earlier = time.time() - _SETTLING_SECONDS, self._listings.copy()
-        for kind in self._listings.keys() & kinds:
+    def _look(self, origin: Origin, *, at_rules: bool) -> None:
+        workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
+        for kind in self._listings.keys() - ([] if at_rules else [RULES]):
             self._listings[kind], is_whole = scan(workspace, kind)
             if not is_whole and self._notice:
                 cause = f"{kind} has {MOST_FILES:,} files or more. Further ones have no history."
                 self._notice(Notice(cause, "Delete some.", code="history_limit"))
-        if self._fingerprint and any(earlier.values()) and self._listings == earlier:
-            return
         fingerprint = digest(marshal.dumps(self._listings, 2))  # Later versions vary by refcount.
         if fingerprint == self._fingerprint:
             return
         self._fingerprint, self._is_unsealed = fingerprint, True
         found = list(self._deletions(origin))
-        # A symlink can make a file of memory a rule too. Then it waits for a scan of the rules.
-        rules = {} if RULES in kinds else self._listings.get(RULES, {})
-        for kind, listing in self._listings.items():
-            found += self._edits(kind, rules if kind in kinds else listing, settled, origin)
+        # A symlink can make a file of memory a rule too.
+        postponed = {} if at_rules else self._listings.get(RULES, {})
+        for kind in self._listings:
+            found += self._edits(kind, postponed, settled, origin)
         self._is_new = False
         for change in found:
             self.replaced.setdefault(change.path, change.before)
@@ -320,7 +321,7 @@ class History:
 
     def _deletions(self, origin: Origin) -> Iterator[Change]:
         workspace, files = self.workspace, self.contents.files
-        for path in sorted(filter(is_watchable, set(files).difference(*self._listings.values()))):
+        for path in sorted(filter(is_watchable, self.unlisted)):
             # The listing may have been cut short, or the file may only have ceased to be a rule.
             if status_of(workspace.real_folder(path)) and not os.path.islink(workspace.root / path):
                 continue

@@ -25,13 +25,16 @@ _TABLES = [
     "CREATE TABLE texts (sha256, data)",
     "CREATE TABLE dropped (changes)",
 ]
-_INDEXES = """
+_SET_UP = """
+    PRAGMA temp_store = MEMORY;
+    PRAGMA journal_mode = OFF;
     CREATE INDEX changes_by_path ON changes (path);
     CREATE UNIQUE INDEX files_by_path ON files (path);
     CREATE UNIQUE INDEX texts_by_hash ON texts (sha256);
+    INSERT INTO dropped VALUES (0);
 """
 _OPTIONAL = ("before", "after", "run", "caller", "caller_name", "task")
-# It leaves out the rows that no run would write. A path is bytes, as it need not be UTF-8.
+# It leaves out rows with a value of the wrong type. A path is bytes, as it need not be UTF-8.
 _COPY_IN = f"""
     INSERT INTO changes
     SELECT CAST(path AS BLOB), at, before, after, mode, refused, run, caller, caller_name, task
@@ -45,7 +48,7 @@ _COPY_IN = f"""
     AND typeof(size) = 'integer' AND typeof(mode) = 'integer';
     REPLACE INTO texts
     SELECT sha256, data FROM stored.texts WHERE typeof(sha256) = 'text' AND typeof(data) = 'blob';
-    INSERT INTO dropped SELECT CAST(total(changes) AS INTEGER) FROM stored.dropped;
+    UPDATE dropped SET changes = (SELECT CAST(total(changes) AS INTEGER) FROM stored.dropped);
 """
 _DROP_UNUSED = """
     DELETE FROM texts WHERE sha256 IN (
@@ -53,13 +56,18 @@ _DROP_UNUSED = """
         EXCEPT SELECT before FROM changes EXCEPT SELECT after FROM changes
     )
 """
-_LAST = "SELECT *, rowid FROM changes WHERE path = ? AND NOT refused ORDER BY rowid DESC"
-# A change is charged for the text that it keeps alive: the earlier one, or an attempt's own.
+_LAST = "FROM changes WHERE path = ? AND NOT refused ORDER BY rowid DESC"
+# An earlier text, or an attempt's own, counts against the newest change that has it. A text that a
+# file still has is free.
 _BEYOND_LIMITS = """
     SELECT * FROM (
         SELECT changes.*, changes.rowid,
             count(*) OVER newer AS number, total(length(data)) OVER newer AS size
         FROM changes LEFT JOIN texts ON sha256 = iif(refused, after, before)
+            AND sha256 NOT IN (SELECT sha256 FROM files)
+            AND changes.rowid IN (
+                SELECT max(rowid) FROM changes GROUP BY iif(refused, after, before)
+            )
         WINDOW newer AS (PARTITION BY iif(refused, 0, kind(path)) ORDER BY changes.rowid DESC)
     )
     WHERE (number > ? OR size > ?)
@@ -125,7 +133,7 @@ class Contents:
         self._database = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         self._database.text_factory = partial(str, encoding="utf-8", errors="replace")
         self._run = self._database.execute
-        self._database.executescript(";".join(["PRAGMA temp_store = MEMORY", *_TABLES, _INDEXES]))
+        self._database.executescript(";".join([*_TABLES, _SET_UP]))
         try:
             if data is not None:
                 self._load(data, source)
@@ -157,7 +165,7 @@ class Contents:
     @property
     def dropped(self) -> int:
         """How many changes the limits on size have pushed out."""
-        return int(self._one("SELECT CAST(total(changes) AS INTEGER) FROM dropped"))
+        return int(self._one("SELECT changes FROM dropped"))
 
     def keep(self, data: bytes) -> str:
         packed = zlib.compress(data).translate(_INVERTED)
@@ -185,6 +193,11 @@ class Contents:
             del self.files[path]
             self._run("DELETE FROM files WHERE path = ?", [os.fsencode(path)])
 
+    def last(self, path: str) -> Change | None:
+        """Return the newest change that a file kept."""
+        row = self._run(f"SELECT * {_LAST}", [os.fsencode(path)]).fetchone()
+        return _change(row) if row else None
+
     def append(self, change: Change) -> None:
         path, at, before, after, author, mode, refused = change
         row = (os.fsencode(path), at, before, after, mode, refused, *author)
@@ -193,9 +206,8 @@ class Contents:
 
     def merge(self, change: Change) -> None:
         """Add a change, joined with the file's last one if the same run made that."""
-        row = self._run(_LAST, [os.fsencode(change.path)]).fetchone()
-        if row and change.author.run and (last := _change(row)).author == change.author:
-            self._delete("rowid = ?", row[10])
+        if change.author.run and (last := self.last(change.path)) and last.author == change.author:
+            self._delete(f"rowid = (SELECT rowid {_LAST})", os.fsencode(change.path))
             change = change._replace(before=last.before, mode=last.mode)
         if change.before != change.after:
             self.append(change)
@@ -221,7 +233,7 @@ class Contents:
         ids = [row[10] for row in rows if _change(row) not in self.added]
         for rowid in ids:
             self._delete("rowid = ?", rowid)
-        self._run("INSERT INTO dropped VALUES (?)", [len(ids)])
+        self._run("UPDATE dropped SET changes = CAST(changes + ? AS INTEGER)", [len(ids)])
         return len(ids)
 
     def serialize(self) -> bytes:

@@ -46,13 +46,12 @@ def is_covered(path: str, kind: str) -> bool:
 def scan(workspace: Mount, kind: str) -> tuple[Stamps, bool]:
     """Return the stamps of one kind of file, and whether that is all of them.
 
-    A run does this around each tool, so for most files it does nothing but ask for the status, and
-    not even that if `workspace` has read the file.
+    A run does this around each tool, so for most files it does nothing but ask for the status.
     """
     if kind == RULES:
         rules = GuardedFiles(workspace.root).rules(MOST_FILES)
         return {path: _stamp(status) for path, status in rules.items()}, True
-    found, known, room = Stamps(), workspace.statuses, MOST_FILES
+    found, room = Stamps(), MOST_FILES
     links, folders = ([kind], []) if kind == MEMORY else ([], [kind])
     for folder in folders:
         with suppress(OSError, Unreadable), ExitStack() as opened:
@@ -65,7 +64,7 @@ def scan(workspace: Mount, kind: str) -> tuple[Stamps, bool]:
                     links.append(path)
                 elif entry.is_file():
                     try:
-                        status = known.get(path) or entry.stat()
+                        status = entry.stat()
                     except OSError:  # A tool has just removed it.
                         continue
                     found[path] = status.st_ctime_ns + status.st_size  # `_stamp`, without a call.

@@ -7,7 +7,7 @@ A change is the caller's only if a tool or job was running. At any other time it
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -19,7 +19,7 @@ from agent_entry.runtime.prompt import markup, wording
 from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.record.history import History
 from agent_entry.runtime.record.history_db import FOLDER, Author, digest
-from agent_entry.runtime.record.history_scan import KINDS, MEMORY, NOTES, RULES, kind_of
+from agent_entry.runtime.record.history_scan import KINDS, MEMORY, NOTES, kind_of
 from agent_entry.runtime.record.history_store import as_author, locked
 from agent_entry.runtime.record.rules import WRITING_TOOLS, InstructionGuard, signing_keys
 from agent_entry.runtime.sandbox.processes import Processes
@@ -30,7 +30,7 @@ POLL_SECONDS = 0.05
 SCAN_SECONDS = 0.25
 
 # A run that still waits for its model by now catches up, so that the companion can copy the result
-# before any tool runs. Until then, the files that the prompt has read count as scanned for a tool.
+# before any tool runs. A quicker run would only scan twice.
 _CATCH_UP_SECONDS = 0.5
 # An operator's command holds the lock for moments. A run does not fail for the want of it.
 _LOCK_SECONDS = 5
@@ -51,9 +51,7 @@ class Watcher:
         self._lock = ExitStack()
         # Whether there is a history that this run has not yet brought up to date.
         self._is_due = False
-        # The kinds of file that a tool may have changed since they were last scanned.
-        self._exposed: set[str] = set()
-        self._catch_up_at = self._scan_at = self._save_at = 0.0
+        self._scan_at = 0.0
 
     def begin(
         self,
@@ -71,8 +69,7 @@ class Watcher:
         self._author = as_author(fields) or Author()
         self._guard.begin(inputs, processes, signing_keys(inputs), notice)
         stored = History(inputs.workspace)
-        self._is_due, self._catch_up_at = stored.exists, time.monotonic() + _CATCH_UP_SECONDS
-        inputs.workspace.statuses.clear()
+        self._is_due, self._scan_at = stored.exists, time.monotonic() + _CATCH_UP_SECONDS
         if self._guard.attempts or stored.is_behind:
             self._catch_up(inputs)
 
@@ -83,19 +80,15 @@ class Watcher:
         if not self._inputs or name not in WRITING_TOOLS:
             return None
         if not self._history:
-            if time.monotonic() >= self._catch_up_at:
-                self._inputs.workspace.statuses.clear()
             self._open(self._inputs)
         elif not self._guard.is_armed:
-            self._scan(self._history)
+            self._history.look(Author())
         if self._history and not self._guard.is_armed:
             self._history.hold()
             with self._reported():
                 self._history.convert_to_utf8()
             self._history.replaced.clear()
         refusal = self._guard.before_tool(call, name, arguments, cwd)
-        if self._guard.is_armed:
-            self._exposed = set(KINDS)
         self._save()
         return refusal
 
@@ -107,12 +100,9 @@ class Watcher:
         was_armed = self._guard.is_armed
         notes = self._guard.after_tool(call)
         if was_armed and (history := self._history):
-            # The model waits for this, so the bulk of the files and the save wait for a poll.
-            self._scan(history, (*_TOLD, RULES))
+            self._scan(history)
             with self._reported():
                 notes += _removals(history)
-            if self._guard.attempts or history.is_tampered:
-                self._save()
         return notes
 
     async def poll(self) -> None:
@@ -122,25 +112,28 @@ class Watcher:
 
     def check(self) -> None:
         """Catch what commands and jobs do as they go, since the run may be killed at any time."""
-        if self._inputs and self._is_due and time.monotonic() >= self._catch_up_at:
+        if self._inputs and self._is_due and time.monotonic() >= self._scan_at:
             self._catch_up(self._inputs)
+        was_armed = self._guard.is_armed
         self._guard.check()
         if history := self._history:
-            # Letting a fresh file's timestamp settle now spares the next run a reading.
-            if time.monotonic() >= self._scan_at and (self._exposed or not history.is_settled):
+            is_time = time.monotonic() >= self._scan_at
+            if was_armed and (is_time or not self._guard.is_armed):
                 self._scan(history)
-            elif self._exposed and not self._guard.is_armed:
-                self._scan(history, self._exposed)
-            if time.monotonic() >= self._save_at or self._guard.attempts or history.is_tampered:
+            elif is_time and not history.is_settled:  # Now, to spare the next run a reading.
+                history.look(Author())
+                self._save()
+            elif is_time or self._guard.attempts or history.is_tampered:
                 self._save()
 
     def end(self) -> None:
         """End every tool and job, undo or record their last changes, and store the history."""
+        was_armed = self._guard.is_armed
         try:
             self._guard.end()
         finally:
-            if self._history:
-                self._history.look(self._author, self._exposed)
+            if self._history and was_armed:
+                self._history.look(self._author)
             elif self._inputs and self._is_due:
                 self._open(self._inputs)
             self._close()
@@ -155,13 +148,14 @@ class Watcher:
     def _open(self, inputs: Inputs) -> None:
         """Take the lock, and record the changes since the last run."""
         give_up, self._is_due = time.monotonic() + _LOCK_SECONDS, False
+        self._scan_at = 0
         self._lock.close()
         self._lock.enter_context(locked(inputs.workspace.root, lambda: time.monotonic() > give_up))
         with self._reported():
             secret = inputs.settings.history_secret
             history = History(inputs.workspace, secret, notice=self._notice, kinds=self._kinds)
-            history.catch_up(inputs.workspace.statuses)
-            self._history, self._scan_at = history, time.monotonic() + SCAN_SECONDS
+            history.catch_up()
+            self._history = history
             self._add_attempts(history, history.seal.author or Author())
 
     def _close(self) -> None:
@@ -171,21 +165,19 @@ class Watcher:
                 self._add_attempts(history, self._author)
                 history.save()
 
-    def _scan(self, history: History, kinds: Collection[str] = KINDS) -> None:
+    def _scan(self, history: History) -> None:
         # While the guard holds a member's tools in check, a changed rule is about to be put back.
-        kinds = set(kinds) - ({RULES} if self._guard.is_restoring else set())
-        history.look(self._author, kinds & self._exposed)
-        history.look(Author(), kinds - self._exposed)
-        if not self._guard.is_armed:
-            self._exposed -= kinds
-        self._scan_at, self._save_at = time.monotonic() + SCAN_SECONDS, 0
+        history.look(self._author, at_rules=not self._guard.is_restoring)
+        self._scan_at = 0
+        self._save()
 
     def _save(self) -> None:
         if history := self._history:
             self._add_attempts(history, self._author)
             with self._reported():
-                history.save(running=True, author=self._author if self._exposed else None)
-            self._save_at = time.monotonic() + SCAN_SECONDS
+                history.save(running=True, author=self._author if self._guard.is_armed else None)
+            if time.monotonic() >= self._scan_at:
+                self._scan_at = time.monotonic() + SCAN_SECONDS
 
     def _add_attempts(self, history: History, author: Author) -> None:
         while self._guard.attempts:

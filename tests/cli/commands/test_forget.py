@@ -276,3 +276,18 @@ def test_while_a_run_is_at_work_nothing_is_erased(club, bot, forgotten):
 )
 def test_what_would_match_by_accident_is_refused(club, arguments, said):
     assert said in club.command("memory", "forget", *arguments, "--yes", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "action", [["forget", "diabetic", "--yes"], ["purge", ".", "--space", "main"]]
+)
+def test_the_last_text_of_a_file_that_has_ceased_to_be_a_rule_is_erased(club, action):
+    rules, link = club.write(f"{MAIN}/rules.md", "Ben is diabetic."), club.root / MAIN / "CLAUDE.md"
+    link.symlink_to("rules.md")
+    edit(club, "One.")
+    link.unlink()
+    edit(club, "Two.")
+    rules.write_text("Be kind.")
+    assert packed(club.root / MAIN, b"diabetic")
+    club.command("memory", *action, code=0)
+    assert not packed(club.root / MAIN, b"diabetic")

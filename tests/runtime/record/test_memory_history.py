@@ -3,11 +3,13 @@
 import json
 import os
 import random
+import shutil
 import sqlite3
 import subprocess
 import time
 from contextlib import closing
 from functools import partial
+from itertools import pairwise
 
 import pytest
 
@@ -196,6 +198,44 @@ def test_an_old_file_that_arrives_by_a_link_or_a_moved_folder_is_a_new_change(ru
     assert logged == [("api:bob", True)] * 2
 
 
+def take_random_steps(one, pick, paths):
+    calls = []
+    steps = ["start", "end", "write", "delete", "wreck", "poll", "job"]
+    for call, step in enumerate(pick.choices(steps, [2, 2, 3, 1, 1, 2, 2], k=12)):
+        if step == "start":
+            calls.append(call)
+            assert not one.watcher.before_tool(call, "bash", {}, None)
+        elif step == "end" and calls:
+            one.watcher.after_tool(calls.pop(pick.randrange(len(calls))))
+        elif step == "job":
+            one.has_job = bool(calls) and not one.has_job
+        elif step == "write" and (calls or one.has_job):
+            write(one.root / pick.choice(paths), f"{one.name}.{call}")
+        elif step == "delete" and (calls or one.has_job):
+            (one.root / pick.choice(paths)).unlink(missing_ok=True)
+        else:
+            if step == "wreck" and calls:
+                shutil.rmtree(one.root / FOLDER)
+            one.watcher.check()
+
+
+def test_calls_at_once_jobs_and_kills_in_any_order_leave_each_change_with_its_caller(run, root):
+    def texts():
+        return {path: (root / path).read_bytes() for path in paths if (root / path).exists()}
+
+    pick, paths = random.Random(1), ["MEMORY.md", NOTE, EPISODE, "knowledge/a.txt"]
+    for caller in map(str, range(60)):
+        before = texts()
+        with run(caller, is_admin=pick.random() < 0.5) as one:
+            take_random_steps(one, pick, paths)
+            if pick.random() < 0.4:
+                one.kill()
+        after = texts()
+        changed = sorted(dict(before.items() ^ after.items()))
+        expected = [(path, caller, before.get(path, b""), after.get(path, b"")) for path in changed]
+        assert sorted(row for row in changes(root) if row[1] == caller) == expected
+
+
 def test_a_run_makes_one_change_to_a_file_and_none_if_it_puts_it_back(run, root):
     memory, note = write(root / "MEMORY.md", "a"), write(root / NOTE, "a")
     with run() as bob:
@@ -211,32 +251,25 @@ def test_an_edit_while_no_tool_runs_is_not_the_callers(run, root, path):
     with run(is_admin=True) as bob:
         for tool, by_hand in (("true", "b"), (f"printf c >{path}", "d")):
             bob.tool(tool)
-            if path in (EPISODE, "knowledge/a.txt"):  # These are scanned at the next poll.
-                bob.watcher.check()
             file.write_text(by_hand)
     assert [row[1] for row in changes(root)] == [None, "api:bob", None]
 
 
-@pytest.mark.parametrize("then", ["end", "tool", "kill", "poll, kill"])
 @pytest.mark.parametrize("rule", ["Be kind.", None], ids=["memory", "also a rule"])
-def test_a_change_that_waits_for_a_poll_is_the_callers_whatever_comes_first(run, root, then, rule):
+def test_a_tools_change_is_stored_when_it_ends(run, root, rule):
     write(root / EPISODE, "a")
     write(root / "AGENTS.md", rule) if rule else (root / "AGENTS.md").symlink_to(EPISODE)
     with run(is_admin=True) as bob:
-        bob.tool(f"printf b >{EPISODE}; printf c >knowledge/new.md")
-        steps = {"tool": lambda: bob.tool("true"), "poll": bob.watcher.check, "kill": bob.kill}
-        for step in filter(None, map(steps.get, then.split(", "))):
-            step()
-    assert sorted(changes(root)) == [
-        (EPISODE, "api:bob", b"a", b"b"),
-        ("knowledge/new.md", "api:bob", b"", b"c"),
-    ]
+        bob.tool(f"printf b >{EPISODE}")
+        bob.kill()
+    write(root / EPISODE, "d")
+    first, *_ = (row[1:] for row in changes(root) if row[0] == EPISODE)
+    assert first == ("api:bob", b"a", b"b")
 
 
 def test_an_edit_after_the_prompt_was_read_outlives_a_later_tool(bot):
     def script(request):
         if not request.tool_results:
-            time.sleep(0.7)
             file.write_text("By hand.")
         return steps(request)
 
@@ -318,6 +351,15 @@ def test_the_history_is_bounded_in_number_size_and_age_and_says_so(run, root, mo
     monkeypatch.setattr(limits, "MOST_DAYS", 0)
     once(run)
     assert (changes(root), len(opened(root).contents.hashes)) == ([], 1)
+
+
+def test_moving_files_uses_none_of_the_room_for_earlier_texts(run, root, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_BYTES", 5000)
+    write(root / "knowledge/a/list.csv", random.Random(1).randbytes(2000).hex())
+    write(root / "knowledge/allergy.md", "Nuts.")
+    once(run, "rm knowledge/allergy.md", "api:ann")
+    moves = [once(run, f"cd knowledge; mv {old} {new}") for old, new in pairwise("abcdef")]
+    assert ([one.codes for one in moves], changes(root)[0][1]) == ([[]] * 5, "api:ann")
 
 
 def test_no_limit_drops_a_change_of_the_newest_run_or_of_another_kind(run, root, monkeypatch):

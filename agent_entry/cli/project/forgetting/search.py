@@ -166,7 +166,11 @@ class Search:
                 self._search_memory(space, path, entry, written[path])
             else:
                 self._search_other(entry, subject, path)
-        if count := _scrubbed_history(history.contents, subject)[1]:
+        contents = history.contents
+        # A file that has ceased to be a rule keeps its last text there.
+        former = (contents.text(contents.files[path].sha256) or b"" for path in history.unlisted)
+        count = sum(_holds(decode(data).text, subject) for data in former)
+        if count := count + _scrubbed_history(contents, subject)[1]:
             copy = ", and the companion's copy" if history.copy else ""
             self._add("history", root / FOLDER, counted(count, "change") + copy)
         for path in filter(subject.is_in_name, sorted({c.path for c in history.contents.changes})):

@@ -1,6 +1,6 @@
 // Keep a copy of each space's history where no container reaches, and restore the store from it.
 //
-// A run signs the store's seal with a secret that its tools lack. The format is that of
+// A run signs the store's seal with a secret that its tools lack. The seal's format is in
 // agent_entry/runtime/record/history_store.py.
 
 import { createHash, createHmac, randomBytes } from "node:crypto";
