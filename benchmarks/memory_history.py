@@ -1,9 +1,13 @@
-"""What the history adds to a run, with 1,000 episodes and 1,500 earlier changes."""
+"""What the history adds to a run, with 1,000 episodes and 1,500 earlier changes.
+
+The arguments are the number of pairs, and the seconds that the model takes for each response.
+"""
 
 import os
 import statistics
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 
 from agent_entry.cli.image.scripted import Step
@@ -60,9 +64,10 @@ def fill(bot):
     print(f"Copying the episodes: {(time.process_time() - began) * 1e3:.0f} ms")
 
 
-def whole(bot, commands, env):
+def whole(bot, commands, delay, env):
+    steps = [replace(step, delay=delay) for step in (*map(bash, commands), Step("Fine."))]
     time.sleep(0.06)  # A file that is younger than this would be read again.
-    return timed(lambda: bot.run(*map(bash, commands), Step("Fine."), **env).reply)
+    return timed(lambda: bot.run(*steps, **env).reply)
 
 
 def take_median(log):
@@ -73,6 +78,7 @@ def take_median(log):
 
 if __name__ == "__main__":
     pairs = int(sys.argv[1]) if sys.argv[1:] else 100
+    delay = float(sys.argv[2]) if sys.argv[2:] else 0
     print_hardware()
     with fresh_bot() as bot:
         fill(bot)
@@ -85,7 +91,7 @@ if __name__ == "__main__":
             for log in logs
         )
         for name, commands in WORK.items():
-            run, before = partial(whole, bot, commands), sum(os.times()[2:4])
+            run, before = partial(whole, bot, commands, delay), sum(os.times()[2:4])
             times = rounds(pairs, history=partial(run, on), without=partial(run, off))
             added = take_median(logs[0]) - take_median(logs[1])
             whole_run = (sum(os.times()[2:4]) - before) / (2 * pairs + 2)
