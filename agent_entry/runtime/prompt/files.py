@@ -69,9 +69,9 @@ class Mount:
 
     def __post_init__(self) -> None:
         self._prefix = os.path.join(self.root, "")
-        self._real_prefix = os.path.join(os.path.realpath(self.root), "")
+        self._real_prefix = os.path.join(real := os.path.realpath(self.root), "")
         self._here = os.path.join(self.shown, "") == self._prefix
-        self._real_folders: dict[str, str] = {}
+        self._real_folders = {"": real}
 
     def source(self, path: str) -> str:
         at = path

@@ -89,7 +89,7 @@ class History:
         stamp, _, fingerprint = self.seal.fingerprint.partition(" ")
         self._fingerprint = fingerprint if is_signed and stamp == self._stamps[DATABASE] else ""
         # Whether the database must be written, and whether the seal must.
-        self._is_dirty = self._is_unsealed = False
+        self.is_dirty = self._is_unsealed = False
         self._was_saved, self._settled_at = False, time.time() - _SETTLING_SECONDS
         self._database: bytes | None = None
         # What the last scan of each watched kind of file found.
@@ -115,7 +115,7 @@ class History:
 
     @property
     def is_unsaved(self) -> bool:
-        return self.is_behind or self._is_dirty or self._is_unsealed
+        return self.is_behind or self.is_dirty or self._is_unsealed
 
     @property
     def is_settled(self) -> bool:
@@ -163,16 +163,16 @@ class History:
             contents, self._is_new, self._is_v1 = Contents(), True, False
         if self._source is not self.store or digest(self.hold()) != self.seal.sha256:
             # Take the text of each current file afresh, in case the stored one was altered.
-            self._is_dirty = True
+            self.is_dirty = True
             contents.files = {p: file._replace(stamp=0) for p, file in contents.files.items()}
         return contents
 
     def catch_up(self) -> None:
         """Record the changes since the last run, and drop those older than `MOST_DAYS`."""
         self._look(self._as_of_killed_run, at_rules=True)
-        if self.seal.oldest < (oldest := time.time() - MOST_DAYS * 86_400) or self._is_dirty:
+        if self.seal.oldest < (oldest := time.time() - MOST_DAYS * 86_400) or self.is_dirty:
             self.contents.expire(oldest)
-            self._is_dirty = True
+            self.is_dirty = True
 
     def look(self, author: Author, *, at_rules: bool = True) -> None:
         """Scan the files, and record any change since the last scan as made by `author`."""
@@ -193,14 +193,14 @@ class History:
             if change not in self._added:
                 self._added.add(change)
                 self.contents.append(change._replace(at=time.time()))
-                self._is_dirty = True
+                self.is_dirty = True
 
     def rewrite(self, changes: list[Change]) -> None:
         """Keep only these changes, and only the texts that they and the watched files need."""
         for path in self.unlisted:
             self.contents.set_file(path, None)
         self.contents.rewrite(changes)
-        self._is_dirty = True
+        self.is_dirty = True
 
     def convert_to_utf8(self) -> None:
         """Convert the files in UTF-16 or UTF-32, in which text that a tool appends would be noise.
@@ -228,14 +228,14 @@ class History:
         seal, now = self.seal, time.time()
         if not (running or self.is_unsaved):
             return
-        if self._is_dirty:
+        if self.is_dirty:
             if (dropped := self.contents.trim(kind_of, MOST_CHANGES, MOST_BYTES)) and self._notice:
                 cause = f"The history is full, so it dropped {counted(dropped, 'old change')}."
                 self._notice(Notice(cause, code="history_limit"))
             self._database = self.contents.serialize()
             seal = seal._replace(sha256=digest(self._database), oldest=self.contents.oldest)
         is_touched = self.store.stamp(DATABASE) != self._stamps[DATABASE]
-        if self._is_dirty or is_touched or not (running or self._is_stored):
+        if self.is_dirty or is_touched or not (running or self._is_stored):
             self.store.write(DATABASE, self.hold())
             self._stamps[DATABASE] = self.store.stamp(DATABASE)
         self.seal = seal._replace(
@@ -253,7 +253,7 @@ class History:
             self.copy.write_seal(self.seal, self._secret)
         if not (running and self._was_saved):
             self.store.tidy()
-        self._is_dirty = self._is_unsealed = self._is_v1 = False
+        self.is_dirty = self._is_unsealed = self._is_v1 = False
         self._was_saved = True
 
     def _keep(self, text: bytes | str | None) -> str | None:
@@ -275,11 +275,14 @@ class History:
 
     def _look(self, origin: Origin, *, at_rules: bool) -> None:
         workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
+        earlier = self._listings.copy()
         for kind in self._listings.keys() - ([] if at_rules else [RULES]):
             self._listings[kind], is_whole = scan(workspace, kind)
             if not is_whole and self._notice:
                 cause = f"{kind} has {MOST_FILES:,} files or more. Further ones have no history."
                 self._notice(Notice(cause, "Delete some.", code="history_limit"))
+        if self.is_settled and any(earlier.values()) and self._listings == earlier:
+            return
         fingerprint = digest(marshal.dumps(self._listings, 2))  # Later versions vary by refcount.
         if fingerprint == self._fingerprint:
             return
@@ -293,7 +296,7 @@ class History:
         for change in found:
             self.replaced.setdefault(change.path, change.before)
             self.contents.merge(change)
-            self._is_dirty = True
+            self.is_dirty = True
 
     def _edits(
         self, kind: str, postponed: Stamps, settled: float, origin: Origin
@@ -317,7 +320,7 @@ class History:
             if status.st_ctime >= settled or path in self._in_utf16:
                 stamp, self._fingerprint = 0, ""
             self.contents.set_file(path, new._replace(stamp=stamp, writer=writer))
-            self._is_dirty |= (new.sha256, new.mode) != (before, mode)
+            self.is_dirty |= (new.sha256, new.mode) != (before, mode)
 
     def _deletions(self, origin: Origin) -> Iterator[Change]:
         workspace, files = self.workspace, self.contents.files

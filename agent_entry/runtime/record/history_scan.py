@@ -60,14 +60,14 @@ def scan(workspace: Mount, kind: str) -> tuple[Stamps, bool]:
             for entry in islice(opened.enter_context(os.scandir(descriptor)), room):
                 room -= 1
                 path = f"{folder}/{entry.name}"
-                if entry.is_symlink():
-                    links.append(path)
-                elif entry.is_file():
+                if entry.is_file(follow_symlinks=False):
                     try:
                         status = entry.stat()
                     except OSError:  # A tool has just removed it.
                         continue
                     found[path] = status.st_ctime_ns + status.st_size  # `_stamp`, without a call.
+                elif entry.is_symlink():
+                    links.append(path)
                 elif entry.is_dir() and entry.name[0] != "." and path not in KINDS:
                     folders.append(path)
     for path in links:  # A symlink's target may exist only in the container.

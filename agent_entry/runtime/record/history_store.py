@@ -55,7 +55,7 @@ class Store:
 
     def status(self, name: str) -> os.stat_result | None:
         with suppress(OSError):
-            return None if self.folder.is_symlink() else os.lstat(self.folder / name)
+            return None if os.path.islink(self.folder) else os.lstat(f"{self.folder}/{name}")
         return None
 
     def stamp(self, name: str) -> str:

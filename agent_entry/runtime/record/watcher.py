@@ -101,6 +101,9 @@ class Watcher:
         notes = self._guard.after_tool(call)
         if was_armed and (history := self._history):
             self._scan(history)
+            # A seal that only says that the tool has ended can wait for the next poll.
+            if history.is_dirty or self._guard.attempts or history.is_tampered:
+                self._save()
             with self._reported():
                 notes += _removals(history)
         return notes
@@ -120,6 +123,7 @@ class Watcher:
             is_time = time.monotonic() >= self._scan_at
             if was_armed and (is_time or not self._guard.is_armed):
                 self._scan(history)
+                self._save()
             elif is_time and not history.is_settled:  # Now, to spare the next run a reading.
                 history.look(Author())
                 self._save()
@@ -169,7 +173,6 @@ class Watcher:
         # While the guard holds a member's tools in check, a changed rule is about to be put back.
         history.look(self._author, at_rules=not self._guard.is_restoring)
         self._scan_at = 0
-        self._save()
 
     def _save(self) -> None:
         if history := self._history:

@@ -267,6 +267,20 @@ def test_a_tools_change_is_stored_when_it_ends(run, root, rule):
     assert first == ("api:bob", b"a", b"b")
 
 
+@pytest.mark.parametrize(("polls", "caller"), [(0, "api:bob"), (1, None)])
+def test_a_killed_run_answers_for_an_edit_only_until_the_poll_after_its_tool(
+    run, root, polls, caller
+):
+    file = write(root / "MEMORY.md", "a")
+    with run() as bob:
+        bob.tool("true")
+        for _ in range(polls):
+            bob.watcher.check()
+        bob.kill()
+    file.write_text("b")
+    assert changes(root) == [("MEMORY.md", caller, b"a", b"b")]
+
+
 def test_an_edit_after_the_prompt_was_read_outlives_a_later_tool(bot):
     def script(request):
         if not request.tool_results:
