@@ -7,12 +7,12 @@ import io
 import os
 import sys
 import textwrap
-from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
-from agent_entry.runtime.errors import EntryError
+from agent_entry.runtime.errors import EntryError, UsageError
 from agent_entry.runtime.text import escape_line
 
 
@@ -36,7 +36,7 @@ def add_action(actions: Any, command: str, purpose: str, example: str) -> Argume
 def add_host_flag(parser: ArgumentParser, purpose: str) -> None:
     def url(text: str) -> str:
         if not text.startswith(("http://", "https://")):
-            raise ArgumentTypeError("it needs a URL such as http://localhost:8787")
+            raise UsageError(f"--host needs a URL such as http://localhost:8787, not '{text}'.")
         return text
 
     parser.add_argument("--host", type=url, metavar="URL", help=purpose)
