@@ -35,13 +35,13 @@ UNFINISHED = Notice(
     "skills may hold a change that is not yet undone.",
     code="rules_unfinished",
 )
-
-# The order for PROMPT_ORDER=cache. Every kind of user layer must be in `_USER_ORDER`.
 _ALL_HIDDEN = Notice(
     "No earlier message is sent, because the companion cannot tell which ones were forgotten.",
     "Restore .mercury/agent-entry/forgotten.json. The host's log has the cause.",
     code="history_hidden",
 )
+
+# The order for PROMPT_ORDER=cache. Every kind of user layer must be in `_USER_ORDER`.
 _BY_CALLER = (platform.NETWORK, *platform.BY_PERMISSION)
 _LASTING = (kinds.MEMORY.name, kinds.PREFERENCES.name)
 _USER_ORDER = [*_LASTING] + [
