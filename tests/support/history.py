@@ -84,7 +84,9 @@ class Run:
 
     def tool(self, work):
         self.start(work)
-        return self.watcher.after_tool(1)
+        notes = self.watcher.after_tool(1)
+        self.watcher.record()
+        return notes
 
     def kill(self):
         self.watcher = None  # Its lock goes with it.

@@ -281,10 +281,9 @@ def test_a_killed_run_answers_for_an_edit_only_until_the_poll_after_its_tool(
     assert changes(root) == [("MEMORY.md", caller, b"a", b"b")]
 
 
-def test_an_edit_after_the_prompt_was_read_outlives_a_later_tool(bot):
+def test_an_edit_while_the_model_answers_is_kept_apart_from_a_tools(bot):
     def script(request):
-        if not request.tool_results:
-            file.write_text("By hand.")
+        file.write_text("Afterwards." if request.tool_results else "By hand.")
         return steps(request)
 
     file, steps = bot.write(EPISODE, "Old."), in_order(bash(f"rm {EPISODE}"), Step("Done."))
@@ -294,6 +293,7 @@ def test_an_edit_after_the_prompt_was_read_outlives_a_later_tool(bot):
     assert changes(bot.workspace) == [
         (EPISODE, None, b"Old.", b"By hand."),
         (EPISODE, "api:alice", b"By hand.", b""),
+        (EPISODE, None, b"", b"Afterwards."),
     ]
 
 
