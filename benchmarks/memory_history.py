@@ -28,9 +28,9 @@ spent = 0
 def counted(method):
     def call(*arguments, **options):
         global spent
-        start = spent - time.thread_time()
+        spent -= time.thread_time()
         result = method(*arguments, **options)
-        spent = start + time.thread_time()
+        spent += time.thread_time()
         if method.__name__ == "end":
             with open("{log}", "a") as log:
                 print(spent, file=log)
@@ -39,7 +39,7 @@ def counted(method):
 def load(self, module, real=Loader.exec_module):
     real(self, module)
     if module.__name__ == "{module}":
-        for name in ("begin", "before_tool", "after_tool", "record", "check", "end"):
+        for name in ("begin", "before_tool", "after_tool", "check", "end"):
             setattr(module.Watcher, name, counted(getattr(module.Watcher, name)))
         if {disabled}:
             module.Watcher._open = lambda *_: None

@@ -84,9 +84,7 @@ class Run:
 
     def tool(self, work):
         self.start(work)
-        notes = self.watcher.after_tool(1)
-        self.watcher.record()
-        return notes
+        return self.watcher.after_tool(1)
 
     def kill(self):
         self.watcher = None  # Its lock goes with it.

@@ -177,8 +177,6 @@ class Attempt:
                 self._run.journal.notice(
                     *self._per_model.prompt.notices, *self._per_model.prompt.unmet_needs
                 )
-            case pi.ResultTaken():
-                self._run.watcher.record()
             case pi.Began():
                 self.recorder.began()
             case pi.Compacting():

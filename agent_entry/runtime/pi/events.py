@@ -137,10 +137,6 @@ class Compacting:
 # These only report. None of them takes `Session.answer`.
 
 
-class ResultTaken:
-    """pi has taken the result of a call, and is preparing its next step."""
-
-
 class Began:
     """The provider has begun to answer."""
 
@@ -214,7 +210,7 @@ class Exited:
 
 Question = Ready | TurnStarted | Sending | ToolRequest | Delegation | Compacting
 Report = Response | Compacted | ToolStarted | ToolEnded
-PiEvent = Question | Report | ResultTaken | Began | Settled | Exited
+PiEvent = Question | Report | Began | Settled | Exited
 
 
 def question_of(asked: Event) -> Question | None:

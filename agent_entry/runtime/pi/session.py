@@ -20,7 +20,6 @@ from agent_entry.runtime.pi.events import (
     Exited,
     PiEvent,
     Response,
-    ResultTaken,
     Settled,
     ToolEnded,
 )
@@ -31,8 +30,6 @@ from agent_entry.runtime.text import lazy_regex
 MAX_OUTPUT_BYTES = 100_000_000
 
 _ERROR_FRAME = lazy_regex(r'^data: ?(\{.*"error": ?\{.*)', re.MULTILINE)
-
-_AFTER_ANSWER: dict[str, PiEvent] = {"response": Began(), "tool_result": ResultTaken()}
 
 _CHUNK_BYTES = 64 * 1024
 _MOST_CHUNKS = 16
@@ -193,7 +190,7 @@ class Session:
             case "response" | "error":
                 self._exchange |= asked
         self._pipes.answer(asked, answer)
-        return _AFTER_ANSWER.get(asked["type"])
+        return Began() if asked["type"] == "response" else None
 
     def _completed(self, response: Response) -> Response:
         exchange, self._exchange, self.reasoning = self._exchange, {}, False

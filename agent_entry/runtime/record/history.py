@@ -169,14 +169,14 @@ class History:
 
     def catch_up(self) -> None:
         """Record the changes since the last run, and drop those older than `MOST_DAYS`."""
-        self._look(self._as_of_killed_run, KINDS)
+        self._look(self._as_of_killed_run, at_rules=True)
         if self.seal.oldest < (oldest := time.time() - MOST_DAYS * 86_400) or self.is_dirty:
             self.contents.expire(oldest)
             self.is_dirty = True
 
-    def look(self, author: Author, kinds: Collection[str] = KINDS) -> None:
+    def look(self, author: Author, *, at_rules: bool = True) -> None:
         """Scan the files, and record any change since the last scan as made by `author`."""
-        self._look(lambda status, _: (status.st_ctime, author), kinds)
+        self._look(lambda status, _: (status.st_ctime, author), at_rules=at_rules)
 
     def add(
         self,
@@ -273,10 +273,10 @@ class History:
             return at, seal.author
         return status.st_ctime, Author()
 
-    def _look(self, origin: Origin, kinds: Collection[str]) -> None:
+    def _look(self, origin: Origin, *, at_rules: bool) -> None:
         workspace, settled = self.workspace, time.time() - _SETTLING_SECONDS
         earlier = self._listings.copy()
-        for kind in self._listings.keys() & kinds:
+        for kind in self._listings.keys() - ([] if at_rules else [RULES]):
             self._listings[kind], is_whole = scan(workspace, kind)
             if not is_whole and self._notice:
                 cause = f"{kind} has {MOST_FILES:,} files or more. Further ones have no history."
@@ -289,7 +289,7 @@ class History:
         self._fingerprint, self._is_unsealed = fingerprint, True
         found = list(self._deletions(origin))
         # A symlink can make a file of memory a rule too.
-        postponed = {} if RULES in kinds else self._listings.get(RULES, {})
+        postponed = {} if at_rules else self._listings.get(RULES, {})
         for kind in self._listings:
             found += self._edits(kind, postponed, settled, origin)
         self._is_new = False

@@ -14,7 +14,6 @@ from agent_entry.runtime.prompt.guarded_files import GuardedFiles
 MEMORY, NOTES, EPISODES = memory.PATH, people.NOTES_FOLDER, memory.EPISODES_FOLDER
 KNOWLEDGE, RULES = "knowledge", "rules"
 KINDS = (MEMORY, NOTES, EPISODES, KNOWLEDGE, RULES)
-BULKY = frozenset((EPISODES, KNOWLEDGE))
 MOST_FILES = 20_000
 
 _SUFFIXES = (".md", ".txt", ".csv", ".json")

@@ -7,7 +7,7 @@ A change is the caller's only if a tool or job was running. At any other time it
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -19,7 +19,7 @@ from agent_entry.runtime.prompt import markup, wording
 from agent_entry.runtime.prompt.snapshot import Inputs
 from agent_entry.runtime.record.history import History
 from agent_entry.runtime.record.history_db import FOLDER, Author, digest
-from agent_entry.runtime.record.history_scan import BULKY, KINDS, MEMORY, NOTES, RULES, kind_of
+from agent_entry.runtime.record.history_scan import KINDS, MEMORY, NOTES, kind_of
 from agent_entry.runtime.record.history_store import as_author, locked
 from agent_entry.runtime.record.rules import WRITING_TOOLS, InstructionGuard, signing_keys
 from agent_entry.runtime.sandbox.processes import Processes
@@ -51,8 +51,6 @@ class Watcher:
         self._lock = ExitStack()
         # Whether there is a history that this run has not yet brought up to date.
         self._is_due = False
-        # Whether a call has ended, and `record` has yet to run.
-        self._is_unrecorded = False
         self._scan_at = 0.0
 
     def begin(
@@ -81,7 +79,6 @@ class Watcher:
         """Return the reason why a tool may not run, or else watch it until `after_tool`."""
         if not self._inputs or name not in WRITING_TOOLS:
             return None
-        self.record()
         if not self._history:
             self._open(self._inputs)
         elif not self._guard.is_armed:
@@ -99,27 +96,17 @@ class Watcher:
         self._guard.forget(*calls)
 
     def after_tool(self, call: object) -> list[str]:
-        """Undo what a call may not do, and return what the model has not yet been told.
-
-        pi waits for this, so the folders that may be large are left to `record`.
-        """
+        """Undo or record what a call did, and return what the model has not yet been told."""
         was_armed = self._guard.is_armed
         notes = self._guard.after_tool(call)
         if was_armed and (history := self._history):
-            self._scan(history, set(KINDS) - BULKY)
-            self._is_unrecorded = True
-            with self._reported():
-                notes += _removals(history)
-        return notes
-
-    def record(self) -> None:
-        """Store what the ended calls did. Call this once pi has a result, before any request."""
-        if self._is_unrecorded and (history := self._history):
-            self._is_unrecorded = False
-            self._scan(history, BULKY)
+            self._scan(history)
             # A seal that only says that the tool has ended can wait for the next poll.
             if history.is_dirty or self._guard.attempts or history.is_tampered:
                 self._save()
+            with self._reported():
+                notes += _removals(history)
+        return notes
 
     async def poll(self) -> None:
         while True:
@@ -128,7 +115,6 @@ class Watcher:
 
     def check(self) -> None:
         """Catch what commands and jobs do as they go, since the run may be killed at any time."""
-        self.record()
         if self._inputs and self._is_due and time.monotonic() >= self._scan_at:
             self._catch_up(self._inputs)
         was_armed = self._guard.is_armed
@@ -150,7 +136,7 @@ class Watcher:
         try:
             self._guard.end()
         finally:
-            if self._history and (was_armed or self._is_unrecorded):
+            if self._history and was_armed:
                 self._history.look(self._author)
             elif self._inputs and self._is_due:
                 self._open(self._inputs)
@@ -183,10 +169,9 @@ class Watcher:
                 self._add_attempts(history, self._author)
                 history.save()
 
-    def _scan(self, history: History, kinds: Iterable[str] = KINDS) -> None:
+    def _scan(self, history: History) -> None:
         # While the guard holds a member's tools in check, a changed rule is about to be put back.
-        skipped = {RULES} if self._guard.is_restoring else set()
-        history.look(self._author, set(kinds) - skipped)
+        history.look(self._author, at_rules=not self._guard.is_restoring)
         self._scan_at = 0
 
     def _save(self) -> None:
