@@ -39,7 +39,7 @@ def counted(method):
 def load(self, module, real=Loader.exec_module):
     real(self, module)
     if module.__name__ == "{module}":
-        for name in ("begin", "before_tool", "after_tool", "check", "end"):
+        for name in ("begin", "before_tool", "prepare", "after_tool", "check", "end"):
             setattr(module.Watcher, name, counted(getattr(module.Watcher, name)))
         if {disabled}:
             module.Watcher._open = lambda *_: None

@@ -64,6 +64,8 @@ class Run:
             sandbox=Sandbox(),
             has_tools=lambda: this.has_job,
             end_tools=bool,
+            hold_commands=lambda: True,
+            release_commands=bool,
             end_all=lambda: setattr(this, "has_job", False),
         )
         self.watcher.begin(
@@ -74,9 +76,13 @@ class Run:
     def codes(self):
         return [notice.code for notice in self.notices]
 
+    def permit(self, call):
+        assert not self.watcher.before_tool(call, "bash", {}, None)
+        self.watcher.prepare()
+
     def start(self, work):
         """Do a tool's work, a shell command or a function, but do not end the call."""
-        assert not self.watcher.before_tool(1, "bash", {}, None)
+        self.permit(1)
         if callable(work):
             work()
         else:

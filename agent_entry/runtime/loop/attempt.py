@@ -310,6 +310,7 @@ class Attempt:
             if permit.seconds is not None:
                 self._agent.about_to_run(step.name, session.file)
             session.answer(step, permit)
+            self._run.watcher.prepare()
         else:
             if (told := self._gate.ended(step)) != step:
                 session.tell(told)

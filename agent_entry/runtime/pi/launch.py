@@ -322,6 +322,7 @@ class ShellWrapper:
             "GUARD_SHELL": shutil.which("bash", path=f"/bin{os.pathsep}{settings.path}")
             or "/bin/sh",
             **({"GUARD_DOMAIN": "1"} if has_landlock else {}),
+            **({"GUARD_HOLD": str(sandbox.sealed / shell.HOLD)} if sandbox.sealed else {}),
             **network,
         }
         if has_filter:

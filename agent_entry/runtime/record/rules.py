@@ -7,7 +7,7 @@ before each tool. While one is running, a record in the workspace holds them for
 import os
 import stat
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -58,6 +58,11 @@ class InstructionGuard:
     @property
     def is_restoring(self) -> bool:
         return self.is_armed and self._is_member
+
+    @property
+    def paths(self) -> Collection[str]:
+        """What is put back if it changes."""
+        return self._files.originals if self._files else ()
 
     def begin(
         self, inputs: Inputs, processes: Processes, keys: list[str], notice: Callable[..., None]

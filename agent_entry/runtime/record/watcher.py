@@ -51,6 +51,8 @@ class Watcher:
         self._lock = ExitStack()
         # Whether there is a history that this run has not yet brought up to date.
         self._is_due = False
+        # Whether a call has been permitted, and `prepare` has yet to run.
+        self._is_unprepared = False
         self._scan_at = 0.0
 
     def begin(
@@ -63,7 +65,7 @@ class Watcher:
         keeps_history: bool = True,
     ) -> None:
         """Undo and record what a killed run left. Call this before the rules are read."""
-        self._inputs, self._notice = inputs, notice
+        self._inputs, self._processes, self._notice = inputs, processes, notice
         self._kinds = KINDS if keeps_history else _TOLD
         fields = [run, inputs.caller.id, inputs.caller.name, inputs.task or None]
         self._author = as_author(fields) or Author()
@@ -79,18 +81,35 @@ class Watcher:
         """Return the reason why a tool may not run, or else watch it until `after_tool`."""
         if not self._inputs or name not in WRITING_TOOLS:
             return None
-        if not self._history:
-            self._open(self._inputs)
-        elif not self._guard.is_armed:
-            self._history.look(Author())
-        if self._history and not self._guard.is_armed:
-            self._history.hold()
-            with self._reported():
-                self._history.convert_to_utf8()
-            self._history.replaced.clear()
+        self._is_unprepared = not self._guard.is_armed
         refusal = self._guard.before_tool(call, name, arguments, cwd)
-        self._save()
+        # The wait would count against a command's own timeout.
+        can_wait = name == "bash" and not (refusal or arguments.get("timeout"))
+        if not self._is_unprepared:
+            self._save()
+        elif not (can_wait and self._processes.hold_commands()):
+            self.prepare()
         return refusal
+
+    def prepare(self) -> None:
+        """Record the operator's edits, and then let a held command run.
+
+        Call this once pi has the permit, so that the scan overlaps the start of the shell.
+        """
+        if not (self._inputs and self._is_unprepared):
+            return
+        self._is_unprepared = False
+        if self._history:
+            self._history.look(Author())
+        else:
+            self._open(self._inputs)
+        if history := self._history:
+            history.hold()
+            with self._reported():
+                history.convert_to_utf8(self._guard.paths)
+            history.replaced.clear()
+        self._save()
+        self._processes.release_commands()
 
     def forget(self, *calls: object) -> None:
         self._guard.forget(*calls)
@@ -144,7 +163,10 @@ class Watcher:
 
     def _catch_up(self, inputs: Inputs) -> None:
         self._open(inputs)
-        if self._history and self._history.is_unsaved:
+        if history := self._history:
+            with self._reported():
+                self._add_attempts(history, history.seal.author or Author())
+        if history and history.is_unsaved:
             self._save()
         else:
             self._close()
@@ -160,7 +182,6 @@ class Watcher:
             history = History(inputs.workspace, secret, notice=self._notice, kinds=self._kinds)
             history.catch_up()
             self._history = history
-            self._add_attempts(history, history.seal.author or Author())
 
     def _close(self) -> None:
         history, self._history = self._history, None

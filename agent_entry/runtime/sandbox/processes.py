@@ -1,6 +1,7 @@
 """Start confined processes, and make sure that none of their descendants outlives the run."""
 
 import ctypes
+import fcntl
 import os
 import resource
 import signal
@@ -9,13 +10,13 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import NamedTuple
 
 from agent_entry.runtime.sandbox.choose import Sandbox
-from agent_entry.runtime.sandbox.shell import SET
+from agent_entry.runtime.sandbox.shell import HOLD, SET
 
 # Node hides the lowest descriptors from its own children, but lets a high one leak to them.
 CHANNEL_DESCRIPTOR = 3
@@ -44,6 +45,9 @@ class Processes:
         # Called when `end` or `end_all` has killed any job.
         self.on_jobs_killed: Callable[[Jobs], None] = lambda _jobs: None
         self._started: dict[int, Popen[bytes]] = {}
+        self._held = ExitStack()
+        if sandbox.sealed:
+            (sandbox.sealed / HOLD).touch()
         # A shell that exec'd this process may have left children, which must not be killed.
         self._inherited = set(_children()[os.getpid()]) if _has_children() else set()
         if sys.platform == "linux":
@@ -96,6 +100,20 @@ class Processes:
             finally:
                 self.end(process)
         return "" if process.returncode else printed.decode(errors="replace").strip()
+
+    def hold_commands(self) -> bool:
+        """Make new commands wait in the shell wrapper. Return False if that cannot be done."""
+        with suppress(OSError):
+            if self.sandbox.sealed:
+                hold = self._held.enter_context((self.sandbox.sealed / HOLD).open("r+b"))
+                fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                hold.truncate(1)
+                self._held.callback(hold.truncate, 0)
+                return True
+        return False
+
+    def release_commands(self) -> None:
+        self._held.close()
 
     def reap(self) -> None:
         """Collect children that have ended, or the agent would see them as still running."""

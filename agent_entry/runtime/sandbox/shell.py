@@ -10,6 +10,8 @@ import sys
 
 # GUARD_SET_X sets the variable X for the command. An empty value unsets X.
 SET = "GUARD_SET_"
+# A file in the sealed folder. While commands must wait, it is locked and not empty.
+HOLD = "hold"
 # The gateway identifies a tool call by this many leading bytes of its command.
 COMMAND_BYTES = 4096
 # The values of GUARD_NETWORK that name no gateway.
@@ -52,7 +54,7 @@ _STREAM, _DATAGRAM, _SEQPACKET, _TCP, _UDP, _FAST_OPEN = 1, 2, 5, 6, 17, 0x20000
 _SOURCE_ROUTING = {0: (4,), 41: (6, 57)}
 # These choose the process that gets a signal when a descriptor is ready.
 _SET_OWNER, _SET_OWNER_EX, _OWNER_IOCTLS = 8, 15, (0x8901, 0x8902)
-_EINVAL = 22
+_EINVAL, _LOCK_SHARED = 22, 1
 
 # A BPF instruction: its code, how many to skip if true and if false, and its constant.
 Instruction = tuple[int, int, int, int]
@@ -147,7 +149,8 @@ def load(instructions: list[Instruction], *, listen: bool) -> int:
 
 
 def main() -> None:
-    ours = (SET, *(f"GUARD_{name}" for name in ("PYTHON", "SHELL", "DOMAIN", "SPARED", "NETWORK")))
+    names = "PYTHON", "SHELL", "DOMAIN", "SPARED", "NETWORK", "HOLD"
+    ours = (SET, *(f"GUARD_{name}" for name in names))
     given = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(ours)}
     for name, value in given.items():
         if name.startswith(SET):
@@ -160,12 +163,21 @@ def main() -> None:
         if "GUARD_SPARED" in given:
             pids = [*map(int, given["GUARD_SPARED"].split()), os.getppid()]
             _enter_filter(given.get("GUARD_NETWORK", OPEN), _ids_of(pids))
+        if "GUARD_HOLD" in given:
+            _wait_for_release(given["GUARD_HOLD"])
     except OSError as error:
         sys.exit(f"The command was not run, as it could not be confined: {error.strerror}.")
     # Python ignores these, and the command would inherit that.
     for number in (_SIGPIPE, _SIGXFSZ):
         _libc.signal(number, None)
     os.execv(given["GUARD_SHELL"], [given["GUARD_SHELL"], *sys.argv[1:]])
+
+
+def _wait_for_release(hold: str) -> None:
+    descriptor = os.open(hold, os.O_RDONLY)
+    _libc.flock(descriptor, _LOCK_SHARED)
+    if os.read(descriptor, 1):  # The lock went because the entrypoint was killed.
+        raise OSError(0, "the run has ended")
 
 
 def _forbid_new_privileges() -> None:

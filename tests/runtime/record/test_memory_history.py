@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import subprocess
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import pairwise
 
@@ -16,7 +16,7 @@ import pytest
 from agent_entry.cli.image.scripted import ScriptedModel, Step, in_order
 from agent_entry.runtime.record import history as limits
 from agent_entry.runtime.record.history_db import FOLDER
-from agent_entry.runtime.record.history_store import DATABASE, SEAL
+from agent_entry.runtime.record.history_store import DATABASE, SEAL, locked
 from tests.support.bot import bash, running, wait_for, write
 from tests.support.history import Run, changes, opened
 from tests.support.people import without_privilege
@@ -204,7 +204,7 @@ def take_random_steps(one, pick, paths):
     for call, step in enumerate(pick.choices(steps, [2, 2, 3, 1, 1, 2, 2], k=12)):
         if step == "start":
             calls.append(call)
-            assert not one.watcher.before_tool(call, "bash", {}, None)
+            one.permit(call)
         elif step == "end" and calls:
             one.watcher.after_tool(calls.pop(pick.randrange(len(calls))))
         elif step == "job":
@@ -295,6 +295,62 @@ def test_an_edit_while_the_model_answers_is_kept_apart_from_a_tools(bot):
         (EPISODE, "api:alice", b"By hand.", b""),
         (EPISODE, None, b"", b"Afterwards."),
     ]
+
+
+@contextmanager
+def with_stalled_scan(bot, step):
+    """Start a run whose scan before its tool waits for the history's lock."""
+
+    def script(request):
+        if not request.tool_results:
+            lock.enter_context(locked(bot.workspace, bool))
+        return steps(request)
+
+    steps = in_order(step, Step("Done."))
+    with ExitStack() as lock, ScriptedModel(script) as model, bot.start(model) as process:
+        wait_for(lambda: model.requests)
+        yield process, lambda: (lock.close(), bot.finish(process, model))[1]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_command_runs_only_once_the_scan_before_it_has_ended(confined, is_killed):
+    file, command = confined.write(EPISODE, "Old."), f"rm {EPISODE} # {confined.root}"
+    with with_stalled_scan(confined, bash(command)) as (process, finish):
+        wait_for(lambda: running(command))
+        time.sleep(0.3)
+        assert file.exists()
+        if is_killed:
+            process.kill()
+            wait_for(lambda: not running(command))
+            assert file.exists()
+        else:
+            assert finish().reply
+            assert changes(confined.workspace) == [(EPISODE, "api:alice", b"Old.", b"")]
+
+
+def test_a_slow_scan_takes_none_of_a_commands_own_timeout(bot):
+    step = Step(tools=[("bash", {"command": "printf ran", "timeout": 2})])
+    with with_stalled_scan(bot, step) as (_, finish):
+        time.sleep(2.5)
+        assert finish().tool_results == ["ran"]
+
+
+def test_a_command_cannot_keep_the_next_from_waiting(confined):
+    hold = 'hold="$(dirname "$PI_CODING_AGENT_DIR")/hold"'
+    attempts = "test -f", "rm", "mv -t ."
+    command = "; ".join(f'{one} "$hold" 2>/dev/null; echo $?' for one in attempts)
+    ran = confined.run(bash(f"{hold}; {command}"), Step("Done."))
+    assert ran.tool_results[0].split() == ["0", "1", "1"]
+
+
+@pytest.mark.parametrize(("is_admin", "encoding"), [(True, "utf-8"), (False, "utf-16")])
+def test_memory_that_is_also_a_rule_is_not_converted_behind_the_guard(
+    run, root, is_admin, encoding
+):
+    file = write(root / "MEMORY.md", "Café".encode("utf-16"))
+    (root / "AGENTS.md").symlink_to("MEMORY.md")
+    assert once(run, "true", is_admin=is_admin).codes == []
+    assert file.read_bytes() == "Café".encode(encoding)
 
 
 def test_only_texts_that_are_not_hidden_have_a_history(run, root):

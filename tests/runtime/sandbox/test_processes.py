@@ -122,8 +122,9 @@ def test_other_programs_that_come_and_go_are_not_taken_for_tools():
     # A new process has no children. Each listing names a process that has just ended.
     script = """
 import os, subprocess
+from agent_entry.runtime.sandbox.choose import Sandbox
 from agent_entry.runtime.sandbox.processes import Processes
-listdir, processes = os.listdir, Processes(None)
+listdir, processes = os.listdir, Processes(Sandbox())
 os.listdir = lambda path: [*listdir(path), "99999999"]
 print(processes.has_tools())
 with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True):
@@ -164,8 +165,9 @@ def test_a_command_can_open_its_own_output_and_loses_none_of_it(confined, bun):
 def test_beside_pi_only_endless_coming_and_going_counts_as_a_tool(ghosts, said):
     script = f"""
 import os, subprocess
+from agent_entry.runtime.sandbox.choose import Sandbox
 from agent_entry.runtime.sandbox.processes import Processes
-listdir, processes, ghosts = os.listdir, Processes(None), iter(range({ghosts}))
+listdir, processes, ghosts = os.listdir, Processes(Sandbox()), iter(range({ghosts}))
 os.listdir = lambda path: listdir(path) + ["99999999"] * (next(ghosts, None) is not None)
 with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
     print(processes.has_tools())
