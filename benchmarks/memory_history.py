@@ -42,7 +42,7 @@ def load(self, module, real=Loader.exec_module):
         for name in ("begin", "before_tool", "prepare", "after_tool", "check", "end"):
             setattr(module.Watcher, name, counted(getattr(module.Watcher, name)))
         if {disabled}:
-            module.Watcher._open = lambda *_: None
+            module.Watcher._take_lock = module.Watcher._open = lambda *_: None
             module.History = lambda _: SimpleNamespace(exists=False, is_behind=False)
 Loader.exec_module = load
 """

@@ -202,14 +202,13 @@ class History:
         self.contents.rewrite(changes)
         self.is_dirty = True
 
-    def convert_to_utf8(self, guarded: Collection[str]) -> None:
+    def convert_to_utf8(self) -> None:
         """Convert the files in UTF-16 or UTF-32, in which text that a tool appends would be noise.
 
-        A link is left alone: the file that it shares may not be memory. So is a `guarded` file,
-        which would be put back.
+        A link is left alone: the file that it shares may not be memory.
         """
         literal = self.store.mount
-        for path in self._in_utf16.difference(guarded):
+        for path in self._in_utf16:
             data = mount_writer.read(literal, path, MEGABYTE)
             status = status_of(literal.root / path)
             if data and status and status.st_nlink == 1:

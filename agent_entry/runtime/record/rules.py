@@ -7,7 +7,7 @@ before each tool. While one is running, a record in the workspace holds them for
 import os
 import stat
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -59,11 +59,6 @@ class InstructionGuard:
     def is_restoring(self) -> bool:
         return self.is_armed and self._is_member
 
-    @property
-    def paths(self) -> Collection[str]:
-        """What is put back if it changes."""
-        return self._files.originals if self._files else ()
-
     def begin(
         self, inputs: Inputs, processes: Processes, keys: list[str], notice: Callable[..., None]
     ) -> None:
@@ -102,6 +97,17 @@ class InstructionGuard:
         self.is_armed = True
         self._running.add(call)
         return None
+
+    def reread(self) -> None:
+        """Take the rules afresh. Call this only before the first permitted tool has begun."""
+        if self.is_restoring and (files := self._files):
+            self.is_armed, earlier = False, files.originals
+            try:
+                files.read(self._idle_since_ns)
+                files.write_record(self._inputs.caller.space, self._keys)
+            except EntryError:  # The earlier record is still there.
+                files.originals = earlier
+            self.is_armed = True
 
     def forget(self, *calls: object) -> None:
         self._running.difference_update(calls)

@@ -82,6 +82,8 @@ class Watcher:
         if not self._inputs or name not in WRITING_TOOLS:
             return None
         self._is_unprepared = not self._guard.is_armed
+        if self._is_unprepared and not self._history:
+            self._take_lock(self._inputs)  # First, as its holder may be writing a rule.
         refusal = self._guard.before_tool(call, name, arguments, cwd)
         # The wait would count against a command's own timeout.
         can_wait = name == "bash" and not (refusal or arguments.get("timeout"))
@@ -106,8 +108,10 @@ class Watcher:
         if history := self._history:
             history.hold()
             with self._reported():
-                history.convert_to_utf8(self._guard.paths)
+                history.convert_to_utf8()
             history.replaced.clear()
+        if not history or history.is_dirty:  # A rule may have changed since the guard read it.
+            self._guard.reread()
         self._save()
         self._processes.release_commands()
 
@@ -158,10 +162,12 @@ class Watcher:
             if self._history and was_armed:
                 self._history.look(self._author)
             elif self._inputs and self._is_due:
+                self._take_lock(self._inputs)
                 self._open(self._inputs)
             self._close()
 
     def _catch_up(self, inputs: Inputs) -> None:
+        self._take_lock(inputs)
         self._open(inputs)
         if history := self._history:
             with self._reported():
@@ -171,12 +177,14 @@ class Watcher:
         else:
             self._close()
 
-    def _open(self, inputs: Inputs) -> None:
-        """Take the lock, and record the changes since the last run."""
-        give_up, self._is_due = time.monotonic() + _LOCK_SECONDS, False
-        self._scan_at = 0
+    def _take_lock(self, inputs: Inputs) -> None:
+        give_up = time.monotonic() + _LOCK_SECONDS
         self._lock.close()
         self._lock.enter_context(locked(inputs.workspace.root, lambda: time.monotonic() > give_up))
+
+    def _open(self, inputs: Inputs) -> None:
+        """Record the changes since the last run. This needs the lock."""
+        self._is_due, self._scan_at = False, 0
         with self._reported():
             secret = inputs.settings.history_secret
             history = History(inputs.workspace, secret, notice=self._notice, kinds=self._kinds)

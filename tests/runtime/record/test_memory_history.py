@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import pairwise
@@ -19,7 +20,7 @@ from agent_entry.runtime.record.history_db import FOLDER
 from agent_entry.runtime.record.history_store import DATABASE, SEAL, locked
 from tests.support.bot import bash, running, wait_for, write
 from tests.support.history import Run, changes, opened
-from tests.support.people import without_privilege
+from tests.support.people import at_start_up, without_privilege
 
 FACTS = "".join(
     f"- Fact {number}: the member{number} pays in week{number}.\n" for number in range(30)
@@ -297,19 +298,33 @@ def test_an_edit_while_the_model_answers_is_kept_apart_from_a_tools(bot):
     ]
 
 
+STALL = """
+import os, time
+from agent_entry.runtime.record.history import History
+def stalled(self, real=History.catch_up):
+    while not os.path.exists({go!r}):
+        time.sleep(0.01)
+    real(self)
+History.catch_up = stalled
+"""
+
+
 @contextmanager
 def with_stalled_scan(bot, step):
-    """Start a run whose scan before its tool waits for the history's lock."""
+    """Start a space's first run, whose scan waits until the run is told to finish."""
 
-    def script(request):
-        if not request.tool_results:
-            lock.enter_context(locked(bot.workspace, bool))
-        return steps(request)
+    def finish():
+        go.touch()
+        return bot.finish(process, model)
 
-    steps = in_order(step, Step("Done."))
-    with ExitStack() as lock, ScriptedModel(script) as model, bot.start(model) as process:
-        wait_for(lambda: model.requests)
-        yield process, lambda: (lock.close(), bot.finish(process, model))[1]
+    go = bot.root / "go"
+    env = at_start_up(bot.root, STALL.format(go=str(go)))
+    with ScriptedModel(in_order(step, Step("Done."))) as model, bot.start(model, **env) as process:
+        try:
+            wait_for(lambda: model.requests)
+            yield process, finish
+        finally:
+            go.touch()
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
@@ -328,6 +343,32 @@ def test_a_command_runs_only_once_the_scan_before_it_has_ended(confined, is_kill
             assert changes(confined.workspace) == [(EPISODE, "api:alice", b"Old.", b"")]
 
 
+def test_a_rule_that_the_operator_edits_while_a_members_command_waits_stays(confined):
+    rule, command = confined.write("AGENTS.md", "Old."), f"cat AGENTS.md # {confined.root}"
+    confined.payload["callerRole"] = "member"
+    with with_stalled_scan(confined, bash(command)) as (_, finish):
+        wait_for(lambda: running(command))
+        rule.write_text("New.")
+        assert finish().tool_results == ["New."]
+    assert changes(confined.workspace) == []
+
+
+def test_a_rule_that_an_operators_command_is_writing_stays(run, root):
+    def apply():
+        time.sleep(0.2)
+        rule.write_text("New.")
+        opened(root).save()
+        lock.close()
+
+    rule = write(root / "AGENTS.md", "Old.")
+    once(run, "true")
+    with ExitStack() as lock, ThreadPoolExecutor() as pool:
+        lock.enter_context(locked(root, bool))
+        pool.submit(apply)
+        assert once(run, "true").codes == []
+    assert changes(root) == [("AGENTS.md", None, b"Old.", b"New.")]
+
+
 def test_a_slow_scan_takes_none_of_a_commands_own_timeout(bot):
     step = Step(tools=[("bash", {"command": "printf ran", "timeout": 2})])
     with with_stalled_scan(bot, step) as (_, finish):
@@ -343,14 +384,11 @@ def test_a_command_cannot_keep_the_next_from_waiting(confined):
     assert ran.tool_results[0].split() == ["0", "1", "1"]
 
 
-@pytest.mark.parametrize(("is_admin", "encoding"), [(True, "utf-8"), (False, "utf-16")])
-def test_memory_that_is_also_a_rule_is_not_converted_behind_the_guard(
-    run, root, is_admin, encoding
-):
+def test_converting_memory_that_is_also_a_rule_is_not_taken_for_a_members_change(run, root):
     file = write(root / "MEMORY.md", "Café".encode("utf-16"))
     (root / "AGENTS.md").symlink_to("MEMORY.md")
-    assert once(run, "true", is_admin=is_admin).codes == []
-    assert file.read_bytes() == "Café".encode(encoding)
+    assert once(run, "true").codes == []
+    assert file.read_text() == "Café"
 
 
 def test_only_texts_that_are_not_hidden_have_a_history(run, root):
