@@ -31,7 +31,7 @@ def test_cycles_of_up_to_four_are_counted(calls, times):
 @pytest.mark.parametrize(
     ("model", "cycle"),
     [
-        (OPUS, [bash("cat missing-$RANDOM")]),
+        (OPUS, [bash("cat missing-10$RANDOM")]),
         (FIRST, [Step(tools=[("search", {})]), Step(tools=[("read", {"file": 1})])]),
         (GEMINI, [Step(tools=[("bash", {"command": "echo a"}), ("read", {"path": "b"})])]),
     ],
