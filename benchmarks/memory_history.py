@@ -28,9 +28,9 @@ spent = 0
 def counted(method):
     def call(*arguments, **options):
         global spent
-        spent -= time.thread_time()
+        start = spent - time.thread_time()  # One of these methods may call another.
         result = method(*arguments, **options)
-        spent += time.thread_time()
+        spent = start + time.thread_time()
         if method.__name__ == "end":
             with open("{log}", "a") as log:
                 print(spent, file=log)
